@@ -1,0 +1,59 @@
+package api
+
+import "time"
+
+// Counters holds totals since the appliance started, or since a connection began.
+type Counters struct {
+	ReadBytes    uint64 `json:"read_bytes"`
+	WrittenBytes uint64 `json:"written_bytes"`
+	Operations   uint64 `json:"operations"`
+	Errors       uint64 `json:"errors"`
+	BusyNanos    uint64 `json:"busy_nanos" doc:"The sum of the operations' latencies."`
+}
+
+// Connection is one client's use of one volume.
+type Connection struct {
+	VolumeID   string    `json:"volume_id"`
+	VolumeName string    `json:"volume_name"`
+	Protocol   Protocol  `json:"protocol"`
+	Address    string    `json:"address"`
+	Client     string    `json:"client,omitempty" doc:"What the client calls itself, such as its IQN."`
+	ReadOnly   bool      `json:"read_only"`
+	Since      time.Time `json:"since"`
+	Counters   Counters  `json:"counters"`
+}
+
+// ConnectionFilter selects connections.
+type ConnectionFilter struct {
+	Paging
+	Volume string `query:"volume" maxLength:"63"`
+}
+
+// Severity says how much attention an event needs.
+type Severity string
+
+// The severities.
+const (
+	SeverityInfo    Severity = "info"
+	SeverityWarning Severity = "warning"
+	SeverityError   Severity = "error"
+)
+
+// Event is something that happened, for people to read.
+type Event struct {
+	ID       int64     `json:"id"`
+	Time     time.Time `json:"time"`
+	Severity Severity  `json:"severity"`
+	Kind     string    `json:"kind" doc:"Stable, such as volume.created or access.refused."`
+	Message  string    `json:"message"`
+	VolumeID string    `json:"volume_id,omitempty"`
+	Pool     string    `json:"pool,omitempty"`
+	Token    string    `json:"token,omitempty" doc:"The name of the token that made the change."`
+}
+
+// EventFilter selects events. The newest come first.
+type EventFilter struct {
+	Paging
+	Volume   string   `query:"volume" maxLength:"63"`
+	Severity Severity `query:"severity" enum:"info,warning,error" doc:"This one and those above it."`
+}

@@ -1,0 +1,49 @@
+// Package api holds the wire types and error codes of Stowage's REST API.
+//
+// It and [stowage.dev/stowage/api/client] are the only packages promised to other Go programs:
+// later releases add to them, and neither remove nor rename.
+package api
+
+// Prefix starts the path of every route but /healthz, /readyz, /metrics and /openapi.json.
+const Prefix = "/api/v1"
+
+// Limits of a page of any list.
+const (
+	DefaultPageSize = 100
+	MaxPageSize     = 1000
+)
+
+// Paging selects a page of a list.
+type Paging struct {
+	Limit  int    `query:"limit" minimum:"0" maximum:"1000" doc:"Items on the page; 100 if left out."`
+	Cursor string `query:"cursor" maxLength:"1024" doc:"The next_cursor of the page before."`
+}
+
+// Page is one page of a list.
+type Page[T any] struct {
+	Items      []T    `json:"items" nullable:"false"`
+	NextCursor string `json:"next_cursor,omitempty" doc:"Absent on the last page."`
+}
+
+// Info describes the appliance, and the caller as the appliance sees it.
+type Info struct {
+	Version       string `json:"version"`
+	ID            string `json:"id" doc:"Tells this appliance from others; it lives in the data folder."`
+	Host          string `json:"host" doc:"The name or address at which clients reach the volumes."`
+	APIPort       int    `json:"api_port"`
+	ISCSIPort     int    `json:"iscsi_port,omitempty" doc:"Absent if the listener is off."`
+	NFSPort       int    `json:"nfs_port,omitempty" doc:"Absent if the listener is off."`
+	SMBPort       int    `json:"smb_port,omitempty" doc:"Absent if the listener is off."`
+	PublicURL     string `json:"public_url,omitempty" doc:"Where other machines reach the API; absent if it listens on loopback alone."`
+	CA            string `json:"ca,omitempty" doc:"The PEM certificate that vouches for the API, if the appliance made its own."`
+	ClientAddress string `json:"client_address" doc:"The caller's address."`
+	Role          Role   `json:"role" doc:"The role of the caller's token."`
+	// Addresses lets a node choose the one that lies on its storage network.
+	Addresses []string `json:"addresses,omitempty" doc:"Every address of the appliance that the gateways listen on."`
+}
+
+// Progress says how far a long copy has come.
+type Progress struct {
+	DoneBytes  int64 `json:"done_bytes"`
+	TotalBytes int64 `json:"total_bytes" doc:"An estimate for a file volume."`
+}

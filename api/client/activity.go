@@ -1,0 +1,19 @@
+package client
+
+import (
+	"context"
+
+	"stowage.dev/stowage/api"
+)
+
+// Connections returns a page of the clients that are using volumes now.
+func (c *Client) Connections(ctx context.Context, filter api.ConnectionFilter) (api.Page[api.Connection], error) {
+	return get[api.Page[api.Connection]](ctx, c, route{"connections"},
+		listQuery(filter.Paging, map[string]string{"volume": filter.Volume}))
+}
+
+// Events returns a page of events, the newest first.
+func (c *Client) Events(ctx context.Context, filter api.EventFilter) (api.Page[api.Event], error) {
+	return get[api.Page[api.Event]](ctx, c, route{"events"},
+		listQuery(filter.Paging, map[string]string{"volume": filter.Volume, "severity": string(filter.Severity)}))
+}

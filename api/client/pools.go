@@ -1,0 +1,38 @@
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"stowage.dev/stowage/api"
+)
+
+// Pools returns a page of pools.
+func (c *Client) Pools(ctx context.Context, paging api.Paging) (api.Page[api.Pool], error) {
+	return get[api.Page[api.Pool]](ctx, c, route{"pools"}, listQuery(paging, nil))
+}
+
+// Pool returns a pool.
+func (c *Client) Pool(ctx context.Context, pool string) (api.Pool, error) {
+	return get[api.Pool](ctx, c, route{"pools", pool}, nil)
+}
+
+// AddPool makes a directory a pool, or takes over the pool that is there.
+func (c *Client) AddPool(ctx context.Context, request api.AddPool) (api.Pool, error) {
+	return call[api.Pool](ctx, c, http.MethodPost, route{"pools"}, nil, &request)
+}
+
+// UpdatePool makes a pool the default, or changes its overcommit.
+func (c *Client) UpdatePool(ctx context.Context, pool string, request api.UpdatePool) (api.Pool, error) {
+	return call[api.Pool](ctx, c, http.MethodPatch, route{"pools", pool}, nil, &request)
+}
+
+// RemovePool forgets a pool. It deletes no data.
+func (c *Client) RemovePool(ctx context.Context, pool string) error {
+	return c.remove(ctx, route{"pools", pool}, nil)
+}
+
+// Recover adds to the inventory all that the pools' manifests describe and it lacks.
+func (c *Client) Recover(ctx context.Context) (api.Recovery, error) {
+	return call[api.Recovery, none](ctx, c, http.MethodPost, route{"recover"}, nil, nil)
+}

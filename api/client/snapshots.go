@@ -1,0 +1,35 @@
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"stowage.dev/stowage/api"
+)
+
+// Snapshots returns a page of snapshots.
+func (c *Client) Snapshots(ctx context.Context, filter api.SnapshotFilter) (api.Page[api.Snapshot], error) {
+	return get[api.Page[api.Snapshot]](ctx, c, route{"snapshots"},
+		listQuery(filter.Paging, map[string]string{"volume": filter.Volume, "name": filter.Name}))
+}
+
+// Snapshot returns a snapshot, by its ID or as VOLUME@SNAPSHOT.
+func (c *Client) Snapshot(ctx context.Context, snapshot string) (api.Snapshot, error) {
+	return get[api.Snapshot](ctx, c, route{"snapshots", snapshot}, nil)
+}
+
+// CreateSnapshot takes a snapshot. It may still be creating: see [Client.WaitForSnapshot].
+func (c *Client) CreateSnapshot(ctx context.Context, request api.CreateSnapshot) (api.Snapshot, error) {
+	return call[api.Snapshot](ctx, c, http.MethodPost, route{"snapshots"}, nil, &request)
+}
+
+// DeleteSnapshot removes a snapshot for good.
+func (c *Client) DeleteSnapshot(ctx context.Context, snapshot string) error {
+	return c.remove(ctx, route{"snapshots", snapshot}, nil)
+}
+
+// RestoreSnapshot puts a volume back to one of its snapshots. The volume may still be restoring:
+// see [Client.WaitForVolume].
+func (c *Client) RestoreSnapshot(ctx context.Context, snapshot string) (api.Volume, error) {
+	return call[api.Volume, none](ctx, c, http.MethodPost, route{"snapshots", snapshot, "restore"}, nil, nil)
+}
