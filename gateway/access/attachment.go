@@ -1,0 +1,123 @@
+package access
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Attachment is one client's use of one volume: an iSCSI session, or an NFS client that holds state on
+// the volume or has used it within one lease. Its Data stays open until it has ended and its last
+// request has left.
+type Attachment struct {
+	Data
+	Client Client
+	Volume *Volume
+
+	backing  Backing
+	cut      func(reason error)
+	since    time.Time
+	pass     atomic.Pointer[Pass] // Nil once it has ended. Changed under Volume.mu.
+	counters counters
+	passes   sync.WaitGroup // Its passes that have not drained.
+}
+
+// Pass admits requests with one set of rights. A change of rights retires it and issues another, so
+// that a fence waits for the old requests alone, and Enter never waits.
+type Pass struct {
+	Rights
+
+	attachment *Attachment
+	inFlight   atomic.Int64
+	retired    atomic.Bool
+	idle       chan struct{} // Signalled when a retired pass has no request in flight.
+	settled    chan struct{} // Closed when all that follows from its retirement is done.
+}
+
+// Enter admits one request, or returns nil if the attachment has ended. It neither blocks nor allocates.
+// The caller must call Leave, from any goroutine, and must not wait for its peer in between: a fence
+// waits for it.
+func (a *Attachment) Enter() *Pass {
+	for {
+		pass := a.pass.Load()
+		if pass == nil {
+			return nil
+		}
+		pass.inFlight.Add(1)
+		if a.pass.Load() == pass {
+			return pass
+		}
+		pass.Leave()
+	}
+}
+
+// Leave ends the request that Enter admitted.
+func (p *Pass) Leave() {
+	if p.inFlight.Add(-1) == 0 && p.retired.Load() {
+		select {
+		case p.idle <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Detach ends the attachment. It does not wait, and may be called again.
+func (a *Attachment) Detach() {
+	a.Volume.mu.Lock()
+	defer a.Volume.mu.Unlock()
+	if a.pass.Load() != nil {
+		a.endLocked(nil)
+	}
+}
+
+// issueLocked gives the attachment new rights.
+func (a *Attachment) issueLocked(rights Rights) {
+	a.passes.Add(1)
+	next := &Pass{Rights: rights, attachment: a, idle: make(chan struct{}, 1), settled: make(chan struct{})}
+	if old := a.pass.Swap(next); old != nil {
+		a.retireLocked(old, old.drain)
+	}
+}
+
+// endLocked ends the attachment. A reason means that the gateway has yet to hear of it.
+func (a *Attachment) endLocked(reason error) {
+	delete(a.Volume.attachments, a)
+	table := a.Volume.table
+	table.mu.Lock()
+	delete(table.attached, a)
+	table.mu.Unlock()
+
+	last := a.pass.Swap(nil)
+	a.retireLocked(last, func() {
+		if reason != nil {
+			a.cut(reason)
+		}
+		last.drain()
+		a.passes.Wait()
+		a.backing.Release()
+	})
+}
+
+// retireLocked runs settle in the background, and has fences wait for it.
+func (a *Attachment) retireLocked(pass *Pass, settle func()) {
+	volume := a.Volume
+	if volume.draining == nil {
+		volume.draining = map[*Pass]struct{}{}
+	}
+	volume.draining[pass] = struct{}{}
+	pass.retired.Store(true)
+	go func() {
+		settle()
+		volume.mu.Lock()
+		defer volume.mu.Unlock()
+		delete(volume.draining, pass)
+		close(pass.settled)
+	}()
+}
+
+func (p *Pass) drain() {
+	for p.inFlight.Load() != 0 {
+		<-p.idle
+	}
+	p.attachment.passes.Done()
+}

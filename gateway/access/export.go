@@ -1,0 +1,168 @@
+package access
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/tree"
+)
+
+// Why a client is not admitted.
+var (
+	ErrNotGranted  = errors.New("no grant admits this client")
+	ErrProtocol    = errors.New("the volume is not served over this protocol")
+	ErrSourcePort  = errors.New("the source port is above 1023, and the grant lacks --any-port")
+	ErrWithdrawn   = errors.New("the volume has been deleted")
+	ErrUnavailable = errors.New("the volume is unavailable") // For now: the client should try again.
+)
+
+// Protocol is a way to reach a volume. The values are those of the REST API.
+type Protocol string
+
+// The protocols.
+const (
+	ISCSI Protocol = "iscsi"
+	NFS4  Protocol = "nfs4"
+	NFS3  Protocol = "nfs3"
+	SMB   Protocol = "smb"
+)
+
+// TargetPrefix and a block volume's ID make its iSCSI target's name.
+const TargetPrefix = "iqn.2026-12.dev.stowage:"
+
+// firstUnprivilegedPort is the lowest port that any user of a client may send from.
+const firstUnprivilegedPort = 1024
+
+// Client is who asks.
+type Client struct {
+	Protocol Protocol
+	Address  netip.AddrPort
+	Name     string // The initiator's name for iSCSI. Otherwise what the client calls itself, for show.
+}
+
+// Rights is what a grant lets a client do.
+type Rights struct {
+	ReadOnly   bool
+	RootSquash bool
+	AnyPort    bool
+}
+
+// Grant admits the clients that match all of its fields that are set, and nobody if none is.
+type Grant struct {
+	Network netip.Prefix
+	IQN     string
+	Rights
+}
+
+// CHAP holds a block volume's credentials.
+type CHAP struct {
+	User, Secret             string // The initiator must prove these.
+	TargetUser, TargetSecret string // The target proves these, if asked.
+}
+
+// Share holds a file volume's SMB settings.
+type Share struct {
+	User, Password string
+	Encrypt        bool
+}
+
+// Record is a small file beside a volume's manifest.
+type Record interface {
+	// Load returns what was last saved, or nil.
+	Load() ([]byte, error)
+	// Save replaces the record, all or nothing, so that it survives a power cut.
+	Save([]byte) error
+}
+
+// Data is an open volume.
+type Data struct {
+	Disk         *disk.Disk // Set for a block volume.
+	Reservations Record     // Set for a block volume.
+	Tree         *tree.Tree // Set for a file volume.
+}
+
+// Backing opens a volume while it is in use, so that an idle one costs nothing.
+type Backing interface {
+	// Acquire opens the volume, or shares the Data that is open. It may block on the pool.
+	Acquire() (Data, error)
+	// Release undoes one Acquire. The last one flushes and closes the volume.
+	Release()
+}
+
+// Export is all that the gateways know of a volume. It never changes once published.
+type Export struct {
+	ID        store.ID
+	Name      string
+	SizeBytes int64
+	Protocols []Protocol
+	Grants    []Grant
+	CHAP      *CHAP
+	Share     *Share
+	Path      string // The image or folder, for a gateway that opens it itself.
+	Abilities store.Abilities
+	Backing   Backing
+
+	Unavailable string // If set, why no client may attach for now. Setting it ends all attachments.
+	Withdrawn   bool   // Set by [Table.Withdraw].
+}
+
+// Serves reports whether the volume is offered over protocol.
+func (e *Export) Serves(protocol Protocol) bool { return slices.Contains(e.Protocols, protocol) }
+
+// Admit returns the rights of client. Of the grants that match, the most specific decides: one with
+// an IQN before one without, then the longest prefix. It does not look at Unavailable.
+func (e *Export) Admit(client Client) (Rights, error) {
+	if e.Withdrawn {
+		return Rights{}, ErrWithdrawn
+	}
+	var best *Grant
+	for i := range e.Grants {
+		if grant := &e.Grants[i]; grant.matches(client) && (best == nil || grant.weight() > best.weight()) {
+			best = grant
+		}
+	}
+	switch {
+	case best == nil:
+		return Rights{}, ErrNotGranted
+	case !e.Serves(client.Protocol):
+		return Rights{}, ErrProtocol
+	case (client.Protocol == NFS3 || client.Protocol == NFS4) && !best.AdmitsPort(client.Address.Port()):
+		return Rights{}, ErrSourcePort
+	}
+	return best.Rights, nil
+}
+
+// AdmitsPort reports whether an NFS request may come from this source port.
+func (r Rights) AdmitsPort(port uint16) bool { return r.AnyPort || port < firstUnprivilegedPort }
+
+// admitNow is Admit for a client that wants to do I/O.
+func (e *Export) admitNow(client Client) (Rights, error) {
+	rights, err := e.Admit(client)
+	if err == nil && e.Unavailable != "" {
+		err = fmt.Errorf("%w: %s", ErrUnavailable, e.Unavailable)
+	}
+	return rights, err
+}
+
+func (g *Grant) matches(client Client) bool {
+	if g.IQN != "" && (client.Protocol != ISCSI || !strings.EqualFold(g.IQN, client.Name)) {
+		return false
+	}
+	if g.Network.IsValid() {
+		return g.Network.Contains(client.Address.Addr().Unmap().WithZone(""))
+	}
+	return g.IQN != ""
+}
+
+func (g *Grant) weight() int {
+	const aboveAnyPrefix = 256
+	if g.IQN != "" {
+		return aboveAnyPrefix + g.Network.Bits()
+	}
+	return g.Network.Bits()
+}

@@ -1,0 +1,172 @@
+package access
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Volume is a published volume. It is the same object from its first Publish to its Withdraw.
+type Volume struct {
+	table  *Table
+	export atomic.Pointer[Export]
+	meter  atomic.Pointer[Meter] // Nil until the first attachment.
+
+	mu          sync.Mutex // Guards the rest, and changes of export. No I/O is done under it.
+	attachments map[*Attachment]struct{}
+	draining    map[*Pass]struct{} // Retired passes that may still have requests in flight.
+	held        string             // Why no client may attach, between Hold and its release.
+}
+
+// Export returns the volume as it now stands. The caller must not change it.
+func (v *Volume) Export() *Export { return v.export.Load() }
+
+// Meter returns the volume's counters, or nil if no client has used it.
+func (v *Volume) Meter() *Meter { return v.meter.Load() }
+
+// Attach admits client and opens the volume for it, which may block on the pool. The client counts as
+// connected until [Attachment.Detach], or until it is cut off.
+//
+// If it loses its grant or the volume becomes unavailable, Enter starts to fail and cut is called, once,
+// with the reason. There the gateway closes the connection or revokes the client's state on this volume,
+// and may call Detach. The fence waits for cut to return, which may be before Attach has.
+func (v *Volume) Attach(client Client, cut func(reason error)) (*Attachment, error) {
+	export := v.Export()
+	v.mu.Lock()
+	_, err := v.admitLocked(client)
+	v.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	data, err := export.Backing.Acquire()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	a := &Attachment{Data: data, Client: client, Volume: v, backing: export.Backing, cut: cut, since: time.Now()}
+	if err := v.add(a); err != nil {
+		export.Backing.Release()
+		return nil, err
+	}
+	return a, nil
+}
+
+// add checks the grant again, since it may have gone while the volume was being opened.
+func (v *Volume) add(a *Attachment) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	rights, err := v.admitLocked(a.Client)
+	if err != nil {
+		return err
+	}
+	if v.Export().Backing != a.backing {
+		return fmt.Errorf("%w: it has just been reopened", ErrUnavailable)
+	}
+	if v.meter.Load() == nil {
+		v.meter.Store(new(Meter))
+	}
+	a.issueLocked(rights)
+	v.attachments[a] = struct{}{}
+	v.table.mu.Lock()
+	defer v.table.mu.Unlock()
+	v.table.attached[a] = struct{}{}
+	return nil
+}
+
+func (v *Volume) admitLocked(client Client) (Rights, error) {
+	rights, err := v.Export().admitNow(client)
+	if err == nil && v.held != "" {
+		err = fmt.Errorf("%w: %s", ErrUnavailable, v.held)
+	}
+	return rights, err
+}
+
+// change publishes export, applies it to every attachment, and waits for what it has outdated.
+func (v *Volume) change(ctx context.Context, export *Export) error {
+	v.mu.Lock()
+	v.export.Store(export)
+	for a := range v.attachments {
+		rights, err := export.admitNow(a.Client)
+		switch {
+		case err != nil:
+			a.endLocked(err)
+		case export.Backing != a.backing:
+			a.endLocked(fmt.Errorf("%w: it has been reopened", ErrUnavailable))
+		case rights != a.pass.Load().Rights:
+			a.issueLocked(rights)
+		}
+	}
+	v.mu.Unlock()
+
+	for _, follower := range v.table.currentFollowers() {
+		if err := follower.Follow(ctx, v); err != nil {
+			return err
+		}
+	}
+	return v.drain(ctx)
+}
+
+// drain waits for the passes that are retired now.
+func (v *Volume) drain(ctx context.Context) error {
+	v.mu.Lock()
+	passes := make([]*Pass, 0, len(v.draining))
+	for pass := range v.draining {
+		passes = append(passes, pass)
+	}
+	v.mu.Unlock()
+	for _, pass := range passes {
+		select {
+		case <-pass.settled:
+		case <-ctx.Done():
+			return fmt.Errorf("requests of %s are still in flight: %w", pass.attachment.Client.Address.Addr(), ctx.Err())
+		}
+	}
+	return nil
+}
+
+// ConnectedError is Hold's refusal.
+type ConnectedError struct {
+	Connections []Connection
+}
+
+func (e *ConnectedError) Error() string {
+	first := e.Connections[0].Client
+	who := first.Address.Addr().Unmap().String()
+	if first.Name != "" {
+		who += fmt.Sprintf(" (%q)", first.Name)
+	}
+	if more := len(e.Connections) - 1; more > 0 {
+		return fmt.Sprintf("%s is connected over %s, and %d more", who, first.Protocol, more)
+	}
+	return fmt.Sprintf("%s is connected over %s", who, first.Protocol)
+}
+
+// Hold keeps clients away from a volume that has none, for a delete or a restore, until release is
+// called. It returns a [*ConnectedError] if the volume has some. When it returns, no attachment has the
+// volume open. Followers see a hold only once the caller publishes the volume as unavailable.
+func (v *Volume) Hold(ctx context.Context, reason string) (release func(), err error) {
+	followed, err := v.followedConnections(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v.mu.Lock()
+	connections := append(v.connectionsLocked(), followed...)
+	if len(connections) == 0 {
+		v.held = reason
+	}
+	v.mu.Unlock()
+	if len(connections) > 0 {
+		return nil, &ConnectedError{Connections: connections}
+	}
+	release = func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.held = ""
+	}
+	if err := v.drain(ctx); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
