@@ -1,5 +1,175 @@
-// Package disk owns a block volume's image.
+// Package disk owns a block volume's image: reads, writes, flushes, holes, and copies of it while in use.
+//
+// Errors wrap the kernel's errno. A full pool (ENOSPC, EDQUOT) fails only the write that met it. A failed
+// sync, whatever its cause, means that acknowledged writes may be gone: from then on every call returns
+// [ErrFailed], until the image is closed and opened again.
 package disk
 
-// Disk is an open image.
-type Disk struct{}
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/syncgroup"
+)
+
+// Errors that are not the kernel's.
+var (
+	ErrFailed     = errors.New("the disk has failed")
+	ErrOutOfRange = errors.New("the range lies outside the disk")
+)
+
+// IsFull reports whether err means that the pool has no room, so that a later write may succeed.
+func IsFull(err error) bool {
+	return !errors.Is(err, ErrFailed) && (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT))
+}
+
+// Options say which image to open, and how.
+type Options struct {
+	Path      string
+	Abilities store.Abilities
+	// OnFault, if set, is told when a sync fails the disk, and of the first read or write that the device
+	// refuses for a reason other than room. It must not wait for the disk's users.
+	OnFault func(error)
+	// BeforeFirstWrite, if set, must succeed once before anything changes the image.
+	BeforeFirstWrite func() error
+}
+
+// Disk is an open image. Its methods are safe for concurrent use, apart from Close.
+type Disk struct {
+	options Options
+	file    *os.File
+	fd      int
+	size    atomic.Int64
+	failure atomic.Pointer[error]
+	told    atomic.Bool // OnFault has heard of a failed read or write.
+
+	flushes  syncgroup.Group
+	syncData func() error // Fdatasync, which tests replace.
+
+	firstWrite sync.Mutex  // Held while BeforeFirstWrite runs.
+	written    atomic.Bool // BeforeFirstWrite has succeeded.
+
+	// Whatever changes the image holds gate for reading. A snapshot takes it to fix its moment.
+	gate   sync.RWMutex
+	copies []*Copy // Guarded by gate. Those that still need old data.
+}
+
+// Open opens an existing image, whose length is the disk's size.
+func Open(options Options) (*Disk, error) {
+	file, err := os.OpenFile(options.Path, os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", options.Path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	d := &Disk{options: options, file: file, fd: int(file.Fd())}
+	d.syncData = func() error { return unix.Fdatasync(d.fd) }
+	d.size.Store(info.Size())
+	d.written.Store(options.BeforeFirstWrite == nil)
+	return d, nil
+}
+
+// Close flushes and closes the image. No other call may be in flight, and no [Copy] unfinished.
+func (d *Disk) Close() error { return errors.Join(d.Flush(), d.file.Close()) }
+
+// Size returns the disk's size in bytes.
+func (d *Disk) Size() int64 { return d.size.Load() }
+
+// Abilities returns what the image's filesystem can do.
+func (d *Disk) Abilities() store.Abilities { return d.options.Abilities }
+
+// FD returns the descriptor, for sendfile and the like. It is good until Close. Use it only to read,
+// with an explicit offset, and only while [Disk.Err] is nil.
+func (d *Disk) FD() int { return d.fd }
+
+// Err returns nil, or why the disk has failed.
+func (d *Disk) Err() error {
+	if failure := d.failure.Load(); failure != nil {
+		return *failure
+	}
+	return nil
+}
+
+// Stop fails the disk without calling OnFault: no call that starts later touches the image.
+func (d *Disk) Stop(reason error) {
+	failure := fmt.Errorf("%w: %w", ErrFailed, reason)
+	d.failure.CompareAndSwap(nil, &failure)
+}
+
+// Grow makes the disk sizeBytes long, so that this survives a power cut. It never shrinks it.
+func (d *Disk) Grow(sizeBytes int64) error {
+	if err := d.extend(sizeBytes); err != nil {
+		return err
+	}
+	return d.Flush()
+}
+
+func (d *Disk) extend(sizeBytes int64) error {
+	d.gate.Lock()
+	defer d.gate.Unlock()
+	if err := d.Err(); err != nil || sizeBytes <= d.Size() {
+		return err
+	}
+	if err := d.file.Truncate(sizeBytes); err != nil {
+		return err
+	}
+	d.size.Store(sizeBytes)
+	return nil
+}
+
+// Flush makes every write that has returned survive a power cut. Callers that wait together share a sync.
+func (d *Disk) Flush() error { return d.flushes.Do(d.sync) }
+
+func (d *Disk) sync() error {
+	if err := d.Err(); err != nil {
+		return err
+	}
+	if err := d.syncData(); err != nil {
+		d.Stop(fmt.Errorf("a sync failed, so recent writes may be lost: %w", err))
+		d.report(d.Err())
+	}
+	return d.Err()
+}
+
+// UsedBytes returns the room that the image takes in its pool.
+func (d *Disk) UsedBytes() (int64, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(d.fd, &stat); err != nil {
+		return 0, os.NewSyscallError("fstat", err)
+	}
+	return stat.Blocks * unix.S_BLKSIZE, nil
+}
+
+// check admits an operation on a range.
+func (d *Disk) check(offset, length int64) error {
+	if offset < 0 || length < 0 || length > d.Size()-offset {
+		return ErrOutOfRange
+	}
+	return d.Err()
+}
+
+// fault words the error of a read or write, and reports the first that is the device's.
+func (d *Disk) fault(operation string, offset int64, err error) error {
+	err = fmt.Errorf("%s at byte %d: %w", operation, offset, err)
+	if !IsFull(err) && !d.told.Swap(true) {
+		d.report(err)
+	}
+	return err
+}
+
+func (d *Disk) report(err error) {
+	if d.options.OnFault != nil {
+		d.options.OnFault(err)
+	}
+}

@@ -1,0 +1,183 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/sparse"
+)
+
+const (
+	// minChunkBytes is the least that a writer saves before it overwrites old data.
+	minChunkBytes = 256 << 10
+	// maxChunks bounds a copy's map at 4 MiB. Disks above 8 TiB get larger chunks.
+	maxChunks = 32 << 20
+	// chunkLocks is how many chunks can be saved at once.
+	chunkLocks = 64
+
+	// A reflink writes out dirty pages with the writers paused. So they are flushed beforehand, again and
+	// again until a flush is quick, which shows that little is left.
+	quickFlush       = 10 * time.Millisecond
+	maxFlushesBefore = 4
+)
+
+// Copy is a copy of a disk as it was at one moment. Until it is finished, writers save the old data
+// that it lacks before they overwrite it.
+type Copy struct {
+	// Paused is how long writers were held up to fix the moment.
+	Paused time.Duration
+
+	disk       *Disk
+	dst        *os.File
+	sizeBytes  int64
+	chunkBytes int64
+	saved      []atomic.Uint64 // A bit for each chunk, set under its lock. Nil after a reflink.
+	locks      [chunkLocks]sync.Mutex
+	failure    atomic.Pointer[error]
+}
+
+// StartCopy fixes the moment of a copy into the empty file dst: it holds every write that has returned,
+// and none that starts later. The caller must call [Copy.Finish].
+func (d *Disk) StartCopy(dst *os.File) (*Copy, error) {
+	reflink, err := d.canReflinkTo(dst)
+	if err != nil {
+		return nil, err
+	}
+	if reflink {
+		if err := d.flushUntilQuick(); err != nil {
+			return nil, err
+		}
+	}
+	c := &Copy{disk: d, dst: dst}
+	began := time.Now()
+	d.gate.Lock()
+	defer func() {
+		d.gate.Unlock()
+		c.Paused = time.Since(began)
+	}()
+	if err := d.Err(); err != nil {
+		return nil, err
+	}
+	c.sizeBytes = d.Size()
+	if reflink {
+		if shared, err := sparse.Reflink(dst, d.file); err != nil || shared {
+			return c, err
+		}
+	}
+	c.chunkBytes = minChunkBytes
+	for c.sizeBytes/c.chunkBytes > maxChunks {
+		c.chunkBytes *= 2
+	}
+	c.saved = make([]atomic.Uint64, c.sizeBytes/c.chunkBytes/64+1)
+	d.copies = append(d.copies, c)
+	return c, nil
+}
+
+func (d *Disk) canReflinkTo(dst *os.File) (bool, error) {
+	var from, to unix.Stat_t
+	if err := errors.Join(unix.Fstat(d.fd, &from), unix.Fstat(int(dst.Fd()), &to)); err != nil {
+		return false, os.NewSyscallError("fstat", err)
+	}
+	return d.options.Abilities.Reflink && from.Dev == to.Dev, nil
+}
+
+func (d *Disk) flushUntilQuick() error {
+	for range maxFlushesBefore {
+		began := time.Now()
+		if err := d.Flush(); err != nil || time.Since(began) < quickFlush {
+			return err
+		}
+	}
+	return nil
+}
+
+// Finish copies what is left and syncs dst; only if it succeeds is dst whole. Progress, if not nil, is
+// told of each further number of bytes dealt with, holes included. Cancel ctx to give the copy up.
+func (c *Copy) Finish(ctx context.Context, progress func(bytes int64)) error {
+	if progress == nil {
+		progress = func(int64) {}
+	}
+	if c.saved == nil {
+		progress(c.sizeBytes)
+		return c.dst.Sync()
+	}
+	err := c.saveAll(ctx, progress)
+	c.disk.gate.Lock()
+	c.disk.copies = slices.DeleteFunc(c.disk.copies, func(other *Copy) bool { return other == c })
+	c.disk.gate.Unlock()
+	if err == nil {
+		err = c.err()
+	}
+	if err != nil {
+		return err
+	}
+	if err := c.dst.Truncate(c.sizeBytes); err != nil {
+		return err
+	}
+	return c.dst.Sync()
+}
+
+// saveAll may skip what is a hole now: either it was one at the copy's moment, or whoever punched it has
+// saved it.
+func (c *Copy) saveAll(ctx context.Context, progress func(int64)) error {
+	for offset := int64(0); offset < c.sizeBytes; {
+		start, end, err := sparse.NextData(c.disk.fd, offset, c.sizeBytes)
+		if err != nil {
+			return err
+		}
+		progress(start - offset)
+		for offset = start; offset < end; {
+			if err := errors.Join(ctx.Err(), c.err()); err != nil {
+				return err
+			}
+			chunk := offset / c.chunkBytes
+			c.save(chunk)
+			next := min((chunk+1)*c.chunkBytes, c.sizeBytes)
+			progress(next - offset)
+			offset = next
+		}
+	}
+	return nil
+}
+
+func (c *Copy) err() error {
+	if failure := c.failure.Load(); failure != nil {
+		return *failure
+	}
+	return c.disk.Err()
+}
+
+// preserve saves a range that is about to change. If that fails the copy is lost, and the write goes on.
+func (c *Copy) preserve(offset, length int64) {
+	end := min(offset+length, c.sizeBytes)
+	for chunk := offset / c.chunkBytes; chunk*c.chunkBytes < end && c.err() == nil; chunk++ {
+		c.save(chunk)
+	}
+}
+
+func (c *Copy) save(chunk int64) {
+	word, bit := &c.saved[chunk/64], uint64(1)<<(chunk%64)
+	if word.Load()&bit != 0 {
+		return
+	}
+	lock := &c.locks[chunk%chunkLocks]
+	lock.Lock()
+	defer lock.Unlock()
+	if word.Load()&bit != 0 {
+		return
+	}
+	offset := chunk * c.chunkBytes
+	if err := sparse.CopyRange(c.dst, c.disk.file, offset, min(c.chunkBytes, c.sizeBytes-offset)); err != nil {
+		failure := fmt.Errorf("copy the data at byte %d: %w", offset, err)
+		c.failure.CompareAndSwap(nil, &failure)
+	}
+	word.Or(bit)
+}

@@ -1,0 +1,142 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/sparse"
+)
+
+var zeros [256 << 10]byte
+
+// WriteAt writes all of p to the page cache, or fails. It may block.
+func (d *Disk) WriteAt(p []byte, offset int64) (int, error) {
+	if err := d.beginChange(offset, int64(len(p))); err != nil {
+		return 0, err
+	}
+	defer d.gate.RUnlock()
+	return d.write(p, offset)
+}
+
+// TryWriteAt is WriteAt, but reports false and does nothing where it would wait for this package: for a
+// snapshot, or for BeforeFirstWrite. The kernel may still make it wait.
+func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
+	if !d.written.Load() || !d.gate.TryRLock() {
+		return false, nil
+	}
+	defer d.gate.RUnlock()
+	if len(d.copies) > 0 {
+		return false, nil
+	}
+	err := d.check(offset, int64(len(p)))
+	if err == nil {
+		_, err = d.write(p, offset)
+	}
+	return true, err
+}
+
+// Discard makes a range read as zeros, and gives its room back to a pool that can punch holes.
+func (d *Disk) Discard(offset, length int64) error {
+	if err := d.beginChange(offset, length); err != nil {
+		return err
+	}
+	defer d.gate.RUnlock()
+	if d.options.Abilities.PunchHole && length > 0 {
+		return d.punch(offset, length)
+	}
+	for limit := offset + length; offset < limit; {
+		start, end, err := sparse.NextData(d.fd, offset, limit)
+		if err != nil {
+			return err
+		}
+		if err := d.writeZeros(start, end); err != nil {
+			return err
+		}
+		offset = end
+	}
+	return nil
+}
+
+// Zero writes zeros over a range, which is allocated afterwards.
+func (d *Disk) Zero(offset, length int64) error {
+	if err := d.beginChange(offset, length); err != nil {
+		return err
+	}
+	defer d.gate.RUnlock()
+	return d.writeZeros(offset, offset+length)
+}
+
+// beginChange readies a range to be overwritten. On success the caller holds gate for reading.
+func (d *Disk) beginChange(offset, length int64) error {
+	if err := d.check(offset, length); err != nil {
+		return err
+	}
+	if !d.written.Load() {
+		if err := d.announceFirstWrite(); err != nil {
+			return err
+		}
+	}
+	d.gate.RLock()
+	for _, c := range d.copies {
+		c.preserve(offset, length)
+	}
+	// The disk may have been stopped while this call waited.
+	if err := d.Err(); err != nil {
+		d.gate.RUnlock()
+		return err
+	}
+	return nil
+}
+
+func (d *Disk) announceFirstWrite() error {
+	d.firstWrite.Lock()
+	defer d.firstWrite.Unlock()
+	if d.written.Load() {
+		return nil
+	}
+	if err := d.options.BeforeFirstWrite(); err != nil {
+		return fmt.Errorf("record that the disk is no longer blank: %w", err)
+	}
+	d.written.Store(true)
+	return nil
+}
+
+func (d *Disk) write(p []byte, offset int64) (int, error) {
+	for done := 0; done < len(p); {
+		n, err := unix.Pwrite(d.fd, p[done:], offset+int64(done))
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return done, d.fault("write", offset, err)
+		case n == 0:
+			return done, d.fault("write", offset, io.ErrShortWrite)
+		default:
+			done += n
+		}
+	}
+	return len(p), nil
+}
+
+func (d *Disk) writeZeros(start, end int64) error {
+	for ; start < end; start += int64(len(zeros)) {
+		if _, err := d.write(zeros[:min(end-start, int64(len(zeros)))], start); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Disk) punch(offset, length int64) error {
+	for {
+		err := unix.Fallocate(d.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+		switch {
+		case err == nil:
+			return nil
+		case !errors.Is(err, unix.EINTR):
+			return d.fault("discard", offset, err)
+		}
+	}
+}
