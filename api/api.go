@@ -19,6 +19,22 @@ type Paging struct {
 	Cursor string `query:"cursor" maxLength:"1024" doc:"The next_cursor of the page before."`
 }
 
+// Size returns how many items the page may hold.
+func (p Paging) Size() (int, error) {
+	switch {
+	case p.Limit == 0:
+		return DefaultPageSize, nil
+	case p.Limit < 0 || p.Limit > MaxPageSize:
+		return 0, Errorf(CodeInvalid, "a page holds 1 to %d items, not %d; follow next_cursor for more", MaxPageSize, p.Limit).At("limit")
+	}
+	return p.Limit, nil
+}
+
+// BadCursor returns the error for a cursor that the list did not give out.
+func BadCursor() *Error {
+	return Errorf(CodeInvalid, "the cursor does not belong to this list; start again from the first page").At("cursor")
+}
+
 // Page is one page of a list.
 type Page[T any] struct {
 	Items      []T    `json:"items" nullable:"false"`

@@ -1,0 +1,147 @@
+// Package inventory keeps the appliance's records in one SQLite file: pools, volumes, snapshots, nodes,
+// tokens and events.
+//
+// A write that returns nil has reached the disk. No call takes a context, since a write that was
+// interrupted would leave its caller unsure of what stands. Each table has one package that writes it.
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/mattn/go-sqlite3"
+	"golang.org/x/sys/unix"
+	"gorm.io/driver/sqlite"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+)
+
+// FileName is the inventory's name in the data folder.
+const FileName = "inventory.db"
+
+// What can be wrong. The errors that wrap these name the file and the way out.
+var (
+	ErrNewer   = errors.New("was written by a newer version of Stowage")
+	ErrDamaged = errors.New("is damaged")
+	ErrFull    = errors.New("has no room to grow")
+	ErrExists  = errors.New("has such a record already")
+)
+
+const (
+	connections = 4
+	// reserveBytes is set aside for the write-ahead log. The default pool shares the inventory's
+	// filesystem, and once that is full, it takes a write to delete anything.
+	reserveBytes = 8 << 20
+)
+
+// DB is an open inventory. It is safe for concurrent use.
+type DB struct {
+	path string
+	orm  *gorm.DB
+
+	writing sync.Mutex // Queues writers, which SQLite would have sleep and retry.
+}
+
+// Open opens the inventory at path, or makes it, and brings its schema up to date.
+func Open(path string) (*DB, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	// It holds secrets. SQLite gives the files beside it the same mode.
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600) //nolint:gosec // The administrator chose the folder.
+	if err == nil {
+		err = file.Close()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening the inventory: %w", err)
+	}
+	source := url.URL{Scheme: "file", Path: path,
+		RawQuery: "_journal_mode=WAL&_synchronous=FULL&_foreign_keys=on&_txlock=immediate&_busy_timeout=5000"}
+	db := &DB{path: path}
+	db.orm, err = gorm.Open(sqlite.Open(source.String()), &gorm.Config{Logger: logger.Discard, SkipDefaultTransaction: true})
+	if err != nil {
+		return nil, db.explain(err)
+	}
+	if err := db.prepare(); err != nil {
+		return nil, errors.Join(db.explain(err), db.Close())
+	}
+	return db, nil
+}
+
+func (db *DB) prepare() error {
+	conns, err := db.orm.DB()
+	if err != nil {
+		return err
+	}
+	conns.SetMaxOpenConns(connections)
+	conns.SetMaxIdleConns(connections)
+	var verdict string
+	if err := db.orm.Raw("PRAGMA quick_check(1)").Scan(&verdict).Error; err != nil {
+		return err
+	}
+	if verdict != "ok" {
+		return db.damaged(fmt.Errorf("%q", verdict))
+	}
+	if err := db.migrate(migrations); err != nil {
+		return err
+	}
+	// SQLite locks no byte of the log, so closing it here drops no lock. A filesystem that has no room
+	// or no fallocate goes without the reserve.
+	if log, err := os.OpenFile(db.path+"-wal", os.O_WRONLY, 0); err == nil {
+		_ = unix.Fallocate(int(log.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, reserveBytes)
+		return log.Close()
+	}
+	return nil
+}
+
+// Close closes the file.
+func (db *DB) Close() error {
+	conns, err := db.orm.DB()
+	if err != nil {
+		return err
+	}
+	return conns.Close()
+}
+
+// write runs change as one transaction.
+func (db *DB) write(change func(tx *gorm.DB) error) error {
+	db.writing.Lock()
+	defer db.writing.Unlock()
+	return db.explain(db.orm.Transaction(change))
+}
+
+// find returns the rows that query selects.
+func find[Row any](db *DB, query *gorm.DB) ([]Row, error) {
+	var rows []Row
+	err := query.Find(&rows).Error
+	return rows, db.explain(err)
+}
+
+// explain turns SQLite's errors into this package's.
+func (db *DB) explain(err error) error {
+	cause, ok := errors.AsType[sqlite3.Error](err)
+	switch {
+	case !ok:
+		return err
+	case cause.Code == sqlite3.ErrCorrupt || cause.Code == sqlite3.ErrNotADB:
+		return db.damaged(cause)
+	case cause.Code == sqlite3.ErrFull || cause.SystemErrno == syscall.ENOSPC || cause.SystemErrno == syscall.EDQUOT:
+		return fmt.Errorf("the inventory %s %w; free some space on its filesystem", db.path, ErrFull)
+	case cause.ExtendedCode == sqlite3.ErrConstraintPrimaryKey || cause.ExtendedCode == sqlite3.ErrConstraintUnique:
+		return fmt.Errorf("the inventory %w (%s)", ErrExists, cause.Error())
+	default:
+		return fmt.Errorf("the inventory %s cannot be used (%s); check the disk under it", db.path, cause.Error())
+	}
+}
+
+func (db *DB) damaged(cause error) error {
+	return fmt.Errorf("the inventory %s %w (%s). The volumes are safe in their pools: stop the server, move %s* aside, "+
+		"start it again, run `stowage pool add` for each pool and then `stowage recover`, and make new tokens",
+		db.path, ErrDamaged, cause.Error(), FileName)
+}
