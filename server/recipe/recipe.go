@@ -1,0 +1,159 @@
+// Package recipe writes the commands that connect a client to a volume, ready to paste.
+package recipe
+
+import (
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"stowage.dev/stowage/api"
+)
+
+const (
+	defaultNFSPort = 2049
+	defaultSMBPort = 445
+	// replacementTimeout, in seconds, has the initiator wait out a reboot of the appliance instead of failing I/O.
+	replacementTimeout = 24 * 60 * 60
+)
+
+// Recipe is one way to connect to a volume.
+type Recipe struct {
+	Protocol api.Protocol
+	Title    string   // Where to run the lines.
+	Lines    []string // Commands, in order.
+	Note     string   // What else to know, if anything.
+}
+
+// For returns the recipes of a volume: none for a protocol whose listener is off. They hold the volume's
+// secrets if volume does.
+func For(volume api.Volume) []Recipe {
+	var recipes []Recipe
+	for _, protocol := range volume.Protocols {
+		switch {
+		case protocol == api.ProtocolISCSI && volume.ISCSI != nil && volume.ISCSI.Port != 0:
+			recipes = append(recipes, iscsi(volume))
+		case protocol == api.ProtocolNFS4 && volume.NFS != nil && volume.NFS.Port != 0:
+			recipes = append(recipes, nfs4(volume))
+		case protocol == api.ProtocolNFS3 && volume.NFS != nil && volume.NFS.Port != 0:
+			recipes = append(recipes, nfs3(volume))
+		case protocol == api.ProtocolSMB && volume.SMB != nil && volume.SMB.Port != 0:
+			recipes = append(recipes, smbLinux(volume), smbWindows(volume.SMB), smbMacOS(volume.SMB))
+		}
+	}
+	return recipes
+}
+
+func iscsi(volume api.Volume) Recipe {
+	target := volume.ISCSI
+	node := "iscsiadm -m node -T " + quote(target.Target) + " -p " + quote(net.JoinHostPort(target.Host, strconv.Itoa(target.Port)))
+	lines := []string{
+		node + " -o new",
+		fmt.Sprintf("%s -o update -n node.startup -v automatic -n node.session.timeo.replacement_timeout -v %d", node, replacementTimeout),
+	}
+	note := fmt.Sprintf("The disk appears as /dev/disk/by-path/*%s-lun-%d.", volume.ID, target.LUN)
+	if chap := target.CHAP; chap != nil {
+		const auth = " -n node.session.auth."
+		secret, targetSecret := quote(chap.Secret), quote(chap.TargetSecret)
+		if chap.Secret == "" {
+			// The shell refuses these while they are unset, so no empty secret is saved.
+			secret, targetSecret = `"${CHAP_SECRET:?}"`, `"${CHAP_TARGET_SECRET:?}"`
+			note += " The CHAP secrets are hidden here."
+		}
+		lines = append(lines,
+			node+" -o update"+auth+"authmethod -v CHAP"+auth+"username -v "+quote(chap.User)+auth+"password -v "+secret,
+			node+" -o update"+auth+"username_in -v "+quote(chap.TargetUser)+auth+"password_in -v "+targetSecret)
+	}
+	return Recipe{Protocol: api.ProtocolISCSI, Title: "iSCSI on Linux, as root", Lines: append(lines, node+" --login"), Note: note}
+}
+
+func nfs4(volume api.Volume) Recipe {
+	options := ""
+	if port := volume.NFS.Port; port != defaultNFSPort {
+		options = fmt.Sprintf(" -o port=%d", port)
+	}
+	return Recipe{
+		Protocol: api.ProtocolNFS4, Title: "NFSv4 on Linux, as root",
+		Lines: mount(volume, "mount -t nfs"+options, nfsSource(volume.NFS)),
+	}
+}
+
+func nfs3(volume api.Volume) Recipe {
+	// There is no portmapper to ask. Plain "tcp" suits IPv6 too, where "proto=tcp" means IPv4.
+	command := fmt.Sprintf("mount -t nfs -o vers=3,tcp,port=%d,mountport=%[1]d,nolock", volume.NFS.Port)
+	return Recipe{
+		Protocol: api.ProtocolNFS3, Title: "NFSv3 on Linux, as root",
+		Lines: mount(volume, command, nfsSource(volume.NFS)),
+		Note:  "Over version 3, a lock holds on its own client only.",
+	}
+}
+
+func nfsSource(export *api.NFS) string { return bracket(export.Host) + ":" + export.Path }
+
+func smbLinux(volume api.Volume) Recipe {
+	share := volume.SMB
+	options := "username=" + share.User
+	if share.Port != defaultSMBPort {
+		options += fmt.Sprintf(",port=%d", share.Port)
+	}
+	if share.Encrypt {
+		options += ",seal"
+	}
+	command, note := "mount -t cifs -o "+quote(options), asksForPassword
+	if share.Password != "" {
+		// Other users of the client can read a command's arguments, but not its environment.
+		command, note = "PASSWD="+quote(share.Password)+" "+command, ""
+	}
+	// The kernel takes an IPv6 address here without brackets.
+	return Recipe{
+		Protocol: api.ProtocolSMB, Title: "SMB on Linux, as root",
+		Lines: mount(volume, command, "//"+share.Host+"/"+share.Share), Note: note,
+	}
+}
+
+const asksForPassword = "It asks for the volume's password."
+
+func smbWindows(share *api.SMB) Recipe {
+	host := share.Host
+	if strings.Contains(host, ":") { // A UNC path has no room for a colon.
+		host = strings.ReplaceAll(host, ":", "-") + ".ipv6-literal.net"
+	}
+	line, note := fmt.Sprintf(`net use * \\%s\%s * /user:%s`, host, share.Share, share.User), asksForPassword
+	if share.Port != defaultSMBPort {
+		line += fmt.Sprintf(" /tcpport:%d", share.Port)
+		note += " A port other than 445 takes Windows 11 24H2, Windows Server 2025 or later."
+	}
+	return Recipe{Protocol: api.ProtocolSMB, Title: "SMB on Windows", Lines: []string{line}, Note: note}
+}
+
+func smbMacOS(share *api.SMB) Recipe {
+	address := url.URL{Scheme: "smb", User: url.User(share.User), Host: bracket(share.Host), Path: "/" + share.Share}
+	if share.Port != defaultSMBPort {
+		address.Host += ":" + strconv.Itoa(share.Port)
+	}
+	return Recipe{Protocol: api.ProtocolSMB, Title: "SMB on macOS", Lines: []string{"open " + quote(address.String())}, Note: asksForPassword}
+}
+
+func mount(volume api.Volume, command, source string) []string {
+	folder := quote("/mnt/" + volume.Name)
+	return []string{"mkdir -p " + folder, command + " " + quote(source) + " " + folder}
+}
+
+func bracket(host string) string {
+	if strings.Contains(host, ":") {
+		return "[" + host + "]"
+	}
+	return host
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// quote makes text one word to a POSIX shell.
+func quote(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
