@@ -1,0 +1,230 @@
+package rig
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+)
+
+// Options adjusts an appliance. The zero value gives the defaults in a fresh data folder.
+type Options struct {
+	DataDir string
+	SMB     bool
+	Args    []string // More flags for `stowage serve`.
+	Env     []string // More NAME=VALUE pairs.
+}
+
+// Appliance is a running `stowage serve`, on the standard ports of Host. Its API speaks TLS.
+type Appliance struct {
+	Options // Changes take effect at the next Start.
+	Host    string
+	Server  string // The API's URL.
+	Token   string // An admin's.
+	CA      string // PEM.
+	Client  *client.Client
+
+	t       testing.TB
+	logPath string
+	process *os.Process
+	exited  chan error // Nil while it is down.
+}
+
+const (
+	firstAppliance = 100
+	appliances     = 150
+)
+
+var started atomic.Int32
+
+// NewAddress gives the host one more address in the lab, until the test ends.
+func NewAddress(t testing.TB) string {
+	t.Helper()
+	NeedLab(t)
+	address := fmt.Sprintf("192.0.2.%d", firstAppliance+started.Add(1)%appliances)
+	Run(t, "ip", "addr", "add", address+"/24", "dev", bridge)
+	t.Cleanup(func() { _, _ = Try("ip", "addr", "del", address+"/24", "dev", bridge) })
+	return address
+}
+
+// Start runs an appliance until the test ends, and shows its log if the test fails.
+func Start(t testing.TB, options Options) *Appliance {
+	t.Helper()
+	a := &Appliance{Options: options, Host: NewAddress(t), t: t}
+	dir := TempDir(t)
+	a.logPath = filepath.Join(dir, "log")
+	if a.DataDir == "" {
+		a.DataDir = filepath.Join(dir, "data")
+	}
+	t.Cleanup(func() {
+		a.Kill()
+		if t.Failed() {
+			t.Logf("the log of the appliance at %s ends:\n%s", a.Host, lastLines(a.Log(), 60))
+		}
+	})
+	a.Start()
+	return a
+}
+
+// Start runs the appliance again after Kill or Stop, and waits until it is ready.
+func (a *Appliance) Start() {
+	a.t.Helper()
+	log, err := os.OpenFile(a.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	defer log.Close()
+	args := []string{
+		"serve", "--data-dir", a.DataDir, "--advertise", a.Host,
+		"--api", a.Host + ":8460", "--iscsi", a.Host + ":3260", "--nfs", a.Host + ":2049",
+	}
+	if a.SMB {
+		args = append(args, "--smb", a.Host+":445")
+	}
+	command := exec.Command(Stowage(a.t), append(args, a.Args...)...)
+	command.Env = append(os.Environ(), a.Env...)
+	command.Stdout, command.Stderr = log, log
+	if err := command.Start(); err != nil {
+		a.t.Fatal(err)
+	}
+	exited := make(chan error, 1)
+	a.process, a.exited = command.Process, exited
+	go func() { exited <- command.Wait() }()
+
+	Eventually(a.t, "the appliance is ready", func() bool {
+		if len(exited) > 0 {
+			a.t.Fatal("the appliance ended before it was ready")
+		}
+		return a.connect()
+	})
+}
+
+// connect reads the file that the appliance leaves for its verbs, and reports whether the API answers.
+func (a *Appliance) connect() bool {
+	var file struct{ Server, Token, CA string }
+	text, err := os.ReadFile(filepath.Join(a.DataDir, "client.json"))
+	if err != nil || json.Unmarshal(text, &file) != nil {
+		return false
+	}
+	c, err := client.New(client.Config{Server: file.Server, Token: file.Token, CA: []byte(file.CA)})
+	if err != nil {
+		return false
+	}
+	if _, err := c.Info(a.t.Context()); err != nil {
+		c.Close()
+		return false
+	}
+	// Across a restart the client stays the same, so that other goroutines may go on using it.
+	if file.Server == a.Server && file.Token == a.Token && file.CA == a.CA {
+		c.Close()
+		a.Client.Close()
+		return true
+	}
+	a.Server, a.Token, a.CA, a.Client = file.Server, file.Token, file.CA, c
+	return true
+}
+
+// PID returns the process's ID.
+func (a *Appliance) PID() int { return a.process.Pid }
+
+// Kill ends the appliance as `kill -9` does.
+func (a *Appliance) Kill() {
+	a.t.Helper()
+	if a.exited != nil {
+		_ = a.end(syscall.SIGKILL)
+	}
+}
+
+// Stop sends SIGTERM, and requires a clean exit.
+func (a *Appliance) Stop() {
+	a.t.Helper()
+	if err := a.end(syscall.SIGTERM); err != nil {
+		a.t.Fatalf("the appliance did not stop cleanly: %v", err)
+	}
+}
+
+func (a *Appliance) end(signal syscall.Signal) error {
+	_ = a.process.Signal(signal)
+	select {
+	case err := <-a.exited:
+		a.exited = nil
+		return err
+	case <-time.After(Patience):
+		return fmt.Errorf("it outlived %v", signal)
+	}
+}
+
+// Crash is Kill and then Start.
+func (a *Appliance) Crash() {
+	a.t.Helper()
+	a.Kill()
+	a.Start()
+}
+
+// Log returns all that the appliance has printed.
+func (a *Appliance) Log() string {
+	text, _ := os.ReadFile(a.logPath)
+	return string(text)
+}
+
+// TryCLI runs a verb as on the appliance itself, and returns its standard output. The error holds the
+// standard error.
+func (a *Appliance) TryCLI(args ...string) (string, error) {
+	command := exec.Command(Stowage(a.t), args...)
+	command.Env = append(os.Environ(), "STOWAGE_DATA_DIR="+a.DataDir)
+	var stderr bytes.Buffer
+	command.Stderr = &stderr
+	output, err := command.Output()
+	if err != nil {
+		err = fmt.Errorf("stowage %s: %w: %s", strings.Join(args, " "), err, stderr.String())
+	}
+	return string(output), err
+}
+
+// CLI is TryCLI for a verb that must succeed.
+func (a *Appliance) CLI(args ...string) string {
+	a.t.Helper()
+	output, err := a.TryCLI(args...)
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	return output
+}
+
+// Create makes a volume, waits until it is ready, and returns it with its secrets.
+func (a *Appliance) Create(request api.CreateVolume) api.Volume {
+	a.t.Helper()
+	volume, err := a.Client.CreateVolume(a.t.Context(), request)
+	if err == nil {
+		_, err = a.Client.WaitForVolume(a.t.Context(), volume, nil)
+	}
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	return a.Volume(volume.ID)
+}
+
+// Volume returns a volume with its secrets.
+func (a *Appliance) Volume(name string) api.Volume {
+	a.t.Helper()
+	volume, err := a.Client.VolumeWithSecrets(a.t.Context(), name)
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	return volume
+}
+
+func lastLines(text string, count int) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-count):], "\n")
+}
