@@ -18,6 +18,7 @@ type Attachment struct {
 	cut      func(reason error)
 	since    time.Time
 	pass     atomic.Pointer[Pass] // Nil once it has ended. Changed under Volume.mu.
+	lapsed   atomic.Bool
 	counters counters
 	passes   sync.WaitGroup // Its passes that have not drained.
 }
@@ -60,6 +61,10 @@ func (p *Pass) Leave() {
 		}
 	}
 }
+
+// SetLapsed says whether the client has been silent past its lease. A lapsed attachment lasts only until
+// someone wants the volume: [Volume.Hold] cuts it off, where it would refuse a live one.
+func (a *Attachment) SetLapsed(lapsed bool) { a.lapsed.Store(lapsed) }
 
 // Detach ends the attachment. It does not wait, and may be called again.
 func (a *Attachment) Detach() {

@@ -11,6 +11,7 @@ type Connection struct {
 	Volume   *Volume
 	Client   Client
 	ReadOnly bool
+	Lapsed   bool // See [Attachment.SetLapsed].
 	Since    time.Time
 	Totals   Totals
 }
@@ -44,6 +45,7 @@ func appendConnections(connections []Connection, attachments map[*Attachment]str
 		if pass := a.pass.Load(); pass != nil {
 			connections = append(connections, Connection{
 				Volume: a.Volume, Client: a.Client, ReadOnly: pass.ReadOnly, Since: a.since, Totals: a.counters.totals(),
+				Lapsed: a.lapsed.Load(),
 			})
 		}
 	}

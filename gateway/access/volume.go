@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -142,7 +143,7 @@ func (e *ConnectedError) Error() string {
 	return fmt.Sprintf("%s is connected over %s", who, first.Protocol)
 }
 
-// Hold keeps clients away from a volume that has none, for a delete or a restore, until release is
+// Hold keeps clients away from a volume that has no live one, for a delete or a restore, until release is
 // called. It returns a [*ConnectedError] if the volume has some. When it returns, no attachment has the
 // volume open. Followers see a hold only once the caller publishes the volume as unavailable.
 func (v *Volume) Hold(ctx context.Context, reason string) (release func(), err error) {
@@ -151,9 +152,12 @@ func (v *Volume) Hold(ctx context.Context, reason string) (release func(), err e
 		return nil, err
 	}
 	v.mu.Lock()
-	connections := append(v.connectionsLocked(), followed...)
+	connections := slices.DeleteFunc(append(v.connectionsLocked(), followed...), func(c Connection) bool { return c.Lapsed })
 	if len(connections) == 0 {
 		v.held = reason
+		for a := range v.attachments {
+			a.endLocked(fmt.Errorf("%w: %s", ErrUnavailable, reason))
+		}
 	}
 	v.mu.Unlock()
 	if len(connections) > 0 {
