@@ -1,0 +1,184 @@
+package wire
+
+import (
+	"net"
+	"sync"
+	"time"
+)
+
+// gatherBytes is how much is worth one write. More only pushes the first reply out of the CPU's cache.
+const gatherBytes = 256 << 10
+
+// Outbox gathers a connection's replies, and sends them in order with few writes. It closes the socket if
+// a write fails or the peer takes longer than [Patience]. It is safe for concurrent use.
+type Outbox struct {
+	socket  Socket
+	account *Account
+	send    func() // o.sendAll, bound once.
+
+	mu      sync.Mutex // Guards the next group.
+	sent    sync.Cond  // Signalled when sending ends.
+	queue   []letter
+	bytes   int // In queue.
+	sending bool
+
+	// Whoever set sending owns these.
+	spare        []letter
+	parts, batch net.Buffers
+	deadlineFrom time.Duration
+	failed       bool
+}
+
+type letter struct {
+	buffer  *Buffer
+	charged int
+}
+
+// NewOutbox returns an outbox that charges account for the replies of workers until they are sent.
+func NewOutbox(socket Socket, account *Account) *Outbox {
+	o := &Outbox{socket: socket, account: account, deadlineFrom: -Patience}
+	o.sent.L = &o.mu
+	o.send = o.sendAll
+	return o
+}
+
+// Gather takes over a reply from the connection's reader, who must call Flush before it waits for
+// anything. Once much has gathered, it waits for the peer to take it.
+func (o *Outbox) Gather(reply *Buffer) {
+	if o.add(letter{buffer: reply}) >= gatherBytes {
+		o.Drain()
+	}
+}
+
+// Keep takes over a reply, and neither sends it nor blocks. Relieve or Kick must follow.
+func (o *Outbox) Keep(reply *Buffer) { o.add(letter{buffer: reply}) }
+
+// Relieve waits for the peer to take what has gathered, if that is much.
+func (o *Outbox) Relieve() {
+	o.mu.Lock()
+	full := o.bytes >= gatherBytes
+	o.mu.Unlock()
+	if full {
+		o.Drain()
+	}
+}
+
+// Post takes over a reply from any goroutine, and sends it in the background. It never blocks.
+func (o *Outbox) Post(reply *Buffer) {
+	o.account.Charge(cap(reply.B))
+	o.add(letter{buffer: reply, charged: cap(reply.B)})
+	o.Kick()
+}
+
+// Kick sends what has gathered in the background.
+func (o *Outbox) Kick() {
+	if o.claim() {
+		go o.send()
+	}
+}
+
+// Flush sends what has gathered, unless another goroutine is doing so. It may wait for the peer.
+func (o *Outbox) Flush() {
+	if o.claim() {
+		o.sendBatch()
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if !o.restLocked() {
+			go o.send() // The reader has other work.
+		}
+	}
+}
+
+// Drain returns once the outbox is empty.
+func (o *Outbox) Drain() {
+	o.Flush()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for o.sending {
+		o.sent.Wait()
+	}
+}
+
+func (o *Outbox) add(l letter) (gathered int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.queue = append(o.queue, l)
+	o.bytes += max(len(l.buffer.B), pageBytes)
+	return o.bytes
+}
+
+func (o *Outbox) claim() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.sending || len(o.queue) == 0 {
+		return false
+	}
+	o.sending = true
+	return true
+}
+
+// restLocked ends sending if there is nothing to send.
+func (o *Outbox) restLocked() bool {
+	if len(o.queue) > 0 {
+		return false
+	}
+	o.sending = false
+	o.sent.Broadcast()
+	return true
+}
+
+func (o *Outbox) sendAll() {
+	for done := false; !done; {
+		o.sendBatch()
+		o.mu.Lock()
+		done = o.restLocked()
+		o.mu.Unlock()
+	}
+}
+
+func (o *Outbox) sendBatch() {
+	o.mu.Lock()
+	letters := o.queue
+	o.queue, o.bytes = o.spare[:0], 0
+	o.mu.Unlock()
+	o.spare = letters
+
+	for len(letters) > 0 {
+		o.parts = o.parts[:0]
+		for bytes := 0; len(o.parts) < len(letters) && bytes < gatherBytes; {
+			part := letters[len(o.parts)].buffer.B
+			o.parts = append(o.parts, part)
+			bytes += len(part)
+		}
+		if !o.failed && o.write() != nil {
+			o.failed = true
+			_ = o.socket.Close() // The reader finds out, and ends the connection.
+			o.account.Close()
+		}
+		charged := 0
+		for _, l := range letters[:len(o.parts)] {
+			l.buffer.Release()
+			charged += l.charged
+		}
+		o.account.Release(charged)
+		clear(letters[:len(o.parts)])
+		letters = letters[len(o.parts):]
+		clear(o.parts)
+	}
+}
+
+func (o *Outbox) write() (err error) {
+	if now := sinceStart(); now-o.deadlineFrom > deadlineSlack {
+		o.deadlineFrom = now
+		if err := o.socket.SetWriteDeadline(start.Add(now + Patience)); err != nil {
+			return err
+		}
+	}
+	if len(o.parts) == 1 {
+		_, err = o.socket.Write(o.parts[0])
+		return err
+	}
+	o.batch = o.parts // WriteTo uses up its receiver.
+	_, err = o.batch.WriteTo(o.socket)
+	return err
+}

@@ -1,0 +1,76 @@
+package wire
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+const (
+	relayTick = 5 * time.Millisecond
+	relayRest = time.Second // After a job has blocked the reader, how long jobs go to the workers.
+)
+
+// Relay lets a connection's reader run a job that seldom blocks, such as a buffered write, without the
+// cost of a hand-off. If the job does block, another goroutine takes over the reading within two ticks.
+type Relay struct {
+	workers *Workers
+	read    func()
+	timer   *time.Timer
+
+	count     atomic.Uint64 // Odd while the reader runs a job. Whoever makes it even is the reader.
+	seen      atomic.Uint64 // The count at the last tick.
+	ticking   atomic.Bool
+	restUntil atomic.Int64
+}
+
+// NewRelay returns the relay of one connection. It calls read on a new goroutine to replace the reader.
+func NewRelay(workers *Workers, read func()) *Relay {
+	r := &Relay{workers: workers, read: read}
+	r.timer = time.AfterFunc(time.Hour, r.tick)
+	r.timer.Stop()
+	return r
+}
+
+// Begin gives job a place on the reader, which must then call Run. If the volume is busy, or a job has
+// lately blocked, it returns false: submit the job to the workers.
+func (r *Relay) Begin(job *Job) (Turn, bool) {
+	if until := r.restUntil.Load(); until != 0 {
+		if int64(sinceStart()) < until {
+			return Turn{}, false
+		}
+		r.restUntil.Store(0)
+	}
+	return r.workers.tryBegin(job)
+}
+
+// Run runs the job, which must not touch the reader's state, and should pass its reply to [Outbox.Keep].
+// If Run returns false, the caller has been replaced: it must touch that state no more, and must call
+// [Outbox.Kick].
+func (r *Relay) Run(t Turn) (stillReader bool) {
+	count := r.count.Add(1)
+	r.arm()
+	t.task.Run()
+	r.workers.end(t)
+	return r.count.CompareAndSwap(count, count+1)
+}
+
+func (r *Relay) arm() {
+	if !r.ticking.Load() && r.ticking.CompareAndSwap(false, true) {
+		r.timer.Reset(relayTick)
+	}
+}
+
+func (r *Relay) tick() {
+	count := r.count.Load()
+	if r.seen.Swap(count) != count {
+		r.timer.Reset(relayTick)
+		return
+	}
+	r.ticking.Store(false)
+	if count%2 == 1 && r.count.CompareAndSwap(count, count+1) {
+		r.restUntil.Store(int64(sinceStart() + relayRest))
+		r.read()
+	} else if r.count.Load() != count {
+		r.arm() // A job began while ticking was still set.
+	}
+}
