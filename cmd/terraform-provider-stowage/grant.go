@@ -1,0 +1,154 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/booldefault"
+	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"stowage.dev/stowage/api"
+)
+
+type grantResource struct{ resourceClient }
+
+type grantModel struct {
+	ID         types.String `tfsdk:"id"`
+	VolumeID   types.String `tfsdk:"volume_id"`
+	Who        types.String `tfsdk:"who"`
+	ReadOnly   types.Bool   `tfsdk:"read_only"`
+	RootSquash types.Bool   `tfsdk:"root_squash"`
+	AnyPort    types.Bool   `tfsdk:"any_port"`
+}
+
+func (r *grantResource) Metadata(_ context.Context, _ resource.MetadataRequest, resp *resource.MetadataResponse) {
+	resp.TypeName = "stowage_grant"
+}
+
+func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	option := func(description string) schema.BoolAttribute {
+		return schema.BoolAttribute{Optional: true, Computed: true, Default: booldefault.StaticBool(false), Description: description}
+	}
+	resp.Schema = schema.Schema{
+		Description: "Admits a client to a volume. Destroying it cuts the client off.",
+		Attributes: map[string]schema.Attribute{
+			"id":          fixed("VOLUME/WHO."),
+			"volume_id":   volumeID(),
+			"who":         schema.StringAttribute{Required: true, PlanModifiers: replace, Description: "An address, a CIDR or an initiator's IQN."},
+			"read_only":   option("Refuse writes."),
+			"root_squash": option("NFS: root on the client acts as nobody."),
+			"any_port":    option("NFS: admit source ports above 1023."),
+		},
+	}
+}
+
+// find returns the grant that model names, or nil.
+func (r *grantResource) find(ctx context.Context, model grantModel) (*api.Grant, error) {
+	volume, err := r.client.Volume(ctx, model.VolumeID.ValueString())
+	for _, grant := range volume.Grants {
+		if comparableWho(grant.Who) == comparableWho(model.Who.ValueString()) {
+			return &grant, nil
+		}
+	}
+	return nil, unlessGone(err)
+}
+
+// comparableWho is the same for all spellings of a WHO; the appliance keeps only one of them.
+func comparableWho(who string) string {
+	who = strings.ToLower(strings.TrimSpace(who))
+	address, err := netip.ParseAddr(who)
+	if err == nil {
+		return address.Unmap().String()
+	}
+	prefix, err := netip.ParsePrefix(who)
+	switch {
+	case err != nil:
+		return who
+	case prefix.IsSingleIP():
+		return prefix.Addr().Unmap().String()
+	default:
+		return prefix.Masked().String()
+	}
+}
+
+func (r *grantResource) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	var model grantModel
+	if resp.Diagnostics.Append(req.Plan.Get(ctx, &model)...); resp.Diagnostics.HasError() {
+		return
+	}
+	model.ID = types.StringValue(model.VolumeID.ValueString() + "/" + model.Who.ValueString())
+	existing, err := r.find(ctx, model)
+	if existing != nil {
+		err = fmt.Errorf("the volume already has a grant to %s; to manage it here, import it as %s", model.Who, model.ID)
+	}
+	if !failed(&resp.Diagnostics, "create the grant", err) {
+		r.allow(ctx, model, &resp.State, &resp.Diagnostics)
+	}
+}
+
+func (r *grantResource) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	var model grantModel
+	if resp.Diagnostics.Append(req.Plan.Get(ctx, &model)...); !resp.Diagnostics.HasError() {
+		r.allow(ctx, model, &resp.State, &resp.Diagnostics)
+	}
+}
+
+func (r *grantResource) allow(ctx context.Context, model grantModel, state *tfsdk.State, diagnostics *diag.Diagnostics) {
+	_, err := r.client.Allow(ctx, model.VolumeID.ValueString(), api.Grant{
+		Who:        model.Who.ValueString(),
+		ReadOnly:   model.ReadOnly.ValueBool(),
+		RootSquash: model.RootSquash.ValueBool(),
+		AnyPort:    model.AnyPort.ValueBool(),
+	})
+	if !failed(diagnostics, "admit the client", err) {
+		diagnostics.Append(state.Set(ctx, model)...)
+	}
+}
+
+func (r *grantResource) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	var model grantModel
+	if resp.Diagnostics.Append(req.State.Get(ctx, &model)...); resp.Diagnostics.HasError() {
+		return
+	}
+	grant, err := r.find(ctx, model)
+	switch {
+	case failed(&resp.Diagnostics, "read the grant", err):
+	case grant == nil:
+		resp.State.RemoveResource(ctx)
+	default:
+		model.ReadOnly = types.BoolValue(grant.ReadOnly)
+		model.RootSquash = types.BoolValue(grant.RootSquash)
+		model.AnyPort = types.BoolValue(grant.AnyPort)
+		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+	}
+}
+
+func (r *grantResource) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	var model grantModel
+	if resp.Diagnostics.Append(req.State.Get(ctx, &model)...); resp.Diagnostics.HasError() {
+		return
+	}
+	_, err := r.client.Deny(ctx, model.VolumeID.ValueString(), model.Who.ValueString())
+	failed(&resp.Diagnostics, "cut the client off", unlessGone(err))
+}
+
+// ImportState takes VOLUME/WHO, with the volume's name or ID.
+func (r *grantResource) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
+	name, who, ok := strings.Cut(req.ID, "/")
+	if !ok {
+		resp.Diagnostics.AddError("Can't import the grant", fmt.Sprintf("%q is not VOLUME/WHO, such as db/192.0.2.0/24.", req.ID))
+		return
+	}
+	volume, err := r.client.Volume(ctx, name)
+	if !failed(&resp.Diagnostics, "import the grant", err) {
+		resp.Diagnostics.Append(resp.State.Set(ctx, grantModel{
+			ID: types.StringValue(volume.ID + "/" + who), VolumeID: types.StringValue(volume.ID), Who: types.StringValue(who),
+		})...)
+	}
+}

@@ -1,0 +1,25 @@
+// Command terraform-provider-stowage manages an appliance's volumes, grants and snapshots from
+// Terraform and OpenTofu. It reaches the appliance through api/client alone.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/hashicorp/terraform-plugin-framework/provider"
+	"github.com/hashicorp/terraform-plugin-framework/providerserver"
+)
+
+// version is set by the build.
+var version = "unknown"
+
+func main() {
+	err := providerserver.Serve(context.Background(),
+		func() provider.Provider { return stowageProvider{} },
+		providerserver.ServeOpts{Address: "stowage.dev/stowage/stowage"})
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}

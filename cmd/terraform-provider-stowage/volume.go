@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/hashicorp/terraform-plugin-framework/path"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/boolplanmodifier"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/planmodifier"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/setplanmodifier"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"stowage.dev/stowage/api"
+)
+
+type volumeResource struct{ resourceClient }
+
+func (r *volumeResource) Metadata(_ context.Context, _ resource.MetadataRequest, resp *resource.MetadataResponse) {
+	resp.TypeName = "stowage_volume"
+}
+
+func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	attributes := map[string]schema.Attribute{
+		"id":   fixed("It never changes, and is the CSI handle."),
+		"name": schema.StringAttribute{Required: true, Validators: lowerCase},
+		"type": schema.StringAttribute{
+			Optional: true, Computed: true, PlanModifiers: keep, Validators: matching(`^(block|file)$`, "block or file"),
+			Description: "block or file. A clone brings its own.",
+		},
+		"size":       schema.StringAttribute{Required: true, Description: "Such as 10GiB or 10Gi. It grows in place."},
+		"size_bytes": schema.Int64Attribute{Computed: true},
+		"pool": schema.StringAttribute{
+			Optional: true, Computed: true, PlanModifiers: keep, Validators: lowerCase, Description: "The default pool if left out.",
+		},
+		"protocols": schema.SetAttribute{
+			Optional: true, Computed: true, ElementType: types.StringType,
+			PlanModifiers: []planmodifier.Set{setplanmodifier.UseStateForUnknown()},
+			Description:   "For a file volume, any of nfs4, nfs3 and smb.",
+		},
+		"chap": schema.BoolAttribute{
+			Optional: true, Computed: true, PlanModifiers: []planmodifier.Bool{boolplanmodifier.UseStateForUnknown()},
+			Description: "Require CHAP, with generated secrets.",
+		},
+		"labels": labelsAttribute(),
+		"from":   schema.StringAttribute{Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT."},
+	}
+	for name, endpoint := range endpointAttributes {
+		attributes[name] = schema.StringAttribute{Computed: true, Sensitive: endpoint.secret, Description: endpoint.description}
+	}
+	resp.Schema = schema.Schema{
+		Description: "A disk or a shared folder. Destroying it moves it to the appliance's trash.",
+		Attributes:  attributes,
+	}
+}
+
+func (r *volumeResource) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	var model volumeModel
+	if resp.Diagnostics.Append(req.Plan.Get(ctx, &model)...); resp.Diagnostics.HasError() {
+		return
+	}
+	sizeBytes, err := api.ParseSize(model.Size.ValueString())
+	if failed(&resp.Diagnostics, "read the size", err) {
+		return
+	}
+	volume, err := r.client.CreateVolume(ctx, api.CreateVolume{
+		Name:      model.Name.ValueString(),
+		Type:      api.VolumeType(model.Type.ValueString()),
+		SizeBytes: sizeBytes,
+		Pool:      model.Pool.ValueString(),
+		Protocols: protocolsOf(model.Protocols),
+		Labels:    labelsOf(model.Labels),
+		CHAP:      model.CHAP.ValueBool(),
+		From:      model.From.ValueString(),
+		MustBeNew: true, // Else a later destroy would delete a volume that someone else made.
+	})
+	if failed(&resp.Diagnostics, "create the volume", err) {
+		return
+	}
+	// From here on the volume exists, so the state records it whatever follows.
+	model.volumeFacts = factsOf(volume)
+	if _, err = r.client.WaitForVolume(ctx, volume, nil); err == nil {
+		err = r.refresh(ctx, &model)
+	}
+	failed(&resp.Diagnostics, "finish the volume", err)
+	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+}
+
+func (r *volumeResource) refresh(ctx context.Context, model *volumeModel) error {
+	volume, err := r.client.VolumeWithSecrets(ctx, model.ID.ValueString())
+	if err == nil {
+		model.volumeFacts = factsOf(volume)
+	}
+	return err
+}
+
+func (r *volumeResource) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	var model volumeModel
+	if resp.Diagnostics.Append(req.State.Get(ctx, &model)...); resp.Diagnostics.HasError() {
+		return
+	}
+	before := model.SizeBytes
+	err := r.refresh(ctx, &model)
+	if api.CodeOf(err) == api.CodeNotFound {
+		resp.State.RemoveResource(ctx)
+		return
+	}
+	if failed(&resp.Diagnostics, "read the volume", err) {
+		return
+	}
+	if !model.SizeBytes.Equal(before) {
+		model.Size = types.StringValue(exactSize(model.SizeBytes.ValueInt64()))
+	}
+	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+}
+
+// exactSize writes a size in the largest unit that loses nothing.
+func exactSize(sizeBytes int64) string {
+	unit := ""
+	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if sizeBytes%1024 != 0 {
+			break
+		}
+		sizeBytes, unit = sizeBytes/1024, larger
+	}
+	return strconv.FormatInt(sizeBytes, 10) + unit
+}
+
+func (r *volumeResource) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	var plan, state volumeModel
+	resp.Diagnostics.Append(req.Plan.Get(ctx, &plan)...)
+	if resp.Diagnostics.Append(req.State.Get(ctx, &state)...); resp.Diagnostics.HasError() {
+		return
+	}
+	sizeBytes, err := api.ParseSize(plan.Size.ValueString())
+	if failed(&resp.Diagnostics, "read the size", err) {
+		return
+	}
+	labels := labelsOf(plan.Labels)
+	update := api.UpdateVolume{Labels: &labels}
+	if sizeBytes > state.SizeBytes.ValueInt64() {
+		update.SizeBytes = &sizeBytes
+	}
+	if !plan.Protocols.Equal(state.Protocols) {
+		update.Protocols = protocolsOf(plan.Protocols)
+	}
+	if _, err = r.client.UpdateVolume(ctx, state.ID.ValueString(), update); err == nil {
+		err = r.refresh(ctx, &plan)
+	}
+	if !failed(&resp.Diagnostics, "change the volume", err) {
+		resp.Diagnostics.Append(resp.State.Set(ctx, plan)...)
+	}
+}
+
+func (r *volumeResource) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	var id string
+	if resp.Diagnostics.Append(req.State.GetAttribute(ctx, path.Root("id"), &id)...); resp.Diagnostics.HasError() {
+		return
+	}
+	failed(&resp.Diagnostics, "delete the volume", unlessGone(r.client.DeleteVolume(ctx, id)))
+}
+
+// unlessGone drops the error of an object that is already gone.
+func unlessGone(err error) error {
+	if api.CodeOf(err) == api.CodeNotFound {
+		return nil
+	}
+	return err
+}
+
+// ImportState takes a name or an ID.
+func (r *volumeResource) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
+	resource.ImportStatePassthroughID(ctx, path.Root("id"), req, resp)
+}

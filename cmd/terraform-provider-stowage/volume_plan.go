@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/terraform-plugin-framework/path"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"stowage.dev/stowage/api"
+)
+
+// ModifyPlan refuses a shrink, warns of a replacement, and keeps known what an update leaves alone, so
+// that a resize doesn't disturb the resources that refer to the volume.
+func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	if req.Plan.Raw.IsNull() {
+		return
+	}
+	var plan, state volumeModel
+	if resp.Diagnostics.Append(req.Plan.Get(ctx, &plan)...); resp.Diagnostics.HasError() {
+		return
+	}
+	wanted, err := api.ParseSize(plan.Size.ValueString())
+	if known(plan.Size) && err != nil {
+		resp.Diagnostics.AddAttributeError(path.Root("size"), "Invalid size", err.Error())
+		return
+	}
+	if req.State.Raw.IsNull() {
+		return
+	}
+	if resp.Diagnostics.Append(req.State.Get(ctx, &state)...); resp.Diagnostics.HasError() {
+		return
+	}
+
+	if changed := replacingChanges(plan, state); len(changed) > 0 {
+		for _, name := range changed {
+			resp.RequiresReplace.Append(path.Root(name))
+		}
+		resp.Diagnostics.AddWarning("This plan replaces a volume, and its data is lost", fmt.Sprintf(
+			"Changing %s deletes volume %s and makes a new one. To keep the data, undo the change, or make a second volume with from = %[2]s.",
+			strings.Join(changed, " and "), state.Name))
+		return
+	}
+
+	// The size is compared as it was written: the appliance may have rounded it up.
+	present, _ := api.ParseSize(state.Size.ValueString())
+	switch {
+	case known(plan.Size) && wanted < present:
+		resp.Diagnostics.AddAttributeError(path.Root("size"), "A volume can't shrink", fmt.Sprintf(
+			"Volume %s has a size of %s, and the plan asks for %s. Set size to %[2]s or more.", state.Name, state.Size, plan.Size))
+	case known(plan.Size) && wanted == present:
+		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), state.SizeBytes)...)
+	}
+	if plan.Protocols.Equal(state.Protocols) {
+		for name := range endpointAttributes {
+			var value types.String
+			resp.Diagnostics.Append(req.State.GetAttribute(ctx, path.Root(name), &value)...)
+			resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root(name), value)...)
+		}
+	}
+}
+
+// replacingChanges names the changed attributes that a volume can't change in place.
+func replacingChanges(plan, state volumeModel) []string {
+	changed := map[string]bool{
+		"name": !plan.Name.Equal(state.Name),
+		"type": !plan.Type.Equal(state.Type),
+		"pool": !plan.Pool.Equal(state.Pool),
+		"chap": !plan.CHAP.Equal(state.CHAP),
+		// An import doesn't know the source, and a clone outlives it: only another source counts.
+		"from": !plan.From.IsNull() && !state.From.IsNull() && !plan.From.Equal(state.From),
+	}
+	maps.DeleteFunc(changed, func(_ string, is bool) bool { return !is })
+	return slices.Sorted(maps.Keys(changed))
+}
