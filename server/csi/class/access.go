@@ -1,0 +1,115 @@
+package class
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"stowage.dev/stowage/api"
+)
+
+// The filesystems of a block volume.
+const (
+	Ext4 = "ext4"
+	XFS  = "xfs"
+)
+
+// maxOptionBytes bounds all mount options together, as the CSI specification does.
+const maxOptionBytes = 4096
+
+// Access is one way of using a volume.
+type Access struct {
+	Raw       bool   // As a block device.
+	FSType    string // Of a block volume. If empty, whatever it holds, and ext4 for a new one.
+	Options   []string
+	ReadOnly  bool
+	ManyNodes bool
+	OnePod    bool // ReadWriteOncePod.
+}
+
+// refusedOptions says why each mount option is refused.
+var refusedOptions = map[string][]string{
+	"it drops writes while the appliance is away": {"soft", "softerr"},
+	"the driver sets it from the appliance's answer": {
+		"addr", "ip", "port", "unc", "user", "username", "pass", "password", "password2", "cred", "credentials", "guest",
+	},
+	"it would do something other than mount the volume": {"bind", "rbind", "move", "remount", "loop", "offset", "helper", "uhelper"},
+}
+
+// ParseAccess reads a capability. Whether a protocol allows it is for [Access.Check] to say.
+func ParseAccess(capability *csi.VolumeCapability) (Access, error) {
+	if capability.GetAccessType() == nil {
+		return Access{}, api.Errorf(api.CodeInvalid, "the request has no volume capability with an access type")
+	}
+	access := Access{
+		Raw:    capability.GetBlock() != nil,
+		FSType: strings.ToLower(strings.TrimSpace(capability.GetMount().GetFsType())),
+	}
+	switch mode := capability.GetAccessMode().GetMode(); mode {
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER:
+		access.OnePod = true
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:
+		access.ReadOnly = true
+	case csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY:
+		access.ReadOnly, access.ManyNodes = true, true
+	case csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
+		access.ManyNodes = true
+	default:
+		return Access{}, api.Errorf(api.CodeInvalid, "access mode %s is not offered; use one of Kubernetes' four", mode)
+	}
+	options := strings.Join(capability.GetMount().GetMountFlags(), ",")
+	if len(options) > maxOptionBytes {
+		return Access{}, api.Errorf(api.CodeInvalid, "the mount options are longer than %d bytes", maxOptionBytes)
+	}
+	for option := range strings.SplitSeq(options, ",") {
+		if option = strings.TrimSpace(option); option != "" {
+			access.Options = append(access.Options, option)
+		}
+	}
+	return access, nil
+}
+
+// Check reports why a volume cannot be used in this way over protocol, if it cannot.
+func (a Access) Check(protocol Protocol) error {
+	switch {
+	case protocol != ISCSI && a.Raw:
+		return api.Errorf(api.CodeInvalid,
+			"protocol %s shares files, and volumeMode: Block needs a disk; use a class with protocol: iscsi, such as stowage-block", protocol)
+	case protocol == ISCSI && !a.Raw && a.ManyNodes && !a.ReadOnly:
+		return api.Errorf(api.CodeInvalid,
+			"a filesystem on iSCSI is destroyed if two nodes write to it; for ReadWriteMany use a class with protocol: nfs, such as stowage-shared")
+	case protocol == ISCSI && !slices.Contains([]string{"", Ext4, XFS}, a.FSType):
+		return api.Errorf(api.CodeInvalid, "filesystem %.64q is not offered; use ext4 or xfs", a.FSType)
+	}
+	// A value may be a secret, so no message repeats one.
+	for _, option := range a.Options {
+		name, value, _ := strings.Cut(strings.ToLower(option), "=")
+		for reason, names := range refusedOptions {
+			if slices.Contains(names, name) {
+				return api.Errorf(api.CodeInvalid, "mount option %q is refused, since %s; remove it", name, reason)
+			}
+		}
+		if protocol == NFS && (name == "vers" || name == "nfsvers") && !slices.Contains([]string{"4", "4.1", "4.2"}, value) {
+			return api.Errorf(api.CodeInvalid, "mount option %q must be 4.1 or 4.2: a shared volume needs their locks", name)
+		}
+	}
+	return nil
+}
+
+// HasOption reports whether one of the named mount options is given, with or without a value.
+func (a Access) HasOption(names ...string) bool {
+	return slices.ContainsFunc(a.Options, func(option string) bool {
+		name, _, _ := strings.Cut(option, "=")
+		return slices.Contains(names, name)
+	})
+}
+
+// Require returns an error if a request's field is empty.
+func Require(field, value string) error {
+	if value == "" {
+		return api.Errorf(api.CodeInvalid, "the request has no %s", field)
+	}
+	return nil
+}

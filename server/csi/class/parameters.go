@@ -1,0 +1,213 @@
+// Package class reads what Kubernetes asks for: a class's parameters, and a volume's capabilities.
+// It also holds the keys by which the controller and the node speak to each other.
+package class
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"stowage.dev/stowage/api"
+)
+
+// Protocol is the way in which nodes reach a volume.
+type Protocol string
+
+// The protocols.
+const (
+	ISCSI  Protocol = "iscsi"
+	NFS    Protocol = "nfs"
+	SMB    Protocol = "smb"
+	Lustre Protocol = "lustre" // Nodes mount the volume's folder themselves, past the gateway.
+)
+
+// Type returns the type of the volumes that p reaches.
+func (p Protocol) Type() api.VolumeType {
+	if p == ISCSI {
+		return api.TypeBlock
+	}
+	return api.TypeFile
+}
+
+// Gateway returns the protocol that the appliance serves for p. A Lustre volume is on NFS too, for
+// nodes that lack the client.
+func (p Protocol) Gateway() api.Protocol {
+	switch p {
+	case ISCSI:
+		return api.ProtocolISCSI
+	case SMB:
+		return api.ProtocolSMB
+	default:
+		return api.ProtocolNFS4
+	}
+}
+
+// Parameters is a StorageClass's parameters, or a PersistentVolume's attributes.
+type Parameters struct {
+	Protocol  Protocol // Empty if left out.
+	Appliance string
+	Pool      string
+	CHAP      bool
+	Encrypt   bool
+	Stripes   api.Stripes
+	FSName    string
+	MGS       string
+	MountPath string
+
+	ClaimName, ClaimNamespace string
+}
+
+// maxValueBytes bounds a parameter's value.
+const maxValueBytes = 1024
+
+type parameter struct {
+	protocols []Protocol // Those that it applies to; all if nil.
+	set       func(p *Parameters, value string) error
+}
+
+var (
+	fsNamePattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,8}$`)
+	// An MGS is a list of NIDs: commas join one server's networks, and colons join failover servers.
+	mgsPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.@:,_-]*[A-Za-z0-9]$`)
+)
+
+var parameters = map[string]parameter{
+	"protocol": {nil, func(p *Parameters, value string) error {
+		p.Protocol = Protocol(strings.ToLower(value))
+		return want(slices.Contains([]Protocol{ISCSI, NFS, SMB, Lustre}, p.Protocol), "iscsi, nfs, smb or lustre")
+	}},
+	"appliance": {nil, func(p *Parameters, value string) error { p.Appliance = value; return nil }},
+	"pool":      {nil, func(p *Parameters, value string) error { p.Pool = strings.ToLower(value); return nil }},
+	// The provisioner puts fsType into the capability, where it is checked.
+	"fsType":  {[]Protocol{ISCSI}, func(*Parameters, string) error { return nil }},
+	"chap":    {[]Protocol{ISCSI}, func(p *Parameters, value string) error { return setBool(&p.CHAP, value) }},
+	"encrypt": {[]Protocol{SMB}, func(p *Parameters, value string) error { return setBool(&p.Encrypt, value) }},
+	"stripeCount": {nil, func(p *Parameters, value string) (err error) {
+		p.Stripes.Count, err = strconv.Atoi(value)
+		return want(err == nil && p.Stripes.Count >= -1, "a number of targets, or -1 for all")
+	}},
+	"stripeSize": {nil, func(p *Parameters, value string) (err error) {
+		p.Stripes.SizeBytes, err = api.ParseSize(value)
+		return want(err == nil, "a size such as 4Mi")
+	}},
+	"fsName": {nil, func(p *Parameters, value string) error {
+		p.FSName = value
+		return want(fsNamePattern.MatchString(value), "the Lustre filesystem's name, of at most 8 characters")
+	}},
+	"mgs": {[]Protocol{Lustre}, func(p *Parameters, value string) error {
+		p.MGS = value
+		return CheckMGS(value)
+	}},
+	"mountPath": {[]Protocol{Lustre}, func(p *Parameters, value string) error {
+		p.MountPath = path.Clean(value)
+		return want(path.IsAbs(value) && p.MountPath != "/", "a folder on the nodes, such as /mnt/lustre")
+	}},
+}
+
+// Names returns the parameters that a class may have, in order.
+func Names() []string { return slices.Sorted(maps.Keys(parameters)) }
+
+// CheckMGS reports whether mgs can stand before the ":/" of a Lustre mount's source.
+func CheckMGS(mgs string) error {
+	return want(mgsPattern.MatchString(mgs), "the MGS's address alone, such as mgs-0.example.com@tcp")
+}
+
+// Parse reads parameters. Keys may have any letter case, and an empty value is one left out.
+func Parse(given map[string]string) (Parameters, error) {
+	parsed := Parameters{
+		CHAP:           true,
+		ClaimName:      given["csi.storage.k8s.io/pvc/name"],
+		ClaimNamespace: given["csi.storage.k8s.io/pvc/namespace"],
+	}
+	names := Names()
+	var seen []string
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		if FromKubernetes(key) {
+			continue
+		}
+		index := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(key)) })
+		if index < 0 {
+			return parsed, api.Errorf(api.CodeInvalid, "unknown parameter %.64q; the known ones are %s", key, strings.Join(names, ", "))
+		}
+		name, value := names[index], strings.TrimSpace(given[key])
+		switch {
+		case value == "":
+			continue
+		case slices.Contains(seen, name):
+			return parsed, api.Errorf(api.CodeInvalid, "parameter %s is given twice, in different spellings; keep one", name)
+		case len(value) > maxValueBytes:
+			return parsed, api.Errorf(api.CodeInvalid, "parameter %s is longer than %d bytes", name, maxValueBytes)
+		}
+		if err := parameters[name].set(&parsed, value); err != nil {
+			return parsed, api.Errorf(api.CodeInvalid, "parameter %s is %q; %v", name, value, err)
+		}
+		seen = append(seen, name)
+	}
+	for _, name := range seen {
+		if only := parameters[name].protocols; only != nil && !slices.Contains(only, parsed.NewProtocol()) {
+			return parsed, api.Errorf(api.CodeInvalid, "parameter %s needs protocol: %s; set that, or remove it", name, only[0])
+		}
+	}
+	return parsed, nil
+}
+
+// FromKubernetes reports whether a sidecar or the kubelet added key.
+func FromKubernetes(key string) bool {
+	return strings.HasPrefix(key, "csi.storage.k8s.io/") || strings.HasPrefix(key, "storage.kubernetes.io/")
+}
+
+// NewProtocol returns the protocol of a volume made from p.
+func (p Parameters) NewProtocol() Protocol {
+	if p.Protocol == "" {
+		return ISCSI
+	}
+	return p.Protocol
+}
+
+// ProtocolFor returns the protocol by which nodes reach volume. A static volume need not name one.
+func (p Parameters) ProtocolFor(volume api.Volume) (Protocol, error) {
+	serves := func(protocol Protocol) bool { return slices.Contains(volume.Protocols, protocol.Gateway()) }
+	protocol := p.Protocol
+	switch {
+	case protocol != "":
+	case serves(ISCSI):
+		protocol = ISCSI
+	case serves(SMB) && !serves(NFS):
+		protocol = SMB
+	default:
+		protocol = NFS
+	}
+	switch {
+	case protocol == Lustre && volume.Lustre == nil:
+		return "", api.Errorf(api.CodePrecondition, "volume %q is not a folder in a Lustre pool; use another protocol", volume.Name)
+	case protocol != Lustre && !serves(protocol):
+		return "", api.Errorf(api.CodePrecondition, "volume %q is served over %v, not %s; change its protocols, or the attribute protocol",
+			volume.Name, volume.Protocols, protocol.Gateway())
+	}
+	return protocol, nil
+}
+
+// Attributes returns what a PersistentVolume keeps of p. It holds no address, so it never needs an edit.
+func (p Parameters) Attributes() map[string]string {
+	attributes := map[string]string{"protocol": string(p.NewProtocol())}
+	if p.MountPath != "" {
+		attributes["mountPath"] = p.MountPath
+	}
+	return attributes
+}
+
+func want(ok bool, what string) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf("give %s", what)
+}
+
+func setBool(target *bool, value string) (err error) {
+	*target, err = strconv.ParseBool(strings.ToLower(value))
+	return want(err == nil, `"true" or "false"`)
+}

@@ -1,0 +1,254 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/fleet"
+)
+
+// cloneWait bounds one call's wait for a clone. The copy goes on, and the provisioner calls again.
+const cloneWait = 30 * time.Second
+
+// order is a CreateVolume request that has been checked.
+type order struct {
+	class.Parameters
+
+	csiName  string
+	protocol class.Protocol
+	accesses []class.Access
+	capacity *csi.CapacityRange
+	source   *csi.VolumeContentSource
+}
+
+// CreateVolume makes a volume, or returns the one that an equal call made.
+func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+	order, err := parseOrder(request)
+	if err != nil {
+		return nil, err
+	}
+	topology, err := accessibleTopology(order.protocol, request.GetAccessibilityRequirements())
+	if err != nil {
+		return nil, err
+	}
+	appliance, err := s.fleet.Choose(order.Appliance)
+	if err != nil {
+		return nil, err
+	}
+	// The volume is looked for before its source, which may be gone by the time a call is repeated.
+	volume, err := appliance.Volume(ctx, fleet.NameFor(order.csiName))
+	switch {
+	case isNotFound(err), err == nil && volume.State == api.StateFailed:
+		volume, err = s.create(ctx, appliance, order)
+	case err == nil:
+		err = order.matches(volume)
+	default:
+		err = appliance.Blame(err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if volume, err = awaitClone(ctx, appliance, volume); err != nil {
+		return nil, err
+	}
+	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
+		VolumeId:           volume.ID,
+		CapacityBytes:      volume.SizeBytes,
+		VolumeContext:      order.Attributes(),
+		ContentSource:      order.source,
+		AccessibleTopology: topology,
+	}}, nil
+}
+
+func parseOrder(request *csi.CreateVolumeRequest) (order, error) {
+	o := order{csiName: request.GetName(), capacity: request.GetCapacityRange(), source: request.GetVolumeContentSource()}
+	err := cmp.Or(class.Require("name", o.csiName), checkRange(o.capacity))
+	if err != nil {
+		return o, err
+	}
+	if len(request.GetMutableParameters()) > 0 {
+		return o, api.Errorf(api.CodeInvalid, "the driver has no mutable parameters; remove the claim's volumeAttributesClassName")
+	}
+	if o.accesses, err = parseAccesses(request.GetVolumeCapabilities()); err != nil {
+		return o, err
+	}
+	if o.Parameters, err = class.Parse(request.GetParameters()); err != nil {
+		return o, err
+	}
+	o.protocol = o.NewProtocol()
+	return o, checkAccesses(o.accesses, o.protocol)
+}
+
+func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, o order) (api.Volume, error) {
+	request := api.CreateVolume{
+		Type:       o.protocol.Type(),
+		Pool:       o.Pool,
+		Protocols:  []api.Protocol{o.protocol.Gateway()},
+		CHAP:       o.protocol == class.ISCSI && o.CHAP,
+		SMBEncrypt: o.Encrypt,
+	}
+	request.Name, request.Labels = nameAndLabels(o.csiName)
+	for key, value := range map[string]string{api.LabelClaimName: o.ClaimName, api.LabelClaimNamespace: o.ClaimNamespace, class.LabelMGS: o.MGS} {
+		if value != "" {
+			request.Labels[key] = value
+		}
+	}
+	if o.Stripes != (api.Stripes{}) {
+		request.Stripes = &o.Stripes
+	}
+	if wantsLustre(o.Parameters) {
+		pool, err := choosePool(ctx, appliance, o.Parameters)
+		if err != nil {
+			return api.Volume{}, err
+		}
+		request.Pool = pool.Name
+	}
+	leastBytes, defaultBytes := leastSize(o.protocol, o.accesses), int64(defaultSizeBytes)
+	if o.source != nil {
+		source, err := s.findSource(ctx, appliance, o)
+		if err != nil {
+			return api.Volume{}, err
+		}
+		request.From, leastBytes, defaultBytes = source.reference, source.sizeBytes, source.sizeBytes
+	}
+	var err error
+	if request.SizeBytes, err = chooseSize(o.capacity, leastBytes, defaultBytes); err != nil {
+		return api.Volume{}, err
+	}
+	volume, err := appliance.CreateVolume(ctx, request)
+	return volume, appliance.Blame(err)
+}
+
+// source is what a clone is made from.
+type source struct {
+	reference string
+	sizeBytes int64
+}
+
+func (s *Service) findSource(ctx context.Context, target *fleet.Appliance, o order) (source, error) {
+	var (
+		home  *fleet.Appliance
+		kind  api.VolumeType
+		found source
+		err   error
+	)
+	if asked := o.source.GetSnapshot(); asked != nil {
+		var snapshot api.Snapshot
+		home, snapshot, err = s.fleet.Snapshot(ctx, asked.GetSnapshotId())
+		kind, found = snapshot.Type, source{snapshot.VolumeID + "@" + snapshot.ID, snapshot.SizeBytes}
+	} else {
+		var volume api.Volume
+		home, volume, err = s.volume(ctx, o.source.GetVolume().GetVolumeId())
+		kind, found = volume.Type, source{volume.ID, volume.SizeBytes}
+	}
+	switch {
+	case err != nil:
+		return found, err
+	case home != target:
+		return found, api.Errorf(api.CodeInvalid,
+			"the source is on appliance %q and the class is for %q; use a class with appliance: %[1]s", home.Name, target.Name)
+	case kind != o.protocol.Type():
+		return found, api.Errorf(api.CodeInvalid,
+			"the source is a %s volume, and protocol %s needs a %s volume; use a class like the source's", kind, o.protocol, o.protocol.Type())
+	}
+	return found, nil
+}
+
+// matches reports how a volume that has the order's name differs from it, if it does.
+func (o order) matches(volume api.Volume) error {
+	var differences []string
+	differs := func(does bool, what string) {
+		if does {
+			differences = append(differences, what)
+		}
+	}
+	_, protocolErr := o.ProtocolFor(volume)
+	differs(volume.Type != o.protocol.Type() || protocolErr != nil, "protocol")
+	differs(!inRange(volume.SizeBytes, o.capacity), fmt.Sprintf("size (%s)", api.FormatSize(volume.SizeBytes)))
+	differs(o.Pool != "" && o.Pool != volume.Pool, fmt.Sprintf("pool (%s)", volume.Pool))
+	differs(volume.ISCSI != nil && o.CHAP != (volume.ISCSI.CHAP != nil), "chap")
+	differs(volume.SMB != nil && o.Encrypt != volume.SMB.Encrypt, "encrypt")
+	differs(!sameSource(o.source, volume.Source), "source")
+	if len(differences) == 0 {
+		return nil
+	}
+	return api.Errorf(api.CodeAlreadyExists, "volume %q exists with another %s; use another name", volume.Name, strings.Join(differences, ", "))
+}
+
+func sameSource(asked *csi.VolumeContentSource, has *api.Source) bool {
+	switch handle := asked.GetVolume().GetVolumeId(); {
+	case asked == nil || has == nil:
+		return asked == nil && has == nil
+	case asked.GetSnapshot() != nil:
+		return asked.GetSnapshot().GetSnapshotId() == has.SnapshotID
+	default:
+		// A static source may be given by its name, which the clone does not record.
+		return has.SnapshotID == "" && (handle == has.VolumeID || !fleet.IsID(handle))
+	}
+}
+
+func awaitClone(ctx context.Context, appliance *fleet.Appliance, volume api.Volume) (api.Volume, error) {
+	ctx, cancel := context.WithTimeout(ctx, cloneWait)
+	defer cancel()
+	var progress api.Progress
+	volume, err := appliance.WaitForVolume(ctx, volume, func(p api.Progress) { progress = p })
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return volume, api.Errorf(api.CodeBusy, "volume %q is still being copied (%s of %s)",
+			volume.Name, api.FormatSize(progress.DoneBytes), api.FormatSize(progress.TotalBytes))
+	case err != nil:
+		return volume, appliance.Blame(err)
+	case volume.State == api.StateDeleting:
+		return volume, api.Errorf(api.CodeBusy, "an earlier volume %q is being deleted; repeat the call", volume.Name)
+	}
+	return volume, nil
+}
+
+// accessibleTopology returns the nodes that can use a volume, or nil for all.
+func accessibleTopology(protocol class.Protocol, asked *csi.TopologyRequirement) ([]*csi.Topology, error) {
+	// Repeating the request's list for a gateway's volume would bar every node that joins later.
+	if protocol != class.Lustre {
+		return nil, nil
+	}
+	allowed := asked.GetRequisite()
+	if len(allowed) == 0 {
+		allowed = []*csi.Topology{{}}
+	}
+	var accessible []*csi.Topology
+	for _, topology := range slices.DeleteFunc(slices.Clone(allowed), lacksLustre) {
+		segments := map[string]string{class.TopologyLustre: "true"}
+		maps.Copy(segments, topology.GetSegments())
+		accessible = append(accessible, &csi.Topology{Segments: segments})
+	}
+	if len(accessible) == 0 {
+		return nil, api.Errorf(api.CodeNoSpace, "none of the allowed nodes has the Lustre client; install it, or reach the pool with protocol: nfs")
+	}
+	return accessible, nil
+}
+
+func lacksLustre(topology *csi.Topology) bool {
+	has, known := topology.GetSegments()[class.TopologyLustre]
+	return known && has != "true"
+}
+
+// DeleteVolume moves a volume to its pool's trash.
+func (s *Service) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	appliance, volume, err := s.volume(ctx, request.GetVolumeId())
+	if err != nil {
+		return &csi.DeleteVolumeResponse{}, unlessGone(err)
+	}
+	// The appliance refuses a connected volume, but it cannot see a node that mounts Lustre itself.
+	if nodes := publishedNodes(volume); len(nodes) > 0 {
+		return nil, api.Errorf(api.CodeInUse, "volume %q is still published to %s; unpublish it first", volume.Name, strings.Join(nodes, ", "))
+	}
+	return &csi.DeleteVolumeResponse{}, unlessGone(appliance.Blame(appliance.DeleteVolume(ctx, volume.ID)))
+}

@@ -1,0 +1,139 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/fleet"
+)
+
+// listRequest is the paging part of any of CSI's list requests.
+type listRequest interface {
+	GetMaxEntries() int32
+	GetStartingToken() string
+}
+
+// list pages through the appliances in turn. A token is an appliance's name, a colon, and its cursor.
+func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance, api.Paging) (api.Page[T], error)) ([]T, string, error) {
+	most := int(request.GetMaxEntries())
+	if most < 0 {
+		return nil, "", api.Errorf(api.CodeInvalid, "max_entries is %d; give a positive number, or 0 for all", most)
+	}
+	badToken := api.Errorf(api.CodeBusy, "the starting token is not one that this driver gave; start the list again")
+	appliances := f.All()
+	name, cursor, whole := strings.Cut(request.GetStartingToken(), ":")
+	if request.GetStartingToken() != "" {
+		first := slices.IndexFunc(appliances, func(a *fleet.Appliance) bool { return a.Name == name })
+		if first < 0 || !whole {
+			return nil, "", badToken
+		}
+		appliances = appliances[first:]
+	}
+	var items []T
+	for len(appliances) > 0 {
+		appliance, limit := appliances[0], api.MaxPageSize
+		if most > 0 {
+			limit = min(limit, most-len(items))
+		}
+		if limit <= 0 {
+			return items, appliance.Name + ":" + cursor, nil
+		}
+		next, err := page(appliance, api.Paging{Limit: limit, Cursor: cursor})
+		switch {
+		case api.CodeOf(err) == api.CodeInvalid && cursor != "":
+			return nil, "", badToken
+		case err != nil:
+			return nil, "", appliance.Blame(err)
+		case next.NextCursor == "":
+			appliances = appliances[1:]
+		case next.NextCursor == cursor:
+			return nil, "", api.Errorf(api.CodeInternal, "appliance %q: its list does not advance", appliance.Name)
+		}
+		items, cursor = append(items, next.Items...), next.NextCursor
+	}
+	return items, "", nil
+}
+
+func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]api.Volume, string, error) {
+	return list(s.fleet, request, func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Volume], error) {
+		return a.Volumes(ctx, api.VolumeFilter{Paging: paging})
+	})
+}
+
+// ListVolumes lists the volumes of all appliances, with the nodes that they are published to.
+func (s *Service) ListVolumes(ctx context.Context, request *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	volumes, next, err := s.listVolumes(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	reply := &csi.ListVolumesResponse{NextToken: next}
+	for _, volume := range volumes {
+		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
+			Volume: &csi.Volume{VolumeId: volume.ID, CapacityBytes: volume.SizeBytes},
+			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: publishedNodes(volume)},
+		})
+	}
+	return reply, nil
+}
+
+// ControllerGetVolume describes one volume.
+func (s *Service) ControllerGetVolume(ctx context.Context, request *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+	_, volume, err := s.volume(ctx, request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerGetVolumeResponse{
+		Volume: &csi.Volume{VolumeId: request.GetVolumeId(), CapacityBytes: volume.SizeBytes},
+		Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: publishedNodes(volume)},
+	}, nil
+}
+
+// ControllerGetVolumeHealth says what the appliance knows to be wrong with a volume.
+func (s *Service) ControllerGetVolumeHealth(ctx context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	_, volume, err := s.volume(ctx, request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerGetVolumeHealthResponse{
+		VolumeHealth: &csi.VolumeHealth{VolumeId: request.GetVolumeId(), HealthStatuses: ailments(volume)},
+	}, nil
+}
+
+// ControllerListVolumeHealth lists the volumes that are not well. A page may be empty and not the last.
+func (s *Service) ControllerListVolumeHealth(ctx context.Context, request *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+	volumes, next, err := s.listVolumes(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	reply := &csi.ControllerListVolumeHealthResponse{NextToken: next}
+	for _, volume := range volumes {
+		if found := ailments(volume); len(found) > 0 {
+			reply.Entries = append(reply.Entries, &csi.VolumeHealth{VolumeId: volume.ID, HealthStatuses: found})
+		}
+	}
+	return reply, nil
+}
+
+func ailments(volume api.Volume) []*csi.VolumeHealth_VolumeHealthEntry {
+	ailment := &csi.VolumeHealth_VolumeHealthEntry{Status: csi.VolumeHealthErrorType_INACCESSIBLE, Message: volume.Problem}
+	switch {
+	case volume.State == api.StateOffline:
+		ailment.Reason = "PoolOffline"
+	case volume.State == api.StateFailed:
+		ailment.Reason = "CopyFailed"
+	case volume.State == api.StateRestoring:
+		ailment.Reason = "Restoring"
+	case volume.Problem != "":
+		ailment.Status, ailment.Reason = csi.VolumeHealthErrorType_DEGRADED, "ApplianceProblem"
+	case volume.Type == api.TypeFile && volume.UsedBytes >= volume.SizeBytes:
+		ailment.Status, ailment.Reason = csi.VolumeHealthErrorType_DEGRADED, "VolumeFull"
+		ailment.Message = "all of its " + api.FormatSize(volume.SizeBytes) + " are used; grow the claim or delete files"
+	default:
+		return nil
+	}
+	return []*csi.VolumeHealth_VolumeHealthEntry{ailment}
+}

@@ -1,0 +1,136 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/fleet"
+)
+
+// snapshotWait spares a quick copy a second call. A slower one is returned as not ready to use.
+const snapshotWait = 2 * time.Second
+
+// CreateSnapshot fixes a snapshot's moment, or reports on the copy that an equal call began.
+func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+	handle := request.GetSourceVolumeId()
+	if err := cmp.Or(class.Require("name", request.GetName()), class.Require("source volume ID", handle)); err != nil {
+		return nil, err
+	}
+	for key := range request.GetParameters() {
+		if !class.FromKubernetes(key) {
+			return nil, api.Errorf(api.CodeInvalid, "unknown parameter %.64q; a snapshot class takes none", key)
+		}
+	}
+	appliance, volume, err := s.volume(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := takeOnce(ctx, appliance, volume, request.GetName())
+	if err != nil {
+		return nil, appliance.Blame(err)
+	}
+	wait, cancel := context.WithTimeout(ctx, snapshotWait)
+	defer cancel()
+	// A copy that failed is not begun again, since the new one would be of a later moment.
+	if snapshot, err = appliance.WaitForSnapshot(wait, snapshot, nil); err != nil && wait.Err() == nil {
+		return nil, appliance.Blame(err)
+	}
+	reply := describeSnapshot(snapshot)
+	reply.SourceVolumeId = handle
+	return &csi.CreateSnapshotResponse{Snapshot: reply}, nil
+}
+
+// takeOnce takes a snapshot unless it exists. CSI names are unique among all volumes' snapshots.
+func takeOnce(ctx context.Context, appliance *fleet.Appliance, volume api.Volume, csiName string) (api.Snapshot, error) {
+	name, labels := nameAndLabels(csiName)
+	taken, err := appliance.Snapshots(ctx, api.SnapshotFilter{Name: name})
+	if err != nil {
+		return api.Snapshot{}, err
+	}
+	for _, snapshot := range taken.Items {
+		if snapshot.VolumeID == volume.ID {
+			return snapshot, nil
+		}
+	}
+	if len(taken.Items) > 0 {
+		return api.Snapshot{}, api.Errorf(api.CodeAlreadyExists, "snapshot %q exists, of volume %q; use another name", name, taken.Items[0].VolumeName)
+	}
+	return appliance.CreateSnapshot(ctx, api.CreateSnapshot{Volume: volume.ID, Name: name, Labels: labels})
+}
+
+// DeleteSnapshot removes a snapshot for good.
+func (s *Service) DeleteSnapshot(ctx context.Context, request *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+	appliance, snapshot, err := s.snapshot(ctx, request.GetSnapshotId())
+	if err == nil {
+		err = appliance.Blame(appliance.DeleteSnapshot(ctx, snapshot.ID))
+	}
+	return &csi.DeleteSnapshotResponse{}, unlessGone(err)
+}
+
+// GetSnapshot describes a snapshot.
+func (s *Service) GetSnapshot(ctx context.Context, request *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
+	_, snapshot, err := s.snapshot(ctx, request.GetSnapshotId())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.GetSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
+}
+
+// ListSnapshots lists all snapshots, those of one volume, or the one with an ID.
+func (s *Service) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+	snapshots, next, err := s.selectSnapshots(ctx, request)
+	if err := unlessGone(err); err != nil {
+		return nil, err
+	}
+	reply := &csi.ListSnapshotsResponse{NextToken: next}
+	for _, snapshot := range snapshots {
+		reply.Entries = append(reply.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(snapshot)})
+	}
+	return reply, nil
+}
+
+func (s *Service) selectSnapshots(ctx context.Context, request *csi.ListSnapshotsRequest) ([]api.Snapshot, string, error) {
+	// A snapshot outlives its volume, so an ID is not looked up; a name must be.
+	volumeID := request.GetSourceVolumeId()
+	if volumeID != "" && !fleet.IsID(volumeID) {
+		_, volume, err := s.fleet.Volume(ctx, volumeID)
+		if err != nil {
+			return nil, "", err
+		}
+		volumeID = volume.ID
+	}
+	if id := request.GetSnapshotId(); id != "" {
+		_, snapshot, err := s.fleet.Snapshot(ctx, id)
+		if err != nil || (volumeID != "" && snapshot.VolumeID != volumeID) {
+			return nil, "", err
+		}
+		return []api.Snapshot{snapshot}, "", nil
+	}
+	return list(s.fleet, request, func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Snapshot], error) {
+		page, err := a.Snapshots(ctx, api.SnapshotFilter{Paging: paging, Volume: volumeID})
+		return page, unlessGone(err)
+	})
+}
+
+func (s *Service) snapshot(ctx context.Context, id string) (*fleet.Appliance, api.Snapshot, error) {
+	if err := class.Require("snapshot ID", id); err != nil {
+		return nil, api.Snapshot{}, err
+	}
+	return s.fleet.Snapshot(ctx, id)
+}
+
+func describeSnapshot(snapshot api.Snapshot) *csi.Snapshot {
+	return &csi.Snapshot{
+		SnapshotId:     snapshot.ID,
+		SourceVolumeId: snapshot.VolumeID,
+		SizeBytes:      snapshot.SizeBytes,
+		CreationTime:   timestamppb.New(snapshot.CreatedAt),
+		ReadyToUse:     snapshot.State == api.StateReady,
+	}
+}

@@ -1,0 +1,75 @@
+package fleet
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	maxConfigBytes = 1 << 20 // All that a Kubernetes Secret can hold.
+	maxAppliances  = 64
+)
+
+// Config lists the appliances. It is what `stowage kubernetes connect` prints, what the chart takes
+// as values, and what `stowage csi --appliances` reads.
+type Config struct {
+	// DefaultAppliance serves the classes that name none. A single appliance is the default anyway.
+	DefaultAppliance string              `yaml:"defaultAppliance,omitempty"`
+	Appliances       map[string]Endpoint `yaml:"appliances"`
+}
+
+// Endpoint says how to reach one appliance.
+type Endpoint struct {
+	Server           string `yaml:"server"`
+	CA               string `yaml:"ca,omitempty"`
+	ProvisionerToken string `yaml:"provisionerToken,omitempty"`
+	NodeToken        string `yaml:"nodeToken,omitempty"`
+	// StorageNetwork is a CIDR. Nodes mount from the appliance's address in it.
+	StorageNetwork string `yaml:"storageNetwork,omitempty"`
+	// NAT says that source addresses and ports are rewritten on the way, as behind a Service.
+	NAT bool `yaml:"nat,omitempty"`
+}
+
+// LoadConfig reads a Config from a YAML file.
+func LoadConfig(path string) (Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Config{}, err
+	}
+	defer file.Close()
+	config, err := parseConfig(file)
+	if err != nil {
+		return Config{}, fmt.Errorf("%s: %w; `stowage kubernetes connect` prints such a file", path, err)
+	}
+	return config, nil
+}
+
+func parseConfig(source io.Reader) (Config, error) {
+	text, err := io.ReadAll(io.LimitReader(source, maxConfigBytes+1))
+	if err != nil {
+		return Config{}, err
+	}
+	if len(text) > maxConfigBytes {
+		return Config{}, errors.New("it is larger than 1 MiB")
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	var config Config
+	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) {
+		return Config{}, err
+	}
+	if len(config.Appliances) == 0 {
+		return Config{}, errors.New("it lists no appliances")
+	}
+	// An appliance in a second document would go unasked, and its volumes would seem to be gone.
+	var rest Config
+	if err := decoder.Decode(&rest); (err != nil && !errors.Is(err, io.EOF)) || len(rest.Appliances) > 0 {
+		return Config{}, errors.New("it holds more than one YAML document; list all appliances in the first")
+	}
+	return config, nil
+}

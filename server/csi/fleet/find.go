@@ -1,0 +1,113 @@
+package fleet
+
+import (
+	"context"
+	"time"
+
+	"stowage.dev/stowage/api"
+)
+
+// answerLimit bounds the wait for one appliance's answer to a lookup.
+const answerLimit = 15 * time.Second
+
+// hit is a volume or a snapshot, with the appliance that has it.
+type hit[T api.Volume | api.Snapshot] struct {
+	Appliance *Appliance
+	Item      T
+}
+
+// Volume finds a volume by its ID, or by a name that only one volume has.
+func (f *Fleet) Volume(ctx context.Context, handle string) (*Appliance, api.Volume, error) {
+	return f.volume(ctx, handle, api.Errorf(api.CodeNotFound, "no appliance has a volume %q", handle),
+		func(ctx context.Context, a *Appliance) (api.Volume, error) { return a.Volume(ctx, handle) })
+}
+
+// PublishedVolume is Volume for a node, which sees only the volumes published to it, and their secrets.
+func (f *Fleet) PublishedVolume(ctx context.Context, node, handle string) (*Appliance, api.Volume, error) {
+	return f.volume(ctx, handle, api.Errorf(api.CodeNotFound, "no appliance has published a volume %q to node %q", handle, node),
+		func(ctx context.Context, a *Appliance) (api.Volume, error) {
+			return a.PublishedVolume(ctx, node, handle)
+		})
+}
+
+func (f *Fleet) volume(ctx context.Context, handle string, missing error,
+	get func(context.Context, *Appliance) (api.Volume, error),
+) (*Appliance, api.Volume, error) {
+	if !namePattern.MatchString(handle) {
+		return nil, api.Volume{}, missing
+	}
+	// After a pool was taken over, its old appliance still lists the volumes, as offline.
+	live := func(volume api.Volume) bool { return volume.State != api.StateOffline }
+	found, err := ask(ctx, f, get, func(volume api.Volume) bool { return IsID(handle) && live(volume) })
+	if err != nil {
+		return nil, api.Volume{}, err
+	}
+	if len(found) == 0 {
+		return nil, api.Volume{}, missing
+	}
+	best := found[0]
+	for _, other := range found[1:] {
+		if other.Item.ID != best.Item.ID {
+			return nil, api.Volume{}, api.Errorf(api.CodePrecondition,
+				"appliances %q and %q both have a volume %q; give the ID (%s or %s) as the volumeHandle",
+				best.Appliance.Name, other.Appliance.Name, handle, best.Item.ID, other.Item.ID)
+		}
+		if live(other.Item) {
+			best = other
+		}
+	}
+	return best.Appliance, best.Item, nil
+}
+
+// Snapshot finds a snapshot by its ID.
+func (f *Fleet) Snapshot(ctx context.Context, id string) (*Appliance, api.Snapshot, error) {
+	missing := api.Errorf(api.CodeNotFound, "no appliance has a snapshot with the ID %q", id)
+	if !IsID(id) {
+		return nil, api.Snapshot{}, missing
+	}
+	found, err := ask(ctx, f,
+		func(ctx context.Context, a *Appliance) (api.Snapshot, error) { return a.Snapshot(ctx, id) },
+		func(snapshot api.Snapshot) bool { return snapshot.State != api.StateOffline })
+	if err != nil {
+		return nil, api.Snapshot{}, err
+	}
+	if len(found) == 0 {
+		return nil, api.Snapshot{}, missing
+	}
+	return found[0].Appliance, found[0].Item, nil
+}
+
+// ask puts one question to all appliances at once. A decisive answer is returned alone and without
+// waiting, so that a dead appliance stalls no other. Short of one, silence is an error: what the
+// silent appliance holds must never pass for gone.
+func ask[T api.Volume | api.Snapshot](ctx context.Context, f *Fleet,
+	get func(context.Context, *Appliance) (T, error), decisive func(T) bool,
+) ([]hit[T], error) {
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	type answer struct {
+		hit[T]
+		err error
+	}
+	answers := make(chan answer, len(f.appliances))
+	for _, appliance := range f.appliances {
+		go func() {
+			item, err := get(ctx, appliance)
+			answers <- answer{hit[T]{appliance, item}, err}
+		}()
+	}
+	var found []hit[T]
+	var failure error
+	for range f.appliances {
+		answer := <-answers
+		switch code := api.CodeOf(answer.err); {
+		case answer.err == nil && decisive(answer.Item):
+			return []hit[T]{answer.hit}, nil
+		case answer.err == nil:
+			found = append(found, answer.hit)
+		case code != api.CodeNotFound && code != api.CodeNodeNotFound:
+			failure = answer.Appliance.Blame(answer.err)
+		}
+	}
+	return found, failure
+}
