@@ -1,0 +1,132 @@
+package tree
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"hash"
+	"sync"
+
+	"stowage.dev/stowage/store"
+)
+
+// MaxHandleBytes is the longest that a handle can be, which is all that NFSv3 allows.
+const MaxHandleBytes = 64
+
+// A handle is a byte each for version, kind, the kernel's type and the body's length; the volume's ID;
+// the body, padded with zeros to a multiple of four; and a MAC of all that. The root's ends after the ID.
+const (
+	handleVersion = 1
+
+	versionAt, kindAt, typeAt, lengthAt, volumeAt, bodyAt = 0, 1, 2, 3, 4, 16
+
+	macBytes     = 16
+	maxBodyBytes = MaxHandleBytes - bodyAt - macBytes
+	minKeyBytes  = 16
+)
+
+// The kinds of handle.
+const (
+	kindRoot   = 0 // No body and no MAC: it is the same for the volume's life, restores included.
+	kindKernel = 1 // The body is from name_to_handle_at.
+	kindInode  = 2 // The body is an inode's number and fingerprint, for the index.
+)
+
+// Handle names a file for as long as it exists, across renames and restarts. A file has one handle, so
+// handles can be compared and used as map keys. Its first byte on the wire is always 1.
+type Handle struct {
+	bytes [MaxHandleBytes]byte // Zero past the handle's end.
+}
+
+// RootHandle returns the handle of a volume's top directory.
+func RootHandle(volume store.ID) Handle {
+	var h Handle
+	h.bytes[versionAt] = handleVersion
+	copy(h.bytes[volumeAt:], volume[:])
+	return h
+}
+
+// ParseHandle checks the form of a handle from the wire. The tree checks the rest on use.
+func ParseHandle(wire []byte) (Handle, error) {
+	var h Handle
+	copy(h.bytes[:], wire)
+	var formed bool
+	switch length := h.bytes[lengthAt]; h.kind() {
+	case kindRoot:
+		formed = length == 0 && h.bytes[typeAt] == 0
+	case kindKernel:
+		formed = length > 0 && length <= maxBodyBytes
+	case kindInode:
+		formed = length == inodeBodyBytes
+	}
+	if !formed || h.bytes[versionAt] != handleVersion || len(wire) != h.size() {
+		return Handle{}, ErrBadHandle
+	}
+	return h, nil
+}
+
+// Bytes returns the handle's wire form, which is part of h.
+func (h *Handle) Bytes() []byte { return h.bytes[:h.size()] }
+
+// Volume returns the ID of the volume that the handle claims to be from.
+func (h Handle) Volume() store.ID { return store.ID(h.bytes[volumeAt:bodyAt]) }
+
+// IsRoot reports whether the handle names a volume's top directory.
+func (h Handle) IsRoot() bool { return h.bytes[versionAt] == handleVersion && h.kind() == kindRoot }
+
+func (h *Handle) kind() byte   { return h.bytes[kindAt] }
+func (h *Handle) body() []byte { return h.bytes[bodyAt : bodyAt+int(h.bytes[lengthAt])] }
+func (h *Handle) macAt() int   { return bodyAt + (int(h.bytes[lengthAt])+3)&^3 }
+
+func (h *Handle) size() int {
+	if h.kind() == kindRoot {
+		return bodyAt
+	}
+	return h.macAt() + macBytes
+}
+
+// Issued reports whether this tree gave h out, though its file may be gone. It does not block.
+func (t *Tree) Issued(h Handle) bool {
+	if h.kind() == kindRoot {
+		return h == t.root.handle
+	}
+	signed := t.signer.sign(h)
+	return h.Volume() == t.id && hmac.Equal(signed.bytes[:], h.bytes[:])
+}
+
+// signer makes MACs. They matter because the kernel's handles open any file of the filesystem.
+type signer struct {
+	states sync.Pool
+}
+
+type signerState struct {
+	mac    hash.Hash
+	handle Handle
+	sum    [sha256.Size]byte
+}
+
+// newSigner binds handles to one root folder. A restore puts another in its place, and no handle from
+// before it may open a file of either.
+func newSigner(volumeKey, rootIdentity []byte) *signer {
+	derive := hmac.New(sha256.New, volumeKey)
+	derive.Write(rootIdentity)
+	key := derive.Sum(nil)
+	return &signer{states: sync.Pool{New: func() any { return &signerState{mac: hmac.New(sha256.New, key)} }}}
+}
+
+// sign returns h with the right MAC.
+func (s *signer) sign(h Handle) Handle {
+	state := s.states.Get().(*signerState)
+	defer s.states.Put(state)
+	state.handle = h
+	state.mac.Reset()
+	state.mac.Write(state.handle.bytes[:h.macAt()])
+	copy(h.bytes[h.macAt():], state.mac.Sum(state.sum[:0])[:macBytes])
+	return h
+}
+
+func (t *Tree) newHandle(kind, kernelType byte, body []byte) Handle {
+	h := RootHandle(t.id)
+	h.bytes[kindAt], h.bytes[typeAt], h.bytes[lengthAt] = kind, kernelType, byte(len(body))
+	copy(h.bytes[bodyAt:], body)
+	return t.signer.sign(h)
+}

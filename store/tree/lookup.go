@@ -1,0 +1,120 @@
+package tree
+
+import (
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The longest name and symlink target.
+const (
+	MaxNameBytes    = 255
+	MaxSymlinkBytes = unix.PathMax - 1
+)
+
+func checkName(name string) error {
+	switch {
+	case name == "":
+		return unix.EINVAL
+	case len(name) > MaxNameBytes:
+		return unix.ENAMETOOLONG
+	case name == "." || name == ".." || strings.ContainsAny(name, "/\x00"):
+		return ErrBadName
+	}
+	return nil
+}
+
+// resolveFor returns a directory in which a name is about to be used.
+func (t *Tree) resolveFor(dir Handle, name string) (*node, error) {
+	n, err := t.resolveDirectory(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkName(name); err != nil {
+		n.release()
+		return nil, err
+	}
+	return n, nil
+}
+
+// search opens a name in the directory n with O_PATH, if the caller may search it.
+func (n *node) search(c Caller, name string) (fd int, err error) {
+	err = c.run(func() (err error) {
+		fd, err = openPath(n.fd, name)
+		return err
+	})
+	return fd, err
+}
+
+// describe returns the handle and attributes of an O_PATH descriptor, and closes it.
+func (t *Tree) describe(fd int) (Handle, Attr, error) {
+	defer closeFD(fd)
+	began := changeLog.now()
+	var st unix.Statx_t
+	h, err := t.identify(fd, &st)
+	if err != nil {
+		return Handle{}, Attr{}, err
+	}
+	return h, t.attrOf(&st, began), nil
+}
+
+// describeChild is describe for a name in the directory n.
+func (n *node) describeChild(name string, fd int) (Handle, Attr, error) {
+	h, attr, err := n.tree.describe(fd)
+	switch {
+	case isAny(err, unix.ESTALE), err == nil && attr.Links == 0:
+		return Handle{}, Attr{}, unix.ENOENT // It was removed just now.
+	case err == nil:
+		n.tree.index.put(attr.FileID, n.ino, name)
+	}
+	return h, attr, err
+}
+
+// Lookup finds a name in a directory. A name on which something is mounted gives EACCES.
+func (t *Tree) Lookup(c Caller, dir Handle, name string) (Handle, Attr, error) {
+	parent, err := t.resolveFor(dir, name)
+	if err != nil {
+		return Handle{}, Attr{}, err
+	}
+	defer parent.release()
+	fd, err := parent.search(c, name)
+	if err != nil {
+		return Handle{}, Attr{}, err
+	}
+	return parent.describeChild(name, fd)
+}
+
+// Parent finds the directory that holds a directory. The root has none: ENOENT.
+func (t *Tree) Parent(c Caller, dir Handle) (Handle, Attr, error) {
+	n, err := t.resolveDirectory(dir)
+	if err != nil {
+		return Handle{}, Attr{}, err
+	}
+	defer n.release()
+	if n == t.root {
+		return Handle{}, Attr{}, unix.ENOENT
+	}
+	fd, err := n.search(c, "..")
+	if err != nil {
+		return Handle{}, Attr{}, err
+	}
+	// The directory may have been moved out since it was resolved.
+	if err := t.confineDirectory(fd); err != nil {
+		closeFD(fd)
+		return Handle{}, Attr{}, err
+	}
+	return t.describe(fd)
+}
+
+// Readlink returns a symlink's target. Any other kind of file gives EINVAL.
+func (t *Tree) Readlink(h Handle) (string, error) {
+	n, err := t.resolve(h)
+	if err != nil {
+		return "", err
+	}
+	defer n.release()
+	if n.kind != Symlink {
+		return "", unix.EINVAL
+	}
+	return readlinkAt(n.fd, "")
+}

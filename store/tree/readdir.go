@@ -1,0 +1,124 @@
+package tree
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"iter"
+	"math"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// direntBufferBytes is small because what a page of a listing does not use is read again for the next.
+const direntBufferBytes = 8 << 10
+
+var direntBuffers = sync.Pool{New: func() any { return new([direntBufferBytes]byte) }}
+
+// Entry is a name in a directory.
+type Entry struct {
+	Name   string
+	Cookie uint64 // Resumes the listing after this entry.
+	FileID uint64
+
+	// These are set only in a listing with detail.
+	Handle Handle
+	Attr   Attr
+	Err    error // Why there is no Handle and no Attr.
+}
+
+// ReadDir passes emit a directory's entries, but for "." and "..", until it returns false to say that
+// this one did not fit. It starts after a cookie, or at the beginning for 0. The entry is only lent.
+//
+// Cookies are the filesystem's offsets: they hold across changes and restarts, and need no verifier.
+func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit func(*Entry) bool) (eof bool, err error) {
+	n, err := t.resolveDirectory(dir)
+	if err != nil {
+		return false, err
+	}
+	defer n.release()
+	var listing int
+	var searchErr error
+	err = c.run(func() (err error) {
+		if detail {
+			searchErr = statAt(n.fd, ".", new(unix.Statx_t))
+		}
+		listing, err = reopen(n.fd, unix.O_RDONLY|unix.O_DIRECTORY)
+		return err
+	})
+	if err != nil {
+		return false, err
+	}
+	defer closeFD(listing)
+	if cookie > math.MaxInt64 {
+		return false, ErrBadCookie
+	}
+	if _, err := unix.Seek(listing, int64(cookie), io.SeekStart); err != nil {
+		return false, ErrBadCookie
+	}
+	var entry Entry
+	for found, err := range dirents(listing) {
+		if err != nil {
+			return false, t.watch("list a directory", err)
+		}
+		entry = Entry{Name: found.name, Cookie: found.next, FileID: found.ino, Err: searchErr}
+		if detail && entry.Err == nil {
+			if n.addDetail(&entry); isAny(entry.Err, unix.ENOENT) {
+				continue
+			}
+		}
+		if !emit(&entry) {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+func (n *node) addDetail(entry *Entry) {
+	var fd int
+	if fd, entry.Err = openPath(n.fd, entry.Name); entry.Err != nil {
+		return
+	}
+	if entry.Handle, entry.Attr, entry.Err = n.describeChild(entry.Name, fd); entry.Err == nil {
+		entry.FileID = entry.Attr.FileID
+	}
+}
+
+type dirent struct {
+	name      string
+	ino, next uint64
+}
+
+// dirents reads an open directory from its offset on, and leaves out "." and "..".
+func dirents(fd int) iter.Seq2[dirent, error] {
+	const (
+		nextAt   = unsafe.Offsetof(unix.Dirent{}.Off)
+		lengthAt = unsafe.Offsetof(unix.Dirent{}.Reclen)
+		nameAt   = unsafe.Offsetof(unix.Dirent{}.Name)
+	)
+	return func(yield func(dirent, error) bool) {
+		buffer := direntBuffers.Get().(*[direntBufferBytes]byte)
+		defer direntBuffers.Put(buffer)
+		for {
+			n, err := uninterrupted(func() (int, error) { return unix.Getdents(fd, buffer[:]) })
+			if n == 0 || isAny(err, unix.ENOENT) { // A directory that has been removed is empty.
+				return
+			}
+			if err != nil {
+				yield(dirent{}, err)
+				return
+			}
+			for rest := buffer[:n]; len(rest) > 0; {
+				record := rest[:binary.NativeEndian.Uint16(rest[lengthAt:])]
+				rest = rest[len(record):]
+				name, _, _ := bytes.Cut(record[nameAt:], []byte{0})
+				found := dirent{string(name), binary.NativeEndian.Uint64(record), binary.NativeEndian.Uint64(record[nextAt:])}
+				if found.name != "." && found.name != ".." && !yield(found, nil) {
+					return
+				}
+			}
+		}
+	}
+}

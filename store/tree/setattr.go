@@ -1,0 +1,193 @@
+package tree
+
+import (
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Field is a set of attributes to change.
+type Field uint8
+
+// The attributes that can be changed. The Now forms take the server's time, and need only permission to
+// write.
+const (
+	SetMode Field = 1 << iota
+	SetUID
+	SetGID
+	SetSize
+	SetAtime
+	SetMtime
+	SetAtimeNow
+	SetMtimeNow
+
+	setTimes = SetAtime | SetMtime | SetAtimeNow | SetMtimeNow
+)
+
+const setIDBits = unix.S_ISUID | unix.S_ISGID
+
+// Changes holds new values for the attributes in Fields. A symlink's mode is ignored.
+type Changes struct {
+	Fields       Field
+	Mode         uint32
+	UID, GID     uint32
+	SizeBytes    int64
+	Atime, Mtime time.Time
+	IfCtime      *time.Time // If set and not the file's ctime, nothing is changed: [ErrChanged].
+}
+
+func (ch *Changes) has(fields Field) bool { return ch.Fields&fields != 0 }
+
+func (ch *Changes) validate() error {
+	// To chown, the largest ID means "as it is".
+	if ch.has(SetUID) && ch.UID == math.MaxUint32 || ch.has(SetGID) && ch.GID == math.MaxUint32 {
+		return unix.EINVAL
+	}
+	if ch.has(SetSize) && ch.SizeBytes < 0 {
+		return unix.EFBIG
+	}
+	return nil
+}
+
+// SetAttr changes a file's size, owner, mode and times, in that order, and stops at the first failure.
+// The owner may change the size whatever the mode.
+func (t *Tree) SetAttr(c Caller, h Handle, ch Changes) (Attr, error) {
+	if ch.has(SetSize) {
+		f, err := t.Open(c, h, Write|OwnerOverride)
+		if err != nil {
+			return Attr{}, err
+		}
+		defer f.Close()
+		return f.SetAttr(c, ch)
+	}
+	n, err := t.resolve(h)
+	if err != nil {
+		return Attr{}, err
+	}
+	defer n.release()
+	return n.setAttr(c, noFD, &ch)
+}
+
+// SetAttr is [Tree.SetAttr], except that the size may be changed by whoever has the file open for writing.
+func (f *File) SetAttr(c Caller, ch Changes) (Attr, error) {
+	if ch.has(SetSize) && f.mode&Write == 0 {
+		return Attr{}, unix.EBADF
+	}
+	return f.node.setAttr(c, f.fd, &ch)
+}
+
+func (n *node) setAttr(c Caller, writeFD int, ch *Changes) (Attr, error) {
+	if err := ch.validate(); err != nil {
+		return Attr{}, err
+	}
+	if err := n.changeAttr(c, writeFD, ch); err != nil {
+		return Attr{}, n.tree.watch("change attributes", err)
+	}
+	if ch.Fields != 0 {
+		if err := n.sync(true); err != nil {
+			return Attr{}, err
+		}
+	}
+	return n.attr()
+}
+
+func (n *node) changeAttr(c Caller, writeFD int, ch *Changes) error {
+	n.tree.gate.RLock()
+	defer n.tree.gate.RUnlock()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if ch.IfCtime != nil {
+		attr, err := n.attr()
+		if err != nil {
+			return err
+		}
+		if !attr.Ctime.Equal(*ch.IfCtime) {
+			return ErrChanged
+		}
+	}
+	if ch.Fields == 0 {
+		return nil
+	}
+	return n.apply(c, writeFD, ch)
+}
+
+// apply makes changes with the gate held.
+func (n *node) apply(c Caller, writeFD int, ch *Changes) error {
+	cutFrom := int64(math.MaxInt64)
+	if ch.has(SetSize) {
+		cutFrom = ch.SizeBytes
+		defer n.sizeFloor.Store(0)
+	}
+	if err := n.beforeChange(cutFrom, math.MaxInt64); err != nil {
+		return err
+	}
+	defer n.afterChange()
+	if ch.has(SetMode) && ch.Mode&setIDBits != 0 {
+		n.setID.Store(true)
+	}
+	err := c.run(func() error {
+		if ch.has(SetSize) {
+			if err := unix.Ftruncate(writeFD, ch.SizeBytes); err != nil {
+				return err
+			}
+		}
+		if err := n.changeOwner(ch); err != nil {
+			return err
+		}
+		return n.changeMode(ch)
+	})
+	if err != nil || !ch.has(setTimes) {
+		return err
+	}
+	return n.changeTimes(c, ch)
+}
+
+func (n *node) changeOwner(ch *Changes) error {
+	if !ch.has(SetUID | SetGID) {
+		return nil
+	}
+	uid, gid := -1, -1
+	if ch.has(SetUID) {
+		uid = int(ch.UID)
+	}
+	if ch.has(SetGID) {
+		gid = int(ch.GID)
+	}
+	return unix.Fchownat(n.fd, "", uid, gid, unix.AT_EMPTY_PATH)
+}
+
+func (n *node) changeMode(ch *Changes) error {
+	if !ch.has(SetMode) || n.kind == Symlink {
+		return nil
+	}
+	if !Privileged() {
+		modeChanges.Lock()
+		defer modeChanges.Unlock()
+	}
+	return unix.Chmod(procPath(n.fd), ch.Mode&modeBits)
+}
+
+func (n *node) changeTimes(c Caller, ch *Changes) error {
+	spec := func(given, now Field, t time.Time) unix.Timespec {
+		switch {
+		case ch.has(given):
+			return unix.Timespec{Sec: t.Unix(), Nsec: int64(t.Nanosecond())}
+		case ch.has(now):
+			return unix.Timespec{Nsec: unix.UTIME_NOW}
+		default:
+			return unix.Timespec{Nsec: unix.UTIME_OMIT}
+		}
+	}
+	times := []unix.Timespec{spec(SetAtime, SetAtimeNow, ch.Atime), spec(SetMtime, SetMtimeNow, ch.Mtime)}
+	set := func() error { return unix.UtimesNanoAt(unix.AT_FDCWD, procPath(n.fd), times, 0) }
+	err := c.run(set)
+	if !isAny(err, unix.EPERM, unix.EACCES) || ch.has(SetAtime|SetMtime) {
+		return err
+	}
+	// The kernel lets a writer touch both times or neither. Clients touch the mtime alone as they truncate.
+	if attr, attrErr := n.attr(); attrErr == nil && (ch.has(SetSize) || n.permissions(c, &attr)&MayWrite != 0) {
+		return set()
+	}
+	return err
+}

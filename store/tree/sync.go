@@ -1,0 +1,183 @@
+package tree
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/syncgroup"
+)
+
+// maxLingering bounds the files of a tree that are kept open only for their unsynced writes.
+const maxLingering = 64
+
+// Verifier changes whenever unstable writes may have been lost: when the tree is opened, and when a sync
+// fails. A client that sees it change sends those writes again.
+type Verifier [8]byte
+
+// syncState is the part of a node that makes it durable.
+type syncState struct {
+	syncs        syncgroup.Group
+	unsynced     atomic.Bool // It has been written since its last sync began.
+	wantMetadata atomic.Bool // The next sync must be an fsync.
+	failedSyncs  atomic.Uint64
+
+	syncMu sync.Mutex // Guards syncFD.
+	syncFD int        // All syncs use one descriptor, so that the kernel reports each lost write once.
+}
+
+// Verifier returns the write verifier. It does not block.
+func (t *Tree) Verifier() (v Verifier) {
+	binary.BigEndian.PutUint64(v[:], t.verifier.Load())
+	return v
+}
+
+// Commit makes the writes to a file durable, if they returned the same verifier.
+func (t *Tree) Commit(h Handle) (Verifier, error) {
+	n, err := t.resolveRegular(h)
+	if err != nil {
+		return Verifier{}, err
+	}
+	defer n.release()
+	return n.commit()
+}
+
+// Commit is [Tree.Commit]. It covers the writes made through any File. It allocates nothing.
+func (f *File) Commit() (Verifier, error) { return f.node.commit() }
+
+func (n *node) commit() (Verifier, error) {
+	err := n.sync(false)
+	n.stopLingering()
+	return n.tree.Verifier(), err
+}
+
+func (n *node) canOpen() bool { return n.kind == Regular || n.kind == Directory }
+
+// sync returns once a sync that began after the call has ended. Callers that wait together share one.
+func (n *node) sync(metadata bool) error {
+	t := n.tree
+	if err := t.check(); err != nil {
+		return err
+	}
+	if !n.canOpen() {
+		return t.syncFilesystem()
+	}
+	fd, err := n.descriptor()
+	if err != nil {
+		return err
+	}
+	if metadata {
+		n.wantMetadata.Store(true)
+	}
+	return n.syncs.Do(func() error {
+		n.unsynced.Store(false)
+		if err := t.flush(fd, n.wantMetadata.Swap(false)); err != nil {
+			// The kernel has dropped the pages, so the next sync will succeed and prove nothing.
+			n.failedSyncs.Add(1)
+			t.verifier.Add(1)
+			t.fault(fmt.Errorf("sync inode %d: %w", n.ino, err))
+			return err
+		}
+		n.settle() // Some filesystems count blocks only as they write them.
+		return nil
+	})
+}
+
+func flushDescriptor(fd int, metadata bool) error {
+	_, err := uninterrupted(func() (int, error) {
+		if metadata {
+			return 0, unix.Fsync(fd)
+		}
+		return 0, unix.Fdatasync(fd)
+	})
+	return err
+}
+
+// syncFilesystem is the only way to sync a change to a file that must not be opened.
+func (t *Tree) syncFilesystem() error {
+	fd, err := t.root.descriptor()
+	if err != nil {
+		return err
+	}
+	return t.watch("sync the filesystem", unix.Syncfs(fd))
+}
+
+// descriptor returns a descriptor that can be synced, and lasts as long as the node.
+func (n *node) descriptor() (fd int, err error) {
+	n.syncMu.Lock()
+	defer n.syncMu.Unlock()
+	if n.syncFD == noFD {
+		n.syncFD, err = openAsServer(n.fd, unix.O_RDONLY)
+	}
+	return n.syncFD, err
+}
+
+// syncThrough gives the node its descriptor before the first write: one opened later may never hear of
+// that write's loss.
+func (n *node) syncThrough(fd int) (err error) {
+	n.syncMu.Lock()
+	defer n.syncMu.Unlock()
+	if n.syncFD == noFD {
+		n.syncFD, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	}
+	return err
+}
+
+// linger keeps a file open until its writes are synced. The kernel forgets a failed write-back when it
+// evicts the inode, and a client's commit would then succeed.
+func (n *node) linger() {
+	if !n.unsynced.Load() {
+		return
+	}
+	t := n.tree
+	var oldest *node
+	t.mu.Lock()
+	if !n.unlinked.Load() && !slices.Contains(t.lingering, n) {
+		n.refs++
+		t.lingering = append(t.lingering, n)
+	}
+	if len(t.lingering) > maxLingering {
+		oldest = t.lingering[0]
+		t.lingering = slices.Delete(t.lingering, 0, 1)
+	}
+	t.mu.Unlock()
+	if oldest != nil {
+		_ = oldest.syncAndRelease() // A failure changes the verifier, which tells that file's writer.
+	}
+}
+
+// stopLingering lets go of a file that has been synced or deleted.
+func (n *node) stopLingering() {
+	t := n.tree
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if i := slices.Index(t.lingering, n); i >= 0 && (n.unlinked.Load() || !n.unsynced.Load()) {
+		t.lingering = slices.Delete(t.lingering, i, i+1)
+		n.refs-- // Never the last: the caller has one.
+	}
+}
+
+func (n *node) syncAndRelease() error {
+	defer n.release()
+	if !n.unsynced.Load() {
+		return nil
+	}
+	return n.sync(false)
+}
+
+func (t *Tree) syncLingering() error {
+	t.mu.Lock()
+	nodes := t.lingering
+	t.lingering = nil
+	t.mu.Unlock()
+	var failures []error
+	for _, n := range nodes {
+		failures = append(failures, n.syncAndRelease())
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,183 @@
+package tree
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+const usageVersion = 1
+
+var errNewerUsage = errors.New("its count of used space was saved by a newer version of Stowage; run that version")
+
+// Record is a small file outside the volume's folder.
+type Record interface {
+	// Load returns what was last saved, or nil.
+	Load() ([]byte, error)
+	// Save replaces the record, all or nothing, so that it survives a power cut.
+	Save([]byte) error
+}
+
+// savedUsage is the content of a [Record].
+type savedUsage struct {
+	Version int   `json:"version"`
+	Bytes   int64 `json:"bytes"`
+	Inodes  int64 `json:"inodes"`
+	Exact   bool  `json:"exact"` // Never while the tree is open, so that a crash leaves it unset.
+}
+
+// loadUsage takes a record that is missing or damaged for an inexact zero: it can be measured again.
+func loadUsage(record Record) (savedUsage, error) {
+	data, err := record.Load()
+	if err != nil {
+		return savedUsage{}, fmt.Errorf("read its count of used space: %w", err)
+	}
+	var saved savedUsage
+	err = json.Unmarshal(data, &saved)
+	if saved.Version > usageVersion {
+		return savedUsage{}, errNewerUsage
+	}
+	if err != nil || saved.Version != usageVersion || saved.Bytes < 0 || saved.Inodes < 0 {
+		return savedUsage{}, nil
+	}
+	return saved, nil
+}
+
+func (s savedUsage) saveTo(record Record) error {
+	data, err := json.Marshal(s)
+	if err == nil {
+		err = record.Save(data)
+	}
+	if err != nil {
+		return fmt.Errorf("save the count of used space: %w", err)
+	}
+	return nil
+}
+
+// SavedUsage returns the last count of a volume that is not open.
+func SavedUsage(record Record) (Usage, error) {
+	saved, err := loadUsage(record)
+	return Usage{Bytes: saved.Bytes, Inodes: saved.Inodes}, err
+}
+
+// SaveUsage records the exact count of a volume that is not open, as after a clone or a restore.
+func SaveUsage(record Record, usage Usage) error {
+	return savedUsage{Version: usageVersion, Bytes: usage.Bytes, Inodes: usage.Inodes, Exact: true}.saveTo(record)
+}
+
+func (t *Tree) startCounting(record Record) error {
+	t.counter = &counter{record: record}
+	if record == nil {
+		return nil
+	}
+	saved, err := loadUsage(record)
+	if err != nil {
+		return err
+	}
+	t.counter.saved = saved
+	t.counter.add(Usage{Bytes: saved.Bytes, Inodes: saved.Inodes})
+	t.counter.exact.Store(saved.Exact)
+	t.saveCount(false)
+	return nil
+}
+
+// saveCount saves the count if it has changed. A failure is only reported, since a volume in a full pool
+// must open for its files to be deleted; the next call tries again.
+func (t *Tree) saveCount(final bool) {
+	c := t.counter
+	if c == nil || c.record == nil {
+		return
+	}
+	usage, err := t.Usage()
+	if err != nil {
+		return // The tree has been stopped.
+	}
+	c.saving.Lock()
+	defer c.saving.Unlock()
+	next := savedUsage{Version: usageVersion, Bytes: usage.Bytes, Inodes: usage.Inodes, Exact: final && c.exact.Load()}
+	if next == c.saved {
+		return
+	}
+	if err := next.saveTo(c.record); err != nil {
+		t.fault(err)
+		return
+	}
+	c.saved = next
+}
+
+// Usage returns what the volume holds: by its count, or else by what statfs says of its project.
+func (t *Tree) Usage() (Usage, error) {
+	if t.counter == nil {
+		space, err := t.filesystemSpace()
+		return space.used, err
+	}
+	if err := t.check(); err != nil {
+		return Usage{}, err
+	}
+	t.settleAll()
+	usage := t.counter.load()
+	// Until it is measured after a crash, the count may lack files that are then deleted.
+	return Usage{Bytes: max(usage.Bytes, 0), Inodes: max(usage.Inodes, 0)}, nil
+}
+
+// Space is what df shows of a volume.
+type Space struct {
+	TotalBytes, FreeBytes   int64
+	TotalInodes, FreeInodes int64
+}
+
+// Space returns the volume's limits and what is left of them, or of the pool if that is less.
+func (t *Tree) Space() (Space, error) {
+	fs, err := t.filesystemSpace()
+	if err != nil {
+		return Space{}, err
+	}
+	space, used, limits := fs.Space, fs.used, t.limits.Load()
+	if t.counter != nil {
+		if used, err = t.Usage(); err != nil {
+			return Space{}, err
+		}
+	}
+	// Where statfs shows more than the limit, it speaks of the whole filesystem, and so does its use.
+	narrow := func(total, free *int64, limit, used int64) {
+		if t.counter == nil && *total > limit+limit/100 {
+			used = 0
+		}
+		if *total == 0 { // btrfs has no limit on inodes.
+			*free = limit
+		}
+		*total, *free = limit, min(*free, max(limit-used, 0))
+	}
+	if limits.Bytes > 0 {
+		narrow(&space.TotalBytes, &space.FreeBytes, limits.Bytes, used.Bytes)
+	}
+	if limits.Inodes > 0 {
+		narrow(&space.TotalInodes, &space.FreeInodes, limits.Inodes, used.Inodes)
+	}
+	return space, nil
+}
+
+type filesystemSpace struct {
+	Space
+	used Usage
+}
+
+// filesystemSpace shows the project's quota, where the folder has one.
+func (t *Tree) filesystemSpace() (filesystemSpace, error) {
+	if err := t.check(); err != nil {
+		return filesystemSpace{}, err
+	}
+	var fs unix.Statfs_t
+	if err := unix.Fstatfs(t.root.fd, &fs); err != nil {
+		return filesystemSpace{}, err
+	}
+	return filesystemSpace{
+		Space: Space{
+			TotalBytes: int64(fs.Blocks) * fs.Frsize, FreeBytes: int64(fs.Bavail) * fs.Frsize,
+			TotalInodes: int64(fs.Files), FreeInodes: int64(fs.Ffree),
+		},
+		used: Usage{Bytes: int64(fs.Blocks-fs.Bfree) * fs.Frsize, Inodes: int64(fs.Files - fs.Ffree)},
+	}, nil
+}

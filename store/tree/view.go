@@ -1,0 +1,276 @@
+package tree
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// view shows a visitor the tree as it was at one moment, while it goes on changing. Before any change,
+// the visitor is offered the file, and the view notes what a changing name stood for. The walk then reads
+// the live tree, and trusts its notes over it. Snapshots and measurements are both visitors.
+type view struct {
+	tree    *Tree
+	visitor visitor
+
+	mu     sync.Mutex // Guards the rest. No I/O is done under it.
+	notes  map[uint64]map[string]original
+	closed inodeSet // Directories that need no more notes: listed already, or made since.
+}
+
+// original is what a name stood for at the view's moment. The zero value is nothing.
+type original struct {
+	handle Handle
+	ino    uint64
+	kind   Type
+}
+
+// visitor is told of everything in a view. An inode's number can be reused once its file is deleted, so
+// a visitor goes by the first that it hears of each.
+type visitor interface {
+	// preserve and ignore are called by those who change the tree, at any time. The first offers a file
+	// that is about to change, in [offset, end) if in its data. The second names a file that is new.
+	preserve(fd int, ino uint64, offset, end int64)
+	ignore(ino uint64)
+
+	// The rest are called by the walk: enter, then file or subdirectory for each name, then leave.
+	// Directories come depth first. A descriptor is noFD if its file has been deleted, after preserve.
+	enter(dir *walkedDir, fd int) error
+	file(ctx context.Context, name string, ino uint64, fd int) error
+	subdirectory(name string) error
+	leave(ctx context.Context, dir *walkedDir) error
+}
+
+// inodeSet is compact because inode numbers come in runs.
+type inodeSet map[uint64]uint64
+
+func (s inodeSet) has(ino uint64) bool { return s[ino/64]&(1<<(ino%64)) != 0 }
+
+// add reports whether ino is new to the set.
+func (s inodeSet) add(ino uint64) bool {
+	had := s.has(ino)
+	s[ino/64] |= 1 << (ino % 64)
+	return !had
+}
+
+// openView waits for the changes that are under way, calls atMoment, and lets changes go on.
+func (t *Tree) openView(visitor visitor, atMoment func()) *view {
+	v := &view{tree: t, visitor: visitor, notes: map[uint64]map[string]original{}, closed: inodeSet{}}
+	t.gate.Lock()
+	defer t.gate.Unlock()
+	t.views = append(t.views, v)
+	atMoment()
+	return v
+}
+
+// close returns once the visitor will be called no more.
+func (v *view) close() {
+	v.tree.gate.Lock()
+	defer v.tree.gate.Unlock()
+	v.tree.views = slices.DeleteFunc(v.tree.views, func(other *view) bool { return other == v })
+}
+
+func (v *view) preserve(n *node, offset, end int64) { v.visitor.preserve(n.fd, n.ino, offset, end) }
+
+func (v *view) ignore(ino uint64) {
+	v.mu.Lock()
+	v.closed.add(ino)
+	v.mu.Unlock()
+	v.visitor.ignore(ino)
+}
+
+func (v *view) preserveName(dir *node, name string, occupant *node) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if _, noted := v.notes[dir.ino][name]; noted || v.closed.has(dir.ino) {
+		return
+	}
+	if v.notes[dir.ino] == nil {
+		v.notes[dir.ino] = map[string]original{}
+	}
+	var was original
+	if occupant != nil {
+		was = original{handle: occupant.handle, ino: occupant.ino, kind: occupant.kind}
+	}
+	v.notes[dir.ino][name] = was
+}
+
+func (v *view) noted(dir uint64, name string) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	_, noted := v.notes[dir][name]
+	return noted
+}
+
+// takeNotes ends the noting of a directory's names.
+func (v *view) takeNotes(dir uint64) map[string]original {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	notes := v.notes[dir]
+	delete(v.notes, dir)
+	v.closed.add(dir)
+	return notes
+}
+
+// walkedDir is a directory of a view.
+type walkedDir struct {
+	original
+	name   string
+	parent *walkedDir // Nil for the root.
+	depth  int
+}
+
+// path is for messages, so it gives only the last few names.
+func (d *walkedDir) path() string {
+	const shown = 16
+	path := "/"
+	for i := 0; d.parent != nil; i, d = i+1, d.parent {
+		if i == shown {
+			return "..." + path
+		}
+		path = "/" + d.name + path
+	}
+	return path
+}
+
+// walker holds two directories open, however deep the tree is. It finds the others again by handle.
+type walker struct {
+	*view
+	pending []*walkedDir
+	top     *node // The last of pending, if it is open.
+}
+
+func (v *view) walk(ctx context.Context) error {
+	root := v.tree.root
+	w := &walker{view: v, pending: []*walkedDir{{original: original{root.handle, root.ino, Directory}}}}
+	defer func() { w.top.release() }()
+	for len(w.pending) > 0 {
+		dir := w.pending[len(w.pending)-1]
+		w.pending = w.pending[:len(w.pending)-1]
+		if err := w.visit(ctx, dir); err != nil {
+			return fmt.Errorf("in folder %q: %w", dir.path(), err)
+		}
+	}
+	return nil
+}
+
+// find returns the node of a handle, or nil and noFD if the file has been deleted.
+func (w *walker) find(h Handle) (*node, int, error) {
+	n, err := w.tree.resolve(h)
+	if isAny(err, unix.ESTALE) {
+		return nil, noFD, nil
+	} else if err != nil {
+		return nil, noFD, err
+	}
+	return n, n.fd, nil
+}
+
+func (w *walker) visit(ctx context.Context, dir *walkedDir) (err error) {
+	n, fd := w.top, noFD
+	if w.top = nil; n != nil {
+		fd = n.fd
+	} else if n, fd, err = w.find(dir.handle); err != nil {
+		return err
+	}
+	defer n.release()
+	if err := cmp.Or(ctx.Err(), w.visitor.enter(dir, fd)); err != nil {
+		return err
+	}
+	// A name that changes after it was visited is in the notes too.
+	visited := map[string]bool{}
+	if n != nil {
+		if err := w.visitLive(ctx, dir, n, visited); err != nil {
+			return err
+		}
+	}
+	notes := w.takeNotes(dir.ino)
+	for _, name := range slices.Sorted(maps.Keys(notes)) {
+		if was := notes[name]; was.kind != 0 && !visited[name] {
+			if err := w.visitNoted(ctx, dir, name, was); err != nil {
+				return fmt.Errorf("%q: %w", name, err)
+			}
+		}
+	}
+	return w.visitor.leave(ctx, dir)
+}
+
+func (w *walker) visitLive(ctx context.Context, dir *walkedDir, n *node, visited map[string]bool) error {
+	listing, err := openAsServer(n.fd, unix.O_RDONLY|unix.O_DIRECTORY)
+	if isAny(err, unix.ENOENT, unix.ESTALE) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer closeFD(listing)
+	for entry, err := range dirents(listing) {
+		if err := cmp.Or(err, ctx.Err(), w.tree.check()); err != nil {
+			return err
+		}
+		if visited[entry.name] {
+			continue
+		}
+		if visited[entry.name], err = w.visitName(ctx, dir, n, entry.name); err != nil {
+			return fmt.Errorf("%q: %w", entry.name, err)
+		}
+	}
+	return nil
+}
+
+// visitName visits a name of the live directory n, unless it has changed or something is mounted on it.
+func (w *walker) visitName(ctx context.Context, dir *walkedDir, n *node, name string) (visited bool, err error) {
+	fd, err := openPath(n.fd, name)
+	if isAny(err, unix.ENOENT) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer func() { closeFD(fd) }()
+	// A note comes before its change. If there is none by now, this is the file that had the name.
+	if w.noted(dir.ino, name) {
+		return false, nil
+	}
+	var st unix.Statx_t
+	switch err := stat(fd, &st); {
+	case isAny(err, unix.ESTALE), err == nil && w.tree.elsewhere(&st):
+		return false, nil
+	case err != nil:
+		return false, err
+	case typeOf(&st) != Directory:
+		return true, w.visitor.file(ctx, name, st.Ino, fd)
+	}
+	h, err := w.tree.identify(fd, &st)
+	if isAny(err, unix.ESTALE, errMount) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	w.tree.index.put(st.Ino, dir.ino, name)
+	child := w.tree.adopt(h, fd, &st)
+	fd = noFD
+	return true, w.push(dir, name, original{h, st.Ino, Directory}, child)
+}
+
+func (w *walker) visitNoted(ctx context.Context, dir *walkedDir, name string, was original) error {
+	if was.kind == Directory {
+		return w.push(dir, name, was, nil)
+	}
+	n, fd, err := w.find(was.handle)
+	if err != nil {
+		return err
+	}
+	defer n.release()
+	return w.visitor.file(ctx, name, was.ino, fd)
+}
+
+// push takes over open, which may be nil.
+func (w *walker) push(parent *walkedDir, name string, dir original, open *node) error {
+	w.top.release()
+	w.top = open
+	w.pending = append(w.pending, &walkedDir{original: dir, name: name, parent: parent, depth: parent.depth + 1})
+	return w.visitor.subdirectory(name)
+}
