@@ -1,0 +1,117 @@
+package lustre
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"stowage.dev/stowage/store/quota"
+)
+
+const (
+	lfsTimeout = time.Minute
+	kib        = 1024
+
+	maxStripeCount  = 2000
+	stripeUnitBytes = 64 << 10
+	maxStripeBytes  = 4<<30 - stripeUnitBytes
+)
+
+// lfs returns the program's standard output. Only the exit status tells of failure: it warns on standard
+// error of small limits that it has set.
+func lfs(args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), lfsTimeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, "lfs", args...)
+	command.Env = append(os.Environ(), "LC_ALL=C")
+	command.WaitDelay = time.Second
+	var stderr bytes.Buffer
+	command.Stderr = &stderr
+	output, err := command.Output()
+	if err != nil {
+		if said, _, _ := strings.Cut(stderr.String(), "\n"); said != "" {
+			err = fmt.Errorf("%s (%w)", said, err)
+		}
+		return "", fmt.Errorf("lfs %s: %w", strings.Join(args, " "), err)
+	}
+	return string(output), nil
+}
+
+func decimal[N int | int64 | uint32](number N) string { return strconv.FormatInt(int64(number), 10) }
+
+// Tag gives an empty folder a project ID, which all that is made in it inherits. Zero takes it away.
+func (m *Mount) Tag(dir string, id uint32) error {
+	if id == 0 {
+		_, err := lfs("project", "-C", "-d", dir)
+		return err
+	}
+	if _, err := lfs("project", "-p", decimal(id), "-s", "-d", dir); err != nil {
+		return err
+	}
+	output, err := lfs("project", "-d", dir)
+	if err != nil {
+		return err
+	}
+	got, inherited, err := parseTag(output)
+	if err == nil && (got != id || !inherited) {
+		err = fmt.Errorf("%s was given project ID %d, but has %d: a nodemap may be squashing it", dir, id, got)
+	}
+	return err
+}
+
+// Project returns a project's use and hard limits.
+func (m *Mount) Project(id uint32) (quota.Project, error) {
+	output, err := lfs("quota", "-q", "-p", decimal(id), m.mountPoint)
+	if err != nil {
+		return quota.Project{}, err
+	}
+	return parseQuota(output, m.mountPoint)
+}
+
+// SetLimit sets a project's hard limits. Bytes are rounded up to a KiB.
+func (m *Mount) SetLimit(id uint32, limit quota.Amount) error {
+	_, err := lfs("setquota", "-p", decimal(id),
+		"-B", decimal((limit.Bytes+kib-1)/kib), "-I", decimal(limit.Inodes), m.mountPoint)
+	return err
+}
+
+// Stripes is the layout of new files. A field that is zero is left to the filesystem.
+type Stripes struct {
+	Count     int   `json:"count,omitempty"` // -1 means all targets.
+	SizeBytes int64 `json:"size_bytes,omitempty"`
+}
+
+// Validate refuses what lfs would.
+func (s Stripes) Validate() error {
+	switch {
+	case s.Count < -1 || s.Count > maxStripeCount:
+		return fmt.Errorf("a stripe count of %d is not possible; give 1 to %d, or -1 for all targets", s.Count, maxStripeCount)
+	case s.SizeBytes < 0 || s.SizeBytes > maxStripeBytes || s.SizeBytes%stripeUnitBytes != 0:
+		return fmt.Errorf("a stripe size of %d bytes is not possible; give a multiple of 64 KiB below 4 GiB, such as 4MiB", s.SizeBytes)
+	}
+	return nil
+}
+
+// Apply sets the layout of a folder, which must exist: given a free name, lfs would make a file.
+func (s Stripes) Apply(dir string) error {
+	if s == (Stripes{}) {
+		return nil
+	}
+	if _, err := os.Stat(dir); err != nil {
+		return err
+	}
+	args := []string{"setstripe"}
+	if s.Count != 0 {
+		args = append(args, "-c", decimal(s.Count))
+	}
+	if s.SizeBytes != 0 {
+		args = append(args, "-S", decimal(s.SizeBytes))
+	}
+	_, err := lfs(append(args, dir)...)
+	return err
+}
