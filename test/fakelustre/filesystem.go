@@ -1,0 +1,102 @@
+// Package fakelustre stands in for a Lustre client mount: an ordinary folder, a mount table that calls it
+// Lustre, and an lfs that answers as the real one did in testdata/transcripts.txt.
+//
+// It keeps project IDs, limits and stripes, and counts use. It refuses no write, and has none of Lustre's
+// behaviour in system calls.
+package fakelustre
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// What the mount table says of every stand-in.
+const (
+	MGS    = "192.0.2.11@tcp"
+	FSName = "lustre"
+)
+
+// statePath lies where a real filesystem has its .lustre folder.
+const statePath = ".lustre/state.json"
+
+// Site is how the servers are set up.
+type Site struct {
+	Enforced       bool // Project quotas are turned on.
+	SquashProjects bool // A nodemap turns every project ID into 65534.
+}
+
+// Filesystem is a folder that poses as Lustre.
+type Filesystem struct {
+	Dir string
+}
+
+// New turns an empty folder into a stand-in.
+func New(t testing.TB, dir string, site Site) *Filesystem {
+	t.Helper()
+	dir, err := filepath.EvalSymlinks(dir)
+	must(t, err)
+	data, err := json.Marshal(state{Site: site, Folders: map[string]folder{}, Limits: map[uint32]amount{}})
+	must(t, err)
+	must(t, os.Mkdir(filepath.Join(dir, filepath.Dir(statePath)), 0o755))
+	must(t, os.WriteFile(filepath.Join(dir, statePath), data, 0o644))
+	return &Filesystem{Dir: dir}
+}
+
+// MountTable writes this process's mount table, with the stand-in added, and returns the file. Locking is
+// flock, localflock or noflock.
+func (f *Filesystem) MountTable(t testing.TB, locking string) string {
+	t.Helper()
+	table, err := os.ReadFile("/proc/self/mountinfo")
+	must(t, err)
+	var stat unix.Stat_t
+	must(t, unix.Stat(f.Dir, &stat))
+	table = fmt.Appendf(table, "9999 1 %d:%d / %s rw - lustre %s:/%s rw,checksum,encrypt,%s,lazystatfs,lruresize,nolock,statfs_project\n",
+		unix.Major(stat.Dev), unix.Minor(stat.Dev), f.Dir, MGS, FSName, locking)
+	path := filepath.Join(t.TempDir(), "mountinfo")
+	must(t, os.WriteFile(path, table, 0o644))
+	return path
+}
+
+// Main is a TestMain that puts the test binary on PATH as lfs.
+func Main(m *testing.M) int {
+	if filepath.Base(os.Args[0]) == "lfs" {
+		return LFS("/", os.Args[1:], os.Stdout, os.Stderr)
+	}
+	dir, err := os.MkdirTemp("", "stowage-lfs-")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		err = install(dir)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return m.Run()
+}
+
+func install(dir string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if err := os.Symlink(self, filepath.Join(dir, "lfs")); err != nil {
+		return err
+	}
+	// Under the race detector each lfs would otherwise linger for a second.
+	if err := os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
+		return err
+	}
+	return os.Setenv("PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH"))
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
