@@ -9,8 +9,11 @@ const (
 	TopologyLustre = "topology." + Driver + "/lustre" // "true" if the node has the Lustre client, else "false".
 )
 
-// ContextID is the one key of a publish context. It holds the volume's ID, since a handle may be a name.
-const ContextID = "id"
+// The keys of a publish context, which holds no address and no secret.
+const (
+	ContextID       = "id"       // The volume's ID, since a handle may be a name.
+	ContextReadOnly = "readOnly" // "true" or "false". No gateway holds a Lustre mount to its grant.
+)
 
 // LabelMGS keeps a class's mgs on the volume, where it can be changed, as a PersistentVolume cannot.
 const LabelMGS = Driver + "/mgs"

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -64,7 +65,10 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	case err != nil:
 		return nil, appliance.Blame(err)
 	}
-	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{class.ContextID: volume.ID}}, nil
+	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{
+		class.ContextID:       volume.ID,
+		class.ContextReadOnly: strconv.FormatBool(grant.ReadOnly),
+	}}, nil
 }
 
 // ControllerUnpublishVolume fences a node, or all nodes if the request names none. It succeeds only

@@ -1,0 +1,221 @@
+// Package filesystem makes, checks, mounts and grows ext4 and XFS on a block volume. It decides whether
+// a disk may be formatted.
+package filesystem
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/host"
+)
+
+const (
+	// workLimit bounds a format, a check, a replay of the journal or a growth.
+	workLimit = 10 * time.Minute
+	readLimit = time.Minute
+	// edgeBytes is read at each end of a disk. Every partition table and superblock lies within it.
+	edgeBytes = 1 << 20
+
+	extMagicOffset = 1024 + 0x38
+	extMagic       = 0xEF53
+
+	// Bits of e2fsck's exit status.
+	fsckUncorrected = 4
+	fsckOperational = 8
+)
+
+var (
+	e2fsprogs = host.Packages{Debian: "e2fsprogs", RHEL: "e2fsprogs"}
+	xfsprogs  = host.Packages{Debian: "xfsprogs", RHEL: "xfsprogs"}
+)
+
+// Disk is a block volume on this node.
+type Disk struct {
+	Path    string
+	Volume  string      // Its name, for messages.
+	Content api.Content // What the appliance's inventory says.
+	// SetContent moves the inventory's record forward, and returns what then stands.
+	SetContent func(api.Content) (api.Content, error)
+}
+
+// Prepare formats a disk that was never written, and returns the type of the filesystem on the disk.
+//
+// A disk that looks blank proves nothing, since it may be unreadable for a moment or hold encrypted
+// data. It is formatted only if the inventory agrees, and the inventory says "written" before
+// anything can use it. So a format that was cut short can be redone, and no other can happen.
+func (d *Disk) Prepare(access class.Access) (fsType string, err error) {
+	found, err := inspect(d.Path)
+	if err != nil {
+		return "", fmt.Errorf("volume %q was left as it is: %w", d.Volume, err)
+	}
+	if !access.ReadOnly && d.Content != api.ContentWritten {
+		if d.Content == api.ContentBlank && found.blank {
+			if err := d.record(api.ContentFormatting); err != nil {
+				return "", err
+			}
+		}
+		if d.Content == api.ContentFormatting {
+			found.fsType = cmp.Or(access.FSType, class.Ext4)
+			if err := format(d.Path, found.fsType); err != nil {
+				return "", err
+			}
+		}
+		if err := d.HandOver(); err != nil {
+			return "", err
+		}
+	}
+	switch {
+	case d.Content == api.ContentFormatting, d.Content == api.ContentBlank && found.blank:
+		return "", api.Errorf(api.CodePrecondition, "volume %q has no filesystem yet, and is read-only here; mount it read-write once", d.Volume)
+	case found.fsType == "":
+		return "", api.Errorf(api.CodePrecondition,
+			"volume %q may hold data but has no ext4 or XFS, so it is not formatted; use it with volumeMode: Block, or restore a snapshot", d.Volume)
+	case access.FSType != "" && access.FSType != found.fsType:
+		return "", api.Errorf(api.CodePrecondition, "volume %q holds %s, not %s; ask for fsType %[2]s", d.Volume, found.fsType, access.FSType)
+	}
+	return found.fsType, nil
+}
+
+// HandOver records that the disk may hold data from now on, so that it is never formatted.
+func (d *Disk) HandOver() error { return d.record(api.ContentWritten) }
+
+func (d *Disk) record(content api.Content) error {
+	if d.Content == content {
+		return nil
+	}
+	stands, err := d.SetContent(content)
+	if err == nil {
+		d.Content = stands
+	}
+	return err
+}
+
+type finding struct {
+	blank  bool
+	fsType string
+}
+
+// inspect reads both ends of a disk from the disk itself, past the node's cache.
+func inspect(path string) (finding, error) {
+	return host.Bounded("reading "+path, readLimit, func() (finding, error) {
+		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
+		if err != nil {
+			return finding{}, err
+		}
+		defer file.Close()
+		size, err := file.Seek(0, io.SeekEnd)
+		if err != nil {
+			return finding{}, err
+		}
+		edges, err := unix.Mmap(-1, 0, 2*edgeBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) // Aligned.
+		if err != nil {
+			return finding{}, err
+		}
+		defer unix.Munmap(edges) //nolint:errcheck // It fails only for a range that was never mapped.
+		for i, offset := range []int64{0, max(0, size-edgeBytes)} {
+			if _, err := file.ReadAt(edges[i*edgeBytes:][:edgeBytes], offset); err != nil {
+				return finding{}, fmt.Errorf("reading %s at byte %d: %w", path, offset, err)
+			}
+		}
+		switch {
+		case bytes.HasPrefix(edges, []byte("XFSB")):
+			return finding{fsType: class.XFS}, nil
+		case binary.LittleEndian.Uint16(edges[extMagicOffset:]) == extMagic:
+			return finding{fsType: class.Ext4}, nil
+		}
+		return finding{blank: bytes.Count(edges, []byte{0}) == len(edges)}, nil
+	})
+}
+
+func run(packages host.Packages, name, subject string, args ...string) error {
+	return host.Own.Run(host.Command{
+		Program: host.Program{Name: name, Packages: packages},
+		Args:    append(args, subject), Subject: subject, Limit: workLimit,
+	})
+}
+
+// format skips the discard, since a new volume is all holes.
+func format(path, fsType string) error {
+	if fsType == class.Ext4 {
+		return run(e2fsprogs, "mkfs.ext4", path, "-q", "-F", "-m", "0", "-E", "nodiscard")
+	}
+	args := []string{"-q", "-f", "-K"}
+	var kernel unix.Utsname
+	_ = unix.Uname(&kernel)
+	profiles, _ := filepath.Glob("/usr/share/xfsprogs/mkfs/lts_*.conf")
+	if profile := xfsProfile(profiles, unix.ByteSliceToString(kernel.Release[:])); profile != "" {
+		args = append(args, "-c", "options="+profile)
+	}
+	return run(xfsprogs, "mkfs.xfs", path, args...)
+}
+
+// xfsProfile chooses among mkfs.xfs's sets of features, each named for the kernel that can mount it: the
+// newest that is no newer than release, or else the oldest. The image's defaults may be too new for the node.
+func xfsProfile(profiles []string, release string) string {
+	version := func(text, format string) int {
+		var major, minor int
+		_, _ = fmt.Sscanf(text, format, &major, &minor)
+		return major<<16 | minor
+	}
+	needs := func(profile string) int { return version(filepath.Base(profile), "lts_%d.%d") }
+	slices.SortFunc(profiles, func(a, b string) int { return needs(a) - needs(b) })
+	chosen := ""
+	for _, profile := range profiles {
+		if chosen == "" || needs(profile) <= version(release, "%d.%d") {
+			chosen = profile
+		}
+	}
+	return chosen
+}
+
+// Mount checks the disk's filesystem and mounts it on target.
+func (d *Disk) Mount(fsType, target string, access class.Access) error {
+	options := append([]string{"defaults"}, access.Options...)
+	if fsType == class.XFS {
+		options = append(options, "nouuid") // A clone has its source's UUID.
+	}
+	if access.ReadOnly {
+		options = append(options, "ro")
+	} else if fsType == class.Ext4 {
+		if err := d.checkExt4(); err != nil {
+			return err
+		}
+	}
+	err := host.MountFilesystem(host.MountRequest{Type: fsType, Source: d.Path, Target: target, Options: options, Limit: workLimit})
+	if host.ExitCode(err) > 0 && access.ReadOnly {
+		return fmt.Errorf("%w; a copy of a mounted filesystem must be mounted read-write once, to replay its journal", err)
+	}
+	return err
+}
+
+// checkExt4 replays the journal and makes the repairs that are safe. If e2fsck cannot do its work,
+// as with a feature that is new to it, the kernel is left to judge.
+func (d *Disk) checkExt4() error {
+	err := run(e2fsprogs, "e2fsck", d.Path, "-p")
+	switch code := host.ExitCode(err); {
+	case code < 0:
+		return err
+	case code&fsckUncorrected != 0 && code&fsckOperational == 0:
+		return api.Errorf(api.CodePrecondition, "the filesystem of volume %q is damaged; take a snapshot, then run e2fsck by hand: %v", d.Volume, err)
+	}
+	return nil
+}
+
+// Grow makes a mounted filesystem fill its device. It does nothing to one that does.
+func Grow(mount host.Mount, device string) error {
+	if mount.FSType == class.XFS {
+		return run(xfsprogs, "xfs_growfs", mount.Mountpoint, "-d")
+	}
+	return run(e2fsprogs, "resize2fs", device)
+}

@@ -1,0 +1,175 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxStacked bounds the mounts that are taken off one path.
+const maxStacked = 16
+
+var mountProgram = Program{"mount", Packages{"mount", "util-linux"}}
+
+// KernelModules provides the modules of every protocol and filesystem but Lustre.
+var KernelModules = Packages{"linux-image-amd64 or linux-modules-extra-$(uname -r)", "kernel-modules"}
+
+// MountRequest describes a filesystem to mount.
+type MountRequest struct {
+	Type, Source, Target string
+	Options              []string
+	Helper               Program // What mount(8) calls for this type, if anything.
+	Password             string  // For mount.cifs.
+	Limit                time.Duration
+}
+
+// MountFilesystem mounts a filesystem in the plugin's namespace.
+func MountFilesystem(request MountRequest) error {
+	if request.Helper.Name != "" {
+		if _, err := Own.Find(request.Helper); err != nil {
+			return err
+		}
+	}
+	command := Command{
+		Program: mountProgram, Subject: request.Target, Limit: request.Limit,
+		Args: []string{"-t", request.Type, "-o", strings.Join(request.Options, ","), "--source", request.Source, "--target", request.Target},
+	}
+	if request.Password != "" {
+		command.Stdin, command.Env = request.Password, []string{"PASSWD_FD=0"}
+	}
+	err := Own.Run(command)
+	// The attempt has loaded the module, if there is one.
+	if ExitCode(err) > 0 && !HasFilesystem(request.Type) {
+		return fmt.Errorf("%w (%s)", KernelModules.Missing("the kernel module "+request.Type), err.Error())
+	}
+	return err
+}
+
+// HasFilesystem reports whether the kernel has loaded a type of filesystem.
+func HasFilesystem(fsType string) bool {
+	known, _ := os.ReadFile("/proc/filesystems")
+	return slices.Contains(strings.Fields(string(known)), fsType)
+}
+
+// bindFlags holds the options that belong to a mount and not to its filesystem.
+var bindFlags = map[string]uintptr{
+	"ro": unix.MS_RDONLY, "nosuid": unix.MS_NOSUID, "nodev": unix.MS_NODEV, "noexec": unix.MS_NOEXEC,
+	"noatime": unix.MS_NOATIME, "nodiratime": unix.MS_NODIRATIME,
+}
+
+// IsBindOption reports whether a mount option can differ between two binds of one filesystem.
+func IsBindOption(option string) bool { return bindFlags[option] != 0 }
+
+func flagsOf(options []string) (flags uintptr) {
+	for _, option := range options {
+		flags |= bindFlags[option]
+	}
+	return flags
+}
+
+// BindPath shows a folder or a file of the namespace at target too.
+func (n Namespace) BindPath(source, target string) error {
+	return Within("binding "+target, CallLimit, func() error {
+		return n.Do(func() error { return unix.Mount(source, target, "", unix.MS_BIND, "") })
+	})
+}
+
+// Bind shows source at target too, with those of options that a bind can add.
+func Bind(source Mount, target string, options []string) error {
+	inherited := flagsOf(strings.Split(source.Options, ","))
+	flags := inherited | flagsOf(options)
+	if flags == inherited {
+		return Own.BindPath(source.Mountpoint, target)
+	}
+	// A remount does not propagate, so the host would keep a writable copy of target. A bind does copy its
+	// source's flags. So they are set on a scratch mount, and target has them from its first moment.
+	return Within("binding "+target, CallLimit, func() error {
+		folder, err := os.MkdirTemp("", "stowage-bind-")
+		if err != nil {
+			return err
+		}
+		defer os.Remove(folder)
+		scratch := filepath.Join(folder, "mount")
+		_, raw := source.Device()
+		if err := MakeMountPoint(scratch, raw); err != nil {
+			return err
+		}
+		defer os.Remove(scratch)
+		if err := unix.Mount(source.Mountpoint, scratch, "", unix.MS_BIND, ""); err != nil {
+			return err
+		}
+		defer unix.Unmount(scratch, unix.MNT_DETACH) //nolint:errcheck // A lazy unmount of our own mount cannot fail.
+		if err := unix.Mount("", scratch, "", unix.MS_REMOUNT|unix.MS_BIND|flags, ""); err != nil {
+			return err
+		}
+		return unix.Mount(scratch, target, "", unix.MS_BIND, "")
+	})
+}
+
+// MakeMountPoint makes a folder at path, or an empty file for a device.
+func MakeMountPoint(path string, file bool) error {
+	const mode = 0o750
+	if !file {
+		return os.MkdirAll(path, mode)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), mode); err != nil {
+		return err
+	}
+	if err := unix.Mknod(path, unix.S_IFREG|0o600, 0); err != nil && !errors.Is(err, unix.EEXIST) {
+		return &os.PathError{Op: "create", Path: path, Err: err}
+	}
+	return nil
+}
+
+// Unmount takes every mount off path, without ever looking at it. One that is busy or hangs is detached
+// lazily. If abort is set, its requests are aborted first, which hits every bind of the filesystem.
+func Unmount(path string, abort bool) error {
+	steps := []int{0, unix.MNT_DETACH}
+	if abort {
+		steps = []int{0, unix.MNT_FORCE, unix.MNT_DETACH}
+	}
+	for range maxStacked {
+		var err error
+		for _, flags := range steps {
+			if err = unmountOnce(path, flags); !errors.Is(err, unix.EBUSY) && !errors.Is(err, ErrStuck) {
+				break
+			}
+		}
+		switch {
+		case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+	return fmt.Errorf("more than %d mounts lie on %s; repeat the call", maxStacked, path)
+}
+
+func unmountOnce(path string, flags int) error {
+	table, err := Own.Mounts()
+	if err != nil {
+		return err
+	}
+	// A call that hangs has mostly detached its mount already, so the next mount here must not join it.
+	id := 0
+	if mount, ok := table.At(path); ok {
+		id = mount.ID
+	}
+	return Within(fmt.Sprintf("unmounting %s (mount %d, flags %d)", path, id, flags), CallLimit, func() error {
+		return unix.Unmount(path, flags|unix.UMOUNT_NOFOLLOW)
+	})
+}
+
+// Usage returns the figures of the filesystem at path.
+func Usage(path string) (unix.Statfs_t, error) {
+	return Bounded("statfs of "+path, CallLimit, func() (stat unix.Statfs_t, err error) {
+		err = unix.Statfs(path, &stat)
+		return stat, err
+	})
+}

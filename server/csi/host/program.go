@@ -1,0 +1,102 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"stowage.dev/stowage/api"
+)
+
+const (
+	// reapLimit is how long a killed program has to die before it is left to be reaped later.
+	reapLimit      = 2 * time.Second
+	maxOutputBytes = 2048
+)
+
+// systemFolders follow PATH, which belongs to the image and need not suit the host.
+const systemFolders = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin:/run/current-system/sw/bin"
+
+// Packages names what provides a program or a kernel module.
+type Packages struct{ Debian, RHEL string }
+
+// Missing returns the error for something that the node lacks.
+func (p Packages) Missing(what string) error {
+	return api.Errorf(api.CodePrecondition, "%s is missing on this node; install %s (Debian, Ubuntu) or %s (RHEL, Rocky)", what, p.Debian, p.RHEL)
+}
+
+// Program is a program that the plugin runs.
+type Program struct {
+	Name string
+	Packages
+}
+
+// Command is one run of a program.
+type Command struct {
+	Program
+	Args    []string
+	Subject string // What it works on, for messages. Runs of a program on one subject never overlap.
+	Limit   time.Duration
+	Stdin   string
+	Env     []string
+}
+
+// Find returns the path of a program in the namespace.
+func (n Namespace) Find(program Program) (path string, err error) {
+	err = n.Do(func() error {
+		for _, folder := range filepath.SplitList(os.Getenv("PATH") + ":" + systemFolders) {
+			if path, err = exec.LookPath(filepath.Join(folder, program.Name)); err == nil && filepath.IsAbs(folder) {
+				return nil
+			}
+		}
+		return program.Missing("the program " + program.Name)
+	})
+	return path, err
+}
+
+// Run runs the namespace's own program in it, with no shell or other program in between. At the
+// limit it kills the program and its children. The error holds the output, and never the arguments.
+func (n Namespace) Run(command Command) error {
+	path, err := n.Find(command.Program)
+	if err != nil {
+		return err
+	}
+	return Within(command.Name+" on "+command.Subject, command.Limit+reapLimit, func() error {
+		return n.Do(func() error { return run(path, command) })
+	})
+}
+
+func run(path string, command Command) error {
+	ctx, cancel := context.WithTimeout(context.Background(), command.Limit)
+	defer cancel()
+	process := exec.CommandContext(ctx, path, command.Args...)
+	// The plugin's own environment may hold a token.
+	process.Env = append([]string{"LC_ALL=C", "PATH=" + os.Getenv("PATH") + ":" + systemFolders}, command.Env...)
+	process.Stdin = strings.NewReader(command.Stdin)
+	process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	process.Cancel = func() error { return syscall.Kill(-process.Process.Pid, syscall.SIGKILL) }
+	process.WaitDelay = reapLimit / 2
+	output, err := process.CombinedOutput()
+	switch {
+	case err == nil, errors.Is(err, exec.ErrWaitDelay): // It succeeded, and left a daemon that holds its output.
+		return nil
+	case ctx.Err() != nil:
+		return fmt.Errorf("%s on %s was killed after %v; %w", command.Name, command.Subject, command.Limit, ErrStuck)
+	}
+	output = output[max(0, len(output)-maxOutputBytes):]
+	return fmt.Errorf("%w: %s", err, strings.Join(strings.Fields(strings.ToValidUTF8(string(output), "?")), " "))
+}
+
+// ExitCode returns the exit status behind an error of Run, or -1 if the program gave none.
+func ExitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return -1
+}

@@ -1,0 +1,131 @@
+package initiator
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/host"
+)
+
+// databases holds the places where builds of open-iscsi keep their node records.
+var databases = []string{"/etc/iscsi/nodes", "/var/lib/iscsi/nodes", "/usr/local/etc/iscsi/nodes", "/usr/local/var/lib/iscsi/nodes"}
+
+// overrides replaces the host's defaults. A key that its open-iscsi doesn't know is left out.
+var overrides = map[string]string{
+	// The kubelet stages volumes after a boot. A login of the host's own could outlive the grant.
+	"node.startup":         "manual",
+	"node.conn[0].startup": "manual",
+	// I/O waits a day for the appliance, and the login is tried for ever. A failed write would leave
+	// the filesystem read-only.
+	"node.session.timeo.replacement_timeout": "86400",
+	"node.session.reopen_max":                "0",
+	"node.session.initial_login_retry_max":   "2",
+	"node.session.nr_sessions":               "1",
+	"node.session.scan":                      "auto",
+}
+
+const authPrefix = "node.session.auth."
+
+// Name returns the host's initiator name, or "" if it has none.
+func Name() (name string, err error) {
+	err = iscsid().Do(func() error {
+		text, err := os.ReadFile("/etc/iscsi/initiatorname.iscsi")
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		name = parseName(string(text))
+		return err
+	})
+	return name, err
+}
+
+// parseName reads the file as iscsid does: the last name counts, and it ends at a space.
+func parseName(text string) (name string) {
+	for line := range strings.Lines(text) {
+		if value, ok := strings.CutPrefix(strings.TrimSpace(line), "InitiatorName="); ok {
+			if words := strings.Fields(value); len(words) > 0 {
+				name = words[0]
+			}
+		}
+	}
+	return name
+}
+
+// records returns the files of a target's node records. It must run in iscsid's namespace.
+func records(target string) []string {
+	var files []string
+	for _, database := range databases {
+		_ = filepath.WalkDir(filepath.Join(database, target), func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.Type().IsRegular() {
+				files = append(files, path)
+			}
+			return nil
+		})
+	}
+	return files
+}
+
+// configure edits the record that iscsiadm has just made. iscsiadm itself would take the secrets
+// only as arguments, which every user of the host can read.
+func configure(namespace host.Namespace, target Target) error {
+	return namespace.Do(func() error {
+		files := records(target.name())
+		if len(files) == 0 {
+			return fmt.Errorf("iscsiadm keeps its node records in none of %s", strings.Join(databases, ", "))
+		}
+		for _, file := range files {
+			text, err := os.ReadFile(file)
+			if err != nil {
+				return err
+			}
+			edited, err := edit(string(text), target.CHAP)
+			if err != nil {
+				return err
+			}
+			if err := os.Chmod(file, 0o600); err != nil {
+				return err
+			}
+			if err := os.WriteFile(file, []byte(edited), 0o600); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// edit returns a node record with the overrides, and with chap in place of the host's credentials.
+func edit(record string, chap *api.CHAP) (string, error) {
+	auth := map[string]string{"authmethod": "None"}
+	if chap != nil {
+		auth = map[string]string{
+			"authmethod": "CHAP", "username": chap.User, "password": chap.Secret,
+			"username_in": chap.TargetUser, "password_in": chap.TargetSecret,
+		}
+	}
+	var edited strings.Builder
+	for line := range strings.Lines(record) {
+		key, _, _ := strings.Cut(line, "=")
+		key = strings.TrimSpace(key)
+		switch {
+		case overrides[key] != "":
+			fmt.Fprintf(&edited, "%s = %s\n", key, overrides[key])
+		case !strings.HasPrefix(key, authPrefix) || key == authPrefix+"chap_algs":
+			edited.WriteString(line)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(auth)) {
+		if auth[key] == "" || strings.ContainsFunc(auth[key], unicode.IsControl) {
+			return "", fmt.Errorf("the appliance gave no CHAP %s that fits on a line", key)
+		}
+		fmt.Fprintf(&edited, "%s%s = %s\n", authPrefix, key, auth[key])
+	}
+	return edited.String(), nil
+}

@@ -1,0 +1,195 @@
+package initiator
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/host"
+)
+
+const (
+	commandLimit = time.Minute
+	diskLimit    = time.Minute // For the kernel to make a disk after a login, or to learn its size.
+	flushLimit   = time.Minute // For one call's wait on a filesystem that is still writing.
+	// awayLimit is how long an unstage waits for the appliance to come back and take the last writes.
+	awayLimit = 20 * time.Second
+)
+
+// Exit statuses, named as in open-iscsi's iscsi_err.h.
+const (
+	errSessNotFound   = 2
+	errTransNotFound  = 12
+	errSessExists     = 15
+	errISCSIDNotConn  = 20
+	errNoObjectsFound = 21
+)
+
+var (
+	openISCSI      = host.Packages{Debian: "open-iscsi", RHEL: "iscsi-initiator-utils"}
+	multipathTools = host.Packages{Debian: "multipath-tools", RHEL: "device-mapper-multipath"}
+)
+
+// Target says how to log in to a volume.
+type Target struct {
+	VolumeID string
+	Portal   netip.AddrPort
+	CHAP     *api.CHAP
+}
+
+func (t Target) name() string { return targetPrefix + t.VolumeID }
+
+func iscsid() host.Namespace { return host.OfDaemon("iscsid") }
+
+// iscsiadm runs the host's iscsiadm. The exit statuses in fine mean that there was nothing to do.
+func iscsiadm(namespace host.Namespace, target string, fine []int, args ...string) error {
+	err := namespace.Run(host.Command{
+		Program: host.Program{Name: "iscsiadm", Packages: openISCSI},
+		Args:    args, Subject: target, Limit: commandLimit,
+	})
+	switch code := host.ExitCode(err); {
+	case slices.Contains(fine, code):
+		return nil
+	case code == errTransNotFound:
+		return fmt.Errorf("%w, and run modprobe iscsi_tcp", host.KernelModules.Missing("the kernel module iscsi_tcp"))
+	case code == errISCSIDNotConn:
+		return api.Errorf(api.CodePrecondition, "iscsid is not running on this node; run systemctl enable --now iscsid (%v)", err)
+	}
+	return err
+}
+
+// Login logs in to a volume unless the node has done so, and waits for the disk.
+func Login(target Target) (Session, error) {
+	if _, ok := Find(target.VolumeID); !ok {
+		if err := login(iscsid(), target); err != nil {
+			return Session{}, err
+		}
+	}
+	var session Session
+	if !host.Await(diskLimit, func() bool {
+		session, _ = Find(target.VolumeID)
+		disk, ok := session.disk()
+		_, err := os.Stat(disk.Path())
+		return session.Up() && ok && err == nil && disk.SizeBytes() > 0
+	}) {
+		return session, api.Errorf(api.CodeUnavailable,
+			"volume %s has no working disk %v after the login to %s; the node's kernel log says why", target.VolumeID, diskLimit, target.Portal)
+	}
+	return session, nil
+}
+
+func login(namespace host.Namespace, target Target) error {
+	if err := forget(namespace, target.name()); err != nil {
+		return err
+	}
+	// No discovery: it would make a record for every volume that the node may use.
+	node := []string{"--mode", "node", "--targetname", target.name(), "--portal", target.Portal.String()}
+	if err := iscsiadm(namespace, target.name(), nil, slices.Concat(node, []string{"--op", "new"})...); err != nil {
+		return err
+	}
+	if err := configure(namespace, target); err != nil {
+		return err
+	}
+	return iscsiadm(namespace, target.name(), []int{errSessExists}, slices.Concat(node, []string{"--login"})...)
+}
+
+// forget removes a target's node records. With none, it needs no iscsiadm.
+func forget(namespace host.Namespace, target string) error {
+	var files []string
+	if err := namespace.Do(func() error { files = records(target); return nil }); err != nil || len(files) == 0 {
+		return err
+	}
+	return iscsiadm(namespace, target, []int{errNoObjectsFound}, "--mode", "node", "--targetname", target, "--op", "delete")
+}
+
+// Logout ends the node's sessions to a volume, if it has any, and removes the record with its secrets.
+// While the appliance answers, it never drops a write: it fails instead, and the call is repeated.
+func Logout(log *slog.Logger, volumeID string) error {
+	namespace, target := iscsid(), Target{VolumeID: volumeID}.name()
+	for _, session := range sessions() {
+		if session.VolumeID != volumeID {
+			continue
+		}
+		if err := session.release(log); err != nil {
+			return err
+		}
+		fine := []int{errSessNotFound, errNoObjectsFound}
+		if err := iscsiadm(namespace, target, fine, "--mode", "session", "--sid", session.number, "--logout"); err != nil {
+			return err
+		}
+	}
+	return forget(namespace, target)
+}
+
+// release waits until nothing on the node has writes left for the disk, or the appliance has stayed away.
+func (s Session) release(log *slog.Logger) error {
+	if _, ok := s.disk(); !ok {
+		return nil
+	}
+	device, held := s.Device()
+	lastUp := time.Now()
+	var free, away bool
+	host.Await(flushLimit, func() bool {
+		if s.Up() {
+			lastUp = time.Now()
+		}
+		free, away = device.free(), time.Since(lastUp) > awayLimit
+		return free || away || (held != nil && s.Up())
+	})
+	switch {
+	case free:
+	case away:
+		log.Warn("the appliance is away, so writes that were not synced are lost", "volume", s.VolumeID)
+	case held != nil:
+		return held
+	default:
+		return api.Errorf(api.CodeBusy, "%s, the disk of volume %s, is still being written to or is mounted elsewhere", device.Path(), s.VolumeID)
+	}
+	if device.mapName == "" {
+		return nil
+	}
+	if !s.Up() {
+		// The map would queue its I/O for ever. Without a path, multipathd removes it.
+		if err := multipath("multipathd", device, "disablequeueing", "map"); err != nil {
+			log.Warn("a multipath map may be left behind", "volume", s.VolumeID, "error", err)
+		}
+		return nil
+	}
+	return multipath("multipath", device, "-f")
+}
+
+func multipath(program string, device Device, args ...string) error {
+	return host.OfDaemon("multipathd").Run(host.Command{
+		Program: host.Program{Name: program, Packages: multipathTools},
+		Args:    append(args, device.mapName), Subject: device.Path(), Limit: commandLimit,
+	})
+}
+
+// Grow has the kernel read the size of the session's device again, unless it knows of sizeBytes already.
+// If sizeBytes is 0, it always does.
+func (s Session) Grow(device Device, sizeBytes int64) error {
+	if sizeBytes > 0 && device.SizeBytes() >= sizeBytes {
+		return nil
+	}
+	disk, ok := s.disk()
+	if !ok {
+		return errors.New("the disk has gone")
+	}
+	err := host.Within("rescanning "+disk.Path(), diskLimit, func() error {
+		return os.WriteFile(filepath.Join(disk.folder(), "device/rescan"), []byte("1"), 0)
+	})
+	if err == nil && device.mapName != "" {
+		err = multipath("multipathd", device, "resize", "map")
+	}
+	if err == nil && device.SizeBytes() < sizeBytes {
+		err = api.Errorf(api.CodeOutOfRange, "the disk of volume %s has %s, not %s; expand the volume first",
+			s.VolumeID, api.FormatSize(device.SizeBytes()), api.FormatSize(sizeBytes))
+	}
+	return err
+}

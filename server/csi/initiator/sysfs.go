@@ -1,0 +1,163 @@
+// Package initiator drives the host's iSCSI initiator.
+//
+// It reads all state from sysfs, so that a restarted plugin knows all that the last one did, and it
+// makes changes with the host's own iscsiadm, since no other version is sure to suit its iscsid.
+package initiator
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/host"
+)
+
+const (
+	targetPrefix = "iqn.2026-12.dev.stowage:"
+	sectorBytes  = 512
+)
+
+// sysfs is where the kernel's tree is mounted. Tests give one of their own.
+var sysfs = "/sys"
+
+// Session is a login to a volume.
+type Session struct {
+	VolumeID string
+	number   string
+}
+
+// Device is a block device.
+type Device struct {
+	name    string // The kernel's, such as sdb or dm-3.
+	mapName string // Set for a multipath map.
+}
+
+// sessions lists the logins to Stowage's volumes.
+func sessions() []Session {
+	folders, _ := filepath.Glob(filepath.Join(sysfs, "class/iscsi_session/session*"))
+	var found []Session
+	for _, folder := range folders {
+		if id, ok := strings.CutPrefix(attribute(folder, "targetname"), targetPrefix); ok {
+			found = append(found, Session{VolumeID: id, number: strings.TrimPrefix(filepath.Base(folder), "session")})
+		}
+	}
+	return found
+}
+
+// Find returns the node's session to a volume.
+func Find(volumeID string) (Session, bool) {
+	for _, session := range sessions() {
+		if session.VolumeID == volumeID {
+			return session, true
+		}
+	}
+	return Session{}, false
+}
+
+// Behind returns the session whose disk a mount shows, and the device that is mounted.
+func Behind(mount host.Mount) (Session, Device, bool) {
+	number, _ := mount.Device()
+	wanted := fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number))
+	for _, session := range sessions() {
+		if disk, ok := session.disk(); ok {
+			for _, device := range append(disk.holders(), disk) {
+				if attribute(device.folder(), "dev") == wanted {
+					return session, device, true
+				}
+			}
+		}
+	}
+	return Session{}, Device{}, false
+}
+
+func (s Session) folder() string {
+	return filepath.Join(sysfs, "class/iscsi_session/session"+s.number)
+}
+
+// Up reports whether the session is logged in now. While it is not, its I/O waits.
+func (s Session) Up() bool { return attribute(s.folder(), "state") == "LOGGED_IN" }
+
+// Obsolete reports whether the session is down for good: its portal or its secret is no longer target's.
+func (s Session) Obsolete(target Target) bool {
+	connection := filepath.Join(sysfs, "class/iscsi_connection/connection"+s.number+":0")
+	address, _ := netip.ParseAddr(attribute(connection, "persistent_address"))
+	moved := address != target.Portal.Addr() || attribute(connection, "persistent_port") != strconv.Itoa(int(target.Portal.Port()))
+	return !s.Up() && (moved || (target.CHAP != nil && attribute(s.folder(), "password") != target.CHAP.Secret))
+}
+
+// disk returns the session's SCSI disk, once the kernel has made it.
+func (s Session) disk() (Device, bool) {
+	disks, _ := filepath.Glob(filepath.Join(s.folder(), "device/target*/*:0/block/*"))
+	if len(disks) == 0 {
+		return Device{}, false
+	}
+	return Device{name: filepath.Base(disks[0])}, true
+}
+
+// Device returns the device to use: the session's disk, or the map that multipathd has laid over it.
+func (s Session) Device() (Device, error) {
+	device, ok := s.disk()
+	if !ok {
+		return device, api.Errorf(api.CodeUnavailable, "the iSCSI session to volume %s has no disk; the node's kernel log says why", s.VolumeID)
+	}
+	if holders := device.holders(); len(holders) == 1 && holders[0].mapName != "" {
+		device = holders[0]
+	}
+	if holders := device.holders(); len(holders) > 0 {
+		holder := holders[0]
+		return device, api.Errorf(api.CodePrecondition,
+			"%s, the disk of volume %s, is held by %s %s; remove that, and have the node's LVM, RAID and multipath settings ignore Stowage's disks",
+			device.Path(), s.VolumeID, holder.Path(), attribute(holder.folder(), "dm/name"))
+	}
+	return device, nil
+}
+
+// Path returns the device's file.
+func (d Device) Path() string { return "/dev/" + d.name }
+
+func (d Device) folder() string { return filepath.Join(sysfs, "block", d.name) }
+
+// SizeBytes returns the size that the kernel knows of.
+func (d Device) SizeBytes() int64 {
+	sectors, _ := strconv.ParseInt(attribute(d.folder(), "size"), 10, 64)
+	return sectors * sectorBytes
+}
+
+func (d Device) holders() []Device {
+	entries, _ := os.ReadDir(filepath.Join(d.folder(), "holders"))
+	var holders []Device
+	for _, entry := range entries {
+		holder := Device{name: entry.Name()}
+		if strings.HasPrefix(attribute(holder.folder(), "dm/uuid"), "mpath-") {
+			holder.mapName = attribute(holder.folder(), "dm/name")
+		}
+		holders = append(holders, holder)
+	}
+	return holders
+}
+
+// free reports whether no filesystem holds the device. One that has been unmounted holds it until its
+// last write is out, and so does one that was detached lazily or lingers in another namespace.
+func (d Device) free() bool {
+	err := host.Within("opening "+d.Path(), host.CallLimit, func() error {
+		fd, err := unix.Open(d.Path(), unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		return unix.Close(fd)
+	})
+	return !errors.Is(err, unix.EBUSY) && !errors.Is(err, host.ErrStuck)
+}
+
+// attribute returns a sysfs attribute, or "" if it is not there: sessions and disks come and go.
+func attribute(folder, name string) string {
+	text, _ := os.ReadFile(filepath.Join(folder, name))
+	return strings.TrimSpace(string(text))
+}

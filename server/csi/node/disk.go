@@ -1,0 +1,145 @@
+package node
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/filesystem"
+	"stowage.dev/stowage/server/csi/host"
+	"stowage.dev/stowage/server/csi/initiator"
+)
+
+// recordLimit bounds the appliance's answer about a disk's content.
+const recordLimit = 30 * time.Second
+
+func (s *Service) stageDisk(ctx context.Context, st staging) error {
+	target := initiator.Target{
+		VolumeID: st.volume.ID,
+		Portal:   netip.AddrPortFrom(st.server, uint16(st.volume.ISCSI.Port)),
+		CHAP:     st.volume.ISCSI.CHAP,
+	}
+	// What was mounted before a fence must go: another node may have written since.
+	if session, ok := initiator.Find(st.volume.ID); ok && session.Obsolete(target) {
+		if err := s.unstage(st.handle, st.path); err != nil {
+			return err
+		}
+	}
+	table, err := host.Own.Mounts()
+	if err != nil {
+		return err
+	}
+	if mount, ok := stagedAt(table, st.path); ok {
+		session, device, isDisk := initiator.Behind(mount)
+		_, raw := mount.Device()
+		if !isDisk || session.VolumeID != st.volume.ID || raw != st.access.Raw ||
+			(!raw && (mount.ReadOnly() != st.access.ReadOnly || (st.access.FSType != "" && st.access.FSType != mount.FSType))) {
+			return st.taken(mount)
+		}
+		return grow(session, device, mount, st.volume.SizeBytes)
+	}
+
+	_, loggedIn := initiator.Find(st.volume.ID)
+	if err = s.attachDisk(ctx, st, target); err != nil && !loggedIn {
+		// The kubelet sends no unstage after a failure, so the session would stay for ever.
+		if err := s.unstage(st.handle, st.path); err != nil {
+			s.log.Warn("a failed stage was not undone", "volume", st.volume.ID, "error", err)
+		}
+	}
+	return err
+}
+
+func (s *Service) attachDisk(ctx context.Context, st staging, target initiator.Target) error {
+	if err := host.MakeMountPoint(st.path, false); err != nil {
+		return err
+	}
+	if st.handle != st.volume.ID {
+		link := filepath.Join(st.path, idLink)
+		if err := removeIfThere(link); err != nil {
+			return err
+		}
+		if err := os.Symlink(st.volume.ID, link); err != nil {
+			return err
+		}
+	}
+	session, err := initiator.Login(target)
+	if err != nil {
+		return err
+	}
+	device, err := session.Device()
+	if err != nil {
+		return err
+	}
+	disk := &filesystem.Disk{Path: device.Path(), Volume: st.volume.Name, Content: st.volume.Content}
+	disk.SetContent = func(content api.Content) (api.Content, error) {
+		ctx, cancel := context.WithTimeout(ctx, recordLimit)
+		defer cancel()
+		volume, err := st.appliance.SetContent(ctx, s.name, st.volume.ID, content)
+		return volume.Content, st.appliance.Blame(err)
+	}
+	if err := mountDisk(disk, st); err != nil {
+		// multipathd takes a disk a moment after it appears.
+		taker, held := session.Device()
+		if held != nil {
+			return held
+		}
+		if taker == device {
+			return err
+		}
+		device, disk.Path = taker, taker.Path()
+		if err := mountDisk(disk, st); err != nil {
+			return err
+		}
+	}
+	table, err := host.Own.Mounts()
+	if err != nil {
+		return err
+	}
+	mount, ok := stagedAt(table, st.path)
+	if !ok {
+		return api.Errorf(api.CodeInternal, "volume %q was mounted on %s, and is no longer there", st.volume.Name, st.path)
+	}
+	// A restored or cloned filesystem may be smaller than its volume.
+	return grow(session, device, mount, st.volume.SizeBytes)
+}
+
+func mountDisk(disk *filesystem.Disk, st staging) error {
+	if !st.access.Raw {
+		fsType, err := disk.Prepare(st.access)
+		if err != nil {
+			return err
+		}
+		return disk.Mount(fsType, st.path, st.access)
+	}
+	if !st.access.ReadOnly {
+		if err := disk.HandOver(); err != nil {
+			return err
+		}
+	}
+	file := filepath.Join(st.path, deviceFile)
+	if err := host.MakeMountPoint(file, true); err != nil {
+		return err
+	}
+	return host.Own.BindPath(disk.Path, file)
+}
+
+// grow brings a device, and the filesystem on it, up to the volume's size. A filesystem that is mounted
+// read-only everywhere grows when it is next staged read-write.
+func grow(session initiator.Session, device initiator.Device, mount host.Mount, sizeBytes int64) error {
+	if err := session.Grow(device, sizeBytes); err != nil {
+		return err
+	}
+	table, err := host.Own.Mounts()
+	if _, raw := mount.Device(); raw || err != nil {
+		return err
+	}
+	writable := slices.IndexFunc(table, func(other host.Mount) bool { return other.Shows(mount) && !other.ReadOnly() })
+	if writable < 0 {
+		return nil
+	}
+	return filesystem.Grow(table[writable], device.Path())
+}

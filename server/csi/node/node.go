@@ -1,0 +1,84 @@
+// Package node is the CSI node service: it mounts the volumes that are published to this node.
+//
+// Staging logs in and mounts, once for each volume; publishing only binds that mount into a pod. The
+// service keeps no state about volumes, and undoes both steps without an appliance. Its errors are
+// those of package api, which package csi translates.
+package node
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/fleet"
+)
+
+// maxLabelBytes is the length of the longest value that a Kubernetes label can have.
+const maxLabelBytes = 63
+
+// Service implements [csi.NodeServer].
+type Service struct {
+	csi.UnimplementedNodeServer
+
+	name   string
+	fleet  *fleet.Fleet
+	log    *slog.Logger
+	links  map[*fleet.Appliance]*link
+	lustre *lustreClient
+}
+
+// New returns the service of the node that Kubernetes calls name.
+func New(name string, appliances *fleet.Fleet, log *slog.Logger) *Service {
+	s := &Service{name: name, fleet: appliances, log: log, links: map[*fleet.Appliance]*link{}, lustre: newLustreClient()}
+	for _, appliance := range appliances.All() {
+		s.links[appliance] = newLink(name, appliance, log)
+	}
+	return s
+}
+
+// NodeGetCapabilities lists what the node does. It leaves fsGroup to the kubelet, which applies it to
+// every kind of volume.
+func (s *Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	reply := &csi.NodeGetCapabilitiesResponse{}
+	for _, rpc := range []csi.NodeServiceCapability_RPC_Type{
+		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,
+		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
+		csi.NodeServiceCapability_RPC_EXPAND_VOLUME,
+		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH,
+	} {
+		reply.Capabilities = append(reply.Capabilities, &csi.NodeServiceCapability{
+			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: rpc}},
+		})
+	}
+	return reply, nil
+}
+
+// NodeGetInfo names the node, and registers it with the appliances that answer. It never fails for
+// one that doesn't: the kubelet would drop the plugin, and then could not even unmount.
+func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	s.Register(ctx)
+	return &csi.NodeGetInfoResponse{
+		NodeId: s.name,
+		AccessibleTopology: &csi.Topology{Segments: map[string]string{
+			class.TopologyNode:   labelValue(s.name),
+			class.TopologyLustre: strconv.FormatBool(s.lustre.installed()),
+		}},
+	}, nil
+}
+
+// labelValue shortens a node's name that no label could hold, and keeps it unique.
+func labelValue(name string) string {
+	if len(name) <= maxLabelBytes {
+		return name
+	}
+	sum := sha256.Sum256([]byte(name))
+	suffix := fmt.Sprintf("-%x", sum[:6])
+	return strings.TrimRight(name[:maxLabelBytes-len(suffix)], ".-") + suffix
+}

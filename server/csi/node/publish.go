@@ -1,0 +1,65 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/host"
+	"stowage.dev/stowage/server/csi/initiator"
+)
+
+// NodePublishVolume binds a staged volume into a pod.
+func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	handle, target := request.GetVolumeId(), request.GetTargetPath()
+	access, err := class.ParseAccess(request.GetVolumeCapability())
+	if err := cmp.Or(class.Require("volume ID", handle), requirePath("target path", target), err); err != nil {
+		return nil, err
+	}
+	table, err := host.Own.Mounts()
+	if err != nil {
+		return nil, err
+	}
+	// A bind of the bare folder would have the pod write to the node's own disk.
+	staged, ok := stagedAt(table, request.GetStagingTargetPath())
+	if !ok || request.GetStagingTargetPath() == "" {
+		return nil, api.Errorf(api.CodePrecondition, "volume %s is not staged at %q", handle, request.GetStagingTargetPath())
+	}
+	_, raw := staged.Device()
+	id := request.GetPublishContext()[class.ContextID]
+	// After a logout by hand, the kernel gives the disk's number to the next one.
+	if session, _, isDisk := initiator.Behind(staged); raw != access.Raw || (raw && !isDisk) || (isDisk && id != "" && session.VolumeID != id) {
+		return nil, api.Errorf(api.CodePrecondition, "what is staged at %s is not volume %s as it is asked for now; unstage it first", staged.Mountpoint, handle)
+	}
+
+	options := access.Options
+	if request.GetReadonly() || access.ReadOnly || staged.ReadOnly() || request.GetPublishContext()[class.ContextReadOnly] == "true" {
+		options = append(options, "ro")
+	}
+	if mount, ok := table.At(target); ok {
+		if !mount.Shows(staged) || mount.ReadOnly() != slices.Contains(options, "ro") {
+			return nil, api.Errorf(api.CodeAlreadyExists, "%s holds %s (%s), which is not volume %s as it is asked for now", target, mount.Source, mount.Options, handle)
+		}
+		return &csi.NodePublishVolumeResponse{}, nil
+	}
+	// SINGLE_NODE_WRITER is not held to one pod: older kubelets send it for ReadWriteOnce.
+	if binds := table.BindsOf(staged); access.OnePod && len(binds) > 0 {
+		return nil, api.Errorf(api.CodeInUse, "volume %s is ReadWriteOncePod, and is published at %s; delete that pod first", handle, binds[0])
+	}
+	if err := host.MakeMountPoint(target, raw); err != nil {
+		return nil, err
+	}
+	return &csi.NodePublishVolumeResponse{}, host.Bind(staged, target, options)
+}
+
+// NodeUnpublishVolume takes a volume out of a pod. The login and the staged mount stay, for other pods.
+func (s *Service) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	if err := cmp.Or(class.Require("volume ID", request.GetVolumeId()), requirePath("target path", request.GetTargetPath())); err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, unmountAndRemove(request.GetTargetPath())
+}

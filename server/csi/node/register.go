@@ -1,0 +1,215 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/fleet"
+	"stowage.dev/stowage/server/csi/initiator"
+)
+
+const (
+	registerEvery = 10 * time.Second
+	registerLimit = 15 * time.Second
+	maxAddresses  = 16 // All that an appliance takes for one node.
+)
+
+// link keeps the node registered with one appliance.
+type link struct {
+	node      string
+	appliance *fleet.Appliance
+	log       *slog.Logger
+	wanted    atomic.Bool // Set by the first attempt.
+
+	mu       sync.Mutex // Guards the rest, and is held through a registration.
+	offered  []string   // The addresses that the node had last time.
+	accepted []string   // Those of them that the appliance took.
+	outcome  string     // Of the last attempt, so that only changes are logged.
+}
+
+func newLink(node string, appliance *fleet.Appliance, log *slog.Logger) *link {
+	return &link{node: node, appliance: appliance, log: log.With("node", node, "appliance", appliance.Name)}
+}
+
+// Register registers the node with every appliance, and logs what fails.
+func (s *Service) Register(ctx context.Context) {
+	var group sync.WaitGroup
+	for _, link := range s.links {
+		group.Go(func() { _, _ = link.register(ctx) })
+	}
+	group.Wait()
+}
+
+// StayRegistered repeats each registration that has been tried until ctx ends, so that grants follow
+// the node's address.
+func (s *Service) StayRegistered(ctx context.Context) {
+	var group sync.WaitGroup
+	for _, link := range s.links {
+		group.Go(func() {
+			for ticks := time.Tick(registerEvery); ; {
+				select {
+				case <-ctx.Done():
+					return
+				case <-ticks:
+					if link.wanted.Load() {
+						_, _ = link.register(ctx)
+					}
+				}
+			}
+		})
+	}
+	group.Wait()
+}
+
+// register tells the appliance where the node's traffic comes from, and returns where it must go.
+func (l *link) register(ctx context.Context) (netip.Addr, error) {
+	l.wanted.Store(true)
+	ctx, cancel := context.WithTimeout(ctx, registerLimit)
+	defer cancel()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+
+	server, err := l.registerLocked(ctx)
+	outcome := fmt.Sprint(l.accepted, server, err)
+	switch {
+	case outcome == l.outcome:
+	case err != nil:
+		l.log.Error("the node is not registered", "error", err)
+	default:
+		l.log.Info("the node is registered", "addresses", l.accepted, "server", server)
+	}
+	l.outcome = outcome
+	return server, err
+}
+
+func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
+	info, err := l.appliance.Info(ctx)
+	if err != nil {
+		return netip.Addr{}, l.appliance.Blame(err)
+	}
+	server, err := serverAddress(ctx, l.appliance, info)
+	if err != nil {
+		return server, err
+	}
+	needed, spare, err := sourceAddresses(l.appliance, info, server)
+	if err != nil {
+		return server, err
+	}
+	iqn, err := initiator.Name()
+	if err != nil {
+		return server, fmt.Errorf("reading the initiator's name: %w", err)
+	}
+	try := func(addresses []string) error {
+		_, err := l.appliance.RegisterNode(ctx, l.node, api.RegisterNode{IQN: iqn, Addresses: addresses})
+		if err == nil {
+			l.accepted = addresses
+		}
+		return l.appliance.Blame(err)
+	}
+
+	all := slices.Concat(needed, spare)
+	first := all
+	if slices.Equal(all, l.offered) {
+		first = l.accepted
+	}
+	if err = try(first); isConflict(err) && len(spare) > 0 {
+		// Some spare address is one that every node has, such as a local bridge's.
+		err = try(needed)
+		for _, address := range spare {
+			if err == nil {
+				if err = try(append(slices.Clone(l.accepted), address)); isConflict(err) {
+					err = nil
+				}
+			}
+		}
+	}
+	l.offered = nil
+	if err == nil {
+		l.offered = all
+	}
+	return server, err
+}
+
+func isConflict(err error) bool {
+	code := api.CodeOf(err)
+	return code == api.CodeAlreadyExists || code == api.CodeInUse
+}
+
+// serverAddress returns the address to mount from. It is never a name: the host's iscsid and kernel
+// may not resolve what the pod can.
+func serverAddress(ctx context.Context, appliance *fleet.Appliance, info api.Info) (netip.Addr, error) {
+	if network := appliance.StorageNetwork; network.IsValid() {
+		for _, text := range append([]string{info.Host}, info.Addresses...) {
+			if address, err := netip.ParseAddr(text); err == nil && network.Contains(address) {
+				return address, nil
+			}
+		}
+		return netip.Addr{}, api.Errorf(api.CodePrecondition,
+			"appliance %q has no address in the storage network %s, only %v; correct storageNetwork", appliance.Name, network, info.Addresses)
+	}
+	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", info.Host)
+	if err != nil {
+		return netip.Addr{}, api.Errorf(api.CodeUnavailable, "appliance %q advertises a host that this node cannot find: %v; correct --advertise", appliance.Name, err)
+	}
+	// The same one each time, and of the family in which the API was reached, if there is one.
+	seen, _ := netip.ParseAddr(info.ClientAddress)
+	for i := range addresses {
+		addresses[i] = addresses[i].Unmap()
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return addresses[max(0, slices.IndexFunc(addresses, func(a netip.Addr) bool { return a.Is4() == seen.Is4() }))], nil
+}
+
+// sourceAddresses returns where the node's storage traffic comes from now, and where else it may come from.
+func sourceAddresses(appliance *fleet.Appliance, info api.Info, server netip.Addr) (needed, spare []string, err error) {
+	if appliance.NAT {
+		// A cluster rewrites the source to the address of the interface that leads to the appliance's pod,
+		// and that changes when the pod moves. A mount that returned before the next registration would
+		// be refused, so each candidate is granted beforehand.
+		spare, err = ownAddresses()
+		spare = slices.DeleteFunc(spare, func(address string) bool { return address == info.ClientAddress })
+		return []string{info.ClientAddress}, spare[:min(len(spare), maxAddresses-1)], err
+	}
+	// Connecting a UDP socket chooses a route and sends nothing.
+	route, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(server, uint16(info.APIPort))))
+	if err != nil {
+		return nil, nil, api.Errorf(api.CodeUnavailable, "this node has no route to appliance %q at %s: %v", appliance.Name, server, err)
+	}
+	defer route.Close()
+	source := route.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().String()
+	// The address of the API call is the true one if a router rewrites it, and else may be another network's.
+	if seen, err := netip.ParseAddr(info.ClientAddress); err == nil && !appliance.StorageNetwork.IsValid() && !seen.IsLoopback() {
+		return slices.Compact([]string{info.ClientAddress, source}), nil, nil
+	}
+	return []string{source}, nil, nil
+}
+
+// ownAddresses returns the routable addresses of the interfaces that are up.
+func ownAddresses() ([]string, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	var own []string
+	for _, device := range interfaces {
+		if device.Flags&net.FlagUp == 0 || device.Flags&net.FlagLoopback != 0 {
+			continue
+		}
+		addresses, _ := device.Addrs() // A pod's interface may have gone since it was listed.
+		for _, address := range addresses {
+			if network, ok := address.(*net.IPNet); ok && network.IP.IsGlobalUnicast() {
+				own = append(own, network.IP.String())
+			}
+		}
+	}
+	slices.Sort(own)
+	return slices.Compact(own), nil
+}

@@ -1,0 +1,91 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/host"
+)
+
+// mountLimit bounds the mount of a network filesystem.
+const mountLimit = time.Minute
+
+// The types that mountinfo shows.
+const (
+	nfsMountType = "nfs4"
+	smbMountType = "cifs"
+)
+
+var (
+	mountNFS = host.Program{Name: "mount.nfs4", Packages: host.Packages{Debian: "nfs-common", RHEL: "nfs-utils"}}
+	mountSMB = host.Program{Name: "mount.cifs", Packages: host.Packages{Debian: "cifs-utils", RHEL: "cifs-utils"}}
+)
+
+func stageShare(st staging) error {
+	request, export, err := shareMount(st)
+	if err != nil {
+		return err
+	}
+	table, err := host.Own.Mounts()
+	if err != nil {
+		return err
+	}
+	if mount, ok := stagedAt(table, st.path); ok {
+		if mount.FSType != request.Type || !strings.HasSuffix(mount.Source, export) || mount.ReadOnly() != st.access.ReadOnly {
+			return st.taken(mount)
+		}
+		return nil
+	}
+	if err := host.MakeMountPoint(st.path, false); err != nil {
+		return err
+	}
+	return host.MountFilesystem(request)
+}
+
+// shareMount returns how to mount an NFS or SMB volume, and the end of the source, which names it.
+func shareMount(st staging) (request host.MountRequest, export string, err error) {
+	request = host.MountRequest{Target: st.path, Limit: mountLimit}
+	// unless adds a default that the class's own options may replace.
+	unless := func(option string, aliases ...string) {
+		name, _, _ := strings.Cut(option, "=")
+		if !st.access.HasOption(append(aliases, name)...) {
+			request.Options = append(request.Options, option)
+		}
+	}
+	switch nfs, smb := st.volume.NFS, st.volume.SMB; {
+	case st.protocol == class.NFS && nfs != nil:
+		server := st.server.String()
+		if st.server.Is6() {
+			server = "[" + server + "]"
+		}
+		export = ":" + nfs.Path
+		request.Type, request.Helper, request.Source = nfsMountType, mountNFS, server+export
+		// The kubelet repeats a mount that fails, so mount.nfs need not.
+		request.Options = []string{"hard", "retry=0", fmt.Sprintf("port=%d", nfs.Port)}
+		unless("vers=4.2", "nfsvers", "minorversion")
+	case st.protocol == class.SMB && smb != nil:
+		export = "/" + smb.Share
+		request.Type, request.Helper, request.Source = smbMountType, mountSMB, "//"+st.server.String()+export
+		request.Password = smb.Password
+		// A connection for each volume, so that the fence of one leaves the others alone.
+		request.Options = []string{"hard", "nosharesock", fmt.Sprintf("port=%d", smb.Port), "username=" + smb.User}
+		// All files belong to the share's one user, so any pod may use them.
+		unless("file_mode=0777")
+		unless("dir_mode=0777")
+		unless("noperm", "perm")
+		if smb.Encrypt {
+			unless("seal")
+		}
+	default:
+		return request, "", api.Errorf(api.CodePrecondition, "appliance %q does not serve %s; start it with --%[2]s", st.appliance.Name, st.protocol)
+	}
+	request.Options = slices.Concat(request.Options, st.access.Options)
+	if st.access.ReadOnly {
+		request.Options = append(request.Options, "ro")
+	}
+	return request, export, nil
+}

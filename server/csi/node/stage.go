@@ -1,0 +1,166 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/fleet"
+	"stowage.dev/stowage/server/csi/host"
+	"stowage.dev/stowage/server/csi/initiator"
+)
+
+// The files in a staging folder.
+const (
+	// deviceFile has a raw disk bound on it.
+	deviceFile = "device"
+	// idLink points to the ID of a disk whose handle is a name, which an unstage could not look up.
+	// It lies beneath the mount, and so outlasts it.
+	idLink = "stowage-id"
+)
+
+// staging is a NodeStageVolume request that has been checked.
+type staging struct {
+	handle     string
+	path       string
+	access     class.Access
+	attributes class.Parameters
+	protocol   class.Protocol
+	appliance  *fleet.Appliance
+	server     netip.Addr
+	volume     api.Volume
+}
+
+// NodeStageVolume mounts a volume on the node.
+func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	st, err := s.planStaging(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	switch st.protocol {
+	case class.ISCSI:
+		// A long format goes on when the kubelet stops waiting, and its next call finds it done.
+		err = s.stageDisk(context.WithoutCancel(ctx), st)
+	case class.Lustre:
+		err = s.lustre.stage(st)
+	default:
+		err = stageShare(st)
+	}
+	return &csi.NodeStageVolumeResponse{}, err
+}
+
+func (s *Service) planStaging(ctx context.Context, request *csi.NodeStageVolumeRequest) (st staging, err error) {
+	st.handle, st.path = request.GetVolumeId(), request.GetStagingTargetPath()
+	st.access, err = class.ParseAccess(request.GetVolumeCapability())
+	if err := cmp.Or(class.Require("volume ID", st.handle), requirePath("staging target path", st.path), err); err != nil {
+		return st, err
+	}
+	if st.attributes, err = class.Parse(request.GetVolumeContext()); err != nil {
+		return st, err
+	}
+	id := cmp.Or(request.GetPublishContext()[class.ContextID], st.handle)
+	if st.appliance, st.volume, err = s.fleet.PublishedVolume(ctx, s.name, id); err != nil {
+		return st, err
+	}
+	if st.volume.State != api.StateReady {
+		return st, api.Errorf(api.CodeUnavailable, "volume %q is %s: %s", st.volume.Name, st.volume.State, cmp.Or(st.volume.Problem, "wait for it"))
+	}
+	if st.protocol, err = st.attributes.ProtocolFor(st.volume); err != nil {
+		return st, err
+	}
+	for _, grant := range st.volume.Grants {
+		st.access.ReadOnly = st.access.ReadOnly || grant.ReadOnly
+	}
+	st.access.ReadOnly = st.access.ReadOnly || st.access.HasOption("ro")
+	if err := st.access.Check(st.protocol); err != nil {
+		return st, api.Errorf(api.CodePrecondition, "volume %q: %v", st.volume.Name, err)
+	}
+	st.server, err = s.links[st.appliance].register(ctx)
+	return st, err
+}
+
+// taken is the error for a staging folder that holds something other than what is asked for.
+func (st staging) taken(mount host.Mount) error {
+	return api.Errorf(api.CodeAlreadyExists, "%s holds %s (%s, %s), which is not volume %q as it is asked for now; unstage it first",
+		mount.Mountpoint, mount.Source, mount.FSType, mount.Options, st.volume.Name)
+}
+
+// stagedAt returns the mount of a staging folder: a filesystem on it, or a raw disk in it.
+func stagedAt(table host.Table, path string) (host.Mount, bool) {
+	if mount, ok := table.At(path); ok {
+		return mount, true
+	}
+	return table.At(filepath.Join(path, deviceFile))
+}
+
+// NodeUnstageVolume unmounts a volume, and logs out of a disk.
+func (s *Service) NodeUnstageVolume(_ context.Context, request *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	handle, path := request.GetVolumeId(), request.GetStagingTargetPath()
+	if err := cmp.Or(class.Require("volume ID", handle), requirePath("staging target path", path)); err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnstageVolumeResponse{}, s.unstage(handle, path)
+}
+
+func (s *Service) unstage(handle, path string) error {
+	table, err := host.Own.Mounts()
+	if err != nil {
+		return err
+	}
+	abort := false
+	if mount, ok := stagedAt(table, path); ok {
+		binds := table.BindsOf(mount)
+		if _, _, isDisk := initiator.Behind(mount); isDisk && len(binds) > 0 {
+			return api.Errorf(api.CodeInUse, "volume %s is still published at %s; delete the pod that uses it", handle, binds[0])
+		}
+		// An abort of Lustre's requests would hit every volume on that filesystem.
+		abort = len(binds) == 0 && (mount.FSType == nfsMountType || mount.FSType == smbMountType)
+	}
+	if err := host.Unmount(path, abort); err != nil {
+		return err
+	}
+	if err := unmountAndRemove(filepath.Join(path, deviceFile)); err != nil {
+		return err
+	}
+	link := filepath.Join(path, idLink)
+	id, err := os.Readlink(link)
+	if err != nil {
+		id = handle
+	}
+	if fleet.IsID(id) {
+		if err := initiator.Logout(s.log, id); err != nil {
+			return err
+		}
+	}
+	return removeIfThere(link)
+}
+
+// unmountAndRemove removes a mount point and nothing beneath it, so a mount that was missed loses no file.
+func unmountAndRemove(path string) error {
+	if err := host.Unmount(path, false); err != nil {
+		return err
+	}
+	return removeIfThere(path)
+}
+
+func removeIfThere(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func requirePath(field, path string) error {
+	if path != "" && !filepath.IsAbs(path) {
+		return api.Errorf(api.CodeInvalid, "the %s %.256q is not absolute", field, path)
+	}
+	return class.Require(field, path)
+}
