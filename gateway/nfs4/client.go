@@ -1,0 +1,141 @@
+package nfs4
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"net/netip"
+	"time"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+)
+
+// origin is the one thing about a peer that AUTH_SYS doesn't let it choose. A client, with its sessions and
+// state, exists only for its origin: neither another host nor an ordinary user of the same host can use,
+// replace or destroy it, and two hosts with one hostname never meet.
+type origin struct {
+	address    netip.Addr
+	privileged bool // The source port is one that only root may bind.
+}
+
+func originOf(peer netip.AddrPort) origin {
+	return origin{peer.Addr().Unmap(), access.Rights{}.AdmitsPort(peer.Port())}
+}
+
+// peer returns an address and port of this origin.
+func (o origin) peer() netip.AddrPort {
+	if o.privileged {
+		return netip.AddrPortFrom(o.address, 1)
+	}
+	return netip.AddrPortFrom(o.address, 1<<16-1)
+}
+
+// clientKey names a client across its restarts and ours.
+type clientKey struct {
+	origin
+	owner string // co_ownerid.
+}
+
+// principal is who made a client ID.
+type principal struct{ flavor, uid uint32 }
+
+// client is one client ID: RFC 8881, 2.4.
+type client struct {
+	clientKey
+	id        uint64
+	verifier  [verifierSize]byte
+	principal principal
+
+	// Server.mu guards the rest.
+	confirmed       bool
+	reclaimComplete bool
+	createSequence  uint32        // Of the last CREATE_SESSION: RFC 8881, 18.36.4.
+	lastCreated     *sessionTerms // Its reply.
+	sessions        map[*session]struct{}
+	mounts          map[store.ID]*mount
+
+	renewed  time.Duration
+	requests int  // Those under way renew the lease for as long as they last.
+	lapsed   bool // Its state goes to whoever wants it.
+
+	stateCounter uint64
+	opens        map[stateOther]*openState
+	locks        map[stateOther]*lockState
+	revoked      map[stateOther]struct{} // Until the client frees them.
+	revokedAt    time.Duration
+}
+
+// newClientLocked adds an unconfirmed client, or returns nil if there is no room.
+func (s *Server) newClientLocked(key clientKey, verifier [verifierSize]byte, by principal) *client {
+	if !s.makeRoomLocked(key.origin, clientCount, nil) {
+		return nil
+	}
+	var id [8]byte
+	rand.Read(id[:])
+	c := &client{
+		clientKey: key, id: binary.BigEndian.Uint64(id[:]), verifier: verifier, principal: by, renewed: s.now,
+		sessions: map[*session]struct{}{}, mounts: map[store.ID]*mount{},
+		opens: map[stateOther]*openState{}, locks: map[stateOther]*lockState{}, revoked: map[stateOther]struct{}{},
+	}
+	s.clients[c.id] = c
+	s.unconfirmed[key] = c
+	s.quota.add(key.origin, clientCount, 1)
+	return c
+}
+
+// makeRoomLocked reports whether host may have one more client or session. A full table gives up the longest
+// silent client that uses no volume and so loses nothing. Hosts without a grant thus can't fill it for good.
+func (s *Server) makeRoomLocked(host origin, what resource, spare *client) bool {
+	if !s.quota.hostAllows(host, what) {
+		return false
+	}
+	if s.quota.allows(host, what) {
+		return true
+	}
+	var oldest *client
+	for _, c := range s.clients {
+		helps := what == clientCount || len(c.sessions) > 0
+		if helps && c != spare && len(c.mounts) == 0 && c.requests == 0 && (oldest == nil || c.renewed < oldest.renewed) {
+			oldest = c
+		}
+	}
+	if oldest != nil {
+		s.dropClientLocked(oldest)
+	}
+	return oldest != nil
+}
+
+// clientLocked returns the client with this ID, if it is of this origin.
+func (s *Server) clientLocked(id uint64, from origin) *client {
+	if c := s.clients[id]; c != nil && c.origin == from {
+		return c
+	}
+	return nil
+}
+
+// dropClientLocked forgets a client and its sessions, and starts to end its mounts. It returns those for a
+// caller that must wait until their state is gone.
+func (s *Server) dropClientLocked(c *client) []*mount {
+	if s.clients[c.id] != c {
+		return nil
+	}
+	delete(s.clients, c.id)
+	if c.confirmed {
+		delete(s.confirmed, c.clientKey)
+	} else {
+		delete(s.unconfirmed, c.clientKey)
+	}
+	s.quota.add(c.origin, clientCount, -1)
+	c.lapsed = true
+	for session := range c.sessions {
+		s.dropSessionLocked(session)
+	}
+	mounts := make([]*mount, 0, len(c.mounts))
+	for _, m := range c.mounts {
+		mounts = append(mounts, m)
+		s.retireLocked(m, errDelay)
+	}
+	return mounts
+}
+
+func (c *client) holdsState() bool { return len(c.opens) > 0 }

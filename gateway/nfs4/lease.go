@@ -1,0 +1,101 @@
+package nfs4
+
+import (
+	"time"
+
+	"stowage.dev/stowage/gateway/access"
+)
+
+// tick is the step of the server's clock. Leases are counted in ticks and not read off the wall, so a server
+// that was frozen for a while blames no client for the silence.
+const tick = 500 * time.Millisecond
+
+func (s *Server) keepTime() {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			s.advance(tick)
+		case <-s.stop:
+			return
+		}
+	}
+}
+
+// advance moves the clock, and ends what has run out.
+func (s *Server) advance(step time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	s.now += step
+	for _, c := range s.clients {
+		s.ageLocked(c)
+	}
+	s.ageClaimsLocked()
+	s.ageWaitersLocked()
+}
+
+func (s *Server) renewLocked(c *client) {
+	c.renewed = s.now
+	if c.lapsed && s.clients[c.id] == c {
+		c.setLapsed(false)
+	}
+}
+
+func (c *client) setLapsed(lapsed bool) {
+	c.lapsed = lapsed
+	for _, m := range c.mounts {
+		m.attachment.SetLapsed(lapsed)
+	}
+}
+
+func (s *Server) ageLocked(c *client) {
+	if c.requests > 0 {
+		c.renewed = s.now
+	}
+	if silence := s.now - c.renewed; silence > s.lease {
+		if !c.holdsState() || silence > s.lease+courtesy || c.mayBlockSMB() {
+			s.dropClientLocked(c)
+			return
+		}
+		c.setLapsed(true)
+	}
+	// A client that has heard of its revoked state for two leases will not free it any more.
+	if c.renewed-c.revokedAt > 2*s.lease {
+		clear(c.revoked)
+	}
+	for _, m := range c.mounts {
+		if len(m.opens) == 0 && s.now-m.used > s.lease {
+			s.retireLocked(m, errDelay)
+		}
+	}
+}
+
+// mayBlockSMB reports whether the client holds a lock that Samba's users could want. They ask the kernel,
+// where this server can't see them, so such a client gets no courtesy.
+func (c *client) mayBlockSMB() bool {
+	for _, lock := range c.locks {
+		if len(lock.ranges) > 0 && lock.mount.volume.Export().Serves(access.SMB) {
+			return true
+		}
+	}
+	return false
+}
+
+// expire takes all state from a client that is still lapsed, because someone wants what holder has.
+func (s *Server) expire(holder *mount) {
+	s.mu.Lock()
+	c := holder.client
+	lapsed := c.lapsed
+	if lapsed {
+		s.dropClientLocked(c)
+	}
+	s.mu.Unlock()
+	if lapsed {
+		s.log.Info("an NFS client past its lease lost its locks to another", "address", c.address, "client", c.owner)
+		<-holder.settled
+	}
+}

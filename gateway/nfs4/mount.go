@@ -1,0 +1,140 @@
+package nfs4
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/gateway/access"
+)
+
+// mount is one client's use of one volume. It lasts while the client holds state there or has used the
+// volume within one lease.
+type mount struct {
+	client     *client
+	volume     *access.Volume
+	attachment *access.Attachment // Set before the mount is in client.mounts.
+	settled    chan struct{}      // Closed once it has ended and its state is gone.
+
+	recording sync.Mutex // Guards record, and is held while it is written. Take it before Server.mu.
+	record    *record
+	warned    bool // Of a record that could not be written.
+
+	// Server.mu guards the rest.
+	ended status // Once set, what its requests get.
+	used  time.Duration
+	opens map[*openState]struct{}
+}
+
+// attach returns the client's mount of volume, and makes one if need be, which may block on the pool.
+func (s *Server) attach(c *client, volume *access.Volume, who access.Client) (*mount, status) {
+	m := &mount{client: c, volume: volume, settled: make(chan struct{}), opens: map[*openState]struct{}{}}
+	attachment, err := volume.Attach(who, func(reason error) { s.cut(m, reason) })
+	if err != nil {
+		return nil, refusalStatus(err)
+	}
+
+	id := volume.Export().ID
+	s.mu.Lock()
+	other := c.mounts[id]
+	usable := other == nil && m.ended == nfsOK && s.clients[c.id] == c
+	if usable {
+		m.attachment, m.used = attachment, s.now
+		c.mounts[id] = m
+	}
+	s.mu.Unlock()
+	if usable {
+		return m, nfsOK
+	}
+	attachment.Detach()
+	if other == nil {
+		return nil, errDelay
+	}
+	return other, nfsOK
+}
+
+func refusalStatus(reason error) status {
+	switch {
+	case errors.Is(reason, access.ErrUnavailable):
+		return errDelay
+	case errors.Is(reason, access.ErrWithdrawn):
+		return errStale
+	}
+	return errAccess
+}
+
+// cut revokes the state of a mount that has lost its grant or its volume. The connection stays open, since
+// it carries other volumes too.
+func (s *Server) cut(m *mount, reason error) {
+	s.mu.Lock()
+	s.retireLocked(m, refusalStatus(reason))
+	s.mu.Unlock()
+	<-m.settled
+}
+
+// retireLocked ends a mount, and gives up its state in the background.
+func (s *Server) retireLocked(m *mount, answer status) {
+	if m.ended != nfsOK {
+		return
+	}
+	m.ended = answer
+	if m.attachment == nil {
+		close(m.settled)
+		return
+	}
+	delete(m.client.mounts, m.volume.Export().ID)
+	keepRecord := s.closed
+	s.background.Go(func() { s.settle(m, keepRecord) })
+}
+
+// settle removes the record before the state, so that what the client has lost it can never reclaim.
+func (s *Server) settle(m *mount, keepRecord bool) {
+	defer close(m.settled)
+	m.recording.Lock()
+	if m.record != nil && !keepRecord {
+		s.forget(m.record)
+	}
+	m.recording.Unlock()
+
+	var freed released
+	s.mu.Lock()
+	for open := range m.opens {
+		m.client.revoked[open.id.other] = struct{}{}
+		for lock := range open.locks {
+			m.client.revoked[lock.id.other] = struct{}{}
+		}
+		m.client.revokedAt = s.now
+		s.dropOpenLocked(open, &freed)
+	}
+	s.mu.Unlock()
+	s.release(&freed)
+	m.attachment.Detach()
+}
+
+// remember puts the mount on record, so that its state can be reclaimed. A data folder that takes no record
+// doesn't stop the volume: after a restart the client is told that its locks are lost.
+func (s *Server) remember(m *mount) {
+	m.recording.Lock()
+	defer m.recording.Unlock()
+	if m.record != nil || s.endedStatus(m) != nfsOK {
+		return
+	}
+	var err error
+	m.record, err = s.dir.add(m.client.clientKey, m.volume.Export().ID, s.lease)
+	if err != nil && !m.warned {
+		m.warned = true
+		s.fault("cannot record an NFS client, so its locks would not survive a restart", err)
+	}
+}
+
+func (s *Server) forget(records ...*record) {
+	if err := s.dir.remove(records...); err != nil {
+		s.fault("cannot remove an NFS client's record, so after a restart it might reclaim locks that it has lost", err)
+	}
+}
+
+func (s *Server) endedStatus(m *mount) status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return m.ended
+}

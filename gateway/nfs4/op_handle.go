@@ -1,0 +1,175 @@
+package nfs4
+
+import (
+	"bytes"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/rpc"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/tree"
+)
+
+const secinfoParent = 1 // SECINFO_STYLE4_PARENT.
+
+func (c *compound) putRootFH() status {
+	c.moveTo(nil, tree.Handle{})
+	return nfsOK
+}
+
+// putFH is PUTFH. It checks the grant; store/tree checks the handle itself at each use.
+func (c *compound) putFH() status {
+	wire := c.args.Opaque(fhSize)
+	if c.malformed() {
+		return errBadXDR
+	}
+	if bytes.Equal(wire, rootHandle) {
+		return c.putRootFH()
+	}
+	handle, err := tree.ParseHandle(wire)
+	if err != nil {
+		return errBadHandle
+	}
+	m, result := c.mountOf(handle.Volume())
+	if result == nfsOK {
+		c.moveTo(m, handle)
+	}
+	return result
+}
+
+// mountOf returns the client's mount of a volume, and makes one if a grant admits the client.
+func (c *compound) mountOf(id store.ID) (*mount, status) {
+	c.mu.Lock()
+	m := c.client.mounts[id]
+	if m != nil {
+		m.used = c.now
+	}
+	c.mu.Unlock()
+	if m != nil {
+		return m, nfsOK
+	}
+	volume := c.table.ByID(id)
+	if volume == nil {
+		return nil, errStale
+	}
+	if result := c.admit(volume); result != nfsOK {
+		return nil, result
+	}
+	if !c.reachVolume(id, onWorker, 0) {
+		return nil, wouldBlock
+	}
+	return c.attach(c.client, volume, c.asker())
+}
+
+// asker describes the caller to gateway/access.
+func (c *compound) asker() access.Client {
+	return access.Client{Protocol: access.NFS4, Address: c.call.Conn.RemoteAddr(), Name: c.client.owner}
+}
+
+// admit reports a caller whom no grant of the volume admits.
+func (c *compound) admit(volume *access.Volume) status {
+	export := volume.Export()
+	if _, err := export.Admit(c.asker()); err != nil {
+		c.table.Refused(access.Refusal{Client: c.asker(), Volume: export.ID, Asked: export.Name, Reason: err.Error()})
+		return refusalStatus(err)
+	}
+	return nfsOK
+}
+
+func (c *compound) getFH() status {
+	if !c.current.set {
+		return errNoFileHandle
+	}
+	c.reply.Opaque(c.current.wire())
+	return nfsOK
+}
+
+func (p *position) wire() []byte {
+	if p.mount == nil {
+		return rootHandle
+	}
+	return p.handle.Bytes()
+}
+
+func (c *compound) saveFH() status {
+	if !c.current.set {
+		return errNoFileHandle
+	}
+	c.saved = c.current
+	return nfsOK
+}
+
+func (c *compound) restoreFH() status {
+	if !c.saved.set {
+		return errNoFileHandle
+	}
+	c.current, c.hasAttr = c.saved, false
+	return nfsOK
+}
+
+// checkSaved requires a saved filehandle in the current volume.
+func (c *compound) checkSaved() status {
+	switch {
+	case !c.saved.set:
+		return errNoFileHandle
+	case c.saved.mount == nil || c.saved.mount.volume != c.current.mount.volume:
+		return errXDev
+	}
+	return nfsOK
+}
+
+// lookup is LOOKUP: RFC 8881, 18.13.
+func (c *compound) lookup() status {
+	name := c.name()
+	if c.malformed() {
+		return errBadXDR
+	}
+	handle, attr, err := c.tree.Lookup(c.caller, c.current.handle, name)
+	if err == nil {
+		c.moveToSeen(handle, &attr)
+	}
+	return statusOf(err)
+}
+
+// lookupParent is LOOKUPP: RFC 8881, 18.14.
+func (c *compound) lookupParent() status {
+	if c.current.handle == c.tree.Root() {
+		return c.putRootFH()
+	}
+	handle, attr, err := c.tree.Parent(c.caller, c.current.handle)
+	if err == nil {
+		c.moveToSeen(handle, &attr)
+	}
+	return statusOf(err)
+}
+
+// secinfo is SECINFO: RFC 8881, 18.29.
+func (c *compound) secinfo() status {
+	if c.current.mount == nil {
+		return c.listFlavors(c.lookupVolume())
+	}
+	return c.listFlavors(c.lookup())
+}
+
+// secinfoNoName is SECINFO_NO_NAME: RFC 8881, 18.45.
+func (c *compound) secinfoNoName() status {
+	style := c.args.Uint32()
+	switch {
+	case c.malformed() || style > secinfoParent:
+		return errBadXDR
+	case style != secinfoParent:
+		return c.listFlavors(nfsOK)
+	case c.current.mount == nil:
+		return errNoEnt
+	}
+	return c.listFlavors(c.lookupParent())
+}
+
+// listFlavors answers for a file that was found, and uses up the current filehandle: RFC 8881, 2.6.3.1.1.8.
+func (c *compound) listFlavors(found status) status {
+	if found == nfsOK {
+		c.reply.Uint32(1)
+		c.reply.Uint32(uint32(rpc.AuthSys))
+		c.current = position{}
+	}
+	return found
+}

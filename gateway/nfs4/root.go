@@ -1,0 +1,108 @@
+package nfs4
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/tree"
+)
+
+// The server's root is a read-only directory of the volumes that admit the caller: RFC 8881, 7.3.
+
+// rootHandle differs in its first byte from every handle of store/tree.
+var rootHandle = []byte("\x00\x01stowage-root\x00\x00")
+
+const (
+	rootFileID  = 1
+	firstCookie = 3 // Lower ones are reserved.
+)
+
+// rootAttr says that the root has just changed. No client then caches its entries, which follow the grants.
+func rootAttr() tree.Attr {
+	now := time.Now()
+	return tree.Attr{
+		Type: tree.Directory, Mode: 0o555, Links: 2, FileID: rootFileID, Change: uint64(now.UnixNano()),
+		Atime: now, Mtime: now, Ctime: now,
+	}
+}
+
+// entryID is both the cookie and the file ID of a volume's entry, so a listing survives any change.
+func entryID(volume store.ID) uint64 {
+	return binary.BigEndian.Uint64(volume[:])>>2 + firstCookie
+}
+
+// lookupVolume is LOOKUP at the root: what `mount HOST:/NAME` asks.
+func (c *compound) lookupVolume() status {
+	name := c.name()
+	if c.malformed() {
+		return errBadXDR
+	}
+	volume, result := c.findVolume(name)
+	if result != nfsOK {
+		return result
+	}
+	id := volume.Export().ID
+	m, result := c.mountOf(id)
+	if result == nfsOK {
+		c.moveTo(m, tree.RootHandle(id))
+	}
+	return result
+}
+
+func (c *compound) findVolume(name string) (*access.Volume, status) {
+	switch {
+	case name == "":
+		return nil, errInval
+	case name == "." || name == "..":
+		return nil, errBadName
+	case len(name) > tree.MaxNameBytes:
+		return nil, errNameTooLong
+	}
+	volume := c.table.ByName(name)
+	if volume == nil {
+		c.table.Refused(access.Refusal{Client: c.asker(), Asked: name, Reason: "there is no such volume"})
+		return nil, errNoEnt
+	}
+	return volume, c.admit(volume)
+}
+
+// openAtRoot is OPEN at the root, which Linux tries before it knows that a name is a directory.
+func (c *compound) openAtRoot() status {
+	request, result := c.readOpen()
+	switch {
+	case result != nfsOK:
+		return result
+	case request.create:
+		return errROFS
+	case request.claim == claimNull:
+		_, result = c.findVolume(request.name)
+	}
+	return cmp.Or(result, errIsDir)
+}
+
+// entryAttrs is what an entry of the root can tell without opening its volume, which would make every
+// client that lists the root count as connected to it.
+var entryAttrs = bitmapOf(attrType, attrFSID, attrRdattrError, attrMountedOnFileID)
+
+func (c *compound) listVolumes(list *listing, cookie uint64) (eof bool) {
+	var exports []*access.Export
+	for _, volume := range c.table.Granted(c.asker()) {
+		if export := volume.Export(); entryID(export.ID) > cookie {
+			exports = append(exports, export)
+		}
+	}
+	slices.SortFunc(exports, func(a, b *access.Export) int { return cmp.Compare(entryID(a.ID), entryID(b.ID)) })
+	list.wanted = list.wanted.and(entryAttrs)
+	for _, export := range exports {
+		entry := tree.Entry{Name: export.Name, Cookie: entryID(export.ID), Handle: tree.RootHandle(export.ID)}
+		entry.Attr.Type = tree.Directory
+		if !list.add(&entry) {
+			return false
+		}
+	}
+	return true
+}
