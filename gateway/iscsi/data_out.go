@@ -1,0 +1,173 @@
+package iscsi
+
+import (
+	"sync"
+
+	"stowage.dev/stowage/gateway/scsi"
+)
+
+// checkUnsolicited says how a command's unsolicited data breaks what was negotiated, if it does.
+func (params *parameters) checkUnsolicited(p pdu) string {
+	write := p.has(flagWrite)
+	switch {
+	case len(p.data) > 0 && (!write || !params.immediateData):
+		return "immediate data where none is allowed"
+	case len(p.data) > min(params.firstBurst, p.ExpectedDataTransferLength()):
+		return "more immediate data than FirstBurstLength or the command allows"
+	case write && !p.has(flagFinal) && params.initialR2T:
+		return "unsolicited Data-Out, though InitialR2T is Yes"
+	}
+	return ""
+}
+
+// firstBurst takes a command's immediate data, which starts its unsolicited sequence.
+func (c *connection) firstBurst(t *task, p pdu) {
+	t.receiving, t.transferTag, t.burstEnd = true, reservedTag, min(c.parameters.firstBurst, t.DataOutBytes)
+	c.receive(t, p)
+}
+
+func (c *connection) dataOut(p pdu) error {
+	c.mu.Lock()
+	t := c.findTask(p.InitiatorTaskTag())
+	if t == nil || t.aborted.Load() && !t.receiving { // It was on its way when its task was aborted.
+		c.mu.Unlock()
+		return nil
+	}
+	if !t.receiving || p.TargetTransferTag() != t.transferTag || len(p.data) > t.burstEnd-t.received {
+		c.mu.Unlock()
+		return c.violation(p, "Data-Out that was not asked for")
+	}
+	cutShort := p.has(flagFinal) && t.transferTag != reservedTag && t.received+len(p.data) < t.burstEnd
+	if p.DataSN() != t.nextDataSN || p.BufferOffset() != t.received || cutShort {
+		t.note(scsi.DataOutOfOrder)
+	}
+	t.nextDataSN++
+	c.mu.Unlock()
+	c.receive(t, p)
+	return nil
+}
+
+// toReceive is how much Data-Out a task has a use for.
+func (t *task) toReceive() int {
+	if t.Kind == scsi.KindRead {
+		return 0
+	}
+	return min(t.Length, t.DataOutBytes)
+}
+
+// receive takes a PDU's data. At the end of a sequence it asks for the next, or lets the task go on. Even a
+// task that has failed waits for that end, as RFC 7143, 11.4.2 demands.
+func (c *connection) receive(t *task, p pdu) {
+	c.mu.Lock()
+	alive := t.alive()
+	c.mu.Unlock()
+	var result scsi.Result
+	if useful := min(len(p.data), t.toReceive()-t.received); alive && useful > 0 {
+		if t.Kind == scsi.KindWrite {
+			result = c.writeBlocks(t, p.data[:useful])
+		} else {
+			t.gathered = append(t.gathered, p.data[:useful]...)
+		}
+	}
+	t.received += len(p.data)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.note(result)
+	switch {
+	case !p.has(flagFinal) && t.received < t.burstEnd:
+	case t.alive() && t.received < t.toReceive():
+		c.solicit(t)
+	default:
+		t.receiving = false
+		c.proceed(t)
+	}
+}
+
+// solicit sends an R2T. It needs mu.
+func (c *connection) solicit(t *task) {
+	length := min(t.toReceive()-t.received, c.parameters.maxBurst)
+	t.transferTag, t.burstEnd, t.nextDataSN = c.nextTransferTag(), t.received+length, 0
+	h := newHeader(opR2T, flagFinal, t.tag)
+	h.setLUN(t.LUN)
+	h.setTargetTransferTag(t.transferTag)
+	h.setDataSN(t.sentPDUs)
+	h.setBufferOffset(t.received)
+	h.setDesiredLength(length)
+	t.sentPDUs++
+	c.stamp(&h, false)
+	c.out.put(&h, nil)
+}
+
+// writeBlocks writes the whole blocks that data holds or completes, and keeps the start of the next. So a
+// connection that breaks never leaves half a block written.
+func (c *connection) writeBlocks(t *task, data []byte) scsi.Result {
+	at := t.received
+	if len(t.gathered) > 0 {
+		rest := min(scsi.BlockBytes-len(t.gathered), len(data))
+		t.gathered, data, at = append(t.gathered, data[:rest]...), data[rest:], at+rest
+		if len(t.gathered) < scsi.BlockBytes {
+			return scsi.Result{}
+		}
+		if result := c.write(t, t.gathered, at-scsi.BlockBytes); !result.Good() {
+			return result
+		}
+	}
+	whole := len(data) - len(data)%scsi.BlockBytes
+	t.gathered = append(t.gathered[:0], data[whole:]...)
+	if whole == 0 {
+		return scsi.Result{}
+	}
+	return c.write(t, data[:whole], at)
+}
+
+// write writes blocks at once if that is quick. If not it gives a copy to a worker, which notes the result.
+func (c *connection) write(t *task, blocks []byte, at int) scsi.Result {
+	done := true
+	result := t.admitted(func(readOnly bool) (result scsi.Result) {
+		result, done = c.nexus.TryWrite(&t.Command, blocks, at, readOnly)
+		return result
+	})
+	if done {
+		return result
+	}
+	if !c.workers.tryEnter(len(blocks)) {
+		c.catchUp()
+		c.workers.enter(len(blocks))
+	}
+	w, ok := pieceWriters.Get().(*pieceWriter)
+	if !ok {
+		w = new(pieceWriter)
+		w.work = w.run
+	}
+	w.task, w.buffer, w.at = t, borrow(len(blocks)), at
+	w.length = copy(w.buffer.bytes, blocks)
+	c.mu.Lock()
+	t.holds++
+	c.mu.Unlock()
+	c.workers.start(w.work)
+	return scsi.Result{}
+}
+
+// pieceWriter is the worker for one piece of a write.
+type pieceWriter struct {
+	task       *task
+	buffer     *buffer
+	at, length int
+	work       func() // Bound once, so that no start allocates.
+}
+
+var pieceWriters sync.Pool
+
+func (w *pieceWriter) run() {
+	t, c := w.task, w.task.c
+	defer c.workers.all.Done()
+	defer c.workers.leave(w.length)
+	result := t.admitted(func(readOnly bool) scsi.Result {
+		return c.nexus.Write(&t.Command, w.buffer.bytes[:w.length], w.at, readOnly)
+	})
+	w.buffer.giveBack()
+	w.task, w.buffer = nil, nil
+	pieceWriters.Put(w)
+	c.deliver(t, nil, result)
+}

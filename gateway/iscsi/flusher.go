@@ -1,0 +1,44 @@
+package iscsi
+
+import "stowage.dev/stowage/gateway/scsi"
+
+// flusher holds the tasks that wait for a flush. One flush answers all that were waiting when it began.
+type flusher struct {
+	waiting, flushing []*task
+	running           bool
+	run               func() // Bound once, so that no start allocates.
+}
+
+// startFlusher needs mu.
+func (c *connection) startFlusher() {
+	if f := &c.flusher; len(f.waiting) > 0 && !f.running {
+		f.running = true
+		c.workers.start(f.run)
+	}
+}
+
+func (c *connection) flushTasks() {
+	defer c.workers.all.Done()
+	f := &c.flusher
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(f.waiting) > 0 {
+		f.flushing, f.waiting = f.waiting, f.flushing[:0]
+		c.mu.Unlock()
+		var result scsi.Result
+		pass := c.attachment.Enter()
+		if pass != nil {
+			result = c.nexus.Flush()
+			pass.Leave()
+		}
+		c.mu.Lock()
+		for _, t := range f.flushing {
+			if t.note(result); pass == nil {
+				t.aborted.Store(true)
+			}
+			c.respond(t)
+		}
+		c.out.flush()
+	}
+	f.running = false
+}

@@ -1,0 +1,176 @@
+package iscsi
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/scsi"
+	"stowage.dev/stowage/store"
+)
+
+// portalGroupTag is that of all portals: they lead to one SCSI target port.
+const portalGroupTag = 1
+
+// sessionKey names an I_T nexus. There is one session for each at most.
+type sessionKey struct {
+	volume store.ID
+	port   string // The initiator port's name.
+}
+
+func newSessionKey(volume store.ID, initiator string, isid [6]byte) sessionKey {
+	return sessionKey{volume, fmt.Sprintf("%s,i,0x%x", strings.ToLower(initiator), isid)}
+}
+
+func targetName(volume store.ID) string { return access.TargetPrefix + volume.String() }
+
+// findTarget returns the volume that a target's name stands for, or nil.
+func (s *Server) findTarget(name string) *access.Volume {
+	text, ours := strings.CutPrefix(strings.ToLower(name), access.TargetPrefix)
+	if id, ok := store.ParseID(text); ours && ok {
+		return s.options.Table.ByID(id)
+	}
+	return nil
+}
+
+// sharedUnit is a logical unit, for as long as it has sessions.
+type sharedUnit struct {
+	open     func() (*scsi.Unit, error) // It loads the reservations, once.
+	sessions int                        // Guarded by Server.mu.
+}
+
+var (
+	errTooManySessions = errors.New("the appliance has as many iSCSI sessions as it takes")
+	errFenced          = errors.New("the grant is gone")
+)
+
+// openSession ends the login of a normal session: it takes the place of an earlier one, and opens the volume.
+func (c *connection) openSession(volume *access.Volume, key sessionKey) error {
+	s := c.server
+	if err := s.claim(c, key); err != nil {
+		return err
+	}
+	attachment, err := volume.Attach(c.client, c.cut)
+	if err != nil {
+		return err
+	}
+	c.attachment = attachment
+	shared := s.shareUnit(attachment)
+	pass := attachment.Enter()
+	if pass == nil {
+		return errFenced
+	}
+	defer pass.Leave()
+	unit, err := shared.open()
+	if err != nil {
+		return err
+	}
+	c.nexus = unit.Connect(key.port)
+	s.options.Logger.Info("iSCSI session began",
+		"volume", volume.Export().Name, "initiator", c.client.Name, "address", c.client.Address)
+	return nil
+}
+
+// claim makes c the session of key. It reinstates an earlier one (RFC 7143, 6.3.5) by waiting for its last
+// command to end, so that none of its writes can land after one of the new session's.
+func (s *Server) claim(c *connection, key sessionKey) error {
+	patience := time.NewTimer(s.limits.login)
+	defer patience.Stop()
+	for {
+		earlier, err := s.tryClaim(c, key)
+		if earlier == nil {
+			return err
+		}
+		if from := earlier.client.Address.Addr(); from != c.client.Address.Addr() {
+			s.warn("an iSCSI session replaces one from another address; if these are two nodes, give each its own IQN",
+				"initiator", c.client.Name, "address", c.client.Address.Addr(), "earlier", from)
+		}
+		earlier.close()
+		select {
+		case <-earlier.done:
+		case <-patience.C:
+			return errors.New("commands of its earlier session are still waiting for the pool")
+		}
+	}
+}
+
+func (s *Server) tryClaim(c *connection, key sessionKey) (earlier *connection, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if earlier := s.sessions[key]; earlier != nil {
+		return earlier, nil
+	}
+	if len(s.sessions) >= s.limits.sessions {
+		return nil, errTooManySessions
+	}
+	s.strangers.Remove(c.stranger)
+	s.sessions[key], c.key = c, key
+	return nil, nil
+}
+
+func (s *Server) hasSession(key sessionKey) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sessions[key] != nil
+}
+
+func (s *Server) nextTSIH() uint16 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastTSIH = s.lastTSIH%math.MaxUint16 + 1
+	return s.lastTSIH
+}
+
+func (s *Server) shareUnit(a *access.Attachment) *sharedUnit {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	shared := s.units[a.Disk]
+	if shared == nil {
+		id := a.Volume.Export().ID
+		options := scsi.Options{
+			ID:           id,
+			TargetName:   targetName(id),
+			PortName:     fmt.Sprintf("%s,t,0x%04x", targetName(id), portalGroupTag),
+			Device:       s.device(a.Disk),
+			Reservations: a.Reservations,
+			Logger:       s.options.Logger,
+		}
+		shared = &sharedUnit{open: sync.OnceValues(func() (*scsi.Unit, error) { return scsi.NewUnit(options) })}
+		s.units[a.Disk] = shared
+	}
+	shared.sessions++
+	return shared
+}
+
+func (s *Server) unshareUnit(a *access.Attachment) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	shared := s.units[a.Disk]
+	if shared.sessions--; shared.sessions == 0 {
+		delete(s.units, a.Disk)
+	}
+}
+
+// closeSession undoes as much of openSession as was done. No worker may be left.
+func (c *connection) closeSession() {
+	if c.nexus != nil {
+		c.nexus.Close()
+	}
+	if c.attachment != nil {
+		c.server.unshareUnit(c.attachment)
+		c.attachment.Detach()
+	}
+}
+
+// cut is the fence. It drops what the socket has yet to send, and returns when the session is gone.
+func (c *connection) cut(reason error) {
+	c.server.options.Logger.Info("iSCSI session cut off",
+		"initiator", c.client.Name, "address", c.client.Address, "reason", reason)
+	_ = c.conn.SetLinger(0) // A closed socket has nothing to drop.
+	c.close()
+	<-c.done
+}

@@ -1,0 +1,133 @@
+// Package scsi is a disk as SPC-4 and SBC-3 define it. It knows nothing of the network.
+//
+// A [Unit] is one volume, and a [Nexus] one initiator port's path to it. The transport hands each command
+// to [Nexus.Begin], which says what [Kind] of work remains. Blocks then move piece by piece, as the
+// transport has them, so that no command needs a buffer of its own size.
+package scsi
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/disk"
+)
+
+// BlockBytes is the size of a logical block.
+const BlockBytes = 512
+
+// A physical block is a page of the image: a smaller write may have to read the rest of it first.
+const (
+	physicalBlockExponent = 3
+	physicalBlocks        = 1 << physicalBlockExponent
+	physicalBlockBytes    = physicalBlocks * BlockBytes
+)
+
+// Device backs a unit. Its methods are those of [disk.Disk], and keep the same promises.
+type Device interface {
+	io.ReaderAt
+	io.WriterAt
+	Size() int64
+	Abilities() store.Abilities
+	Err() error
+	ReadCached(p []byte, offset int64) bool
+	TryWriteAt(p []byte, offset int64) (bool, error)
+	Resident(offset, length int64) bool
+	SendTo(socket int, offset int64, length int) (int, error)
+	Flush() error
+	Discard(offset, length int64) error
+	Zero(offset, length int64) error
+	Prefetch(offset, length int64) error
+	ExtentAt(offset int64) (disk.Extent, error)
+}
+
+// Record keeps a unit's persistent reservations.
+type Record interface {
+	// Load returns what was last saved, or nil.
+	Load() ([]byte, error)
+	// Save replaces the record, all or nothing, so that it survives a power cut.
+	Save([]byte) error
+}
+
+// Options describe a unit.
+type Options struct {
+	ID           store.ID // The serial number and the designators come from it.
+	TargetName   string
+	PortName     string // The name of the target's one port.
+	Device       Device
+	Reservations Record
+	Logger       *slog.Logger
+}
+
+// Unit is a logical unit. It is safe for concurrent use.
+type Unit struct {
+	options Options
+	device  Device
+	thin    bool // Unmapping gives room back.
+	logs    rate.Sometimes
+
+	// Whatever touches blocks holds medium for reading, and checks under it that it still may. An atomic
+	// command takes it for writing. So does whatever aborts commands or takes their rights away: when it
+	// lets go, no such command is at work, and none will be.
+	medium sync.RWMutex
+
+	changing   sync.Mutex // Held by whoever changes the next three. Take it before medium.
+	persistent atomic.Pointer[reservations]
+	reservedBy atomic.Pointer[Nexus] // The holder of a reservation made by RESERVE.
+	modes      atomic.Uint32         // A set of mode bits.
+
+	quickWritesFrom atomic.Int64 // A reading of now. Until then, TryWrite declines.
+	usedAtomically  atomic.Bool  // An atomic command has been seen.
+	shared          atomic.Bool  // There is more than one nexus.
+
+	mu      sync.Mutex // Guards nexuses. Take it last; do no I/O under it.
+	nexuses map[*Nexus]struct{}
+}
+
+// NewUnit loads a unit's reservations, and returns it.
+func NewUnit(options Options) (*Unit, error) {
+	loaded, err := loadReservations(options.Reservations)
+	if err != nil {
+		return nil, err
+	}
+	u := &Unit{
+		options: options,
+		device:  options.Device,
+		thin:    options.Device.Abilities().PunchHole,
+		logs:    rate.Sometimes{Interval: time.Minute},
+		nexuses: map[*Nexus]struct{}{},
+	}
+	u.persistent.Store(loaded)
+	return u, nil
+}
+
+func (u *Unit) eachNexus(do func(*Nexus)) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for n := range u.nexuses {
+		do(n)
+	}
+}
+
+func (u *Unit) blocks() uint64 { return uint64(u.device.Size() / BlockBytes) }
+
+// outcome translates an error of the device. Otherwise is the result of one that has no code of its own.
+func (u *Unit) outcome(err error, otherwise Result) Result {
+	if err == nil {
+		return good
+	}
+	u.logs.Do(func() { u.options.Logger.Warn("a SCSI command failed", "volume", u.options.ID, "error", err) })
+	switch {
+	case disk.IsFull(err):
+		return spaceAllocationFailed
+	case errors.Is(err, disk.ErrFailed):
+		return logicalUnitFailure
+	}
+	return otherwise
+}
