@@ -1,0 +1,143 @@
+package auth
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"stowage.dev/stowage/store/durable"
+)
+
+// Files in the data folder. Each key shares a file with its certificate, so that no crash parts them.
+const (
+	caFile       = "ca.pem"
+	caPublicFile = "ca.crt" // The CA's certificate alone, for clients.
+	leafFile     = "api.pem"
+)
+
+const (
+	day          = 24 * time.Hour
+	caLifetime   = 30 * 365 * day
+	leafLifetime = 365 * day
+	renewBefore  = 60 * day
+	backdate     = day // For clients whose clocks are behind.
+)
+
+// Authority is the appliance's own CA. Clients pin it, so the certificate under it can change freely.
+type Authority struct {
+	dir string
+	ca  tls.Certificate
+}
+
+// OpenAuthority loads the CA in dir, or makes it.
+func OpenAuthority(dir string, now time.Time) (*Authority, error) {
+	a := &Authority{dir: dir}
+	path := filepath.Join(dir, caFile)
+	var err error
+	if a.ca, err = tls.LoadX509KeyPair(path, path); errors.Is(err, fs.ErrNotExist) {
+		a.ca, err = issue(path, nil, &x509.Certificate{
+			Subject:   pkix.Name{CommonName: "Stowage CA " + rand.Text()[:8]},
+			NotBefore: time.Unix(0, 0), // It outlives a first start with a wrong clock.
+			NotAfter:  now.Add(caLifetime),
+			KeyUsage:  x509.KeyUsageCertSign,
+			IsCA:      true, BasicConstraintsValid: true, MaxPathLenZero: true,
+		})
+		if err != nil {
+			return nil, fmt.Errorf("making the CA: %w", err)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the CA in %s cannot be read (%w); put back a copy, or remove it and give every client the new %s", path, err, caPublicFile)
+	}
+	public := filepath.Join(dir, caPublicFile)
+	if saved, _ := os.ReadFile(filepath.Clean(public)); string(saved) == a.PEM() {
+		return a, nil
+	}
+	return a, durable.WriteFile(public, []byte(a.PEM()), 0o644)
+}
+
+// PEM returns the CA's certificate.
+func (a *Authority) PEM() string { return ChainPEM(&a.ca) }
+
+// Certificate returns the API's certificate for hosts, which are names and addresses. It is the saved one
+// while that names the same hosts and is far from its end, and else a new one.
+func (a *Authority) Certificate(hosts []string, now time.Time) (tls.Certificate, error) {
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: "Stowage API"},
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(leafLifetime),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	for _, host := range slices.Compact(slices.Sorted(slices.Values(hosts))) {
+		if address := net.ParseIP(host); address != nil {
+			template.IPAddresses = append(template.IPAddresses, address)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	path := filepath.Join(a.dir, leafFile)
+	if saved, err := tls.LoadX509KeyPair(path, path); err == nil && a.stillServes(saved.Leaf, template, now) {
+		return saved, nil
+	}
+	certificate, err := issue(path, &a.ca, template)
+	if err != nil {
+		return certificate, fmt.Errorf("issuing the API's certificate: %w", err)
+	}
+	return certificate, nil
+}
+
+func (a *Authority) stillServes(saved, wanted *x509.Certificate, now time.Time) bool {
+	return saved.CheckSignatureFrom(a.ca.Leaf) == nil &&
+		now.After(saved.NotBefore) && now.Add(renewBefore).Before(saved.NotAfter) &&
+		slices.Equal(saved.DNSNames, wanted.DNSNames) && slices.EqualFunc(saved.IPAddresses, wanted.IPAddresses, net.IP.Equal)
+}
+
+// issue makes a key and its certificate, and saves both at path. With no signer, the key signs for itself.
+func issue(path string, signer *tls.Certificate, template *x509.Certificate) (tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	parent, parentKey := template, crypto.PrivateKey(key)
+	if signer != nil {
+		parent, parentKey = signer.Leaf, signer.PrivateKey
+	}
+	certificateDER, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	both := append(certificatePEM(certificateDER), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})...)
+	if err := durable.WriteFile(path, both, 0o600); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(both, both)
+}
+
+// ChainPEM returns a certificate and its chain, without the key.
+func ChainPEM(certificate *tls.Certificate) string {
+	var chain []byte
+	for _, der := range certificate.Certificate {
+		chain = append(chain, certificatePEM(der)...)
+	}
+	return string(chain)
+}
+
+func certificatePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}

@@ -1,0 +1,73 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"stowage.dev/stowage/api"
+)
+
+const (
+	presetPrefix    = "preset-"
+	minPresetLength = 32
+	maxPresetLength = 1_024
+)
+
+// Preset makes the tokens named preset-ROLE match the files named ROLE in dir, such as a mounted Kubernetes
+// Secret. With no dir there are none.
+func (t *Tokens) Preset(ctx context.Context, dir string) error {
+	wanted, err := readPresets(dir)
+	if err != nil {
+		return fmt.Errorf("--preset-tokens: %w", err)
+	}
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	// All that change go first, since a secret may have moved to another role.
+	for _, role := range rolesByAction[Observe] {
+		name := presetPrefix + string(role)
+		if held := t.find(wanted[role]); held != nil && held.Name == name {
+			delete(wanted, role)
+		} else if err := t.remove(ctx, name); err != nil {
+			return err
+		}
+	}
+	for role, secret := range wanted {
+		if held := t.find(secret); held != nil {
+			return fmt.Errorf("--preset-tokens: the secret for %s is also that of token %q; give each its own", role, held.Name)
+		}
+		if _, err := t.add(ctx, presetPrefix+string(role), role, secret); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readPresets(dir string) (map[api.Role]string, error) {
+	secrets := map[api.Role]string{}
+	if dir == "" {
+		return secrets, nil
+	}
+	for _, role := range rolesByAction[Observe] {
+		path := filepath.Join(dir, string(role))
+		text, err := os.ReadFile(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		secret := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
+		if len(secret) < minPresetLength || len(secret) > maxPresetLength || strings.ContainsAny(secret, "\r\n") {
+			return nil, fmt.Errorf("%s must hold one line of %d to %d random characters", path, minPresetLength, maxPresetLength)
+		}
+		secrets[role] = secret
+	}
+	if len(secrets) == 0 {
+		return nil, fmt.Errorf("%s holds no file named %s", dir, Observe.Roles())
+	}
+	return secrets, nil
+}
