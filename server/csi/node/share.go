@@ -67,6 +67,10 @@ func shareMount(st staging) (request host.MountRequest, export string, err error
 		// The kubelet repeats a mount that fails, so mount.nfs need not.
 		request.Options = []string{"hard", "retry=0", fmt.Sprintf("port=%d", nfs.Port)}
 		unless("vers=4.2", "nfsvers", "minorversion")
+		if st.appliance.NAT {
+			// A reconnection from the same port could match the old translation, and go to a pod that has gone.
+			unless("noresvport", "resvport")
+		}
 	case st.protocol == class.SMB && smb != nil:
 		export = "/" + smb.Share
 		request.Type, request.Helper, request.Source = smbMountType, mountSMB, "//"+st.server.String()+export

@@ -21,7 +21,7 @@ import (
 // The files in a staging folder.
 const (
 	// deviceFile has a raw disk bound on it.
-	deviceFile = "device"
+	deviceFile = "stowage-device"
 	// idLink points to the ID of a disk whose handle is a name, which an unstage could not look up.
 	// It lies beneath the mount, and so outlasts it.
 	idLink = "stowage-id"

@@ -1,0 +1,21 @@
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: csi.stowage.dev
+  labels: {{- include "stowage.labels" (list $ "driver") | nindent 4 }}
+spec:
+  # Attaching is granting: it is what keeps a second node off a ReadWriteOnce volume.
+  attachRequired: true
+  podInfoOnMount: false
+  fsGroupPolicy: File
+  volumeLifecycleModes: [Persistent]
+{{- range $component, $role := dict "controller" "provisioner" "node" "node" }}
+{{- if not (get $.Values $component).existingSecret }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "stowage.metadata" (list $ $component) | nindent 2 }}
+data:
+  appliances.yaml: {{ include "stowage.appliances" (list $ $role) | b64enc }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,37 @@
+{{- /* A shared claim is a static volume, by name. Deleting it leaves the data in the claim that it shares. */ -}}
+{{- range $share, $settings := .Values.appliance.shares }}
+{{- $volume := printf "%s-%s" (include "stowage.name" $) $share }}
+{{- $namespace := $settings.namespace | default $.Release.Namespace }}
+---
+apiVersion: v1
+kind: PersistentVolume
+metadata:
+  name: {{ $volume }}
+  labels: {{- include "stowage.labels" (list $ "share") | nindent 4 }}
+spec:
+  accessModes: [ReadWriteMany]
+  capacity:
+    storage: {{ include "stowage.quantity" $settings.size }}
+  persistentVolumeReclaimPolicy: Retain
+  storageClassName: ""
+  claimRef: {namespace: {{ quote $namespace }}, name: {{ quote $share }}}
+  csi:
+    driver: csi.stowage.dev
+    volumeHandle: {{ quote $share }}
+    volumeAttributes: {protocol: nfs}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ quote $share }}
+  namespace: {{ quote $namespace }}
+  labels: {{- include "stowage.labels" (list $ "share") | nindent 4 }}
+spec:
+  accessModes: [ReadWriteMany]
+  storageClassName: ""
+  volumeName: {{ $volume }}
+  # A static claim's request can never change. It shows its volume's size all the same.
+  resources:
+    requests:
+      storage: 1Mi
+{{- end }}
