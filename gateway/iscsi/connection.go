@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/scsi"
+	"stowage.dev/stowage/gateway/wire"
 )
 
 // commandWindow is how many commands an initiator may have outstanding.
@@ -45,6 +46,7 @@ type connection struct {
 
 	// Only the reader uses these.
 	in              input
+	expiry          *time.Timer // It ends a login, or a discovery session, that takes too long.
 	text            textExchange
 	lastTransferTag uint32
 	barrier         bool    // The last command was ORDERED.
@@ -72,9 +74,12 @@ func newConnection(s *Server, conn *net.TCPConn) (*connection, error) {
 	}
 	c := &connection{server: s, conn: conn, done: make(chan struct{}), parameters: defaultParameters}
 	c.client = access.Client{Protocol: access.ISCSI, Address: addressOf(conn.RemoteAddr())}
-	c.in = input{socket: socket, maxSegment: defaultSegmentBytes, runsDry: c.catchUp, heard: &c.heard}
+	c.in.maxSegment = defaultSegmentBytes
+	if c.in.reader, err = wire.NewReader(conn, c.runsDry); err != nil {
+		return nil, err
+	}
 	c.out = output{conn: conn, socket: socket, heard: &c.heard}
-	c.in.read, c.out.write, c.flusher.run = c.in.tryRead, c.out.tryWrite, c.flushTasks
+	c.out.write, c.flusher.run = c.out.tryWrite, c.flushTasks
 	c.retired.L = &c.mu
 	c.workers.init(&s.budget)
 	return c, nil
@@ -92,8 +97,10 @@ func (c *connection) close() { c.conn.Close() }
 func (c *connection) serve() {
 	defer close(c.done)
 	defer c.server.forget(c)
+	c.expiry = time.AfterFunc(c.server.limits.login, c.close)
+	defer c.expiry.Stop()
 	err := c.login()
-	for err == nil && c.logout == nil {
+	for err == nil && c.logout == nil && !c.server.closing.Load() {
 		err = c.handleNext()
 	}
 	c.in.close()
@@ -109,7 +116,7 @@ func (c *connection) serve() {
 
 // end waits for the workers, and lets go of everything. Only at a shutdown do their commands still answer.
 func (c *connection) end(cause error) {
-	draining := errors.Is(cause, os.ErrDeadlineExceeded)
+	draining := c.server.closing.Load()
 	if !draining && c.logout == nil && !errors.Is(cause, errProtocol) {
 		c.close() // A worker may hold mu, and be waiting for the socket.
 	}
@@ -124,6 +131,12 @@ func (c *connection) end(cause error) {
 	}
 	c.catchUp()
 	c.close()
+}
+
+// runsDry comes before each read of the socket. All but the first follow something from the peer.
+func (c *connection) runsDry() {
+	c.heard.Store(true)
+	c.catchUp()
 }
 
 // catchUp does what the reader has put off in the hope of more of the same. It comes before any wait.

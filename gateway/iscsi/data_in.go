@@ -1,6 +1,9 @@
 package iscsi
 
-import "stowage.dev/stowage/gateway/scsi"
+import (
+	"stowage.dev/stowage/gateway/scsi"
+	"stowage.dev/stowage/gateway/wire"
+)
 
 // minLendBytes is the size from which a read is cheaper sent from the page cache than copied.
 const minLendBytes = 64 << 10
@@ -95,10 +98,10 @@ func (c *connection) readFromDisk(t *task) {
 	size := min(t.toSend()-t.sent, maxSegmentBytes)
 	c.workers.enter(size)
 	defer c.workers.leave(size)
-	buffer := borrow(size)
-	defer buffer.giveBack()
+	buffer := wire.Get(size)
+	defer buffer.Release()
 	for ended := false; !ended; {
-		piece := buffer.bytes[:min(size, t.toSend()-t.sent)]
+		piece := buffer.B[:min(size, t.toSend()-t.sent)]
 		result := t.admitted(func(bool) scsi.Result { return c.nexus.Read(&t.Command, piece, t.sent) })
 		ended = c.deliver(t, piece, result)
 	}

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"stowage.dev/stowage/gateway/scsi"
+	"stowage.dev/stowage/gateway/wire"
 )
 
 // checkUnsolicited says how a command's unsolicited data breaks what was negotiated, if it does.
@@ -140,8 +141,8 @@ func (c *connection) write(t *task, blocks []byte, at int) scsi.Result {
 		w = new(pieceWriter)
 		w.work = w.run
 	}
-	w.task, w.buffer, w.at = t, borrow(len(blocks)), at
-	w.length = copy(w.buffer.bytes, blocks)
+	w.task, w.buffer, w.at = t, wire.Get(len(blocks)), at
+	copy(w.buffer.B, blocks)
 	c.mu.Lock()
 	t.holds++
 	c.mu.Unlock()
@@ -151,10 +152,10 @@ func (c *connection) write(t *task, blocks []byte, at int) scsi.Result {
 
 // pieceWriter is the worker for one piece of a write.
 type pieceWriter struct {
-	task       *task
-	buffer     *buffer
-	at, length int
-	work       func() // Bound once, so that no start allocates.
+	task   *task
+	buffer *wire.Buffer
+	at     int
+	work   func() // Bound once, so that no start allocates.
 }
 
 var pieceWriters sync.Pool
@@ -162,11 +163,11 @@ var pieceWriters sync.Pool
 func (w *pieceWriter) run() {
 	t, c := w.task, w.task.c
 	defer c.workers.all.Done()
-	defer c.workers.leave(w.length)
+	defer c.workers.leave(len(w.buffer.B))
 	result := t.admitted(func(readOnly bool) scsi.Result {
-		return c.nexus.Write(&t.Command, w.buffer.bytes[:w.length], w.at, readOnly)
+		return c.nexus.Write(&t.Command, w.buffer.B, w.at, readOnly)
 	})
-	w.buffer.giveBack()
+	w.buffer.Release()
 	w.task, w.buffer = nil, nil
 	pieceWriters.Put(w)
 	c.deliver(t, nil, result)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -118,13 +117,13 @@ func (c *connection) login() error {
 func (c *connection) enterFullFeature(declared bool) {
 	c.in.digests, c.out.digests = c.parameters.digests, c.parameters.digests
 	if c.nexus == nil {
-		c.server.extend(c, time.Now().Add(c.server.limits.discovery))
+		c.expiry.Reset(c.server.limits.discovery)
 		return
 	}
 	if declared {
 		c.in.maxSegment = maxSegmentBytes
 	}
-	c.server.extend(c, time.Time{})
+	c.expiry.Stop()
 	go c.keepAlive()
 }
 

@@ -8,7 +8,12 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/gateway/wire"
 )
+
+// outputBytes holds the largest PDU.
+const outputBytes = headerBytes + maxSegmentBytes + 2*digestBytes
 
 // output gathers PDUs, so that many leave in one write. Its connection's mu guards it.
 //
@@ -19,7 +24,7 @@ type output struct {
 	digests digests
 	heard   *atomic.Bool // Set when a full socket has taken more, which shows that the peer is reading.
 
-	buffer *buffer // Nil while there is nothing in it.
+	buffer *wire.Buffer // Nil while there is nothing in it.
 	end    int
 
 	// The state of one transmit. The functions are bound once, so that no call allocates.
@@ -39,19 +44,19 @@ type source interface {
 // room returns the place for the next PDU's data segment. Nothing counts until commit.
 func (o *output) room(length int) []byte {
 	offset := o.digests.headerLength(headerBytes)
-	if o.end+offset+o.digests.dataLength(length) > largeBufferBytes {
+	if o.end+offset+o.digests.dataLength(length) > outputBytes {
 		o.flush()
 	}
 	if o.buffer == nil {
-		o.buffer = borrow(largeBufferBytes)
+		o.buffer = wire.Get(outputBytes)
 	}
-	return o.buffer.bytes[o.end+offset:][:length]
+	return o.buffer.B[o.end+offset:][:length]
 }
 
 // commit adds a PDU whose data segment is in the place that room gave.
 func (o *output) commit(h *header, length int) {
 	o.putHeader(h, length)
-	segment := o.buffer.bytes[o.end:][:o.digests.dataLength(length)]
+	segment := o.buffer.B[o.end:][:o.digests.dataLength(length)]
 	clear(segment[length:])
 	if o.digests.data && length > 0 {
 		seal(segment)
@@ -61,7 +66,7 @@ func (o *output) commit(h *header, length int) {
 
 func (o *output) putHeader(h *header, length int) {
 	h.setDataSegmentLength(length)
-	segment := o.buffer.bytes[o.end:][:o.digests.headerLength(headerBytes)]
+	segment := o.buffer.B[o.end:][:o.digests.headerLength(headerBytes)]
 	copy(segment, h[:])
 	if o.digests.header {
 		seal(segment)
@@ -91,13 +96,13 @@ func (o *output) send(flags uintptr) {
 	}
 	o.flags = flags | unix.MSG_NOSIGNAL
 	o.transmit(o, 0, o.end)
-	o.buffer.giveBack()
+	o.buffer.Release()
 	o.buffer, o.end = nil, 0
 }
 
 func (o *output) sendTo(socket, at, length int) (int, error) {
 	n, _, errno := unix.Syscall6(unix.SYS_SENDTO, uintptr(socket),
-		uintptr(unsafe.Pointer(&o.buffer.bytes[at])), uintptr(length), o.flags, 0, 0)
+		uintptr(unsafe.Pointer(&o.buffer.B[at])), uintptr(length), o.flags, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}

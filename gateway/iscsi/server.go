@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -56,9 +57,9 @@ type Server struct {
 	budget   budget
 	warnings *rate.Limiter
 	serving  sync.WaitGroup // The connections.
+	closing  atomic.Bool    // Set under mu.
 
 	mu          sync.Mutex // Guards the rest. Do no I/O under it.
-	closing     bool
 	listeners   map[net.Listener]struct{}
 	connections map[*connection]struct{}
 	strangers   list.List // Of *connection, the oldest first.
@@ -90,10 +91,9 @@ func NewServer(options Options) *Server {
 func (s *Server) Serve(listener net.Listener) error {
 	defer listener.Close()
 	s.mu.Lock()
-	closing := s.closing
 	s.listeners[listener] = struct{}{}
 	s.mu.Unlock()
-	for !closing {
+	for !s.closing.Load() {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
@@ -104,19 +104,13 @@ func (s *Server) Serve(listener net.Listener) error {
 		case !errors.Is(err, net.ErrClosed):
 			s.warn("cannot accept an iSCSI connection", "error", err)
 			time.Sleep(acceptPause)
-		case s.isClosing():
+		case s.closing.Load():
 			return nil
 		default:
 			return err
 		}
 	}
 	return nil
-}
-
-func (s *Server) isClosing() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.closing
 }
 
 // welcome starts a connection. If there are too many strangers the oldest gives way, so that silent peers
@@ -132,7 +126,7 @@ func (s *Server) welcome(conn net.Conn) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closing {
+	if s.closing.Load() {
 		c.close()
 		return nil
 	}
@@ -141,18 +135,8 @@ func (s *Server) welcome(conn net.Conn) error {
 	}
 	c.stranger = s.strangers.PushBack(c)
 	s.connections[c] = struct{}{}
-	_ = tcp.SetDeadline(time.Now().Add(s.limits.login)) // It fails only on a closed socket, as the first read will.
 	s.serving.Go(c.serve)
 	return nil
-}
-
-// extend moves a connection's deadline, unless Shutdown has set it.
-func (s *Server) extend(c *connection, deadline time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closing {
-		_ = c.conn.SetDeadline(deadline) // It fails only on a closed socket, as the next read will.
-	}
 }
 
 func (s *Server) forget(c *connection) {
@@ -170,12 +154,12 @@ func (s *Server) forget(c *connection) {
 // once and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
-	s.closing = true
+	s.closing.Store(true)
 	for listener := range s.listeners {
 		listener.Close()
 	}
 	for c := range s.connections {
-		_ = c.conn.SetReadDeadline(time.Now()) // A closed socket needs none.
+		_ = c.conn.CloseRead() // It wakes the reader, and fails only where that has ended.
 	}
 	s.mu.Unlock()
 

@@ -78,7 +78,7 @@ func (c *connection) openSession(volume *access.Volume, key sessionKey) error {
 // claim makes c the session of key. It reinstates an earlier one (RFC 7143, 6.3.5) by waiting for its last
 // command to end, so that none of its writes can land after one of the new session's.
 func (s *Server) claim(c *connection, key sessionKey) error {
-	patience := time.NewTimer(s.limits.login)
+	patience := time.NewTimer(s.limits.login / 2)
 	defer patience.Stop()
 	for {
 		earlier, err := s.tryClaim(c, key)

@@ -10,6 +10,8 @@ const (
 	maxWorkers = 32
 	// budgetBytes bounds the buffers, and so the threads, of all workers but each connection's first.
 	budgetBytes = 64 << 20
+	// minWorkerBytes is what a worker with a small buffer counts as.
+	minWorkerBytes = 64 << 10
 )
 
 // budget counts the bytes that the workers of all connections hold.
@@ -49,7 +51,7 @@ func (w *workers) tryEnterLocked(bytes int) bool {
 	if w.running == maxWorkers {
 		return false
 	}
-	cost := int64(bufferBytes(bytes))
+	cost := int64(max(bytes, minWorkerBytes))
 	if w.budget.used.Add(cost) > budgetBytes && w.running > 0 {
 		w.budget.used.Add(-cost)
 		return false
@@ -61,7 +63,7 @@ func (w *workers) tryEnterLocked(bytes int) bool {
 func (w *workers) leave(bytes int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.budget.used.Add(-int64(bufferBytes(bytes)))
+	w.budget.used.Add(-int64(max(bytes, minWorkerBytes)))
 	w.running--
 	w.left.Signal()
 }
