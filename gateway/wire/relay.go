@@ -7,7 +7,12 @@ import (
 
 const (
 	relayTick = 5 * time.Millisecond
-	relayRest = time.Second // After a job has blocked the reader, how long jobs go to the workers.
+	relayRest = time.Second // After jobs have held the reader up, how long they go to the workers.
+
+	// Jobs that keep the reader busy for slowTicks in a row, at fewer than briskJobs a tick, are waiting
+	// for a disk or a network. Workers would overlap those waits.
+	slowTicks = 4
+	briskJobs = 5
 )
 
 // Relay lets a connection's reader run a job that seldom blocks, such as a buffered write, without the
@@ -20,6 +25,7 @@ type Relay struct {
 	count     atomic.Uint64 // Odd while the reader runs a job. Whoever makes it even is the reader.
 	seen      atomic.Uint64 // The count at the last tick.
 	ticking   atomic.Bool
+	slow      atomic.Int32 // Ticks in a row.
 	restUntil atomic.Int64
 }
 
@@ -62,7 +68,12 @@ func (r *Relay) arm() {
 
 func (r *Relay) tick() {
 	count := r.count.Load()
-	if r.seen.Swap(count) != count {
+	if steps := count - r.seen.Swap(count); steps != 0 {
+		if count%2 == 0 || steps >= 2*briskJobs {
+			r.slow.Store(0)
+		} else if r.slow.Add(1) >= slowTicks {
+			r.restUntil.Store(int64(sinceStart() + relayRest))
+		}
 		r.timer.Reset(relayTick)
 		return
 	}

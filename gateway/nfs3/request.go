@@ -1,0 +1,152 @@
+package nfs3
+
+import (
+	"sync"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/rpc"
+	"stowage.dev/stowage/store/tree"
+)
+
+// request is one call on its way through the server.
+type request struct {
+	arguments
+	server *Server
+	proc   *procedure
+	call   *rpc.Call
+	in     *rpc.Reader
+	out    *rpc.Writer
+	raw    []byte // The arguments as they came.
+	start  access.Moment
+	volume *access.Volume
+
+	// Set once the call has been admitted.
+	tree     *tree.Tree
+	caller   tree.Caller
+	readOnly bool
+	moved    int // Bytes read or written.
+}
+
+var requests = sync.Pool{New: func() any { return new(request) }}
+
+type nfsService struct{ *Server }
+
+func (nfsService) Closed(*rpc.Conn) {}
+
+// Serve checks all that needs no I/O, so that a bad call or a stranger costs no worker.
+func (s nfsService) Serve(call *rpc.Call) {
+	switch {
+	case call.Proc == procNull:
+		return
+	case call.Proc >= procCount:
+		call.Reject(rpc.ProcUnavail)
+		return
+	}
+	r := requests.Get().(*request)
+	r.server, r.proc, r.call, r.in, r.out = s.Server, &procedures[call.Proc], call, &call.Args, &call.Reply
+	r.raw, r.start = call.Args.Rest(), access.Now()
+	r.file = r.readHandle()
+	r.proc.args(r)
+
+	if r.in.Err() != nil {
+		call.Reject(rpc.GarbageArgs)
+	} else if stat := r.locate(); stat != nfsOK {
+		r.fail(stat)
+	} else {
+		work := rpc.Work{Volume: r.file.Volume(), Brief: r.proc.brief}
+		switch call.Proc {
+		case procRead, procReaddir, procReaddirplus:
+			work.ReplyBytes = r.count
+		case procWrite:
+			work.Brief = r.stable == tree.Unstable
+		}
+		call.Defer(work, r)
+		return
+	}
+	r.free()
+}
+
+func (r *request) locate() status {
+	if r.fault != nfsOK {
+		return r.fault
+	}
+	if r.volume = r.server.table.ByID(r.file.Volume()); r.volume == nil {
+		return errStale
+	}
+	if _, err := r.volume.Export().Admit(clientOf(r.call)); err != nil {
+		return r.server.refuse(r.call, r.volume, err)
+	}
+	return nfsOK
+}
+
+// Refuse answers for a volume that hangs.
+func (r *request) Refuse(*rpc.Call) {
+	r.fail(errJukebox)
+	r.free()
+}
+
+// Run carries the call out, inside the fence.
+func (r *request) Run(call *rpc.Call) {
+	defer r.free()
+	attachment, pass, err := r.server.enter(call, r.volume)
+	if err != nil {
+		r.fail(r.server.refuse(call, r.volume, err))
+		return
+	}
+	defer pass.Leave()
+	r.tree, r.caller, r.readOnly = attachment.Tree, callerOf(call, pass), pass.ReadOnly
+
+	if r.proc.changes {
+		cache := &r.server.changes
+		if call.Proc == procWrite {
+			cache = &r.server.writes
+		}
+		entry, replayed := cache.begin(keyOf(call, r.raw), r.out)
+		if replayed {
+			return
+		}
+		defer func() { cache.end(entry, call.Results()) }()
+	}
+	stat := r.perform()
+	attachment.Count(meterOf(call.Proc), r.moved, r.start, stat == errIO)
+}
+
+func callerOf(call *rpc.Call, pass *access.Pass) tree.Caller {
+	caller := tree.Caller{UID: call.Cred.UID, GID: call.Cred.GID, Groups: call.Cred.Groups()}
+	if pass.RootSquash {
+		return caller.Squashed()
+	}
+	return caller
+}
+
+func (r *request) perform() status {
+	position := r.out.Len()
+	r.out.Uint32(uint32(nfsOK))
+	var err error
+	switch {
+	case r.proc.changes && r.readOnly:
+		err = errROFS
+	case r.proc.own != nil:
+		err = r.proc.own(r)
+	default:
+		err = r.server.lanes.serve(r)
+	}
+	stat := statusOf(err, r.inDirectory)
+	if stat != nfsOK {
+		r.out.Truncate(position)
+		r.fail(stat)
+	}
+	return stat
+}
+
+func (r *request) fail(stat status) {
+	r.out.Uint32(uint32(stat))
+	for range r.proc.failure {
+		r.out.Bool(false)
+	}
+}
+
+func (r *request) free() {
+	*r = request{}
+	requests.Put(r)
+}

@@ -1,0 +1,164 @@
+// Package nfs3 serves NFS version 3 and its MOUNT protocol (RFC 1813) over store/tree.
+//
+// It decodes every call, checks the grant, and answers a repeat from its replay cache. Then the table in
+// procedures.go decides: willscott/go-nfs serves the call on a lane, through a billy.Filesystem that acts
+// as the caller, unless the table gives a reason to answer it here.
+package nfs3
+
+import (
+	"errors"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/rpc"
+)
+
+const (
+	nfsProgram   = 100003
+	mountProgram = 100005
+	version      = 3
+)
+
+// Server serves the volumes that offer [access.NFS3].
+type Server struct {
+	table *access.Table
+	lease time.Duration
+	lanes lanes
+
+	// Writes have their own cache, so that a burst of them can't push out a rename.
+	changes, writes replayCache
+
+	mu   sync.RWMutex // Guards uses. No I/O is done under it.
+	uses map[useKey]*use
+}
+
+// use is a client's attachment to a volume. The protocol has no state, so it ends a lease after the last call.
+type use struct {
+	attachment *access.Attachment
+	last       atomic.Int64 // An access.Moment.
+	expiry     *time.Timer
+}
+
+type useKey struct {
+	address netip.Addr
+	volume  *access.Volume
+}
+
+// New returns a server whose clients count as connected for lease after their last call.
+func New(table *access.Table, lease time.Duration) *Server {
+	return &Server{
+		table: table, lease: lease, uses: map[useKey]*use{},
+		changes: replayCache{capacity: changeReplies}, writes: replayCache{capacity: writeReplies},
+	}
+}
+
+// Register routes NFS version 3 and MOUNT to s.
+func (s *Server) Register(port *rpc.Server) {
+	port.Register(nfsProgram, version, nfsService{s})
+	port.Register(mountProgram, version, mountService{s})
+}
+
+// Close lets go of all volumes. The RPC server must have been shut down.
+func (s *Server) Close() {
+	s.mu.Lock()
+	uses := s.uses
+	s.uses = map[useKey]*use{}
+	s.mu.Unlock()
+	for _, u := range uses {
+		u.expiry.Stop()
+		u.attachment.Detach()
+	}
+	s.lanes.close()
+}
+
+func clientOf(call *rpc.Call) access.Client {
+	return access.Client{Protocol: access.NFS3, Address: call.Conn.RemoteAddr()}
+}
+
+// enter admits one call to a volume, which may block on the pool. The caller must leave the pass.
+func (s *Server) enter(call *rpc.Call, volume *access.Volume) (*access.Attachment, *access.Pass, error) {
+	key := useKey{call.Conn.RemoteAddr().Addr(), volume}
+	// A second try is for an attachment that has just expired, or been cut off.
+	for range 2 {
+		u, err := s.attach(call, key)
+		if err != nil {
+			return nil, nil, err
+		}
+		pass := u.attachment.Enter()
+		switch {
+		case pass == nil:
+			s.forget(key, u)
+		case !pass.AdmitsPort(call.Conn.RemoteAddr().Port()):
+			pass.Leave()
+			return nil, nil, access.ErrSourcePort
+		default:
+			u.last.Store(int64(access.Now()))
+			return u.attachment, pass, nil
+		}
+	}
+	return nil, nil, access.ErrUnavailable
+}
+
+func (s *Server) attach(call *rpc.Call, key useKey) (*use, error) {
+	s.mu.RLock()
+	u := s.uses[key]
+	s.mu.RUnlock()
+	if u != nil {
+		return u, nil
+	}
+
+	client := clientOf(call)
+	client.Name = string(call.Machine)
+	attachment, err := key.volume.Attach(client, func(error) {}) // There is no state to revoke.
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if other := s.uses[key]; other != nil {
+		attachment.Detach()
+		return other, nil
+	}
+	u = &use{attachment: attachment}
+	u.expiry = time.AfterFunc(s.lease, func() { s.expire(key, u) })
+	s.uses[key] = u
+	return u, nil
+}
+
+func (s *Server) expire(key useKey, u *use) {
+	s.mu.Lock()
+	left := s.lease - time.Duration(access.Now()-access.Moment(u.last.Load()))
+	renewed := left > 0 && s.uses[key] == u
+	if renewed {
+		u.expiry.Reset(left)
+	}
+	s.mu.Unlock()
+	if !renewed {
+		s.forget(key, u)
+	}
+}
+
+func (s *Server) forget(key useKey, u *use) {
+	s.mu.Lock()
+	if s.uses[key] == u {
+		delete(s.uses, key)
+	}
+	s.mu.Unlock()
+	u.attachment.Detach()
+}
+
+// refuse reports a client that was turned away for good, and returns what to tell it.
+func (s *Server) refuse(call *rpc.Call, volume *access.Volume, reason error) status {
+	switch {
+	case errors.Is(reason, access.ErrUnavailable):
+		return errJukebox
+	case errors.Is(reason, access.ErrWithdrawn):
+		return errStale
+	}
+	export := volume.Export()
+	s.table.Refused(access.Refusal{Client: clientOf(call), Volume: export.ID, Asked: export.Name, Reason: reason.Error()})
+	return errAcces
+}
