@@ -161,7 +161,7 @@ func withOwnersRights(fd int, do func() error) error {
 	modeChanges.Lock()
 	defer modeChanges.Unlock()
 	var st unix.Statx_t
-	if stat(fd, &st) != nil || unix.Chmod(procPath(fd), modeOf(&st)|unix.S_IRUSR|unix.S_IWUSR) != nil {
+	if stat(fd, &st) != nil || unix.Chmod(procPath(fd), modeOf(&st)|unix.S_IRWXU) != nil {
 		return err
 	}
 	err = do()
@@ -171,19 +171,32 @@ func withOwnersRights(fd int, do func() error) error {
 	return err
 }
 
-// openAsServer opens the file or directory behind fd whatever its mode.
-func openAsServer(fd, flags int) (int, error) {
+// openWithOwnersRights is withOwnersRights for a call that returns a descriptor.
+func openWithOwnersRights(fd int, open func() (int, error)) (int, error) {
 	opened := noFD
 	err := withOwnersRights(fd, func() (err error) {
-		opened, err = reopen(fd, flags)
+		opened, err = open()
 		return err
 	})
 	if err != nil {
 		closeFD(opened)
 		return noFD, err
 	}
-	keepAtime(opened)
 	return opened, nil
+}
+
+// openAsServer opens the file or directory behind fd whatever its mode.
+func openAsServer(fd, flags int) (int, error) {
+	opened, err := openWithOwnersRights(fd, func() (int, error) { return reopen(fd, flags) })
+	if err == nil {
+		keepAtime(opened)
+	}
+	return opened, err
+}
+
+// openPathAsServer is openPath whatever the directory's mode.
+func openPathAsServer(dirFD int, name string) (int, error) {
+	return openWithOwnersRights(dirFD, func() (int, error) { return openPath(dirFD, name) })
 }
 
 // keepAtime stops reads through fd from writing to the disk. It fails, harmlessly, for an unprivileged

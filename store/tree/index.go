@@ -110,7 +110,7 @@ func (x *index) openInode(ino uint64) (int, error) {
 	}
 	fd := x.tree.root.fd
 	for i, name := range names {
-		next, err := openPath(fd, name)
+		next, err := openPathAsServer(fd, name)
 		if i > 0 {
 			closeFD(fd)
 		}
@@ -162,9 +162,9 @@ func (x *index) refill() error {
 		var err error
 		switch {
 		case ino == x.tree.root.ino:
-			fd, err = openPath(x.tree.root.fd, ".")
+			fd, err = openPathAsServer(x.tree.root.fd, ".")
 		case last != "":
-			fd, err = openPath(above, last) // One step, however deep it lies.
+			fd, err = openPathAsServer(above, last) // One step, however deep it lies.
 		default:
 			fd, err = x.openInode(ino)
 		}
@@ -183,7 +183,7 @@ func (x *index) refill() error {
 
 // scan puts the entries of one directory.
 func (x *index) scan(fd int, ino uint64, subdirectory func(ino uint64, name string)) error {
-	listing, err := openAt(fd, ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	listing, err := openAsServer(fd, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}
@@ -193,7 +193,7 @@ func (x *index) scan(fd int, ino uint64, subdirectory func(ino uint64, name stri
 		if err := cmp.Or(err, x.tree.check()); err != nil {
 			return err
 		}
-		switch err := statAt(fd, entry.name, &st); {
+		switch err := withOwnersRights(fd, func() error { return statAt(fd, entry.name, &st) }); {
 		case isAny(err, unix.ENOENT), err == nil && x.tree.elsewhere(&st):
 			continue
 		case err != nil:

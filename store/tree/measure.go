@@ -21,7 +21,7 @@ const (
 // tally is the visitor that adds up a view. It counts each file when it first hears of it.
 type tally struct {
 	mu    sync.Mutex // Guards the rest.
-	seen  inodeSet
+	seen  numberSet
 	usage Usage
 	err   error
 }
@@ -64,12 +64,12 @@ func (m *tally) file(_ context.Context, _ string, ino uint64, fd int) error {
 	return nil
 }
 
-func (m *tally) subdirectory(string) error               { return nil }
-func (m *tally) leave(context.Context, *walkedDir) error { return nil }
+func (m *tally) subdirectory(string) error { return nil }
+func (m *tally) leave(*walkedDir) error    { return nil }
 
 // Remeasure walks the volume while it is in use, corrects the count, and returns it.
 func (t *Tree) Remeasure(ctx context.Context) (Usage, error) {
-	m := &tally{seen: inodeSet{}}
+	m := &tally{seen: numberSet{}}
 	atMoment := func() {}
 	var counted Usage
 	if t.counter != nil {

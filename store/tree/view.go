@@ -20,7 +20,7 @@ type view struct {
 
 	mu     sync.Mutex // Guards the rest. No I/O is done under it.
 	notes  map[uint64]map[string]original
-	closed inodeSet // Directories that need no more notes: listed already, or made since.
+	closed numberSet // Directories that need no more notes: listed already, or made since.
 }
 
 // original is what a name stood for at the view's moment. The zero value is nothing.
@@ -43,24 +43,24 @@ type visitor interface {
 	enter(dir *walkedDir, fd int) error
 	file(ctx context.Context, name string, ino uint64, fd int) error
 	subdirectory(name string) error
-	leave(ctx context.Context, dir *walkedDir) error
+	leave(dir *walkedDir) error
 }
 
-// inodeSet is compact because inode numbers come in runs.
-type inodeSet map[uint64]uint64
+// numberSet is compact for numbers that come in runs, as those of inodes do.
+type numberSet map[uint64]uint64
 
-func (s inodeSet) has(ino uint64) bool { return s[ino/64]&(1<<(ino%64)) != 0 }
+func (s numberSet) has(n uint64) bool { return s[n/64]&(1<<(n%64)) != 0 }
 
-// add reports whether ino is new to the set.
-func (s inodeSet) add(ino uint64) bool {
-	had := s.has(ino)
-	s[ino/64] |= 1 << (ino % 64)
+// add reports whether n is new to the set.
+func (s numberSet) add(n uint64) bool {
+	had := s.has(n)
+	s[n/64] |= 1 << (n % 64)
 	return !had
 }
 
 // openView waits for the changes that are under way, calls atMoment, and lets changes go on.
 func (t *Tree) openView(visitor visitor, atMoment func()) *view {
-	v := &view{tree: t, visitor: visitor, notes: map[uint64]map[string]original{}, closed: inodeSet{}}
+	v := &view{tree: t, visitor: visitor, notes: map[uint64]map[string]original{}, closed: numberSet{}}
 	t.gate.Lock()
 	defer t.gate.Unlock()
 	t.views = append(t.views, v)
@@ -196,7 +196,7 @@ func (w *walker) visit(ctx context.Context, dir *walkedDir) (err error) {
 			}
 		}
 	}
-	return w.visitor.leave(ctx, dir)
+	return w.visitor.leave(dir)
 }
 
 func (w *walker) visitLive(ctx context.Context, dir *walkedDir, n *node, visited map[string]bool) error {
@@ -223,7 +223,7 @@ func (w *walker) visitLive(ctx context.Context, dir *walkedDir, n *node, visited
 
 // visitName visits a name of the live directory n, unless it has changed or something is mounted on it.
 func (w *walker) visitName(ctx context.Context, dir *walkedDir, n *node, name string) (visited bool, err error) {
-	fd, err := openPath(n.fd, name)
+	fd, err := openPathAsServer(n.fd, name)
 	if isAny(err, unix.ENOENT) {
 		return false, nil
 	} else if err != nil {

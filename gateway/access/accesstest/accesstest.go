@@ -1,0 +1,147 @@
+// Package accesstest publishes real volumes from temporary folders, for the tests of the gateways.
+package accesstest
+
+import (
+	"context"
+	"crypto/rand"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/tree"
+)
+
+const (
+	defaultSizeBytes = 1 << 30
+	fenceTimeout     = time.Minute
+)
+
+// Store stands where the lifecycle would: it owns a table, and the volumes in it.
+type Store struct {
+	Table *access.Table
+	// Folder is where new volumes are made. Set it to use another filesystem.
+	Folder string
+
+	t testing.TB
+
+	mu       sync.Mutex // Guards the rest.
+	refusals []access.Refusal
+}
+
+// New returns an empty store. Its volumes are withdrawn when the test ends.
+func New(t testing.TB) *Store {
+	s := &Store{t: t, Folder: t.TempDir()}
+	s.Table = access.NewTable(s)
+	return s
+}
+
+// Refused implements [access.Reporter].
+func (s *Store) Refused(refusal access.Refusal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusals = append(s.refusals, refusal)
+}
+
+// Refusals returns what the gateways have reported so far.
+func (s *Store) Refusals() []access.Refusal {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.refusals)
+}
+
+// Loopback grants every client on this machine the given rights, from any port.
+func Loopback(rights access.Rights) []access.Grant {
+	rights.AnyPort = true
+	return []access.Grant{
+		{Network: netip.MustParsePrefix("127.0.0.0/8"), Rights: rights},
+		{Network: netip.MustParsePrefix("::1/128"), Rights: rights},
+	}
+}
+
+// AddTree publishes an empty file volume of 1 GiB, with mode 0777, to [Loopback] over both NFS versions.
+// The edits may change that first.
+func (s *Store) AddTree(name string, edits ...func(*access.Export)) *Volume {
+	s.t.Helper()
+	v := s.newVolume(name, []access.Protocol{access.NFS4, access.NFS3}, edits)
+	key := []byte(rand.Text())
+	v.open = func(e *access.Export) (data access.Data, err error) {
+		data.Tree, err = tree.Open(tree.Options{
+			ID: e.ID, Folder: e.Path, Key: key, Abilities: e.Abilities, Limits: tree.Limits{Bytes: e.SizeBytes},
+			Count: true, Record: &v.record, OnFault: v.fault,
+		})
+		return data, err
+	}
+	s.must(os.Mkdir(v.Path, 0o777))
+	s.must(os.Chmod(v.Path, 0o777))
+	usage, err := tree.Measure(context.Background(), v.Path)
+	s.must(err)
+	s.must(tree.SaveUsage(&v.record, usage))
+	v.Change(func(*access.Export) {})
+	return v
+}
+
+// AddDisk publishes a blank block volume of 1 GiB to [Loopback]. The edits may change that first.
+func (s *Store) AddDisk(name string, edits ...func(*access.Export)) *Volume {
+	s.t.Helper()
+	v := s.newVolume(name, []access.Protocol{access.ISCSI}, edits)
+	v.open = func(e *access.Export) (data access.Data, err error) {
+		data.Reservations = &v.record
+		data.Disk, err = disk.Open(disk.Options{Path: e.Path, Abilities: e.Abilities, OnFault: v.fault})
+		return data, err
+	}
+	s.must(os.WriteFile(v.Path, nil, 0o600))
+	s.must(os.Truncate(v.Path, v.export.SizeBytes))
+	v.Change(func(*access.Export) {})
+	return v
+}
+
+func (s *Store) newVolume(name string, protocols []access.Protocol, edits []func(*access.Export)) *Volume {
+	id := store.NewID()
+	v := &Volume{store: s}
+	v.export = access.Export{
+		ID: id, Name: name, SizeBytes: defaultSizeBytes, Protocols: protocols, Grants: Loopback(access.Rights{}),
+		Path: filepath.Join(s.Folder, id.String()), Abilities: s.abilities(), Backing: v,
+	}
+	for _, edit := range edits {
+		edit(&v.export)
+	}
+	v.ID, v.Path = v.export.ID, v.export.Path
+	s.t.Cleanup(v.Withdraw)
+	return v
+}
+
+// abilities tries what differs between the filesystems that hold temporary folders.
+func (s *Store) abilities() store.Abilities {
+	var fds [2]int
+	for i := range fds {
+		file, err := os.CreateTemp(s.Folder, "probe")
+		s.must(err)
+		defer os.Remove(file.Name())
+		defer file.Close()
+		fds[i] = int(file.Fd())
+	}
+	_, readErr := unix.Preadv2(fds[0], [][]byte{{0}}, 0, unix.RWF_NOWAIT)
+	return store.Abilities{
+		PunchHole: true, Allocate: true, SeekHole: true, Locks: true,
+		KernelHandles: true, // A tree checks this for itself.
+		NoWaitRead:    readErr == nil,
+		Reflink:       unix.IoctlFileClone(fds[0], fds[1]) == nil,
+		Xattrs:        unix.Fsetxattr(fds[0], "user.probe", nil, 0) == nil,
+	}
+}
+
+func (s *Store) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}

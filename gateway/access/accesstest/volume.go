@@ -1,0 +1,136 @@
+package accesstest
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/tree"
+)
+
+// Volume is a published volume, and its [access.Backing]. It is open only while it is acquired.
+type Volume struct {
+	ID   store.ID
+	Path string // Its folder or image.
+
+	store  *Store
+	open   func(*access.Export) (access.Data, error)
+	record record
+
+	mu     sync.Mutex // Guards the next three.
+	export access.Export
+	users  int
+	data   access.Data
+
+	faultsMu sync.Mutex
+	faults   []error
+}
+
+// Change publishes the volume again after an edit, and waits for the fence. A new size takes effect.
+func (v *Volume) Change(edit func(*access.Export)) {
+	v.store.t.Helper()
+	v.mu.Lock()
+	oldSizeBytes := v.export.SizeBytes
+	edit(&v.export)
+	export := v.export
+	v.mu.Unlock()
+	if export.SizeBytes != oldSizeBytes {
+		v.resize(export.SizeBytes)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), fenceTimeout)
+	defer cancel()
+	v.store.must(v.store.Table.Publish(ctx, export))
+}
+
+func (v *Volume) resize(sizeBytes int64) {
+	data, err := v.Acquire()
+	v.store.must(err)
+	defer v.Release()
+	if data.Tree != nil {
+		data.Tree.SetLimits(tree.Limits{Bytes: sizeBytes})
+	} else {
+		v.store.must(data.Disk.Grow(sizeBytes))
+	}
+}
+
+// Withdraw removes the volume from the table, and waits for the fence.
+func (v *Volume) Withdraw() {
+	ctx, cancel := context.WithTimeout(context.Background(), fenceTimeout)
+	defer cancel()
+	if err := v.store.Table.Withdraw(ctx, v.ID); err != nil {
+		v.store.t.Error(err)
+	}
+}
+
+// Acquire implements [access.Backing]. A test may call it to reach the tree or disk itself.
+func (v *Volume) Acquire() (access.Data, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.users == 0 {
+		data, err := v.open(&v.export)
+		if err != nil {
+			return access.Data{}, err
+		}
+		v.data = data
+	}
+	v.users++
+	return v.data, nil
+}
+
+// Release implements [access.Backing]. A failure to close shows in Faults.
+func (v *Volume) Release() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.users--; v.users > 0 {
+		return
+	}
+	if v.data.Tree != nil {
+		v.fault(v.data.Tree.Close())
+	} else {
+		v.fault(v.data.Disk.Close())
+	}
+	v.data = access.Data{}
+}
+
+// Users returns how many acquisitions have not been released.
+func (v *Volume) Users() int {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.users
+}
+
+// Faults returns what the tree or disk has reported so far.
+func (v *Volume) Faults() []error {
+	v.faultsMu.Lock()
+	defer v.faultsMu.Unlock()
+	return slices.Clone(v.faults)
+}
+
+func (v *Volume) fault(err error) {
+	v.faultsMu.Lock()
+	defer v.faultsMu.Unlock()
+	if err != nil {
+		v.faults = append(v.faults, err)
+	}
+}
+
+// record outlasts the closing of its volume, as a file would.
+type record struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (r *record) Load() ([]byte, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.data), nil
+}
+
+func (r *record) Save(data []byte) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.data = slices.Clone(data)
+	return nil
+}

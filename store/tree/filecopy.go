@@ -1,0 +1,152 @@
+package tree
+
+import (
+	"errors"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/sparse"
+)
+
+const (
+	// chunkBytes is how much old data a small write has to save first.
+	chunkBytes = 256 << 10
+	// maxMarkedBytes is the longest change whose chunks are remembered one by one. A longer one, such as a
+	// truncation, saves all the data from its start on.
+	maxMarkedBytes = 1 << 30
+
+	privateFileMode, privateDirMode = 0o600, 0o700
+)
+
+// fileCopy is one file as it was at a snapshot's moment. Of a directory it has only the metadata.
+// Any other file is made under a name in the staging folder, and the walk gives it its real names.
+type fileCopy struct {
+	staged string
+	placed uint32 // How many names it has been given. Only the walk uses this.
+
+	mu sync.Mutex // Guards the rest, and is held while data is copied.
+	metadata
+	// While a regular file is unfinished, both ends are open, and the data in [next, end) is still to be
+	// copied, except for the chunks in saved.
+	src, dst  *os.File
+	next, end int64
+	saved     numberSet
+}
+
+// start makes the staged file. A regular file is left unfinished, unless it can be reflinked.
+func (c *fileCopy) start(fd, stagingFD int, reflink bool) error {
+	var err error
+	switch kind := typeOf(&c.stat); kind {
+	case Directory:
+		return nil
+	case Regular:
+		return c.startRegular(fd, stagingFD, reflink)
+	case Symlink:
+		var target string
+		if target, err = readlinkAt(fd, ""); err == nil {
+			err = unix.Symlinkat(target, stagingFD, c.staged)
+		}
+	default:
+		device := unix.Mkdev(c.stat.Rdev_major, c.stat.Rdev_minor)
+		err = unix.Mknodat(stagingFD, c.staged, formatOfType[kind]|privateFileMode, int(device))
+	}
+	if err != nil {
+		return err
+	}
+	made, err := openPath(stagingFD, c.staged)
+	if err != nil {
+		return err
+	}
+	defer closeFD(made)
+	return c.write(made)
+}
+
+func (c *fileCopy) startRegular(fd, stagingFD int, reflink bool) error {
+	src, err := openAsServer(fd, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	dst, err := openAt(stagingFD, c.staged, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY, privateFileMode)
+	if err != nil {
+		closeFD(src)
+		return err
+	}
+	c.src, c.dst = os.NewFile(uintptr(src), "the original"), os.NewFile(uintptr(dst), "the copy")
+	if reflink {
+		if shared, err := sparse.Reflink(c.dst, c.src); err != nil {
+			return err
+		} else if shared {
+			return c.finish()
+		}
+	}
+	c.end, c.saved = int64(c.stat.Size), numberSet{}
+	return c.dst.Truncate(c.end)
+}
+
+func (c *fileCopy) unfinished() bool { return c.src != nil }
+
+// save copies the old data of a range that is about to change.
+func (c *fileCopy) save(offset, end int64) error {
+	offset, end = max(offset, c.next)&^(chunkBytes-1), min(end, c.end)
+	if end-offset > maxMarkedBytes {
+		return c.saveFrom(offset)
+	}
+	for ; offset < end; offset += chunkBytes {
+		if err := c.saveChunk(offset); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *fileCopy) saveFrom(offset int64) (err error) {
+	for at := offset; at < c.end && err == nil; {
+		at, err = c.saveNextData(at)
+	}
+	c.end = min(c.end, offset)
+	return err
+}
+
+// saveNextData saves the first chunk from offset on that holds data, and returns where that ends. A chunk
+// that has not been saved has not changed, so its holes are the old ones.
+func (c *fileCopy) saveNextData(offset int64) (int64, error) {
+	start, err := unix.Seek(int(c.src.Fd()), offset, unix.SEEK_DATA)
+	if isAny(err, unix.ENXIO) || err == nil && start >= c.end {
+		return c.end, nil
+	} else if err != nil {
+		return 0, err
+	}
+	start &^= chunkBytes - 1
+	return start + min(chunkBytes, c.end-start), c.saveChunk(start)
+}
+
+func (c *fileCopy) saveChunk(offset int64) error {
+	if offset < c.next || !c.saved.add(uint64(offset/chunkBytes)) {
+		return nil
+	}
+	return sparse.CopyRange(c.dst, c.src, offset, min(chunkBytes, c.end-offset))
+}
+
+// step copies one more chunk, and finishes the file after the last.
+func (c *fileCopy) step() (err error) {
+	if c.next < c.end {
+		c.next, err = c.saveNextData(c.next)
+	}
+	if err == nil && c.next >= c.end {
+		err = c.finish()
+	}
+	return err
+}
+
+func (c *fileCopy) finish() error { return errors.Join(c.write(int(c.dst.Fd())), c.close()) }
+
+func (c *fileCopy) close() error {
+	if !c.unfinished() {
+		return nil
+	}
+	err := errors.Join(c.src.Close(), c.dst.Close())
+	c.src, c.dst, c.saved = nil, nil, nil
+	return err
+}

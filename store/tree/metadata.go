@@ -1,0 +1,81 @@
+package tree
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// metadata is what a copy keeps of a file, besides its contents.
+type metadata struct {
+	stat   unix.Statx_t
+	xattrs []xattr
+}
+
+type xattr struct {
+	name  string
+	value []byte
+}
+
+// isCopied picks the attributes that belong to a file's users. The rest, such as Lustre's layout and
+// SELinux's label, belong to the place where it lies.
+func isCopied(xattrName string) bool {
+	return strings.HasPrefix(xattrName, userPrefix) || strings.HasPrefix(xattrName, "system.posix_acl_") ||
+		xattrName == "security.capability" || xattrName == "security.NTACL"
+}
+
+func (m *metadata) read(fd int) error {
+	if err := stat(fd, &m.stat); err != nil {
+		return err
+	}
+	names, err := listXattrs(fd)
+	if err != nil && !isAny(err, unix.EOPNOTSUPP) {
+		return fmt.Errorf("list extended attributes: %w", err)
+	}
+	// This order puts user.* before the ACLs, which can take away the right to set them.
+	slices.Sort(names)
+	for _, name := range slices.Backward(names) {
+		if !isCopied(name) {
+			continue
+		}
+		var value []byte
+		err := withOwnersRights(fd, func() (err error) {
+			value, err = getXattr(fd, name)
+			return err
+		})
+		if err == nil {
+			m.xattrs = append(m.xattrs, xattr{name, value})
+		} else if !isAny(err, unix.ENODATA) {
+			return fmt.Errorf("read extended attribute %q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// write must come after the contents. The owner goes first, since that clears setuid bits and capabilities.
+func (m *metadata) write(fd int) error {
+	mode, path := modeOf(&m.stat), procPath(fd)
+	err := unix.Fchownat(fd, "", int(m.stat.Uid), int(m.stat.Gid), unix.AT_EMPTY_PATH)
+	if isAny(err, unix.EPERM) && !Privileged() {
+		mode &^= setIDBits // The copy is the server's own, and must not run as it.
+	} else if err != nil {
+		return fmt.Errorf("set the owner: %w", err)
+	}
+	for _, attr := range m.xattrs {
+		if err := unix.Setxattr(path, attr.name, attr.value, 0); err != nil {
+			return fmt.Errorf("the destination does not take extended attribute %q: %w", attr.name, err)
+		}
+	}
+	if typeOf(&m.stat) != Symlink {
+		if err := unix.Chmod(path, mode); err != nil {
+			return fmt.Errorf("set the mode: %w", err)
+		}
+	}
+	spec := func(t unix.StatxTimestamp) unix.Timespec { return unix.Timespec{Sec: t.Sec, Nsec: int64(t.Nsec)} }
+	if err := unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{spec(m.stat.Atime), spec(m.stat.Mtime)}, 0); err != nil {
+		return fmt.Errorf("set the times: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,337 @@
+package tree
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxUnfinished bounds the large files that a snapshot holds open because they changed before their turn.
+// Whoever changes one more waits until that file is copied.
+const maxUnfinished = 256
+
+// CopyOptions says how to copy a tree.
+type CopyOptions struct {
+	// Reflink shares blocks with the original, where the destination allows it.
+	Reflink bool
+	// Progress, if set, is told the bytes copied so far, which end near the source's [Usage].
+	Progress func(copiedBytes int64)
+}
+
+// Snapshot is a copy of a tree that has begun. It keeps holes, owners, modes, times, hard links, ACLs and
+// users' extended attributes. A name on which something is mounted is left out.
+type Snapshot struct {
+	tree    *Tree
+	view    *view
+	options CopyOptions
+	dest    string
+
+	destFD      int
+	stagingName string // A folder in dest, so that its files have dest's project and layout.
+	stagingFD   int
+	unfinished  atomic.Int32
+
+	// Only the walk uses these.
+	cursor      int // The directory of the copy that is being filled.
+	cursorDepth int
+	cursorDir   *fileCopy
+	rootDir     *fileCopy
+	copiedBytes int64
+
+	mu     sync.Mutex // Guards the rest. No I/O is done under it.
+	seen   numberSet  // The inodes that have, or need, no further copy.
+	copies map[uint64]*fileCopy
+	staged uint64
+	err    error
+}
+
+// StartSnapshot fixes the moment of a copy into dest, an empty folder outside the tree, and returns.
+// The caller must call Finish before it closes the tree.
+//
+// From now on, whoever changes a file first saves what the change replaces. The copy thus holds every
+// change that had returned by this call, and none that began after it. What other programs write to the
+// folder is copied as it is found.
+func (t *Tree) StartSnapshot(dest string, options CopyOptions) (*Snapshot, error) {
+	if err := t.check(); err != nil {
+		return nil, err
+	}
+	s := &Snapshot{
+		tree: t, options: options, dest: dest, stagingName: ".staging-" + rand.Text(),
+		stagingFD: noFD, cursor: noFD, seen: numberSet{}, copies: map[uint64]*fileCopy{},
+	}
+	var err error
+	if s.destFD, err = openAt(unix.AT_FDCWD, dest, unix.O_RDONLY|unix.O_DIRECTORY, 0); err == nil {
+		err = unix.Mkdirat(s.destFD, s.stagingName, privateDirMode)
+	}
+	if err == nil {
+		s.stagingFD, err = openPath(s.destFD, s.stagingName)
+	}
+	if err != nil {
+		closeFD(s.destFD)
+		return nil, fmt.Errorf("copy into %s: %w", dest, err)
+	}
+	s.view = t.openView((*copier)(s), func() {})
+	return s, nil
+}
+
+// Finish copies the tree, syncs the copy, and returns what it holds. Cancel ctx to give up. After any
+// failure, dest is the caller's to remove; the tree's users notice nothing.
+func (s *Snapshot) Finish(ctx context.Context) (Usage, error) {
+	defer closeFD(s.destFD)
+	err := s.view.walk(ctx)
+	(*copier)(s).fail(err)
+	s.view.close()
+	for _, c := range s.copies {
+		_ = c.close() // Only a failure, or a file that the walk never met, leaves one unfinished.
+	}
+	closeFD(s.cursor)
+	closeFD(s.stagingFD)
+	if err = cmp.Or(err, s.err); err == nil {
+		err = s.seal()
+	}
+	if err != nil {
+		return Usage{}, fmt.Errorf("copy into %s: %w", s.dest, err)
+	}
+	return Measure(ctx, s.dest)
+}
+
+func (s *Snapshot) seal() error {
+	if err := os.RemoveAll(filepath.Join(s.dest, s.stagingName)); err != nil {
+		return err
+	}
+	if err := s.rootDir.write(s.destFD); err != nil {
+		return err
+	}
+	if err := unix.Syncfs(s.destFD); err != nil {
+		return fmt.Errorf("sync: %w", err)
+	}
+	return nil
+}
+
+// Copy is a snapshot of a folder that is not open as a tree.
+func Copy(ctx context.Context, source, dest string, options CopyOptions) (Usage, error) {
+	t, err := openAtRest(source)
+	if err != nil {
+		return Usage{}, err
+	}
+	defer t.Close()
+	s, err := t.StartSnapshot(dest, options)
+	if err != nil {
+		return Usage{}, err
+	}
+	return s.Finish(ctx)
+}
+
+// copier is a snapshot as the visitor of its view.
+type copier Snapshot
+
+// fail records the first failure, after which nothing more is saved.
+func (s *copier) fail(err error) {
+	if err == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.err = cmp.Or(s.err, err)
+}
+
+func (s *copier) failure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
+func (s *copier) ignore(ino uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.seen.add(ino)
+}
+
+// lockCopy returns the copy of an inode, locked, and begins it if this is the first that is heard of it.
+// It returns nil for one that needs no copy, unless again is set.
+func (s *copier) lockCopy(fd int, ino uint64, again bool) *fileCopy {
+	s.mu.Lock()
+	c := s.copies[ino]
+	if s.err != nil || c == nil && (fd == noFD || !s.seen.add(ino) && !again) {
+		s.mu.Unlock()
+		return nil
+	}
+	if c != nil {
+		s.mu.Unlock()
+		c.mu.Lock()
+		return c
+	}
+	s.staged++
+	c = &fileCopy{staged: strconv.FormatUint(s.staged, 10)}
+	c.mu.Lock()
+	s.copies[ino] = c
+	s.mu.Unlock()
+
+	err := c.read(fd)
+	if err == nil && c.stat.Nlink > 0 {
+		err = c.start(fd, s.stagingFD, s.options.Reflink)
+	}
+	if isAny(err, unix.ESTALE) {
+		c.stat.Nlink, err = 0, c.close() // Another program has deleted it.
+	}
+	s.fail(err)
+	if c.unfinished() {
+		s.unfinished.Add(1)
+	}
+	return c
+}
+
+func (s *copier) forget(ino uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.copies, ino)
+}
+
+func (s *copier) preserve(fd int, ino uint64, offset, end int64) {
+	c := s.lockCopy(fd, ino, false)
+	if c == nil {
+		return
+	}
+	defer c.mu.Unlock()
+	if c.unfinished() && (c.end-c.next <= chunkBytes || s.unfinished.Load() > maxUnfinished) {
+		for c.unfinished() && s.step(c) == nil {
+		}
+	}
+	if c.unfinished() {
+		s.fail(c.save(offset, end))
+	}
+}
+
+// step needs c locked and unfinished.
+func (s *copier) step(c *fileCopy) error {
+	err := cmp.Or(s.failure(), s.tree.check())
+	if err == nil {
+		err = c.step()
+	}
+	s.fail(err)
+	if !c.unfinished() {
+		s.unfinished.Add(-1)
+	}
+	return err
+}
+
+// meet returns the copy of a file that the walk has come to, or nil if another program has deleted it.
+func (s *copier) meet(fd int, ino uint64) (*fileCopy, error) {
+	// Only another program can show the walk a file that is new, or one that it has been through.
+	c := s.lockCopy(fd, ino, true)
+	if c == nil {
+		return nil, s.failure()
+	}
+	was := c.stat
+	c.mu.Unlock()
+	var now unix.Statx_t
+	if c.placed > 0 && fd != noFD && stat(fd, &now) == nil && now.Btime != was.Btime {
+		s.forget(ino) // And only it can have given the inode's number to another file.
+		return s.meet(fd, ino)
+	}
+	if was.Nlink == 0 {
+		return nil, s.failure()
+	}
+	return c, s.failure()
+}
+
+func (s *copier) file(ctx context.Context, name string, ino uint64, fd int) error {
+	c, err := s.meet(fd, ino)
+	if c == nil || err != nil {
+		return err
+	}
+	if c.placed == 0 {
+		if err := s.complete(ctx, c); err != nil {
+			return err
+		}
+	}
+	if c.placed++; c.placed < c.stat.Nlink {
+		return unix.Linkat(s.stagingFD, c.staged, s.cursor, name, 0)
+	}
+	s.forget(ino)
+	return unix.Renameat(s.stagingFD, c.staged, s.cursor, name)
+}
+
+// complete copies what is left of a file, and lets its writers in between the chunks.
+func (s *copier) complete(ctx context.Context, c *fileCopy) error {
+	for left := chargeOf(&c.stat); ; {
+		var err error
+		c.mu.Lock()
+		if c.unfinished() {
+			err = s.step(c)
+		}
+		done := !c.unfinished()
+		c.mu.Unlock()
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		if done {
+			s.advance(left)
+			return nil
+		}
+		s.advance(min(left, chunkBytes))
+		left -= min(left, chunkBytes)
+	}
+}
+
+func (s *copier) advance(bytes int64) {
+	s.copiedBytes += bytes
+	if bytes > 0 && s.options.Progress != nil {
+		s.options.Progress(s.copiedBytes)
+	}
+}
+
+func (s *copier) subdirectory(name string) error {
+	return unix.Mkdirat(s.cursor, name, privateDirMode)
+}
+
+// enter moves the cursor. Nobody else changes the copy, so it can climb back by "..".
+func (s *copier) enter(dir *walkedDir, fd int) (err error) {
+	if s.cursorDir, err = s.meet(fd, dir.ino); err != nil {
+		return err
+	}
+	s.forget(dir.ino)
+	if dir.parent == nil {
+		if s.rootDir = s.cursorDir; s.rootDir == nil {
+			return unix.ENOENT
+		}
+		s.cursor, err = openPath(s.destFD, ".")
+		return err
+	}
+	for ; s.cursorDepth >= dir.depth; s.cursorDepth-- {
+		if err := s.move(".."); err != nil {
+			return err
+		}
+	}
+	s.cursorDepth++
+	return s.move(dir.name)
+}
+
+func (s *copier) move(name string) error {
+	next, err := openPathAsServer(s.cursor, name)
+	closeFD(s.cursor)
+	s.cursor = next
+	return err
+}
+
+// leave sets a directory's metadata, which filling its subdirectories will not disturb. The root's waits
+// until the staging folder is gone.
+func (s *copier) leave(dir *walkedDir) error {
+	c := s.cursorDir
+	if c == nil {
+		return nil
+	}
+	s.advance(chargeOf(&c.stat))
+	if dir.parent == nil {
+		return nil
+	}
+	return c.write(s.cursor)
+}
