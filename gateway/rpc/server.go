@@ -31,6 +31,7 @@ type Server struct {
 	log      *slog.Logger
 	routes   []route
 	maxConns int
+	greeting time.Duration // How long a new connection may be silent.
 	workers  wire.Workers
 	budget   wire.Budget
 	open     sync.WaitGroup // Connections whose programs have yet to hear that they closed.
@@ -48,7 +49,7 @@ type route struct {
 
 // NewServer returns a server with no programs.
 func NewServer(log *slog.Logger) *Server {
-	return &Server{log: log, maxConns: maxConnections, conns: map[*Conn]struct{}{}}
+	return &Server{log: log, maxConns: maxConnections, greeting: wire.Patience, conns: map[*Conn]struct{}{}}
 }
 
 // Register routes one version of a program. It must come before Serve.
@@ -103,7 +104,7 @@ func (s *Server) admit(accepted net.Conn) error {
 	if !ok {
 		return fmt.Errorf("%T is not a socket", accepted)
 	}
-	c := &Conn{server: s, socket: socket, idle: wire.Patience, ended: make(chan struct{})}
+	c := &Conn{server: s, socket: socket, idle: s.greeting, ended: make(chan struct{})}
 	if tcp, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
 		c.remote = netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
 	}
