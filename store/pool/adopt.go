@@ -1,0 +1,103 @@
+package pool
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store"
+)
+
+const sectorBytes = 512
+
+// Adoptable is a folder or an image that can be served in place.
+type Adoptable struct {
+	Path      string // With no symlink in it: for the manifest's AdoptedPath.
+	Type      Type
+	SizeBytes int64 // An image's length. Zero for a folder.
+}
+
+// Inspect says what adopting a path would give. It refuses a pool's own files, and a folder that is or
+// holds this pool. The caller knows the other pools, the data folder and what is adopted already.
+func (p *Pool) Inspect(path string) (Adoptable, error) {
+	resolved, info, err := resolve(path)
+	if err != nil {
+		return Adoptable{}, err
+	}
+	switch {
+	case info.IsDir():
+		if isPool, _ := exists(filepath.Join(resolved, markerName)); isPool || within(p.info.Path, resolved) {
+			return Adoptable{}, errorf(ErrUnsuitable, "%s holds a pool, whose secrets and volumes it would expose; adopt a folder inside it", resolved)
+		}
+		return Adoptable{Path: resolved, Type: File}, nil
+	case !info.Mode().IsRegular():
+		return Adoptable{}, errorf(ErrUnsuitable, "%s is neither a folder nor an image file", resolved)
+	case info.Size() == 0 || info.Size()%sectorBytes != 0:
+		return Adoptable{}, errorf(ErrUnsuitable, "%s has %d bytes, and a raw image has whole sectors; `truncate --size %d %s` pads it",
+			resolved, info.Size(), (info.Size()/sectorBytes+1)*sectorBytes, ShellWord(resolved))
+	}
+	if err := unix.Access(resolved, unix.R_OK|unix.W_OK); err != nil {
+		return Adoptable{}, errorf(ErrUnsuitable, "the appliance can't write to %s: %w", resolved, err)
+	}
+	return Adoptable{Path: resolved, Type: Block, SizeBytes: info.Size()}, nil
+}
+
+// adoptedMount is kept for a path on another filesystem than its pool, where the marker can't show whether
+// that is mounted.
+type adoptedMount struct {
+	MountPoint string `json:"mount_point"`
+}
+
+func (p *Pool) noteAdoptedMount(m Manifest) error {
+	if sameFilesystem(m.AdoptedPath, p.info.Path) {
+		return nil
+	}
+	mount, err := findMount(p.options.mountTable, m.AdoptedPath)
+	if err != nil {
+		return err
+	}
+	return save(p.record(p.volumeDir(m.ID), adoptedMountName), adoptedMount{mount.Mountpoint})
+}
+
+// abilitiesFor returns what the filesystem under a volume can do, and fails if that isn't mounted.
+func (p *Pool) abilitiesFor(m Manifest) (store.Abilities, error) {
+	if m.AdoptedPath == "" {
+		return p.info.Abilities, nil
+	}
+	if noted, err := load[adoptedMount](p.record(p.volumeDir(m.ID), adoptedMountName)); err == nil {
+		mount, err := findMount(p.options.mountTable, m.AdoptedPath)
+		if err != nil || !within(mount.Mountpoint, noted.MountPoint) {
+			return store.Abilities{}, errorf(ErrOffline, "%s is not there; mount %s", m.AdoptedPath, noted.MountPoint)
+		}
+	} else if err := ignoreMissing(err); err != nil {
+		return store.Abilities{}, err
+	}
+	// Whoever can write to a folder above could since have put a symlink to anything in its place.
+	if resolved, err := filepath.EvalSymlinks(m.AdoptedPath); err != nil {
+		return store.Abilities{}, err
+	} else if resolved != m.AdoptedPath {
+		return store.Abilities{}, errorf(ErrDamaged, "%s now leads to %s; put it back, or adopt that", m.AdoptedPath, resolved)
+	}
+	if sameFilesystem(m.AdoptedPath, p.info.Path) {
+		return p.info.Abilities, nil
+	}
+	return foreignAbilities(m.AdoptedPath)
+}
+
+// foreignAbilities claims only what shows without writing to somebody's data.
+func foreignAbilities(path string) (store.Abilities, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return store.Abilities{}, err
+	}
+	defer file.Close()
+	_, xattrErr := unix.Fgetxattr(int(file.Fd()), "user.stowage", nil)
+	_, lockErr := lockCall(file, unix.F_OFD_GETLK, unix.F_RDLCK)
+	return store.Abilities{
+		Xattrs:        xattrErr == nil || errors.Is(xattrErr, unix.ENODATA),
+		Locks:         lockErr == nil,
+		KernelHandles: opensByHandle(file),
+	}, nil
+}

@@ -1,0 +1,84 @@
+package pool
+
+import (
+	"fmt"
+	"os"
+)
+
+// CheckSystemDisk is the check of whether a pool shares the filesystem of the system itself.
+const CheckSystemDisk = "system-disk"
+
+// Finding is the result of one check of how a pool is set up.
+type Finding struct {
+	Check   string // What was checked, such as "system-disk". Programs may rely on it.
+	Summary string
+	Remedy  string // The command that mends it; empty if the check has passed.
+	// LosesData says that failing this check can cost writes that were accepted.
+	LosesData bool
+}
+
+// Warnings returns the findings that need attention, each as one text.
+func (i Info) Warnings() []string {
+	var warnings []string
+	for _, finding := range i.Findings {
+		if finding.Remedy != "" {
+			warnings = append(warnings, finding.Summary+": "+finding.Remedy)
+		}
+	}
+	return warnings
+}
+
+func judge(check string, passed bool, good, bad, remedy string) Finding {
+	if passed {
+		return Finding{Check: check, Summary: good}
+	}
+	return Finding{Check: check, Summary: bad, Remedy: remedy}
+}
+
+func (p *Pool) findings(found probed) []Finding {
+	const elsewhere = "stowage pool add NAME FOLDER && stowage pool set-default NAME"
+	kind := p.info.Filesystem
+	findings := []Finding{
+		judge(CheckSystemDisk, !sameFilesystem(p.info.Path, "/"), "it is apart from the system's disk",
+			"it is on the system's own disk, which its volumes could fill; add a pool on another", elsewhere),
+		judge("durable", kind != "tmpfs" && kind != "ramfs" && kind != "overlay", "its filesystem is "+kind,
+			fmt.Sprintf("it is on %s, so its data ends with the machine's uptime or the container; add a pool on a disk", kind), elsewhere),
+	}
+	if p.info.Lustre != nil {
+		findings = append(findings, p.lustreFindings(found)...)
+	}
+	return findings
+}
+
+func (p *Pool) lustreFindings(found probed) []Finding {
+	name, mountPoint := p.info.Lustre.FSName, ShellWord(p.mount.Mountpoint)
+	remount := fmt.Sprintf("umount %s && mount -t lustre -o flock,user_xattr %s %[1]s", mountPoint, ShellWord(p.mount.Source))
+	mendProjects := "install Lustre's client tools, and try `lfs quota -p 1 " + mountPoint + "`"
+	if os.Geteuid() != 0 {
+		mendProjects = "run the appliance as root, as `systemctl start stowage` does"
+	}
+	findings := []Finding{
+		judge("lustre-locks", p.info.Lustre.SharedLocks, "locks are seen by all clients",
+			"it is mounted with localflock or noflock, so other clients don't see its locks and no appliance can take it over", remount),
+		judge("lustre-xattrs", found.Xattrs, "extended attributes are on",
+			"it is mounted without user_xattr, so files have no extended attributes", remount),
+		judge("lustre-identities", !found.RefusesStrangers, "no unknown user was seen to be refused",
+			"users whom the metadata server doesn't know, as in many pods, are refused",
+			fmt.Sprintf("on the MGS, lctl set_param -P 'mdt.%s-*.identity_upcall=NONE'", name)),
+		judge("lustre-projects", found.Projects, "volumes get project IDs",
+			fmt.Sprintf("volumes get no project IDs (%s)", found.ProjectsError), mendProjects),
+	}
+	if found.Projects {
+		findings = append(findings, judge("lustre-enforcement", found.Enforced, "project quotas are enforced",
+			"project quotas are not enforced, so nothing holds a node that mounts a volume directly to its size",
+			fmt.Sprintf("on the MGS, lctl conf_param %[1]s.quota.ost=p && lctl conf_param %[1]s.quota.mdt=p", name)))
+	}
+	if found.Enforced {
+		rootQuota := judge("lustre-root-quota", !found.LimitsRoot, "root_prj_enable was not seen to be set",
+			"root_prj_enable is set, so at a volume's limit Lustre loses writes that it had accepted",
+			fmt.Sprintf("on every server, lctl set_param 'osd-*.%s-*.quota_slave.root_prj_enable=0'", name))
+		rootQuota.LosesData = true
+		findings = append(findings, rootQuota)
+	}
+	return findings
+}

@@ -1,0 +1,169 @@
+package pool
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"stowage.dev/stowage/store/lustre"
+	"stowage.dev/stowage/store/quota"
+	"stowage.dev/stowage/test/fakelustre"
+)
+
+// These tests run against a stand-in for Lustre.
+
+func lustreOptions(t *testing.T, filesystem *fakelustre.Filesystem, locking string) Options {
+	options := Options{Path: filepath.Join(filesystem.Dir, "pool"), mountTable: filesystem.MountTable(t, locking)}
+	must(t, os.MkdirAll(options.Path, 0o755))
+	return options
+}
+
+func lfs(t *testing.T, args ...string) string {
+	t.Helper()
+	output, err := exec.Command("lfs", args...).Output()
+	must(t, err)
+	return string(output)
+}
+
+func noneTaken(uint32) bool { return false }
+
+func TestAVolumeOnLustreGetsAProjectAndStripes(t *testing.T) {
+	eachType(t, func(t *testing.T, kind Type) {
+		filesystem := fakelustre.New(t, t.TempDir(), fakelustre.Site{Enforced: true})
+		p := add(t, lustreOptions(t, filesystem, "flock"))
+		m := newManifest(kind)
+		var err error
+		m.ProjectID, err = p.ClaimProject(kind, noneTaken)
+		m.Stripes = lustre.Stripes{Count: 2, SizeBytes: mib}
+		must(t, errors.Join(err, p.Create(m)))
+		put(t, p, m, "old")
+		s := snapshot(t, p, m)
+		m.SizeBytes *= 2
+		must(t, errors.Join(p.Resize(m), p.Restore(t.Context(), m, s, nil), p.Tidy(m)))
+
+		want := quota.Amount{Bytes: m.SizeBytes, Inodes: m.InodeLimit}
+		if kind == Block {
+			want = quota.Amount{Bytes: m.SizeBytes + imageSlackBytes}
+		}
+		// The folder and one file: the snapshot is not charged.
+		if project, err := p.projects.Project(m.ProjectID); err != nil || project.Limit != want || project.Used.Inodes != 2 {
+			t.Errorf("project %d is %+v, %v", m.ProjectID, project, err)
+		}
+		data := filepath.Join(p.volumeDir(m.ID), dataName)
+		if layout := lfs(t, "getstripe", "-d", data); !strings.HasPrefix(layout, "stripe_count:  2 stripe_size:   1048576") {
+			t.Errorf("its layout is %s", layout)
+		}
+		if used, err := p.Usage(m); kind == File && (err != nil || used.Inodes != 2 || p.Method(m) != ByQuota ||
+			p.LustrePath(m) != "/pool/volumes/"+m.ID.String()+"/data") {
+			t.Errorf("%+v by %s at %s, %v", used, p.Method(m), p.LustrePath(m), err)
+		}
+		must(t, p.Remove(m))
+		if project, err := p.projects.Project(m.ProjectID); err != nil || project != (quota.Project{}) {
+			t.Errorf("after the purge it is %+v, %v", project, err)
+		}
+	})
+}
+
+func TestNoProjectInUseIsClaimed(t *testing.T) {
+	t.Parallel()
+	filesystem := fakelustre.New(t, t.TempDir(), fakelustre.Site{Enforced: true})
+	theirs := filepath.Join(filesystem.Dir, "theirs")
+	must(t, os.Mkdir(theirs, 0o755))
+	lfs(t, "project", "-p", "10", "-s", theirs)
+	lfs(t, "setquota", "-p", "11", "-B", "1G", filesystem.Dir)
+	lfs(t, "setquota", "-p", "14", "-B", "1G", filesystem.Dir)
+	p, err := Add(lustreOptions(t, filesystem, "flock"), &ProjectRange{First: 10, Last: 14})
+	must(t, err)
+	defer p.Close()
+
+	if id, err := p.ClaimProject(File, func(id uint32) bool { return id == 12 }); id != 13 || err != nil {
+		t.Errorf("claimed %d, %v", id, err)
+	}
+	_, err = p.ClaimProject(File, func(id uint32) bool { return id >= 12 })
+	wantError(t, err, ErrNoProject, "from 10 to 14")
+	if project, err := p.projects.Project(14); err != nil || project.Limit.Bytes != 1<<30 {
+		t.Errorf("the probe left another's project as %+v, %v", project, err)
+	}
+}
+
+func TestTheProbeFindsLustresTraps(t *testing.T) {
+	for name, c := range map[string]struct {
+		site    fakelustre.Site
+		locking string
+		failing string
+		method  Method
+	}{
+		"sound":      {fakelustre.Site{Enforced: true}, "flock", "", ByQuota},
+		"unenforced": {fakelustre.Site{}, "flock", "lustre-enforcement", ByCounting},
+		"squashed":   {fakelustre.Site{Enforced: true, SquashProjects: true}, "flock", "lustre-projects", ByCounting},
+		"localflock": {fakelustre.Site{Enforced: true}, "localflock", "lustre-locks", ByQuota},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), c.site), c.locking))
+			failing := ""
+			for _, finding := range p.Info().Findings {
+				// Xattrs are those of the filesystem under the stand-in.
+				if finding.Remedy != "" && strings.HasPrefix(finding.Check, "lustre") && finding.Check != "lustre-xattrs" {
+					failing += finding.Check
+				}
+			}
+			m := newManifest(File)
+			var err error
+			if m.ProjectID, err = p.ClaimProject(File, noneTaken); err != nil || failing != c.failing || p.Method(m) != c.method {
+				t.Errorf("%+v, method %s, %v", p.Info().Findings, p.Method(m), err)
+			}
+		})
+	}
+}
+
+func TestFindingsThatTheStandInCannotCause(t *testing.T) {
+	t.Parallel()
+	p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{}), "flock"))
+	for _, trap := range []bool{false, true} {
+		p.info.Findings = p.findings(probed{Projects: true, Enforced: true, Xattrs: !trap, LimitsRoot: trap, RefusesStrangers: trap})
+		for check, remedy := range map[string]string{
+			"lustre-xattrs": "user_xattr", "lustre-root-quota": "root_prj_enable=0", "lustre-identities": "identity_upcall=NONE",
+		} {
+			if got := finding(t, p, check); strings.Contains(got.Remedy, remedy) != trap {
+				t.Errorf("trap %v: %+v", trap, got)
+			}
+		}
+	}
+}
+
+func TestTakeoverNeedsLocksThatBothSidesSee(t *testing.T) {
+	for _, locking := range []string{"localflock", "noflock"} {
+		filesystem := fakelustre.New(t, t.TempDir(), fakelustre.Site{})
+		sound, blind := lustreOptions(t, filesystem, "flock"), lustreOptions(t, filesystem, locking)
+		first := add(t, sound)
+		must(t, first.Close())
+		_, err := Add(blind, nil)
+		wantError(t, err, ErrLocked, "mount it with -o flock")
+
+		// The owner itself may restart with such a mount. Then its lock proves nothing to others, which is
+		// as if it had none.
+		first, err = Open(blind, first.ID())
+		must(t, err)
+		must(t, first.unlock())
+		_, err = Add(sound, nil)
+		wantError(t, err, ErrLocked, "delete "+first.path(ownerName))
+		must(t, os.Remove(first.path(ownerName)))
+
+		second := add(t, sound)
+		must(t, save(second.record(second.path(), ownerName), owner{Host: "the-second"}))
+		must(t, second.unlock())
+		_, err = Open(blind, first.ID())
+		wantError(t, err, ErrLocked, "the-second")
+	}
+}
+
+func TestStripesNeedLustre(t *testing.T) {
+	p, m := add(t, Options{}), newManifest(File)
+	m.Stripes.Count = 2
+	wantError(t, p.Create(m), ErrUnsuitable, "need Lustre")
+	requireEmpty(t, p)
+}

@@ -1,0 +1,123 @@
+package pool
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+const deviceAdvice = `%[1]s is a device, and a pool is a directory. Stowage formats nothing. If all on the device may be lost:
+  mkfs.xfs -m reflink=1 %[1]s
+  mkdir -p /srv/stowage
+  echo "UUID=$(blkid -s UUID -o value %[1]s) /srv/stowage xfs prjquota,nofail 0 0" >> /etc/fstab
+  mount /srv/stowage
+and then add /srv/stowage as the pool`
+
+// resolve returns what a path from a user leads to.
+func resolve(path string) (string, fs.FileInfo, error) {
+	if !filepath.IsAbs(path) {
+		return "", nil, errorf(ErrUnsuitable, "%q is not an absolute path on the appliance", path)
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	var info fs.FileInfo
+	if err == nil {
+		info, err = os.Stat(resolved)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "", nil, errorf(ErrUnsuitable, "%q does not exist on the appliance; make or mount it first", path)
+	case err != nil:
+		return "", nil, errorf(ErrUnsuitable, "%q can't be used: %w", path, err)
+	case strings.ContainsFunc(resolved, func(r rune) bool { return r < ' ' || r == '\uFFFD' }):
+		// It could not pass unchanged through a manifest or a line of smb.conf.
+		return "", nil, errorf(ErrUnsuitable, "%q has a control character in it, or is not UTF-8; rename it", resolved)
+	}
+	if owner := enclosingPool(resolved); owner != "" {
+		return "", nil, errorf(ErrUnsuitable, "%s belongs to the pool at %s; choose a place outside it", resolved, owner)
+	}
+	return resolved, info, nil
+}
+
+// enclosingPool returns the pool whose own files path is among, or "".
+func enclosingPool(path string) string {
+	for ; path != "/"; path = filepath.Dir(path) {
+		parent, name := filepath.Dir(path), filepath.Base(path)
+		switch name {
+		case volumesName, snapshotsName, scratchName, markerName, ownerName, abilitiesName, reserveName:
+			if found, _ := exists(filepath.Join(parent, markerName)); found {
+				return parent
+			}
+		}
+	}
+	return ""
+}
+
+func suitableDirectory(path string) (string, error) {
+	resolved, info, err := resolve(path)
+	switch {
+	case err != nil:
+		return "", err
+	case info.Mode().Type() == fs.ModeDevice:
+		return "", errorf(ErrUnsuitable, deviceAdvice, ShellWord(resolved))
+	case !info.IsDir():
+		return "", errorf(ErrUnsuitable, "%s is not a directory; to serve an image in place, use `stowage volume adopt`", resolved)
+	}
+	return resolved, nil
+}
+
+// ShellWord quotes text for a command that a person will paste.
+func ShellWord(text string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:@"
+	if text != "" && strings.Trim(text, plain) == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// findMount returns the mount that a resolved path lies on.
+func findMount(table, path string) (*mountinfo.Info, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return nil, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	file, err := os.Open(cmp.Or(table, "/proc/self/mountinfo"))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	mounts, err := mountinfo.GetMountsFromReader(file, func(m *mountinfo.Info) (skip, stop bool) {
+		return !within(path, m.Mountpoint), false
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The device tells a covered mount from the one on top, except on btrfs, whose subvolumes have their own.
+	rank := func(m *mountinfo.Info) int {
+		if unix.Mkdev(uint32(m.Major), uint32(m.Minor)) == stat.Dev {
+			return len(m.Mountpoint) + unix.PathMax
+		}
+		return len(m.Mountpoint)
+	}
+	var best *mountinfo.Info
+	for _, m := range mounts {
+		if best == nil || rank(m) >= rank(best) {
+			best = m
+		}
+	}
+	if best == nil { // In a chroot, the table may have no root.
+		best = &mountinfo.Info{Mountpoint: "/", FSType: fmt.Sprintf("device %d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))}
+	}
+	return best, nil
+}
+
+func sameFilesystem(a, b string) bool {
+	var first, second unix.Stat_t
+	return unix.Stat(a, &first) == nil && unix.Stat(b, &second) == nil && first.Dev == second.Dev
+}

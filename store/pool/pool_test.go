@@ -1,0 +1,217 @@
+package pool
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/test/need"
+)
+
+func TestAPoolHasOneOwner(t *testing.T) {
+	first := add(t, Options{})
+	_, err := Add(first.options, nil)
+	wantError(t, err, ErrLocked, "stop that one first")
+	_, err = Open(first.options, first.ID())
+	wantError(t, err, ErrLocked, "in use")
+	must(t, first.Check())
+
+	must(t, first.Close())
+	_, err = Open(first.options, store.NewID())
+	wantError(t, err, ErrOffline, "another pool")
+	second := add(t, first.options)
+	if second.ID() != first.ID() || !second.Info().TakenOver || first.Info().TakenOver {
+		t.Errorf("pool %s became %s, %+v", first.ID(), second.ID(), second.Info())
+	}
+}
+
+func TestAddRefusesWhatCannotBeAPool(t *testing.T) {
+	p := add(t, Options{})
+	busy := t.TempDir()
+	must(t, os.MkdirAll(filepath.Join(busy, volumesName, "photos"), 0o755))
+	odd := filepath.Join(t.TempDir(), "two\nlines")
+	must(t, os.Mkdir(odd, 0o755))
+	for path, words := range map[string]string{
+		"relative":                     "absolute",
+		filepath.Join(busy, "nowhere"): "does not exist",
+		"/dev/null":                    "not a directory",
+		busy:                           "holds other files",
+		odd:                            "control character",
+		p.DataPath(create(t, p, File)): "belongs to the pool",
+	} {
+		_, err := Add(Options{Path: path}, nil)
+		wantError(t, err, ErrUnsuitable, words)
+	}
+	for _, span := range []ProjectRange{{0, 5}, {5, 5}, {9, 5}, {1, 1<<32 - 1}} {
+		_, err := Add(Options{Path: t.TempDir()}, &span)
+		wantError(t, err, ErrUnsuitable, "no range")
+	}
+}
+
+func TestABareDeviceGetsAdvice(t *testing.T) {
+	need.Root(t)
+	// Major 240 is for local experiments, and has no driver.
+	device := filepath.Join(t.TempDir(), "disk")
+	need.That(t, unix.Mknod(device, unix.S_IFBLK|0o600, int(unix.Mkdev(240, 0))) == nil, "the right to make a device node")
+	_, err := Add(Options{Path: device}, nil)
+	for _, words := range []string{"mkfs.xfs -m reflink=1 " + device, "/etc/fstab", "\n  mount "} {
+		wantError(t, err, ErrUnsuitable, words)
+	}
+}
+
+func TestNothingIsWrittenToAnEmptyMountPoint(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "pool")
+	must(t, os.Mkdir(dir, 0o755))
+	p := add(t, Options{Path: dir})
+	m := create(t, p, Block)
+	must(t, os.Rename(dir, dir+".away"))
+	must(t, os.Mkdir(dir, 0o755))
+
+	wantError(t, p.Create(newManifest(File)), ErrOffline, "not mounted")
+	wantError(t, p.SaveManifest(m), ErrOffline, "not mounted")
+	wantError(t, p.Remove(m), ErrOffline, "not mounted")
+	must(t, p.Close())
+	_, err := Open(p.options, p.ID())
+	wantError(t, err, ErrOffline, "not mounted")
+
+	must(t, os.Remove(dir)) // Which fails unless it is empty.
+	must(t, os.Rename(dir+".away", dir))
+	back, err := Open(p.options, p.ID())
+	must(t, err)
+	defer back.Close()
+	put(t, back, m, "yes")
+}
+
+func TestALostLockStopsAllIO(t *testing.T) {
+	for _, successor := range []bool{false, true} {
+		p := add(t, Options{})
+		block, err := p.Acquire(create(t, p, Block))
+		must(t, err)
+		folder, err := p.Acquire(create(t, p, File))
+		must(t, err)
+		_, err = lockCall(p.marker, unix.F_OFD_SETLK, unix.F_UNLCK)
+		must(t, err)
+		if successor {
+			add(t, p.options)
+		}
+
+		wantError(t, p.Check(), ErrOffline, "has been lost")
+		_, err = block.Disk.WriteAt([]byte{1}, 0)
+		wantError(t, err, disk.ErrFailed, "has been lost")
+		_, err = folder.Tree.GetAttr(folder.Tree.Root())
+		wantError(t, err, unix.EIO, "has been lost")
+		wantError(t, block.Reservations.Save(nil), ErrOffline, "has been lost")
+		block.Release()
+		folder.Release()
+		must(t, p.Close())
+		if found, _ := exists(p.path(ownerName)); !found {
+			t.Error("it removed the record of an owner that may be another")
+		}
+	}
+}
+
+func TestAPoolThatTurnsReadOnlyGoesOffline(t *testing.T) {
+	// Mounted over the pool, since the open marker keeps its own mount from turning read-only.
+	dir := mountTmpfs(t)
+	p := add(t, Options{Path: dir})
+	mount(t, dir, dir, "", unix.MS_BIND, "")
+	must(t, unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
+	wantError(t, p.Check(), ErrOffline, "read-only")
+}
+
+func TestAHungStepHoldsUpNeitherStopNorOtherVolumes(t *testing.T) {
+	var hang bool
+	hung, resume := make(chan struct{}), make(chan struct{})
+	p := add(t, Options{Step: func(name string) error {
+		if name == "write "+manifestName && hang {
+			close(hung)
+			<-resume
+		}
+		return nil
+	}})
+	stuck, other := create(t, p, Block), create(t, p, Block)
+	hang = true
+	saved := make(chan error)
+	go func() { saved <- p.SaveManifest(stuck) }()
+	<-hung
+	put(t, p, other, "yes")
+	p.Stop(errors.New("it hangs"))
+	close(resume)
+	wantError(t, <-saved, ErrOffline, "it hangs")
+}
+
+func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
+	p := add(t, Options{Path: mountTmpfs(t)})
+	abilities := p.Info().Abilities
+	m := newManifest(Block)
+	m.SizeBytes = 64 * mib
+	must(t, p.Create(m))
+	opened, err := p.Acquire(m)
+	must(t, err)
+	page := []byte(strings.Repeat("x", 4096))
+	for offset := int64(0); err == nil; offset += int64(len(page)) {
+		_, err = opened.Disk.WriteAt(page, offset)
+	}
+	if !disk.IsFull(err) {
+		t.Fatalf("filling it ended with %v", err)
+	}
+	must(t, opened.Disk.Flush())
+	job, err := p.BeginSnapshot(m, newSnapshot(m))
+	if err := run(t, job, err); !disk.IsFull(err) {
+		t.Fatalf("a snapshot gave %v", err)
+	}
+	opened.Release()
+
+	p = reopen(t, p)
+	if p.Info().Abilities != abilities {
+		t.Errorf("when full it can do %+v, and before %+v", p.Info().Abilities, abilities)
+	}
+	m.DeletedAt = new(time.Now())
+	must(t, p.SaveManifest(m))
+	must(t, p.Remove(m))
+	must(t, p.Check())
+	if info, err := os.Stat(p.path(reserveName)); err != nil || info.Size() != reserveBytes {
+		t.Errorf("the reserve is not back: %v, %v", info, err)
+	}
+	put(t, p, create(t, p, File), "yes")
+}
+
+func TestANewerOrDamagedMarkerIsRefused(t *testing.T) {
+	p := add(t, Options{})
+	must(t, p.Close())
+	for text, kind := range map[string]error{`{"version":2,"content":[]}`: ErrNewer, `{"version":1,"content":{}}`: ErrDamaged, "": ErrDamaged} {
+		must(t, os.WriteFile(p.path(markerName), []byte(text), 0o600))
+		_, err := Add(p.options, nil)
+		wantError(t, err, kind, markerName)
+	}
+}
+
+func finding(t *testing.T, p *Pool, check string) Finding {
+	t.Helper()
+	for _, finding := range p.Info().Findings {
+		if finding.Check == check {
+			return finding
+		}
+	}
+	t.Fatalf("%s is not among %+v", check, p.Info().Findings)
+	return Finding{}
+}
+
+func TestFindingsOfALocalPool(t *testing.T) {
+	p := add(t, Options{Path: mountTmpfs(t)})
+	if finding(t, p, "system-disk").Remedy != "" || finding(t, p, "durable").Remedy == "" {
+		t.Errorf("on tmpfs: %+v", p.Info().Findings)
+	}
+	p.info.Path, p.info.Filesystem = "/", "xfs"
+	p.info.Findings = p.findings(probed{})
+	if finding(t, p, "system-disk").Remedy == "" || finding(t, p, "durable").Remedy != "" {
+		t.Errorf("on the system's disk: %+v", p.Info().Findings)
+	}
+}

@@ -1,0 +1,160 @@
+package pool
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/lustre"
+	"stowage.dev/stowage/store/quota"
+	"stowage.dev/stowage/store/sparse"
+)
+
+// sampleBytes is above the block size of any filesystem, so that a hole of this size shows.
+const sampleBytes = 128 << 10
+
+// probed is what experiments have shown. The last result is kept for when the pool is too full for them.
+type probed struct {
+	Reflink    bool `json:"reflink"`
+	PunchHole  bool `json:"punch_hole"`
+	Allocate   bool `json:"allocate"`
+	SeekHole   bool `json:"seek_hole"`
+	NoWaitRead bool `json:"no_wait_read"`
+	Xattrs     bool `json:"xattrs"`
+
+	Projects      bool   `json:"projects"`                 // IDs and limits can be set.
+	ProjectsError string `json:"projects_error,omitempty"` // Why not.
+	Enforced      bool   `json:"enforced"`
+
+	LimitsRoot       bool `json:"limits_root,omitempty"`
+	RefusesStrangers bool `json:"refuses_strangers,omitempty"`
+}
+
+// probe runs each time the pool is opened, since mount options, the kernel and our privileges can change.
+func (p *Pool) probe() error {
+	record := p.record(p.info.Path, abilitiesName)
+	last, _ := load[probed](record) // Without one, a full pool is taken to be able to do nothing.
+	found, err := p.experiment()
+	if disk.IsFull(err) {
+		found, err = last, nil
+	}
+	if err == nil && found != last {
+		err = save(record, found)
+	}
+	if err != nil && !disk.IsFull(err) {
+		return err
+	}
+	if found.Projects {
+		p.projects = p.projectDriver()
+	}
+	p.info.Abilities = store.Abilities{
+		Reflink: found.Reflink, PunchHole: found.PunchHole, Allocate: found.Allocate, SeekHole: found.SeekHole,
+		NoWaitRead: found.NoWaitRead, Xattrs: found.Xattrs, ProjectQuota: found.Enforced,
+		Locks: p.locksAreShared(), KernelHandles: opensByHandle(p.marker),
+	}
+	p.info.Findings = p.findings(found)
+	return nil
+}
+
+func (p *Pool) experiment() (found probed, err error) {
+	scratch := p.path(scratchName)
+	clean := func() error { return removeAll(p.life, scratch) }
+	if err := clean(); err != nil {
+		return found, err
+	}
+	if err := makeDir(scratch, privateDirMode); err != nil {
+		return found, err
+	}
+	defer func() { err = errors.Join(err, clean()) }()
+	if err := probeFiles(scratch, &found); err != nil {
+		return found, err
+	}
+	if p.info.Lustre != nil {
+		open := filepath.Join(scratch, "open")
+		if err := makeDir(open, exportMode); err != nil {
+			return found, err
+		}
+		found.RefusesStrangers = lustre.RefusesStrangers(open)
+	}
+	if err := p.probeProjects(filepath.Join(scratch, "project"), &found); disk.IsFull(err) {
+		return found, err
+	} else if err != nil {
+		found.ProjectsError = err.Error()
+	}
+	return found, nil
+}
+
+func probeFiles(scratch string, found *probed) error {
+	sample, err := os.Create(filepath.Join(scratch, "sample"))
+	if err != nil {
+		return err
+	}
+	defer sample.Close()
+	twin, err := os.Create(filepath.Join(scratch, "twin"))
+	if err != nil {
+		return err
+	}
+	defer twin.Close()
+	data := bytes.Repeat([]byte{1}, sampleBytes)
+	if _, err := sample.WriteAt(data, sampleBytes); err != nil {
+		return err
+	}
+	// A call that fails for want of room says nothing of what the filesystem can do.
+	var full error
+	works := func(err error) bool {
+		if disk.IsFull(err) {
+			full = err
+		}
+		return err == nil
+	}
+	fd := int(sample.Fd())
+	start, _, err := sparse.NextData(fd, 0, 2*sampleBytes)
+	found.SeekHole = err == nil && start > 0
+	_, err = unix.Preadv2(fd, [][]byte{data[:1]}, sampleBytes, unix.RWF_NOWAIT)
+	found.NoWaitRead = err == nil || errors.Is(err, unix.EAGAIN)
+	shared, err := sparse.Reflink(twin, sample)
+	found.Reflink = works(err) && shared
+	found.Xattrs = works(unix.Fsetxattr(fd, "user.stowage", data[:1], 0))
+	found.Allocate = works(unix.Fallocate(fd, 0, 0, sampleBytes))
+	found.PunchHole = works(unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, sampleBytes, sampleBytes))
+	return full
+}
+
+func (p *Pool) probeProjects(dir string, found *probed) (err error) {
+	driver := p.projectDriver()
+	id, err := p.spareProject(driver)
+	if err != nil {
+		return err
+	}
+	if err := makeDir(dir, privateDirMode); err != nil {
+		return err
+	}
+	if err := driver.Tag(dir, id); err != nil {
+		return err
+	}
+	enforced, err := driver.Enforced(dir, id)
+	if err == nil && enforced && p.info.Lustre != nil {
+		found.LimitsRoot = lustre.LimitsRoot(dir)
+	}
+	if err := errors.Join(err, driver.SetLimit(id, quota.Amount{})); err != nil {
+		return err
+	}
+	// On Lustre a project that isn't enforced still counts a volume's use, and makes df show it.
+	found.Enforced, found.Projects = enforced, enforced || p.info.Lustre != nil
+	return nil
+}
+
+// opensByHandle reports whether this process can open file by the kernel's handle.
+func opensByHandle(file *os.File) bool {
+	handle, _, err := unix.NameToHandleAt(int(file.Fd()), "", unix.AT_EMPTY_PATH)
+	if err != nil {
+		return false
+	}
+	fd, err := unix.OpenByHandleAt(int(file.Fd()), handle, unix.O_PATH|unix.O_CLOEXEC)
+	return err == nil && unix.Close(fd) == nil
+}

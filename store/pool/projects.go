@@ -1,0 +1,118 @@
+package pool
+
+import (
+	"encoding/binary"
+	"math"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/quota"
+)
+
+const (
+	maxProjectID = math.MaxUint32 - 1
+
+	// A pool that is given no range takes one of many, far above the IDs that people pick, so that pools
+	// on one filesystem seldom meet.
+	defaultRangesStart = 1_000_000_000
+	defaultRanges      = 10_000
+	defaultRangeSize   = 100_000
+
+	// maxProjectLookups bounds the IDs that one search asks the filesystem about.
+	maxProjectLookups = 256
+
+	// imageSlackBytes is the least room that a disk's project has beyond its size. Lustre refuses early by
+	// a MiB for each target, and the image's length is what holds a disk to its size.
+	imageSlackBytes = 2 << 30
+)
+
+// projects is a filesystem's project quotas: the kernel's, or Lustre's.
+type projects interface {
+	Tag(dir string, id uint32) error
+	Project(id uint32) (quota.Project, error)
+	SetLimit(id uint32, limit quota.Amount) error
+	Enforced(dir string, id uint32) (bool, error)
+}
+
+func (p *Pool) projectDriver() projects {
+	if p.info.Lustre != nil {
+		return p.info.Lustre
+	}
+	return quota.Filesystem{Dir: p.info.Path, Device: p.mount.Source}
+}
+
+// ProjectRange bounds the project IDs that a pool uses. Both ends are included. The probe needs one of
+// them, so no volume gets the last.
+type ProjectRange struct {
+	First uint32 `json:"first"`
+	Last  uint32 `json:"last"`
+}
+
+func (r *ProjectRange) validate() error {
+	if r != nil && (r.First == 0 || r.First >= r.Last || r.Last > maxProjectID) {
+		return errorf(ErrUnsuitable, "project IDs %d to %d are no range; give two or more from 1 to %d", r.First, r.Last, uint32(maxProjectID))
+	}
+	return nil
+}
+
+func defaultProjects(id store.ID) ProjectRange {
+	first := defaultRangesStart + binary.BigEndian.Uint32(id[:])%defaultRanges*defaultRangeSize
+	return ProjectRange{First: first, Last: first + defaultRangeSize - 1}
+}
+
+// ClaimProject returns the project ID for a new volume's manifest, or zero if it gets none. The ID has no
+// files and no limits, and taken denies it: that covers the volumes that are recorded but not yet made.
+func (p *Pool) ClaimProject(kind Type, taken func(id uint32) bool) (uint32, error) {
+	if p.projects == nil || kind == Block && p.info.Lustre == nil {
+		return 0, nil
+	}
+	p.projectMu.Lock()
+	defer p.projectMu.Unlock()
+	span, lookups := p.info.Projects, 0
+	for left := span.Last - span.First; left > 0 && lookups < maxProjectLookups; left-- {
+		id := p.nextProject
+		if p.nextProject++; p.nextProject == span.Last {
+			p.nextProject = span.First
+		}
+		if taken(id) {
+			continue
+		}
+		lookups++
+		if project, err := p.projects.Project(id); err != nil {
+			return 0, err
+		} else if project == (quota.Project{}) {
+			return id, nil
+		}
+	}
+	return 0, errorf(ErrNoProject, "no free project ID was found from %d to %d; purge deleted volumes, or add a pool with another range", span.First, span.Last)
+}
+
+// spareProject finds an ID for the probe. The last one may still count the files of an earlier probe.
+func (p *Pool) spareProject(driver projects) (uint32, error) {
+	span := p.info.Projects
+	for id := span.Last; id >= span.First && span.Last-id < maxProjectLookups; id-- {
+		if project, err := driver.Project(id); err != nil || project == (quota.Project{}) {
+			return id, err
+		}
+	}
+	return 0, errorf(ErrNoProject, "the last project IDs from %d to %d are all in use", span.First, span.Last)
+}
+
+func (p *Pool) hasProject(m Manifest) bool { return p.projects != nil && m.ProjectID != 0 }
+
+// holdToSize sets the limits of a volume's project, if it has one.
+func (p *Pool) holdToSize(m Manifest) error {
+	if m.Type == Block {
+		return p.setLimit(m, quota.Amount{Bytes: m.SizeBytes + max(m.SizeBytes/8, imageSlackBytes)})
+	}
+	return p.setLimit(m, quota.Amount{Bytes: m.SizeBytes, Inodes: m.InodeLimit})
+}
+
+func (p *Pool) setLimit(m Manifest, limit quota.Amount) error {
+	if !p.hasProject(m) {
+		return nil
+	}
+	if err := p.step("set the quota"); err != nil {
+		return err
+	}
+	return p.withReserve(func() error { return p.projects.SetLimit(m.ProjectID, limit) })
+}

@@ -1,0 +1,185 @@
+package pool
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/durable"
+)
+
+const (
+	// formatVersion is that of every JSON file in a pool.
+	formatVersion  = 1
+	maxRecordBytes = 4 << 20
+
+	// The reserve is room kept back so that a full pool can still record a delete. It is given up in
+	// slices, since a volume's writers may take each before the record does.
+	reserveBytes      = 4 << 20
+	reserveSliceBytes = 256 << 10
+	// refillAboveBytes is the free room that a pool needs before the reserve takes its share back.
+	refillAboveBytes = 4 * reserveBytes
+)
+
+// Record is a small private file, replaced as a whole. Saves of one record must not overlap.
+type Record struct {
+	pool *Pool
+	path string
+}
+
+func (p *Pool) record(dir, name string) Record { return Record{p, filepath.Join(dir, name)} }
+
+// Load returns what was last saved, or nil.
+func (r Record) Load() ([]byte, error) {
+	if err := r.pool.Err(); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(r.path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, ignoreMissing(err)
+	}
+	defer file.Close()
+	return readRecord(file)
+}
+
+func readRecord(file *os.File) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(file, maxRecordBytes+1))
+	if len(data) > maxRecordBytes {
+		return nil, errorf(ErrDamaged, "%s is larger than %d bytes", file.Name(), maxRecordBytes)
+	}
+	return data, err
+}
+
+// Save replaces the record, all or nothing, so that it survives a power cut. It works on a full pool.
+func (r Record) Save(data []byte) error {
+	if len(data) > maxRecordBytes {
+		return errorf(ErrUnsuitable, "%s would be larger than %d bytes", r.path, maxRecordBytes)
+	}
+	dir, name := filepath.Split(r.path)
+	if err := r.pool.step("write " + name); err != nil {
+		return err
+	}
+	if err := r.pool.withReserve(func() error { return writeSynced(r.path+".new", data) }); err != nil {
+		return err
+	}
+	return r.pool.rename(dir, name+".new", name)
+}
+
+// remove deletes the record, if there is one, so that this survives a power cut.
+func (r Record) remove() error {
+	if err := r.pool.step("remove " + filepath.Base(r.path)); err != nil {
+		return err
+	}
+	if err := r.pool.withReserve(func() error { return os.Remove(r.path) }); err != nil {
+		return ignoreMissing(err)
+	}
+	return durable.SyncDir(filepath.Dir(r.path))
+}
+
+func writeSynced(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, privateMode)
+	if err != nil {
+		return err
+	}
+	if _, err = file.Write(data); err == nil {
+		err = file.Sync()
+	}
+	return errors.Join(err, file.Close())
+}
+
+// versioned is how a JSON file lies on disk.
+type versioned[T any] struct {
+	Version int `json:"version"`
+	Content T   `json:"content"`
+}
+
+func encode[T any](content T) ([]byte, error) {
+	data, err := json.MarshalIndent(versioned[T]{formatVersion, content}, "", "  ")
+	return append(data, '\n'), err
+}
+
+// decode reads the version first, since a newer one may have any shape.
+func decode[T any](path string, data []byte) (T, error) {
+	var outer versioned[json.RawMessage]
+	var content T
+	err := json.Unmarshal(data, &outer)
+	switch {
+	case err != nil:
+	case outer.Version > formatVersion:
+		return content, errorf(ErrNewer, "%s has format %d, and this program reads up to %d; upgrade Stowage", path, outer.Version, formatVersion)
+	case outer.Version < 1:
+		err = errors.New("it has no version")
+	default:
+		err = json.Unmarshal(outer.Content, &content)
+	}
+	if err != nil {
+		return content, errorf(ErrDamaged, "%s is damaged: %w", path, err)
+	}
+	return content, nil
+}
+
+func save[T any](r Record, content T) error {
+	data, err := encode(content)
+	if err != nil {
+		return err
+	}
+	return r.Save(data)
+}
+
+// load returns an error that is fs.ErrNotExist if there is no record.
+func load[T any](r Record) (T, error) {
+	data, err := r.Load()
+	if err == nil && data == nil {
+		err = fmt.Errorf("%s: %w", r.path, os.ErrNotExist)
+	}
+	if err != nil {
+		return *new(T), err
+	}
+	return decode[T](r.path, data)
+}
+
+// withReserve repeats a small change that finds the pool full, while the reserve lasts.
+func (p *Pool) withReserve(change func() error) error {
+	for {
+		if err := change(); !disk.IsFull(err) || !p.spendReserve() {
+			return err
+		}
+	}
+}
+
+func (p *Pool) spendReserve() bool {
+	p.reserveMu.Lock()
+	defer p.reserveMu.Unlock()
+	path := p.path(reserveName)
+	info, err := os.Lstat(path)
+	return err == nil && info.Size() > 0 && os.Truncate(path, max(0, info.Size()-reserveSliceBytes)) == nil
+}
+
+// refillReserve does what it can: the pool works without, and the next Check tries again.
+func (p *Pool) refillReserve() {
+	p.reserveMu.Lock()
+	defer p.reserveMu.Unlock()
+	path := p.path(reserveName)
+	if info, err := os.Lstat(path); err == nil && info.Size() >= reserveBytes {
+		return
+	}
+	if space, err := p.Space(); err != nil || space.FreeBytes < refillAboveBytes {
+		return
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|unix.O_NOFOLLOW, privateMode)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	if unix.Fallocate(int(file.Fd()), 0, 0, reserveBytes) != nil {
+		// Random, because a filesystem without fallocate may well compress.
+		_, _ = io.CopyN(file, rand.Reader, reserveBytes)
+	}
+}

@@ -1,0 +1,268 @@
+package pool
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/lustre"
+)
+
+func TestOnlyTheExportedTreeIsOpenToOthers(t *testing.T) {
+	defer unix.Umask(unix.Umask(0o077))
+	p := add(t, Options{})
+	folder, block := create(t, p, File), create(t, p, Block)
+	for path, want := range map[string]fs.FileMode{
+		p.path(volumesName): 0o711, p.volumeDir(folder.ID): 0o711, p.DataPath(folder): 0o777, p.path(snapshotsName): 0o700,
+		p.DataPath(block): 0o600, filepath.Join(p.volumeDir(folder.ID), manifestName): 0o600,
+	} {
+		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != want {
+			t.Errorf("%s: %v, %v; want %v", path, info.Mode(), err, want)
+		}
+	}
+}
+
+func TestUsersShareOneOpenVolumeAndAnIdleOneCostsNothing(t *testing.T) {
+	eachType(t, func(t *testing.T, kind Type) {
+		p := add(t, Options{})
+		m := create(t, p, kind)
+		var users sync.WaitGroup
+		for range 4 {
+			users.Go(func() {
+				for range 5 {
+					first, firstErr := p.Acquire(m)
+					second, secondErr := p.Acquire(m)
+					if firstErr != nil || secondErr != nil || first != second || !errors.Is(p.Remove(m), ErrInUse) {
+						t.Errorf("two users got %p and %p, %v, %v, or it was removed", first, second, firstErr, secondErr)
+						return
+					}
+					first.Release()
+					second.Release()
+				}
+			})
+		}
+		users.Wait()
+		if len(p.slots) != 0 {
+			t.Errorf("%d slots are left", len(p.slots))
+		}
+	})
+}
+
+func TestResizeReachesEveryUser(t *testing.T) {
+	eachType(t, func(t *testing.T, kind Type) {
+		p := add(t, Options{})
+		old := create(t, p, kind)
+		m := old
+		for _, whileOpen := range []bool{true, false} {
+			if m.SizeBytes *= 2; !whileOpen {
+				must(t, p.Resize(m))
+			}
+			opened, err := p.Acquire(old)
+			must(t, err)
+			if whileOpen {
+				must(t, p.Resize(m))
+			}
+			var size int64
+			if kind == Block {
+				size = opened.Disk.Size()
+			} else {
+				space, err := opened.Tree.Space()
+				must(t, err)
+				size = space.TotalBytes
+			}
+			if opened.Release(); size != m.SizeBytes {
+				t.Errorf("while open %v: it has %d bytes, want %d", whileOpen, size, m.SizeBytes)
+			}
+		}
+	})
+}
+
+func TestUsageOfAnIdleVolume(t *testing.T) {
+	eachType(t, func(t *testing.T, kind Type) {
+		p := add(t, Options{})
+		m := create(t, p, kind)
+		before, err := p.Usage(m)
+		must(t, err)
+		put(t, p, m, "yes")
+		if after, err := reopen(t, p).Usage(m); err != nil || after.Bytes <= before.Bytes {
+			t.Errorf("from %+v to %+v, %v", before, after, err)
+		}
+	})
+}
+
+func TestScanRebuildsWhatIsWholeAndReportsTheRest(t *testing.T) {
+	p := add(t, Options{})
+	m := newManifest(File)
+	m.Settings = json.RawMessage(`"secret"`)
+	must(t, p.Create(m))
+	gone := create(t, p, Block)
+	orphan := snapshot(t, p, gone)
+	must(t, p.Remove(gone))
+
+	want := map[store.ID]error{{}: nil}
+	must(t, os.WriteFile(p.path(volumesName, "notes.txt"), nil, 0o600))
+	other, err := encode(m)
+	must(t, err)
+	for text, kind := range map[string]error{`{"version":2}`: ErrNewer, `{"version":1,"cont`: ErrDamaged, "": ErrDamaged, string(other): ErrDamaged} {
+		id := create(t, p, Block).ID
+		must(t, os.WriteFile(filepath.Join(p.volumeDir(id), manifestName), []byte(text), 0o600))
+		want[id] = kind
+	}
+
+	contents := scan(t, reopen(t, p))
+	if diff := cmp.Diff(Contents{Volumes: []Manifest{m}, Snapshots: []Snapshot{orphan}}, Contents{Volumes: contents.Volumes, Snapshots: contents.Snapshots}); diff != "" {
+		t.Error(diff)
+	}
+	for _, problem := range contents.Problems {
+		if kind, known := want[problem.ID]; !known || kind != nil && !errors.Is(problem.Err, kind) {
+			t.Errorf("%s: %v", problem.ID, problem.Err)
+		}
+	}
+	if len(contents.Problems) != len(want) || len(names(t, p.path(volumesName))) != len(want)+1 {
+		t.Errorf("problems: %v; left on disk: %v", contents.Problems, names(t, p.path(volumesName)))
+	}
+}
+
+func TestADamagedManifestIsReportedAndTheDataStillServed(t *testing.T) {
+	var fault error
+	p := add(t, Options{OnFault: func(_ store.ID, err error) { fault = err }})
+	m := create(t, p, Block)
+	must(t, os.Truncate(filepath.Join(p.volumeDir(m.ID), manifestName), 10))
+	put(t, p, m, "yes")
+	wantError(t, fault, ErrDamaged, manifestName)
+}
+
+func FuzzManifest(f *testing.F) {
+	m := newManifest(File)
+	m.ID, m.Stripes, m.Settings = store.ID{1}, lustre.Stripes{Count: 2}, json.RawMessage(`{"labels":{"a":"b"}}`)
+	seed, err := encode(m)
+	must(f, err)
+	f.Add(seed)
+	f.Add([]byte(`{"version":2,"content":null}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		_, _ = decode[Snapshot]("file", data)
+		_, _ = decode[marker]("file", data)
+		m, err := decode[Manifest]("file", data)
+		if err != nil {
+			if !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrNewer) {
+				t.Fatalf("an error of no kind: %v", err)
+			}
+			return
+		}
+		again, err := encode(m)
+		if m.validate(m.ID) != nil || err != nil {
+			return
+		}
+		if back, err := decode[Manifest]("file", again); err != nil || back.validate(m.ID) != nil || back.SizeBytes != m.SizeBytes {
+			t.Fatalf("%+v came back as %+v, %v", m, back, err)
+		}
+	})
+}
+
+func TestAdoptedDataIsNeverDeleted(t *testing.T) {
+	eachType(t, func(t *testing.T, kind Type) {
+		p := add(t, Options{})
+		path := p.path("theirs")
+		if kind == Block {
+			must(t, os.WriteFile(path, make([]byte, mib), 0o600))
+		} else {
+			must(t, os.Mkdir(path, 0o755))
+		}
+		found, err := p.Inspect(path)
+		must(t, err)
+		m := newManifest(found.Type)
+		m.AdoptedPath = found.Path
+		must(t, p.Create(m))
+		put(t, p, m, "old")
+		s := snapshot(t, p, m)
+		put(t, p, m, "new")
+		wantError(t, p.Restore(t.Context(), m, s, nil), ErrUnsuitable, "clone the snapshot")
+		if got := scan(t, p).Volumes; len(got) != 1 || got[0].AdoptedPath != path || found.Type != kind {
+			t.Errorf("adopted as %+v, found as %+v", found, got)
+		}
+		must(t, p.Remove(m))
+		if got := get(t, p, m); got != "new" {
+			t.Errorf("it holds %q", got)
+		}
+	})
+}
+
+func TestInspectRefusesWhatWouldExposeAPool(t *testing.T) {
+	p, other := add(t, Options{}), add(t, Options{})
+	link, odd := filepath.Join(t.TempDir(), "link"), filepath.Join(t.TempDir(), "odd")
+	must(t, os.Symlink(other.DataPath(create(t, other, Block)), link))
+	must(t, os.WriteFile(odd, make([]byte, 513), 0o600))
+	for path, words := range map[string]string{
+		p.path(): "holds a pool", other.path(): "holds a pool", filepath.Dir(p.path()): "holds a pool",
+		link: "belongs to the pool", p.path(reserveName): "belongs to the pool", odd: "truncate --size 1024", "/dev/null": "neither",
+	} {
+		_, err := p.Inspect(path)
+		wantError(t, err, ErrUnsuitable, words)
+	}
+}
+
+func TestAnAdoptedFolderMustStayWhereItWas(t *testing.T) {
+	p := add(t, Options{})
+	mounted, moved := newManifest(File), newManifest(File)
+	mounted.AdoptedPath, moved.AdoptedPath = mountTmpfs(t), p.path("theirs")
+	must(t, os.Mkdir(moved.AdoptedPath, 0o755))
+	must(t, errors.Join(p.Create(mounted), p.Create(moved)))
+	put(t, p, mounted, "yes")
+
+	must(t, unix.Unmount(mounted.AdoptedPath, unix.MNT_DETACH))
+	_, err := p.Acquire(mounted)
+	wantError(t, err, ErrOffline, "mount "+mounted.AdoptedPath)
+	must(t, errors.Join(os.Remove(moved.AdoptedPath), os.Symlink(t.TempDir(), moved.AdoptedPath)))
+	_, err = p.Acquire(moved)
+	wantError(t, err, ErrDamaged, "now leads to")
+	must(t, p.Check())
+}
+
+func TestRemoveCopesWithWhatClientsMake(t *testing.T) {
+	p := add(t, Options{})
+	m, outside := create(t, p, File), t.TempDir()
+	root := p.DataPath(m)
+	must(t, os.WriteFile(filepath.Join(outside, "keep"), nil, 0o600))
+	must(t, os.Symlink(outside, filepath.Join(root, "link")))
+	must(t, os.MkdirAll(filepath.Join(root, "shut/inside"), 0o700))
+	must(t, os.Chmod(filepath.Join(root, "shut"), 0))
+	for n := range namesPerBatch + 1 {
+		must(t, os.Link(filepath.Join(outside, "keep"), filepath.Join(root, strconv.Itoa(n))))
+	}
+	fd, err := unix.Open(root, unix.O_DIRECTORY, 0)
+	for range unix.PathMax / 4 {
+		must(t, errors.Join(err, unix.Mkdirat(fd, "deep", 0o700)))
+		above := fd
+		fd, err = unix.Openat(above, "deep", unix.O_DIRECTORY, 0)
+		must(t, unix.Close(above))
+	}
+	must(t, unix.Close(fd))
+	must(t, p.Remove(m))
+	if len(names(t, p.path(volumesName))) != 0 || len(names(t, outside)) != 1 {
+		t.Errorf("left %v in the pool, and %v outside", names(t, p.path(volumesName)), names(t, outside))
+	}
+}
+
+func TestRemoveCrossesNoMount(t *testing.T) {
+	p := add(t, Options{})
+	m, neighbour := create(t, p, File), create(t, p, File)
+	put(t, p, neighbour, "yes")
+	inside := filepath.Join(p.DataPath(m), "bound")
+	must(t, os.Mkdir(inside, 0o755))
+	mount(t, p.DataPath(neighbour), inside, "", unix.MS_BIND, "")
+	wantError(t, p.Remove(m), ErrUnsuitable, "unmount")
+	if get(t, p, neighbour) != "yes" {
+		t.Error("the neighbour has changed")
+	}
+	must(t, unix.Unmount(inside, unix.MNT_DETACH))
+	must(t, p.Remove(m))
+}
