@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -38,23 +37,6 @@ type Appliance struct {
 	logPath string
 	process *os.Process
 	exited  chan error // Nil while it is down.
-}
-
-const (
-	firstAppliance = 100
-	appliances     = 150
-)
-
-var started atomic.Int32
-
-// NewAddress gives the host one more address in the lab, until the test ends.
-func NewAddress(t testing.TB) string {
-	t.Helper()
-	NeedLab(t)
-	address := fmt.Sprintf("192.0.2.%d", firstAppliance+started.Add(1)%appliances)
-	Run(t, "ip", "addr", "add", address+"/24", "dev", bridge)
-	t.Cleanup(func() { _, _ = Try("ip", "addr", "del", address+"/24", "dev", bridge) })
-	return address
 }
 
 // Start runs an appliance until the test ends, and shows its log if the test fails.
