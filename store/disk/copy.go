@@ -23,23 +23,22 @@ const (
 	// chunkLocks is how many chunks can be saved at once.
 	chunkLocks = 64
 
-	// A reflink writes out dirty pages with the writers paused. So they are flushed beforehand, again and
-	// again until a flush is quick, which shows that little is left.
-	quickFlush       = 10 * time.Millisecond
-	maxFlushesBefore = 4
+	// A reflink holds writers up while it writes dirty pages out, and then for each extent. An image is
+	// reflinked in one go only after a quick flush and if it has few extents; else chunk by chunk.
+	quickFlush        = 10 * time.Millisecond
+	maxExtentsAtOnce  = 1024
+	reflinkChunkBytes = 1 << 20
 )
 
 // Copy is a copy of a disk as it was at one moment. Until it is finished, writers save the old data
 // that it lacks before they overwrite it.
 type Copy struct {
-	// Paused is how long writers were held up to fix the moment.
-	Paused time.Duration
-
 	disk       *Disk
 	dst        *os.File
+	reflink    bool
 	sizeBytes  int64
 	chunkBytes int64
-	saved      []atomic.Uint64 // A bit for each chunk, set under its lock. Nil after a reflink.
+	saved      []atomic.Uint64 // A bit for each chunk, set under its lock. Nil after a reflink of the whole.
 	locks      [chunkLocks]sync.Mutex
 	failure    atomic.Pointer[error]
 }
@@ -51,28 +50,22 @@ func (d *Disk) StartCopy(dst *os.File) (*Copy, error) {
 	if err != nil {
 		return nil, err
 	}
+	atOnce := reflink && d.reflinksQuickly()
+	c := &Copy{disk: d, dst: dst, reflink: reflink, chunkBytes: minChunkBytes}
 	if reflink {
-		if err := d.flushUntilQuick(); err != nil {
-			return nil, err
-		}
+		c.chunkBytes = reflinkChunkBytes
 	}
-	c := &Copy{disk: d, dst: dst}
-	began := time.Now()
 	d.gate.Lock()
-	defer func() {
-		d.gate.Unlock()
-		c.Paused = time.Since(began)
-	}()
+	defer d.gate.Unlock()
 	if err := d.Err(); err != nil {
 		return nil, err
 	}
 	c.sizeBytes = d.Size()
-	if reflink {
+	if atOnce {
 		if shared, err := sparse.Reflink(dst, d.file); err != nil || shared {
 			return c, err
 		}
 	}
-	c.chunkBytes = minChunkBytes
 	for c.sizeBytes/c.chunkBytes > maxChunks {
 		c.chunkBytes *= 2
 	}
@@ -89,14 +82,14 @@ func (d *Disk) canReflinkTo(dst *os.File) (bool, error) {
 	return d.options.Abilities.Reflink && from.Dev == to.Dev, nil
 }
 
-func (d *Disk) flushUntilQuick() error {
-	for range maxFlushesBefore {
-		began := time.Now()
-		if err := d.Flush(); err != nil || time.Since(began) < quickFlush {
-			return err
-		}
+// reflinksQuickly flushes twice: the second shows how much writers dirty meanwhile.
+func (d *Disk) reflinksQuickly() bool {
+	if d.Flush() != nil {
+		return false
 	}
-	return nil
+	extents, err := sparse.CountExtents(d.file)
+	began := time.Now()
+	return err == nil && extents <= maxExtentsAtOnce && d.Flush() == nil && time.Since(began) < quickFlush
 }
 
 // Finish copies what is left and syncs dst; only if it succeeds is dst whole. Progress, if not nil, is
@@ -175,9 +168,18 @@ func (c *Copy) save(chunk int64) {
 		return
 	}
 	offset := chunk * c.chunkBytes
-	if err := sparse.CopyRange(c.dst, c.disk.file, offset, min(c.chunkBytes, c.sizeBytes-offset)); err != nil {
+	if err := c.transfer(offset, min(c.chunkBytes, c.sizeBytes-offset)); err != nil {
 		failure := fmt.Errorf("copy the data at byte %d: %w", offset, err)
 		c.failure.CompareAndSwap(nil, &failure)
 	}
 	word.Or(bit)
+}
+
+func (c *Copy) transfer(offset, length int64) error {
+	if c.reflink {
+		if shared, err := sparse.ReflinkRange(c.dst, c.disk.file, offset, length); err != nil || shared {
+			return err
+		}
+	}
+	return sparse.CopyRange(c.dst, c.disk.file, offset, length)
 }

@@ -14,9 +14,9 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-func startCopy(t *testing.T, d *Disk) (*Copy, *os.File) {
+func startCopy(t testing.TB, d *Disk) (*Copy, *os.File) {
 	t.Helper()
-	dst, err := os.Create(filepath.Join(t.TempDir(), "copy"))
+	dst, err := os.CreateTemp(filepath.Dir(d.options.Path), "copy")
 	must(t, err)
 	t.Cleanup(func() { _ = dst.Close() })
 	c, err := d.StartCopy(dst)

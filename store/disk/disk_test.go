@@ -23,7 +23,9 @@ func must(t testing.TB, err error) {
 
 func newDisk(t testing.TB, sizeBytes int64, options Options) *Disk {
 	t.Helper()
-	options.Path = filepath.Join(t.TempDir(), "image")
+	if options.Path == "" {
+		options.Path = filepath.Join(t.TempDir(), "image")
+	}
 	must(t, os.WriteFile(options.Path, nil, 0o600))
 	must(t, os.Truncate(options.Path, sizeBytes))
 	d, err := Open(options)

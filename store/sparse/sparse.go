@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"os"
 	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,13 +42,38 @@ func NextData(fd int, offset, limit int64) (start, end int64, err error) {
 // Reflink makes the empty file dst share all of src's blocks. It reports false, and no error, where the
 // filesystem can't, or the two lie on different ones.
 func Reflink(dst, src *os.File) (bool, error) {
-	err := unix.IoctlFileClone(int(dst.Fd()), int(src.Fd()))
+	return cloned(unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())))
+}
+
+// ReflinkRange is Reflink for [offset, offset+length) of both files. It also reports false for a range
+// that is not made of whole blocks.
+func ReflinkRange(dst, src *os.File, offset, length int64) (bool, error) {
+	return cloned(unix.IoctlFileCloneRange(int(dst.Fd()), &unix.FileCloneRange{
+		Src_fd: int64(src.Fd()), Src_offset: uint64(offset), Src_length: uint64(length), Dest_offset: uint64(offset),
+	}))
+}
+
+func cloned(err error) (bool, error) {
 	for _, cannot := range [...]unix.Errno{unix.EOPNOTSUPP, unix.EXDEV, unix.EINVAL, unix.ENOTTY, unix.ENOSYS} {
 		if errors.Is(err, cannot) {
 			return false, nil
 		}
 	}
-	return err == nil, os.NewSyscallError("FICLONE", err)
+	return err == nil, os.NewSyscallError("reflink", err)
+}
+
+// CountExtents returns in how many pieces a file lies on disk, which is what a reflink's cost depends on.
+func CountExtents(file *os.File) (int, error) {
+	const fsIocFiemap = 0xc020660b
+	// With no room for extents, the kernel counts them.
+	fiemap := struct {
+		start, length                        uint64
+		flags, mappedExtents, extentCount, _ uint32
+	}{length: math.MaxUint64}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), fsIocFiemap, uintptr(unsafe.Pointer(&fiemap))); errno != 0 {
+		return 0, os.NewSyscallError("FIEMAP", errno)
+	}
+	return int(fiemap.mappedExtents), nil
 }
 
 // Copy gives the empty file dst the contents and length of src: by reflink if it can, and else with the
