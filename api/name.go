@@ -22,3 +22,6 @@ func CleanName(kind, field, typed string) (string, error) {
 	}
 	return name, nil
 }
+
+// IsID reports whether text is the ID of a volume, a snapshot or a pool, as the API writes it.
+func IsID(text string) bool { return idPattern.MatchString(text) }

@@ -105,7 +105,7 @@ func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, o orde
 	if o.Stripes != (api.Stripes{}) {
 		request.Stripes = &o.Stripes
 	}
-	if wantsLustre(o.Parameters) {
+	if o.Pool != "" || wantsLustre(o.Parameters) {
 		pool, err := choosePool(ctx, appliance, o.Parameters)
 		if err != nil {
 			return api.Volume{}, err
@@ -192,7 +192,7 @@ func sameSource(asked *csi.VolumeContentSource, has *api.Source) bool {
 		return asked.GetSnapshot().GetSnapshotId() == has.SnapshotID
 	default:
 		// A static source may be given by its name, which the clone does not record.
-		return has.SnapshotID == "" && (handle == has.VolumeID || !fleet.IsID(handle))
+		return has.SnapshotID == "" && (handle == has.VolumeID || !api.IsID(handle))
 	}
 }
 

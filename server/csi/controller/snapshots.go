@@ -98,7 +98,7 @@ func (s *Service) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsR
 func (s *Service) selectSnapshots(ctx context.Context, request *csi.ListSnapshotsRequest) ([]api.Snapshot, string, error) {
 	// A snapshot outlives its volume, so an ID is not looked up; a name must be.
 	volumeID := request.GetSourceVolumeId()
-	if volumeID != "" && !fleet.IsID(volumeID) {
+	if volumeID != "" && !api.IsID(volumeID) {
 		_, volume, err := s.fleet.Volume(ctx, volumeID)
 		if err != nil {
 			return nil, "", err

@@ -67,9 +67,13 @@ func parseConfig(source io.Reader) (Config, error) {
 		return Config{}, errors.New("it lists no appliances")
 	}
 	// An appliance in a second document would go unasked, and its volumes would seem to be gone.
-	var rest Config
-	if err := decoder.Decode(&rest); (err != nil && !errors.Is(err, io.EOF)) || len(rest.Appliances) > 0 {
-		return Config{}, errors.New("it holds more than one YAML document; list all appliances in the first")
+	for {
+		var rest *Config
+		switch err := decoder.Decode(&rest); {
+		case errors.Is(err, io.EOF):
+			return config, nil
+		case err != nil || rest != nil:
+			return Config{}, errors.New("it holds more than one YAML document; list all appliances in the first")
+		}
 	}
-	return config, nil
 }

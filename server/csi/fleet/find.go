@@ -33,12 +33,12 @@ func (f *Fleet) PublishedVolume(ctx context.Context, node, handle string) (*Appl
 func (f *Fleet) volume(ctx context.Context, handle string, missing error,
 	get func(context.Context, *Appliance) (api.Volume, error),
 ) (*Appliance, api.Volume, error) {
-	if !namePattern.MatchString(handle) {
+	if !isName(handle) && !api.IsID(handle) {
 		return nil, api.Volume{}, missing
 	}
 	// After a pool was taken over, its old appliance still lists the volumes, as offline.
 	live := func(volume api.Volume) bool { return volume.State != api.StateOffline }
-	found, err := ask(ctx, f, get, func(volume api.Volume) bool { return IsID(handle) && live(volume) })
+	found, err := ask(ctx, f, get, func(volume api.Volume) bool { return api.IsID(handle) && live(volume) })
 	if err != nil {
 		return nil, api.Volume{}, err
 	}
@@ -62,7 +62,7 @@ func (f *Fleet) volume(ctx context.Context, handle string, missing error,
 // Snapshot finds a snapshot by its ID.
 func (f *Fleet) Snapshot(ctx context.Context, id string) (*Appliance, api.Snapshot, error) {
 	missing := api.Errorf(api.CodeNotFound, "no appliance has a snapshot with the ID %q", id)
-	if !IsID(id) {
+	if !api.IsID(id) {
 		return nil, api.Snapshot{}, missing
 	}
 	found, err := ask(ctx, f,

@@ -3,6 +3,7 @@ package fleet
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -51,8 +52,8 @@ func New(config Config, role api.Role) (*Fleet, error) {
 }
 
 func newAppliance(name string, endpoint Endpoint, role api.Role) (*Appliance, error) {
-	if !namePattern.MatchString(name) {
-		return nil, fmt.Errorf("a name has 1 to 63 lower-case letters, digits and inner hyphens")
+	if !isName(name) {
+		return nil, errors.New("a name has 1 to 63 lower-case letters, digits and inner hyphens")
 	}
 	token := endpoint.ProvisionerToken
 	if role == api.RoleNode {

@@ -3,20 +3,19 @@ package fleet
 import (
 	"crypto/sha256"
 	"fmt"
-	"regexp"
+
+	"stowage.dev/stowage/api"
 )
 
-var (
-	namePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
-	idPattern   = regexp.MustCompile(`^[0-9a-f]{24}$`)
-)
-
-// IsID reports whether a handle is an ID. A static volume's handle may be a name instead.
-func IsID(handle string) bool { return idPattern.MatchString(handle) }
+// isName reports whether text is a name as it stands. Handles differ if their letter case does.
+func isName(text string) bool {
+	clean, err := api.CleanName("volume", "name", text)
+	return err == nil && clean == text
+}
 
 // NameFor returns the name on an appliance of the volume or snapshot that Kubernetes calls csiName.
 func NameFor(csiName string) string {
-	if namePattern.MatchString(csiName) && !IsID(csiName) {
+	if isName(csiName) {
 		return csiName
 	}
 	sum := sha256.Sum256([]byte(csiName))

@@ -135,7 +135,7 @@ func (s *Service) unstage(handle, path string) error {
 	if err != nil {
 		id = handle
 	}
-	if fleet.IsID(id) {
+	if api.IsID(id) {
 		if err := initiator.Logout(s.log, id); err != nil {
 			return err
 		}

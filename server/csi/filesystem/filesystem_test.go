@@ -1,0 +1,142 @@
+package filesystem
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/test/need"
+)
+
+const imageBytes = 16 << 20
+
+// bench is an image in place of a disk, and an inventory whose calls can fail.
+type bench struct {
+	path    string
+	content api.Content
+	failing api.Content // A call that sets this gets no answer, and has no effect.
+}
+
+func newBench(t *testing.T, content api.Content) *bench {
+	t.Helper()
+	need.Program(t, "mkfs.ext4")
+	b := &bench{path: filepath.Join(t.TempDir(), "disk"), content: content}
+	b.write(t, imageBytes-1, "\x00")
+	direct, err := os.OpenFile(b.path, os.O_RDONLY|unix.O_DIRECT, 0)
+	need.That(t, err == nil, "a temporary folder that allows O_DIRECT")
+	direct.Close()
+	return b
+}
+
+func (b *bench) write(t *testing.T, offset int64, text string) {
+	t.Helper()
+	file, err := os.OpenFile(b.path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err == nil {
+		_, err = file.WriteAt([]byte(text), offset)
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (b *bench) prepare(access class.Access) (string, error) {
+	disk := Disk{Path: b.path, Content: b.content, SetContent: func(content api.Content) (api.Content, error) {
+		if content == b.failing {
+			return "", errors.New("no answer")
+		}
+		if b.content != api.ContentWritten {
+			b.content = content
+		}
+		return b.content, nil
+	}}
+	return disk.Prepare(access)
+}
+
+// leavesAlone requires that work changes no byte of the disk.
+func (b *bench) leavesAlone(t *testing.T, work func()) {
+	t.Helper()
+	before, _ := os.ReadFile(b.path)
+	work()
+	if after, _ := os.ReadFile(b.path); len(before) == 0 || !bytes.Equal(before, after) {
+		t.Error("the disk was changed")
+	}
+}
+
+func TestDiskThatMayHoldDataIsNeverFormatted(t *testing.T) {
+	for name, c := range map[string]struct {
+		content api.Content
+		access  class.Access
+		spoil   func(*testing.T, *bench)
+	}{
+		"written, and reads as zeros":  {content: api.ContentWritten},
+		"of a content that is unknown": {content: "newer"},
+		"read-only":                    {content: api.ContentBlank, access: class.Access{ReadOnly: true}},
+		"with data at its start":       {content: api.ContentBlank, spoil: func(t *testing.T, b *bench) { b.write(t, 0, "LUKS") }},
+		"with data at its end":         {content: api.ContentBlank, spoil: func(t *testing.T, b *bench) { b.write(t, imageBytes-1, "x") }},
+		"with the inventory away":      {content: api.ContentBlank, spoil: func(_ *testing.T, b *bench) { b.failing = api.ContentFormatting }},
+		"whose read falls short": {content: api.ContentBlank, spoil: func(t *testing.T, b *bench) {
+			if err := os.Truncate(b.path, edgeBytes/2); err != nil {
+				t.Fatal(err)
+			}
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, c.content)
+			if c.spoil != nil {
+				c.spoil(t, b)
+			}
+			b.leavesAlone(t, func() {
+				if fsType, err := b.prepare(c.access); err == nil {
+					t.Errorf("it is offered as %s", fsType)
+				}
+			})
+		})
+	}
+}
+
+func TestAppliancesAnswerOverrulesAnOldRecord(t *testing.T) {
+	b := newBench(t, api.ContentWritten)
+	disk := Disk{Path: b.path, Content: api.ContentBlank, SetContent: func(api.Content) (api.Content, error) { return b.content, nil }}
+	b.leavesAlone(t, func() {
+		if _, err := disk.Prepare(class.Access{}); api.CodeOf(err) != api.CodePrecondition {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestOnlyAnInterruptedFormatIsRedone(t *testing.T) {
+	b := newBench(t, api.ContentBlank)
+	b.failing = api.ContentWritten
+	if _, err := b.prepare(class.Access{}); err == nil || b.content != api.ContentFormatting {
+		t.Fatalf("the disk was offered while the inventory says %s", b.content)
+	}
+	b.failing = ""
+	b.write(t, extMagicOffset, "xx")
+	if fsType, err := b.prepare(class.Access{}); err != nil || fsType != class.Ext4 || b.content != api.ContentWritten {
+		t.Fatalf("the second try gave %q, %v, and left the disk %s", fsType, err, b.content)
+	}
+	b.leavesAlone(t, func() {
+		if fsType, err := b.prepare(class.Access{}); err != nil || fsType != class.Ext4 {
+			t.Errorf("the third gave %q, %v", fsType, err)
+		}
+		if _, err := b.prepare(class.Access{FSType: class.XFS}); api.CodeOf(err) != api.CodePrecondition {
+			t.Errorf("asking for another filesystem gave %v", err)
+		}
+	})
+}
+
+func TestXFSGetsNoFeatureThatTheKernelLacks(t *testing.T) {
+	for release, want := range map[string]string{
+		"4.18.0-553.el8_10.x86_64": "lts_4.19.conf", "5.4.0-200-generic": "lts_5.4.conf", "5.14.0": "lts_5.10.conf", "6.12.1": "lts_6.1.conf",
+	} {
+		if got := xfsProfile([]string{"lts_4.19.conf", "lts_5.10.conf", "lts_5.4.conf", "lts_6.1.conf"}, release); got != want {
+			t.Errorf("kernel %s gets %s, not %s", release, got, want)
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package node
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/fleet"
+)
+
+func TestShareMounts(t *testing.T) {
+	volume := api.Volume{
+		NFS: &api.NFS{Path: "/web", Port: 2049},
+		SMB: &api.SMB{Share: "web", Port: 445, User: "web-user", Password: "hunter2", Encrypt: true},
+	}
+	for want, c := range map[string]struct {
+		protocol class.Protocol
+		server   string
+		nat      bool
+		access   class.Access
+	}{
+		"192.0.2.1:/web hard,retry=0,port=2049,vers=4.2":            {class.NFS, "192.0.2.1", false, class.Access{}},
+		"192.0.2.1:/web hard,retry=0,port=2049,vers=4.2,noresvport": {class.NFS, "192.0.2.1", true, class.Access{}},
+		"[2001:db8::1]:/web hard,retry=0,port=2049,nfsvers=4.1,ro": {
+			class.NFS, "2001:db8::1", false, class.Access{Options: []string{"nfsvers=4.1"}, ReadOnly: true},
+		},
+		"//192.0.2.1/web hard,nosharesock,port=445,username=web-user,dir_mode=0777,noperm,seal,file_mode=0660": {
+			class.SMB, "192.0.2.1", false, class.Access{Options: []string{"file_mode=0660"}},
+		},
+	} {
+		request, _, err := shareMount(staging{
+			protocol: c.protocol, access: c.access, volume: volume, server: netip.MustParseAddr(c.server), appliance: &fleet.Appliance{NAT: c.nat},
+		})
+		if got := request.Source + " " + strings.Join(request.Options, ","); err != nil || got != want {
+			t.Errorf("got %s, %v\nwant %s", got, err, want)
+		}
+	}
+}
+
+func TestLongNodeNamesFitALabelAndStayApart(t *testing.T) {
+	label := regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$`)
+	long := strings.Repeat("node.", 20)
+	if a, b := labelValue(long+"a"), labelValue(long+"b"); a == b || !label.MatchString(a) {
+		t.Errorf("got %s and %s", a, b)
+	}
+}
+
+func TestUnpublishRemovesNoFile(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "precious")
+	must(t, os.WriteFile(file, nil, 0o600))
+	_, err := new(Service).NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: "a", TargetPath: filepath.Dir(file)})
+	if _, gone := os.Stat(file); err == nil || gone != nil {
+		t.Errorf("got %v, and the file: %v", err, gone)
+	}
+}
