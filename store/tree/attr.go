@@ -86,7 +86,7 @@ func (t *Tree) attrOf(st *unix.Statx_t, began moment) Attr {
 func (n *node) attr() (Attr, error) {
 	began := changeLog.now()
 	var st unix.Statx_t
-	if err := stat(n.fd, &st); err != nil {
+	if err := statUnlent(n.fd, &st); err != nil {
 		return Attr{}, err
 	}
 	return n.tree.attrOf(&st, began), nil

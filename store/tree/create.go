@@ -191,8 +191,8 @@ func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call m
 	if !Privileged() {
 		attrs.Fields &^= SetGID
 	}
-	// The mode goes in with the file, but a change of owner clears its setuid bits.
-	if !attrs.has(SetUID|SetGID) || mode&setIDBits == 0 {
+	// The mode goes in with the file, but mkdir drops the setuid bits, and so does a change of owner.
+	if mode&setIDBits == 0 || kind != Directory && !attrs.has(SetUID|SetGID) {
 		attrs.Fields &^= SetMode
 	}
 
@@ -260,7 +260,7 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 	// The client has applied its umask, and the server's must not count as well. The owner is checked
 	// because another program could have put something else under the name.
 	if masked := mode & permissionsBits &^ modeOf(&st); masked != 0 && child.kind != Symlink && st.Uid == c.acting().UID {
-		err = unix.Chmod(procPath(child.fd), modeOf(&st)|masked)
+		err = chmod(child.fd, modeOf(&st)|masked)
 	}
 	child.noteChange()
 	return child, writeFD, err

@@ -93,7 +93,7 @@ func (c *fileCopy) save(offset, end int64) error {
 	if end-offset > maxMarkedBytes {
 		return c.saveFrom(offset)
 	}
-	for ; offset < end; offset += chunkBytes {
+	for ; offset < end; offset += min(chunkBytes, end-offset) {
 		if err := c.saveChunk(offset); err != nil {
 			return err
 		}

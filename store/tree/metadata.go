@@ -27,7 +27,7 @@ func isCopied(xattrName string) bool {
 }
 
 func (m *metadata) read(fd int) error {
-	if err := stat(fd, &m.stat); err != nil {
+	if err := statUnlent(fd, &m.stat); err != nil {
 		return err
 	}
 	names, err := listXattrs(fd)

@@ -94,7 +94,7 @@ func (t *Tree) elsewhere(st *unix.Statx_t) bool {
 
 // identify describes the file behind fd in st, and returns its handle.
 func (t *Tree) identify(fd int, st *unix.Statx_t) (Handle, error) {
-	switch err := stat(fd, st); {
+	switch err := statUnlent(fd, st); {
 	case err != nil:
 		return Handle{}, err
 	case t.elsewhere(st):

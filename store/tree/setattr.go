@@ -161,11 +161,7 @@ func (n *node) changeMode(ch *Changes) error {
 	if !ch.has(SetMode) || n.kind == Symlink {
 		return nil
 	}
-	if !Privileged() {
-		modeChanges.Lock()
-		defer modeChanges.Unlock()
-	}
-	return unix.Chmod(procPath(n.fd), ch.Mode&modeBits)
+	return chmod(n.fd, ch.Mode&modeBits)
 }
 
 func (n *node) changeTimes(c Caller, ch *Changes) error {

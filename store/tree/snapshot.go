@@ -110,7 +110,7 @@ func (s *Snapshot) seal() error {
 	if err := s.rootDir.write(s.destFD); err != nil {
 		return err
 	}
-	if err := unix.Syncfs(s.destFD); err != nil {
+	if err := s.tree.flush(s.destFD, flushFilesystem); err != nil {
 		return fmt.Errorf("sync: %w", err)
 	}
 	return nil

@@ -76,7 +76,11 @@ func (n *node) sync(metadata bool) error {
 	}
 	return n.syncs.Do(func() error {
 		n.unsynced.Store(false)
-		if err := t.flush(fd, n.wantMetadata.Swap(false)); err != nil {
+		scope := flushData
+		if n.wantMetadata.Swap(false) {
+			scope = flushFile
+		}
+		if err := t.flush(fd, scope); err != nil {
 			// The kernel has dropped the pages, so the next sync will succeed and prove nothing.
 			n.failedSyncs.Add(1)
 			t.verifier.Add(1)
@@ -88,13 +92,19 @@ func (n *node) sync(metadata bool) error {
 	})
 }
 
-func flushDescriptor(fd int, metadata bool) error {
-	_, err := uninterrupted(func() (int, error) {
-		if metadata {
-			return 0, unix.Fsync(fd)
-		}
-		return 0, unix.Fdatasync(fd)
-	})
+// flushScope picks the system call that syncs.
+type flushScope uint8
+
+const (
+	flushData flushScope = iota
+	flushFile
+	flushFilesystem
+)
+
+var flushCalls = [...]func(fd int) error{flushData: unix.Fdatasync, flushFile: unix.Fsync, flushFilesystem: unix.Syncfs}
+
+func flushDescriptor(fd int, scope flushScope) error {
+	_, err := uninterrupted(func() (int, error) { return 0, flushCalls[scope](fd) })
 	return err
 }
 
@@ -104,7 +114,7 @@ func (t *Tree) syncFilesystem() error {
 	if err != nil {
 		return err
 	}
-	return t.watch("sync the filesystem", unix.Syncfs(fd))
+	return t.watch("sync the filesystem", t.flush(fd, flushFilesystem))
 }
 
 // descriptor returns a descriptor that can be synced, and lasts as long as the node.

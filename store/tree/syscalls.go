@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -49,22 +50,31 @@ func openPath(dirFD int, name string) (int, error) {
 // reopen opens the file behind fd anew, with the permissions of the calling thread.
 func reopen(fd, flags int) (int, error) { return openAt(unix.AT_FDCWD, procPath(fd), flags, 0) }
 
+const (
+	statFlags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT
+	statMask  = unix.STATX_BASIC_STATS | unix.STATX_BTIME | unix.STATX_MNT_ID
+)
+
 func statAt(dirFD int, name string, st *unix.Statx_t) error {
-	const (
-		flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT
-		mask  = unix.STATX_BASIC_STATS | unix.STATX_BTIME | unix.STATX_MNT_ID
-	)
-	_, err := uninterrupted(func() (int, error) { return 0, unix.Statx(dirFD, name, flags, mask, st) })
+	_, err := uninterrupted(func() (int, error) { return 0, unix.Statx(dirFD, name, statFlags, statMask, st) })
 	return err
 }
 
-// stat describes the file behind fd. Lustre answers ENOENT once another client has deleted it.
+// stat describes the file behind fd. It makes the call itself because the library's allocates.
 func stat(fd int, st *unix.Statx_t) error {
-	err := statAt(fd, "", st)
-	if isAny(err, unix.ENOENT) {
-		return unix.ESTALE
+	var emptyName byte
+	for {
+		_, _, errno := unix.Syscall6(unix.SYS_STATX, uintptr(fd), uintptr(unsafe.Pointer(&emptyName)), statFlags, statMask, uintptr(unsafe.Pointer(st)), 0)
+		switch errno {
+		case 0:
+			return nil
+		case unix.EINTR:
+		case unix.ENOENT: // Lustre's answer once another client has deleted the file.
+			return unix.ESTALE
+		default:
+			return errno
+		}
 	}
-	return err
 }
 
 func readlinkAt(dirFD int, name string) (string, error) {

@@ -61,7 +61,7 @@ type Tree struct {
 	id        store.ID
 	abilities store.Abilities
 	onFault   func(error)
-	flush     func(fd int, metadata bool) error // fsync or fdatasync; tests make it fail.
+	flush     func(fd int, scope flushScope) error // Tests watch it, and make it fail.
 
 	root    *node
 	place   place

@@ -159,26 +159,31 @@ func (v *view) walk(ctx context.Context) error {
 	return nil
 }
 
-// find returns the node of a handle, or nil and noFD if the file has been deleted.
-func (w *walker) find(h Handle) (*node, int, error) {
+// find returns the node of a handle, or nil if the file has been deleted.
+func (w *walker) find(h Handle) (*node, error) {
 	n, err := w.tree.resolve(h)
 	if isAny(err, unix.ESTALE) {
-		return nil, noFD, nil
-	} else if err != nil {
-		return nil, noFD, err
+		return nil, nil
 	}
-	return n, n.fd, nil
+	return n, err
+}
+
+func fdOf(n *node) int {
+	if n == nil {
+		return noFD
+	}
+	return n.fd
 }
 
 func (w *walker) visit(ctx context.Context, dir *walkedDir) (err error) {
-	n, fd := w.top, noFD
-	if w.top = nil; n != nil {
-		fd = n.fd
-	} else if n, fd, err = w.find(dir.handle); err != nil {
-		return err
+	n := w.top
+	if w.top = nil; n == nil {
+		if n, err = w.find(dir.handle); err != nil {
+			return err
+		}
 	}
 	defer n.release()
-	if err := cmp.Or(ctx.Err(), w.visitor.enter(dir, fd)); err != nil {
+	if err := cmp.Or(ctx.Err(), w.visitor.enter(dir, fdOf(n))); err != nil {
 		return err
 	}
 	// A name that changes after it was visited is in the notes too.
@@ -259,12 +264,12 @@ func (w *walker) visitNoted(ctx context.Context, dir *walkedDir, name string, wa
 	if was.kind == Directory {
 		return w.push(dir, name, was, nil)
 	}
-	n, fd, err := w.find(was.handle)
+	n, err := w.find(was.handle)
 	if err != nil {
 		return err
 	}
 	defer n.release()
-	return w.visitor.file(ctx, name, was.ino, fd)
+	return w.visitor.file(ctx, name, was.ino, fdOf(n))
 }
 
 // push takes over open, which may be nil.

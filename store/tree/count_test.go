@@ -1,0 +1,211 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+const mib = 1 << 20
+
+func limited(limits Limits) func(*Options) { return func(o *Options) { o.Limits = limits } }
+
+// fill appends until the volume is full, and returns the file's size.
+func fill(file *File, stepBytes int) (size int64, err error) {
+	for data := make([]byte, stepBytes); size < 64*mib; size += int64(stepBytes) {
+		if _, _, err := file.Write(alice, data, size, Unstable); err != nil {
+			return size, err
+		}
+	}
+	return size, nil
+}
+
+func (f *fixture) measured() Usage {
+	f.t.Helper()
+	usage, err := Measure(context.Background(), f.options.Folder)
+	ok(f.t, err)
+	return usage
+}
+
+func TestAVolumeIsHeldToItsSize(t *testing.T) {
+	f := newFixture(t, limited(Limits{Bytes: 2 * mib, Inodes: 100}))
+	file := f.create(alice, "file", 0o644)
+	size, err := fill(file, 1024)
+	wantErr(t, err, unix.ENOSPC)
+	if size > 2*mib || size < 2*mib-2*blockBytes {
+		t.Fatalf("%d bytes went in", size)
+	}
+	space, err := f.Space()
+	ok(t, err)
+	if want(t, "space", space, Space{2 * mib, space.FreeBytes, 100, 98}); space.FreeBytes >= blockBytes {
+		t.Fatalf("%d bytes are free", space.FreeBytes)
+	}
+	wantErr(t, file.Allocate(alice, 0, 1<<62), unix.ENOSPC)
+	wantErr(t, third(file.CopyFrom(alice, file, 0, size, mib)), unix.ENOSPC)
+
+	f.SetLimits(Limits{Bytes: mib})
+	f.writeAt(file, make([]byte, mib), 100)
+	wantErr(t, second(f.Mkdir(alice, f.Root(), "dir", Changes{})), unix.ENOSPC)
+	wantErr(t, second(f.Link(alice, file.Handle(), f.Root(), "link")), unix.ENOSPC)
+	f.create(alice, "file", 0o644).Close()
+	f.rename("file", "renamed")
+
+	f.SetLimits(Limits{Bytes: 3 * mib})
+	f.writeAt(file, make([]byte, mib), size)
+	ok(t, file.Deallocate(alice, 0, mib))
+	f.writeAt(file, make([]byte, mib), 10*mib)
+	wantErr(t, third(file.Write(alice, make([]byte, mib), 0, Unstable)), unix.ENOSPC)
+
+	f.remove("renamed")
+	want(t, "an open file keeps its room", f.usage().Bytes > 2*mib, true)
+	remeasured, err := f.Remeasure(t.Context())
+	ok(t, err)
+	want(t, "also through a measurement", remeasured.Bytes > 2*mib, true)
+	file.Close()
+	want(t, "usage", f.usage(), f.measured())
+}
+
+func TestAllocatedRoomCanBeWrittenInAFullVolume(t *testing.T) {
+	f := newFixture(t)
+	file := f.create(alice, "file", 0o644)
+	defer file.Close()
+	ok(t, file.Allocate(alice, 0, mib))
+	f.SetLimits(Limits{Bytes: f.usage().Bytes})
+	size, err := fill(file, 64<<10)
+	wantErr(t, err, unix.ENOSPC)
+	want(t, "bytes written", size, mib)
+}
+
+func TestWritersTogetherDoNotOvershoot(t *testing.T) {
+	f := newFixture(t, limited(Limits{Bytes: 8 * mib}))
+	var writers sync.WaitGroup
+	var files []*File
+	for i := range 8 {
+		files = append(files, f.create(alice, strconv.Itoa(i), 0o644))
+	}
+	for _, file := range files {
+		writers.Go(func() {
+			defer file.Close()
+			if _, err := fill(file, 30_000); !errors.Is(err, unix.ENOSPC) {
+				t.Errorf("a writer ended with %v", err)
+			}
+		})
+	}
+	writers.Wait()
+	if used := f.measured().Bytes; used > 8*mib || used < 7*mib {
+		t.Fatalf("%d bytes are used", used)
+	}
+}
+
+func TestInodesAreLimited(t *testing.T) {
+	f := newFixture(t, limited(Limits{Inodes: 3}))
+	f.mkdir(root, "dir", 0o755)
+	h := f.put("file", "")
+	wantErr(t, second(f.Symlink(root, f.Root(), "symlink", "x", Changes{})), unix.ENOSPC)
+	ok(t, second(f.Link(root, h, f.Root(), "link")))
+	f.remove("file")
+	wantErr(t, third(f.Create(root, f.Root(), "new", Creation{})), unix.ENOSPC)
+	f.remove("dir")
+	f.put("new", "")
+	f.rename("new", "link")
+	want(t, "inodes", f.usage().Inodes, 2)
+}
+
+func TestTheCountIsMendedAfterACrash(t *testing.T) {
+	f := newFixture(t)
+	f.put("saved", "data")
+	f.restart()
+	want(t, "exact after a clean stop", f.counter.exact.Load(), true)
+	want(t, "usage", f.usage(), f.measured())
+
+	f.put("unsaved", "data")
+	f.Stop(errors.New("crash"))
+	_ = f.Close()
+	saved, err := SavedUsage(f.options.Record)
+	ok(t, err)
+	want(t, "saved inodes", saved.Inodes, 2)
+	f.open()
+	eventually(t, "the count is right", func() bool { return f.usage() == f.measured() })
+}
+
+func TestSavedCounts(t *testing.T) {
+	f := newFixture(t)
+	f.put("file", "data")
+	for _, damaged := range []string{"", "{", `{"version":1,"bytes":-5,"exact":true}`} {
+		ok(t, f.Close())
+		ok(t, f.options.Record.Save([]byte(damaged)))
+		f.open()
+		eventually(t, "the count is right", func() bool { return f.usage() == f.measured() })
+	}
+	options := f.options
+	options.Record = &memoryRecord{data: []byte(`{"version":2,"bytes":"many"}`)}
+	wantErr(t, second(Open(options)), errNewerUsage)
+}
+
+func TestWhatOthersWriteIsMeasured(t *testing.T) {
+	f := newFixture(t, limited(Limits{Bytes: mib}))
+	file := f.create(root, "file", 0o644)
+	defer file.Close()
+	f.writeAt(file, []byte("x"), 0)
+	ok(t, os.WriteFile(f.path("file"), make([]byte, mib/2), 0o644))
+	ok(t, os.WriteFile(f.path("samba"), make([]byte, mib), 0o644))
+	ok(t, second(f.Remeasure(t.Context())))
+	wantErr(t, third(file.Write(root, []byte("x"), mib, Unstable)), unix.ENOSPC)
+	want(t, "usage", f.usage(), f.measured())
+}
+
+func TestMeasuringWhileFilesMoveIsExact(t *testing.T) {
+	eachWay(t, func(t *testing.T, f *fixture) {
+		const dirs = 8
+		for i := range dirs {
+			f.mkdir(root, fmt.Sprint(i), 0o755)
+			f.put(fmt.Sprint(i, "/file"), "data")
+		}
+		f.mkdir(root, "0/wanderer", 0o755)
+		f.put("0/wanderer/file", "data")
+		var measurements atomic.Int32
+		var measurer sync.WaitGroup
+		defer measurer.Wait()
+		measurer.Go(func() {
+			for ; measurements.Load() < 40; measurements.Add(1) {
+				// A wrong measurement would be mended by the next, so each is checked.
+				usage, err := f.Remeasure(t.Context())
+				if extra := usage.Inodes - (2*dirs + 3); err != nil || extra < 0 || extra > 1 {
+					t.Errorf("measured %+v, %v", usage, err)
+				}
+			}
+		})
+		for i := 0; measurements.Load() < 40; i++ {
+			f.rename(fmt.Sprint(i%dirs, "/wanderer"), fmt.Sprint((i+1)%dirs, "/wanderer"))
+			f.put(fmt.Sprint(i%dirs, "/new"), "data")
+			f.rename(fmt.Sprint(i%dirs, "/new"), fmt.Sprint((i+3)%dirs, "/file"))
+		}
+		want(t, "usage", f.usage(), f.measured())
+	})
+}
+
+func TestAFullPoolGivesCleanErrors(t *testing.T) {
+	point := t.TempDir()
+	mountTmpfs(t, point, "size=1m")
+	f := openFixture(t, point, limited(Limits{Bytes: 100 * mib}))
+	defer f.Close()
+	file := f.create(alice, "file", 0o644)
+	n, _, err := file.Write(alice, make([]byte, 2*mib), 0, Unstable)
+	ok(t, err)
+	want(t, "a short write", n, mib)
+	wantErr(t, third(file.Write(alice, []byte("x"), mib, Unstable)), unix.ENOSPC)
+	space, err := f.Space()
+	ok(t, err)
+	want(t, "total and free", [2]int64{space.TotalBytes, space.FreeBytes}, [2]int64{100 * mib, 0})
+	want(t, "usage", f.usage(), f.measured())
+	file.Close()
+	f.remove("file")
+	f.put("again", "data")
+}
