@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -22,6 +23,7 @@ type Options struct {
 	SMB     bool
 	Args    []string // More flags for `stowage serve`.
 	Env     []string // More NAME=VALUE pairs.
+	Wrapper []string // A command that is given the program and its arguments, and execs it.
 }
 
 // Appliance is a running `stowage serve`, on the standard ports of Host. Its API speaks TLS.
@@ -73,7 +75,8 @@ func (a *Appliance) Start() {
 	if a.SMB {
 		args = append(args, "--smb", a.Host+":445")
 	}
-	command := exec.Command(Stowage(a.t), append(args, a.Args...)...)
+	args = slices.Concat(a.Wrapper, []string{Stowage(a.t)}, args, a.Args)
+	command := exec.Command(args[0], args[1:]...)
 	command.Env = append(os.Environ(), a.Env...)
 	command.Stdout, command.Stderr = log, log
 	if err := command.Start(); err != nil {
