@@ -15,6 +15,9 @@ import (
 // outputBytes holds the largest PDU.
 const outputBytes = headerBytes + maxSegmentBytes + 2*digestBytes
 
+// gatherPDUs is how many PDUs are worth one write. With more, the initiator would sit idle, and then we.
+const gatherPDUs = 16
+
 // output gathers PDUs, so that many leave in one write. Its connection's mu guards it.
 //
 // A send that fails closes the socket, which ends the reader too; so nobody else has an error to handle.
@@ -26,6 +29,7 @@ type output struct {
 
 	buffer *wire.Buffer // Nil while there is nothing in it.
 	end    int
+	pdus   int
 
 	// The state of one transmit. The functions are bound once, so that no call allocates.
 	source      source
@@ -62,6 +66,9 @@ func (o *output) commit(h *header, length int) {
 		seal(segment)
 	}
 	o.end += len(segment)
+	if o.pdus++; o.pdus == gatherPDUs {
+		o.flush()
+	}
 }
 
 func (o *output) putHeader(h *header, length int) {
@@ -97,7 +104,7 @@ func (o *output) send(flags uintptr) {
 	o.flags = flags | unix.MSG_NOSIGNAL
 	o.transmit(o, 0, o.end)
 	o.buffer.Release()
-	o.buffer, o.end = nil, 0
+	o.buffer, o.end, o.pdus = nil, 0, 0
 }
 
 func (o *output) sendTo(socket, at, length int) (int, error) {
