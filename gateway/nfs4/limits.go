@@ -35,7 +35,7 @@ type resource int
 const (
 	clientCount resource = iota
 	sessionCount
-	stateCount // Opens and lock owners. Each keeps one or two descriptors.
+	stateCount // Opens and lock owners. Each keeps up to four descriptors.
 	rangeCount
 	resourceCount
 )
@@ -55,7 +55,7 @@ func newQuota() quota {
 	states := uint64(most)
 	var descriptors unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors) == nil {
-		states = min(states, descriptors.Cur/3)
+		states = min(states, descriptors.Cur/5)
 	}
 	return quota{
 		limit: usage{clientCount: 4096, sessionCount: 4096, stateCount: int(states), rangeCount: 1 << 18},

@@ -213,9 +213,6 @@ func (c *compound) openFile(r *openRequest) (*sharedFile, tree.Made, status) {
 	case r.create && !c.rights.ReadOnly:
 		r.creation.Open = mode
 		file, made, err = c.tree.Create(c.caller, handle, r.name, r.creation)
-		if made.Existed { // Linux takes a difference to mean that it made the file.
-			made.Dir.Before = made.Dir.After
-		}
 	case r.claim == claimNull:
 		file, made.Dir, err = c.openByName(r.name, mode)
 		// Under a read-only grant, O_CREAT is harmless where the file is there.
