@@ -246,7 +246,7 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 	if t.abilities.ProjectQuota {
 		shed |= capPassQuotas
 	}
-	if c.UID != 0 && (n.setID.Load() || t.shared.Load()) {
+	if c.UID != 0 && n.mayBeSetID() {
 		shed |= capKeepSetID
 	}
 	err := withoutCaps(shed, call)
@@ -256,4 +256,10 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 	n.noteChange()
 	n.spend(reserved)
 	return t.watch("write a file", err)
+}
+
+// mayBeSetID asks the filesystem only where another program could have changed the mode.
+func (n *node) mayBeSetID() bool {
+	var st unix.Statx_t
+	return n.setID.Load() || n.tree.shared.Load() && (statFields(n.fd, unix.STATX_MODE, &st) != nil || st.Mode&setIDBits != 0)
 }

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -95,8 +96,10 @@ func (c Caller) run(do func() error) error {
 	}
 	runtime.LockOSThread()
 	defer func() {
-		// The capabilities come first, to allow the rest, and last, since a change of fsuid alters them.
-		mustRestore(setCaps(&self.caps) && setIDs(self.Caller) && setCaps(&self.caps))
+		// The capabilities come first, to allow the rest. A change of fsuid then alters those that concern
+		// files, unless it is back to a root that had them all.
+		intact := self.UID == 0 && self.caps[0].Effective == self.caps[0].Permitted && self.caps[1].Effective == self.caps[1].Permitted
+		mustRestore(setCaps(&self.caps) && setIDs(self.Caller) && (intact || setCaps(&self.caps)))
 	}()
 	if !setIDs(c) || !setCaps(&caps) {
 		return unix.EACCES
@@ -142,8 +145,9 @@ func setIDs(c Caller) bool {
 }
 
 // setFilesystemID calls twice, because the call reports no failure: it returns the ID that was in force.
+// With an ID that is not valid it does nothing else, and costs little.
 func setFilesystemID(call uintptr, id uint32) bool {
 	_, _ = unix.RawSyscallNoError(call, uintptr(id), 0, 0)
-	inForce, _ := unix.RawSyscallNoError(call, uintptr(id), 0, 0)
+	inForce, _ := unix.RawSyscallNoError(call, math.MaxUint32, 0, 0)
 	return uint32(inForce) == id
 }

@@ -209,6 +209,9 @@ func checkIdentity(t *testing.T, c Caller, capable bool) error {
 	if uint32(uid) != c.UID || uint32(gid) != c.GID || len(groups) != len(c.Groups) || (caps[0].Effective != 0) != capable {
 		t.Errorf("the thread is %d:%d %v with capabilities %x, want %v", uid, gid, groups, caps[0].Effective, c)
 	}
+	if c.UID == 0 && caps[0].Effective|capPassQuotas != server().caps[0].Effective|capPassQuotas {
+		t.Errorf("root has the capabilities %x", caps[0].Effective)
+	}
 	return err
 }
 

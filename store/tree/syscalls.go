@@ -60,11 +60,14 @@ func statAt(dirFD int, name string, st *unix.Statx_t) error {
 	return err
 }
 
-// stat describes the file behind fd. It makes the call itself because the library's allocates.
-func stat(fd int, st *unix.Statx_t) error {
+// stat describes the file behind fd.
+func stat(fd int, st *unix.Statx_t) error { return statFields(fd, statMask, st) }
+
+// statFields makes the call itself because the library's allocates.
+func statFields(fd int, mask uintptr, st *unix.Statx_t) error {
 	var emptyName byte
 	for {
-		_, _, errno := unix.Syscall6(unix.SYS_STATX, uintptr(fd), uintptr(unsafe.Pointer(&emptyName)), statFlags, statMask, uintptr(unsafe.Pointer(st)), 0)
+		_, _, errno := unix.Syscall6(unix.SYS_STATX, uintptr(fd), uintptr(unsafe.Pointer(&emptyName)), statFlags, mask, uintptr(unsafe.Pointer(st)), 0)
 		switch errno {
 		case 0:
 			return nil
