@@ -36,8 +36,6 @@ type Options struct {
 	// OnFault, if set, is told when a sync fails the disk, and of the first read or write that the device
 	// refuses for a reason other than room. It must not wait for the disk's users.
 	OnFault func(error)
-	// BeforeFirstWrite, if set, must succeed once before anything changes the image.
-	BeforeFirstWrite func() error
 }
 
 // Disk is an open image. Its methods are safe for concurrent use, apart from Close.
@@ -51,9 +49,6 @@ type Disk struct {
 
 	flushes  syncgroup.Group
 	syncData func() error // Fdatasync, which tests replace.
-
-	firstWrite sync.Mutex  // Held while BeforeFirstWrite runs.
-	written    atomic.Bool // BeforeFirstWrite has succeeded.
 
 	// Whatever changes the image holds gate for reading. A snapshot takes it to fix its moment.
 	gate   sync.RWMutex
@@ -76,7 +71,6 @@ func Open(options Options) (*Disk, error) {
 	d := &Disk{options: options, file: file, fd: int(file.Fd())}
 	d.syncData = func() error { return unix.Fdatasync(d.fd) }
 	d.size.Store(info.Size())
-	d.written.Store(options.BeforeFirstWrite == nil)
 	return d, nil
 }
 
@@ -140,15 +134,6 @@ func (d *Disk) sync() error {
 		d.report(d.Err())
 	}
 	return d.Err()
-}
-
-// UsedBytes returns the room that the image takes in its pool.
-func (d *Disk) UsedBytes() (int64, error) {
-	var stat unix.Stat_t
-	if err := unix.Fstat(d.fd, &stat); err != nil {
-		return 0, os.NewSyscallError("fstat", err)
-	}
-	return stat.Blocks * unix.S_BLKSIZE, nil
 }
 
 // check admits an operation on a range.

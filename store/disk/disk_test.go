@@ -111,26 +111,6 @@ func TestAnImageCutShortIsAFault(t *testing.T) {
 	}
 }
 
-func TestNothingIsWrittenBeforeTheFirstWriteIsAnnounced(t *testing.T) {
-	calls, answer := 0, errors.New("no")
-	d := newDisk(t, mib, Options{BeforeFirstWrite: func() error { calls++; return answer }})
-	if done, _ := d.TryWriteAt([]byte{1}, 0); done {
-		t.Error("TryWriteAt went ahead")
-	}
-	if _, err := d.WriteAt([]byte{1}, 0); !errors.Is(err, answer) {
-		t.Errorf("WriteAt: %v", err)
-	}
-	if used, err := d.UsedBytes(); used != 0 || err != nil {
-		t.Errorf("%d bytes are used, %v", used, err)
-	}
-	answer = nil
-	fill(t, d, 1, 0, 1)
-	fill(t, d, 1, 1, 1)
-	if calls != 2 {
-		t.Errorf("it was announced %d times", calls)
-	}
-}
-
 func TestSteadyIOAllocatesNothing(t *testing.T) {
 	d := newDisk(t, mib, Options{Abilities: store.Abilities{NoWaitRead: true}})
 	block := make([]byte, 4096)

@@ -2,7 +2,6 @@ package disk
 
 import (
 	"errors"
-	"fmt"
 	"io"
 
 	"golang.org/x/sys/unix"
@@ -21,10 +20,10 @@ func (d *Disk) WriteAt(p []byte, offset int64) (int, error) {
 	return d.write(p, offset)
 }
 
-// TryWriteAt is WriteAt, but reports false and does nothing where it would wait for this package: for a
-// snapshot, or for BeforeFirstWrite. The kernel may still make it wait.
+// TryWriteAt is WriteAt, but reports false and does nothing where it would wait for a snapshot.
+// The kernel may still make it wait.
 func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
-	if !d.written.Load() || !d.gate.TryRLock() {
+	if !d.gate.TryRLock() {
 		return false, nil
 	}
 	defer d.gate.RUnlock()
@@ -74,11 +73,6 @@ func (d *Disk) beginChange(offset, length int64) error {
 	if err := d.check(offset, length); err != nil {
 		return err
 	}
-	if !d.written.Load() {
-		if err := d.announceFirstWrite(); err != nil {
-			return err
-		}
-	}
 	d.gate.RLock()
 	for _, c := range d.copies {
 		c.preserve(offset, length)
@@ -88,19 +82,6 @@ func (d *Disk) beginChange(offset, length int64) error {
 		d.gate.RUnlock()
 		return err
 	}
-	return nil
-}
-
-func (d *Disk) announceFirstWrite() error {
-	d.firstWrite.Lock()
-	defer d.firstWrite.Unlock()
-	if d.written.Load() {
-		return nil
-	}
-	if err := d.options.BeforeFirstWrite(); err != nil {
-		return fmt.Errorf("record that the disk is no longer blank: %w", err)
-	}
-	d.written.Store(true)
 	return nil
 }
 

@@ -134,7 +134,9 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 	case err != nil:
 	case m.Type == Block:
 		opened.Reservations = p.record(dir, reservationsName)
-		opened.Disk, err = p.openDisk(m, abilities)
+		opened.Disk, err = disk.Open(disk.Options{
+			Path: p.DataPath(m), Abilities: abilities, OnFault: func(err error) { p.fault(m.ID, err) },
+		})
 	default:
 		opened.Tree, err = p.openTree(m, abilities)
 	}
@@ -148,14 +150,6 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 		opened.stop(err)
 	}
 	return opened, nil
-}
-
-func (p *Pool) openDisk(m Manifest, abilities store.Abilities) (*disk.Disk, error) {
-	options := disk.Options{Path: p.DataPath(m), Abilities: abilities, OnFault: func(err error) { p.fault(m.ID, err) }}
-	if announce := p.options.BeforeFirstWrite; announce != nil {
-		options.BeforeFirstWrite = func() error { return announce(m.ID) }
-	}
-	return disk.Open(options)
 }
 
 func (p *Pool) openTree(m Manifest, abilities store.Abilities) (*tree.Tree, error) {

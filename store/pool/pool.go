@@ -49,9 +49,6 @@ type Options struct {
 	Path string
 	// OnFault, if set, is told of a failed sync, read or write of a volume. It must not block.
 	OnFault func(volume store.ID, err error)
-	// BeforeFirstWrite, if set, must succeed before the first write to a disk each time that it has been
-	// opened. It may call SaveManifest.
-	BeforeFirstWrite func(volume store.ID) error
 	// Step, if set, is called before each change to the pool and each Check, and can fail or stall it.
 	Step func(name string) error
 

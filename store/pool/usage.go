@@ -102,8 +102,7 @@ func (p *Pool) saveUsage(m Manifest, used Usage) error {
 	return tree.SaveUsage(p.usageRecord(m), used)
 }
 
-// HasData reports whether a block volume's image holds anything but holes. Where holes can't be found,
-// that is always so.
+// HasData reports whether a block volume's image holds anything but holes.
 func (p *Pool) HasData(m Manifest) (bool, error) {
 	if err := p.Err(); err != nil {
 		return false, err
@@ -113,6 +112,14 @@ func (p *Pool) HasData(m Manifest) (bool, error) {
 		return false, err
 	}
 	defer image.Close()
+	if !p.info.Abilities.SeekHole {
+		// The count of blocks lags until the data is flushed.
+		if err := image.Sync(); err != nil {
+			return false, err
+		}
+		used, err := imageUsage(image.Name())
+		return used.Bytes > 0, err
+	}
 	start, end, err := sparse.NextData(int(image.Fd()), 0, m.SizeBytes)
 	return start < end, err
 }

@@ -99,6 +99,19 @@ func TestUsageOfAnIdleVolume(t *testing.T) {
 	})
 }
 
+func TestHasDataWithOrWithoutSeekHole(t *testing.T) {
+	p := add(t, Options{})
+	for _, seekHole := range []bool{true, false} {
+		p.info.Abilities.SeekHole = seekHole
+		m := create(t, p, Block)
+		before, beforeErr := p.HasData(m)
+		put(t, p, m, "yes")
+		if after, err := p.HasData(m); before || !after || beforeErr != nil || err != nil {
+			t.Errorf("with SEEK_HOLE %v: %v, %v before a write, and %v, %v after", seekHole, before, beforeErr, after, err)
+		}
+	}
+}
+
 func TestScanRebuildsWhatIsWholeAndReportsTheRest(t *testing.T) {
 	p := add(t, Options{})
 	m := newManifest(File)
