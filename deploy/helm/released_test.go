@@ -1,0 +1,77 @@
+// Package helm holds the tests of the chart in stowage/. Package e2e installs it in a real API server.
+package helm
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"stowage.dev/stowage/server/csi/class"
+)
+
+// schema is as much of JSON Schema as the chart uses to name keys.
+type schema struct {
+	Ref                  string            `json:"$ref"`
+	Definitions          map[string]schema `json:"definitions"`
+	Properties           map[string]schema `json:"properties"`
+	AdditionalProperties json.RawMessage   `json:"additionalProperties"`
+	Enum                 []string          `json:"enum"`
+}
+
+func (s schema) keys(root schema, path string) []string {
+	if s.Ref != "" {
+		s = root.Definitions[strings.TrimPrefix(s.Ref, "#/definitions/")]
+	}
+	var keys []string
+	for name, property := range s.Properties {
+		keys = append(keys, property.keys(root, path+"."+name)...)
+	}
+	var entry schema
+	if json.Unmarshal(s.AdditionalProperties, &entry) == nil {
+		keys = append(keys, entry.keys(root, path+".*")...)
+	}
+	for _, choice := range s.Enum {
+		keys = append(keys, path+"="+choice)
+	}
+	if len(keys) == 0 {
+		return []string{path}
+	}
+	return keys
+}
+
+// Users' values files and classes must go on working, and a class cannot even be edited.
+func TestNoReleasedKeyIsLost(t *testing.T) {
+	const baseline = "testdata/released.txt"
+	text, err := os.ReadFile("stowage/values.schema.json")
+	must(t, err)
+	var root schema
+	must(t, json.Unmarshal(text, &root))
+	present := root.keys(root, "values")
+	for _, name := range class.Names() {
+		present = append(present, "parameters."+name)
+	}
+	slices.Sort(present)
+
+	text, err = os.ReadFile(baseline)
+	must(t, err)
+	released := strings.Fields(string(text))
+	for _, key := range released {
+		if !slices.Contains(present, key) {
+			t.Errorf("%s was released, and is gone", key)
+		}
+	}
+	for _, key := range present {
+		if !slices.Contains(released, key) {
+			t.Errorf("%s is new; add it to %s", key, baseline)
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
