@@ -42,7 +42,6 @@ func (db *DB) Events(q EventQuery) ([]Event, error) {
 // AppendEvents adds events whose IDs rise, and drops those that are more than keep behind the last.
 // It is safe to repeat.
 func (db *DB) AppendEvents(events []Event, keep int64) error {
-	const rowsPerStatement = 200
 	return db.write(func(tx *gorm.DB) error {
 		if err := tx.Delete(&Event{}, "id <= ?", events[len(events)-1].ID-keep).Error; err != nil {
 			return err

@@ -33,7 +33,8 @@ var (
 )
 
 const (
-	connections = 4
+	connections      = 4
+	rowsPerStatement = 200
 	// reserveBytes is set aside for the write-ahead log. The default pool shares the inventory's
 	// filesystem, and once that is full, it takes a write to delete anything.
 	reserveBytes = 8 << 20
@@ -86,7 +87,7 @@ func (db *DB) prepare() error {
 		return err
 	}
 	if verdict != "ok" {
-		return db.damaged(fmt.Errorf("%q", verdict))
+		return db.Damaged(fmt.Errorf("%q", verdict))
 	}
 	if err := db.migrate(migrations); err != nil {
 		return err
@@ -130,7 +131,7 @@ func (db *DB) explain(err error) error {
 	case !ok:
 		return err
 	case cause.Code == sqlite3.ErrCorrupt || cause.Code == sqlite3.ErrNotADB:
-		return db.damaged(cause)
+		return db.Damaged(cause)
 	case cause.Code == sqlite3.ErrFull || cause.SystemErrno == syscall.ENOSPC || cause.SystemErrno == syscall.EDQUOT:
 		return fmt.Errorf("the inventory %s %w; free some space on its filesystem", db.path, ErrFull)
 	case cause.ExtendedCode == sqlite3.ErrConstraintPrimaryKey || cause.ExtendedCode == sqlite3.ErrConstraintUnique:
@@ -140,7 +141,8 @@ func (db *DB) explain(err error) error {
 	}
 }
 
-func (db *DB) damaged(cause error) error {
+// Damaged returns the error for an inventory that makes no sense, with the way out.
+func (db *DB) Damaged(cause error) error {
 	return fmt.Errorf("the inventory %s %w (%s). The volumes are safe in their pools: stop the server, move %s* aside, "+
 		"start it again, run `stowage pool add` for each pool and then `stowage recover`, and make new tokens",
 		db.path, ErrDamaged, cause.Error(), FileName)

@@ -27,6 +27,58 @@ var migrations = []string{
 		token     TEXT NOT NULL
 	);
 	CREATE INDEX events_by_volume ON events (volume_id, id);`,
+
+	// 2: pools, volumes, snapshots and nodes. Each order of a list has an index, so that a page costs the
+	// same however many rows there are.
+	`CREATE TABLE pools (
+		name       TEXT PRIMARY KEY,
+		id         TEXT NOT NULL UNIQUE,
+		path       TEXT NOT NULL,
+		is_default BOOLEAN NOT NULL,
+		overcommit REAL NOT NULL
+	);
+	CREATE TABLE volumes (
+		id            TEXT PRIMARY KEY,
+		pool          TEXT NOT NULL REFERENCES pools ON DELETE CASCADE,
+		state         TEXT NOT NULL,
+		pending       INTEGER NOT NULL,
+		problem       TEXT NOT NULL,
+		problem_at    DATETIME NOT NULL,
+		manifest      TEXT NOT NULL,
+		name          TEXT NOT NULL,
+		type          TEXT NOT NULL,
+		size_bytes    INTEGER NOT NULL,
+		created_nanos INTEGER NOT NULL,
+		trashed       BOOLEAN NOT NULL,
+		search        TEXT NOT NULL
+	);
+	CREATE UNIQUE INDEX volumes_live_name ON volumes (name) WHERE NOT trashed;
+	CREATE INDEX volumes_by_name ON volumes (trashed, name, id);
+	CREATE INDEX volumes_by_size ON volumes (trashed, size_bytes, name, id);
+	CREATE INDEX volumes_by_created ON volumes (trashed, created_nanos, name, id);
+	CREATE INDEX volumes_by_pool ON volumes (trashed, pool, name, id);
+	CREATE INDEX volumes_by_type ON volumes (trashed, type, name, id);
+	CREATE TABLE snapshots (
+		id            TEXT PRIMARY KEY,
+		pool          TEXT NOT NULL REFERENCES pools ON DELETE CASCADE,
+		state         TEXT NOT NULL,
+		pending       INTEGER NOT NULL,
+		problem       TEXT NOT NULL,
+		manifest      TEXT NOT NULL,
+		volume_id     TEXT NOT NULL,
+		name          TEXT NOT NULL,
+		created_nanos INTEGER NOT NULL,
+		UNIQUE (volume_id, name)
+	);
+	CREATE INDEX snapshots_by_created ON snapshots (created_nanos, id);
+	CREATE INDEX snapshots_by_volume ON snapshots (volume_id, created_nanos, id);
+	CREATE INDEX snapshots_by_name ON snapshots (name, created_nanos, id);
+	CREATE TABLE nodes (
+		name          TEXT PRIMARY KEY,
+		iqn           TEXT NOT NULL,
+		addresses     TEXT NOT NULL,
+		registered_at DATETIME NOT NULL
+	);`,
 }
 
 // migrate applies the steps that the file lacks, all or none.
@@ -37,7 +89,7 @@ func (db *DB) migrate(steps []string) error {
 	}
 	switch {
 	case version < 0:
-		return db.damaged(fmt.Errorf("its schema is number %d", version))
+		return db.Damaged(fmt.Errorf("its schema is number %d", version))
 	case version > len(steps):
 		return fmt.Errorf("the inventory %s %w: its schema is number %d, and this version knows up to %d; install the newer version again",
 			db.path, ErrNewer, version, len(steps))

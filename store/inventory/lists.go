@@ -1,0 +1,113 @@
+package inventory
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"gorm.io/gorm"
+)
+
+// What can be wrong with a query.
+var (
+	ErrCursor = errors.New("the cursor is not of this list")
+	ErrOrder  = errors.New("there is no such order")
+)
+
+// volumeOrders maps the name of an order to the column that comes before name and ID.
+var volumeOrders = map[string]string{"name": "", "size": "size_bytes", "created": "created_nanos", "pool": "pool", "type": "type"}
+
+// Paging selects a page. A cursor holds the last row's place in the order, so a page costs the same
+// wherever it lies, and rows that come and go shift no other.
+type Paging struct {
+	Cursor string
+	Size   int
+}
+
+// Page is the IDs of some rows.
+type Page struct {
+	IDs        []string
+	NextCursor string // Empty on the last page.
+}
+
+// VolumeQuery selects volumes. A text that is empty selects all.
+type VolumeQuery struct {
+	Paging
+	Trashed            bool
+	Pool, Type, Search string
+	Order              string // name, size, created, pool or type; a leading minus reverses it.
+}
+
+// Volumes returns a page of volumes.
+func (db *DB) Volumes(q VolumeQuery) (Page, error) {
+	order, reversed := strings.CutPrefix(q.Order, "-")
+	first, known := volumeOrders[order]
+	if !known {
+		return Page{}, ErrOrder
+	}
+	columns := []string{"name", "id"}
+	if first != "" {
+		columns = []string{first, "name", "id"}
+	}
+	query := db.orm.Model(&Volume{}).Where("trashed = ?", q.Trashed).Where(&Volume{Pool: q.Pool, Type: q.Type})
+	if q.Search != "" {
+		query = query.Where("instr(search, ?) > 0", q.Search)
+	}
+	return db.page(query, q.Paging, columns, reversed)
+}
+
+// SnapshotQuery selects snapshots. A text that is empty selects all.
+type SnapshotQuery struct {
+	Paging
+	VolumeID, Name string
+}
+
+// Snapshots returns a page of snapshots, the oldest first.
+func (db *DB) Snapshots(q SnapshotQuery) (Page, error) {
+	query := db.orm.Model(&Snapshot{}).Where(&Snapshot{VolumeID: q.VolumeID, Name: q.Name})
+	return db.page(query, q.Paging, []string{"created_nanos", "id"}, false)
+}
+
+// place is a row's position in an order.
+type place struct {
+	Order string
+	Key   []string // Numbers too: SQLite compares them as their column's type.
+}
+
+// page runs query in the order of columns, the last of which is the ID.
+func (db *DB) page(query *gorm.DB, paging Paging, columns []string, reversed bool) (Page, error) {
+	key := strings.Join(columns, ", ")
+	order, beyond := key, ">"
+	if reversed {
+		order, beyond = strings.Join(columns, " DESC, ")+" DESC", "<"
+	}
+	if paging.Cursor != "" {
+		var after place
+		text, err := base64.RawURLEncoding.DecodeString(paging.Cursor)
+		if err != nil || json.Unmarshal(text, &after) != nil || after.Order != order || len(after.Key) != len(columns) {
+			return Page{}, ErrCursor
+		}
+		query = query.Where(fmt.Sprintf("(%s) %s ?", key, beyond), after.Key)
+	}
+	// No value of these columns holds a space.
+	var keys []string
+	err := query.Order(order).Limit(paging.Size+1).Pluck(strings.Join(columns, " || ' ' || "), &keys).Error
+	if err != nil {
+		return Page{}, db.explain(err)
+	}
+	var page Page
+	if len(keys) > paging.Size {
+		keys = keys[:paging.Size]
+		text, err := json.Marshal(place{Order: order, Key: strings.Fields(keys[len(keys)-1])})
+		if err != nil {
+			return Page{}, err
+		}
+		page.NextCursor = base64.RawURLEncoding.EncodeToString(text)
+	}
+	for _, key := range keys {
+		page.IDs = append(page.IDs, key[strings.LastIndexByte(key, ' ')+1:])
+	}
+	return page, nil
+}
