@@ -100,6 +100,7 @@ func requireEmpty(t *testing.T, p *Pool) {
 }
 
 func TestCreateAndRemoveAfterACrashAtAnyStep(t *testing.T) {
+	t.Parallel()
 	eachType(t, func(t *testing.T, kind Type) {
 		sweep(t, func(*Pool) (func(*Pool) error, func(*Pool)) {
 			m := newManifest(kind)
@@ -119,6 +120,7 @@ func TestCreateAndRemoveAfterACrashAtAnyStep(t *testing.T) {
 }
 
 func TestSnapshotAndCloneAfterACrashAtAnyStep(t *testing.T) {
+	t.Parallel()
 	eachType(t, func(t *testing.T, kind Type) {
 		sweep(t, func(p *Pool) (func(*Pool) error, func(*Pool)) {
 			m, clone := create(t, p, kind), newManifest(kind)
@@ -149,6 +151,7 @@ func TestSnapshotAndCloneAfterACrashAtAnyStep(t *testing.T) {
 }
 
 func TestRestoreIsAllOrNothingAfterACrashAtAnyStep(t *testing.T) {
+	t.Parallel()
 	eachType(t, func(t *testing.T, kind Type) {
 		outcomes := map[bool]int{}
 		sweep(t, func(p *Pool) (func(*Pool) error, func(*Pool)) {

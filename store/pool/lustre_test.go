@@ -90,6 +90,7 @@ func TestNoProjectInUseIsClaimed(t *testing.T) {
 }
 
 func TestTheProbeFindsLustresTraps(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		site    fakelustre.Site
 		locking string
@@ -136,6 +137,7 @@ func TestFindingsThatTheStandInCannotCause(t *testing.T) {
 }
 
 func TestTakeoverNeedsLocksThatBothSidesSee(t *testing.T) {
+	t.Parallel()
 	for _, locking := range []string{"localflock", "noflock"} {
 		filesystem := fakelustre.New(t, t.TempDir(), fakelustre.Site{})
 		sound, blind := lustreOptions(t, filesystem, "flock"), lustreOptions(t, filesystem, locking)

@@ -113,6 +113,7 @@ func TestHasDataWithOrWithoutSeekHole(t *testing.T) {
 }
 
 func TestScanRebuildsWhatIsWholeAndReportsTheRest(t *testing.T) {
+	t.Parallel()
 	p := add(t, Options{})
 	m := newManifest(File)
 	m.Settings = json.RawMessage(`"secret"`)
@@ -241,6 +242,7 @@ func TestAnAdoptedFolderMustStayWhereItWas(t *testing.T) {
 }
 
 func TestRemoveCopesWithWhatClientsMake(t *testing.T) {
+	t.Parallel()
 	p := add(t, Options{})
 	m, outside := create(t, p, File), t.TempDir()
 	root := p.DataPath(m)
