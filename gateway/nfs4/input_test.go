@@ -22,7 +22,7 @@ func TestNoChangedHandleReachesAFile(t *testing.T) {
 	file := c.create("file")
 	refused := func(h nfsclient.Handle) {
 		t.Helper()
-		for _, err := range []error{only(c.Number(h, nfs.FATTR4_SIZE)), only(c.Read(nfsclient.File{Handle: h}, 0, 1))} {
+		for _, err := range []error{c.On(h), only(c.Number(h, nfs.FATTR4_SIZE)), only(c.Read(nfsclient.File{Handle: h}, 0, 1))} {
 			if !errors.Is(err, nfsclient.Status(nfs.NFS4ERR_BADHANDLE)) {
 				f.want(nfs.NFS4ERR_STALE, err)
 			}

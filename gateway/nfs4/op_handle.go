@@ -16,7 +16,7 @@ func (c *compound) putRootFH() status {
 	return nfsOK
 }
 
-// putFH is PUTFH. It checks the grant; store/tree checks the handle itself at each use.
+// putFH is PUTFH: RFC 8881, 18.19. It does no I/O, so it is the next operation that finds a file deleted.
 func (c *compound) putFH() status {
 	wire := c.args.Opaque(fhSize)
 	if c.malformed() {
@@ -29,24 +29,31 @@ func (c *compound) putFH() status {
 	if err != nil {
 		return errBadHandle
 	}
-	m, result := c.mountOf(handle.Volume())
-	if result == nfsOK {
-		c.moveTo(m, handle)
-	}
-	return result
+	return c.enter(handle)
 }
 
-// mountOf returns the client's mount of a volume, and makes one if a grant admits the client.
-func (c *compound) mountOf(id store.ID) (*mount, status) {
+// enter makes a handle the current one, if a grant admits the client to its volume and the volume issued it.
+func (c *compound) enter(handle tree.Handle) (result status) {
+	id := handle.Volume()
 	c.mu.Lock()
-	m := c.client.mounts[id]
+	m, checked := c.client.mounts[id], c.files[handle] != nil // Reads and writes are spared the MAC.
 	if m != nil {
 		m.used = c.now
 	}
 	c.mu.Unlock()
-	if m != nil {
-		return m, nfsOK
+	if m == nil {
+		if m, result = c.newMount(id); result != nfsOK {
+			return result
+		}
 	}
+	if !checked && !m.attachment.Tree.Issued(handle) {
+		return errStale
+	}
+	c.moveTo(m, handle)
+	return nfsOK
+}
+
+func (c *compound) newMount(id store.ID) (*mount, status) {
 	volume := c.table.ByID(id)
 	if volume == nil {
 		return nil, errStale

@@ -45,12 +45,7 @@ func (c *compound) lookupVolume() status {
 	if result != nfsOK {
 		return result
 	}
-	id := volume.Export().ID
-	m, result := c.mountOf(id)
-	if result == nfsOK {
-		c.moveTo(m, tree.RootHandle(id))
-	}
-	return result
+	return c.enter(tree.RootHandle(volume.Export().ID))
 }
 
 func (c *compound) findVolume(name string) (*access.Volume, status) {
