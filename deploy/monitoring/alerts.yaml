@@ -1,0 +1,75 @@
+# Prometheus alert rules for Stowage. StowageDown expects the scrape job to be named stowage.
+groups:
+  - name: stowage
+    rules:
+      - alert: StowageDown
+        expr: up{job="stowage"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Stowage at {{ $labels.instance }} does not answer, so its clients may be waiting."
+          action: Run `systemctl status stowage` and `stowage doctor` on it.
+
+      - alert: StowagePoolOffline
+        expr: stowage_pool_online == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Pool {{ $labels.pool }} is offline, and its volumes with it."
+          action: "`stowage pool show {{ $labels.pool }}` says why."
+
+      - alert: StowagePoolFilling
+        expr: stowage_pool_free_bytes / stowage_pool_size_bytes < 0.2 >= 0.1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} has {{ $value | humanizePercentage }} left."
+          action: Grow it, or delete snapshots and purge the trash.
+
+      - alert: StowagePoolAlmostFull
+        expr: stowage_pool_free_bytes / stowage_pool_size_bytes < 0.1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Pool {{ $labels.pool }} has {{ $value | humanizePercentage }} left. When it is full, writes fail."
+          action: Grow it, or delete snapshots and purge the trash.
+
+      # A disk's use says nothing of the filesystem on it, so this watches file volumes alone.
+      - alert: StowageVolumeAlmostFull
+        expr: stowage_volume_used_bytes / stowage_volume_size_bytes > 0.9 and on (instance, volume) stowage_volume_info{type="file"}
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Volume {{ $labels.volume }} is {{ $value | humanizePercentage }} full."
+          action: Grow it with `stowage volume resize`, or through its claim.
+
+      - alert: StowageVolumeErrors
+        expr: increase(stowage_volume_errors_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The storage under volume {{ $labels.volume }} has failed requests."
+          action: See `stowage events --severity warning` and the kernel's log.
+
+      - alert: StowageVolumeSlow
+        expr: histogram_quantile(0.99, sum by (instance, volume, le) (rate(stowage_volume_operation_duration_seconds_bucket{op=~"read|write"}[5m]))) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of the reads and writes of volume {{ $labels.volume }} take more than a second."
+          action: See who is busy with `stowage top`.
+
+      - alert: StowageNeedsAttention
+        expr: stowage_concerns{severity="error"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Stowage at {{ $labels.instance }} reports a fault."
+          action: The top of its web page says which.
+
+      - alert: StowageCertificateEnding
+        expr: stowage_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The API's certificate at {{ $labels.instance }} ends within two weeks."
+          action: Replace the files of --tls-cert and --tls-key, or see `stowage events` for why the renewal fails.

@@ -1,0 +1,146 @@
+// Package metrics tells Prometheus of the appliance. It keeps no state: each scrape reads the counters that the
+// data path keeps anyway.
+package metrics
+
+import (
+	"context"
+	"crypto/tls"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/volumes"
+)
+
+const (
+	maxScrapes    = 4
+	sourceTimeout = 5 * time.Second
+)
+
+// Volumes is what a scrape reads of the lifecycle.
+type Volumes interface {
+	Summaries() []volumes.Summary
+	Attention() []volumes.Concern
+	Pools(context.Context, api.Paging) (api.Page[api.Pool], error)
+}
+
+// Sources holds what a scrape reads.
+type Sources struct {
+	Version     string
+	Volumes     Volumes
+	Access      *access.Table
+	Certificate func() *tls.Certificate // Returns nil over plain HTTP.
+}
+
+// Handler returns the handler of /metrics. It checks no token.
+func Handler(sources Sources) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		collector(sources.collectAppliance), collector(sources.collectConnections),
+		collector(sources.collectPools), collector(sources.collectVolumes),
+	)
+	// One source that fails must not hide the rest.
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, Registry: registry, MaxRequestsInFlight: maxScrapes,
+	})
+}
+
+// collector describes nothing in advance, so registering one costs no scrape.
+type collector func(sink)
+
+func (collector) Describe(chan<- *prometheus.Desc)       {}
+func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
+
+type sink chan<- prometheus.Metric
+
+func (s sink) gauge(desc *prometheus.Desc, value int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+}
+
+func (s sink) counter(desc *prometheus.Desc, value uint64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("stowage_"+name, help, labels, nil)
+}
+
+var (
+	buildInfo   = describe("build_info", "Always 1; its label gives the version.", "version")
+	expiry      = describe("certificate_expiry_timestamp_seconds", "When the API's certificate ends.")
+	concerns    = describe("concerns", "Matters that need attention now.", "severity")
+	connections = describe("connections", "Clients that are using a volume.", "protocol")
+
+	poolOnline    = describe("pool_online", "1 if the pool can be used.", "pool")
+	poolVolumes   = describe("pool_volumes", "Volumes in the pool.", "pool")
+	poolSize      = describe("pool_size_bytes", "The size of the pool's filesystem.", "pool")
+	poolUsed      = describe("pool_used_bytes", "All that the pool's filesystem holds.", "pool")
+	poolFree      = describe("pool_free_bytes", "What the pool's filesystem has left.", "pool")
+	poolPromised  = describe("pool_promised_bytes", "The sum of the sizes of the pool's volumes.", "pool")
+	poolSnapshots = describe("pool_snapshot_bytes", "What the pool's snapshots hold.", "pool")
+	poolTrash     = describe("pool_trash_bytes", "What the pool's trash holds.", "pool")
+	poolAvailable = describe("pool_available_bytes", "The largest volume that the pool would accept now.", "pool")
+)
+
+func (s Sources) collectAppliance(out sink) {
+	out.gauge(buildInfo, 1, s.Version)
+	if certificate := s.Certificate(); certificate != nil {
+		out.gauge(expiry, certificate.Leaf.NotAfter.Unix())
+	}
+	counts := map[api.Severity]int64{api.SeverityWarning: 0, api.SeverityError: 0}
+	for _, concern := range s.Volumes.Attention() {
+		counts[concern.Severity]++
+	}
+	for severity, count := range counts {
+		out.gauge(concerns, count, string(severity))
+	}
+}
+
+func (s Sources) collectConnections(out sink) {
+	ctx, cancel := context.WithTimeout(context.Background(), sourceTimeout)
+	defer cancel()
+	all, err := s.Access.Connections(ctx)
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(connections, err)
+		return
+	}
+	counts := map[access.Protocol]int64{access.ISCSI: 0, access.NFS4: 0, access.NFS3: 0, access.SMB: 0}
+	for _, connection := range all {
+		counts[connection.Client.Protocol]++
+	}
+	for protocol, count := range counts {
+		out.gauge(connections, count, string(protocol))
+	}
+}
+
+func (s Sources) collectPools(out sink) {
+	ctx, cancel := context.WithTimeout(context.Background(), sourceTimeout)
+	defer cancel()
+	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return s.Volumes.Pools(ctx, paging) })
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(poolOnline, err)
+		return
+	}
+	for _, pool := range pools {
+		out.gauge(poolVolumes, int64(pool.Volumes), pool.Name)
+		out.gauge(poolPromised, pool.Space.PromisedBytes, pool.Name)
+		if pool.State != api.PoolOnline { // Its space is unknown, not zero.
+			out.gauge(poolOnline, 0, pool.Name)
+			continue
+		}
+		out.gauge(poolOnline, 1, pool.Name)
+		out.gauge(poolSize, pool.Space.TotalBytes, pool.Name)
+		out.gauge(poolUsed, pool.Space.UsedBytes, pool.Name)
+		out.gauge(poolFree, pool.Space.FreeBytes, pool.Name)
+		out.gauge(poolSnapshots, pool.Space.SnapshotBytes, pool.Name)
+		out.gauge(poolTrash, pool.Space.TrashBytes, pool.Name)
+		out.gauge(poolAvailable, pool.Space.AvailableBytes, pool.Name)
+	}
+}
