@@ -1,0 +1,134 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/durable"
+)
+
+// Files in the data folder.
+const (
+	lockFile     = "lock"
+	identityFile = "appliance.json"
+	clientFile   = "client.json"
+)
+
+const (
+	dataDirVersion = 1
+	// Samba's users must pass through the folder to reach the default pool. Each file in it guards itself.
+	dataDirMode = 0o711
+)
+
+// ErrNotRunning is the error of [ReadLocal] when no server holds the data folder.
+var ErrNotRunning = errors.New("no server is running")
+
+// lockDataDir makes the folder if need be, and keeps other servers out until the file is closed.
+func lockDataDir(dir string) (*os.File, error) {
+	var file *os.File
+	err := durable.MkdirAll(dir, dataDirMode)
+	if err == nil {
+		file, err = os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the data folder %s cannot be used (%w); run as its owner, or choose another with --data-dir", dir, err)
+	}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		file.Close()
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+			return nil, fmt.Errorf("the data folder %s is in use: another server holds its lock; stop that one, or choose another folder with --data-dir", dir)
+		}
+		return nil, fmt.Errorf("the data folder %s cannot be locked (%w); put it on a local filesystem with --data-dir", dir, err)
+	}
+	return file, nil
+}
+
+type identity struct {
+	Version int      `json:"version"` // Of the data folder's layout.
+	ID      store.ID `json:"id"`
+}
+
+// loadIdentity returns the appliance's ID, and whether this is its first start.
+func loadIdentity(dir string) (id store.ID, first bool, err error) {
+	path := filepath.Join(dir, identityFile)
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		id = store.NewID()
+		return id, true, saveJSON(path, identity{Version: dataDirVersion, ID: id})
+	}
+	var saved identity
+	if err == nil {
+		err = json.Unmarshal(text, &saved)
+	}
+	switch {
+	case saved.Version > dataDirVersion:
+		return id, false, fmt.Errorf("the data folder %s was written by a newer version of Stowage (format %d); run that version", dir, saved.Version)
+	case err != nil:
+		return id, false, fmt.Errorf("%s cannot be read (%w); remove it, and the appliance takes a new ID", path, err)
+	}
+	return saved.ID, false, nil
+}
+
+// Local is how a program on the appliance reaches the API, as an admin.
+type Local struct {
+	Server string `json:"server"`
+	Token  string `json:"token"`
+	CA     string `json:"ca"` // PEM; empty over plain HTTP.
+}
+
+// Config returns l as api/client takes it.
+func (l Local) Config() client.Config {
+	return client.Config{Server: l.Server, Token: l.Token, CA: []byte(l.CA)}
+}
+
+// ReadLocal returns what the server that holds a data folder has left there. It gives out nothing
+// once that server is gone, since anyone could be listening on its port.
+func ReadLocal(dir string) (Local, error) {
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	file, err := os.Open(filepath.Join(dir, lockFile))
+	if err == nil {
+		err = errors.Join(unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock), file.Close())
+	}
+	var local Local
+	if err == nil && lock.Type != unix.F_UNLCK {
+		local, err = loadLocal(dir)
+	}
+	if errors.Is(err, fs.ErrNotExist) || lock.Type == unix.F_UNLCK {
+		return local, fmt.Errorf("%w in the data folder %s", ErrNotRunning, dir)
+	}
+	return local, err
+}
+
+func loadLocal(dir string) (local Local, err error) {
+	path := filepath.Join(dir, clientFile)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return local, err
+	}
+	if err := json.Unmarshal(text, &local); err != nil {
+		return local, fmt.Errorf("%s is damaged (%w); the server writes it anew when it starts", path, err)
+	}
+	return local, nil
+}
+
+// saveJSON writes nothing if the file is right already, so that a restart needs no room.
+func saveJSON[T identity | Local](path string, value T) error {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	text = append(text, '\n')
+	if saved, err := os.ReadFile(path); err == nil && bytes.Equal(saved, text) {
+		return nil
+	}
+	return durable.WriteFile(path, text, 0o600)
+}

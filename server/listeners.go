@@ -1,0 +1,127 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// listener is a bound port. The nil listener is one that is off.
+type listener struct {
+	net.Listener
+	address netip.AddrPort
+}
+
+// listen binds the address that a flag gave, and closes it when the appliance stops.
+func (a *Appliance) listen(ctx context.Context, flag string, address Address) (*listener, error) {
+	if address == "" {
+		return nil, nil
+	}
+	bound, err := new(net.ListenConfig).Listen(ctx, "tcp", string(address))
+	if err != nil {
+		_, port, _ := net.SplitHostPort(string(address))
+		cause := err.Error()
+		switch {
+		case errors.Is(err, syscall.EADDRINUSE):
+			cause = "port " + port + " is already in use; `ss -ltnp 'sport = " + port + "'` shows by what"
+		case errors.Is(err, syscall.EACCES):
+			cause = "port " + port + " takes root or CAP_NET_BIND_SERVICE"
+		case errors.Is(err, syscall.EADDRNOTAVAIL):
+			cause = "this machine has no such address"
+		}
+		return nil, fmt.Errorf("cannot listen on %s: %s. Move the listener with --%s ADDRESS:PORT, or turn it off with --%[3]s off", address, cause, flag)
+	}
+	a.onStop("the port of --"+flag, func(context.Context) error {
+		_ = bound.Close() // Its server has closed it, unless the start failed first.
+		return nil
+	})
+	local, err := netip.ParseAddrPort(bound.Addr().String())
+	return &listener{Listener: bound, address: local}, err
+}
+
+func (l *listener) port() int {
+	if l == nil {
+		return 0
+	}
+	return int(l.address.Port())
+}
+
+func (l *listener) String() string {
+	if l == nil {
+		return "off"
+	}
+	return l.address.String()
+}
+
+// host returns where clients reach l: what was advertised, else the one address that it is bound to,
+// else the machine's main address.
+func (a *Appliance) host(l *listener) string {
+	switch {
+	case a.config.Advertise != "":
+		return string(a.config.Advertise)
+	case l != nil && !l.address.Addr().IsUnspecified():
+		return l.address.Addr().String()
+	}
+	return a.mainAddress.String()
+}
+
+// reachableAt lists the addresses that any of listeners answers on.
+func reachableAt(listeners ...*listener) []string {
+	var addresses []string
+	for _, l := range listeners {
+		switch {
+		case l == nil:
+		case l.address.Addr().IsUnspecified():
+			all, _ := net.InterfaceAddrs() // Where they cannot be listed, --advertise says all that is known.
+			for _, address := range routable(all) {
+				addresses = append(addresses, address.String())
+			}
+		default:
+			addresses = append(addresses, l.address.Addr().WithZone("").String())
+		}
+	}
+	slices.Sort(addresses)
+	return slices.Compact(addresses)
+}
+
+// findMainAddress prefers the interface of the default route, and IPv4.
+func findMainAddress() netip.Addr {
+	var candidates []net.Addr
+	routes, _ := os.ReadFile("/proc/net/route")
+	if main, err := net.InterfaceByName(defaultInterface(string(routes))); err == nil {
+		candidates, _ = main.Addrs()
+	}
+	all, _ := net.InterfaceAddrs()
+	addresses := routable(append(candidates, all...))
+	if i := slices.IndexFunc(addresses, netip.Addr.Is4); i >= 0 {
+		return addresses[i]
+	}
+	return append(addresses, netip.AddrFrom4([4]byte{127, 0, 0, 1}))[0]
+}
+
+// defaultInterface reads the table in /proc/net/route, which lists the best route first.
+func defaultInterface(routes string) string {
+	const destination, mask, everywhere = 1, 7, "00000000"
+	for line := range strings.Lines(routes) {
+		if fields := strings.Fields(line); len(fields) > mask && fields[destination] == everywhere && fields[mask] == everywhere {
+			return fields[0]
+		}
+	}
+	return ""
+}
+
+func routable(networks []net.Addr) []netip.Addr {
+	var addresses []netip.Addr
+	for _, network := range networks {
+		if prefix, err := netip.ParsePrefix(network.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
+			addresses = append(addresses, prefix.Addr())
+		}
+	}
+	return addresses
+}

@@ -1,0 +1,48 @@
+package rest
+
+import (
+	"context"
+	"net/http"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+)
+
+type tokenRef struct {
+	Token string `path:"token" doc:"A token's name."`
+}
+
+func (e *edge) applianceRoutes() {
+	answer(e, route{id: "Info", pattern: "GET /info", action: auth.Observe,
+		summary: "Describe the appliance and the caller"},
+		func(ctx context.Context, _ *none) (api.Info, error) {
+			info, who := e.Info(), peerOf(ctx)
+			info.ClientAddress, info.Role = who.address.String(), who.Role
+			return info, nil
+		})
+	answer(e, route{id: "Connections", pattern: "GET /connections", action: auth.Read,
+		summary: "List the clients that are using volumes now"},
+		func(ctx context.Context, in *api.ConnectionFilter) (api.Page[api.Connection], error) {
+			return e.Volumes.Connections(ctx, *in)
+		})
+	answer(e, route{id: "Events", pattern: "GET /events", action: auth.Read,
+		summary: "List events, the newest first"},
+		func(ctx context.Context, in *api.EventFilter) (api.Page[api.Event], error) {
+			return e.Volumes.Events(ctx, *in)
+		})
+	answer(e, route{id: "Tokens", pattern: "GET /tokens", action: auth.Administer,
+		summary: "List tokens"},
+		func(ctx context.Context, in *api.Paging) (api.Page[api.Token], error) {
+			return e.Tokens.Tokens(ctx, *in)
+		})
+	answer(e, route{id: "CreateToken", pattern: "POST /tokens", action: auth.Administer, status: http.StatusCreated,
+		summary: "Make a token"},
+		func(ctx context.Context, in *body[api.CreateToken]) (api.Token, error) {
+			return e.Tokens.CreateToken(ctx, in.Body)
+		})
+	perform(e, route{id: "RevokeToken", pattern: "DELETE /tokens/{token}", action: auth.Administer,
+		summary: "Revoke a token"},
+		func(ctx context.Context, in *tokenRef) error {
+			return e.Tokens.RevokeToken(ctx, in.Token)
+		})
+}

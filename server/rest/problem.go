@@ -1,0 +1,84 @@
+package rest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/gin-gonic/gin"
+
+	"stowage.dev/stowage/api"
+)
+
+const (
+	problemType    = "application/problem+json"
+	maxFaultsShown = 5
+)
+
+// fault gives the embedded field below a name that leaves room for the method Error.
+type fault = api.Error
+
+// problem is an [api.Error] as huma wants one.
+type problem struct{ fault }
+
+func (p problem) Error() string           { return p.Detail }
+func (p problem) GetStatus() int          { return p.Status }
+func (problem) ContentType(string) string { return problemType }
+
+// problemOf turns any failure into the API's error, and logs those that are the appliance's own.
+func (e *edge) problemOf(ctx context.Context, err error) problem {
+	known, ok := errors.AsType[*api.Error](err)
+	switch {
+	case ok:
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		known = api.Errorf(api.CodeUnavailable, "the call was cut short (%v); it is safe to repeat", err)
+	default:
+		known = api.Errorf(api.CodeInternal, "%v", err)
+	}
+	if known.Code == api.CodeInternal {
+		e.Logger.ErrorContext(ctx, "a call failed", "error", known.Detail)
+	}
+	return problem{*known}
+}
+
+func writeProblem(c *gin.Context, p problem) {
+	switch p.Code {
+	case api.CodeUnauthenticated:
+		c.Header("WWW-Authenticate", `Bearer realm="Stowage"`)
+	case api.CodeRateLimited:
+		c.Header("Retry-After", "1")
+	default:
+	}
+	c.Header("Content-Type", problemType)
+	c.AbortWithStatusJSON(p.Status, p)
+}
+
+// fromHuma words what huma refuses before a handler runs. It echoes no value, since one may be huge or secret.
+func fromHuma(status int, message string, causes ...error) huma.StatusError {
+	if status == http.StatusRequestEntityTooLarge {
+		return problem{*api.Errorf(api.CodeTooLarge, "the request's body is over %s", api.FormatSize(maxBodyBytes))}
+	}
+	refusal := api.Errorf(api.CodeInvalid, "%s", message)
+	refusal.Status, refusal.Title = status, http.StatusText(status)
+	var faults []string
+	for _, cause := range causes[:min(len(causes), maxFaultsShown)] {
+		detail, ok := errors.AsType[*huma.ErrorDetail](cause)
+		if !ok {
+			continue
+		}
+		faults = append(faults, fmt.Sprintf("%.100s: %.200s", detail.Location, detail.Message))
+		if _, field, nested := strings.Cut(detail.Location, "."); nested && refusal.Field == "" {
+			refusal.Field = fmt.Sprintf("%.100s", field)
+		}
+	}
+	if len(faults) > 0 {
+		refusal.Detail = strings.Join(faults, "; ")
+	}
+	if status == http.StatusUnsupportedMediaType {
+		refusal.Detail = "the request's body must be JSON; send it with `Content-Type: application/json`"
+	}
+	return problem{*refusal}
+}

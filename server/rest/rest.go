@@ -1,0 +1,131 @@
+// Package rest is the HTTP edge of the API. It checks each call's token and role, bounds its size and time,
+// and hands it to the package that owns the object.
+package rest
+
+import (
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"sync"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humagin"
+	"github.com/gin-gonic/gin"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/volumes"
+)
+
+// Config holds what the routes call.
+type Config struct {
+	Volumes *volumes.Manager
+	Tokens  *auth.Tokens
+	Logger  *slog.Logger
+	// Info describes the appliance. The fields that describe the caller are filled in here.
+	Info func() api.Info
+	// Ready says why the appliance should get no work at present, or returns nil.
+	Ready func() error
+	// Metrics serves /metrics to callers that have shown a token.
+	Metrics http.Handler
+}
+
+// Paths are the patterns of an [http.ServeMux] that the handler answers. All others are free.
+var Paths = []string{"/api/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
+
+const bearerScheme = "token"
+
+// Both libraries are set up through globals alone.
+func init() {
+	gin.SetMode(gin.ReleaseMode)
+	huma.NewError = fromHuma
+}
+
+type edge struct {
+	Config
+	api huma.API
+}
+
+// New returns the handler of [Paths].
+func New(config Config) http.Handler {
+	router := gin.New()
+	router.RedirectTrailingSlash = false
+	router.HandleMethodNotAllowed = true
+	e := &edge{Config: config, api: humagin.New(router, describe())}
+	router.Use(gin.CustomRecoveryWithWriter(nil, e.recovered), func(c *gin.Context) {
+		c.Header("Cache-Control", "no-store")
+		c.Header("X-Content-Type-Options", "nosniff")
+	})
+	// Never not_found: a client would take a missing route for a missing volume.
+	router.NoRoute(func(c *gin.Context) { noRoute(c, http.StatusNotFound) })
+	router.NoMethod(func(c *gin.Context) { noRoute(c, http.StatusMethodNotAllowed) })
+
+	e.volumeRoutes()
+	e.snapshotRoutes()
+	e.poolRoutes()
+	e.nodeRoutes()
+	e.applianceRoutes()
+
+	probes := []string{http.MethodGet, http.MethodHead}
+	router.Match(probes, "/healthz", func(c *gin.Context) { c.String(http.StatusOK, "ok\n") })
+	router.Match(probes, "/readyz", e.readyz)
+	router.GET("/metrics", e.metrics)
+	document := sync.OnceValues(func() ([]byte, error) { return json.Marshal(e.api.OpenAPI()) })
+	router.GET("/openapi.json", func(c *gin.Context) {
+		if data, err := document(); err != nil {
+			writeProblem(c, e.problemOf(c.Request.Context(), err))
+		} else {
+			c.Data(http.StatusOK, "application/json", data)
+		}
+	})
+	return router
+}
+
+// describe leaves out huma's own pages, which load scripts from outside hosts.
+func describe() huma.Config {
+	return huma.Config{
+		OpenAPI: &huma.OpenAPI{
+			OpenAPI: "3.1.0",
+			Info:    &huma.Info{Title: "Stowage", Version: "1", Description: "Block and file volumes over iSCSI, NFS and SMB."},
+			Components: &huma.Components{
+				SecuritySchemes: map[string]*huma.SecurityScheme{bearerScheme: {Type: "http", Scheme: "bearer"}},
+			},
+			Security: []map[string][]string{{bearerScheme: {}}},
+		},
+		Formats:                      huma.DefaultFormats,
+		RejectUnknownQueryParameters: true,
+	}
+}
+
+func (e *edge) readyz(c *gin.Context) {
+	if e.isReady(c) {
+		c.String(http.StatusOK, "ok\n")
+	}
+}
+
+// isReady answers the call if the appliance is not.
+func (e *edge) isReady(c *gin.Context) bool {
+	err := e.Ready()
+	if err != nil {
+		writeProblem(c, problem{*api.Errorf(api.CodeUnavailable, "%v", err)})
+	}
+	return err == nil
+}
+
+func (e *edge) metrics(c *gin.Context) {
+	if _, admitted := e.admit(c, auth.Observe); admitted {
+		e.Metrics.ServeHTTP(c.Writer, c.Request)
+	}
+}
+
+func noRoute(c *gin.Context, status int) {
+	refusal := api.Errorf(api.CodeInvalid, "the API has no route %.16s %.200q; see /openapi.json", c.Request.Method, c.Request.URL.Path)
+	refusal.Status, refusal.Title = status, http.StatusText(status)
+	writeProblem(c, problem{*refusal})
+}
+
+func (e *edge) recovered(c *gin.Context, cause any) {
+	e.Logger.ErrorContext(c.Request.Context(), "a call panicked", "route", c.FullPath(), "cause", cause, "stack", string(debug.Stack()))
+	writeProblem(c, problem{*api.Errorf(api.CodeInternal, "the appliance failed on this call; its log has the details")})
+}

@@ -1,0 +1,116 @@
+package rest
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humagin"
+	"github.com/gin-gonic/gin"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/events"
+)
+
+// route describes one operation.
+type route struct {
+	id      string // As the method of api/client is named.
+	pattern string // "METHOD /path", under api.Prefix.
+	action  auth.Action
+	summary string
+	status  int // Of a success, if not 200 or 204.
+}
+
+// peer is who makes a call.
+type peer struct {
+	auth.Caller
+	address netip.Addr
+}
+
+type peerKey struct{}
+
+func peerOf(ctx context.Context) peer {
+	who, _ := ctx.Value(peerKey{}).(peer)
+	return who
+}
+
+type none struct{}
+
+// body is a request or a reply that is JSON and nothing else.
+type body[T any] struct{ Body T }
+
+// answer adds a route whose reply has a body.
+func answer[In, Out any](e *edge, r route, handle func(context.Context, *In) (Out, error)) {
+	huma.Register(e.api, e.operation(r), func(ctx context.Context, in *In) (*body[Out], error) {
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, e.problemOf(ctx, err)
+		}
+		return &body[Out]{out}, nil
+	})
+}
+
+// perform adds a route whose reply has none.
+func perform[In any](e *edge, r route, handle func(context.Context, *In) error) {
+	huma.Register(e.api, e.operation(r), func(ctx context.Context, in *In) (*none, error) {
+		if err := handle(ctx, in); err != nil {
+			return nil, e.problemOf(ctx, err)
+		}
+		return &none{}, nil
+	})
+}
+
+func (e *edge) operation(r route) huma.Operation {
+	method, path, _ := strings.Cut(r.pattern, " ")
+	return huma.Operation{
+		OperationID: r.id, Method: method, Path: api.Prefix + path, DefaultStatus: r.status,
+		Summary: r.summary, Description: "Takes the role " + r.action.Roles() + ".", Tags: []string{strings.Split(path, "/")[1]},
+		MaxBodyBytes: maxBodyBytes, BodyReadTimeout: readTimeout,
+		Middlewares: huma.Middlewares{e.guard(r)},
+	}
+}
+
+// guard runs before the body is read, so that a caller without the right costs nothing.
+func (e *edge) guard(r route) func(huma.Context, func(huma.Context)) {
+	return func(call huma.Context, next func(huma.Context)) {
+		who, admitted := e.admit(humagin.Unwrap(call), r.action)
+		if !admitted || !e.isReady(humagin.Unwrap(call)) {
+			return
+		}
+		ctx, cancel := context.WithTimeout(call.Context(), callTimeout)
+		defer cancel()
+		start := time.Now()
+		next(huma.WithContext(call, events.WithToken(context.WithValue(ctx, peerKey{}, who), who.Name)))
+		e.Logger.DebugContext(ctx, "call", "route", r.id, "status", call.Status(), "token", who.Name, "from", who.address, "took", time.Since(start))
+	}
+}
+
+// admit checks the call's token and role, and answers it if either falls short.
+func (e *edge) admit(c *gin.Context, action auth.Action) (peer, bool) {
+	who := peer{address: peerAddress(c.Request.RemoteAddr)}
+	var err error
+	if who.Caller, err = e.Tokens.Authenticate(c.Request.Context(), bearer(c.Request), who.address); err == nil {
+		err = who.Check(action)
+	}
+	if err != nil {
+		writeProblem(c, e.problemOf(c.Request.Context(), err))
+	}
+	return who, err == nil
+}
+
+// peerAddress reads the address of a connection. No header is believed: a node's grants follow this address.
+func peerAddress(remote string) netip.Addr {
+	address, _ := netip.ParseAddrPort(remote)
+	return address.Addr().Unmap().WithZone("")
+}
+
+func bearer(request *http.Request) string {
+	if scheme, secret, _ := strings.Cut(request.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return secret
+	}
+	return ""
+}

@@ -1,0 +1,93 @@
+package rest
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+)
+
+type volumeRef struct {
+	Volume string `path:"volume" doc:"A volume's name or ID."`
+}
+
+type volumeChange[T any] struct {
+	Volume string `path:"volume" doc:"A volume's name or ID."`
+	Body   T
+}
+
+type volumeQuery struct {
+	Volume  string `path:"volume" doc:"A volume's name or ID."`
+	Secrets bool   `query:"secrets" doc:"Include the CHAP secrets and the SMB password. Takes the role admin or provisioner."`
+}
+
+type grantRef struct {
+	Volume string `path:"volume" doc:"A volume's name or ID."`
+	Who    string `query:"who" required:"true" maxLength:"300" doc:"Whom the grant admits."`
+}
+
+func (e *edge) volumeRoutes() {
+	answer(e, route{id: "Volumes", pattern: "GET /volumes", action: auth.Read,
+		summary: "List volumes, or the trash"},
+		func(ctx context.Context, in *api.VolumeFilter) (api.Page[api.Volume], error) {
+			return e.Volumes.Volumes(ctx, *in)
+		})
+	answer(e, route{id: "CreateVolume", pattern: "POST /volumes", action: auth.Provision, status: http.StatusCreated,
+		summary: "Make, clone or adopt a volume"},
+		func(ctx context.Context, in *body[api.CreateVolume]) (api.Volume, error) {
+			if in.Body.AdoptPath != "" {
+				if err := peerOf(ctx).Check(auth.Administer); err != nil {
+					return api.Volume{}, err
+				}
+			}
+			return e.Volumes.CreateVolume(ctx, in.Body)
+		})
+	answer(e, route{id: "Volume", pattern: "GET /volumes/{volume}", action: auth.Read,
+		summary: "Show a volume"},
+		func(ctx context.Context, in *volumeQuery) (api.Volume, error) {
+			if !in.Secrets {
+				return e.Volumes.Volume(ctx, in.Volume)
+			}
+			if err := peerOf(ctx).Check(auth.Provision); err != nil {
+				return api.Volume{}, err
+			}
+			return e.Volumes.VolumeWithSecrets(ctx, in.Volume)
+		})
+	answer(e, route{id: "UpdateVolume", pattern: "PATCH /volumes/{volume}", action: auth.Provision,
+		summary: "Resize a volume, or change its labels or protocols"},
+		func(ctx context.Context, in *volumeChange[api.UpdateVolume]) (api.Volume, error) {
+			return e.Volumes.UpdateVolume(ctx, in.Volume, in.Body)
+		})
+	perform(e, route{id: "DeleteVolume", pattern: "DELETE /volumes/{volume}", action: auth.Provision,
+		summary: "Move a volume to the trash"},
+		func(ctx context.Context, in *volumeRef) error {
+			return e.Volumes.DeleteVolume(ctx, in.Volume)
+		})
+	answer(e, route{id: "UndeleteVolume", pattern: "POST /volumes/{volume}/undelete", action: auth.Provision,
+		summary: "Take a volume out of the trash"},
+		func(ctx context.Context, in *volumeChange[*api.Undelete]) (api.Volume, error) {
+			return e.Volumes.UndeleteVolume(ctx, in.Volume, *cmp.Or(in.Body, &api.Undelete{}))
+		})
+	perform(e, route{id: "PurgeVolume", pattern: "POST /volumes/{volume}/purge", action: auth.Administer,
+		summary: "Remove a volume from the trash for good"},
+		func(ctx context.Context, in *volumeRef) error {
+			return e.Volumes.PurgeVolume(ctx, in.Volume)
+		})
+	answer(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password", action: auth.Provision,
+		summary: "Give a volume a new SMB password"},
+		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
+			return e.Volumes.RotatePassword(ctx, in.Volume)
+		})
+	answer(e, route{id: "Allow", pattern: "PUT /volumes/{volume}/grants", action: auth.Provision,
+		summary: "Add or replace a grant"},
+		func(ctx context.Context, in *volumeChange[api.Grant]) (api.Volume, error) {
+			return e.Volumes.Allow(ctx, in.Volume, in.Body)
+		})
+	answer(e, route{id: "Deny", pattern: "DELETE /volumes/{volume}/grants", action: auth.Provision,
+		summary: "Remove a grant, and fence its clients"},
+		func(ctx context.Context, in *grantRef) (api.Volume, error) {
+			return e.Volumes.Deny(ctx, in.Volume, in.Who)
+		})
+}

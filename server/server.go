@@ -1,0 +1,214 @@
+// Package server is the appliance as a program: its settings, its data folder, and the order in which its
+// parts start and stop.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/events"
+	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/inventory"
+)
+
+// stopTimeout bounds each part's drain, so that one which hangs keeps no other from flushing.
+const stopTimeout = 15 * time.Second
+
+// Appliance is a running server.
+type Appliance struct {
+	config      Config
+	version     string
+	log         *slog.Logger
+	id          store.ID
+	mainAddress netip.Addr
+
+	apiPort, iscsiPort, nfsPort, smbPort *listener
+
+	db      *inventory.DB
+	events  *events.Log
+	access  *access.Table
+	volumes *volumes.Manager
+	front   *front // Nil if the API is off.
+
+	parts    []part // In the order of their start.
+	failed   chan error
+	stopping atomic.Bool
+}
+
+type part struct {
+	name string
+	stop func(context.Context) error
+}
+
+// Start returns an appliance that is ready. The context bounds the start alone: call [Appliance.Stop] to end it.
+func Start(ctx context.Context, config Config, version string, log *slog.Logger) (*Appliance, error) {
+	if err := config.complete(); err != nil {
+		return nil, err
+	}
+	a := &Appliance{config: config, version: version, log: log, mainAddress: findMainAddress(), failed: make(chan error, 1)}
+	if err := a.start(ctx); err != nil {
+		return nil, errors.Join(err, a.Stop())
+	}
+	return a, nil
+}
+
+func (a *Appliance) start(ctx context.Context) error {
+	lock, err := lockDataDir(a.config.DataDir)
+	if err != nil {
+		return err
+	}
+	a.onClose("the data folder's lock", lock.Close)
+	// A client that comes before its server is ready waits in the port's queue.
+	if err := a.bindPorts(ctx); err != nil {
+		return err
+	}
+	var first bool
+	if a.id, first, err = loadIdentity(a.config.DataDir); err != nil {
+		return err
+	}
+	if err := a.openStorage(ctx); err != nil {
+		return err
+	}
+	// The API opens last and also closes after the gateways, so that /readyz tells of their drain.
+	if a.apiPort != nil {
+		if a.front, err = a.newFront(ctx); err != nil {
+			return err
+		}
+	}
+	if err := a.startGateways(ctx); err != nil {
+		return err
+	}
+	if a.front != nil {
+		a.front.open()
+	}
+	a.announce(ctx, first)
+	return nil
+}
+
+func (a *Appliance) bindPorts(ctx context.Context) error {
+	var errs [4]error
+	a.apiPort, errs[0] = a.listen(ctx, "api", a.config.API)
+	a.iscsiPort, errs[1] = a.listen(ctx, "iscsi", a.config.ISCSI)
+	a.nfsPort, errs[2] = a.listen(ctx, "nfs", a.config.NFS)
+	a.smbPort, errs[3] = a.listen(ctx, "smb", a.config.SMB)
+	return errors.Join(errs[:]...)
+}
+
+func (a *Appliance) openStorage(ctx context.Context) (err error) {
+	if a.db, err = inventory.Open(filepath.Join(a.config.DataDir, inventory.FileName)); err != nil {
+		return err
+	}
+	a.onClose("the inventory", a.db.Close)
+	if a.events, err = events.New(a.db, a.log); err != nil {
+		return err
+	}
+	a.onClose("the log of events", a.events.Close)
+	a.access = access.NewTable(a.events)
+	a.volumes, err = volumes.Open(ctx, volumes.Config{
+		Inventory: a.db, Events: a.events, Access: a.access,
+		DataDir: a.config.DataDir, DefaultPool: a.config.DefaultPool, TrashKeep: a.config.TrashKeep,
+		ISCSIHost: a.host(a.iscsiPort), NFSHost: a.host(a.nfsPort), SMBHost: a.host(a.smbPort),
+		ISCSIPort: a.iscsiPort.port(), NFSPort: a.nfsPort.port(), SMBPort: a.smbPort.port(),
+	})
+	if err != nil {
+		return err
+	}
+	a.onStop("the volumes", a.volumes.Close)
+	return nil
+}
+
+func (a *Appliance) announce(ctx context.Context, first bool) {
+	if os.Geteuid() != 0 {
+		a.log.Warn("running without root: all files of a file volume belong to this user, whoever writes them")
+	}
+	a.events.Record(ctx, api.Event{Kind: "appliance.started", Message: "Stowage " + a.version + " started"})
+	a.log.Info("ready", "data", a.config.DataDir,
+		"api", a.apiPort.String(), "iscsi", a.iscsiPort.String(), "nfs", a.nfsPort.String(), "smb", a.smbPort.String())
+	if first && a.front != nil {
+		a.log.Info("to sign in to the web page at " + a.front.browserURL() + ", paste the token that `stowage token create web --role admin` prints")
+	}
+}
+
+// onStop has stop called when the appliance stops, before that of any part which started earlier.
+func (a *Appliance) onStop(name string, stop func(context.Context) error) {
+	a.parts = append(a.parts, part{name, stop})
+}
+
+func (a *Appliance) onClose(name string, stop func() error) {
+	a.onStop(name, func(context.Context) error { return stop() })
+}
+
+// serve runs a server's loop. Its failure is the appliance's: a restart mends more than a half-dead server would.
+func (a *Appliance) serve(name string, loop func() error) {
+	go func() {
+		if err := loop(); err != nil && !a.stopping.Load() {
+			select {
+			case a.failed <- fmt.Errorf("%s failed: %w", name, err):
+			default:
+			}
+		}
+	}()
+}
+
+// every runs work in the background, once in each interval, until the appliance stops.
+func (a *Appliance) every(name string, interval time.Duration, work func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+				work(ctx)
+			}
+		}
+	}()
+	a.onClose(name, func() error {
+		cancel()
+		<-done
+		return nil
+	})
+}
+
+// Stop drains the gateways, flushes the volumes and lets go of the data folder. It may be called again.
+func (a *Appliance) Stop() error {
+	if a.stopping.Swap(true) {
+		return nil
+	}
+	var errs []error
+	for _, part := range slices.Backward(a.parts) {
+		if err := part.stopInTime(); err != nil {
+			errs = append(errs, fmt.Errorf("stopping %s: %w", part.name, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// stopInTime leaves behind a part that ignores its deadline, as one that waits on a hung disk must.
+func (p part) stopInTime() error {
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
+	stopped := make(chan error, 1)
+	go func() { stopped <- p.stop(ctx) }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-time.After(stopTimeout + time.Second):
+		return fmt.Errorf("it did not end within %s", stopTimeout)
+	}
+}
