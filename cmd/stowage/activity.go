@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+)
+
+func newConnections() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "connections [VOLUME]", Short: "List the clients that are using volumes now",
+		Example: "  stowage connections db", ValidArgsFunction: completeFirst(volumeNames),
+	}, func(s *session, args []string) error {
+		connections, err := s.connections(cmp.Or(args...))
+		if err != nil {
+			return err
+		}
+		return showList(s.printer, connections, "VOLUME|PROTOCOL|ACCESS|SINCE|READ|WRITTEN|CLIENT", func(c api.Connection) []string {
+			return []string{c.VolumeName, string(c.Protocol), either(c.ReadOnly, "read-only", "read-write"), formatTime(c.Since),
+				api.FormatSize(int64(c.Counters.ReadBytes)), api.FormatSize(int64(c.Counters.WrittenBytes)), formatClient(c)}
+		})
+	})
+}
+
+func (s *session) connections(volume string) ([]api.Connection, error) {
+	return client.All(func(paging api.Paging) (api.Page[api.Connection], error) {
+		return s.client.Connections(s.ctx, api.ConnectionFilter{Paging: paging, Volume: volume})
+	})
+}
+
+func formatClient(c api.Connection) string {
+	return c.Address + either(c.Client != "", " ("+c.Client+")", "")
+}
+
+func newEvents() *cobra.Command {
+	var (
+		severity string
+		limit    int
+	)
+	command := clientVerb(&cobra.Command{
+		Use: "events [VOLUME]", Short: "List what has happened lately, the newest last",
+		Example: "  stowage events --severity warning\n  stowage events db --limit 200", ValidArgsFunction: completeFirst(volumeNames),
+	}, func(s *session, args []string) error {
+		if limit < 1 {
+			return usagef("--limit must be at least 1")
+		}
+		filter := api.EventFilter{Volume: cmp.Or(args...), Severity: api.Severity(normalWord(severity))}
+		left := limit
+		events, err := client.All(func(paging api.Paging) (api.Page[api.Event], error) {
+			filter.Paging = api.Paging{Limit: min(paging.Limit, left), Cursor: paging.Cursor}
+			page, err := s.client.Events(s.ctx, filter)
+			if left -= len(page.Items); left <= 0 {
+				page.NextCursor = ""
+			}
+			return page, err
+		})
+		if err != nil {
+			return err
+		}
+		slices.Reverse(events)
+		return showList(s.printer, events, "TIME|SEVERITY|TOKEN|MESSAGE", func(event api.Event) []string {
+			return []string{formatTime(event.Time), string(event.Severity), event.Token, event.Message}
+		})
+	})
+	command.Flags().StringVar(&severity, "severity", "", "only this `severity` and above: info, warning or error")
+	command.Flags().IntVar(&limit, "limit", 50, "the `number` of events to list")
+	suggest(command, "severity", string(api.SeverityInfo), string(api.SeverityWarning), string(api.SeverityError))
+	return command
+}
+
+func newInfo() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "info", Short: "Describe the appliance, and you as it sees you", Example: "  stowage info",
+	}, func(s *session, _ []string) error {
+		info, err := s.client.Info(s.ctx)
+		if err != nil {
+			return err
+		}
+		port := func(number int) string { return either(number == 0, "off", "port "+strconv.Itoa(number)) }
+		var f fields
+		f.add("Version", info.Version)
+		f.add("ID", info.ID)
+		f.add("API", cmp.Or(info.PublicURL, s.client.Server()+", on loopback alone"))
+		f.add("Host", info.Host)
+		f.add("Addresses", info.Addresses...)
+		f.add("iSCSI", port(info.ISCSIPort))
+		f.add("NFS", port(info.NFSPort))
+		f.add("SMB", port(info.SMBPort))
+		f.add("You", string(info.Role)+", from "+info.ClientAddress)
+		return show(s.printer, info, func() { s.columns(f) })
+	})
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
+	"github.com/spf13/pflag"
+
+	"stowage.dev/stowage/server"
+)
+
+func newManual() *cobra.Command {
+	var manDir string
+	command := &cobra.Command{
+		Use: "manual", Short: "Print the reference of commands and settings, or write man pages", Hidden: true, Args: argsOfUse,
+		Example: "  stowage manual > docs/reference.md\n  stowage manual --man dist/man1",
+		RunE: func(command *cobra.Command, _ []string) error {
+			if manDir == "" {
+				_, err := fmt.Fprint(command.OutOrStdout(), reference(newRoot()))
+				return err
+			}
+			if err := os.MkdirAll(manDir, 0o755); err != nil {
+				return err
+			}
+			return doc.GenManTree(command.Root(), &doc.GenManHeader{Section: "1", Source: "Stowage " + version, Manual: "Stowage"}, manDir)
+		},
+	}
+	command.Flags().StringVar(&manDir, "man", "", "write a man page for each command into this `folder`")
+	return command
+}
+
+// backticks restores what a raw string cannot hold.
+var backticks = strings.NewReplacer("´", "`")
+
+const referenceIntro = `# Commands and settings
+
+This page is the output of ´stowage manual´; edit the commands' help, not the page.
+
+A verb prints its result on standard output, and all else on standard error. It exits with 0 on success, 1 on
+failure and 2 on a mistake in the command line. ´stowage completion bash´ (or ´zsh´, ´fish´) prints shell completion.
+
+A size is written like ´10GiB´, ´10Gi´, ´1.5 TB´ or ´4096´, in any letter case. A unit with an i counts in
+1024s, and one without in 1000s. A name has 1 to 63 lower-case letters, digits and inner hyphens. A volume's
+ID works wherever its name does.
+
+## Settings of the server
+
+A setting comes from its flag, else from its variable, else from the YAML file of ´--config´. There the key is
+the flag's name, and an unknown key stops the start with its line:
+
+´´´yaml
+api: ":8460"
+advertise: nas.example.com
+iscsi: off
+trash-keep: 7d
+´´´
+
+`
+
+const referenceClient = `
+## Flags of every client verb
+
+On the appliance, the verbs find the server and an admin's token in ´client.json´ in the data folder, which only
+the server's user can read. Elsewhere they need ´--server´, a token, and ´--ca´ unless the system trusts the API's certificate.
+
+`
+
+// reference returns docs/reference.md.
+func reference(root *cobra.Command) string {
+	var page strings.Builder
+	prose := func(text string) { page.WriteString(backticks.Replace(text)) }
+
+	prose(referenceIntro)
+	serve, _, _ := root.Find([]string{"serve"})
+	flagTable(&page, listFlags(serve), true)
+	prose(referenceClient)
+	info, _, _ := root.Find([]string{"info"}) // It has these flags and no others.
+	common := listFlags(info)
+	flagTable(&page, common, true)
+
+	page.WriteString("\n## Commands\n")
+	for _, command := range verbs(root) {
+		about := command.Long
+		if about == "" {
+			about = command.Short + "."
+		}
+		fmt.Fprintf(&page, "\n### %s %s\n\n%s\n\n```\n%s\n```\n", command.Parent().CommandPath(), command.Use, about,
+			strings.TrimPrefix(strings.ReplaceAll(command.Example, "\n  ", "\n"), "  "))
+		own := slices.DeleteFunc(listFlags(command), func(flag *pflag.Flag) bool {
+			return slices.ContainsFunc(common, func(shared *pflag.Flag) bool { return shared.Usage == flag.Usage })
+		})
+		if command != serve && len(own) > 0 {
+			page.WriteString("\n")
+			flagTable(&page, own, false)
+		}
+	}
+	return page.String()
+}
+
+// verbs lists the commands under parent that do something.
+func verbs(parent *cobra.Command) []*cobra.Command {
+	var found []*cobra.Command
+	for _, command := range parent.Commands() {
+		if command.HasSubCommands() {
+			found = append(found, verbs(command)...)
+		} else if !command.Hidden {
+			found = append(found, command)
+		}
+	}
+	return found
+}
+
+func listFlags(command *cobra.Command) []*pflag.Flag {
+	var flags []*pflag.Flag
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			flags = append(flags, flag)
+		}
+	})
+	return flags
+}
+
+func flagTable(page *strings.Builder, flags []*pflag.Flag, withVariables bool) {
+	page.WriteString(either(withVariables, "| Flag | Variable | Meaning |\n|---|---|---|\n", "| Flag | Meaning |\n|---|---|\n"))
+	for _, flag := range flags {
+		value, meaning := pflag.UnquoteUsage(flag)
+		if !slices.Contains([]string{"", "0", "0s", "false", "[]"}, flag.DefValue) {
+			meaning += " (default: `" + flag.DefValue + "`)"
+		}
+		cells := []string{"`" + either(flag.Shorthand != "", "-"+flag.Shorthand+", ", "") + strings.TrimSpace("--"+flag.Name+" "+value) + "`"}
+		if withVariables {
+			cells = append(cells, either(flag.Name == "output", "", "`"+server.EnvName(flag.Name)+"`"))
+		}
+		fmt.Fprintf(page, "| %s |\n", strings.Join(append(cells, strings.ReplaceAll(meaning, "|", `\|`)), " | "))
+	}
+}

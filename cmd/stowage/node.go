@@ -1,0 +1,42 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+)
+
+func newNode() *cobra.Command {
+	command := group("node", "See the Kubernetes nodes that have registered", newNodeList(), newNodeRemove())
+	command.Aliases = []string{"nodes"}
+	return command
+}
+
+func newNodeList() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List nodes", Example: "  stowage node list",
+	}, func(s *session, _ []string) error {
+		nodes, err := client.All(func(paging api.Paging) (api.Page[api.Node], error) { return s.client.Nodes(s.ctx, paging) })
+		if err != nil {
+			return err
+		}
+		return showList(s.printer, nodes, "NAME|ADDRESSES|IQN|REGISTERED", func(node api.Node) []string {
+			return []string{node.Name, strings.Join(node.Addresses, ","), node.IQN, formatTime(node.RegisteredAt)}
+		})
+	})
+}
+
+func newNodeRemove() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "remove NAME", Aliases: []string{"rm"}, Short: "Forget a node, so that another can have its IQN or address",
+		Example: "  stowage node remove worker-3", ValidArgsFunction: completeFirst(nodeNames),
+	}, func(s *session, args []string) error {
+		if err := s.client.RemoveNode(s.ctx, args[0]); err != nil {
+			return err
+		}
+		return showLine(s.printer, removed{Name: args[0]}, "Node %q is forgotten.", args[0])
+	})
+}

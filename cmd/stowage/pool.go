@@ -1,0 +1,183 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+)
+
+const overcommitUsage = "how many `times` its room the pool may promise to volumes"
+
+func newPool() *cobra.Command {
+	command := group("pool", "Choose where volumes live",
+		newPoolAdd(), newPoolList(), newPoolShow(), newPoolSet(), newPoolSetDefault(), newPoolRemove())
+	command.Aliases = []string{"pools"}
+	return command
+}
+
+func newPoolAdd() *cobra.Command {
+	var (
+		request  api.AddPool
+		projects string
+	)
+	command := clientVerb(&cobra.Command{
+		Use: "add NAME PATH", Short: "Make a directory a pool, or take over the pool that is there",
+		Example: `  stowage pool add fast /mnt/nvme
+  stowage pool add scratch /mnt/lustre/stowage --projects 100000-199999 --overcommit 2`,
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
+	}, func(s *session, args []string) (err error) {
+		request.Name = args[0]
+		if request.Path, err = s.path(args[1]); err != nil {
+			return err
+		}
+		if projects != "" {
+			if request.Projects, err = api.ParseProjectRange(projects); err != nil {
+				return err
+			}
+		}
+		if !s.command.Flags().Changed("overcommit") {
+			request.Overcommit = 0 // The appliance decides.
+		} else if err := checkOvercommit(request.Overcommit); err != nil {
+			return err
+		}
+		return s.showPool(s.client.AddPool(s.ctx, request))
+	})
+	command.Flags().Float64Var(&request.Overcommit, "overcommit", 1, overcommitUsage)
+	command.Flags().StringVar(&projects, "projects", "", "`FIRST-LAST` of the project IDs that its volumes may take")
+	return command
+}
+
+// checkOvercommit refuses what JSON cannot carry, and the zero that stands there for "not given".
+func checkOvercommit(times float64) error {
+	if times > 0 && !math.IsInf(times, 0) {
+		return nil
+	}
+	return usagef("--overcommit %v will not do; give a number such as 1 or 1.5", times)
+}
+
+func newPoolList() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List pools", Example: "  stowage pool list",
+	}, func(s *session, _ []string) error {
+		pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return s.client.Pools(s.ctx, paging) })
+		if err != nil {
+			return err
+		}
+		return showList(s.printer, pools, "NAME|DEFAULT|STATE|VOLUMES|SIZE|USED|PROMISED|AVAILABLE|PATH", func(p api.Pool) []string {
+			known := func(bytes int64) string { return either(p.State == api.PoolOnline, api.FormatSize(bytes), "") }
+			return []string{p.Name, either(p.Default, "yes", ""), string(p.State), strconv.Itoa(p.Volumes), known(p.Space.TotalBytes),
+				known(p.Space.UsedBytes), api.FormatSize(p.Space.PromisedBytes), known(p.Space.AvailableBytes), p.Path}
+		})
+	})
+}
+
+func newPoolShow() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "show NAME", Short: "Say where a pool's room has gone, and what the pool can do",
+		Example: "  stowage pool show fast", ValidArgsFunction: completeFirst(poolNames),
+	}, func(s *session, args []string) error { return s.showPool(s.client.Pool(s.ctx, args[0])) })
+}
+
+func newPoolSet() *cobra.Command {
+	var overcommit float64
+	command := clientVerb(&cobra.Command{
+		Use: "set NAME", Short: "Change how much a pool may promise",
+		Example: "  stowage pool set fast --overcommit 1.5", ValidArgsFunction: completeFirst(poolNames),
+	}, func(s *session, args []string) error {
+		if err := checkOvercommit(overcommit); err != nil {
+			return err
+		}
+		return s.showPool(s.client.UpdatePool(s.ctx, args[0], api.UpdatePool{Overcommit: &overcommit}))
+	})
+	command.Flags().Float64Var(&overcommit, "overcommit", 0, overcommitUsage)
+	cobra.CheckErr(command.MarkFlagRequired("overcommit"))
+	return command
+}
+
+func newPoolSetDefault() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "set-default NAME", Short: "Make a pool the one for volumes that name none",
+		Example: "  stowage pool set-default fast", ValidArgsFunction: completeFirst(poolNames),
+	}, func(s *session, args []string) error {
+		pool, err := s.client.UpdatePool(s.ctx, args[0], api.UpdatePool{Default: true})
+		if err != nil {
+			return err
+		}
+		return showLine(s.printer, pool, "New volumes go to pool %q unless they name another.", pool.Name)
+	})
+}
+
+func newPoolRemove() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "remove NAME", Aliases: []string{"rm"}, Short: "Forget a pool; it deletes no data",
+		Example: "  stowage pool remove old", ValidArgsFunction: completeFirst(poolNames),
+	}, func(s *session, args []string) error {
+		pool, err := s.client.Pool(s.ctx, args[0])
+		if err == nil {
+			err = s.client.RemovePool(s.ctx, pool.Name)
+		}
+		if err != nil {
+			return err
+		}
+		return showLine(s.printer, removed{pool.ID, pool.Name}, "Pool %q is forgotten. What lies in %s is untouched.", pool.Name, pool.Path)
+	})
+}
+
+func (s *session) showPool(p api.Pool, err error) error {
+	if err != nil {
+		return err
+	}
+	var f fields
+	f.add("Name", p.Name+either(p.Default, " (the default)", ""))
+	f.add("Path", p.Path)
+	f.add("State", string(p.State))
+	f.add("Problem", p.Problem)
+	f.add("Filesystem", p.Filesystem)
+	if p.Lustre != nil {
+		f.add("Lustre", p.Lustre.MGS+":/"+p.Lustre.FSName)
+	}
+	f.add("Volumes", strconv.Itoa(p.Volumes))
+	f.add("Promised", fmt.Sprintf("%s, with an overcommit of %g", api.FormatSize(p.Space.PromisedBytes), p.Overcommit))
+	if can := p.Abilities; p.State == api.PoolOnline {
+		f.add("Used", api.FormatSize(p.Space.UsedBytes)+" of "+api.FormatSize(p.Space.TotalBytes))
+		f.add("In snapshots", api.FormatSize(p.Space.SnapshotBytes))
+		f.add("In the trash", api.FormatSize(p.Space.TrashBytes))
+		f.add("Available", api.FormatSize(p.Space.AvailableBytes)+" for new volumes")
+		f.add("Reflinks", either(can.Reflinks, "yes: snapshots and clones share their blocks", "no: snapshots and clones are full copies"))
+		f.add("Hole punching", either(can.HolePunching, "yes: a trimmed disk gives its space back", "no: a trimmed disk keeps its space"))
+		f.add("Xattrs", either(can.Xattrs, "yes: files keep extended attributes", "no: files have no extended attributes"))
+		f.add("Locks", either(can.Locks, "yes: all users of the filesystem see them", "no: other machines on this filesystem don't see them"))
+		f.add("File handles", either(can.KernelHandles, "the kernel's", "from an index of inodes"))
+		f.add("Sizes held by", sizeMethods[can.SizeMethod])
+	}
+	f.add("Warning", p.Warnings...)
+	return show(s.printer, p, func() { s.columns(f) })
+}
+
+func newRecover() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use: "recover", Short: "Rebuild the inventory from what the pools hold",
+		Long: `Rebuild the inventory from what the pools hold: volumes, snapshots, labels, grants and secrets.
+
+On a fresh machine, start the server and add each pool first. It deletes nothing, and is safe to repeat.`,
+		Example: "  stowage pool add fast /mnt/nvme\n  stowage recover",
+	}, func(s *session, _ []string) error {
+		recovery, err := s.client.Recover(s.ctx)
+		if err != nil {
+			return err
+		}
+		return show(s.printer, recovery, func() {
+			var f fields
+			f.add("Volumes", recovery.Volumes...)
+			f.add("Snapshots", recovery.Snapshots...)
+			f.add("Problems", recovery.Problems...)
+			s.linef("%s", either(len(recovery.Volumes)+len(recovery.Snapshots) > 0, "These are back:", "No volume or snapshot was added."))
+			s.columns(f)
+		})
+	})
+}

@@ -1,0 +1,203 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"stowage.dev/stowage/api"
+)
+
+// outputFormat is the value of -o.
+type outputFormat string
+
+const (
+	formatTable outputFormat = "table"
+	formatJSON  outputFormat = "json"
+)
+
+func (f *outputFormat) addFlag(command *cobra.Command) {
+	*f = formatTable
+	command.Flags().VarP(f, "output", "o", "table or json")
+	suggest(command, "output", string(formatTable), string(formatJSON))
+}
+
+func (f *outputFormat) Set(text string) error {
+	if *f = outputFormat(strings.ToLower(text)); *f != formatTable && *f != formatJSON {
+		return errors.New("use table or json")
+	}
+	return nil
+}
+
+func (f *outputFormat) String() string { return string(*f) }
+func (*outputFormat) Type() string     { return "format" }
+
+// printer writes a verb's result to standard output, and all else to standard error. Labels, initiators' names and
+// paths come from others, so all that it prints passes through [safe].
+type printer struct {
+	format         outputFormat
+	stdout, stderr io.Writer
+	result         bytes.Buffer // Gathered, so that one write says whether it arrived.
+}
+
+func newPrinter(command *cobra.Command, format outputFormat) *printer {
+	return &printer{format: format, stdout: command.OutOrStdout(), stderr: command.ErrOrStderr()}
+}
+
+// show prints value as JSON, or else what forPeople adds to the result.
+func show[T any](p *printer, value T, forPeople func()) error {
+	if p.format == formatJSON {
+		text, err := json.MarshalIndent(value, "", "  ")
+		if err != nil {
+			return err
+		}
+		p.result.WriteString(safeLines(string(text)) + "\n")
+	} else {
+		forPeople()
+	}
+	_, err := p.result.WriteTo(p.stdout)
+	return err
+}
+
+// showList prints items as a JSON array, or as a table. A heading's columns are parted by "|".
+func showList[T any](p *printer, items []T, heading string, row func(T) []string) error {
+	return show(p, items, func() { tabulate(p, items, heading, row) })
+}
+
+// showLine prints value as JSON, or else one sentence.
+func showLine[T any](p *printer, value T, format string, args ...any) error {
+	return show(p, value, func() { p.linef(format, args...) })
+}
+
+func tabulate[T any](p *printer, items []T, heading string, row func(T) []string) {
+	rows := [][]string{strings.Split(heading, "|")}
+	for _, item := range items {
+		rows = append(rows, row(item))
+	}
+	p.columns(rows)
+}
+
+func (p *printer) columns(rows [][]string) {
+	const gap = 2
+	table := tabwriter.NewWriter(&p.result, 0, 0, gap, ' ', 0)
+	for _, cells := range rows {
+		for i, cell := range cells {
+			cells[i] = cmp.Or(safe(cell), "-")
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	_ = table.Flush() // Into memory.
+}
+
+// fields gathers the lines that describe one object.
+type fields [][]string
+
+// add gives each value a line, and leaves out a field that has none.
+func (f *fields) add(name string, values ...string) {
+	for _, value := range values {
+		if value != "" {
+			*f = append(*f, []string{name, value})
+			name = " "
+		}
+	}
+}
+
+func (p *printer) linef(format string, args ...any) {
+	p.result.WriteString(safe(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// notef tells the user something that is no part of the result.
+func (p *printer) notef(format string, args ...any) {
+	fmt.Fprintln(p.stderr, safe(fmt.Sprintf(format, args...)))
+}
+
+// progress returns a function that draws a bar on a terminal, and one that wipes it.
+func (p *printer) progress(what string) (report func(api.Progress), wipe func()) {
+	if !isTerminal(p.stderr) {
+		return nil, func() {}
+	}
+	const barWidth = 30
+	bar := progressbar.NewOptions64(1, progressbar.OptionSetWriter(p.stderr), progressbar.OptionSetDescription(what),
+		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(),
+		progressbar.OptionSetWidth(barWidth))
+	// A bar that cannot be drawn is no reason to stop waiting.
+	return func(now api.Progress) {
+		bar.ChangeMax64(max(now.TotalBytes, now.DoneBytes+1)) // The total is an estimate, and a full bar is final.
+		_ = bar.Set64(now.DoneBytes)
+	}, func() { _ = bar.Clear() }
+}
+
+func isTerminal[Stream any](stream Stream) bool {
+	file, ok := any(stream).(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// safe escapes all that a terminal would obey instead of showing. The escapes are JSON's.
+func safe(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
+}
+
+// safeLines is safe for text of several lines.
+func safeLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = safe(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+func formatTime(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+func formatLabels(labels map[string]string) []string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, key+"="+labels[key])
+	}
+	return pairs
+}
+
+func formatState(state api.State, progress *api.Progress) string {
+	if progress == nil || progress.TotalBytes == 0 {
+		return string(state)
+	}
+	return fmt.Sprintf("%s %.0f%%", state, 100*min(1, float64(progress.DoneBytes)/float64(progress.TotalBytes)))
+}
+
+func either(condition bool, ifSo, ifNot string) string {
+	if condition {
+		return ifSo
+	}
+	return ifNot
+}
+
+func formatOptionalTime(t *time.Time) string {
+	if t == nil {
+		return ""
+	}
+	return formatTime(*t)
+}

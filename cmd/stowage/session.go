@@ -1,0 +1,176 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/server"
+)
+
+const maxAnswerBytes = 256
+
+// session is one run of a verb that calls an appliance.
+type session struct {
+	*printer
+	ctx     context.Context
+	command *cobra.Command
+	client  *client.Client
+	target  target
+}
+
+// clientVerb completes command with the flags that find an appliance, and has it run action against that.
+func clientVerb(command *cobra.Command, action func(s *session, args []string) error) *cobra.Command {
+	var format outputFormat
+	format.addFlag(command)
+	addTargetFlags(command)
+	command.Args = argsOfUse
+	if command.ValidArgsFunction == nil {
+		command.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	command.RunE = func(command *cobra.Command, args []string) error {
+		s, err := newSession(command.Context(), command)
+		if err != nil {
+			return err
+		}
+		defer s.client.Close()
+		s.printer = newPrinter(command, format)
+		return s.explain(action(s, args))
+	}
+	return command
+}
+
+func newSession(ctx context.Context, command *cobra.Command) (s *session, err error) {
+	s = &session{ctx: ctx, command: command}
+	if s.target, err = findTarget(command); err != nil {
+		return nil, err
+	}
+	s.client, err = client.New(s.target.Config)
+	return s, err
+}
+
+// target is the appliance that a verb calls.
+type target struct {
+	client.Config
+	local bool // It was found through its data folder.
+}
+
+func addTargetFlags(command *cobra.Command) {
+	flags := command.Flags()
+	flags.String("server", "", "`URL` of the appliance's API (default: that of the server on this machine)")
+	flags.String("token", "", "`token` for the API; other users can read a flag, so prefer STOWAGE_TOKEN")
+	flags.String("ca", "", "PEM `file`, or PEM text, of the CA that vouches for the API")
+	flags.String("data-dir", "", server.DataDirUsage)
+}
+
+// findTarget reads the flags of addTargetFlags. The local admin's token goes to the local server alone.
+func findTarget(command *cobra.Command) (found target, err error) {
+	setting := func(name string) string {
+		return cmp.Or(command.Flag(name).Value.String(), strings.TrimSpace(os.Getenv(server.EnvName(name))))
+	}
+	found.Server = setting("server")
+	if found.local = found.Server == ""; found.local {
+		if found.Config, err = findLocal(setting("data-dir")); err != nil {
+			return found, err
+		}
+	}
+	if found.Token = cmp.Or(setting("token"), found.Token); found.Token == "" {
+		return found, errors.New("--server needs a token too; make one on the appliance with `stowage token create`, and set STOWAGE_TOKEN")
+	}
+	switch ca := setting("ca"); {
+	case strings.Contains(ca, "-----BEGIN"):
+		found.CA = []byte(ca)
+	case ca != "":
+		if found.CA, err = os.ReadFile(ca); err != nil {
+			return found, fmt.Errorf("--ca: %w", err)
+		}
+	}
+	return found, nil
+}
+
+func findLocal(given string) (client.Config, error) {
+	dir, err := server.FindDataDir(given)
+	if err != nil {
+		return client.Config{}, err
+	}
+	local, err := server.ReadLocal(dir)
+	if given == "" && errors.Is(err, server.ErrNotRunning) {
+		if _, system := server.ReadLocal(server.SystemDataDir); errors.Is(system, fs.ErrPermission) {
+			dir, err = server.SystemDataDir, system
+		}
+	}
+	switch {
+	case errors.Is(err, server.ErrNotRunning):
+		err = fmt.Errorf("%w; start it with `stowage serve`, or name another with --data-dir, or with --server and STOWAGE_TOKEN", err)
+	case errors.Is(err, fs.ErrPermission):
+		err = fmt.Errorf("the data folder %s belongs to another user; use sudo, or give --server and STOWAGE_TOKEN", dir)
+	}
+	return local.Config(), err
+}
+
+// explain adds the way out to a call that got no answer.
+func (s *session) explain(err error) error {
+	failed, unanswered := errors.AsType[*url.Error](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case errors.Is(err, context.Canceled):
+		return errors.New("interrupted; work that the appliance has begun goes on")
+	case untrusted:
+		return fmt.Errorf("%s is not trusted (%w); give --ca the ca.crt from its data folder, and call it by an address of its own or its --advertise name",
+			s.client.Server(), failed.Err)
+	case unanswered:
+		return fmt.Errorf("%s did not answer (%w); check that it runs, and that its --api listens there", s.client.Server(), failed.Err)
+	}
+	return err
+}
+
+// path returns a path on the appliance. A relative one has a meaning only there.
+func (s *session) path(given string) (string, error) {
+	if !s.target.local || given == "" {
+		return given, nil
+	}
+	return filepath.Abs(given)
+}
+
+// asking gives a verb the flag that answers [session.confirm].
+func asking(command *cobra.Command) *cobra.Command {
+	command.Flags().BoolP("yes", "y", false, "do not ask first")
+	return command
+}
+
+// confirm asks a question, unless --yes has answered it.
+func (s *session) confirm(format string, args ...any) error {
+	if yes, _ := s.command.Flags().GetBool("yes"); yes {
+		return nil
+	}
+	fmt.Fprint(s.stderr, safe(fmt.Sprintf(format, args...)), " [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(io.LimitReader(s.command.InOrStdin(), maxAnswerBytes)).ReadString('\n') // No answer is a no.
+		answers <- line
+	}()
+	var answer string
+	select {
+	case answer = <-answers:
+	case <-s.ctx.Done():
+	}
+	if answer == "" || !isTerminal(s.command.InOrStdin()) {
+		fmt.Fprintln(s.stderr)
+	}
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was changed; answer y, or give --yes")
+	}
+	return nil
+}

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/server/recipe"
+)
+
+var sizeMethods = map[api.SizeMethod]string{
+	api.SizeByImage:    "image: the disk ends where its image does",
+	api.SizeByQuota:    "project-quota: the filesystem refuses a write past the size",
+	api.SizeByCounting: "counted: the gateway counts what it writes",
+	api.SizeByMeasure:  "measured: other programs write too, so the use is measured from time to time",
+}
+
+func newVolumeList() *cobra.Command {
+	var filter api.VolumeFilter
+	command := clientVerb(&cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List volumes, or the trash",
+		Example: `  stowage volume list --sort -size
+  stowage volume list --deleted`,
+	}, func(s *session, _ []string) error {
+		filter.Type = api.VolumeType(normalWord(string(filter.Type)))
+		volumes, err := s.volumes(filter)
+		if err != nil {
+			return err
+		}
+		if filter.Deleted {
+			return showList(s.printer, volumes, "NAME|ID|TYPE|POOL|SIZE|USED|DELETED|KEPT UNTIL", func(v api.Volume) []string {
+				return []string{v.Name, v.ID, string(v.Type), v.Pool, api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes),
+					formatOptionalTime(v.DeletedAt), formatOptionalTime(v.PurgeAt)}
+			})
+		}
+		return showList(s.printer, volumes, "NAME|TYPE|POOL|STATE|SIZE|USED|ALLOWED|CLAIM", func(v api.Volume) []string {
+			return []string{v.Name, string(v.Type), v.Pool, formatState(v.State, v.Progress),
+				api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes), summarizeGrants(v.Grants), claimOf(v)}
+		})
+	})
+	flags := command.Flags()
+	flags.BoolVar(&filter.Deleted, "deleted", false, "list the trash instead")
+	flags.StringVar(&filter.Pool, "pool", "", "only those in the pool of this `name`")
+	flags.StringVar((*string)(&filter.Type), "type", "", "only those of this `type`: block or file")
+	flags.StringVar(&filter.Search, "search", "", "only those with this `text` in the name, the ID or a label's value")
+	flags.StringVar(&filter.Sort, "sort", "", "`order`: name, size, created, pool or type; a minus before it reverses")
+	completeFlag(command, "pool", complete(poolNames))
+	suggest(command, "type", string(api.TypeBlock), string(api.TypeFile))
+	suggest(command, "sort", "name", "size", "-size", "created", "-created", "pool", "type")
+	return command
+}
+
+func (s *session) volumes(filter api.VolumeFilter) ([]api.Volume, error) {
+	return client.All(func(paging api.Paging) (api.Page[api.Volume], error) {
+		filter.Paging = paging
+		return s.client.Volumes(s.ctx, filter)
+	})
+}
+
+func summarizeGrants(grants []api.Grant) string {
+	switch len(grants) {
+	case 0:
+		return "nobody"
+	case 1:
+		return grants[0].Who
+	}
+	return fmt.Sprintf("%s +%d", grants[0].Who, len(grants)-1)
+}
+
+func claimOf(volume api.Volume) string {
+	if claim := volume.Labels[api.LabelClaimName]; claim != "" {
+		return volume.Labels[api.LabelClaimNamespace] + "/" + claim
+	}
+	return ""
+}
+
+func addSecretsFlag(command *cobra.Command) {
+	command.Flags().Bool("show-secrets", false, "print its CHAP secrets or SMB password too")
+}
+
+func (s *session) wantsSecrets() bool {
+	wanted, _ := s.command.Flags().GetBool("show-secrets")
+	return wanted
+}
+
+func newVolumeShow() *cobra.Command {
+	command := clientVerb(&cobra.Command{
+		Use: "show NAME", Short: "Describe a volume, and print how to connect to it",
+		Example: `  stowage volume show db
+  stowage volume show db --show-secrets -o json`,
+		ValidArgsFunction: completeFirst(volumeNames),
+	}, func(s *session, args []string) error {
+		get := s.client.Volume
+		if s.wantsSecrets() {
+			get = s.client.VolumeWithSecrets
+		}
+		volume, err := get(s.ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return show(s.printer, volume, func() {
+			connections, err := s.connections(volume.ID)
+			if err != nil {
+				s.notef("Its connections are not shown: %v", err)
+			}
+			s.describeVolume(volume, connections)
+		})
+	})
+	addSecretsFlag(command)
+	return command
+}
+
+func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
+	var f fields
+	f.add("Name", v.Name)
+	f.add("ID", v.ID)
+	f.add("Type", fmt.Sprintf("%s, over %s", v.Type, formatProtocols(v)))
+	f.add("Pool", v.Pool)
+	f.add("State", formatState(v.State, v.Progress))
+	f.add("Problem", v.Problem)
+	f.add("Size", api.FormatSize(v.SizeBytes)+", with "+api.FormatSize(v.UsedBytes)+" used")
+	if v.InodeLimit > 0 {
+		f.add("Inodes", fmt.Sprintf("%d, with %d used", v.InodeLimit, v.UsedInodes))
+	}
+	f.add("Held by", sizeMethods[v.SizeMethod])
+	f.add("Adopted from", v.AdoptedPath)
+	if v.Source != nil {
+		f.add("Cloned from", strings.TrimSuffix(v.Source.VolumeID+"@"+v.Source.SnapshotID, "@"))
+	}
+	if v.Lustre != nil {
+		f.add("On Lustre", v.Lustre.MGS+":/"+v.Lustre.FSName+v.Lustre.Path)
+	}
+	f.add("Created", formatTime(v.CreatedAt))
+	f.add("Labels", formatLabels(v.Labels)...)
+	f.add("Allowed", mapped(v.Grants, formatGrant)...)
+	if len(v.Grants) == 0 {
+		f.add("Allowed", "nobody yet; admit a client with `stowage volume allow "+v.Name+" ADDRESS`")
+	}
+	f.add("Connected", mapped(connections, func(c api.Connection) string {
+		return fmt.Sprintf("%s over %s, since %s", formatClient(c), c.Protocol, formatTime(c.Since))
+	})...)
+	addCredentials(&f, v)
+	p.columns(f)
+	p.recipes(v)
+}
+
+func addCredentials(f *fields, v api.Volume) {
+	secret := func(text string) string {
+		return either(text != "", text, "hidden; see `stowage volume show "+v.Name+" --show-secrets`")
+	}
+	if v.ISCSI != nil {
+		f.add("Target", v.ISCSI.Target)
+		if chap := v.ISCSI.CHAP; chap != nil {
+			f.add("CHAP user", chap.User)
+			f.add("CHAP secret", secret(chap.Secret))
+			f.add("Target's user", chap.TargetUser)
+			f.add("Target's secret", secret(chap.TargetSecret))
+		}
+	}
+	if v.SMB != nil {
+		f.add("SMB user", v.SMB.User)
+		f.add("SMB password", secret(v.SMB.Password))
+	}
+}
+
+// recipes prints all but the commands as comments, so that a whole block can be pasted.
+func (p *printer) recipes(v api.Volume) {
+	recipes := recipe.For(v)
+	for _, way := range recipes {
+		p.linef("")
+		p.linef("# %s", way.Title)
+		for _, line := range way.Lines {
+			p.linef("%s", line)
+		}
+		if way.Note != "" {
+			p.linef("# %s", way.Note)
+		}
+	}
+	for _, protocol := range v.Protocols {
+		if !slices.ContainsFunc(recipes, func(way recipe.Recipe) bool { return way.Protocol == protocol }) {
+			p.linef("")
+			p.linef("# Not served over %s at present: the server's --%s listener is off.", protocol, strings.TrimRight(string(protocol), "34"))
+		}
+	}
+}
+
+func formatProtocols(v api.Volume) string {
+	return strings.Join(mapped(v.Protocols, func(protocol api.Protocol) string {
+		return string(protocol) + either(protocol == api.ProtocolSMB && v.SMB != nil && v.SMB.Encrypt, " (encrypted)", "")
+	}), ", ")
+}
+
+func formatGrant(grant api.Grant) string {
+	return grant.Who + either(grant.ReadOnly, ", read-only", "") + either(grant.RootSquash, ", root squashed", "") +
+		either(grant.AnyPort, ", any port", "") + either(grant.Exclusive, ", exclusive", "") + either(grant.Direct, ", direct mount", "")
+}
