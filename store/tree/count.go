@@ -30,6 +30,7 @@ type counter struct {
 	inodes    atomic.Int64
 	unsettled atomic.Int64 // The part of bytes that writes which have ended reserved.
 	exact     atomic.Bool  // It comes from a measurement or a clean close, and not from before a crash.
+	refused   atomic.Bool  // It has refused a change since the last measurement began.
 
 	measuring sync.Mutex // Held by the one measurement that may run.
 
@@ -46,6 +47,12 @@ func (c *counter) add(u Usage) {
 }
 
 func (c *counter) load() Usage { return Usage{Bytes: c.bytes.Load(), Inodes: c.inodes.Load()} }
+
+// refuse also asks for a measurement, so that no drift keeps a volume full for long.
+func (c *counter) refuse() error {
+	c.refused.Store(true)
+	return unix.ENOSPC
+}
 
 // charge is a node's part of the count.
 type charge struct {
@@ -162,7 +169,7 @@ func (f *File) reserve(offset, length int64) (int64, error) {
 	if take(&t.counter.bytes, needed, limit) {
 		return needed, nil
 	}
-	return 0, unix.ENOSPC
+	return 0, t.counter.refuse()
 }
 
 // unallocated returns the most that a range of whole blocks could add to the file's charge.
@@ -201,7 +208,7 @@ func (t *Tree) needRoom() error {
 		return nil
 	}
 	if t.settleAll(); t.counter.bytes.Load() >= limit {
-		return unix.ENOSPC
+		return t.counter.refuse()
 	}
 	return nil
 }
@@ -211,7 +218,7 @@ func (t *Tree) reserveInode() error {
 		return err
 	}
 	if t.counter != nil && !take(&t.counter.inodes, 1, t.limits.Load().Inodes) {
-		return unix.ENOSPC
+		return t.counter.refuse()
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,6 +61,8 @@ func TestAVolumeIsHeldToItsSize(t *testing.T) {
 
 	f.SetLimits(Limits{Bytes: 3 * mib})
 	f.writeAt(file, make([]byte, mib), size)
+	// This also drops what XFS has allocated past the end, which would count once the file is sparse.
+	ok(t, second(file.SetAttr(alice, Changes{Fields: SetSize, SizeBytes: size + mib - 1})))
 	ok(t, file.Deallocate(alice, 0, mib))
 	f.writeAt(file, make([]byte, mib), 10*mib)
 	wantErr(t, third(file.Write(alice, make([]byte, mib), 0, Unstable)), unix.ENOSPC)
@@ -159,6 +163,29 @@ func TestWhatOthersWriteIsMeasured(t *testing.T) {
 	ok(t, second(f.Remeasure(t.Context())))
 	wantErr(t, third(file.Write(root, []byte("x"), mib, Unstable)), unix.ENOSPC)
 	want(t, "usage", f.usage(), f.measured())
+}
+
+func TestWhenTheCountIsMeasuredAgain(t *testing.T) {
+	parent := tempDir(t)
+	synctest.Test(t, func(t *testing.T) {
+		f := openFixture(t, parent, limited(Limits{Inodes: 2}))
+		defer f.Close()
+		inodesAfter := func(pause time.Duration) int64 {
+			time.Sleep(pause)
+			synctest.Wait()
+			return f.usage().Inodes
+		}
+		f.put("file", "")
+		ok(t, os.Remove(f.path("file")))
+		want(t, "a trusted count", inodesAfter(time.Hour), 2)
+		wantErr(t, second(f.Mkdir(root, f.Root(), "dir", Changes{})), unix.ENOSPC)
+		want(t, "after a refusal", inodesAfter(doubtedMeasurePause), 1)
+		ok(t, os.Mkdir(f.path("one"), 0o755))
+		want(t, "much later", inodesAfter(trustedMeasurePause), 2)
+		f.SetShared(true)
+		ok(t, os.Mkdir(f.path("two"), 0o755))
+		want(t, "a shared volume", inodesAfter(doubtedMeasurePause), 3)
+	})
 }
 
 func TestMeasuringWhileFilesMoveIsExact(t *testing.T) {

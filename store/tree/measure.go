@@ -13,8 +13,8 @@ import (
 
 // A volume is measured again after these pauses, and spends at most a twentieth of its time on it.
 const (
-	sharedMeasurePause  = 10 * time.Second
-	privateMeasurePause = 6 * time.Hour // Mends the drift from changes made on the appliance itself.
+	doubtedMeasurePause = 10 * time.Second
+	trustedMeasurePause = 6 * time.Hour // Mends the drift from changes made on the appliance itself.
 	measureRestFactor   = 20
 )
 
@@ -75,6 +75,7 @@ func (t *Tree) Remeasure(ctx context.Context) (Usage, error) {
 	if t.counter != nil {
 		t.counter.measuring.Lock()
 		defer t.counter.measuring.Unlock()
+		t.counter.refused.Store(false)
 		atMoment = func() { counted = t.countOfNamedFiles() }
 	}
 	v := t.openView(m, atMoment)
@@ -111,6 +112,11 @@ func (t *Tree) countOfNamedFiles() Usage {
 	return usage
 }
 
+// countInDoubt reports whether the count should be measured as often as it may be.
+func (t *Tree) countInDoubt() bool {
+	return t.shared.Load() || !t.counter.exact.Load() || t.counter.refused.Load()
+}
+
 // keepMeasured mends the count after a crash, and follows what others write.
 func (t *Tree) keepMeasured(ctx context.Context) {
 	last, rest := time.Now(), time.Duration(0)
@@ -121,12 +127,11 @@ func (t *Tree) keepMeasured(ctx context.Context) {
 		}
 		last, rest = time.Now(), time.Since(began)*measureRestFactor
 	}
-	doubted := func() bool { return t.shared.Load() || !t.counter.exact.Load() }
-	if doubted() {
+	if t.shared.Load() || !t.counter.exact.Load() {
 		measure()
 	}
-	every(ctx, sharedMeasurePause, func() {
-		if since := time.Since(last); since >= rest && (doubted() || since >= privateMeasurePause) {
+	every(ctx, doubtedMeasurePause, func() {
+		if since := time.Since(last); since >= rest && (t.countInDoubt() || since >= trustedMeasurePause) {
 			measure()
 		}
 	})

@@ -190,8 +190,8 @@ func TestIdentitiesStayOnTheirThreads(t *testing.T) {
 		callers.Go(func() {
 			c := Caller{UID: i, GID: 100 + i, Groups: []uint32{200 + i}}
 			for range 200 {
-				err := c.run(func() error { return checkIdentity(t, c, c.UID == 0) })
-				if err != nil || checkIdentity(t, server().Caller, true) != nil {
+				err := c.run(func() error { return checkIdentity(t, c, capPassQuotas) })
+				if err != nil || checkIdentity(t, server().Caller, 0) != nil {
 					t.Errorf("as user %d: %v", c.UID, err)
 				}
 			}
@@ -200,17 +200,19 @@ func TestIdentitiesStayOnTheirThreads(t *testing.T) {
 	callers.Wait()
 }
 
-func checkIdentity(t *testing.T, c Caller, capable bool) error {
+// checkIdentity wants root to have all of the server's capabilities but those shed, and others none.
+func checkIdentity(t *testing.T, c Caller, shed uint32) error {
 	uid, _ := unix.SetfsuidRetUid(-1)
 	gid, _ := unix.SetfsgidRetGid(-1)
 	groups, _ := unix.Getgroups()
 	var caps capabilities
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
-	if uint32(uid) != c.UID || uint32(gid) != c.GID || len(groups) != len(c.Groups) || (caps[0].Effective != 0) != capable {
-		t.Errorf("the thread is %d:%d %v with capabilities %x, want %v", uid, gid, groups, caps[0].Effective, c)
+	var expected uint32
+	if c.UID == 0 {
+		expected = server().caps[0].Effective &^ shed
 	}
-	if c.UID == 0 && caps[0].Effective|capPassQuotas != server().caps[0].Effective|capPassQuotas {
-		t.Errorf("root has the capabilities %x", caps[0].Effective)
+	if uint32(uid) != c.UID || uint32(gid) != c.GID || len(groups) != len(c.Groups) || caps[0].Effective != expected {
+		t.Errorf("the thread is %d:%d %v with capabilities %x, want %v with %x", uid, gid, groups, caps[0].Effective, c, expected)
 	}
 	return err
 }
