@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/metrics"
 	"stowage.dev/stowage/server/rest"
+	"stowage.dev/stowage/web"
 )
 
 const (
@@ -88,6 +89,9 @@ func (f *front) routes() http.Handler {
 	for _, path := range rest.Paths {
 		mux.Handle(path, handler)
 	}
+	site := web.New(web.Config{Volumes: f.volumes, Tokens: f.tokens, Access: f.access, Logger: f.log, Version: f.version})
+	f.every("the page's charts", web.SampleEvery, site.Sample)
+	mux.Handle("/", site)
 	return mux
 }
 

@@ -1,0 +1,129 @@
+package web
+
+import (
+	"fmt"
+	"strconv"
+
+	"stowage.dev/stowage/api"
+)
+
+func overcommitField(value float64) *field {
+	return &field{
+		Name: "overcommit", Label: "Overcommit", Kind: textField, Required: true,
+		Values: []string{strconv.FormatFloat(value, 'f', -1, 64)},
+		Hint:   "How many times its room the pool may promise. Above 1, it can fill up before its volumes do.",
+	}
+}
+
+func (s *Site) addPool(v *visit) (*form, error) {
+	return &form{
+		Title: "Add a pool", Submit: "Add pool", Back: "/pools",
+		Intro: "A pool is a directory on a local filesystem or a Lustre mount. Nothing is formatted. If a pool already lies there, it is taken over.",
+		Fields: []*field{
+			nameField("fast"),
+			{Name: "path", Label: "Path on the appliance", Kind: textField, Required: true, Example: "/srv/fast"},
+			overcommitField(1),
+			{Name: "projects", Label: "Project IDs", Kind: textField, Example: "100000-199999", Hint: "The range that the pool may use for quotas. Leave it empty unless others use project IDs on this filesystem."},
+		},
+		apply: func(f *form) (notice, error) {
+			request := api.AddPool{Name: f.text("name"), Path: f.text("path")}
+			var err error
+			if request.Overcommit, err = f.number("overcommit"); err != nil {
+				return notice{}, err
+			}
+			if text := f.text("projects"); text != "" {
+				if request.Projects, err = api.ParseProjectRange(text); err != nil {
+					return notice{}, err
+				}
+			}
+			pool, err := s.config.Volumes.AddPool(v.ctx, request)
+			return said("Pool “%s” is added.", pool.Name), err
+		},
+	}, nil
+}
+
+func (s *Site) editPool(v *visit) (*form, error) {
+	pool, err := s.config.Volumes.Pool(v.ctx, v.PathValue("pool"))
+	fields := []*field{overcommitField(pool.Overcommit)}
+	makeDefault := &field{Name: "default", Label: "Default", Kind: checkboxField, Choices: []choice{{"on", "Put volumes that name no pool here"}}}
+	if !pool.Default {
+		fields = append(fields, makeDefault)
+	}
+	return &form{
+		Title: "Edit pool " + pool.Name, Submit: "Save", Back: "/pools", Fields: fields,
+		apply: func(f *form) (notice, error) {
+			overcommit, err := f.number("overcommit")
+			if err == nil {
+				_, err = s.config.Volumes.UpdatePool(v.ctx, pool.Name, api.UpdatePool{Default: makeDefault.Has("on"), Overcommit: &overcommit})
+			}
+			return said("Pool “%s” is saved.", pool.Name), err
+		},
+	}, err
+}
+
+func (s *Site) removePool(v *visit) (*form, error) {
+	pool, err := s.config.Volumes.Pool(v.ctx, v.PathValue("pool"))
+	return (&form{
+		Title: "Remove pool " + pool.Name, Submit: "Remove pool", Back: "/pools",
+		Intro: fmt.Sprintf("The appliance forgets the pool. Nothing in %s is deleted.", pool.Path),
+		apply: func(*form) (notice, error) {
+			return said("Pool “%s” is removed.", pool.Name), s.config.Volumes.RemovePool(v.ctx, pool.Name)
+		},
+	}).confirmed(pool.Name), err
+}
+
+func (s *Site) recoverInventory(v *visit) (*form, error) {
+	return &form{
+		Title: "Recover from the pools", Submit: "Recover", Back: "/pools",
+		Intro: "Adds every volume and snapshot that lies in a pool and is missing here, with its labels, grants and secrets. It deletes nothing.",
+		apply: func(*form) (notice, error) {
+			found, err := s.config.Volumes.Recover(v.ctx)
+			done := said("Volumes recovered: %d. Snapshots: %d.", len(found.Volumes), len(found.Snapshots))
+			done.Details = found.Problems
+			return done, err
+		},
+	}, nil
+}
+
+func (s *Site) removeNode(v *visit) (*form, error) {
+	name := v.PathValue("node")
+	return (&form{
+		Title: "Remove node " + name, Submit: "Remove node", Back: "/nodes",
+		Intro: "This frees its address and IQN for another node. A node that still runs registers again.",
+		apply: func(*form) (notice, error) {
+			return said("Node “%s” is removed.", name), s.config.Volumes.RemoveNode(v.ctx, name)
+		},
+	}).confirmed(name), nil
+}
+
+func (s *Site) createToken(v *visit) (*form, error) {
+	return &form{
+		Title: "Create a token", Submit: "Create token", Back: "/tokens",
+		Fields: []*field{
+			nameField("monitoring"),
+			{Name: "role", Label: "Role", Kind: radioField, Values: []string{"viewer"}, Choices: []choice{
+				{"viewer", "Viewer: reads all but secrets"},
+				{"provisioner", "Provisioner: manages volumes, snapshots and grants"},
+				{"node", "Node: mounts what is published to a Kubernetes node"},
+				{"admin", "Admin: everything"},
+			}},
+		},
+		apply: func(f *form) (notice, error) {
+			token, err := s.config.Tokens.CreateToken(v.ctx, api.CreateToken{Name: f.text("name"), Role: api.Role(f.text("role"))})
+			done := said("Token “%s” is made. Copy it now: it is shown only once.", token.Name)
+			done.Secret = token.Secret
+			return done, err
+		},
+	}, nil
+}
+
+func (s *Site) revokeToken(v *visit) (*form, error) {
+	name := v.PathValue("token")
+	return (&form{
+		Title: "Revoke token " + name, Submit: "Revoke token", Back: "/tokens",
+		Intro: "It stops working at once, for programs and for everyone who has signed in with it.",
+		apply: func(*form) (notice, error) {
+			return said("Token “%s” is revoked.", name), s.config.Tokens.RevokeToken(v.ctx, name)
+		},
+	}).confirmed(name), nil
+}

@@ -1,0 +1,165 @@
+package web
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+
+	"stowage.dev/stowage/api"
+)
+
+func nameField(example string) *field {
+	return &field{
+		Name: "name", Label: "Name", Kind: textField, Required: true, Example: example,
+		Hint: "Lower-case letters, digits and hyphens.",
+	}
+}
+
+func sizeField(hint string, required bool) *field {
+	return &field{Name: "size_bytes", Label: "Size", Kind: textField, Required: required, Example: "10GiB", Hint: hint}
+}
+
+func grantsField() *field {
+	return &field{
+		Name: "grants", Label: "Allow", Kind: textField, Example: "192.0.2.11, 198.51.100.0/24",
+		Hint: "Addresses, CIDRs or initiators’ IQNs. A new volume admits nobody else.",
+	}
+}
+
+func protocolsField(protocols ...api.Protocol) *field {
+	f := &field{
+		Name: "protocols", Label: "Protocols", Kind: checkboxField, Only: api.TypeFile,
+		Choices: []choice{{"nfs4", "NFS 4"}, {"nfs3", "NFS 3, without locks"}, {"smb", "SMB"}},
+	}
+	for _, protocol := range protocols {
+		f.Values = append(f.Values, string(protocol))
+	}
+	return f
+}
+
+func (f *form) protocols() ([]api.Protocol, error) {
+	var protocols []api.Protocol
+	for _, value := range f.field("protocols").Values {
+		protocols = append(protocols, api.Protocol(value))
+	}
+	if len(protocols) == 0 {
+		return nil, api.Errorf(api.CodeInvalid, "choose at least one protocol").At("protocols")
+	}
+	return protocols, nil
+}
+
+func labelsField(text string) *field {
+	return &field{Name: "labels", Label: "Labels", Kind: linesField, Hint: "KEY=VALUE on each line.", Values: []string{text}}
+}
+
+// poolField offers the pools, with preferred or else the default one chosen.
+func (s *Site) poolField(v *visit, preferred string) (*field, error) {
+	pools, err := s.config.Volumes.Pools(v.ctx, api.Paging{Limit: api.MaxPageSize})
+	f := &field{Name: "pool", Label: "Pool", Kind: selectField}
+	for _, pool := range pools.Items {
+		room := api.FormatSize(pool.Space.AvailableBytes) + " available"
+		if pool.State == api.PoolOffline {
+			room = "offline"
+		}
+		f.Choices = append(f.Choices, choice{pool.Name, fmt.Sprintf("%s (%s)", pool.Name, room)})
+		if pool.Name == preferred || (preferred == "" && pool.Default) {
+			f.Values = []string{pool.Name}
+		}
+	}
+	return f, err
+}
+
+// create adds the fields that every new volume has to request, and leads to the volume's page.
+func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, error) {
+	var err error
+	if request.SizeBytes, err = f.size("size_bytes"); err != nil {
+		return notice{}, err
+	}
+	request.Name, request.MustBeNew = f.text("name"), true
+	for _, who := range strings.FieldsFunc(f.text("grants"), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		request.Grants = append(request.Grants, api.Grant{Who: who})
+	}
+	volume, err := s.config.Volumes.CreateVolume(v.ctx, request)
+	if err != nil {
+		return notice{}, err
+	}
+	f.Back = volumePath(volume)
+	if volume.State == api.StateCreating {
+		return said("Volume “%s” is being copied.", volume.Name), nil
+	}
+	return said("Volume “%s” is ready.", volume.Name), nil
+}
+
+func (s *Site) createVolume(v *visit) (*form, error) {
+	pool, err := s.poolField(v, "")
+	return &form{
+		Title: "Create a volume", Submit: "Create volume", Back: "/volumes",
+		Fields: []*field{
+			nameField("db"),
+			{Name: "type", Label: "Type", Kind: radioField, Values: []string{"block"}, Choices: []choice{
+				{"block", "Block: a disk for one machine, over iSCSI"},
+				{"file", "File: a folder for many, over NFS or SMB"},
+			}},
+			sizeField("It can grow later.", true), pool, grantsField(), protocolsField(api.ProtocolNFS4),
+			{Name: "chap", Label: "Login", Kind: checkboxField, Only: api.TypeBlock, Choices: []choice{{"on", "Require CHAP, with generated secrets"}}},
+			labelsField(""),
+		},
+		apply: func(f *form) (notice, error) {
+			request := api.CreateVolume{Type: api.VolumeType(f.text("type")), Pool: f.text("pool")}
+			var err error
+			if request.Labels, err = f.labels(); err != nil {
+				return notice{}, err
+			}
+			if request.Type != api.TypeFile {
+				request.CHAP = f.field("chap").Has("on")
+			} else if request.Protocols, err = f.protocols(); err != nil {
+				return notice{}, err
+			}
+			return s.create(v, f, request)
+		},
+	}, err
+}
+
+// cloneVolume clones what the address names: ?volume=ID or ?snapshot=ID.
+func (s *Site) cloneVolume(v *visit) (*form, error) {
+	var from, title, poolName, back string
+	if id := v.URL.Query().Get("snapshot"); id != "" {
+		snapshot, err := s.config.Volumes.Snapshot(v.ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		from, title, poolName, back = snapshot.VolumeID+"@"+snapshot.ID, snapshotName(snapshot), snapshot.Pool, s.snapshotHome(v, snapshot)
+	} else {
+		volume, err := s.config.Volumes.Volume(v.ctx, v.URL.Query().Get("volume"))
+		if err != nil {
+			return nil, err
+		}
+		from, title, poolName, back = volume.ID, volume.Name, volume.Pool, volumePath(volume)
+	}
+	pool, err := s.poolField(v, poolName)
+	return &form{
+		Title: "Clone " + title, Intro: "The clone is a volume of its own, and outlives its source.", Submit: "Clone", Back: back,
+		Fields: []*field{nameField("db-copy"), sizeField("The source’s size if left empty. It may be larger.", false), pool, grantsField()},
+		apply: func(f *form) (notice, error) {
+			return s.create(v, f, api.CreateVolume{From: from, Pool: f.text("pool")})
+		},
+	}, err
+}
+
+func (s *Site) adoptVolume(v *visit) (*form, error) {
+	return &form{
+		Title: "Adopt a folder or an image", Submit: "Adopt", Back: "/volumes",
+		Intro: "Stowage serves it where it lies, and never deletes it.",
+		Fields: []*field{
+			nameField("archive"),
+			{Name: "adopt_path", Label: "Path on the appliance", Kind: textField, Required: true, Example: "/srv/archive"},
+			sizeField("An image brings its own.", false), grantsField(),
+		},
+		apply: func(f *form) (notice, error) {
+			if f.text("adopt_path") == "" {
+				return notice{}, api.Errorf(api.CodeInvalid, "give the path of a folder or an image").At("adopt_path")
+			}
+			return s.create(v, f, api.CreateVolume{AdoptPath: f.text("adopt_path")})
+		},
+	}, nil
+}

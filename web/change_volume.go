@@ -1,0 +1,182 @@
+package web
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"stowage.dev/stowage/api"
+)
+
+// volumePath uses the ID, so that an old tab can't act on another volume that has taken the name.
+func volumePath(volume api.Volume) string { return "/volumes/" + volume.ID }
+
+func (s *Site) volumeOf(v *visit) (api.Volume, error) {
+	return s.config.Volumes.Volume(v.ctx, v.PathValue("volume"))
+}
+
+func (s *Site) resizeVolume(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	hint := "A disk can only grow. Grow the filesystem on it afterwards."
+	if volume.Type == api.TypeFile {
+		hint = "It can shrink down to what it holds."
+	}
+	return &form{
+		Title: "Resize " + volume.Name, Submit: "Resize", Back: volumePath(volume),
+		Intro:  fmt.Sprintf("It has %s now, and uses %s. Clients stay connected.", api.FormatSize(volume.SizeBytes), api.FormatSize(volume.UsedBytes)),
+		Fields: []*field{sizeField(hint, true)},
+		apply: func(f *form) (notice, error) {
+			sizeBytes, err := f.size("size_bytes")
+			if err != nil {
+				return notice{}, err
+			}
+			resized, err := s.config.Volumes.UpdateVolume(v.ctx, volume.ID, api.UpdateVolume{SizeBytes: &sizeBytes})
+			return said("Volume “%s” now has %s.", volume.Name, api.FormatSize(resized.SizeBytes)), err
+		},
+	}, err
+}
+
+func (s *Site) editVolume(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	var labels strings.Builder
+	for _, key := range slices.Sorted(maps.Keys(volume.Labels)) {
+		fmt.Fprintf(&labels, "%s=%s\n", key, volume.Labels[key])
+	}
+	fields := []*field{labelsField(labels.String())}
+	if volume.Type == api.TypeFile {
+		encrypt := &field{Name: "smb_encrypt", Label: "SMB", Kind: checkboxField, Choices: []choice{{"on", "Require encryption"}}}
+		if volume.SMB != nil && volume.SMB.Encrypt {
+			encrypt.Values = []string{"on"}
+		}
+		fields = append(fields, protocolsField(volume.Protocols...), encrypt)
+	}
+	return &form{
+		Title: "Edit " + volume.Name, Submit: "Save", Back: volumePath(volume), Fields: fields,
+		apply: func(f *form) (notice, error) {
+			labels, err := f.labels()
+			if err != nil {
+				return notice{}, err
+			}
+			update := api.UpdateVolume{Labels: &labels}
+			if volume.Type == api.TypeFile {
+				if update.Protocols, err = f.protocols(); err != nil {
+					return notice{}, err
+				}
+				if slices.Contains(update.Protocols, api.ProtocolSMB) {
+					update.SMBEncrypt = new(f.field("smb_encrypt").Has("on"))
+				}
+			}
+			_, err = s.config.Volumes.UpdateVolume(v.ctx, volume.ID, update)
+			return said("Volume “%s” is saved.", volume.Name), err
+		},
+	}, err
+}
+
+func (s *Site) rotatePassword(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	return (&form{
+		Title: "New secrets for " + volume.Name, Submit: "Replace secrets", Back: volumePath(volume),
+		Intro: "The old ones stop working, so every client needs the new ones before it next connects.",
+		apply: func(*form) (notice, error) {
+			_, err := s.config.Volumes.RotatePassword(v.ctx, volume.ID)
+			return said("Volume “%s” has new secrets.", volume.Name), err
+		},
+	}).confirmed(volume.Name), err
+}
+
+func (s *Site) allow(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	who := &field{Name: "who", Label: "Client", Kind: textField, Required: true, Example: "192.0.2.11", Hint: "An address, a CIDR or an initiator’s IQN."}
+	options := &field{Name: "options", Label: "Options", Kind: checkboxField, Choices: []choice{{"read-only", "Read-only"}}}
+	if volume.Type == api.TypeFile {
+		who.Hint = "An address or a CIDR."
+		options.Choices = append(options.Choices,
+			choice{"root-squash", "Root on the client acts as nobody (NFS)"}, choice{"any-port", "Admit source ports above 1023 (NFS)"})
+	}
+	return &form{
+		Title: "Allow a client on " + volume.Name, Submit: "Allow", Back: volumePath(volume), Fields: []*field{who, options},
+		apply: func(f *form) (notice, error) {
+			_, err := s.config.Volumes.Allow(v.ctx, volume.ID, api.Grant{
+				Who: f.text("who"), ReadOnly: options.Has("read-only"), RootSquash: options.Has("root-squash"), AnyPort: options.Has("any-port"),
+			})
+			return said("%s may use “%s”.", f.text("who"), volume.Name), err
+		},
+	}, err
+}
+
+func (s *Site) deny(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	who := v.URL.Query().Get("who")
+	return (&form{
+		Title: fmt.Sprintf("Deny %.300s", who), Submit: "Deny", Back: volumePath(volume),
+		Intro: fmt.Sprintf("Clients that only this grant admits to “%s” are cut off at once, and lose what they have not yet written.", volume.Name),
+		apply: func(*form) (notice, error) {
+			_, err := s.config.Volumes.Deny(v.ctx, volume.ID, who)
+			return said("The grant to %s is gone.", who), err
+		},
+	}).confirmed(volume.Name), err
+}
+
+func (s *Site) deleteVolume(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	return (&form{
+		Title: "Delete " + volume.Name, Submit: "Delete volume", Back: volumePath(volume),
+		Intro: "It goes to the trash, and can be taken back until its time there is up or the pool needs the space. Its snapshots stay.",
+		apply: func(f *form) (notice, error) {
+			if err := s.config.Volumes.DeleteVolume(v.ctx, volume.ID); err != nil {
+				return notice{}, err
+			}
+			f.Back = "/trash"
+			return said("Volume “%s” is in the trash.", volume.Name), nil
+		},
+	}).confirmed(volume.Name), err
+}
+
+func (s *Site) deletedVolumeOf(v *visit) (api.Volume, error) {
+	id := v.PathValue("volume")
+	trash, err := s.config.Volumes.Volumes(v.ctx, api.VolumeFilter{Deleted: true, Search: id})
+	if err != nil {
+		return api.Volume{}, err
+	}
+	for _, volume := range trash.Items {
+		if volume.ID == id {
+			return volume, nil
+		}
+	}
+	return api.Volume{}, api.Errorf(api.CodeNotFound, "volume %.63q is not in the trash; it has been taken back or purged", id)
+}
+
+func (s *Site) undeleteVolume(v *visit) (*form, error) {
+	volume, err := s.deletedVolumeOf(v)
+	return &form{
+		Title: "Undelete " + volume.Name, Submit: "Undelete", Back: "/trash",
+		Intro: "It comes back with its data, its ID and its grants.",
+		Fields: []*field{{
+			Name: "as", Label: "Name", Kind: textField, Required: true, Values: []string{volume.Name},
+			Hint: "Change it if another volume has taken it.",
+		}},
+		apply: func(f *form) (notice, error) {
+			back, err := s.config.Volumes.UndeleteVolume(v.ctx, volume.ID, api.Undelete{As: f.text("as")})
+			if err != nil {
+				return notice{}, err
+			}
+			f.Back = volumePath(back)
+			return said("Volume “%s” is back.", back.Name), nil
+		},
+	}, err
+}
+
+func (s *Site) purgeVolume(v *visit) (*form, error) {
+	volume, err := s.deletedVolumeOf(v)
+	intro := "Its data is removed for good. This can’t be undone."
+	if volume.AdoptedPath != "" {
+		intro = "Stowage forgets it. " + volume.AdoptedPath + " stays as it is."
+	}
+	return (&form{
+		Title: "Purge " + volume.Name, Intro: intro, Submit: "Purge volume", Back: "/trash",
+		apply: func(*form) (notice, error) {
+			return said("Volume “%s” is purged.", volume.Name), s.config.Volumes.PurgeVolume(v.ctx, volume.ID)
+		},
+	}).confirmed(volume.Name), err
+}

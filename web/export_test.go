@@ -1,0 +1,9 @@
+package web
+
+// ChangePaths lists the patterns of all routes that change the appliance.
+func ChangePaths() (paths []string) {
+	for _, c := range new(Site).changes() {
+		paths = append(paths, c.path)
+	}
+	return paths
+}

@@ -1,0 +1,177 @@
+package web
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+)
+
+// change is a route that shows a form, and carries it out.
+type change struct {
+	path  string
+	needs auth.Action
+	form  func(*visit) (*form, error)
+}
+
+// form describes one change.
+type form struct {
+	Title  string
+	Intro  string
+	Fields []*field
+	Submit string
+	Danger bool
+	Back   string // Where Cancel leads, and a success unless apply changes it.
+	Error  string // An error that belongs to no field.
+
+	confirm string                      // The name that a destructive step asks for.
+	apply   func(*form) (notice, error) // Makes the change.
+}
+
+// The kinds of field.
+const (
+	textField     = "text"
+	linesField    = "lines"
+	selectField   = "select"
+	radioField    = "radio"
+	checkboxField = "checkbox" // Any number of Choices.
+)
+
+// field is named as in the API's request, so that the API's errors find it.
+type field struct {
+	Name, Label, Kind string
+	Hint, Example     string
+	Required          bool
+	Only              api.VolumeType // Shown only while this type is chosen.
+	Choices           []choice
+	Values            []string
+	Error             string
+}
+
+type choice struct{ Value, Label string }
+
+// Value returns the field's first value.
+func (f *field) Value() string {
+	if len(f.Values) == 0 {
+		return ""
+	}
+	return f.Values[0]
+}
+
+// Has reports whether a choice is made.
+func (f *field) Has(value string) bool { return slices.Contains(f.Values, value) }
+
+const confirmField = "confirm"
+
+// confirmed makes the form ask for a name before it does anything.
+func (f *form) confirmed(name string) *form {
+	f.Danger, f.confirm = true, name
+	f.Fields = append(f.Fields, &field{
+		Name: confirmField, Label: fmt.Sprintf("Type “%s” to confirm", name), Kind: textField, Required: true,
+	})
+	return f
+}
+
+func (c change) show(v *visit) error {
+	f, err := c.form(v)
+	if err == nil {
+		v.render("form", f.Title, f)
+	}
+	return err
+}
+
+func (c change) submit(v *visit) error {
+	if err := v.ParseForm(); err != nil {
+		return api.Errorf(api.CodeTooLarge, "the form is damaged or over %s; shorten it", api.FormatSize(maxFormBytes))
+	}
+	f, err := c.form(v)
+	if err != nil {
+		return err
+	}
+	for _, field := range f.Fields {
+		field.Values = v.PostForm[field.Name]
+	}
+	var done notice
+	if f.confirm != "" && !strings.EqualFold(f.text(confirmField), f.confirm) {
+		err = api.Errorf(api.CodeInvalid, "that is not %q, so nothing was changed", f.confirm).At(confirmField)
+	} else {
+		done, err = f.apply(f)
+	}
+	if err == nil {
+		v.session.notice.Store(&done)
+		http.Redirect(v.w, v.Request, f.Back, http.StatusSeeOther)
+		return nil
+	}
+	problem := v.site.problemOf(v.Request, err)
+	if field := f.field(problem.Field); field != nil {
+		field.Error = problem.Detail
+	} else {
+		f.Error = problem.Detail
+	}
+	v.renderAs(problem.Status, "form", f.Title, f)
+	return nil
+}
+
+// field finds a field by its name, or by a path into it such as "grants[1].who". It may return nil.
+func (f *form) field(path string) *field {
+	if end := strings.IndexAny(path, ".["); end >= 0 {
+		path = path[:end]
+	}
+	for _, field := range f.Fields {
+		if field.Name == path {
+			return field
+		}
+	}
+	return nil
+}
+
+// typed drops what comes along when text is pasted.
+func typed(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF")) }
+
+func (f *form) text(name string) string { return typed(f.field(name).Value()) }
+
+// size reads a field that holds a size; an empty one is zero.
+func (f *form) size(name string) (int64, error) {
+	if f.text(name) == "" {
+		return 0, nil
+	}
+	sizeBytes, err := api.ParseSize(f.text(name))
+	if err != nil {
+		return 0, api.Errorf(api.CodeInvalid, "%v", err).At(name)
+	}
+	return sizeBytes, nil
+}
+
+func (f *form) number(name string) (float64, error) {
+	number, err := strconv.ParseFloat(f.text(name), 64)
+	if err != nil {
+		return 0, api.Errorf(api.CodeInvalid, "%.40q is not a number; write it like 1 or 1.5", f.text(name)).At(name)
+	}
+	return number, nil
+}
+
+// labels reads a field that holds KEY=VALUE on each line.
+func (f *form) labels() (map[string]string, error) {
+	labels := map[string]string{}
+	for line := range strings.Lines(f.text("labels")) {
+		key, value, ok := strings.Cut(line, "=")
+		key = typed(key)
+		_, repeated := labels[key]
+		switch {
+		case !ok && key == "":
+		case !ok:
+			return nil, api.Errorf(api.CodeInvalid, "%.80q has no “=”; write KEY=VALUE on each line", key).At("labels")
+		case repeated:
+			return nil, api.Errorf(api.CodeInvalid, "the key %.80q stands twice; remove one", key).At("labels")
+		default:
+			labels[key] = typed(value)
+		}
+	}
+	return labels, nil
+}
+
+func said(format string, args ...any) notice { return notice{Text: fmt.Sprintf(format, args...)} }

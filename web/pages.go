@@ -1,0 +1,151 @@
+package web
+
+import (
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/recipe"
+	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/store"
+)
+
+const (
+	recentEvents   = 8
+	busiestVolumes = 5
+	concernsShown  = 10
+)
+
+type overviewData struct {
+	Concerns     []volumes.Concern
+	MoreConcerns int64
+	Pools        []api.Pool
+	Volumes      int64
+	Throughput   chart
+	Busiest      []load
+	Events       []api.Event
+}
+
+func (s *Site) overview(v *visit) error {
+	pools, err := s.config.Volumes.Pools(v.ctx, api.Paging{Limit: api.MaxPageSize})
+	if err != nil {
+		return err
+	}
+	events, err := s.config.Volumes.Events(v.ctx, api.EventFilter{Paging: api.Paging{Limit: recentEvents}})
+	if err != nil {
+		return err
+	}
+	span, concerns := spanOf(v), s.config.Volumes.Attention()
+	shown := min(len(concerns), concernsShown)
+	data := overviewData{
+		Concerns: concerns[:shown], MoreConcerns: int64(len(concerns) - shown), Pools: pools.Items, Events: events.Items,
+		Throughput: span.throughput(s.history.ofAll(span.samples)),
+	}
+	for _, pool := range pools.Items {
+		data.Volumes += int64(pool.Volumes)
+	}
+	for _, load := range s.history.busiest(busiestVolumes) {
+		if volume := s.config.Access.ByID(load.ID); volume != nil {
+			load.Name = volume.Export().Name
+			data.Busiest = append(data.Busiest, load)
+		}
+	}
+	v.render("overview", "Overview", data)
+	return nil
+}
+
+type volumeData struct {
+	api.Volume
+	HasSecrets  bool
+	Charts      []chart
+	Recipes     []recipe.Recipe
+	Connections api.Page[api.Connection]
+	Snapshots   api.Page[api.Snapshot]
+	Events      []api.Event
+}
+
+func (s *Site) volumePage(v *visit) error {
+	manager := s.config.Volumes
+	read := manager.Volume
+	if v.FormValue("secrets") != "" {
+		if err := v.caller.Check(auth.Provision); err != nil {
+			return err
+		}
+		read = manager.VolumeWithSecrets
+	}
+	volume, err := read(v.ctx, v.PathValue("volume"))
+	if err != nil {
+		return err
+	}
+	id, _ := store.ParseID(volume.ID)
+	span := spanOf(v)
+	samples := s.history.ofVolume(id, span.samples)
+	data := volumeData{
+		Volume: volume, Recipes: recipe.For(volume),
+		HasSecrets: volume.SMB != nil || (volume.ISCSI != nil && volume.ISCSI.CHAP != nil),
+		Charts:     []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
+	}
+	first := api.Paging{Limit: rowsPerPage}
+	if data.Connections, err = manager.Connections(v.ctx, api.ConnectionFilter{Paging: first, Volume: volume.ID}); err != nil {
+		return err
+	}
+	if data.Snapshots, err = manager.Snapshots(v.ctx, api.SnapshotFilter{Paging: first, Volume: volume.ID}); err != nil {
+		return err
+	}
+	events, err := manager.Events(v.ctx, api.EventFilter{Paging: api.Paging{Limit: recentEvents}, Volume: volume.ID})
+	data.Events = events.Items
+	return show(v, "volume", volume.Name, data, err)
+}
+
+// show renders a page, unless getting its data has failed.
+func show[Data any](v *visit, name, title string, data Data, err error) error {
+	if err == nil {
+		v.render(name, title, data)
+	}
+	return err
+}
+
+func (v *visit) volumeFilter(deleted bool) api.VolumeFilter {
+	return api.VolumeFilter{
+		Paging: v.paging(), Deleted: deleted, Search: typed(v.FormValue("search")), Pool: v.FormValue("pool"), Sort: v.FormValue("sort"),
+	}
+}
+
+func (s *Site) volumeList(v *visit) error {
+	page, err := s.config.Volumes.Volumes(v.ctx, v.volumeFilter(false))
+	return show(v, "volumes", "Volumes", page, err)
+}
+
+func (s *Site) trashList(v *visit) error {
+	page, err := s.config.Volumes.Volumes(v.ctx, v.volumeFilter(true))
+	return show(v, "trash", "Trash", page, err)
+}
+
+func (s *Site) snapshotList(v *visit) error {
+	page, err := s.config.Volumes.Snapshots(v.ctx, api.SnapshotFilter{Paging: v.paging(), Volume: v.FormValue("volume")})
+	return show(v, "snapshots", "Snapshots", page, err)
+}
+
+func (s *Site) poolList(v *visit) error {
+	page, err := s.config.Volumes.Pools(v.ctx, v.paging())
+	return show(v, "pools", "Pools", page, err)
+}
+
+func (s *Site) clientList(v *visit) error {
+	page, err := s.config.Volumes.Connections(v.ctx, api.ConnectionFilter{Paging: v.paging(), Volume: v.FormValue("volume")})
+	return show(v, "clients", "Clients", page, err)
+}
+
+func (s *Site) nodeList(v *visit) error {
+	page, err := s.config.Volumes.Nodes(v.ctx, v.paging())
+	return show(v, "nodes", "Kubernetes nodes", page, err)
+}
+
+func (s *Site) eventList(v *visit) error {
+	page, err := s.config.Volumes.Events(v.ctx,
+		api.EventFilter{Paging: v.paging(), Volume: v.FormValue("volume"), Severity: api.Severity(v.FormValue("severity"))})
+	return show(v, "events", "Events", page, err)
+}
+
+func (s *Site) tokenList(v *visit) error {
+	page, err := s.config.Tokens.Tokens(v.ctx, v.paging())
+	return show(v, "tokens", "Tokens", page, err)
+}

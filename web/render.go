@@ -1,0 +1,183 @@
+package web
+
+import (
+	"bytes"
+	"fmt"
+	"html/template"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+)
+
+// liveHeader marks the script's refreshes, which must not use up a notice.
+const liveHeader = "Stowage-Live"
+
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"size":     api.FormatSize,
+		"traffic":  func(bytes uint64) string { return api.FormatSize(int64(bytes)) },
+		"rate":     formatRate,
+		"count":    func(n int64) string { return humanize.Comma(n) },
+		"ago":      humanize.Time,
+		"stamp":    func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
+		"percent":  percent,
+		"sentence": sentence,
+		"lines":    func(lines []string) string { return strings.Join(lines, "\n") },
+		"claim":    claim,
+		"spaceBar": spaceBar,
+	}).ParseFS(files, "templates/*.html"))
+})
+
+// frame is what every template gets. Data is the page's own.
+type frame struct {
+	Title   string
+	Section string
+	Version string
+	Caller  auth.Caller
+	Notice  *notice
+	Data    any
+	Content template.HTML
+
+	url *url.URL
+}
+
+// Provisions reports whether to offer changes to volumes.
+func (f frame) Provisions() bool { return f.Caller.May(auth.Provision) }
+
+// Administers reports whether to offer changes to pools and tokens.
+func (f frame) Administers() bool { return f.Caller.May(auth.Administer) }
+
+// With returns the frame for a shared template that takes other data.
+func (f frame) With(data any) frame {
+	f.Data = data
+	return f
+}
+
+// Query returns a parameter of the page's address.
+func (f frame) Query(key string) string { return f.url.Query().Get(key) }
+
+// Link returns the page's address with one parameter changed. Any change starts from the first page.
+func (f frame) Link(key, value string) string {
+	query := f.url.Query()
+	query.Del("cursor")
+	if query.Del(key); value != "" {
+		query.Set(key, value)
+	}
+	return (&url.URL{Path: f.url.Path, RawQuery: query.Encode()}).String()
+}
+
+// column is the heading of a column that sorts a list.
+type column struct {
+	Label, Link string
+	Order       string // As aria-sort has it.
+}
+
+// Column returns the heading that sorts by key, or reverses that order.
+func (f frame) Column(key, label string) column {
+	switch sort := f.Query("sort"); {
+	case sort == key || (sort == "" && key == "name"):
+		return column{label, f.Link("sort", "-"+key), "ascending"}
+	case sort == "-"+key:
+		return column{label, f.Link("sort", key), "descending"}
+	default:
+		return column{label, f.Link("sort", key), "none"}
+	}
+}
+
+func (v *visit) render(name, title string, data any) { v.renderAs(http.StatusOK, name, title, data) }
+
+// renderAs renders in memory first, so that a fault gives an error and not half a page.
+func (v *visit) renderAs(status int, name, title string, data any) {
+	f := frame{Title: title, Section: section(v.URL.Path), Version: v.site.config.Version, Caller: v.caller, Data: data, url: v.URL}
+	if v.session != nil && v.Header.Get(liveHeader) == "" {
+		f.Notice = v.session.notice.Swap(nil)
+	}
+	var content, whole bytes.Buffer
+	err := templates().ExecuteTemplate(&content, name, f)
+	if err == nil {
+		f.Content = template.HTML(content.String()) // Escaped by the template above.
+		err = templates().ExecuteTemplate(&whole, "frame", f)
+	}
+	if err != nil {
+		http.Error(v.w, v.site.problemOf(v.Request, err).Detail, http.StatusInternalServerError)
+		return
+	}
+	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	v.w.WriteHeader(status)
+	_, _ = whole.WriteTo(v.w)
+}
+
+// section names the entry of the menu that a path belongs to.
+func section(path string) string {
+	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	switch {
+	case path == "/new/pool" || first == "recover":
+		return "pools"
+	case path == "/new/token":
+		return "tokens"
+	case first == "new" || first == "trash" || first == "snapshots":
+		return "volumes"
+	case first == "nodes":
+		return "clients"
+	default:
+		return first
+	}
+}
+
+func (v *visit) paging() api.Paging {
+	return api.Paging{Limit: rowsPerPage, Cursor: v.FormValue("cursor")}
+}
+
+func formatRate(bytesPerSecond float64) string { return api.FormatSize(int64(bytesPerSecond)) + "/s" }
+
+func percent(part, whole int64) string {
+	if whole <= 0 {
+		return "0%"
+	}
+	return fmt.Sprintf("%.0f%%", min(100, 100*float64(part)/float64(whole)))
+}
+
+// sentence gives one of the appliance's messages a capital letter.
+func sentence(text string) string {
+	if text == "" || text[0] < 'a' || text[0] > 'z' {
+		return text
+	}
+	return strings.ToUpper(text[:1]) + text[1:]
+}
+
+// claim returns a volume's Kubernetes claim as NAMESPACE/NAME, or "".
+func claim(volume api.Volume) string {
+	name, namespace := volume.Labels[api.LabelClaimName], volume.Labels[api.LabelClaimNamespace]
+	if name == "" || namespace == "" {
+		return name
+	}
+	return namespace + "/" + name
+}
+
+// segment is a part of a bar, in percent of its width.
+type segment struct {
+	Class, Start, Width string
+}
+
+// spaceBar splits what a pool's filesystem holds. Snapshots that share blocks can add up to more than
+// that, so they get what is left.
+func spaceBar(space api.Space) []segment {
+	trash := min(space.TrashBytes, space.UsedBytes)
+	snapshots := min(space.SnapshotBytes, space.UsedBytes-trash)
+	data := space.UsedBytes - trash - snapshots
+	share := func(bytes int64) string {
+		return fmt.Sprintf("%.2f%%", 100*float64(bytes)/float64(max(space.TotalBytes, 1)))
+	}
+	return []segment{
+		{"data", share(0), share(data)},
+		{"snapshots", share(data), share(snapshots)},
+		{"trash", share(data + snapshots), share(trash)},
+	}
+}

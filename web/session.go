@@ -1,0 +1,121 @@
+package web
+
+import (
+	"crypto/rand"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"stowage.dev/stowage/server/auth"
+)
+
+const (
+	cookieName      = "stowage_session"
+	sessionLifetime = 12 * time.Hour
+	// sessionsPerToken is a limit for each token, so that a viewer can't sign an admin out.
+	sessionsPerToken = 100
+)
+
+// session is one browser's sign-in. The cookie holds a random key, never the token.
+type session struct {
+	token  string
+	ends   time.Time
+	notice atomic.Pointer[notice] // For the next page.
+}
+
+// notice tells how a change went, once.
+type notice struct {
+	Text    string
+	Details []string
+	Secret  string
+}
+
+// sessions lives in memory: a restart signs everyone out.
+type sessions struct {
+	now func() time.Time
+
+	mu    sync.Mutex // Guards byKey.
+	byKey map[string]*session
+}
+
+func newSessions(now func() time.Time) *sessions {
+	return &sessions{now: now, byKey: map[string]*session{}}
+}
+
+// begin makes a session, and drops those that have ended and the token's oldest past its limit.
+func (s *sessions) begin(token string) (key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.now()
+	count, oldest := 0, ""
+	for key, session := range s.byKey {
+		if now.After(session.ends) {
+			delete(s.byKey, key)
+		} else if session.token == token {
+			if count++; oldest == "" || session.ends.Before(s.byKey[oldest].ends) {
+				oldest = key
+			}
+		}
+	}
+	if count >= sessionsPerToken {
+		delete(s.byKey, oldest)
+	}
+	key = rand.Text()
+	s.byKey[key] = &session{token: token, ends: now.Add(sessionLifetime)}
+	return key
+}
+
+func (s *sessions) find(r *http.Request) *session {
+	cookie, err := r.Cookie(cookieName)
+	if err != nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if session := s.byKey[cookie.Value]; session != nil && !s.now().After(session.ends) {
+		return session
+	}
+	return nil
+}
+
+func (s *sessions) end(r *http.Request) {
+	if cookie, err := r.Cookie(cookieName); err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.byKey, cookie.Value)
+	}
+}
+
+func setCookie(w http.ResponseWriter, r *http.Request, key string, maxAge int) {
+	http.SetCookie(w, &http.Cookie{
+		Name: cookieName, Value: key, Path: "/", MaxAge: maxAge,
+		HttpOnly: true, SameSite: http.SameSiteStrictMode, Secure: r.TLS != nil,
+	})
+}
+
+func (s *Site) showSignIn(w http.ResponseWriter, r *http.Request) {
+	(&visit{Request: r, w: w, site: s}).render("sign-in", "Sign in", "")
+}
+
+func (s *Site) signIn(w http.ResponseWriter, r *http.Request) {
+	token := typed(r.PostFormValue("token"))
+	caller, err := s.config.Tokens.Authenticate(r.Context(), token, peer(r))
+	if err == nil {
+		err = caller.Check(auth.Read)
+	}
+	if err != nil {
+		problem := s.problemOf(r, err)
+		(&visit{Request: r, w: w, site: s}).renderAs(problem.Status, "sign-in", "Sign in", problem.Detail)
+		return
+	}
+	s.sessions.end(r)
+	setCookie(w, r, s.sessions.begin(token), int(sessionLifetime.Seconds()))
+	http.Redirect(w, r, "/", http.StatusSeeOther)
+}
+
+func (s *Site) signOut(w http.ResponseWriter, r *http.Request) {
+	s.sessions.end(r)
+	setCookie(w, r, "", -1)
+	http.Redirect(w, r, "/sign-in", http.StatusSeeOther)
+}

@@ -1,0 +1,191 @@
+// Package web is the appliance's web page: html/template, embedded assets and no outside host.
+//
+// Each page is rendered whole on the server, charts included, and every change is a plain form. The one
+// script refreshes the parts of a page that are marked live, and runs the copy buttons.
+package web
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/events"
+	"stowage.dev/stowage/server/volumes"
+)
+
+//go:embed assets templates
+var files embed.FS
+
+const (
+	maxFormBytes = 256 << 10
+	callTimeout  = time.Minute
+	rowsPerPage  = 50
+
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+		"connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+
+// Config holds what the pages show and change.
+type Config struct {
+	Volumes *volumes.Manager
+	Tokens  *auth.Tokens
+	Access  *access.Table
+	Logger  *slog.Logger
+	Version string
+}
+
+// Site serves the pages.
+type Site struct {
+	config   Config
+	handler  http.Handler
+	sessions *sessions
+	history  *history
+
+	sampledAt time.Time // Sample's alone.
+}
+
+// New returns the site. Call Sample to feed its charts.
+func New(config Config) *Site {
+	s := &Site{config: config, sessions: newSessions(time.Now), history: newHistory(), sampledAt: time.Now()}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /assets/{file}", func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFileFS(w, r, files, "assets/"+r.PathValue("file"))
+	})
+	mux.HandleFunc("GET /sign-in", s.showSignIn)
+	mux.HandleFunc("POST /sign-in", s.signIn)
+	mux.HandleFunc("POST /sign-out", s.signOut)
+	for _, p := range s.pages() {
+		mux.Handle("GET "+p.path, s.guard(p.needs, p.show))
+	}
+	for _, c := range s.changes() {
+		mux.Handle("GET "+c.path, s.guard(c.needs, c.show))
+		mux.Handle("POST "+c.path, s.guard(c.needs, c.submit))
+	}
+	mux.Handle("/", s.guard(auth.Read, func(*visit) error {
+		return api.Errorf(api.CodeNotFound, "there is no such page; start again from the overview")
+	}))
+	s.handler = http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, maxFormBytes))
+	return s
+}
+
+// page is a route that changes nothing.
+type page struct {
+	path  string
+	needs auth.Action
+	show  func(*visit) error
+}
+
+func (s *Site) pages() []page {
+	return []page{
+		{"/{$}", auth.Read, s.overview},
+		{"/volumes", auth.Read, s.volumeList},
+		{"/volumes/{volume}", auth.Read, s.volumePage},
+		{"/trash", auth.Read, s.trashList},
+		{"/snapshots", auth.Read, s.snapshotList},
+		{"/pools", auth.Read, s.poolList},
+		{"/clients", auth.Read, s.clientList},
+		{"/nodes", auth.Read, s.nodeList},
+		{"/events", auth.Read, s.eventList},
+		{"/tokens", auth.Administer, s.tokenList},
+	}
+}
+
+// changes lists every route that changes the appliance. Nothing under /volumes has a fixed second
+// segment, since any word may be a volume's name.
+func (s *Site) changes() []change {
+	return []change{
+		{"/new/volume", auth.Provision, s.createVolume},
+		{"/new/clone", auth.Provision, s.cloneVolume},
+		{"/new/adopted", auth.Administer, s.adoptVolume},
+		{"/volumes/{volume}/resize", auth.Provision, s.resizeVolume},
+		{"/volumes/{volume}/edit", auth.Provision, s.editVolume},
+		{"/volumes/{volume}/rotate", auth.Provision, s.rotatePassword},
+		{"/volumes/{volume}/allow", auth.Provision, s.allow},
+		{"/volumes/{volume}/deny", auth.Provision, s.deny},
+		{"/volumes/{volume}/snapshot", auth.Provision, s.createSnapshot},
+		{"/volumes/{volume}/delete", auth.Provision, s.deleteVolume},
+		{"/trash/{volume}/undelete", auth.Provision, s.undeleteVolume},
+		{"/trash/{volume}/purge", auth.Administer, s.purgeVolume},
+		{"/snapshots/{snapshot}/restore", auth.Provision, s.restoreSnapshot},
+		{"/snapshots/{snapshot}/delete", auth.Provision, s.deleteSnapshot},
+		{"/new/pool", auth.Administer, s.addPool},
+		{"/pools/{pool}/edit", auth.Administer, s.editPool},
+		{"/pools/{pool}/remove", auth.Administer, s.removePool},
+		{"/recover", auth.Administer, s.recoverInventory},
+		{"/nodes/{node}/remove", auth.Administer, s.removeNode},
+		{"/new/token", auth.Administer, s.createToken},
+		{"/tokens/{token}/revoke", auth.Administer, s.revokeToken},
+	}
+}
+
+func (s *Site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentSecurityPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "same-origin")
+	header.Set("Cache-Control", "no-store")
+	s.handler.ServeHTTP(w, r)
+}
+
+// visit is one request of someone who has signed in.
+type visit struct {
+	*http.Request
+	ctx     context.Context // Carries the token's name, for events.
+	w       http.ResponseWriter
+	site    *Site
+	caller  auth.Caller
+	session *session
+}
+
+// guard checks the session's token at each request, so that revoking it signs its users out.
+func (s *Site) guard(needs auth.Action, handle func(*visit) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		v := &visit{Request: r, w: w, site: s, session: s.sessions.find(r)}
+		if v.session == nil {
+			http.Redirect(w, r, "/sign-in", http.StatusSeeOther)
+			return
+		}
+		ctx, cancel := context.WithTimeout(r.Context(), callTimeout)
+		defer cancel()
+		var err error
+		v.caller, err = s.config.Tokens.Authenticate(ctx, v.session.token, peer(r))
+		if api.CodeOf(err) == api.CodeUnauthenticated {
+			s.signOut(w, r)
+			return
+		}
+		if err == nil {
+			err = v.caller.Check(needs)
+		}
+		if err == nil {
+			v.ctx = events.WithToken(ctx, v.caller.Name)
+			err = handle(v)
+		}
+		if err != nil {
+			problem := s.problemOf(r, err)
+			v.renderAs(problem.Status, "problem", problem.Title, problem)
+		}
+	})
+}
+
+func peer(r *http.Request) netip.Addr {
+	address, _ := netip.ParseAddrPort(r.RemoteAddr)
+	return address.Addr().Unmap()
+}
+
+// problemOf keeps the text of an unforeseen error for the log.
+func (s *Site) problemOf(r *http.Request, err error) *api.Error {
+	if problem, ok := errors.AsType[*api.Error](err); ok {
+		return problem
+	}
+	if r.Context().Err() == nil {
+		s.config.Logger.Error("a page failed", "route", r.Pattern, "error", err)
+	}
+	return api.Errorf(api.CodeInternal, "the appliance failed on this page; its log has the details")
+}
