@@ -1,14 +1,20 @@
-# make run | build | install | test | test-e2e | lint | bench
+# make run | build | install | package | test | test-e2e | lint | bench
 
 PREFIX  ?= /usr/local
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+DIST    ?= dist
+# The last tag, or 0.0, and then the commits since: it rises, as package managers need.
+TAG     := $(shell git describe --tags --abbrev=0 --match 'v*' 2>/dev/null)
+COMMITS := $(shell git rev-list --count $(if $(TAG),$(TAG)..)HEAD 2>/dev/null || echo 0)
+VERSION ?= $(if $(TAG),$(TAG:v%=%)$(if $(filter-out 0,$(COMMITS)),+$(COMMITS)),0.0.$(COMMITS))
+ARCH     = $(shell go env GOARCH)
+NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 # The tags keep the C library out of all but SQLite, so that a release can be static.
 # Every target uses the same flags, and so the same build cache.
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install test test-e2e lint bench clean
+.PHONY: build run install install-provider package test test-container test-e2e lint bench clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -17,8 +23,25 @@ build:
 run: build
 	bin/stowage serve $(ARGS)
 
+# The program, its completions and man pages, and the systemd unit.
 install: build
-	install -D -m 755 bin/stowage $(DESTDIR)$(PREFIX)/bin/stowage
+	deploy/package/lay-out bin/stowage '$(DESTDIR)' '$(PREFIX)'
+
+# Terraform and OpenTofu both look in this folder.
+PLUGINS ?= $(HOME)/.terraform.d/plugins
+install-provider:
+	go build -ldflags '$(LDFLAGS)' -o '$(PLUGINS)/stowage.dev/stowage/stowage/$(VERSION)/$(shell go env GOOS)_$(ARCH)/' ./cmd/terraform-provider-stowage
+
+# A .deb, an .rpm and a tarball of one static program.
+package:
+	rm -rf '$(DIST)/root'
+	go build -ldflags '$(LDFLAGS) -linkmode external -extldflags -static' -o '$(DIST)/stowage' ./cmd/stowage
+	deploy/package/lay-out '$(DIST)/stowage' '$(DIST)/root' /usr
+	install -D -m 644 deploy/package/stowage.yaml '$(DIST)/root/etc/stowage/stowage.yaml'
+	tar -C '$(DIST)/root' --owner 0 --group 0 -czf '$(DIST)/stowage-$(VERSION)-linux-$(ARCH).tar.gz' usr
+	cp deploy/package/nfpm.yaml deploy/package/after-install deploy/package/before-remove '$(DIST)/root'
+	cd '$(DIST)/root' && for kind in deb rpm; do ARCH=$(ARCH) VERSION=$(VERSION) $(NFPM) package -p $$kind -t .. || exit; done
+	rm -rf '$(DIST)/root' '$(DIST)/stowage'
 
 # RACE=1 turns the race detector on.
 test:
@@ -27,6 +50,10 @@ test:
 # Needs root and the real clients: see .ci/install. RUN selects tests, as `go test -run` does.
 test-e2e:
 	test/lab/lab go test -count=1 -v -parallel 4 -timeout 40m -run '$(RUN)' ./test/e2e
+
+# Builds the image and runs deploy/compose with podman. It takes minutes, so CI leaves it out.
+test-container:
+	test/container/run
 
 lint:
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }

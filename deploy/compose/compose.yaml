@@ -1,0 +1,70 @@
+# An appliance to try things on: `docker compose up`, and `--profile monitoring` adds Prometheus.
+# It uses the host's network, because grants go by each client's own address.
+name: stowage
+
+x-stowage: &stowage
+  image: stowage:dev
+  volumes:
+    - data:/var/lib/stowage
+
+services:
+  stowage:
+    <<: *stowage
+    build: ../..
+    command: [serve]
+    network_mode: host
+    restart: unless-stopped
+    stop_grace_period: 1m
+    healthcheck:
+      test: [CMD, stowage, pool, list]
+      interval: 5s
+      timeout: 5s
+      start_period: 10s
+
+  # Makes one volume of each kind that admits this machine, and ends. Repeating it changes nothing.
+  samples:
+    <<: *stowage
+    pull_policy: never
+    network_mode: host
+    depends_on:
+      stowage: { condition: service_healthy }
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        stowage volume create sample-disk --type block --size 1GiB
+        stowage volume create sample-files --type file --size 1GiB --protocols nfs4,nfs3
+        for who in 127.0.0.1 $$(hostname -I); do
+          stowage volume allow sample-disk "$$who"
+          stowage volume allow sample-files "$$who"
+        done
+
+  # Gives Prometheus a viewer's token, once.
+  metrics-token:
+    <<: *stowage
+    profiles: [monitoring]
+    pull_policy: never
+    network_mode: host
+    depends_on:
+      stowage: { condition: service_healthy }
+    volumes:
+      - data:/var/lib/stowage
+      - token:/token
+    entrypoint: [sh, -ec]
+    command:
+      - test -s /token/token || stowage token create prometheus --role viewer >/token/token
+
+  prometheus:
+    image: prom/prometheus
+    profiles: [monitoring]
+    network_mode: host
+    depends_on:
+      metrics-token: { condition: service_completed_successfully }
+    command: [--config.file=/etc/prometheus/prometheus.yml, --web.listen-address=127.0.0.1:9090]
+    volumes:
+      - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ../monitoring:/etc/prometheus/stowage:ro
+      - token:/token:ro
+
+volumes:
+  data:
+  token:

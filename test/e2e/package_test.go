@@ -1,0 +1,119 @@
+package e2e
+
+import (
+	"debug/elf"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/need"
+	"stowage.dev/stowage/test/rig"
+)
+
+// startSystemd runs systemd as the first process of a namespace, with empty stand-ins for the targets of a
+// boot, and defines `inside` for the scripts that follow.
+const startSystemd = `
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+rm -f /usr/sbin/policy-rc.d
+mkdir -p /run/systemd/system
+for target in sysinit basic network-online lab; do
+  rm -rf {/etc,/lib}/systemd/system/$target.target*
+  printf '[Unit]\nDefaultDependencies=no\n' >/run/systemd/system/$target.target
+done
+container=lab unshare --pid --fork --mount-proc /lib/systemd/systemd --system --unit=lab.target &>/job/systemd.log &
+for _ in {1..300}; do pid=$(pgrep -P $!) && nsenter -t $pid -m -p systemctl is-active -q lab.target 2>/dev/null && break; sleep 0.2; done
+printf '#!/bin/sh\nexec nsenter -t %s -m -p "$@"\n' $pid >/usr/local/bin/inside
+chmod +x /usr/local/bin/inside
+inside systemctl start systemd-journald.socket
+`
+
+// The packages are installed in a guest, where the real unit runs under systemd with its hardening in force.
+func TestPackages(t *testing.T) {
+	t.Parallel()
+	need.Program(t, "make", "dpkg", "rpm", "nfpm", "systemd-analyze", "qemu-io")
+	dist := rig.TempDir(t)
+	for _, version := range []string{"1.0.0", "1.0.1"} {
+		rig.Run(t, "make", "-C", rig.Path(t), "package", "NFPM=nfpm", "DIST="+dist, "VERSION="+version)
+	}
+	one := func(pattern string) string {
+		found, _ := filepath.Glob(filepath.Join(dist, pattern))
+		if len(found) != 1 {
+			t.Fatalf("make package left %v for %s", found, pattern)
+		}
+		return found[0]
+	}
+	checkTarball(t, one("*1.0.0*.tar.gz"))
+
+	guest := rig.NewGuest(t)
+	guest.Run(t, startSystemd)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(guest.Try("inside journalctl -u stowage -n 40 --no-pager"))
+		}
+	})
+	guest.Runf(t, `
+		inside dpkg --no-triggers -i %s
+		inside systemd-analyze verify --man=no /usr/lib/systemd/system/stowage.service 2>&1 | tee /job/verify
+		test ! -s /job/verify
+		inside systemctl is-enabled stowage
+		pid=$(inside systemctl show -P MainPID stowage)
+		inside grep -Eq '^Seccomp:\s+2' /proc/$pid/status
+		test "$(inside systemctl show -P WatchdogUSec stowage)" = 1min
+		stowage volume create db --type block --size 64MiB --allow %[2]s
+		stowage volume create files --type file --size 64MiB --protocols nfs3,nfs4 --allow %[2]s --allow %[3]s
+		mount --mkdir -t nfs %[3]s:/files /mnt/files
+		setpriv --reuid 1234 --regid 1234 --clear-groups sh -c 'echo kept >/mnt/files/note'
+		test "$(stat -c %%u /mnt/files/note)" = 1234
+		umount /mnt/files
+		stowage snapshot create files@first
+		echo 'trash-keep: 5h' >>/etc/stowage/stowage.yaml`, one("*1.0.0*.deb"), rig.HostAddress, guest.Address)
+	var db api.Volume
+	if err := json.Unmarshal([]byte(guest.Run(t, "stowage volume show db -o json")), &db); err != nil {
+		t.Fatal(err)
+	}
+	disk := fmt.Sprintf("iscsi://%s/%s/0", guest.Address, db.ISCSI.Target)
+	rig.Run(t, "qemu-io", "-f", "raw", "-c", "write -P 9 0 1M", disk)
+
+	stillServes := func(after, script, version string) {
+		t.Log(after)
+		guest.Runf(t, `%s
+			for _ in {1..300}; do inside systemctl is-active -q stowage && break; sleep 0.2; done
+			inside /proc/$(inside systemctl show -P MainPID stowage)/exe version | grep -F %s
+			grep -q '^trash-keep: 5h' /etc/stowage/stowage.yaml`, script, version)
+		rig.Run(t, "qemu-io", "-f", "raw", "-c", "read -P 9 0 1M", disk)
+	}
+	stillServes("after kill -9", `inside systemctl kill -s KILL stowage
+		for _ in {1..300}; do [ "$(inside systemctl show -P NRestarts stowage)" = 1 ] && break; sleep 0.2; done`, "1.0.0")
+	stillServes("after an upgrade", "inside dpkg --no-triggers -i "+one("*1.0.1*.deb"), "1.0.1")
+	stillServes("after a removal, with the .rpm", `inside dpkg --no-triggers -r stowage
+		test "$(inside systemctl is-active stowage)" = inactive
+		test ! -e /usr/bin/stowage
+		inside rpm --nodeps -U `+one("*1.0.0*.rpm"), "1.0.0")
+	stillServes("after an upgrade of the .rpm", "inside rpm --nodeps -U "+one("*1.0.1*.rpm"), "1.0.1")
+	guest.Run(t, `inside rpm -e stowage
+		test "$(inside systemctl is-active stowage)" = inactive
+		grep -q '^trash-keep: 5h' /etc/stowage/stowage.yaml*
+		grep -rqx kept /var/lib/stowage/pool --include note`)
+}
+
+func checkTarball(t *testing.T, tarball string) {
+	root := rig.TempDir(t)
+	rig.Run(t, "tar", "-C", root, "-xf", tarball)
+	for _, name := range []string{"share/man/man1/stowage.1.gz", "share/bash-completion/completions/stowage", "lib/systemd/system/stowage.service"} {
+		if info, err := os.Stat(filepath.Join(root, "usr", name)); err != nil || info.Size() == 0 {
+			t.Errorf("the tarball lacks %s", name)
+		}
+	}
+	program, err := elf.Open(filepath.Join(root, "usr/bin/stowage"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer program.Close()
+	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		t.Error("the program is not static")
+	}
+}
