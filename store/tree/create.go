@@ -142,6 +142,7 @@ func (t *Tree) Symlink(c Caller, dir Handle, name, target string, attrs Changes)
 }
 
 // Mknod makes a device, a socket or a FIFO. Only root may make a device, and the tree never opens one.
+// Samba does, so in a shared volume nobody may: it would lead to the appliance's own disks.
 func (t *Tree) Mknod(c Caller, dir Handle, name string, kind Type, major, minor uint32, attrs Changes) (Made, error) {
 	const majors, minors = 1 << 12, 1 << 20
 	switch {
@@ -153,6 +154,9 @@ func (t *Tree) Mknod(c Caller, dir Handle, name string, kind Type, major, minor 
 		return Made{}, unix.EINVAL
 	}
 	return t.makeOther(c, dir, name, kind, attrs, func(dirFD int, mode uint32) error {
+		if (kind == BlockDevice || kind == CharDevice) && t.shared.Load() {
+			return unix.EPERM
+		}
 		return unix.Mknodat(dirFD, name, formatOfType[kind]|mode, int(unix.Mkdev(major, minor)))
 	})
 }

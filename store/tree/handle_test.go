@@ -200,6 +200,12 @@ func TestSpecialFilesAreNeverOpened(t *testing.T) {
 	wantErr(t, second(f.Commit(made.Handle)), ErrWrongType)
 	ok(t, second(f.SetAttr(root, made.Handle, withMode(0o600))))
 	wantErr(t, second(f.Mknod(alice, f.Root(), "device", CharDevice, 1, 3, Changes{})), unix.EPERM)
+
+	f.SetShared(true)
+	for _, kind := range []Type{BlockDevice, CharDevice} {
+		wantErr(t, second(f.Mknod(root, f.Root(), "device", kind, 240, 3, Changes{})), unix.EPERM)
+	}
+	ok(t, second(f.Mknod(root, f.Root(), "socket", Socket, 0, 0, Changes{})))
 }
 
 func TestWhatIsMovedOutIsStale(t *testing.T) {
