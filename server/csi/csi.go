@@ -49,7 +49,7 @@ const (
 type Options struct {
 	Mode     Mode
 	Fleet    fleet.Config
-	NodeName string // As Kubernetes knows the node.
+	NodeName string // As Kubernetes knows the node. If empty, the host's name, as for the kubelet.
 	// RegisterOnDemand leaves the node unregistered until a kubelet asks for it, since an appliance
 	// that serves the endpoint need not be a node.
 	RegisterOnDemand bool
@@ -67,6 +67,7 @@ type Driver struct {
 
 // New checks options and returns a driver. It makes no call, so it starts with the appliances away.
 func New(options Options) (*Driver, error) {
+	options.Mode = Mode(strings.ToLower(string(options.Mode)))
 	if options.Mode != ModeController && options.Mode != ModeNode && options.Mode != ModeAll {
 		return nil, fmt.Errorf("mode %q is unknown; give controller, node or all", options.Mode)
 	}
@@ -89,7 +90,13 @@ func New(options Options) (*Driver, error) {
 			return nil, err
 		}
 		d.fleets = append(d.fleets, appliances)
-		d.node = node.New(options.NodeName, appliances, options.Log)
+		name := options.NodeName
+		if name == "" {
+			if name, err = os.Hostname(); err != nil {
+				return nil, err
+			}
+		}
+		d.node = node.New(strings.ToLower(strings.TrimSpace(name)), appliances, options.Log)
 		spec.RegisterNodeServer(d.server, d.node)
 	}
 	return d, nil

@@ -8,6 +8,8 @@ import (
 	"os"
 
 	"go.yaml.in/yaml/v3"
+
+	"stowage.dev/stowage/api/client"
 )
 
 const (
@@ -33,6 +35,13 @@ type Endpoint struct {
 	StorageNetwork string `yaml:"storageNetwork,omitempty"`
 	// NAT says that source addresses and ports are rewritten on the way, as behind a Service.
 	NAT bool `yaml:"nat,omitempty"`
+}
+
+// Single returns the Config of one appliance, named "local", whose token serves every role.
+func Single(c client.Config) Config {
+	return Config{Appliances: map[string]Endpoint{
+		"local": {Server: c.Server, CA: string(c.CA), ProvisionerToken: c.Token, NodeToken: c.Token},
+	}}
 }
 
 // LoadConfig reads a Config from a YAML file.
