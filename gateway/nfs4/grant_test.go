@@ -36,9 +36,9 @@ func TestTheRootShowsOnlyWhatIsGranted(t *testing.T) {
 	equal(f, "a volume's parent", string(must(c.Walk(c.root, &nfs.NfsArgop4_OP_LOOKUPP{}))), string(must(c.Walk(nil))))
 
 	theirs := must(f.mount(2).Lookup(nil, "theirs"))
-	f.want(nfs.NFS4ERR_ACCESS, only(c.Lookup(nil, "theirs")))
+	f.want(nfs.NFS4ERR_PERM, only(c.Lookup(nil, "theirs")))
 	f.want(nfs.NFS4ERR_ACCESS, c.On(theirs))
-	f.want(nfs.NFS4ERR_ACCESS, only(c.Lookup(nil, "old")))
+	f.want(nfs.NFS4ERR_PERM, only(c.Lookup(nil, "old")))
 	f.want(nfs.NFS4ERR_NOENT, only(c.Lookup(nil, "typo")))
 	var refused []string
 	for _, refusal := range f.Refusals() {

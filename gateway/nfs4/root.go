@@ -42,7 +42,10 @@ func (c *compound) lookupVolume() status {
 		return errBadXDR
 	}
 	volume, result := c.findVolume(name)
-	if result != nfsOK {
+	if result == errAccess {
+		// On NFS4ERR_ACCESS, mount.nfs tries every older version and then says "Protocol not supported".
+		return errPerm
+	} else if result != nfsOK {
 		return result
 	}
 	return c.enter(tree.RootHandle(volume.Export().ID))

@@ -202,7 +202,7 @@ func TestNFSGrants(t *testing.T) {
 	nfsLatest.create(a, "kept", api.Grant{Who: guest.Address, RootSquash: true})
 	nfsLatest.create(a, "fenced", api.Grant{Who: guest.Address})
 
-	if output, err := guest.Try(nfsLatest.prepareMount(a, guest, "nobodys").command); err == nil || !strings.Contains(output, "access denied") {
+	if output, err := guest.Try(nfsLatest.prepareMount(a, guest, "nobodys").command); err == nil || !strings.Contains(output, "Operation not permitted") {
 		t.Errorf("a mount without a grant gave %v: %s", err, output)
 	}
 	rig.Eventually(t, "an event names the address and the reason", func() bool {
