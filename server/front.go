@@ -81,7 +81,7 @@ func (a *Appliance) newFront(ctx context.Context) (f *front, err error) {
 func (f *front) routes() http.Handler {
 	mux := http.NewServeMux()
 	handler := rest.New(rest.Config{
-		Volumes: f.volumes, Tokens: f.tokens, Logger: f.log, Info: f.info, Ready: f.ready,
+		Volumes: f.volumes, Tokens: f.tokens, Logger: f.log, Info: f.info, Checkup: f.checkup, Ready: f.ready,
 		Metrics: metrics.Handler(metrics.Sources{
 			Version: f.version, Volumes: f.volumes, Access: f.access, Certificate: f.certificate.Load,
 		}),

@@ -47,7 +47,7 @@ func run(ctx context.Context, args []string) int {
 func newRoot() *cobra.Command {
 	root := group("stowage", "Block and file volumes over iSCSI, NFS and SMB",
 		newServe(), newVolume(), newSnapshot(), newPool(), newToken(), newNode(), newKubernetes(),
-		newTop(), newConnections(), newEvents(), newInfo(), newRecover(), newVersion(), newManual())
+		newTop(), newConnections(), newEvents(), newInfo(), newDoctor(), newRecover(), newVersion(), newManual())
 	root.Example = `  stowage serve
   stowage volume create db --type block --size 10GiB --allow 192.0.2.11
   stowage volume create web --type file --size 50GiB --allow 192.0.2.0/24`

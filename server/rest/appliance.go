@@ -20,6 +20,9 @@ func (e *edge) applianceRoutes() {
 			info.ClientAddress, info.Role = who.address.String(), who.Role
 			return info, nil
 		})
+	answer(e, route{id: "Checkup", pattern: "GET /checkup", action: auth.Read,
+		summary: "Check the pools, the inventory, the ports and the certificate"},
+		func(ctx context.Context, _ *none) (api.Checkup, error) { return e.Checkup(ctx) })
 	answer(e, route{id: "Connections", pattern: "GET /connections", action: auth.Read,
 		summary: "List the clients that are using volumes now"},
 		func(ctx context.Context, in *api.ConnectionFilter) (api.Page[api.Connection], error) {

@@ -3,6 +3,7 @@
 package rest
 
 import (
+	"context"
 	"encoding/json"
 	"log/slog"
 	"net/http"
@@ -25,6 +26,8 @@ type Config struct {
 	Logger  *slog.Logger
 	// Info describes the appliance. The fields that describe the caller are filled in here.
 	Info func() api.Info
+	// Checkup runs the checks of `stowage doctor`.
+	Checkup func(context.Context) (api.Checkup, error)
 	// Ready says why the appliance should get no work at present, or returns nil.
 	Ready func() error
 	// Metrics serves /metrics to callers that have shown a token.

@@ -1,0 +1,77 @@
+package doctor
+
+import (
+	"context"
+	"crypto/x509"
+	"net/netip"
+	"net/url"
+	"time"
+
+	"stowage.dev/stowage/api"
+)
+
+const (
+	restart = "systemctl restart stowage"
+	// expiryWarning is later than the appliance renews a certificate of its own.
+	expiryWarning = 14 * 24 * time.Hour
+)
+
+// Appliance is a running appliance, as it stands at Now.
+type Appliance struct {
+	Storage     Storage
+	Info        api.Info
+	Ports       []Port            // Those of the gateways, as clients are told them.
+	Certificate *x509.Certificate // Nil if the API is plain HTTP.
+	Root        bool
+	Now         time.Time
+}
+
+// Check runs every check of the appliance. It fails only if the inventory can't be read.
+func (a Appliance) Check(ctx context.Context) (api.Checkup, error) {
+	findings, err := checkStorage(ctx, a.Storage)
+	if err != nil {
+		return api.Checkup{}, err
+	}
+	findings = append(findings, checkPorts(ctx, a.Ports, func(Port) string {
+		return "set `advertise` in /etc/stowage/stowage.yaml to an address of this machine, then " + restart
+	})...)
+	return api.Checkup{Findings: append(findings, a.checkAddress(), a.checkCertificate(), a.checkRoot())}, nil
+}
+
+func (a Appliance) checkAddress() api.Finding {
+	c := check{name: "advertised-address"}
+	if address, err := netip.ParseAddr(a.Info.Host); err == nil && address.IsLoopback() || a.Info.Host == "localhost" {
+		return c.warn("stowage serve --advertise ADDRESS --iscsi :3260 --nfs :2049", "clients are sent to %s, which no other machine reaches", a.Info.Host)
+	}
+	return c.pass("clients are sent to %s", a.Info.Host)
+}
+
+func (a Appliance) checkCertificate() api.Finding {
+	const replace = "stowage serve --tls-cert NEW.crt --tls-key NEW.key; or leave both out, for a certificate that renews itself"
+	c, certificate := check{name: "certificate"}, a.Certificate
+	public, err := url.Parse(a.Info.PublicURL)
+	reachable := err == nil && public.Host != ""
+	switch {
+	case certificate == nil && reachable:
+		return c.warn("stowage serve --insecure-http=false", "the API is plain HTTP beyond loopback, so its tokens can be read on the network")
+	case certificate == nil:
+		return c.pass("the API listens on loopback alone, and needs none")
+	case a.Now.Before(certificate.NotBefore):
+		return c.fail("timedatectl set-ntp true", "it is valid only from %s, so the clock is probably wrong", certificate.NotBefore.Format(time.DateTime))
+	case a.Now.After(certificate.NotAfter):
+		return c.fail(replace, "it expired on %s", certificate.NotAfter.Format(time.DateOnly))
+	case a.Now.Add(expiryWarning).After(certificate.NotAfter):
+		return c.warn(replace, "it expires on %s", certificate.NotAfter.Format(time.DateOnly))
+	case reachable && certificate.VerifyHostname(public.Hostname()) != nil:
+		return c.warn("stowage serve --advertise NAME, with a name that the certificate has", "it does not name %s, at which clients are told to call", public.Hostname())
+	}
+	return c.pass("it is valid until %s", certificate.NotAfter.Format(time.DateOnly))
+}
+
+func (a Appliance) checkRoot() api.Finding {
+	c := check{name: "root"}
+	if !a.Root {
+		return c.warn("sudo systemctl start stowage", "it runs without root, so all files of a volume have one owner, and there are no project quotas")
+	}
+	return c.pass("it runs as root, so files keep their owners")
+}

@@ -1,0 +1,193 @@
+package doctor
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"stowage.dev/stowage/api"
+)
+
+// iscsidSocket is listened on by iscsid, or by the systemd socket that starts it.
+const iscsidSocket = "@ISCSIADM_ABSTRACT_NAMESPACE"
+
+var (
+	initiatorName = regexp.MustCompile(`(?m)^\s*InitiatorName=((?:iqn|eui|naa)\.\S+)`)
+	// Either setting keeps multipathd from taking a disk that has one path.
+	multipathSpares = regexp.MustCompile(`(?mi)^[^#!\n]*(find_multipaths\s+"?(yes|on|strict|smart|1)\b|vendor\s+"?\^?stowage)`)
+)
+
+// Node is a machine that mounts volumes.
+type Node struct {
+	// Own is the root of this process's files, and Host that of the machine's. They differ in a pod, whose
+	// image brings the mount helpers.
+	Own, Host fs.FS
+	Path      string // Where programs are looked for, besides the system's folders.
+
+	// Appliance describes the appliance, or says why it can't. It is nil if none was named.
+	Appliance func(context.Context) (api.Info, error)
+}
+
+// ThisNode returns the machine that the program runs on, from the node plugin's pod too.
+func ThisNode() Node {
+	node := Node{Own: os.DirFS("/"), Host: os.DirFS("/"), Path: os.Getenv("PATH")}
+	if os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
+		node.Host = os.DirFS("/proc/1/root")
+	}
+	return node
+}
+
+// Check runs every check of a node.
+func (n Node) Check(ctx context.Context) api.Checkup {
+	info, reach := n.checkAppliance(ctx)
+	// What a protocol needs is only wished for where the appliance doesn't serve it. SMB is off by default.
+	known := info.Version != ""
+	iscsi, nfs, smb := !known || info.ISCSIPort != 0, !known || info.NFSPort != 0, info.SMBPort != 0
+	findings := []api.Finding{
+		neededIf(iscsi, n.checkProgram(n.Host, "iscsiadm", n.install("open-iscsi", "iscsi-initiator-utils"))),
+		neededIf(iscsi, n.checkISCSID()),
+		neededIf(iscsi, n.checkInitiatorName()),
+		neededIf(iscsi, n.checkModule("iscsi_tcp")),
+		n.checkMultipath(),
+		neededIf(nfs, n.checkProgram(n.Own, "mount.nfs", n.install("nfs-common", "nfs-utils"))),
+		neededIf(nfs, n.checkModule("nfsv4")),
+		neededIf(smb, n.checkProgram(n.Own, "mount.cifs", n.install("cifs-utils", "cifs-utils"))),
+		neededIf(smb, n.checkModule("cifs")),
+		n.checkLustre(),
+	}
+	return api.Checkup{Findings: append(findings, reach...)}
+}
+
+func neededIf(needed bool, finding api.Finding) api.Finding {
+	if !needed && finding.Verdict == api.VerdictFailure {
+		finding.Verdict = api.VerdictWarning
+	}
+	return finding
+}
+
+func (n Node) checkAppliance(ctx context.Context) (api.Info, []api.Finding) {
+	const name = "STOWAGE_TOKEN=TOKEN stowage doctor --node --server https://APPLIANCE:8460 --ca ca.crt"
+	c := check{name: "appliance"}
+	if n.Appliance == nil {
+		return api.Info{}, []api.Finding{c.warn(name, "none was named, so its ports were not tried")}
+	}
+	info, err := n.Appliance(ctx)
+	if err != nil {
+		return api.Info{}, []api.Finding{c.fail("on the appliance, stowage doctor; then here, "+name, "%v", err)}
+	}
+	ports := []Port{{"iscsi", info.Host, info.ISCSIPort}, {"nfs", info.Host, info.NFSPort}, {"smb", info.Host, info.SMBPort}}
+	return info, append([]api.Finding{c.pass("it answers, and sees this node as %s", info.ClientAddress)},
+		checkPorts(ctx, ports, func(port Port) string {
+			return fmt.Sprintf("on the appliance, stowage doctor; and ufw allow %d/tcp, or firewall-cmd --permanent --add-port %[1]d/tcp && firewall-cmd --reload", port.Number)
+		})...)
+}
+
+func (n Node) install(debian, rhel string) string {
+	if n.find(n.Host, "dnf") != "" {
+		return "dnf install " + rhel
+	}
+	return "apt-get install " + debian
+}
+
+// find follows no symlink, which would lead out of the host's root and into the pod's.
+func (n Node) find(root fs.FS, program string) string {
+	for _, folder := range append(filepath.SplitList(n.Path), "/usr/local/sbin", "/usr/sbin", "/usr/bin", "/sbin", "/bin") {
+		name := path.Join(folder, program)
+		if info, err := fs.Lstat(root, strings.TrimPrefix(name, "/")); err == nil && !info.IsDir() && path.IsAbs(name) {
+			return name
+		}
+	}
+	return ""
+}
+
+// read takes a file that can't be read for an empty one.
+func read(root fs.FS, name string) []byte {
+	data, _ := fs.ReadFile(root, name)
+	return data
+}
+
+func (n Node) checkProgram(root fs.FS, program, remedy string) api.Finding {
+	c := check{"program", program}
+	if found := n.find(root, program); found != "" {
+		return c.pass("it is %s", found)
+	}
+	return c.fail(remedy, "it is not installed")
+}
+
+func (n Node) checkISCSID() api.Finding {
+	c := check{name: "iscsid"}
+	if bytes.Contains(read(n.Own, "proc/net/unix"), []byte(iscsidSocket)) {
+		return c.pass("it is listening")
+	}
+	return c.fail("systemctl enable --now iscsid", "it is not running")
+}
+
+func (n Node) checkInitiatorName() api.Finding {
+	const file = "etc/iscsi/initiatorname.iscsi"
+	c := check{name: "initiator-name"}
+	text, err := fs.ReadFile(n.Host, file)
+	if os.IsPermission(err) {
+		return c.warn("sudo stowage doctor --node", "only root can read /%s", file)
+	}
+	if match := initiatorName.FindSubmatch(text); match != nil {
+		return c.pass("it is %s", match[1])
+	}
+	return c.fail(`echo "InitiatorName=$(iscsi-iname)" > /`+file+" && systemctl restart iscsid", "/%s gives none", file)
+}
+
+func (n Node) hasModule(name string) bool {
+	if _, err := fs.Stat(n.Own, "sys/module/"+name); err == nil {
+		return true
+	}
+	folder := path.Join("lib/modules", string(bytes.TrimSpace(read(n.Own, "proc/sys/kernel/osrelease"))))
+	return slices.ContainsFunc([]string{"modules.dep", "modules.builtin"}, func(list string) bool {
+		return bytes.Contains(read(n.Host, path.Join(folder, list)), []byte("/"+name+".ko"))
+	})
+}
+
+func (n Node) checkModule(name string) api.Finding {
+	c := check{"kernel-module", name}
+	if n.hasModule(name) {
+		return c.pass("the kernel has it")
+	}
+	return c.fail(n.install("linux-modules-extra-$(uname -r)", "kernel-modules-$(uname -r)")+" && modprobe "+name, "the running kernel lacks it")
+}
+
+func (n Node) checkMultipath() api.Finding {
+	const remedy = `mkdir -p /etc/multipath/conf.d && printf 'blacklist {\n device {\n  vendor "STOWAGE"\n  product ".*"\n }\n}\n' ` +
+		`> /etc/multipath/conf.d/stowage.conf && multipathd reconfigure`
+	c := check{name: "multipathd"}
+	// A pattern that is well formed gives no error.
+	processes, _ := fs.Glob(n.Own, "proc/[0-9]*/comm")
+	if !slices.ContainsFunc(processes, func(name string) bool { return string(read(n.Own, name)) == "multipathd\n" }) {
+		return c.pass("it is not running")
+	}
+	files, _ := fs.Glob(n.Host, "etc/multipath/conf.d/*.conf")
+	for _, file := range append(files, "etc/multipath.conf") {
+		if multipathSpares.Match(read(n.Host, file)) {
+			return c.pass("/%s keeps it away from Stowage's disks", file)
+		}
+	}
+	return c.warn(remedy, "it may take a volume's disk, which is then busy; the CSI driver copes, but a mount by hand needs /dev/mapper")
+}
+
+func (n Node) checkLustre() api.Finding {
+	c := check{name: "lustre-client"}
+	helper, module := n.find(n.Host, "mount.lustre") != "", n.hasModule("lustre")
+	switch {
+	case helper && module:
+		return c.pass("it is installed")
+	case helper:
+		return c.fail(n.install("lustre-client-modules-$(uname -r)", "lustre-client-dkms")+" && modprobe lustre", "mount.lustre is installed, but the running kernel has no module for it")
+	case module:
+		return c.fail(n.install("lustre-client-utils", "lustre-client"), "the kernel has the module, but mount.lustre is not installed")
+	}
+	return c.pass("there is none; only a class with `protocol: lustre` needs it")
+}

@@ -1,0 +1,163 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/store/pool"
+)
+
+// A pool's fill, in percent, at which its events are raised too.
+const (
+	fillWarning = 80
+	fillFailure = 90
+)
+
+// Storage is the pools and volumes of an appliance.
+type Storage interface {
+	Pools(context.Context, api.Paging) (api.Page[api.Pool], error)
+	Volumes(context.Context, api.VolumeFilter) (api.Page[api.Volume], error)
+	// Audit compares the inventory with what lies in a pool.
+	Audit(ctx context.Context, pool string) (volumes.Audit, error)
+}
+
+func checkStorage(ctx context.Context, storage Storage) ([]api.Finding, error) {
+	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return storage.Pools(ctx, paging) })
+	if err != nil {
+		return nil, err
+	}
+	all, err := client.All(func(paging api.Paging) (api.Page[api.Volume], error) {
+		return storage.Volumes(ctx, api.VolumeFilter{Paging: paging})
+	})
+	if err != nil {
+		return nil, err
+	}
+	byPool := make(map[string][]api.Volume)
+	for _, volume := range all {
+		byPool[volume.Pool] = append(byPool[volume.Pool], volume)
+	}
+	// Side by side, so that a pool that hangs uses up no other's time.
+	findings := make([][]api.Finding, len(pools))
+	var checks sync.WaitGroup
+	for i, p := range pools {
+		checks.Go(func() { findings[i] = checkPool(ctx, storage, p, byPool[p.Name]) })
+	}
+	checks.Wait()
+	return append([]api.Finding{checkDefaultPool(pools)}, slices.Concat(findings...)...), nil
+}
+
+func checkDefaultPool(pools []api.Pool) api.Finding {
+	c := check{name: "default-pool"}
+	if i := slices.IndexFunc(pools, func(p api.Pool) bool { return p.Default }); i >= 0 {
+		return c.pass("new volumes go to pool %q", pools[i].Name)
+	}
+	return c.fail("stowage pool add NAME FOLDER && stowage pool set-default NAME", "there is no default pool")
+}
+
+func checkPool(ctx context.Context, storage Storage, p api.Pool, held []api.Volume) []api.Finding {
+	c := check{"pool-online", p.Name}
+	remedy := "findmnt --target " + pool.ShellWord(p.Path) + "; dmesg | tail; mount --all"
+	if p.State != api.PoolOnline {
+		return []api.Finding{c.fail(remedy, "it is offline: %s", p.Problem)}
+	}
+	audit, err := storage.Audit(ctx, p.Name)
+	if err != nil {
+		return []api.Finding{c.fail(remedy, "it can't be read: %v", err)}
+	}
+	findings := []api.Finding{c.pass("it is online at %s", p.Path), checkSpace(p), checkSizes(p, held), checkVolumes(p, held), checkInventory(p, audit)}
+	for _, found := range audit.Findings {
+		findings = append(findings, fromProbe(p, found))
+	}
+	return findings
+}
+
+func checkSpace(p api.Pool) api.Finding {
+	const remedy = "stowage volume list --deleted; stowage snapshot list; purge or delete some, or grow the filesystem"
+	c, space := check{"pool-space", p.Name}, p.Space
+	fill := int(100 * float64(space.UsedBytes) / float64(max(1, space.UsedBytes+space.FreeBytes)))
+	summary := fmt.Sprintf("it is %d%% full, with %s free", fill, api.FormatSize(space.FreeBytes))
+	switch {
+	case fill >= fillFailure:
+		return c.fail(remedy, "%s", summary)
+	case fill >= fillWarning:
+		return c.warn(remedy, "%s", summary)
+	}
+	return c.pass("%s", summary)
+}
+
+func checkSizes(p api.Pool, held []api.Volume) api.Finding {
+	c := check{"sizes-hold", p.Name}
+	var over, measured []string
+	for _, volume := range held {
+		if volume.Type == api.TypeFile && volume.UsedBytes > volume.SizeBytes {
+			over = append(over, volume.Name)
+		}
+		// An adopted folder has no project on any pool, so there is nothing to mend.
+		if volume.SizeMethod == api.SizeByMeasure && volume.AdoptedPath == "" {
+			measured = append(measured, volume.Name)
+		}
+	}
+	switch {
+	case len(over) > 0:
+		return c.warn("stowage volume resize "+over[0]+" SIZE", "these volumes hold more than their size: %s", examples(over))
+	case len(measured) > 0:
+		return c.warn("stowage volume create NEW --from "+measured[0]+" --pool POOL, where POOL is XFS mounted with prjquota, or Lustre that enforces quotas",
+			"these volumes are written past the gateway, and only measured from time to time: %s", examples(measured))
+	case p.Abilities.SizeMethod == api.SizeByQuota:
+		return c.pass("project quotas hold file volumes to their size")
+	}
+	return c.pass("the gateway's count holds file volumes to their size")
+}
+
+func checkVolumes(p api.Pool, held []api.Volume) api.Finding {
+	c := check{"volumes", p.Name}
+	var problems []string
+	first := ""
+	for _, volume := range held {
+		if volume.Problem != "" {
+			if problems = append(problems, volume.Name+": "+volume.Problem); first == "" {
+				first = volume.Name
+			}
+		}
+	}
+	if len(problems) > 0 {
+		return c.fail("stowage events --volume "+first, "%s", examples(problems))
+	}
+	return c.pass("none of its %d volumes has a problem", len(held))
+}
+
+func checkInventory(p api.Pool, audit volumes.Audit) api.Finding {
+	c, folders := check{"inventory", p.Name}, pool.ShellWord(p.Path)+"/{volumes,snapshots}"
+	switch {
+	case len(audit.Missing) > 0:
+		return c.fail("ls -lR "+folders+"/ID; put the files back from a backup, or stowage volume delete NAME", "%s", examples(audit.Missing))
+	case len(audit.Unknown) > 0:
+		return c.fail("stowage recover", "the pool holds what the inventory lacks: %s", examples(audit.Unknown))
+	case len(audit.Strays) > 0:
+		return c.warn("ls -l "+folders+"; move them out of the pool", "%s", examples(audit.Strays))
+	}
+	return c.pass("the inventory and the pool agree")
+}
+
+// fromProbe words what was found when the pool was opened.
+func fromProbe(p api.Pool, found pool.Finding) api.Finding {
+	c := check{found.Check, p.Name}
+	if strings.HasPrefix(found.Check, "lustre-") && found.Remedy != "" {
+		found.Remedy += "; then " + restart
+	}
+	switch {
+	case found.Remedy == "":
+		return c.pass("%s", found.Summary)
+	case found.LosesData:
+		return c.fail(found.Remedy, "%s", found.Summary)
+	case found.Check == pool.CheckSystemDisk && !p.Default && p.Volumes == 0:
+		return c.pass("it is on the system's own disk, but empty and not the default")
+	}
+	return c.warn(found.Remedy, "%s", found.Summary)
+}
