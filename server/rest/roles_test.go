@@ -25,7 +25,7 @@ var rolesByCall = map[string]string{
 
 	"GET /volumes": readers, "GET /volumes/{volume}": readers, "GET /snapshots": readers, "GET /snapshots/{snapshot}": readers,
 	"GET /pools": readers, "GET /pools/{pool}": readers, "GET /nodes": readers, "GET /connections": readers, "GET /events": readers,
-	"GET /pools": readers, "GET /pools/{pool}": readers, "GET /nodes": readers, "GET /checkup": readers, "GET /events": readers,
+	"GET /checkup": readers,
 
 	"POST /volumes": provisioners, "PATCH /volumes/{volume}": provisioners, "DELETE /volumes/{volume}": provisioners,
 	"POST /volumes/{volume}/undelete": provisioners, "POST /volumes/{volume}/rotate-password": provisioners,
