@@ -110,7 +110,7 @@ func (a *appliance) describe() string {
 		add(node.Name, node.IQN, node.Addresses)
 	}
 	for _, p := range got(a.Pools(a.ctx, api.Paging{}))(a.t).Items {
-		add(p.Name, p.State, p.Default, p.Overcommit, p.Volumes, p.Space.PromisedBytes)
+		add(p.Name, p.State, p.Default, p.Overcommit, p.Space.PromisedBytes)
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "\n")

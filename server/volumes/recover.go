@@ -81,6 +81,7 @@ type salvage struct {
 func (m *Manager) salvage(s *site, p *pool.Pool) (*salvage, error) {
 	s.surveying.Lock()
 	defer s.surveying.Unlock()
+	expected := m.wholeOn(s)
 	contents, err := p.Scan()
 	if err != nil {
 		return nil, err
@@ -88,7 +89,7 @@ func (m *Manager) salvage(s *site, p *pool.Pool) (*salvage, error) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	found := &salvage{manager: m, site: s, names: set[string]{}}
-	if err := m.check(func() error { found.sortOutLocked(contents); return m.requireSiteLocked(s) }); err != nil {
+	if err := m.check(func() error { found.sortOutLocked(contents, expected); return m.requireSiteLocked(s) }); err != nil {
 		return nil, err
 	}
 	rows, err := found.rows()
@@ -139,7 +140,7 @@ func (f *salvage) problem(format string, args ...any) {
 	f.report.Problems = append(f.report.Problems, fmt.Sprintf("pool %q: ", f.site.name)+fmt.Sprintf(format, args...))
 }
 
-func (f *salvage) sortOutLocked(contents pool.Contents) {
+func (f *salvage) sortOutLocked(contents pool.Contents, expected set[store.ID]) {
 	m := f.manager
 	f.nodes = maps.Clone(m.nodes)
 	// Of two with one name, the later is the one that clients have been using.
@@ -161,12 +162,13 @@ func (f *salvage) sortOutLocked(contents pool.Contents) {
 		}
 	}
 	for _, problem := range contents.Problems {
-		v, snap := m.volumes[problem.ID], m.snapshots[problem.ID]
-		switch {
-		case v != nil && !isWhole(v.record.Load().state), snap != nil && !isWhole(snap.record.Load().state): // It is being made or removed.
+		_, wasWhole := expected[problem.ID]
+		_, whole := m.wholeLocked(problem.ID)
+		switch v := m.volumes[problem.ID]; {
+		case m.siteOfLocked(problem.ID) == f.site && (!wasWhole || !whole): // It was being made or removed.
 		case v != nil && v.site == f.site && isLostManifest(problem.Err):
 			f.rewrites = append(f.rewrites, v)
-			f.problem("%s: %v; its manifest was written again from the inventory", v.subject().title, problem.Err)
+			f.problem("%s: %v; if its manifest is at fault, that is written again from the inventory", v.subject().title, problem.Err)
 		default:
 			f.problem("%v; it was left alone", problem.Err)
 		}

@@ -3,6 +3,7 @@ package volumes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"stowage.dev/stowage/api"
@@ -132,6 +133,9 @@ func (m *Manager) judgeRestore(ctx context.Context, v *volume, p *pool.Pool, to 
 		m.raise(ctx, v.subject(), api.SeverityError, "volume.failed", v.subject().title+": "+r.problem)
 	} else {
 		m.note(ctx, v.subject(), "volume.restored", "was restored to %s", to)
+	}
+	if restored && !errors.Is(cause, errInterrupted) {
+		_ = m.explain(ctx, v.subject(), cause) // It came too late to matter here, but the disk needs a look.
 	}
 	return nil
 }

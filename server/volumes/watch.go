@@ -58,7 +58,7 @@ func (m *Manager) checkSite(s *site, first bool) {
 	m.mu.RUnlock()
 
 	var err error
-	m.timed(s, func() {
+	m.timed(s, m.config.timing.hung, func() {
 		if isOpen {
 			err = p.Check()
 		} else if p, err = pool.Open(m.poolOptions(path), s.id); err != nil {
@@ -75,7 +75,7 @@ func (m *Manager) checkSite(s *site, first bool) {
 	case err != nil:
 		m.goOffline(s, err, isOpen || first)
 		if p != nil {
-			m.timed(s, func() { _ = p.Close() })
+			m.timed(s, m.config.timing.hung, func() { _ = p.Close() })
 		}
 	case !isOpen:
 		m.goOnline(s, p, first)
@@ -86,9 +86,9 @@ func (m *Manager) checkSite(s *site, first bool) {
 }
 
 // timed runs call, and has the site count as hung for as long as that is overdue.
-func (m *Manager) timed(s *site, call func()) {
+func (m *Manager) timed(s *site, limit time.Duration, call func()) {
 	marked := make(chan struct{})
-	alarm := time.AfterFunc(m.config.timing.hung, func() {
+	alarm := time.AfterFunc(limit, func() {
 		defer close(marked)
 		m.mu.Lock()
 		s.hung = true
@@ -217,6 +217,9 @@ func (m *Manager) judgeFullness(s *site) {
 		}
 	}
 	now := s.fullness
+	if s.shortOfReserveLocked(0) > 0 && s.sums.trashBytes > 0 {
+		nudge(s.tendNow)
+	}
 	m.mu.Unlock()
 	if now > before {
 		concern := fullnessConcern(s.name, now, space)
