@@ -27,6 +27,7 @@ type Config struct {
 	PresetTokens string
 
 	API, ISCSI, NFS, SMB Address
+	CSI                  string
 	Advertise            Host
 	TLSCert, TLSKey      string
 	InsecureHTTP         bool
@@ -48,6 +49,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(&c.ISCSI, "iscsi", "where iSCSI listens, or off")
 	flags.Var(&c.NFS, "nfs", "where NFS listens, or off")
 	flags.Var(&c.SMB, "smb", "where SMB listens, such as :445; it needs Samba")
+	flags.StringVar(&c.CSI, "csi", "", "`socket` on which to serve the CSI driver too, such as unix:///run/stowage/csi.sock")
 	flags.Var(&c.Advertise, "advertise", "name or address at which clients reach the appliance (default: that of the default route)")
 	flags.StringVar(&c.TLSCert, "tls-cert", "", "PEM `file` of the API's certificate and its chain (default: one from the appliance's own CA)")
 	flags.StringVar(&c.TLSKey, "tls-key", "", "PEM `file` of that certificate's key")

@@ -92,6 +92,9 @@ func (a *Appliance) start(ctx context.Context) error {
 	if a.front != nil {
 		a.front.open()
 	}
+	if err := a.startCSI(); err != nil {
+		return err
+	}
 	a.announce(ctx, first)
 	return nil
 }

@@ -4,11 +4,11 @@ package helm
 import (
 	"encoding/json"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
 	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/test/released"
 )
 
 // schema is as much of JSON Schema as the chart uses to name keys.
@@ -43,7 +43,6 @@ func (s schema) keys(root schema, path string) []string {
 
 // Users' values files and classes must go on working, and a class cannot even be edited.
 func TestNoReleasedKeyIsLost(t *testing.T) {
-	const baseline = "testdata/released.txt"
 	text, err := os.ReadFile("stowage/values.schema.json")
 	must(t, err)
 	var root schema
@@ -52,21 +51,7 @@ func TestNoReleasedKeyIsLost(t *testing.T) {
 	for _, name := range class.Names() {
 		present = append(present, "parameters."+name)
 	}
-	slices.Sort(present)
-
-	text, err = os.ReadFile(baseline)
-	must(t, err)
-	released := strings.Fields(string(text))
-	for _, key := range released {
-		if !slices.Contains(present, key) {
-			t.Errorf("%s was released, and is gone", key)
-		}
-	}
-	for _, key := range present {
-		if !slices.Contains(released, key) {
-			t.Errorf("%s is new; add it to %s", key, baseline)
-		}
-	}
+	released.Check(t, "testdata/released.txt", present)
 }
 
 func must(t *testing.T, err error) {

@@ -24,6 +24,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/csi/controller"
 	"stowage.dev/stowage/server/csi/fleet"
+	"stowage.dev/stowage/server/csi/host"
 	"stowage.dev/stowage/server/csi/node"
 )
 
@@ -50,6 +51,7 @@ type Options struct {
 	Mode     Mode
 	Fleet    fleet.Config
 	NodeName string // As Kubernetes knows the node. If empty, the host's name, as for the kubelet.
+	InPod    bool   // See [host.Machine].
 	// RegisterOnDemand leaves the node unregistered until a kubelet asks for it, since an appliance
 	// that serves the endpoint need not be a node.
 	RegisterOnDemand bool
@@ -96,7 +98,7 @@ func New(options Options) (*Driver, error) {
 				return nil, err
 			}
 		}
-		d.node = node.New(strings.ToLower(strings.TrimSpace(name)), appliances, options.Log)
+		d.node = node.New(strings.ToLower(strings.TrimSpace(name)), host.Machine{InPod: options.InPod}, appliances, options.Log)
 		spec.RegisterNodeServer(d.server, d.node)
 	}
 	return d, nil

@@ -131,14 +131,14 @@ func TestProgramRunsInItsDaemonsNamespace(t *testing.T) {
 	need.Program(t, "setpriv")
 	dir, name := sharedFolder(t), "daemon"+strconv.Itoa(os.Getpid())
 	t.Setenv("PATH", os.Getenv("PATH")+":"+dir)
-	command := Command{Program: Program{Name: "hostonly"}, Limit: patience}
+	pod, command := Machine{InPod: true}, Command{Program: Program{Name: "hostonly"}, Limit: patience}
 
 	startDaemon(t, name, dir, "setpriv --bounding-set=-sys_admin")
-	if got := OfDaemon(name); got != Init {
+	if got := pod.Daemon(name); got != pod.Root() {
 		t.Fatalf("process %d was trusted for its name alone", got)
 	}
 	daemon := startDaemon(t, name, dir, "")
-	if got := OfDaemon(name); got != daemon {
+	if got := pod.Daemon(name); got != daemon {
 		t.Fatalf("found process %d, not %d", got, daemon)
 	}
 	for range 20 {

@@ -19,15 +19,30 @@ import (
 // Namespace is the mount namespace of the process with this ID.
 type Namespace int
 
-// The namespaces that need no search.
-const (
-	Own  Namespace = 0
-	Init Namespace = 1 // The host's own, since the pod shares the host's processes.
-)
+// Own is the plugin's namespace.
+const Own Namespace = 0
 
-// OfDaemon returns the namespace of the host's daemon of this name. If none runs, it returns Init,
+// Machine finds the host's namespaces.
+type Machine struct {
+	// InPod says that the plugin is in a container that shares the host's processes. Otherwise it runs on
+	// the host itself, and enters no namespace.
+	InPod bool
+}
+
+// Root returns the namespace of the host's first process.
+func (m Machine) Root() Namespace {
+	if m.InPod {
+		return 1
+	}
+	return Own
+}
+
+// Daemon returns the namespace of the host's daemon of this name. If none runs, it returns Root,
 // where a socket may start it.
-func OfDaemon(name string) Namespace {
+func (m Machine) Daemon(name string) Namespace {
+	if !m.InPod {
+		return Own
+	}
 	files, _ := filepath.Glob("/proc/[0-9]*/comm")
 	for _, file := range files {
 		if comm, err := os.ReadFile(file); err != nil || strings.TrimSpace(string(comm)) != name {
@@ -37,7 +52,7 @@ func OfDaemon(name string) Namespace {
 			return Namespace(pid)
 		}
 	}
-	return Init
+	return m.Root()
 }
 
 // isTrusted reports whether a process is as privileged as the plugin, and on its network. Any pod

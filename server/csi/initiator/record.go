@@ -34,11 +34,11 @@ var overrides = map[string]string{
 
 const authPrefix = "node.session.auth."
 
-// Name returns the host's initiator name, or "" if it has none.
-func Name() (name string, err error) {
-	err = iscsid().Do(func() error {
+// Name returns the host's initiator name, or "" if it has none that this user could log in with.
+func (i Initiator) Name() (name string, err error) {
+	err = i.iscsid().Do(func() error {
 		text, err := os.ReadFile("/etc/iscsi/initiatorname.iscsi")
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 			return nil
 		}
 		name = parseName(string(text))

@@ -45,7 +45,13 @@ type Target struct {
 
 func (t Target) name() string { return targetPrefix + t.VolumeID }
 
-func iscsid() host.Namespace { return host.OfDaemon("iscsid") }
+// Initiator makes changes on one machine.
+type Initiator struct {
+	Machine host.Machine
+	Log     *slog.Logger
+}
+
+func (i Initiator) iscsid() host.Namespace { return i.Machine.Daemon("iscsid") }
 
 // iscsiadm runs the host's iscsiadm. The exit statuses in fine mean that there was nothing to do.
 func iscsiadm(namespace host.Namespace, target string, fine []int, args ...string) error {
@@ -65,9 +71,9 @@ func iscsiadm(namespace host.Namespace, target string, fine []int, args ...strin
 }
 
 // Login logs in to a volume unless the node has done so, and waits for the disk.
-func Login(target Target) (Session, error) {
+func (i Initiator) Login(target Target) (Session, error) {
 	if _, ok := Find(target.VolumeID); !ok {
-		if err := login(iscsid(), target); err != nil {
+		if err := login(i.iscsid(), target); err != nil {
 			return Session{}, err
 		}
 	}
@@ -110,13 +116,13 @@ func forget(namespace host.Namespace, target string) error {
 
 // Logout ends the node's sessions to a volume, if it has any, and removes the record with its secrets.
 // While the appliance answers, it never drops a write: it fails instead, and the call is repeated.
-func Logout(log *slog.Logger, volumeID string) error {
-	namespace, target := iscsid(), Target{VolumeID: volumeID}.name()
+func (i Initiator) Logout(volumeID string) error {
+	namespace, target := i.iscsid(), Target{VolumeID: volumeID}.name()
 	for _, session := range sessions() {
 		if session.VolumeID != volumeID {
 			continue
 		}
-		if err := session.release(log); err != nil {
+		if err := i.release(session); err != nil {
 			return err
 		}
 		fine := []int{errSessNotFound, errNoObjectsFound}
@@ -128,7 +134,7 @@ func Logout(log *slog.Logger, volumeID string) error {
 }
 
 // release waits until nothing on the node has writes left for the disk, or the appliance has stayed away.
-func (s Session) release(log *slog.Logger) error {
+func (i Initiator) release(s Session) error {
 	if _, ok := s.disk(); !ok {
 		return nil
 	}
@@ -145,7 +151,7 @@ func (s Session) release(log *slog.Logger) error {
 	switch {
 	case free:
 	case away:
-		log.Warn("the appliance is away, so writes that were not synced are lost", "volume", s.VolumeID)
+		i.Log.Warn("the appliance is away, so writes that were not synced are lost", "volume", s.VolumeID)
 	case held != nil:
 		return held
 	default:
@@ -156,16 +162,16 @@ func (s Session) release(log *slog.Logger) error {
 	}
 	if !s.Up() {
 		// The map would queue its I/O for ever. Without a path, multipathd removes it.
-		if err := multipath("multipathd", device, "disablequeueing", "map"); err != nil {
-			log.Warn("a multipath map may be left behind", "volume", s.VolumeID, "error", err)
+		if err := i.multipath("multipathd", device, "disablequeueing", "map"); err != nil {
+			i.Log.Warn("a multipath map may be left behind", "volume", s.VolumeID, "error", err)
 		}
 		return nil
 	}
-	return multipath("multipath", device, "-f")
+	return i.multipath("multipath", device, "-f")
 }
 
-func multipath(program string, device Device, args ...string) error {
-	return host.OfDaemon("multipathd").Run(host.Command{
+func (i Initiator) multipath(program string, device Device, args ...string) error {
+	return i.Machine.Daemon("multipathd").Run(host.Command{
 		Program: host.Program{Name: program, Packages: multipathTools},
 		Args:    append(args, device.mapName), Subject: device.Path(), Limit: commandLimit,
 	})
@@ -173,7 +179,7 @@ func multipath(program string, device Device, args ...string) error {
 
 // Grow has the kernel read the size of the session's device again, unless it knows of sizeBytes already.
 // If sizeBytes is 0, it always does.
-func (s Session) Grow(device Device, sizeBytes int64) error {
+func (i Initiator) Grow(s Session, device Device, sizeBytes int64) error {
 	if sizeBytes > 0 && device.SizeBytes() >= sizeBytes {
 		return nil
 	}
@@ -185,7 +191,7 @@ func (s Session) Grow(device Device, sizeBytes int64) error {
 		return os.WriteFile(filepath.Join(disk.folder(), "device/rescan"), []byte("1"), 0)
 	})
 	if err == nil && device.mapName != "" {
-		err = multipath("multipathd", device, "resize", "map")
+		err = i.multipath("multipathd", device, "resize", "map")
 	}
 	if err == nil && device.SizeBytes() < sizeBytes {
 		err = api.Errorf(api.CodeOutOfRange, "the disk of volume %s has %s, not %s; expand the volume first",

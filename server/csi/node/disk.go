@@ -40,7 +40,7 @@ func (s *Service) stageDisk(ctx context.Context, st staging) error {
 			(!raw && (mount.ReadOnly() != st.access.ReadOnly || (st.access.FSType != "" && st.access.FSType != mount.FSType))) {
 			return st.taken(mount)
 		}
-		return grow(session, device, mount, st.volume.SizeBytes)
+		return s.grow(session, device, mount, st.volume.SizeBytes)
 	}
 
 	_, loggedIn := initiator.Find(st.volume.ID)
@@ -66,7 +66,7 @@ func (s *Service) attachDisk(ctx context.Context, st staging, target initiator.T
 			return err
 		}
 	}
-	session, err := initiator.Login(target)
+	session, err := s.iscsi.Login(target)
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (s *Service) attachDisk(ctx context.Context, st staging, target initiator.T
 		return api.Errorf(api.CodeInternal, "volume %q was mounted on %s, and is no longer there", st.volume.Name, st.path)
 	}
 	// A restored or cloned filesystem may be smaller than its volume.
-	return grow(session, device, mount, st.volume.SizeBytes)
+	return s.grow(session, device, mount, st.volume.SizeBytes)
 }
 
 func mountDisk(disk *filesystem.Disk, st staging) error {
@@ -129,8 +129,8 @@ func mountDisk(disk *filesystem.Disk, st staging) error {
 
 // grow brings a device, and the filesystem on it, up to the volume's size. A filesystem that is mounted
 // read-only everywhere grows when it is next staged read-write.
-func grow(session initiator.Session, device initiator.Device, mount host.Mount, sizeBytes int64) error {
-	if err := session.Grow(device, sizeBytes); err != nil {
+func (s *Service) grow(session initiator.Session, device initiator.Device, mount host.Mount, sizeBytes int64) error {
+	if err := s.iscsi.Grow(session, device, sizeBytes); err != nil {
 		return err
 	}
 	table, err := host.Own.Mounts()

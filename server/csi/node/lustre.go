@@ -33,8 +33,8 @@ type lustreClient struct {
 	mu sync.Mutex // Held while the filesystem is mounted, so that two volumes don't both do it.
 }
 
-func newLustreClient() *lustreClient {
-	return &lustreClient{namespace: host.Init, mountType: "lustre", mountRoot: "/run/stowage-csi/lustre"}
+func newLustreClient(namespace host.Namespace) *lustreClient {
+	return &lustreClient{namespace: namespace, mountType: "lustre", mountRoot: "/run/stowage-csi/lustre"}
 }
 
 func (c *lustreClient) installed() bool {

@@ -17,6 +17,8 @@ import (
 
 	"stowage.dev/stowage/server/csi/class"
 	"stowage.dev/stowage/server/csi/fleet"
+	"stowage.dev/stowage/server/csi/host"
+	"stowage.dev/stowage/server/csi/initiator"
 )
 
 // maxLabelBytes is the length of the longest value that a Kubernetes label can have.
@@ -30,14 +32,18 @@ type Service struct {
 	fleet  *fleet.Fleet
 	log    *slog.Logger
 	links  map[*fleet.Appliance]*link
+	iscsi  initiator.Initiator
 	lustre *lustreClient
 }
 
 // New returns the service of the node that Kubernetes calls name.
-func New(name string, appliances *fleet.Fleet, log *slog.Logger) *Service {
-	s := &Service{name: name, fleet: appliances, log: log, links: map[*fleet.Appliance]*link{}, lustre: newLustreClient()}
+func New(name string, machine host.Machine, appliances *fleet.Fleet, log *slog.Logger) *Service {
+	s := &Service{
+		name: name, fleet: appliances, log: log, links: map[*fleet.Appliance]*link{},
+		iscsi: initiator.Initiator{Machine: machine, Log: log}, lustre: newLustreClient(machine.Root()),
+	}
 	for _, appliance := range appliances.All() {
-		s.links[appliance] = newLink(name, appliance, log)
+		s.links[appliance] = &link{node: name, appliance: appliance, iscsi: s.iscsi, log: log.With("node", name, "appliance", appliance.Name)}
 	}
 	return s
 }

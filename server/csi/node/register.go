@@ -26,6 +26,7 @@ const (
 type link struct {
 	node      string
 	appliance *fleet.Appliance
+	iscsi     initiator.Initiator
 	log       *slog.Logger
 	wanted    atomic.Bool // Set by the first attempt.
 
@@ -33,10 +34,6 @@ type link struct {
 	offered  []string   // The addresses that the node had last time.
 	accepted []string   // Those of them that the appliance took.
 	outcome  string     // Of the last attempt, so that only changes are logged.
-}
-
-func newLink(node string, appliance *fleet.Appliance, log *slog.Logger) *link {
-	return &link{node: node, appliance: appliance, log: log.With("node", node, "appliance", appliance.Name)}
 }
 
 // Register registers the node with every appliance, and logs what fails.
@@ -103,7 +100,7 @@ func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
 	if err != nil {
 		return server, err
 	}
-	iqn, err := initiator.Name()
+	iqn, err := l.iscsi.Name()
 	if err != nil {
 		return server, fmt.Errorf("reading the initiator's name: %w", err)
 	}

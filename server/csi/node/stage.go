@@ -136,7 +136,7 @@ func (s *Service) unstage(handle, path string) error {
 		id = handle
 	}
 	if api.IsID(id) {
-		if err := initiator.Logout(s.log, id); err != nil {
+		if err := s.iscsi.Logout(id); err != nil {
 			return err
 		}
 	}

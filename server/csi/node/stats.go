@@ -62,7 +62,7 @@ func (s *Service) NodeExpandVolume(_ context.Context, request *csi.NodeExpandVol
 	if !isDisk {
 		return &csi.NodeExpandVolumeResponse{}, nil
 	}
-	if err := grow(session, device, mount, request.GetCapacityRange().GetRequiredBytes()); err != nil {
+	if err := s.grow(session, device, mount, request.GetCapacityRange().GetRequiredBytes()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeExpandVolumeResponse{CapacityBytes: device.SizeBytes()}, nil

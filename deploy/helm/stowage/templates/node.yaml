@@ -26,7 +26,7 @@ spec:
       containers:
         - name: plugin
           {{- include "stowage.image" . | nindent 10 }}
-          args: [csi, --mode=node, "--endpoint=unix:///csi/csi.sock", --appliances=/etc/stowage-csi/appliances.yaml, "--node-name=$(NODE_NAME)"]
+          args: [csi, --mode=node, --in-pod, "--endpoint=unix:///csi/csi.sock", --appliances=/etc/stowage-csi/appliances.yaml, "--node-name=$(NODE_NAME)"]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
