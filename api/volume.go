@@ -11,6 +11,9 @@ const (
 	TypeFile  VolumeType = "file"
 )
 
+// BlockBytes is the size of a disk's blocks. A block volume's size is rounded up to it.
+const BlockBytes = 512
+
 // Protocol is a way to reach a volume.
 type Protocol string
 

@@ -61,7 +61,12 @@ func (s span) operations(samples []sample) chart {
 }
 
 func (s span) latency(samples []sample) chart {
-	format := func(seconds float64) string { return humanize.SIWithDigits(seconds, 1, "s") }
+	format := func(seconds float64) string {
+		if seconds == 0 {
+			return "–" // No request, so no latency.
+		}
+		return humanize.SIWithDigits(seconds, 1, "s")
+	}
 	return s.draw("Latency", samples, roundUpFrom(0.0001), format, measure{"plain", "Mean", sample.latency})
 }
 

@@ -164,7 +164,7 @@ func TestEveryChange(t *testing.T) {
 	u.get("/nodes").has("worker")
 	u.submit("/nodes/worker/remove", "confirm", "worker").has("No node has registered")
 
-	secret := u.submit("/new/token", "name", "eyes", "role", "viewer").find(`<pre tabindex="0">([^<]+)</pre>`)
+	secret := u.submit("/new/token", "name", "eyes", "role", "viewer").find(`<pre>([^<]+)</pre>`)
 	u.get("/tokens").lacks(secret)
 	viewer := signIn(t, a, secret)
 	u.submit("/tokens/eyes/revoke", "confirm", "eyes")

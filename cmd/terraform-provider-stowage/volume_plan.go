@@ -52,8 +52,12 @@ func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlan
 	case known(plan.Size) && wanted < present:
 		resp.Diagnostics.AddAttributeError(path.Root("size"), "A volume can't shrink", fmt.Sprintf(
 			"Volume %s has a size of %s, and the plan asks for %s. Set size to %[2]s or more.", state.Name, state.Size, plan.Size))
-	case known(plan.Size) && wanted == present:
-		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), state.SizeBytes)...)
+	case known(plan.Size):
+		// A claim's size can't be planned from an unknown value.
+		if state.Type.ValueString() == string(api.TypeBlock) {
+			wanted = (wanted + api.BlockBytes - 1) / api.BlockBytes * api.BlockBytes
+		}
+		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), max(wanted, state.SizeBytes.ValueInt64()))...)
 	}
 	if plan.Protocols.Equal(state.Protocols) {
 		for name := range endpointAttributes {

@@ -14,7 +14,7 @@ description: |-
 # No package owns /var/lib/stowage, so neither an upgrade nor a removal touches the data.
 contents:
   # Files alone: on RPM systems the folders belong to other packages.
-  - { src: usr/, dst: /usr/ }
+  - { src: usr, dst: /usr }
   - { src: etc/stowage/stowage.yaml, dst: /etc/stowage/stowage.yaml, type: config|noreplace }
 
 scripts:
