@@ -202,14 +202,24 @@ func (m *Manager) admit(ctx context.Context, v *volume, p *pool.Pool, r record, 
 		if r.ProjectID, err = p.ClaimProject(r.Type, m.hasProject); err != nil {
 			return err
 		}
+		checks = append(checks, func() error {
+			if r.ProjectID != 0 && m.hasProjectLocked(r.ProjectID) {
+				return api.Errorf(api.CodeBusy, "%s: a volume in another pool has just taken its project ID; repeat this", about.title)
+			}
+			return nil
+		})
 	}
 	return m.commit(v, r, checks...)
 }
 
-// hasProject looks at every pool, since two on one filesystem may have been given ranges that overlap.
 func (m *Manager) hasProject(id uint32) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
+	return m.hasProjectLocked(id)
+}
+
+// hasProjectLocked looks at every pool, since two on one filesystem may have been given ranges that overlap.
+func (m *Manager) hasProjectLocked(id uint32) bool {
 	for _, s := range m.sites {
 		if _, taken := s.projects[id]; taken {
 			return true

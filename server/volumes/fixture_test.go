@@ -177,14 +177,14 @@ func got[T any](value T, err error) func(testing.TB) T {
 
 func errOf[T any](_ T, err error) error { return err }
 
-// refused requires an error with this code, whose message holds each of words.
-func refused(t testing.TB, err error, code api.Code, words ...string) *api.Error {
+// refused requires an error with this code, whose message holds each of words, and returns its field.
+func refused(t testing.TB, err error, code api.Code, words ...string) (field string) {
 	t.Helper()
 	problem, ok := errors.AsType[*api.Error](err)
 	if !ok || problem.Code != code || slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(problem.Detail, w) }) {
 		t.Fatalf("got %q (%s), want %s with %q", err, api.CodeOf(err), code, words)
 	}
-	return problem
+	return problem.Field
 }
 
 func equal[T any](t testing.TB, have, want T) {

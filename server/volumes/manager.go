@@ -190,9 +190,11 @@ func (m *Manager) addDefaultPool(ctx context.Context) error {
 // Close ends the copies that are under way, flushes and closes the volumes, and gives up the pools.
 // Stop the gateways first. It waits until ctx ends, but not for a pool that hangs.
 func (m *Manager) Close(ctx context.Context) error {
+	m.writing.Lock() // So that no pool is half added.
 	m.mu.Lock()
 	m.closed = true
 	m.mu.Unlock()
+	m.writing.Unlock()
 	sites := m.allSites()
 	for _, s := range sites {
 		m.retire(s, "the appliance is shutting down")

@@ -29,7 +29,7 @@ func TestPoolsAreAddedChangedAndRemoved(t *testing.T) {
 	refused(t, errOf(a.AddPool(a.ctx, api.AddPool{Name: "fast", Path: a.folder("else")})), api.CodeAlreadyExists)
 	refused(t, errOf(a.AddPool(a.ctx, api.AddPool{Name: "twin", Path: a.folder("fast")})), api.CodeAlreadyExists, `"fast"`)
 	refused(t, errOf(a.AddPool(a.ctx, api.AddPool{Name: "x", Path: a.folder("else"), Overcommit: -1})), api.CodeInvalid)
-	equal(t, refused(t, errOf(a.AddPool(a.ctx, api.AddPool{Name: "x", Path: "."})), api.CodeInvalid, "absolute").Field, "path")
+	equal(t, refused(t, errOf(a.AddPool(a.ctx, api.AddPool{Name: "x", Path: "."})), api.CodeInvalid, "absolute"), "path")
 	equal(t, len(got(os.ReadDir(a.folder("else")))(t)), 0)
 	second := newAppliance(t)
 	refused(t, errOf(second.AddPool(a.ctx, api.AddPool{Name: "fast", Path: fast.Path})), api.CodeInUse, "stop that one")

@@ -121,6 +121,24 @@ func TestAVolumeRemovedByHandIsReportedAndCanBeDeleted(t *testing.T) {
 	a.requireTidy()
 }
 
+func TestAnOldInventoryDoesNotPurgeWhatHasBeenUndeletedSince(t *testing.T) {
+	t.Parallel()
+	a := newAppliance(t)
+	a.create(request("db", api.TypeBlock))
+	a.put("db", "precious")
+	must(t, a.DeleteVolume(a.ctx, "db"))
+	a.quiesce()
+	old := got(a.db.Load())(t)
+	got(a.UndeleteVolume(a.ctx, "db", api.Undelete{}))(t)
+	must(t, a.db.Save(old))
+	a.ahead.Store(int64(2 * trashKeep))
+	a.restart()
+	a.awaitEvent("pool.mismatch", "is not purged")
+	a.quiesce()
+	got(a.UndeleteVolume(a.ctx, "db", api.Undelete{}))(t)
+	equal(t, a.text("db"), "precious")
+}
+
 func TestADamagedRowStopsTheStartWithTheWayOut(t *testing.T) {
 	t.Parallel()
 	a := newAppliance(t)

@@ -56,7 +56,7 @@ func (s *site) availableLocked() int64 {
 		return 0
 	}
 	allowed := min(float64(s.roomLocked(s.sums.trashBytes))*s.row.Overcommit, math.MaxInt64/2)
-	return max(0, int64(allowed)-s.sums.promisedBytes) &^ (blockBytes - 1)
+	return max(0, int64(allowed)-s.sums.promisedBytes) &^ (api.BlockBytes - 1)
 }
 
 // shortOfPromiseLocked is how much of the trash must go for the pool to keep its promises.

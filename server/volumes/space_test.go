@@ -3,6 +3,7 @@ package volumes
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/store/inventory"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -135,15 +137,15 @@ func TestAFullDataFolderFailsChangesAndNothingElse(t *testing.T) {
 	empty := a.fill("data")
 	must(t, a.DeleteVolume(a.ctx, "old")) // The inventory has a reserve.
 
-	labels := map[string]string{}
-	for n := range maxLabels {
-		labels[fmt.Sprint("k", n)] = strings.Repeat("x", maxLabelValueBytes)
-	}
+	// Truncating the log to its own length takes the reserve away, as enough changes would.
+	log := filepath.Join(a.dir, "data", inventory.FileName+"-wal")
+	must(t, os.Truncate(log, got(os.Stat(log))(t).Size()))
+	emptyMore := a.fill("data")
 	var err error
 	var acknowledged []string
 	for n := 0; err == nil && n < 1000; n++ {
 		name := fmt.Sprint("v", n)
-		if _, err = a.CreateVolume(a.ctx, api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: mib, Labels: labels}); err == nil {
+		if _, err = a.CreateVolume(a.ctx, api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: mib}); err == nil {
 			acknowledged = append(acknowledged, name)
 		}
 	}
@@ -152,6 +154,7 @@ func TestAFullDataFolderFailsChangesAndNothingElse(t *testing.T) {
 	a.put("db", "clients carry on")
 
 	empty()
+	emptyMore()
 	a.create(request("after", api.TypeFile))
 	a.restart()
 	for _, name := range acknowledged {

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/pool"
 )
 
 // DeleteVolume moves a volume to the trash, and frees its name. It refuses one that a client is connected
@@ -50,7 +52,8 @@ func (m *Manager) DeleteVolume(ctx context.Context, ref string) error {
 		if err := m.commit(v, r); err != nil {
 			return err
 		}
-		m.note(ctx, v.subject(), "volume.deleted", "was moved to the trash, for %v at most", m.config.TrashKeep)
+		m.note(ctx, v.subject(), "volume.deleted", "was moved to the trash, until %s UTC at the latest",
+			r.DeletedAt.Add(m.config.TrashKeep).Format(time.DateTime))
 		return m.fenceAndSettle(ctx, v)
 	})
 }
@@ -149,8 +152,20 @@ func (m *Manager) purge(ctx context.Context, v *volume, severity api.Severity, k
 	if !m.isListed(v) || !r.trashed() {
 		return notInTrash(r.Name)
 	}
-	if _, err := m.online(v.site); err != nil {
+	p, err := m.online(v.site)
+	if err != nil {
 		return err
+	}
+	if r.state == api.StateDeleted && r.pending == 0 {
+		// This inventory may be an old one, or another appliance may have had the pool meanwhile.
+		if saved, err := p.LoadManifest(v.id); errors.Is(err, pool.ErrNewer) {
+			return err
+		} else if err == nil && saved.DeletedAt == nil {
+			problem := api.Errorf(api.CodePrecondition, "volume %q is not purged, since its pool says that it has been undeleted, as %q; "+
+				"undelete it here too, and delete it again if it is not wanted", r.Name, saved.Name)
+			m.complain(ctx, v.subject(), "pool.mismatch", problem.Detail)
+			return problem
+		}
 	}
 	if r.state != api.StatePurging {
 		r.state = api.StatePurging

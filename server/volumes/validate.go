@@ -15,7 +15,6 @@ import (
 const (
 	minSizeBytes = 1 << 20
 	maxSizeBytes = 1 << 50
-	blockBytes   = 512
 
 	minInodes = 64
 	maxInodes = 1 << 40
@@ -56,7 +55,7 @@ func cleanSize(kind api.VolumeType, sizeBytes int64) (int64, error) {
 		return 0, invalid("size_bytes", "a volume cannot have %d bytes; give a size from 1 MiB to 1 PiB, with its unit, such as 10GiB", sizeBytes)
 	}
 	if kind == api.TypeBlock {
-		sizeBytes += -sizeBytes & (blockBytes - 1)
+		sizeBytes += -sizeBytes & (api.BlockBytes - 1)
 	}
 	return sizeBytes, nil
 }

@@ -38,7 +38,7 @@ func TestAVolumeFromCreateToPurge(t *testing.T) {
 		equal(t, a.admits("db", client, clientIQN), false)
 
 		a.create(request("db", kind))
-		equal(t, refused(t, errOf(a.UndeleteVolume(a.ctx, "db", api.Undelete{})), api.CodeAlreadyExists, "--as").Field, "as")
+		equal(t, refused(t, errOf(a.UndeleteVolume(a.ctx, "db", api.Undelete{})), api.CodeAlreadyExists, "--as"), "as")
 		equal(t, got(a.UndeleteVolume(a.ctx, "db", api.Undelete{As: "Old"}))(t).ID, made.ID)
 		equal(t, a.text("old"), "precious")
 		equal(t, a.text("db"), "")
@@ -100,9 +100,9 @@ func TestBadRequestsNameTheirFieldAndLeaveNothing(t *testing.T) {
 			bad := request("db", api.TypeFile)
 			edit(&bad)
 			_, err := a.CreateVolume(a.ctx, bad)
-			problem := refused(t, err, api.CodeOf(err))
-			if problem.Field != field || problem.Code == api.CodeInternal || strings.Contains(problem.Detail, "\n") || len(problem.Detail) > 300 {
-				t.Errorf("case %d of %s gave %+v", n, field, problem)
+			code := api.CodeOf(err)
+			if refused(t, err, code) != field || code == api.CodeInternal || strings.Contains(err.Error(), "\n") || len(err.Error()) > 300 {
+				t.Errorf("case %d of %s gave %#v", n, field, err)
 			}
 		}
 	}
@@ -256,7 +256,7 @@ func TestAdoptServesInPlaceAndNeverDeletes(t *testing.T) {
 		filepath.Join(a.dir, "data", "inventory.db"), a.folder("other"), a.folder("other/volumes"), a.table.ByName("own").Export().Path,
 	} {
 		_, err := a.CreateVolume(a.ctx, api.CreateVolume{Name: "second", AdoptPath: path})
-		equal(t, refused(t, err, api.CodeOf(err)).Field, "adopt_path")
+		equal(t, refused(t, err, api.CodeOf(err)), "adopt_path")
 	}
 	refused(t, errOf(a.AddPool(a.ctx, api.AddPool{Name: "inner", Path: a.folder("srv/old/inner")})), api.CodeInUse, `volume "old"`)
 
