@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -150,33 +148,19 @@ func format(path, fsType string) error {
 	if fsType == class.Ext4 {
 		return run(e2fsprogs, "mkfs.ext4", path, "-q", "-F", "-m", "0", "-E", "nodiscard")
 	}
-	args := []string{"-q", "-f", "-K"}
 	var kernel unix.Utsname
 	_ = unix.Uname(&kernel)
-	profiles, _ := filepath.Glob("/usr/share/xfsprogs/mkfs/lts_*.conf")
-	if profile := xfsProfile(profiles, unix.ByteSliceToString(kernel.Release[:])); profile != "" {
-		args = append(args, "-c", "options="+profile)
-	}
-	return run(xfsprogs, "mkfs.xfs", path, args...)
+	return run(xfsprogs, "mkfs.xfs", path, xfsArgs(unix.ByteSliceToString(kernel.Release[:]))...)
 }
 
-// xfsProfile chooses among mkfs.xfs's sets of features, each named for the kernel that can mount it: the
-// newest that is no newer than release, or else the oldest. The image's defaults may be too new for the node.
-func xfsProfile(profiles []string, release string) string {
-	version := func(text, format string) int {
-		var major, minor int
-		_, _ = fmt.Sscanf(text, format, &major, &minor)
-		return major<<16 | minor
+// xfsArgs turns off those of the image's defaults that a kernel before 5.10 could not mount.
+func xfsArgs(release string) []string {
+	args := []string{"-q", "-f", "-K"}
+	var major, minor int
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 10) {
+		args = append(args, "-m", "bigtime=0,inobtcount=0")
 	}
-	needs := func(profile string) int { return version(filepath.Base(profile), "lts_%d.%d") }
-	slices.SortFunc(profiles, func(a, b string) int { return needs(a) - needs(b) })
-	chosen := ""
-	for _, profile := range profiles {
-		if chosen == "" || needs(profile) <= version(release, "%d.%d") {
-			chosen = profile
-		}
-	}
-	return chosen
+	return args
 }
 
 // Mount checks the disk's filesystem and mounts it on target.

@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -132,11 +135,14 @@ func TestOnlyAnInterruptedFormatIsRedone(t *testing.T) {
 }
 
 func TestXFSGetsNoFeatureThatTheKernelLacks(t *testing.T) {
-	for release, want := range map[string]string{
-		"4.18.0-553.el8_10.x86_64": "lts_4.19.conf", "5.4.0-200-generic": "lts_5.4.conf", "5.14.0": "lts_5.10.conf", "6.12.1": "lts_6.1.conf",
-	} {
-		if got := xfsProfile([]string{"lts_4.19.conf", "lts_5.10.conf", "lts_5.4.conf", "lts_6.1.conf"}, release); got != want {
-			t.Errorf("kernel %s gets %s, not %s", release, got, want)
+	need.Program(t, "mkfs.xfs")
+	for release, want := range map[string]string{"4.18.0-553.el8_10.x86_64": "bigtime=0", "5.4.0-200-generic": "inobtcount=0", "5.10.0": "bigtime=1"} {
+		b := newBench(t, api.ContentBlank)
+		b.write(t, 300<<20, "\x00")
+		// -N prints the features and writes nothing, and -q would silence it.
+		args := slices.DeleteFunc(xfsArgs(release), func(arg string) bool { return arg == "-q" })
+		if output, err := exec.Command("mkfs.xfs", append(args, "-N", b.path)...).CombinedOutput(); err != nil || !strings.Contains(string(output), want) {
+			t.Errorf("for kernel %s, want %s; got %v: %s", release, want, err, output)
 		}
 	}
 }
