@@ -98,12 +98,15 @@ func ReadLocal(dir string) (Local, error) {
 	if err == nil {
 		err = errors.Join(unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock), file.Close())
 	}
-	var local Local
-	if err == nil && lock.Type != unix.F_UNLCK {
-		local, err = loadLocal(dir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) || lock.Type == unix.F_UNLCK:
+		return Local{}, fmt.Errorf("%w in the data folder %s", ErrNotRunning, dir)
+	case err != nil:
+		return Local{}, err
 	}
-	if errors.Is(err, fs.ErrNotExist) || lock.Type == unix.F_UNLCK {
-		return local, fmt.Errorf("%w in the data folder %s", ErrNotRunning, dir)
+	local, err := loadLocal(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("the server in the data folder %s is still starting, or has --api off; see its log", dir)
 	}
 	return local, err
 }

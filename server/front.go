@@ -42,7 +42,8 @@ type front struct {
 }
 
 func (a *Appliance) newFront(ctx context.Context) (f *front, err error) {
-	f = &front{Appliance: a, secure: a.config.TLSCert != "" || !(a.config.InsecureHTTP || a.apiPort.address.Addr().IsLoopback())}
+	mayBePlain := a.config.InsecureHTTP || a.apiPort.address.Addr().IsLoopback()
+	f = &front{Appliance: a, secure: a.config.TLSCert != "" || !mayBePlain}
 	if f.tokens, err = auth.OpenTokens(a.db, a.events); err != nil {
 		return nil, err
 	}

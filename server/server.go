@@ -22,8 +22,11 @@ import (
 	"stowage.dev/stowage/store/inventory"
 )
 
-// stopTimeout bounds each part's drain, so that one which hangs keeps no other from flushing.
-const stopTimeout = 15 * time.Second
+// These bound each part's stop, so that one which hangs keeps no other from flushing.
+const (
+	drainTimeout = 15 * time.Second
+	flushTimeout = time.Minute
+)
 
 // Appliance is a running server.
 type Appliance struct {
@@ -47,8 +50,9 @@ type Appliance struct {
 }
 
 type part struct {
-	name string
-	stop func(context.Context) error
+	name    string
+	timeout time.Duration
+	stop    func(context.Context) error
 }
 
 // Start returns an appliance that is ready. The context bounds the start alone: call [Appliance.Stop] to end it.
@@ -127,7 +131,7 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	a.onStop("the volumes", a.volumes.Close)
+	a.parts = append(a.parts, part{"the volumes", flushTimeout, a.volumes.Close})
 	return nil
 }
 
@@ -145,7 +149,7 @@ func (a *Appliance) announce(ctx context.Context, first bool) {
 
 // onStop has stop called when the appliance stops, before that of any part which started earlier.
 func (a *Appliance) onStop(name string, stop func(context.Context) error) {
-	a.parts = append(a.parts, part{name, stop})
+	a.parts = append(a.parts, part{name, drainTimeout, stop})
 }
 
 func (a *Appliance) onClose(name string, stop func() error) {
@@ -204,14 +208,14 @@ func (a *Appliance) Stop() error {
 
 // stopInTime leaves behind a part that ignores its deadline, as one that waits on a hung disk must.
 func (p part) stopInTime() error {
-	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), p.timeout)
 	defer cancel()
 	stopped := make(chan error, 1)
 	go func() { stopped <- p.stop(ctx) }()
 	select {
 	case err := <-stopped:
 		return err
-	case <-time.After(stopTimeout + time.Second):
-		return fmt.Errorf("it did not end within %s", stopTimeout)
+	case <-time.After(p.timeout + time.Second):
+		return fmt.Errorf("it did not end within %s", p.timeout)
 	}
 }

@@ -137,6 +137,9 @@ func (p *printer) progress(what string) (report func(api.Progress), wipe func())
 		progressbar.OptionSetWidth(barWidth))
 	// A bar that cannot be drawn is no reason to stop waiting.
 	return func(now api.Progress) {
+		if now.TotalBytes == 0 { // Not yet known.
+			return
+		}
 		bar.ChangeMax64(max(now.TotalBytes, now.DoneBytes+1)) // The total is an estimate, and a full bar is final.
 		_ = bar.Set64(now.DoneBytes)
 	}, func() { _ = bar.Clear() }

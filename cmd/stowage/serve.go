@@ -2,7 +2,9 @@ package main
 
 import (
 	"os"
+	"os/signal"
 	"runtime"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -27,6 +29,7 @@ YAML file of --config (data-dir: /srv/stowage). SIGTERM drains the clients' requ
 			if err := config.Resolve(settings, os.Getenv); err != nil {
 				return err
 			}
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // Volumes outlive the reader of the log.
 			return server.Run(command.Context(), config, version, command.ErrOrStderr())
 		},
 	}

@@ -150,7 +150,7 @@ func newVolumeLabel() *cobra.Command {
 
 func newVolumeRotatePassword() *cobra.Command {
 	return clientVerb(&cobra.Command{
-		Use: "rotate-password NAME", Short: "Give a volume a new SMB password, and print it",
+		Use: "rotate-password NAME", Short: "Give a volume a new SMB password or new CHAP secrets, and print them",
 		Example: "  stowage volume rotate-password web", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		volume, err := s.client.RotatePassword(s.ctx, args[0])
@@ -160,6 +160,8 @@ func newVolumeRotatePassword() *cobra.Command {
 		return show(s.printer, volume, func() {
 			if volume.SMB != nil {
 				s.linef("%s", volume.SMB.Password)
+			} else {
+				s.describeVolume(volume, nil) // Its initiators need the new lines.
 			}
 		})
 	})

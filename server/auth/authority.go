@@ -48,13 +48,17 @@ func OpenAuthority(dir string, now time.Time) (*Authority, error) {
 	path := filepath.Join(dir, caFile)
 	var err error
 	if a.ca, err = tls.LoadX509KeyPair(path, path); errors.Is(err, fs.ErrNotExist) {
-		a.ca, err = issue(path, nil, &x509.Certificate{
+		var both []byte
+		a.ca, both, err = issue(nil, &x509.Certificate{
 			Subject:   pkix.Name{CommonName: "Stowage CA " + rand.Text()[:8]},
 			NotBefore: time.Unix(0, 0), // It outlives a first start with a wrong clock.
 			NotAfter:  now.Add(caLifetime),
 			KeyUsage:  x509.KeyUsageCertSign,
 			IsCA:      true, BasicConstraintsValid: true, MaxPathLenZero: true,
 		})
+		if err == nil {
+			err = durable.WriteFile(path, both, 0o600)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("making the CA: %w", err)
 		}
@@ -91,10 +95,12 @@ func (a *Authority) Certificate(hosts []string, now time.Time) (tls.Certificate,
 	if saved, err := tls.LoadX509KeyPair(path, path); err == nil && a.stillServes(saved.Leaf, template, now) {
 		return saved, nil
 	}
-	certificate, err := issue(path, &a.ca, template)
+	certificate, both, err := issue(&a.ca, template)
 	if err != nil {
 		return certificate, fmt.Errorf("issuing the API's certificate: %w", err)
 	}
+	// The saved copy only spares browsers a new warning, so a full data folder must not stop the API.
+	_ = durable.WriteFile(path, both, 0o600)
 	return certificate, nil
 }
 
@@ -104,11 +110,11 @@ func (a *Authority) stillServes(saved, wanted *x509.Certificate, now time.Time) 
 		slices.Equal(saved.DNSNames, wanted.DNSNames) && slices.EqualFunc(saved.IPAddresses, wanted.IPAddresses, net.IP.Equal)
 }
 
-// issue makes a key and its certificate, and saves both at path. With no signer, the key signs for itself.
-func issue(path string, signer *tls.Certificate, template *x509.Certificate) (tls.Certificate, error) {
+// issue makes a key and its certificate, and returns both as PEM too. With no signer, the key signs for itself.
+func issue(signer *tls.Certificate, template *x509.Certificate) (pair tls.Certificate, both []byte, err error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return tls.Certificate{}, err
+		return pair, nil, err
 	}
 	parent, parentKey := template, crypto.PrivateKey(key)
 	if signer != nil {
@@ -116,17 +122,15 @@ func issue(path string, signer *tls.Certificate, template *x509.Certificate) (tl
 	}
 	certificateDER, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey)
 	if err != nil {
-		return tls.Certificate{}, err
+		return pair, nil, err
 	}
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
 	if err != nil {
-		return tls.Certificate{}, err
+		return pair, nil, err
 	}
-	both := append(certificatePEM(certificateDER), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})...)
-	if err := durable.WriteFile(path, both, 0o600); err != nil {
-		return tls.Certificate{}, err
-	}
-	return tls.X509KeyPair(both, both)
+	both = append(certificatePEM(certificateDER), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})...)
+	pair, err = tls.X509KeyPair(both, both)
+	return pair, both, err
 }
 
 // ChainPEM returns a certificate and its chain, without the key.

@@ -1,10 +1,15 @@
 package rest
 
 import (
+	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 type fakeConn struct {
@@ -39,5 +44,52 @@ func TestOneAddressCannotTakeAllConnections(t *testing.T) {
 	track(open[0], http.StateClosed)
 	if connect(0).closed {
 		t.Error("a connection that ended kept its place")
+	}
+}
+
+// pipes is a listener in memory, so that a test's clock can run ahead.
+type pipes chan net.Conn
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, open := <-p; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error { close(p); return nil }
+func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
+
+func TestSlowAndSilentPeersAreDropped(t *testing.T) {
+	const head = "POST /api/v1/volumes HTTP/1.1\r\nHost: a\r\n"
+	handler := New(Config{Logger: slog.New(slog.DiscardHandler)})
+	for sent, want := range map[string]time.Duration{
+		"":   headerTimeout,
+		head: headerTimeout,
+		"POST /healthz HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{": readTimeout,
+		"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n":                        idleTimeout,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			server, port := NewServer(handler, slog.New(slog.DiscardHandler)), make(pipes)
+			defer server.Close()
+			go func() { _ = server.Serve(port) }()
+			peer, conn := net.Pipe()
+			port <- conn
+			start := time.Now()
+			go func() { _, _ = io.WriteString(peer, sent) }()
+			if _, err := io.ReadAll(peer); err != nil || time.Since(start) != want {
+				t.Errorf("after %q it was dropped in %s, want %s: %v", sent, time.Since(start), want, err)
+			}
+		})
+	}
+}
+
+func TestADrainingApplianceIsAliveButNotReady(t *testing.T) {
+	handler := New(Config{Ready: func() error { return errors.New("stopping") }})
+	for path, want := range map[string]int{"/healthz": http.StatusOK, "/readyz": http.StatusServiceUnavailable} {
+		recorder := httptest.NewRecorder()
+		if handler.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, path, nil)); recorder.Code != want {
+			t.Errorf("%s answers %d, want %d", path, recorder.Code, want)
+		}
 	}
 }

@@ -76,7 +76,7 @@ func (e *edge) volumeRoutes() {
 			return e.Volumes.PurgeVolume(ctx, in.Volume)
 		})
 	answer(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password", action: auth.Provision,
-		summary: "Give a volume a new SMB password"},
+		summary: "Give a volume a new SMB password or new CHAP secrets"},
 		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
 			return e.Volumes.RotatePassword(ctx, in.Volume)
 		})
