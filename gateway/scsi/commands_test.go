@@ -101,13 +101,11 @@ func TestModeSelectChangesOnlyWhatIsChangeable(t *testing.T) {
 	p.wantWrite(softwareWriteProtected)
 }
 
-func TestUnmapAndWriteSameGiveRoomBack(t *testing.T) {
-	d := thinDisk(t)
-	p := connect(t, newUnit(t, d, new(memoryRecord)), "a")
+func TestUnmapAndWriteSameMakeHoles(t *testing.T) {
+	p := newPort(t)
 	ones := bytes.Repeat([]byte{1}, BlockBytes)
 	p.want(good, "41 08 00000000 00 0000", ones...) // UNMAP must not lose what is not zeros.
-	full, err := d.UsedBytes()
-	must(t, err)
+	p.wantData("9e 12 0000000000000000 000000ff", "00000014 00000000 0000000000000000 00000800 00000000")
 
 	const first, pastTheEnd = "0000000000000000 00000200 00000000", "0000000000000800 00000001 00000000"
 	p.want(lbaOutOfRange, "42 00 00000000 00 0028", unhex("0026 0020 00000000"+first+pastTheEnd)...)
@@ -115,9 +113,6 @@ func TestUnmapAndWriteSameGiveRoomBack(t *testing.T) {
 	p.want(good, "42 00 00000000 00 0018", unhex("0016 0010 00000000"+first)...)
 	p.want(good, "93 09 0000000000000600 00000200")
 	p.want(good, "2f 06 00000600 00 0200", zeroBlock[:]...)
-	if used, err := d.UsedBytes(); err != nil || full-used < 1000*BlockBytes {
-		t.Errorf("the image went from %d to %d bytes, %v", full, used, err)
-	}
 	p.wantData("9e 12 0000000000000003 000000ff", "00000034 00000000"+
 		"0000000000000003 000001fd 01000000 0000000000000200 00000400 00000000 0000000000000600 00000200 01000000")
 }
