@@ -26,6 +26,10 @@ type nfsVersion struct {
 var notPOSIXOnNFS = []string{"DirSeek", "FstatDeleted", "NlinkZero", "FallocateKeepSize", "FcntlFlockLocksFile"}
 
 var nfsVersions = []nfsVersion{
+	{
+		name: "3", options: "vers=3,nolock,tcp,port=2049,mountport=2049", protocol: api.ProtocolNFS3,
+		posix: 22, notPOSIX: append([]string{"Fallocate"}, notPOSIXOnNFS...),
+	},
 	{name: "4.1", options: "vers=4.1", protocol: api.ProtocolNFS4, locks: true, posix: 22, notPOSIX: append([]string{"Fallocate"}, notPOSIXOnNFS...)},
 	{name: "4.2", options: "defaults", protocol: api.ProtocolNFS4, locks: true, posix: 25, notPOSIX: notPOSIXOnNFS},
 }
@@ -99,7 +103,7 @@ source=$(mktemp -d /dev/shm/source.XXXXXX)
  mkdir -m 2750 dir; echo x >dir/setuid; chown 1234:5678 dir/setuid; chmod 4751 dir/setuid
  echo read-only >$'caf\xe9'; chmod 400 $'caf\xe9'; ln -s ../nowhere link; chown -h 7:8 link; mkfifo fifo; ln dir/setuid twin
  truncate -s 64M sparse; echo end >>sparse
- touch -d '1960-01-02 03:04:05.5' twin; touch -d '2100-01-02 03:04:05' sparse)
+ touch -d "$old-01-02 03:04:05.5" twin; touch -d '2100-01-02 03:04:05' sparse)
 (cd $source; find . -mindepth 1 -printf '%p %y %m %U:%G %n %T@ %l\n' | sort) >described
 cp -a $source copied
 mkdir untarred; tar -C $source --format=posix --sparse -c . | tar -C untarred --numeric-owner -xp
@@ -130,7 +134,11 @@ func TestNFSFilesOutlastACrash(t *testing.T) {
 		a := startOnXFS(t)
 		version.create(a, "files", wholeLab)
 		m := version.mount(t, a, rig.SharedGuest(t, 1), "files")
-		m.run(t, nfsWork)
+		old := "1960"
+		if version.protocol == api.ProtocolNFS3 {
+			old = "1971" // Its times have no sign.
+		}
+		m.run(t, "old="+old+nfsWork)
 		a.Crash()
 		// The old mount carries on, and a new one has nothing cached.
 		m.run(t, "echo after >crash; cd /; umount "+m.dir+"; "+m.command)
