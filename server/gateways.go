@@ -2,13 +2,16 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"path/filepath"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/iscsi"
 	"stowage.dev/stowage/gateway/nfs3"
 	"stowage.dev/stowage/gateway/nfs4"
 	"stowage.dev/stowage/gateway/rpc"
+	"stowage.dev/stowage/gateway/smb"
 )
 
 // startGateways serves the published volumes on each port that is on. All must be published first:
@@ -19,15 +22,20 @@ func (a *Appliance) startGateways(ctx context.Context) error {
 		a.onStop("iSCSI", target.Shutdown)
 		a.serve("iSCSI", func() error { return target.Serve(a.iscsiPort.Listener) })
 	}
+	var graceOver <-chan struct{}
 	if a.nfsPort != nil {
-		if err := a.startNFS(ctx); err != nil {
+		var err error
+		if graceOver, err = a.startNFS(ctx); err != nil {
 			return err
 		}
+	}
+	if a.smbPort != nil {
+		return a.startSMB(ctx, graceOver)
 	}
 	return nil
 }
 
-func (a *Appliance) startNFS(ctx context.Context) error {
+func (a *Appliance) startNFS(ctx context.Context) (graceOver <-chan struct{}, err error) {
 	version4, err := nfs4.New(nfs4.Config{
 		Table: a.access, StateDir: filepath.Join(a.config.DataDir, "nfs4"), Lease: a.config.NFSLease, Log: a.log,
 		OnFault: func(err error) {
@@ -35,7 +43,7 @@ func (a *Appliance) startNFS(ctx context.Context) error {
 		},
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	a.onClose("NFSv4", version4.Close)
 	version3 := nfs3.New(a.access, a.config.NFSLease)
@@ -48,5 +56,26 @@ func (a *Appliance) startNFS(ctx context.Context) error {
 	calls.Register(nfs4.Program, nfs4.Version, version4)
 	a.onStop("NFS", calls.Shutdown)
 	a.serve("NFS", func() error { return calls.Serve(a.nfsPort.Listener) })
+	return version4.GraceOver(), nil
+}
+
+func (a *Appliance) startSMB(ctx context.Context, graceOver <-chan struct{}) error {
+	shares, err := smb.Start(ctx, smb.Config{
+		Table: a.access, StateDir: filepath.Join(a.config.DataDir, "smb"), Log: a.log, GraceOver: graceOver,
+		OnFault: func(err error) {
+			a.events.Record(ctx, api.Event{Severity: api.SeverityError, Kind: "smb.failed", Message: err.Error()})
+		},
+		OnFull: func(volume *access.Export) {
+			a.events.Record(ctx, api.Event{
+				Severity: api.SeverityWarning, Kind: "smb.full", VolumeID: volume.ID.String(),
+				Message: fmt.Sprintf("volume %q is over its size, so it is read-only over SMB; resize it, or delete files over NFS", volume.Name),
+			})
+		},
+	})
+	if err != nil {
+		return err
+	}
+	a.onClose("SMB", shares.Close)
+	a.serve("SMB", func() error { return shares.Serve(a.smbPort.Listener) })
 	return nil
 }

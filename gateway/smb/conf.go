@@ -1,0 +1,113 @@
+package smb
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+)
+
+// plainName matches all that smb.conf is told of a volume. The lifecycle's rules are stricter.
+var plainName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
+
+func checkNames(export *access.Export) error {
+	if !plainName.MatchString(export.Name) || slices.Contains([]string{"global", "globals", "homes", "printers"}, export.Name) {
+		return fmt.Errorf("%q cannot be the name of an SMB share; choose another", export.Name)
+	}
+	if user := export.Share.User; !plainName.MatchString(user) || user == ownerUser || user == squashedUser {
+		return fmt.Errorf("%q cannot be the name of an SMB user", user)
+	}
+	return nil
+}
+
+// globalConf takes the state folder, the port and the unprivileged user. Samba's RPC helpers stay off: they would
+// outlive smbd, and all that they add here is a list of shares.
+const globalConf = `# Written by Stowage at each start of smbd.
+[global]
+server role = standalone server
+server string = Stowage
+netbios name = STOWAGE
+interfaces = 127.0.0.1/8
+bind interfaces only = yes
+smb ports = %[2]d
+disable netbios = yes
+multicast dns register = no
+server multi channel support = no
+deadtime = 0
+
+server min protocol = SMB3_00
+server signing = mandatory
+ntlm auth = ntlmv2-only
+map to guest = never
+restrict anonymous = 2
+guest account = %[3]s
+passdb backend = smbpasswd
+smb passwd file = %[1]s/private/smbpasswd
+
+private dir = %[1]s/private
+binddns dir = %[1]s/private
+state directory = %[1]s/samba
+cache directory = %[1]s/samba
+lock directory = %[1]s/samba
+pid directory = %[1]s/samba
+ncalrpc dir = %[1]s/samba/ncalrpc
+winbindd socket directory = %[1]s/samba/winbindd
+log level = 0 auth_audit:2
+enable core files = no
+
+rpc start on demand helpers = no
+load printers = no
+disable spoolss = yes
+printcap name = /dev/null
+host msdfs = no
+usershare max shares = 0
+
+wide links = no
+hide special files = yes
+strict sync = yes
+create mask = 0666
+force create mode = 0666
+directory mask = 0777
+force directory mode = 0777
+map archive = no
+acl allow execute always = yes
+
+include = %[1]s/clients/%%I.conf
+`
+
+// writeSection always writes the same parameters: in a process that has the share open, one that is left
+// out would keep its old value.
+func (f folder) writeSection(text *strings.Builder, id store.ID, o offer) {
+	set := func(name, value string) { fmt.Fprintf(text, "%s = %s\n", name, value) }
+	choose := func(name string, holds bool, then, otherwise string) {
+		if !holds {
+			then = otherwise
+		}
+		set(name, then)
+	}
+	flag := func(name string, holds bool) { choose(name, holds, "yes", "no") }
+	hook := fmt.Sprintf("/bin/sh '%s' %%d %%I %s", f.path("hook"), id)
+
+	fmt.Fprintf(text, "[%s]\n", o.name)
+	set("path", f.path("shares", id.String()))
+	set("valid users", o.user)
+	choose("force user", o.squash, squashedUser, ownerUser)
+	flag("read only", o.readOnly)
+	choose("server smb encrypt", o.encrypt, "required", "if_required")
+	set("root preexec", hook+" "+o.token)
+	flag("root preexec close", true)
+	set("root postexec", hook)
+
+	// With an oplock or a lease, a client would cache data and locks where NFS can't see them.
+	flag("oplocks", !o.withNFS)
+	flag("level2 oplocks", !o.withNFS)
+	flag("posix locking", o.abilities.Locks)
+	flag("ea support", o.abilities.Xattrs)
+	flag("store dos attributes", o.abilities.Xattrs)
+
+	// Under a project quota, statfs shows the volume's size.
+	choose("dfree command", o.abilities.ProjectQuota, "", f.path("space", id.String()))
+}

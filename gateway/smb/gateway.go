@@ -1,0 +1,206 @@
+// Package smb shares file volumes through the system's smbd, which it runs as a child with a state folder
+// of its own.
+//
+// Samba can't give one address other rights than another. So the gateway owns the port, and passes each
+// granted client on to smbd from a loopback address that stands for that client alone. smb.conf includes
+// one file for each such address, with the shares and rights of that client. A hook records each tree
+// connect, and refuses one made from an outdated file: that is how the gateway knows whom to fence.
+package smb
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+)
+
+// Config is what a [Gateway] needs.
+type Config struct {
+	Table    *access.Table
+	StateDir string // An absolute path. Nothing in it needs a backup: it all follows from the table.
+	Log      *slog.Logger
+
+	// GraceOver is closed when NFSv4 clients have reclaimed their locks. Nil means that there are none.
+	GraceOver <-chan struct{}
+	// OnFault hears that smbd has ended, and OnFull that a volume has become read-only for being over its size.
+	OnFault func(error)
+	OnFull  func(*access.Export)
+}
+
+// Gateway serves the volumes that offer [access.SMB]. It is an [access.Follower].
+type Gateway struct {
+	Config
+	dir  folder
+	smbd *supervisor
+
+	graceLifted chan struct{} // Closed once the shares that waited for GraceOver have been offered.
+
+	ctx        context.Context // Ends at Close.
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+
+	mu          sync.Mutex // Guards the rest, and the files that smbd reads. No pool is touched under it.
+	clients     map[netip.Addr]*client
+	shares      map[store.ID]*share // Those that have been offered to a client.
+	searched    map[store.ID]bool   // Those that the hook had searched before this start.
+	connections int
+	lastAlias   netip.Addr
+	lastUID     uint32
+	accounts    bool // The account files are out of date.
+	watching    bool
+	listeners   []net.Listener
+}
+
+// Start runs smbd, waits until it answers, and follows the table from then on. It looks at no volume
+// before a client connects.
+func Start(ctx context.Context, config Config) (*Gateway, error) {
+	programs, err := findPrograms()
+	if err != nil {
+		return nil, err
+	}
+	g := &Gateway{
+		Config: config, clients: map[netip.Addr]*client{}, shares: map[store.ID]*share{},
+		lastAlias: aliases.Addr(), lastUID: firstUID, graceLifted: make(chan struct{}),
+	}
+	if g.dir, err = newFolder(config.StateDir); err != nil {
+		return nil, err
+	}
+	if g.searched, err = g.dir.searched(); err != nil {
+		return nil, err
+	}
+	if err := g.writeAccountsLocked(); err != nil {
+		return nil, err
+	}
+	g.smbd = &supervisor{programs: programs, dir: g.dir, log: config.Log, onFault: config.OnFault}
+	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	first := make(chan error, 1)
+	g.background.Go(func() { g.smbd.supervise(g.ctx, first) })
+	select {
+	case err = <-first:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	if config.GraceOver != nil {
+		g.background.Go(g.awaitGrace)
+	}
+	config.Table.AddFollower(g)
+	return g, nil
+}
+
+// Close ends smbd and all connections.
+func (g *Gateway) Close() error {
+	g.mu.Lock()
+	g.cancel()
+	for _, listener := range g.listeners {
+		_ = listener.Close() // Only a second Close fails.
+	}
+	g.mu.Unlock()
+	g.background.Wait()
+	return nil
+}
+
+// Follow offers a volume to the connected clients as it now stands, and closes each tree connect that was
+// made on other terms.
+func (g *Gateway) Follow(ctx context.Context, volume *access.Volume) error {
+	g.mu.Lock()
+	export := volume.Export()
+	offered, gone := g.shares[export.ID] != nil, export.Withdrawn || !export.Serves(access.SMB)
+	searched, idle := g.searched[export.ID], len(g.clients) == 0
+	if gone {
+		delete(g.searched, export.ID)
+	}
+	g.mu.Unlock()
+	switch {
+	case g.ctx.Err() != nil:
+		return nil
+	case !offered && gone && searched:
+		return g.dir.forget(export.ID)
+	case !offered && (gone || idle):
+		return nil
+	}
+	if err := g.refresh(ctx, volume); err != nil {
+		return err
+	}
+	return g.retire(ctx, volume)
+}
+
+// refresh fences even if a file could not be written: the terms in memory decide whom.
+func (g *Gateway) refresh(ctx context.Context, volume *access.Volume) error {
+	g.mu.Lock()
+	changed, err := g.offerLocked(volume)
+	g.mu.Unlock()
+	if changed {
+		g.smbd.control(ctx, "smbd", "reload-config")
+	}
+	return errors.Join(err, g.fence(ctx, volume))
+}
+
+// inGrace reports whether a lock taken over SMB could be one that an NFS client is about to reclaim.
+func (g *Gateway) inGrace(export *access.Export) bool {
+	if g.GraceOver == nil || !export.Serves(access.NFS4) {
+		return false
+	}
+	select {
+	case <-g.GraceOver:
+		return false
+	default:
+		return true
+	}
+}
+
+func (g *Gateway) awaitGrace() {
+	select {
+	case <-g.GraceOver:
+	case <-g.ctx.Done():
+		return
+	}
+	defer close(g.graceLifted)
+	g.mu.Lock()
+	connected := len(g.clients) > 0
+	var err error
+	for _, c := range g.clients {
+		err = errors.Join(err, g.offerAllLocked(c))
+	}
+	g.mu.Unlock()
+	if err != nil {
+		g.OnFault(err)
+	}
+	if connected {
+		g.smbd.control(g.ctx, "smbd", "reload-config")
+	}
+}
+
+// Connections lists each client once for each share that it is connected to.
+func (g *Gateway) Connections(context.Context) ([]access.Connection, error) {
+	marks, err := g.marks(nil)
+	if err != nil {
+		return nil, err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	type key struct {
+		alias  netip.Addr
+		volume store.ID
+	}
+	seen := map[key]bool{}
+	var connections []access.Connection
+	for _, m := range marks {
+		c, s := g.byAliasLocked(m.alias), g.shares[m.volume]
+		if len(m.tokens) == 0 || c == nil || s == nil || seen[key{m.alias, m.volume}] {
+			continue
+		}
+		seen[key{m.alias, m.volume}] = true
+		connections = append(connections, access.Connection{
+			Volume: s.volume, Client: c.Client, ReadOnly: c.offers[m.volume].readOnly, Since: m.since,
+		})
+	}
+	return connections, nil
+}

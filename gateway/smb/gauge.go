@@ -1,0 +1,148 @@
+package smb
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/tree"
+)
+
+// A volume that no quota holds is measured after each pause, and spends at most a tenth of its time on it.
+const (
+	watchPause        = 500 * time.Millisecond
+	measurePause      = 2 * time.Second
+	measureRestFactor = 9
+)
+
+// gauge measures one volume while Samba may be writing to it, and for as long as it is over its size.
+type gauge struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	wanted bool // It has been in use since the last measurement began. Guarded by Gateway.mu.
+}
+
+func (g *Gateway) watchLocked() {
+	if !g.watching {
+		g.watching = true
+		g.background.Go(g.watch)
+	}
+}
+
+// watch reads the marks while there are any. A mark outlasts its process, so no use is too short to be seen.
+func (g *Gateway) watch() {
+	seen := map[string]int{} // How many lines each mark had.
+	for more := true; more && sleep(g.ctx, watchPause); {
+		marks, err := g.marks(nil)
+		if err != nil {
+			g.Log.Warn("cannot tell which volumes are in use over SMB", "cause", err)
+			continue
+		}
+		g.mu.Lock()
+		for _, m := range marks {
+			if len(m.tokens) > 0 || !m.alive || m.lines != seen[m.path] {
+				g.measureLocked(m.volume)
+			}
+			if seen[m.path] = m.lines; !m.alive && os.Remove(m.path) == nil {
+				delete(seen, m.path)
+			}
+		}
+		more = len(marks) > 0 || g.connections > 0
+		g.watching = more
+		g.mu.Unlock()
+	}
+}
+
+func (g *Gateway) measureLocked(id store.ID) {
+	s := g.shares[id]
+	if s == nil {
+		return
+	}
+	if export := s.volume.Export(); !shared(export) || export.Abilities.ProjectQuota {
+		return
+	}
+	if s.gauge == nil {
+		ctx, cancel := context.WithCancel(g.ctx)
+		running, volume := &gauge{cancel: cancel, done: make(chan struct{})}, s.volume
+		s.gauge = running
+		g.background.Go(func() {
+			defer close(running.done)
+			defer cancel()
+			g.keepMeasuring(ctx, s, volume)
+		})
+	}
+	s.gauge.wanted = true
+}
+
+func (g *Gateway) keepMeasuring(ctx context.Context, s *share, volume *access.Volume) {
+	export := volume.Export()
+	data, err := export.Backing.Acquire()
+	if err == nil {
+		for err == nil && g.wanted(s, export) {
+			began := time.Now()
+			if err = g.measure(ctx, s, volume, data.Tree); err == nil && !sleep(ctx, max(measurePause, measureRestFactor*time.Since(began))) {
+				break
+			}
+		}
+		export.Backing.Release()
+	}
+	if err != nil && ctx.Err() == nil {
+		g.Log.Warn("cannot measure a volume that is shared over SMB", "volume", export.Name, "cause", err)
+		sleep(ctx, measureRestFactor*measurePause)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	wanted := s.gauge.wanted
+	if s.gauge = nil; wanted && ctx.Err() == nil { // It came into use again while it was being released.
+		g.measureLocked(export.ID)
+	}
+}
+
+// wanted reports whether to measure again the volume that was opened as it stood in export.
+func (g *Gateway) wanted(s *share, export *access.Export) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := s.volume.Export()
+	if now.Backing != export.Backing || !s.gauge.wanted && !s.over(now) {
+		return false
+	}
+	s.gauge.wanted = false
+	return true
+}
+
+func (g *Gateway) measure(ctx context.Context, s *share, volume *access.Volume, t *tree.Tree) error {
+	usage, err := t.Remeasure(ctx)
+	if err != nil {
+		return err
+	}
+	space, err := t.Space()
+	if err != nil {
+		return err
+	}
+	g.mu.Lock()
+	export := volume.Export()
+	wasOver := s.over(export)
+	s.usage, s.inodes = usage, space.TotalInodes
+	over := s.over(export)
+	err = g.dir.writeSpace(export.ID, space.TotalBytes, space.FreeBytes)
+	g.mu.Unlock()
+	if over == wasOver {
+		return err
+	}
+	if over {
+		g.OnFull(export)
+	}
+	return g.refresh(ctx, volume)
+}
+
+// sleep returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,139 @@
+package smb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+)
+
+const (
+	// Each connection is a process of smbd.
+	maxConnections       = 1024
+	maxClientConnections = 256
+
+	acceptRetry = 50 * time.Millisecond
+)
+
+var errNoShare = errors.New("no volume that is shared over SMB admits this client")
+
+// Serve passes the connections of granted clients on to smbd until Close, and then returns nil.
+func (g *Gateway) Serve(listener net.Listener) error {
+	g.mu.Lock()
+	g.listeners = append(g.listeners, listener)
+	g.mu.Unlock()
+	for g.ctx.Err() == nil {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			break
+		}
+		if err != nil { // Out of descriptors or memory, for now.
+			g.Log.Debug("cannot accept an SMB connection", "cause", err)
+			time.Sleep(acceptRetry)
+			continue
+		}
+		if err := g.admit(conn); err != nil {
+			_ = conn.Close() // Nothing was sent on it.
+		}
+	}
+	return nil
+}
+
+func (g *Gateway) admit(conn net.Conn) error {
+	address, err := netip.ParseAddrPort(conn.RemoteAddr().String())
+	if err != nil {
+		return err
+	}
+	who := access.Client{Protocol: access.SMB, Address: netip.AddrPortFrom(address.Addr().Unmap(), address.Port())}
+	if err = g.join(who, g.Table.Granted(who), conn); err != nil && g.ctx.Err() == nil {
+		g.Table.Refused(access.Refusal{Client: who, Reason: err.Error()})
+	}
+	return err
+}
+
+func (g *Gateway) join(who access.Client, granted []*access.Volume, conn net.Conn) error {
+	if len(granted) == 0 {
+		return errNoShare
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	c := g.clients[who.Address.Addr()]
+	switch {
+	case g.ctx.Err() != nil:
+		return net.ErrClosed
+	case g.connections >= maxConnections:
+		return fmt.Errorf("there are %d SMB connections already", maxConnections)
+	case c != nil && c.connections >= maxClientConnections:
+		return fmt.Errorf("this client has %d SMB connections already", maxClientConnections)
+	case c == nil:
+		if g.lastAlias = g.lastAlias.Next(); !aliases.Contains(g.lastAlias) {
+			g.lastAlias = aliases.Addr().Next()
+		}
+		c = &client{Client: who, alias: g.lastAlias, offers: map[store.ID]offer{}}
+		if err := g.offerAllLocked(c); err != nil {
+			return err
+		}
+		g.clients[who.Address.Addr()] = c
+		g.Log.Info("an SMB client has connected", "client", who.Address.Addr(), "known_to_smbd_as", c.alias)
+	}
+	c.connections++
+	g.connections++
+	g.watchLocked()
+	g.background.Go(func() {
+		defer g.leave(c)
+		defer conn.Close()
+		if err := g.relay(conn, c, granted); err != nil && g.ctx.Err() == nil {
+			g.Log.Warn("cannot pass a client on to smbd", "client", who.Address, "cause", err)
+		}
+	})
+	return nil
+}
+
+func (g *Gateway) leave(c *client) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.connections--
+	if c.connections--; c.connections == 0 {
+		delete(g.clients, c.Address.Addr())
+		_ = os.Remove(g.dir.clientConf(c.alias.String())) // Nobody connects from that alias again.
+	}
+}
+
+func (g *Gateway) relay(conn net.Conn, c *client, granted []*access.Volume) error {
+	// A client with nothing else to use waits out the grace period here, so that to it a restart is a pause.
+	if g.GraceOver != nil && !slices.ContainsFunc(granted, func(v *access.Volume) bool { return !v.Export().Serves(access.NFS4) }) {
+		select {
+		case <-g.graceLifted:
+		case <-g.ctx.Done():
+			return nil
+		}
+	}
+	backend, err := g.smbd.dial(g.ctx, c.alias)
+	if err != nil {
+		return err
+	}
+	hangUp := func() {
+		_ = conn.Close()
+		_ = backend.Close()
+	}
+	defer context.AfterFunc(g.ctx, hangUp)()
+	// Between two sockets the kernel moves the bytes. Whichever side ends first ends both.
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer hangUp()
+		_, _ = io.Copy(backend, conn)
+	}()
+	_, _ = io.Copy(conn, backend)
+	hangUp()
+	<-done
+	return nil
+}

@@ -1,0 +1,241 @@
+package smb
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	firstBackOff = 250 * time.Millisecond
+	lastBackOff  = 30 * time.Second // Also how long smbd must last for the back-off to start afresh.
+
+	startPatience   = time.Minute
+	controlPatience = 10 * time.Second
+	stopPatience    = 5 * time.Second
+	dialPause       = 20 * time.Millisecond
+
+	nssWrapper = "libnss_wrapper.so"
+)
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+type programs struct{ smbd, smbcontrol string }
+
+func findPrograms() (programs, error) {
+	smbd, err := exec.LookPath("smbd")
+	if err != nil {
+		smbd, err = exec.LookPath("/usr/sbin/smbd") // Debian leaves sbin off an ordinary user's PATH.
+	}
+	if err != nil {
+		return programs{}, errors.New("--smb needs smbd, which is not installed; install the package samba, or leave --smb out")
+	}
+	smbcontrol, err := exec.LookPath("smbcontrol")
+	if err != nil {
+		return programs{}, errors.New("--smb needs smbcontrol, which is not on PATH; install the package samba (on RHEL, samba-common-tools)")
+	}
+	// The loader only warns of a library that it can't preload.
+	probe := exec.Command(smbd, "--version")
+	probe.Env = []string{"LD_PRELOAD=" + nssWrapper}
+	switch output, err := probe.CombinedOutput(); {
+	case strings.Contains(string(output), nssWrapper):
+		return programs{}, errors.New("--smb needs nss_wrapper, to keep SMB users out of the host's accounts; install the package libnss-wrapper (on RHEL, nss_wrapper)")
+	case err != nil:
+		return programs{}, fmt.Errorf("%s does not run: %w: %s", smbd, err, output)
+	}
+	return programs{smbd, smbcontrol}, nil
+}
+
+// supervisor keeps smbd running on a loopback port.
+type supervisor struct {
+	programs
+	dir     folder
+	log     *slog.Logger
+	onFault func(error)
+
+	group atomic.Int64  // The ID of smbd and of its process group, or 0.
+	port  atomic.Uint32 // Or 0, until it answers.
+}
+
+// supervise runs smbd until ctx ends. It sends the outcome of the first start to first, and gives up if that
+// is a failure.
+func (s *supervisor) supervise(ctx context.Context, first chan<- error) {
+	// This thread ends with the goroutine, so nothing but smbd is left without the capability. With it, root
+	// would pass ext4's project quotas.
+	runtime.LockOSThread()
+	if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); held == 1 && os.Geteuid() == 0 {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_RESOURCE, 0, 0, 0); err != nil {
+			s.log.Warn("smbd keeps CAP_SYS_RESOURCE, so on ext4 it can pass a volume's quota", "cause", err)
+		}
+	}
+	for backOff := firstBackOff; ; backOff = min(2*backOff, lastBackOff) {
+		began := time.Now()
+		err := s.run(ctx, func() {
+			if first != nil {
+				first <- nil
+				first = nil
+			}
+		})
+		if first != nil {
+			first <- err
+			return
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(began) > lastBackOff {
+			backOff = firstBackOff
+		}
+		s.onFault(fmt.Errorf("%w; it starts again in %s", err, backOff))
+		if !sleep(ctx, backOff) {
+			return
+		}
+	}
+}
+
+// run runs smbd once, and returns why it ended.
+func (s *supervisor) run(ctx context.Context, ready func()) error {
+	port, err := freePort()
+	if err != nil {
+		return err
+	}
+	if err := s.dir.write(s.dir.path("smb.conf"), fmt.Sprintf(globalConf, s.dir, port, squashedUser), 0o644); err != nil {
+		return err
+	}
+	output, outputEnd, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	running, ended := context.WithCancel(ctx)
+	defer ended()
+	command := s.command(running, s.smbd, "--foreground", "--no-process-group", "--debug-stdout", "--log-basename", s.dir.path("samba"))
+	command.Stdout, command.Stderr = outputEnd, outputEnd
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }
+	// smbd ends when this pipe closes, as it does however Stowage ends. Its children end with it.
+	if _, err = command.StdinPipe(); err == nil {
+		err = command.Start()
+	}
+	_ = outputEnd.Close() // smbd has its own copy.
+	if err != nil {
+		return fmt.Errorf("start smbd: %w", err)
+	}
+	s.group.Store(int64(command.Process.Pid))
+	lastLine, exited := make(chan string, 1), make(chan struct{})
+	go func() { lastLine <- s.passLogOn(output) }()
+	go func() {
+		_ = command.Wait() // ProcessState tells.
+		close(exited)
+		ended()
+	}()
+
+	if awaitPort(running, port) {
+		s.port.Store(uint32(port))
+		ready()
+	} else {
+		ended()
+	}
+	<-exited
+	s.port.Store(0)
+	_ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL) // Children that are left, if any.
+	// The pipe closes when the last of them has gone, and only then may a fence stop looking for them.
+	_ = output.SetReadDeadline(time.Now().Add(stopPatience))
+	last := <-lastLine
+	s.group.Store(0)
+	return fmt.Errorf("smbd has ended (%v); its last words were %q", command.ProcessState, last)
+}
+
+func (s *supervisor) command(ctx context.Context, program string, args ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, program, append([]string{"--configfile", s.dir.path("smb.conf")}, args...)...)
+	command.Dir, command.WaitDelay = "/", stopPatience
+	// Nothing of Stowage's own environment, which may hold a token.
+	command.Env = []string{
+		"PATH=/usr/bin:/bin", "LD_PRELOAD=" + nssWrapper,
+		"NSS_WRAPPER_PASSWD=" + s.dir.path("passwd"), "NSS_WRAPPER_GROUP=" + s.dir.path("group"),
+		"_NO_WINBINDD=1",
+	}
+	return command
+}
+
+func (s *supervisor) passLogOn(output *os.File) (last string) {
+	lines := bufio.NewReader(output)
+	for {
+		line, _, err := lines.ReadLine()
+		if err != nil {
+			return last
+		}
+		if text := strings.TrimSpace(string(line)); text != "" {
+			last = text
+			s.log.Info("smbd", "says", text)
+		}
+	}
+}
+
+// control sends a message to smbd or one of its processes. That may just have ended, so the caller must look
+// for the effect.
+func (s *supervisor) control(ctx context.Context, args ...string) {
+	ctx, cancel := context.WithTimeout(ctx, controlPatience)
+	defer cancel()
+	if output, err := s.command(ctx, s.smbcontrol, args...).CombinedOutput(); err != nil {
+		s.log.Debug("smbcontrol failed", "arguments", args, "cause", err, "says", string(output))
+	}
+}
+
+// owns reports whether pid is a process of the running smbd.
+func (s *supervisor) owns(pid int) bool {
+	group, err := syscall.Getpgid(pid)
+	return err == nil && group != 0 && int64(group) == s.group.Load()
+}
+
+// dial connects to smbd from alias, and waits for it if it is starting again.
+func (s *supervisor) dial(ctx context.Context, alias netip.Addr) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: alias.AsSlice()}}
+	for err := errors.New("smbd is not running"); ; {
+		if port := uint16(s.port.Load()); port != 0 {
+			var conn net.Conn
+			if conn, err = dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(loopback, port).String()); err == nil {
+				return conn, nil
+			}
+		}
+		if !sleep(ctx, dialPause) {
+			return nil, err
+		}
+	}
+}
+
+func freePort() (uint16, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: loopback.AsSlice()})
+	if err != nil {
+		return 0, fmt.Errorf("find a loopback port for smbd: %w", err)
+	}
+	defer listener.Close()
+	return uint16(listener.Addr().(*net.TCPAddr).Port), nil
+}
+
+func awaitPort(ctx context.Context, port uint16) bool {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	for sleep(ctx, dialPause) {
+		if conn, err := net.Dial("tcp", netip.AddrPortFrom(loopback, port).String()); err == nil {
+			_ = conn.Close() // It was only a knock.
+			return true
+		}
+	}
+	return false
+}
