@@ -79,12 +79,18 @@ func (f *fixture) restart() {
 // pass lets time go by, in which the live clients renew their leases.
 func (f *fixture) pass(span time.Duration, live ...*client4) {
 	for ; span > 0; span -= lease / 2 {
-		f.server.advance(min(span, lease/2))
-		f.server.background.Wait()
+		f.advance(min(span, lease/2))
 		for _, c := range live {
 			must(c.Do())
 		}
 	}
+}
+
+// advance moves the clock in one step, and waits for what follows from that.
+func (f *fixture) advance(step time.Duration) {
+	f.server.advance(step)
+	f.server.background.Wait()
+	f.used() // Its lock orders the wait before later background work, which the race detector can't see of a socket.
 }
 
 func (f *fixture) limit(what resource, limit int) {

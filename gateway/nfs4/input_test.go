@@ -150,7 +150,8 @@ func TestAnOperationThatIsCutShortIsBadXDR(t *testing.T) {
 }
 
 // FuzzCompound requires that whatever follows a PUTFH or an OPEN gets a well-formed reply within the session's
-// limit, and that all state can be given up afterwards.
+// limit, and that all state can be given up afterwards. Run it with -fuzzminimizetime 0: coverage varies with
+// the scheduling of a live server, so shrinking an input only stalls.
 func FuzzCompound(fuzz *testing.F) {
 	for _, op := range sampleOps() {
 		fuzz.Add(uint8(0), uint8(1), op)
@@ -173,8 +174,7 @@ func FuzzCompound(fuzz *testing.F) {
 		if _, answered := errors.AsType[nfsclient.Status](err); err != nil && !answered && !beyondCodec {
 			t.Fatalf("%v: %x", err, reply)
 		}
-		f.server.advance(2 * courtesy)
-		f.server.background.Wait()
+		f.advance(2 * courtesy)
 		if used := f.used(); used != (usage{}) {
 			t.Fatalf("the server still holds %v", used)
 		}

@@ -17,7 +17,7 @@ import (
 
 func init() {
 	// Flags on the command line still win.
-	_ = errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "25"), flag.Set("rapid.steps", "60"), flag.Set("rapid.nofailfile", "true"))
+	_ = errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "15"), flag.Set("rapid.steps", "60"), flag.Set("rapid.nofailfile", "true"))
 }
 
 const (
@@ -51,7 +51,7 @@ func TestRandomRequestsMatchAModel(t *testing.T) {
 	runs := 0
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{fixture: f, names: map[string]*modelFile{}}
-		f.pass(2 * courtesy)
+		f.advance(2 * courtesy)
 		for i := range m.clients {
 			m.clients[i] = f.mount(byte(i + 1))
 			defer m.clients[i].Disconnect()

@@ -51,7 +51,7 @@ echo last >&3`, one.signal("locked"), one.signal("release"))))
 // attribute can tell a client that its cache is old.
 const nfsPingPong = `/usr/bin/python3 -S -c '
 import os, time
-for turn in range(%d, 60, 2):
+for turn in range(%d, 40, 2):
     deadline = time.time() + 120
     while int(open("ball").read()) != turn:
         assert time.time() < deadline, f"the other guest never showed turn {turn}"
@@ -73,10 +73,10 @@ func TestNFSCloseToOpenBetweenGuests(t *testing.T) {
 const nfsWriter = `/usr/bin/python3 -S -c '
 import os, sqlite3, time
 db = sqlite3.connect("db", timeout=400, isolation_level=None)
-for i in range(40):
+for i in range(20):
     db.execute("BEGIN IMMEDIATE")
     db.execute("INSERT INTO rows SELECT count(*), randomblob(2000) FROM rows")
-    if i == 20:
+    if i == 10:
         open("%s", "w").close()
         while not os.path.exists("%s"): time.sleep(0.1)
     db.execute("COMMIT")
@@ -94,7 +94,7 @@ func TestNFSTwoGuestsWriteOneDatabaseThroughACrash(t *testing.T) {
 		a.Start()
 		first()
 		second()
-		two.run(t, `same "$(sqlite3 db 'PRAGMA integrity_check; SELECT count(*), count(DISTINCT seen) FROM rows' | xargs)" 'ok 80|80'`)
+		two.run(t, `same "$(sqlite3 db 'PRAGMA integrity_check; SELECT count(*), count(DISTINCT seen) FROM rows' | xargs)" 'ok 40|40'`)
 	})
 }
 

@@ -2,13 +2,16 @@ package e2e
 
 import (
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/nfsclient"
 	"stowage.dev/stowage/test/rig"
 )
 
@@ -109,11 +112,29 @@ cp -a $source copied
 mkdir untarred; tar -C $source --format=posix --sparse -c . | tar -C untarred --numeric-owner -xp
 rm -r $source
 
-mkdir many; /usr/bin/python3 -S -c '
-import os
-open("many/0", "w").close()
-for i in range(1, 3000): os.link("many/0", f"many/{i}")'
+mkdir many; touch many/{0..49}
 `
+
+// fillNFSDirectory brings "many" to 3,000 names from the host, since each call costs a guest dearly.
+func fillNFSDirectory(a *rig.Appliance, volume string) error {
+	c, err := nfsclient.Connect(nfsclient.Options{Address: a.Host + ":2049", From: netip.MustParseAddrPort(rig.HostAddress + ":0")})
+	if err != nil {
+		return err
+	}
+	defer c.Disconnect()
+	path := []nfsclient.Handle{nil}
+	for i, name := range []string{volume, "many", "0"} {
+		next, err := c.Lookup(path[i], name)
+		if err != nil {
+			return err
+		}
+		path = append(path, next)
+	}
+	for i := 50; i < 3000 && err == nil; i++ {
+		err = c.Link(path[3], path[2], strconv.Itoa(i))
+	}
+	return err
+}
 
 const nfsCheck = `
 git -C repo fsck --strict
@@ -132,13 +153,19 @@ done
 func TestNFSFilesOutlastACrash(t *testing.T) {
 	eachNFSVersion(t, false, func(t *testing.T, version nfsVersion) {
 		a := startOnXFS(t)
-		version.create(a, "files", wholeLab)
+		a.Create(api.CreateVolume{
+			Name: "files", Type: api.TypeFile, SizeBytes: 512 << 20, Protocols: slices.Compact([]api.Protocol{version.protocol, api.ProtocolNFS4}),
+			Grants: []api.Grant{wholeLab, {Who: rig.HostAddress, AnyPort: true}},
+		})
 		m := version.mount(t, a, rig.SharedGuest(t, 1), "files")
 		old := "1960"
 		if version.protocol == api.ProtocolNFS3 {
 			old = "1971" // Its times have no sign.
 		}
 		m.run(t, "old="+old+nfsWork)
+		if err := fillNFSDirectory(a, "files"); err != nil {
+			t.Fatal(err)
+		}
 		a.Crash()
 		// The old mount carries on, and a new one has nothing cached.
 		m.run(t, "echo after >crash; cd /; umount "+m.dir+"; "+m.command)
@@ -150,7 +177,7 @@ func TestNFSPermissions(t *testing.T) {
 	eachNFSVersion(t, false, func(t *testing.T, version nfsVersion) {
 		a := rig.Start(t, rig.Options{})
 		version.create(a, "users", wholeLab)
-		version.mount(t, a, rig.SharedGuest(t, 2), "users").run(t, `
+		version.mount(t, a, rig.SharedGuest(t, 1), "users").run(t, `
 as() { setpriv --reuid $1 --regid $1 --groups 500 bash -ec "$2"; }
 mkdir -m 1777 sticky; mkdir -m 2770 team; chgrp 500 team
 as 1000 'echo mine >sticky/file; mkdir team/dir; umask 077; echo secret >sticky/secret'
