@@ -253,3 +253,26 @@ func TestWhatThePoolLacksIsNotOffered(t *testing.T) {
 	result, _ := c.rawOn(file, opGetXattr, opaque("a"))
 	equal(f, "GETXATTR", result, errNotSupp)
 }
+
+func TestWalkingWithinACompound(t *testing.T) {
+	f := parallel(t)
+	c := f.mount(1)
+	dir := must(c.Mkdir(c.root, "dir"))
+	link := must(c.Symlink(dir, "link", "/etc/passwd"))
+	equal(f, "the parent", string(must(c.Walk(dir, &nfs.NfsArgop4_OP_LOOKUPP{}))), string(c.root))
+	results := must(c.Do(link.Put(), &nfs.NfsArgop4_OP_READLINK{}))
+	equal(f, "the target", string(nfsclient.Last[*nfs.NfsResop4_OP_READLINK](results).Opreadlink.(*nfs.Readlink4res_NFS4_OK).Resok4.Link), "/etc/passwd")
+	f.want(nfs.NFS4ERR_WRONG_TYPE, c.On(dir, &nfs.NfsArgop4_OP_READLINK{}))
+
+	// The current stateid and what is known of the file go with the filehandle.
+	open := nfsclient.Opening{Name: "file", Access: nfsclient.Both, Create: &nfs.Createhow4_UNCHECKED4{}}.Op()
+	save, restore := &nfs.NfsArgop4_OP_SAVEFH{}, &nfs.NfsArgop4_OP_RESTOREFH{}
+	closeCurrent := &nfs.NfsArgop4_OP_CLOSE{Opclose: nfs.Close4args{OpenStateid: nfs.Stateid4{Seqid: 1}}}
+	notDirectory := &nfs.NfsArgop4_OP_NVERIFY{Opnverify: nfs.Nverify4args{
+		ObjAttributes: nfs.Fattr4{Attrmask: nfsclient.Bitmap(nfs.FATTR4_TYPE), AttrVals: word(typeDir)},
+	}}
+	f.ok(c.On(dir, open, save, dir.Put(), &nfs.NfsArgop4_OP_LOOKUPP{}, restore, notDirectory, closeCurrent))
+	f.want(nfs.NFS4ERR_BAD_STATEID, c.On(dir, open, must(c.Lookup(dir, "file")).Put(), closeCurrent))
+	f.want(nfs.NFS4ERR_SAME, c.On(dir, notDirectory))
+	f.want(nfs.NFS4ERR_NOFILEHANDLE, c.On(dir, restore))
+}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -222,4 +223,50 @@ func TestADeadClientDoesNotBlockADelete(t *testing.T) {
 	f.pass(lease + tick)
 	must(volume.Hold(context.Background(), "deleting"))()
 	equal(f, "users of the volume", f.data.Users(), 0)
+}
+
+// hungBacking opens its volume only once resume is closed.
+type hungBacking struct {
+	access.Backing
+	waiting chan struct{}
+	resume  chan struct{}
+}
+
+func (b *hungBacking) Acquire() (access.Data, error) {
+	b.waiting <- struct{}{}
+	<-b.resume
+	return b.Backing.Acquire()
+}
+
+func TestAHungPoolStallsNoOtherVolume(t *testing.T) {
+	f := parallel(t)
+	const callers = 70 // More than one volume gets workers.
+	hung := &hungBacking{waiting: make(chan struct{}, callers), resume: make(chan struct{})}
+	f.AddTree("hung", func(e *access.Export) { hung.Backing, e.Backing = e.Backing, hung })
+	resume := sync.OnceFunc(func() { close(hung.resume) })
+	defer resume()
+
+	answers := make(chan error, callers)
+	call := func(c *client4) []nfsclient.Op {
+		ops := []nfsclient.Op{c.Next(), nfsclient.Handle(nil).Put(), &nfs.NfsArgop4_OP_LOOKUP{Oplookup: nfs.Lookup4args{Objname: "hung"}}}
+		go func() { answers <- only(c.Compound(ops...)) }()
+		return ops
+	}
+	first := call(f.mount(1))
+	<-hung.waiting
+	f.want(nfs.NFS4ERR_DELAY, only(f.dial(1, "").Compound(first...))) // A retry of what is still under way.
+	f.pass(2 * lease)                                                 // Which keeps its client's lease.
+	equal(f, "clients", f.used()[clientCount], 1)
+
+	for number := range byte(callers - 1) {
+		call(f.mount(number + 2))
+	}
+	f.want(nfs.NFS4ERR_DELAY, <-answers)
+	f.mount(100).create("on another volume")
+	resume()
+	for range callers - 1 {
+		if err := <-answers; err != nil {
+			f.want(nfs.NFS4ERR_DELAY, err)
+		}
+	}
 }
