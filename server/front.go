@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -170,7 +171,12 @@ func (f *front) publicURL() string {
 	if f.apiPort.address.Addr().IsLoopback() {
 		return ""
 	}
-	return f.url(f.host(f.apiPort))
+	// The advertised address may be the storage network's, with the API bound to another.
+	host := f.host(f.apiPort)
+	if !f.apiPort.address.Addr().IsUnspecified() && slices.Contains(reachableAt(f.iscsiPort, f.nfsPort, f.smbPort), host) {
+		host = f.localHost()
+	}
+	return f.url(host)
 }
 
 func (f *front) browserURL() string { return cmp.Or(f.publicURL(), f.Local().Server) + "/" }

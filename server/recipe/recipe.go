@@ -81,8 +81,12 @@ func nfs4(volume api.Volume) Recipe {
 }
 
 func nfs3(volume api.Volume) Recipe {
-	// There is no portmapper to ask. Plain "tcp" suits IPv6 too, where "proto=tcp" means IPv4.
-	command := fmt.Sprintf("mount -t nfs -o vers=3,tcp,port=%d,mountport=%[1]d,nolock", volume.NFS.Port)
+	transport := "tcp"
+	if strings.Contains(volume.NFS.Host, ":") {
+		transport = "tcp6"
+	}
+	// There is no portmapper to ask.
+	command := fmt.Sprintf("mount -t nfs -o vers=3,proto=%s,mountproto=%[1]s,port=%d,mountport=%[2]d,nolock", transport, volume.NFS.Port)
 	return Recipe{
 		Protocol: api.ProtocolNFS3, Title: "NFSv3 on Linux, as root",
 		Lines: mount(volume, command, nfsSource(volume.NFS)),

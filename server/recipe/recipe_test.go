@@ -41,7 +41,7 @@ func TestLines(t *testing.T) {
 		"listener off": {disk(api.ISCSI{Host: "192.0.2.1"}), nil},
 		"folder": {folder(api.NFS{Host: "nas", Port: 2049}, api.SMB{Host: "nas", Port: 445}), []string{
 			mkdir, "mount -t nfs nas:/web /mnt/web",
-			mkdir, "mount -t nfs -o vers=3,tcp,port=2049,mountport=2049,nolock nas:/web /mnt/web",
+			mkdir, "mount -t nfs -o vers=3,proto=tcp,mountproto=tcp,port=2049,mountport=2049,nolock nas:/web /mnt/web",
 			mkdir, "mount -t cifs -o username=u //nas/web /mnt/web",
 			`net use * \\nas\web * /user:u`,
 			"open smb://u@nas/web",
@@ -50,7 +50,7 @@ func TestLines(t *testing.T) {
 			folder(api.NFS{Host: "2001:db8::1", Port: 2050}, api.SMB{Host: "2001:db8::1", Port: 4445, Password: "p", Encrypt: true}),
 			[]string{
 				mkdir, "mount -t nfs -o port=2050 '[2001:db8::1]:/web' /mnt/web",
-				mkdir, "mount -t nfs -o vers=3,tcp,port=2050,mountport=2050,nolock '[2001:db8::1]:/web' /mnt/web",
+				mkdir, "mount -t nfs -o vers=3,proto=tcp6,mountproto=tcp6,port=2050,mountport=2050,nolock '[2001:db8::1]:/web' /mnt/web",
 				mkdir, "PASSWD=p mount -t cifs -o username=u,port=4445,seal //2001:db8::1/web /mnt/web",
 				`net use * \\2001-db8--1.ipv6-literal.net\web * /user:u /tcpport:4445`,
 				"open 'smb://u@[2001:db8::1]:4445/web'",
