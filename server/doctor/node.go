@@ -157,7 +157,11 @@ func (n Node) checkModule(name string) api.Finding {
 	if n.hasModule(name) {
 		return c.pass("the kernel has it")
 	}
-	return c.fail(n.install("linux-modules-extra-$(uname -r)", "kernel-modules-$(uname -r)")+" && modprobe "+name, "the running kernel lacks it")
+	debian := "--reinstall linux-image-$(uname -r)"
+	if bytes.Contains(read(n.Host, "usr/lib/os-release"), []byte("ubuntu")) {
+		debian = "linux-modules-extra-$(uname -r)"
+	}
+	return c.fail(n.install(debian, "kernel-modules-$(uname -r)")+" && modprobe "+name, "the running kernel lacks it")
 }
 
 func (n Node) checkMultipath() api.Finding {

@@ -143,6 +143,14 @@ func (p *Pool) commitVolume(m Manifest, used Usage) error {
 	return p.rename(p.volumeDir(m.ID), incomingName, dataName)
 }
 
+// LoadManifest returns a volume's manifest as it lies on the pool.
+func (p *Pool) LoadManifest(id store.ID) (Manifest, error) {
+	if err := p.ready(); err != nil {
+		return Manifest{}, err
+	}
+	return loadManifest[Manifest](p, p.volumeDir(id), id)
+}
+
 // SaveManifest replaces the manifest of a volume that exists. That is all there is to moving it to the
 // trash and back. It works on a full pool. A new size or inode limit needs [Pool.Resize] instead.
 func (p *Pool) SaveManifest(m Manifest) error {
