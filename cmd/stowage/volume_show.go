@@ -32,9 +32,9 @@ func newVolumeList() *cobra.Command {
 			return err
 		}
 		if filter.Deleted {
-			return showList(s.printer, volumes, "NAME|ID|TYPE|POOL|SIZE|USED|DELETED|KEPT UNTIL", func(v api.Volume) []string {
+			return showList(s.printer, volumes, "NAME|ID|TYPE|POOL|SIZE|USED|DELETED|KEPT UNTIL|CLAIM", func(v api.Volume) []string {
 				return []string{v.Name, v.ID, string(v.Type), v.Pool, api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes),
-					formatOptionalTime(v.DeletedAt), formatOptionalTime(v.PurgeAt)}
+					formatOptionalTime(v.DeletedAt), formatOptionalTime(v.PurgeAt), claimOf(v)}
 			})
 		}
 		return showList(s.printer, volumes, "NAME|TYPE|POOL|STATE|SIZE|USED|ALLOWED|CLAIM", func(v api.Volume) []string {
