@@ -1,4 +1,4 @@
-# make run | build | install | package | test | test-e2e | lint | bench
+# make run | build | install | package | test | test-e2e | soak | fuzz | lint | bench
 
 PREFIX  ?= /usr/local
 DIST    ?= dist
@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package test test-container test-e2e lint bench clean
+.PHONY: build run install install-provider package test test-container test-e2e soak fuzz lint bench clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -50,6 +50,17 @@ test:
 # Needs root and the real clients: see .ci/install. RUN selects tests, as `go test -run` does.
 test-e2e:
 	test/lab/lab go test -count=1 -v -parallel 4 -timeout 40m -run '$(RUN)' ./test/e2e
+
+# Cuts the power under load CUTS times: see docs/durability.md. Needs root and xfsprogs.
+CUTS ?= 200
+SEED ?= $(shell date +%s)
+soak:
+	test/lab/lab go test -count=1 -v -timeout 0 -run '^TestPowerCuts' ./test/e2e -cuts $(CUTS) -seed $(SEED)
+
+# Runs every fuzz target, or those that RUN matches, for FUZZTIME each.
+FUZZTIME ?= 5m
+fuzz:
+	test/fuzz '$(FUZZTIME)' '$(RUN)'
 
 # Builds the image and runs deploy/compose with podman. It takes minutes, so CI leaves it out.
 test-container:

@@ -1,14 +1,18 @@
 package rig
 
 import (
+	"errors"
+	"os"
 	"path/filepath"
 	"strconv"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"stowage.dev/stowage/test/need"
 )
 
-// XFS is a filesystem with reflinks on a loop device of the host, whose power can be cut.
+// XFS is a filesystem on a loop device of the host, whose power can be cut.
 type XFS struct {
 	Dir string
 
@@ -16,16 +20,27 @@ type XFS struct {
 	image string
 }
 
-// MountXFS makes and mounts an XFS of at least 300 MiB until the test ends. Call it before Start, so that
-// the appliance has ended by then.
+// MountXFS makes and mounts an XFS with reflinks, of at least 300 MiB, until the test ends. Call it before
+// Start, so that the appliance has ended by then.
 func MountXFS(t testing.TB, sizeBytes int64) *XFS {
 	t.Helper()
+	return mountXFS(t, sizeBytes, "reflink=1")
+}
+
+// MountXFSWithoutReflinks is MountXFS for a filesystem on which snapshots are copies.
+func MountXFSWithoutReflinks(t testing.TB, sizeBytes int64) *XFS {
+	t.Helper()
+	return mountXFS(t, sizeBytes, "reflink=0")
+}
+
+func mountXFS(t testing.TB, sizeBytes int64, features string) *XFS {
+	t.Helper()
 	NeedLab(t)
-	need.Program(t, "mkfs.xfs", "xfs_io")
+	need.Program(t, "mkfs.xfs")
 	dir := TempDir(t)
 	x := &XFS{Dir: filepath.Join(dir, "xfs"), t: t, image: filepath.Join(dir, "image")}
 	Run(t, "truncate", "--size", strconv.FormatInt(sizeBytes, 10), x.image)
-	Run(t, "mkfs.xfs", "-q", "-m", "reflink=1", x.image)
+	Run(t, "mkfs.xfs", "-q", "-m", features, x.image)
 	x.Mount()
 	t.Cleanup(func() { _, _ = Try("umount", "--lazy", x.Dir) })
 	return x
@@ -49,5 +64,13 @@ func (x *XFS) Unmount() {
 // CutPower stops the filesystem where it stands: after Unmount and Mount, what was not synced is gone.
 func (x *XFS) CutPower() {
 	x.t.Helper()
-	Run(x.t, "xfs_io", "-x", "-c", "shutdown", x.Dir)
+	// This is `xfs_io -x -c shutdown`, without the wait for a program to start.
+	const goingDown, noLogFlush = 0x8004587d, 2
+	dir, err := os.Open(x.Dir)
+	if err == nil {
+		err = errors.Join(unix.IoctlSetPointerInt(int(dir.Fd()), goingDown, noLogFlush), dir.Close())
+	}
+	if err != nil && !errors.Is(err, unix.EIO) { // It has stopped already.
+		x.t.Fatal(err)
+	}
 }

@@ -1,0 +1,226 @@
+package powercut
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/nfsclient"
+)
+
+// sighting is what was found of a tenant after a cut.
+type sighting struct {
+	oldHandles [][]byte // For the reader to try first.
+
+	settings
+	reservation     reservation
+	data            found
+	snapshot, clone foundReplica
+}
+
+type foundReplica struct {
+	name  string
+	state api.State
+	data  found // If it is ready.
+}
+
+// verify checks that a cut has kept all that was promised, and leaves the tenant connected.
+func (t *tenant) verify(listed listing) error {
+	candidates := []state{t.state}
+	if t.inFlight != nil {
+		candidates = append(candidates, *t.inFlight)
+	}
+	var s sighting
+	for _, candidate := range candidates {
+		for name := range candidate.data.names {
+			if handle := candidate.data.at(name).handle; handle != nil {
+				s.oldHandles = append(s.oldHandles, handle)
+			}
+		}
+	}
+	if err := t.look(listed, &s); err != nil {
+		return err
+	}
+	var differences []error
+	for _, candidate := range candidates {
+		err := candidate.check(&s)
+		if err == nil {
+			return t.carryOn(candidate, &s)
+		}
+		differences = append(differences, err)
+	}
+	return fmt.Errorf("the last call was %s (in flight: %t): %w", t.lastCall, t.inFlight != nil, errors.Join(differences...))
+}
+
+func (t *tenant) look(listed listing, s *sighting) (err error) {
+	i := slices.IndexFunc(listed.volumes, func(v api.Volume) bool { return v.ID == t.volume.ID })
+	if i < 0 {
+		return errors.New("the volume is gone")
+	}
+	v := listed.volumes[i]
+	s.settings = settings{
+		sizeBytes: v.SizeBytes, label: v.Labels[labelKey], granted: len(v.Grants) > 0, deleted: v.State == api.StateDeleted,
+		hasToken: slices.ContainsFunc(listed.tokens, func(token api.Token) bool { return token.Name == v.Name }),
+	}
+	if err := patiently(func() error { return t.checkManifest(s.settings) }); err != nil {
+		return err
+	}
+	if s.deleted {
+		_, err = t.api.UndeleteVolume(t.ctx, v.ID, api.Undelete{})
+	}
+	if err == nil && !s.granted {
+		_, err = t.api.Allow(t.ctx, v.ID, grant)
+	}
+	if err == nil {
+		t.medium, err = t.attach(t.volume, &t.held)
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(t.medium.read(s), t.lookAtSnapshot(listed, &s.snapshot), t.lookAtClone(listed, &s.clone))
+}
+
+// checkManifest requires the pool to say what the inventory does, so that it is enough to rebuild from.
+func (t *tenant) checkManifest(want settings) error {
+	text, err := os.ReadFile(filepath.Join(t.pools[t.volume.Pool], "volumes", t.volume.ID, "manifest.json"))
+	var manifest struct {
+		Content struct {
+			SizeBytes int64      `json:"size_bytes"`
+			DeletedAt *time.Time `json:"deleted_at"`
+		}
+	}
+	if err := cmp.Or(err, json.Unmarshal(text, &manifest)); err != nil {
+		return fmt.Errorf("the manifest: %w", err)
+	}
+	if manifest.Content.SizeBytes != want.sizeBytes || (manifest.Content.DeletedAt != nil) != want.deleted ||
+		bytes.Contains(text, []byte(grant.Who)) != want.granted || !bytes.Contains(text, []byte(want.label+`"`)) {
+		return fmt.Errorf("the inventory has %+v, and the manifest %s", want, text)
+	}
+	return nil
+}
+
+// lookAtSnapshot reads where the snapshot lies in the pool: no protocol serves one, except through the
+// restores and clones that the tenant makes.
+func (t *tenant) lookAtSnapshot(listed listing, into *foundReplica) (err error) {
+	for _, snapshot := range listed.snapshots {
+		if snapshot.VolumeID != t.volume.ID {
+			continue
+		} else if into.name != "" {
+			return fmt.Errorf("there are two snapshots, %s and %s", into.name, snapshot.Name)
+		}
+		if into.name, into.state = snapshot.Name, snapshot.State; into.state == api.StateReady {
+			into.data, err = readFolder(filepath.Join(t.pools[snapshot.Pool], "snapshots", snapshot.ID, "data"), snapshot.Type)
+		}
+	}
+	return err
+}
+
+func readFolder(dir string, kind api.VolumeType) (found, error) {
+	if kind == api.TypeBlock {
+		data, err := os.ReadFile(filepath.Join(dir, "disk.img"))
+		return found{top: {stamps: stampsIn(data)}}, err
+	}
+	all, folder := found{}, os.DirFS(dir)
+	return all, fs.WalkDir(folder, top, func(name string, _ fs.DirEntry, err error) error {
+		info, statErr := fs.Stat(folder, name)
+		if err := cmp.Or(err, statErr); err != nil {
+			return err
+		}
+		var data []byte
+		if !info.IsDir() {
+			data, err = fs.ReadFile(folder, name)
+		}
+		all[name] = foundFile{isDir: info.IsDir(), mode: uint32(info.Mode().Perm()), stamps: stampsIn(data)}
+		return err
+	})
+}
+
+func (t *tenant) lookAtClone(listed listing, into *foundReplica) error {
+	for _, clone := range listed.volumes {
+		if !strings.HasPrefix(clone.Name, t.volume.Name+"-") {
+			continue
+		} else if into.name != "" {
+			return fmt.Errorf("there are two clones, %s and %s", into.name, clone.Name)
+		}
+		if into.name, into.state = clone.Name, clone.State; into.state != api.StateReady {
+			continue
+		}
+		if len(clone.Grants) == 0 {
+			if _, err := t.api.Allow(t.ctx, clone.ID, grant); err != nil {
+				return err
+			}
+		}
+		reader, err := t.attach(clone, new(nfsclient.File))
+		if err != nil {
+			return err
+		}
+		var s sighting
+		err = reader.read(&s)
+		reader.detach()
+		if into.data = s.data; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s state) check(got *sighting) error {
+	switch {
+	case got.settings != s.settings:
+		return fmt.Errorf("the API shows %+v, want %+v", got.settings, s.settings)
+	case got.reservation != s.reservation:
+		return fmt.Errorf("the reservation is %+v, want %+v", got.reservation, s.reservation)
+	}
+	return cmp.Or(s.data.check(got.data), s.snapshot.check("snapshot", got.snapshot), s.clone.check("clone", got.clone))
+}
+
+func (r replica) check(kind string, got foundReplica) error {
+	switch {
+	case got.name != r.name:
+		return fmt.Errorf("the %s is %q, want %q", kind, got.name, r.name)
+	case r.name == "", got.state == api.StateFailed && !r.ready, got.state == api.StateDeleted && r.deleted:
+		return nil
+	case got.state != api.StateReady || r.deleted:
+		return fmt.Errorf("%s %s is %s (reported ready: %t, deleted: %t)", kind, r.name, got.state, r.ready, r.deleted)
+	}
+	if err := r.data.check(got.data); err != nil {
+		return fmt.Errorf("%s %s is ready, but %w", kind, r.name, err)
+	}
+	return nil
+}
+
+// carryOn makes what was found the tenant's state, and removes the copies that the cut has failed.
+func (t *tenant) carryOn(s state, got *sighting) error {
+	var dropped int
+	s.data, dropped = s.data.settled(got.data)
+	s.granted, s.deleted = true, false
+	t.tally.droppedSectors += dropped
+	err := errors.Join(
+		t.carryOnWith(&s.snapshot, got.snapshot, func() error { return t.api.DeleteSnapshot(t.ctx, t.snapshotRef(got.snapshot.name)) }),
+		t.carryOnWith(&s.clone, got.clone, func() error { return t.api.DeleteVolume(t.ctx, got.clone.name) }),
+	)
+	t.state, t.inFlight = s, nil
+	return err
+}
+
+func (t *tenant) carryOnWith(r *replica, got foundReplica, remove func() error) error {
+	switch got.state {
+	case api.StateReady:
+		r.ready = true
+		t.tally.wholeCopies++
+	case api.StateFailed:
+		*r = replica{}
+		t.tally.failedCopies++
+		return remove()
+	}
+	return nil
+}
