@@ -141,9 +141,11 @@ func (db *DB) explain(err error) error {
 	}
 }
 
-// Damaged returns the error for an inventory that makes no sense, with the way out.
+// Damaged returns the error for an inventory that makes no sense, with the way out. SQLite also calls a
+// file malformed when a read of it fails with EIO, so the disk comes first.
 func (db *DB) Damaged(cause error) error {
-	return fmt.Errorf("the inventory %s %w (%s). The volumes are safe in their pools: stop the server, move %s* aside, "+
+	return fmt.Errorf("the inventory %s %w (%s). The volumes are safe in their pools. If `dmesg` shows its disk failing, "+
+		"mend that and restart; otherwise stop the server, move %s* aside, "+
 		"start it again, run `stowage pool add` for each pool and then `stowage recover`, and make new tokens",
 		db.path, ErrDamaged, cause.Error(), FileName)
 }

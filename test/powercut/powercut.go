@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/nfsclient"
 	"stowage.dev/stowage/test/rig"
 )
 
@@ -162,7 +163,13 @@ func (r *run) loadAndCut(how form) error {
 		}
 	}
 	r.cut()
-	return <-ended
+	err := <-ended
+	if how == disksFirst { // A pool that goes offline revokes its clients' opens.
+		for _, t := range slices.Concat(r.tenants...) {
+			t.held = nfsclient.File{}
+		}
+	}
+	return err
 }
 
 func (r *run) pause() { time.Sleep(time.Duration(r.random.Int64N(int64(10 * time.Millisecond)))) }

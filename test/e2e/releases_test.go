@@ -1,0 +1,250 @@
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	nfs "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/test/initiator"
+	"stowage.dev/stowage/test/need"
+	"stowage.dev/stowage/test/nfs3client"
+	"stowage.dev/stowage/test/nfsclient"
+	"stowage.dev/stowage/test/rig"
+)
+
+// A fixture is a whole filesystem, because a file handle holds an inode's number and generation, which no
+// archive keeps. Its secrets were made for it, and guard nothing.
+const (
+	fixturesDir = "testdata/releases"
+	// fixtureMount is fixed, since an inventory holds its pools' paths.
+	fixtureMount = "/run/stowage-fixture"
+	fixtureKey   = 0x5107a9e
+)
+
+var newFixture = flag.String("fixture", "", "add a fixture of this name to "+fixturesDir)
+
+// fixtureFacts is what the release that made a fixture told its clients.
+type fixtureFacts struct {
+	Disk    api.Volume   `json:"disk"`
+	Files   api.Volume   `json:"files"`
+	Trashed api.Volume   `json:"trashed"`
+	OfDisk  api.Snapshot `json:"snapshot_of_disk"`
+	OfFiles api.Snapshot `json:"snapshot_of_files"`
+	Token   api.Token    `json:"token"`
+	Handle  []byte       `json:"handle"`
+}
+
+func TestEveryReleasesFixtureOpens(t *testing.T) {
+	need.Program(t, "xz", "smbd")
+	if *newFixture != "" {
+		t.Run("make", func(t *testing.T) { makeFixture(t, filepath.Join(fixturesDir, *newFixture)) })
+	}
+	paths, _ := filepath.Glob(filepath.Join(fixturesDir, "*.json"))
+	if len(paths) == 0 {
+		t.Fatal("there is no fixture")
+	}
+	for _, path := range paths {
+		var facts fixtureFacts
+		text, err := os.ReadFile(path)
+		noError(t, path, err)
+		noError(t, path, json.Unmarshal(text, &facts))
+		base := strings.TrimSuffix(path, ".json")
+		t.Run(filepath.Base(base), func(t *testing.T) {
+			unpackFixture(t, base)
+			a := startOnFixture(t, filepath.Join(fixtureMount, "data"))
+			facts.checkDataFolder(t, a)
+			facts.checkPool(t, a)
+		})
+		t.Run(filepath.Base(base)+"-pool-alone", func(t *testing.T) {
+			unpackFixture(t, base)
+			a := startOnFixture(t, "")
+			a.CLI("recover")
+			facts.checkPool(t, a)
+		})
+	}
+}
+
+func unpackFixture(t *testing.T, base string) {
+	image := filepath.Join(rig.TempDir(t), "image")
+	rig.Run(t, "sh", "-c", `xz --decompress --stdout "$0" >"$1"`, base+".ext4.xz", image)
+	mountFixture(t, image)
+}
+
+func mountFixture(t *testing.T, image string) {
+	rig.NeedLab(t)
+	rig.Run(t, "mount", "--mkdir", "-o", "loop", image, fixtureMount)
+	t.Cleanup(func() { _, _ = rig.Try("umount", "--lazy", fixtureMount) })
+}
+
+func startOnFixture(t *testing.T, dataDir string) *rig.Appliance {
+	return rig.Start(t, rig.Options{DataDir: dataDir, SMB: true, Args: []string{"--default-pool", filepath.Join(fixtureMount, "pool"), "--trash-keep", "87600h"}})
+}
+
+func fixtureInitiator(t *testing.T, a *rig.Appliance, disk api.Volume) *initiator.Session {
+	config := initiator.Config{Address: a.Host + ":3260", Target: disk.ISCSI.Target, ISID: 1}
+	if chap := disk.ISCSI.CHAP; chap != nil {
+		config.User, config.Secret, config.TargetUser, config.TargetSecret = chap.User, chap.Secret, chap.TargetUser, chap.TargetSecret
+	}
+	session, err := initiator.Login(config)
+	noError(t, "logging in to "+disk.Name, err)
+	t.Cleanup(func() { _ = session.Close() })
+	return session
+}
+
+// fixtureNFSClient has yet to say that it has nothing more to reclaim.
+func fixtureNFSClient(t *testing.T, a *rig.Appliance) *nfsclient.Client {
+	from := netip.AddrPortFrom(netip.MustParseAddr(rig.HostAddress), 0)
+	c, err := nfsclient.Dial(nfsclient.Options{Address: a.Host + ":2049", From: from, Owner: "fixture"})
+	noError(t, "connecting", err)
+	t.Cleanup(c.Disconnect)
+	noError(t, "starting a session", c.Start())
+	return c
+}
+
+func makeFixture(t *testing.T, base string) {
+	if _, err := os.Stat(base + ".json"); err == nil {
+		t.Fatalf("%s has been released, and must stay as it is; choose another name", base)
+	}
+	image := filepath.Join(rig.TempDir(t), "image")
+	rig.Run(t, "mkfs.ext4", "-q", "-b", "4096", "-O", "^has_journal", image, "64M")
+	mountFixture(t, image)
+	a := startOnFixture(t, filepath.Join(fixtureMount, "data"))
+	facts := fillFixture(t, a)
+	a.Stop()
+	rig.Run(t, "sync", "--file-system", fixtureMount)
+	rig.Run(t, "fstrim", fixtureMount)
+	rig.Run(t, "umount", fixtureMount)
+	noError(t, "making the folder", os.MkdirAll(fixturesDir, 0o755))
+	rig.Run(t, "sh", "-c", `xz --stdout "$0" >"$1"`, image, base+".ext4.xz")
+	text, err := json.MarshalIndent(facts, "", "  ")
+	noError(t, "encoding the facts", err)
+	noError(t, "saving the facts", os.WriteFile(base+".json", append(text, '\n'), 0o644))
+}
+
+func fillFixture(t *testing.T, a *rig.Appliance) (f fixtureFacts) {
+	labels := map[string]string{"team": "databases"}
+	f.Disk = a.Create(api.CreateVolume{
+		Name: "disk", Type: api.TypeBlock, SizeBytes: 1 << 20, CHAP: true, Labels: labels,
+		Grants: []api.Grant{{Who: initiator.DefaultName}, {Who: "198.51.100.7", ReadOnly: true}},
+	})
+	f.Files = a.Create(api.CreateVolume{
+		Name: "files", Type: api.TypeFile, SizeBytes: 2 << 20, Labels: labels,
+		Protocols: []api.Protocol{api.ProtocolNFS4, api.ProtocolNFS3, api.ProtocolSMB},
+		Grants:    append(slices.Clone(labGrants), api.Grant{Who: "2001:db8::/64", RootSquash: true}),
+	})
+	session, c := fixtureInitiator(t, a, f.Disk), fixtureNFSClient(t, a)
+	noError(t, "RECLAIM_COMPLETE", c.ReclaimComplete())
+	root, err := c.Lookup(nil, f.Files.Name)
+	noError(t, "mounting", err)
+	file, err := c.Create(root, "note") // It stays open, so the client's record stays too.
+	noError(t, "creating a file", err)
+	f.Handle = file.Handle
+	write := func(letter byte) {
+		_, err := session.Run(initiator.WriteFUA(0, pageOf(letter)))
+		noError(t, "writing to the disk", err)
+		_, err = c.Write(file, 0, pageOf(letter), nfs.FILE_SYNC4)
+		noError(t, "writing to the file", err)
+	}
+	write('a')
+	for name, snapshot := range map[string]*api.Snapshot{"disk@old": &f.OfDisk, "files@old": &f.OfFiles} {
+		a.CLI("snapshot", "create", name)
+		*snapshot, err = a.Client.Snapshot(t.Context(), name)
+		noError(t, name, err)
+	}
+	f.Trashed = a.Create(api.CreateVolume{Name: "trashed", From: "disk", Grants: labGrants})
+	noError(t, "deleting", a.Client.DeleteVolume(t.Context(), f.Trashed.ID))
+	write('b')
+	for _, command := range []initiator.Command{
+		initiator.ReserveOut(initiator.RegisterAndIgnore, 0, fixtureKey), initiator.ReserveOut(initiator.Reserve, fixtureKey, 0),
+	} {
+		_, err := session.Run(command)
+		noError(t, "reserving", err)
+	}
+	noError(t, "logging out", session.Logout())
+	f.Token, err = a.Client.CreateToken(t.Context(), api.CreateToken{Name: "fixture", Role: api.RoleViewer})
+	noError(t, "making a token", err)
+	return f
+}
+
+// checkDataFolder checks what a pool alone does not keep.
+func (f fixtureFacts) checkDataFolder(t *testing.T, a *rig.Appliance) {
+	c := fixtureNFSClient(t, a)
+	_, err := c.Open(f.Handle, nfsclient.Opening{Access: nfsclient.Both, Reclaim: true})
+	noError(t, "reclaiming an open", err)
+	noError(t, "RECLAIM_COMPLETE", c.ReclaimComplete())
+
+	viewer, err := client.New(client.Config{Server: a.Server, Token: f.Token.Secret, CA: []byte(a.CA)})
+	noError(t, "making a client", err)
+	defer viewer.Close()
+	events, err := viewer.Events(t.Context(), api.EventFilter{Volume: f.Disk.ID})
+	noError(t, "using the token", err)
+	if !slices.ContainsFunc(events.Items, func(event api.Event) bool { return event.Kind == "volume.created" }) {
+		t.Errorf("the old events are gone: %+v", events.Items)
+	}
+	requireRefusal(t, viewer.DeleteVolume(t.Context(), f.Disk.ID), api.CodeForbidden)
+}
+
+// lastingPart leaves out what may change from one start to the next, and what later releases add.
+func lastingPart(v api.Volume) api.Volume {
+	part := api.Volume{
+		ID: v.ID, Name: v.Name, Type: v.Type, State: v.State, Problem: v.Problem, SizeBytes: v.SizeBytes, InodeLimit: v.InodeLimit,
+		Protocols: v.Protocols, Labels: v.Labels, Grants: v.Grants, Source: v.Source, CreatedAt: v.CreatedAt.UTC(),
+	}
+	if v.ISCSI != nil {
+		part.ISCSI = &api.ISCSI{Target: v.ISCSI.Target, CHAP: v.ISCSI.CHAP}
+	}
+	if v.SMB != nil {
+		part.SMB = &api.SMB{Share: v.SMB.Share, User: v.SMB.User, Password: v.SMB.Password}
+	}
+	return part
+}
+
+func (f fixtureFacts) checkPool(t *testing.T, a *rig.Appliance) {
+	a.CLI("volume", "undelete", f.Trashed.Name)
+	for _, want := range []api.Volume{f.Disk, f.Files, f.Trashed} {
+		if got := a.Volume(want.Name); !reflect.DeepEqual(lastingPart(got), lastingPart(want)) {
+			t.Errorf("volume %s is\n%+v, want\n%+v", want.Name, lastingPart(got), lastingPart(want))
+		}
+	}
+	requirePage := func(what string, letter byte, data []byte, err error) {
+		if err != nil || !bytes.Equal(data, pageOf(letter)) {
+			t.Errorf("%s gave %.4q and %v, want a page of %c", what, data, err, letter)
+		}
+	}
+	oldDisk := a.Create(api.CreateVolume{Name: "old-disk", From: "disk@" + f.OfDisk.ID, Grants: labGrants})
+	for disk, letter := range map[*api.Volume]byte{&f.Disk: 'b', &f.Trashed: 'a', &oldDisk: 'a'} {
+		session := fixtureInitiator(t, a, *disk)
+		data, err := session.Run(initiator.Read(0, 8))
+		requirePage(disk.Name, letter, data, err)
+		if disk == &f.Disk {
+			key, holder, err := session.Reservation()
+			if _, writeErr := session.Run(initiator.WriteFUA(0, data)); err != nil || writeErr != nil || key != fixtureKey || holder != fixtureKey {
+				t.Errorf("the key is %#x and the holder's %#x (%v), and the holder's write gave %v", key, holder, err, writeErr)
+			}
+		}
+	}
+
+	c, err := nfs3client.Dial(a.Host + ":2049")
+	noError(t, "connecting", err)
+	defer c.Disconnect()
+	data, err := c.Read(f.Handle, 0, 4096)
+	requirePage("the old handle", 'b', data, err)
+	a.Create(api.CreateVolume{Name: "old-files", From: "files@" + f.OfFiles.ID, Grants: labGrants, Protocols: []api.Protocol{api.ProtocolNFS3}})
+	root, err := c.Mount("old-files")
+	noError(t, "mounting a clone", err)
+	note, err := c.Lookup(root, "note")
+	noError(t, "finding the file", err)
+	data, err = c.Read(note, 0, 4096)
+	requirePage("the snapshot's file", 'a', data, err)
+}

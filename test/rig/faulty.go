@@ -1,0 +1,159 @@
+package rig
+
+import (
+	"os"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/test/need"
+)
+
+// Fault is a way in which a filesystem fails.
+type Fault int
+
+// The faults.
+const (
+	Healthy    Fault = iota
+	WritesFail       // With EIO.
+	SyncsFail        // With EIO.
+	ReadOnly         // As after errors=remount-ro: even files that are open refuse writes.
+	Hung             // Every call waits until the fault is changed.
+)
+
+// Faulty is a FUSE filesystem that fails on demand. This process serves it, and so must not use it.
+type Faulty struct {
+	Dir string
+
+	t       testing.TB
+	mounted string // Dir is bound to it, so that its inodes outlive Vanish, as a disk's would.
+
+	mu      sync.Mutex // Guards fault.
+	changed sync.Cond
+	fault   Fault
+}
+
+// MountFaulty mounts a healthy, empty filesystem until the test ends. Call it before Start.
+func MountFaulty(t testing.TB) *Faulty {
+	t.Helper()
+	NeedLab(t)
+	_, err := os.Stat("/dev/fuse")
+	need.That(t, err == nil, "/dev/fuse")
+	f := &Faulty{Dir: TempDir(t), t: t, mounted: TempDir(t)}
+	f.changed.L = &f.mu
+	root, err := fs.NewLoopbackRoot(TempDir(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// With passthrough, the kernel would write to the backing files without asking.
+	options := fuse.MountOptions{DirectMountStrict: true, AllowOther: true, DisabledCapabilities: fuse.CAP_PASSTHROUGH}
+	var uncached time.Duration
+	healthy := fs.NewNodeFS(root, &fs.Options{MountOptions: options, EntryTimeout: &uncached, AttrTimeout: &uncached})
+	server, err := fuse.NewServer(faultyCalls{healthy, f}, f.mounted, &options)
+	if err == nil {
+		go server.Serve()
+		err = server.WaitMount()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		f.Vanish()
+		_ = unix.Unmount(f.mounted, unix.MNT_DETACH)
+	})
+	f.Return()
+	return f
+}
+
+// Return undoes Vanish.
+func (f *Faulty) Return() {
+	f.t.Helper()
+	Run(f.t, "mount", "--bind", f.mounted, f.Dir)
+}
+
+// Vanish takes the filesystem from under its users, and leaves an empty mount point.
+func (f *Faulty) Vanish() { _ = unix.Unmount(f.Dir, unix.MNT_DETACH) }
+
+// Set makes the filesystem fail from now on, or heals it. A process that waits for it cannot be killed, so
+// call this after Start: it is healed again before the appliance is ended.
+func (f *Faulty) Set(fault Fault) {
+	if fault == Hung {
+		f.t.Cleanup(func() { f.Set(Healthy) })
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.fault = fault
+	f.changed.Broadcast()
+}
+
+// pass makes a call, unless the present fault is among those that it fails with.
+func (f *Faulty) pass(call func() fuse.Status, failsWith ...Fault) fuse.Status {
+	f.mu.Lock()
+	for f.fault == Hung {
+		f.changed.Wait()
+	}
+	fault := f.fault
+	f.mu.Unlock()
+	switch {
+	case !slices.Contains(failsWith, fault):
+		return call()
+	case fault == ReadOnly:
+		return fuse.EROFS
+	}
+	return fuse.EIO
+}
+
+// faultyCalls overrides enough of the calls that any use of a path or of an open file meets the fault.
+type faultyCalls struct {
+	fuse.RawFileSystem
+	*Faulty
+}
+
+func (c faultyCalls) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	return c.pass(func() fuse.Status { return c.RawFileSystem.Lookup(cancel, in, name, out) })
+}
+
+func (c faultyCalls) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return c.pass(func() fuse.Status { return c.RawFileSystem.GetAttr(cancel, in, out) })
+}
+
+func (c faultyCalls) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	open := func() fuse.Status { return c.RawFileSystem.Open(cancel, in, out) }
+	if in.Flags&unix.O_ACCMODE == unix.O_RDONLY {
+		return c.pass(open)
+	}
+	return c.pass(open, ReadOnly)
+}
+
+func (c faultyCalls) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	return c.pass(func() fuse.Status { return c.RawFileSystem.Create(cancel, in, name, out) }, ReadOnly)
+}
+
+func (c faultyCalls) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+	return c.pass(func() fuse.Status { return c.RawFileSystem.Mkdir(cancel, in, name, out) }, ReadOnly)
+}
+
+func (c faultyCalls) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (written uint32, status fuse.Status) {
+	status = c.pass(func() fuse.Status {
+		written, status = c.RawFileSystem.Write(cancel, in, data)
+		return status
+	}, ReadOnly, WritesFail)
+	return written, status
+}
+
+func (c faultyCalls) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
+	return c.Write(cancel, in, slices.Concat(data...))
+}
+
+func (c faultyCalls) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return c.pass(func() fuse.Status { return c.RawFileSystem.Fsync(cancel, in) }, SyncsFail)
+}
+
+func (c faultyCalls) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return c.pass(func() fuse.Status { return c.RawFileSystem.FsyncDir(cancel, in) }, SyncsFail)
+}
