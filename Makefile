@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package test test-container test-e2e soak fuzz lint bench clean
+.PHONY: build run install install-provider package test test-container test-e2e soak fuzz fixture lint bench clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -61,6 +61,10 @@ soak:
 FUZZTIME ?= 5m
 fuzz:
 	test/fuzz '$(FUZZTIME)' '$(RUN)'
+
+# Adds to test/e2e/testdata/releases what this version writes, for every later one to open.
+fixture:
+	test/lab/lab go test -count=1 -v -run '^TestEveryReleasesFixtureOpens$$' ./test/e2e -fixture '$(VERSION)'
 
 # Builds the image and runs deploy/compose with podman. It takes minutes, so CI leaves it out.
 test-container:
