@@ -239,6 +239,7 @@ func encode(pdus ...initiator.PDU) (wire []byte) {
 }
 
 // FuzzLogin holds that no stream of bytes gets past CHAP, or harms the server.
+// Run it and FuzzSession with -fuzzminimizetime 1x: their coverage varies, so minimizing never settles.
 func FuzzLogin(f *testing.F) {
 	g := newTarget(f)
 	g.volume = g.store.AddDisk("fixed", requireCHAP, func(e *access.Export) { e.ID = store.ID{1} })

@@ -165,8 +165,11 @@ $node --rescan; [[ $(blockdev --getsize64 $disk) == $((512 << 20)) ]]
 resize2fs $disk; (( $(df -m --output=size $dir | tail -1) > 450 )); [[ $(cksum <$dir/data) == $(<$dir/data.sum) ]]`)
 }
 
-// loginFails requires the exit status of a login that is not authorized.
-const loginFails = "\n$node --login && exit 1 || [[ $? == 24 ]]\n"
+// These require a login to fail, and tell by iscsiadm's exit status who refused whom.
+const (
+	targetRefuses    = "\n$node --login && exit 1 || [[ $? == 24 ]]\n"
+	initiatorRefuses = "\n$node --login && exit 1 || [[ $? == 19 ]]\n"
+)
 
 func TestISCSIFioVerifiesThroughACrashWithCHAPAndDigests(t *testing.T) {
 	t.Parallel()
@@ -175,13 +178,14 @@ func TestISCSIFioVerifiesThroughACrashWithCHAPAndDigests(t *testing.T) {
 	d := newGuestDisk(t, a, guest)
 	lines := slices.Collect(strings.Lines(d.login))
 	create, secrets, login := lines[0], strings.Join(lines[1:len(lines)-1], ""), lines[len(lines)-1]
-	const set, wrongSecret = "$node -o update -n ", " -v not-the-right-one" + loginFails
-	d.run(t, create+loginFails+secrets+set+"node.session.auth.password"+wrongSecret+
-		secrets+set+"node.session.auth.password_in"+wrongSecret) // Here the initiator refuses the target.
+	const set, wrong = "$node -o update -n ", " -v not-the-right-one"
+	d.run(t, create+targetRefuses+
+		secrets+set+"node.session.auth.password"+wrong+targetRefuses+
+		secrets+set+"node.session.auth.password_in"+wrong+initiatorRefuses)
 	d.login = secrets + set + "node.session.auth.chap_algs -v SHA3-256,SHA256,SHA1,MD5" +
 		" -n 'node.conn[0].iscsi.HeaderDigest' -v CRC32C -n 'node.conn[0].iscsi.DataDigest' -v CRC32C\n" + login
 	disk := d.attach(t)
-	d.run(t, `cd /sys/block/${disk#/dev/}/device/../../../connection*/iscsi_connection/*; [[ $(<header_digest)$(<data_digest) == 11 ]]`)
+	d.run(t, `cd -P /sys/block/${disk#/dev/}/device/../../connection*/iscsi_connection/*; [[ $(<header_digest)$(<data_digest) == 11 ]]`)
 
 	// The rate keeps it writing for some seconds, on any machine.
 	fio := guest.Background(t, "cd /tmp; fio --name=verify --filename="+disk+" --direct=1 --ioengine=libaio --iodepth=16 --rw=randwrite"+
