@@ -79,6 +79,10 @@ var migrations = []string{
 		addresses     TEXT NOT NULL,
 		registered_at DATETIME NOT NULL
 	);`,
+
+	// 3: a search in order of name reads the index alone.
+	`DROP INDEX volumes_by_name;
+	CREATE INDEX volumes_by_name ON volumes (trashed, name, id, search);`,
 }
 
 // migrate applies the steps that the file lacks, all or none.
