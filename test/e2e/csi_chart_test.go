@@ -55,7 +55,7 @@ func TestChart(t *testing.T) {
 	c := chartCluster{t, rig.ControlPlane(t)}
 	c.run("kubectl", "create", "--kustomize", crds)
 	c.run("kubectl", "create", "--filename", csiWrite(t, rig.TempDir(t)+"/node.yaml",
-		"{apiVersion: v1, kind: Node, metadata: {name: node1, labels: {kubernetes.io/os: linux}}}"))
+		"apiVersion: v1\nkind: Node\nmetadata: {name: node1, labels: {kubernetes.io/os: linux}}\n"))
 	c.run("kubectl", "wait", "--for", "condition=established", "--all", "crd")
 	t.Run("external appliance", func(t *testing.T) { chartWithExternalAppliance(chartCluster{t, c.kubeconfig}) })
 	t.Run("in-cluster appliance", func(t *testing.T) { chartWithOwnAppliance(chartCluster{t, c.kubeconfig}) })

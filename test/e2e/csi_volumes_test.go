@@ -76,8 +76,8 @@ func TestCSIVolumes(t *testing.T) {
 			t.Errorf("a secret reached the log or an argument:\n%s", seen)
 		}
 	}
-	if !strings.Contains(seen, "--login") {
-		t.Errorf("the wrappers saw no login:\n%s", seen)
+	if !strings.Contains(seen, spies) {
+		t.Errorf("the wrappers saw no call:\n%s", seen)
 	}
 }
 
