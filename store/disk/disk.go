@@ -33,6 +33,7 @@ func IsFull(err error) bool {
 type Options struct {
 	Path      string
 	Abilities store.Abilities
+	Lease     *store.Lease // May be nil.
 	// OnFault, if set, is told when a sync fails the disk, and of the first read or write that the device
 	// refuses for a reason other than room. It must not wait for the disk's users.
 	OnFault func(error)
@@ -113,6 +114,9 @@ func (d *Disk) extend(sizeBytes int64) error {
 	d.gate.Lock()
 	defer d.gate.Unlock()
 	if err := d.Err(); err != nil || sizeBytes <= d.Size() {
+		return err
+	}
+	if err := d.options.Lease.Hold(); err != nil {
 		return err
 	}
 	if err := d.file.Truncate(sizeBytes); err != nil {

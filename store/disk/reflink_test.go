@@ -73,7 +73,7 @@ func BenchmarkCopyUnderAWriter(b *testing.B) {
 		name    string
 		extents int64
 		reflink bool
-	}{{"reflink/1000-extents", 1000, true}, {"reflink/30000-extents", 30_000, true}, {"plain/30000-extents", 30_000, false}} {
+	}{{"reflink/1000-extents", 1000, true}, {"reflink/100000-extents", 100_000, true}, {"plain/100000-extents", 100_000, false}} {
 		b.Run(c.name, func(b *testing.B) {
 			d := diskInPieces(b, dir, c.extents, store.Abilities{Reflink: c.reflink})
 			ctx, stop := context.WithCancel(b.Context())

@@ -20,14 +20,14 @@ func (d *Disk) WriteAt(p []byte, offset int64) (int, error) {
 	return d.write(p, offset)
 }
 
-// TryWriteAt is WriteAt, but reports false and does nothing where it would wait for a snapshot.
-// The kernel may still make it wait.
+// TryWriteAt is WriteAt, but reports false and does nothing where it would wait for a snapshot or
+// the lease. The kernel may still make it wait.
 func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
 	if !d.gate.TryRLock() {
 		return false, nil
 	}
 	defer d.gate.RUnlock()
-	if len(d.copies) > 0 {
+	if len(d.copies) > 0 || !d.options.Lease.Valid() {
 		return false, nil
 	}
 	err := d.check(offset, int64(len(p)))
@@ -86,6 +86,9 @@ func (d *Disk) beginChange(offset, length int64) error {
 }
 
 func (d *Disk) write(p []byte, offset int64) (int, error) {
+	if err := d.options.Lease.Hold(); err != nil {
+		return 0, err
+	}
 	for done := 0; done < len(p); {
 		n, err := unix.Pwrite(d.fd, p[done:], offset+int64(done))
 		switch {
@@ -111,6 +114,9 @@ func (d *Disk) writeZeros(start, end int64) error {
 }
 
 func (d *Disk) punch(offset, length int64) error {
+	if err := d.options.Lease.Hold(); err != nil {
+		return err
+	}
 	for {
 		err := unix.Fallocate(d.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
 		switch {

@@ -53,15 +53,27 @@ func (m *Mount) Tag(dir string, id uint32) error {
 	if _, err := lfs("project", "-p", decimal(id), "-s", "-d", dir); err != nil {
 		return err
 	}
-	output, err := lfs("project", "-d", dir)
-	if err != nil {
-		return err
-	}
-	got, inherited, err := parseTag(output)
-	if err == nil && (got != id || !inherited) {
+	got, err := m.TagOf(dir)
+	if err == nil && got != id {
 		err = fmt.Errorf("%s was given project ID %d, but has %d: a nodemap may be squashing it", dir, id, got)
 	}
 	return err
+}
+
+// TagOf returns the project ID that a folder passes on, or zero.
+func (m *Mount) TagOf(dir string) (uint32, error) {
+	if _, err := os.Stat(dir); err != nil { // For an error that callers can tell apart.
+		return 0, err
+	}
+	output, err := lfs("project", "-d", dir)
+	if err != nil {
+		return 0, err
+	}
+	id, inherited, err := parseTag(output)
+	if !inherited {
+		return 0, err
+	}
+	return id, err
 }
 
 // Project returns a project's use and hard limits.

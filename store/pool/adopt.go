@@ -28,7 +28,7 @@ func (p *Pool) Inspect(path string) (Adoptable, error) {
 	}
 	switch {
 	case info.IsDir():
-		if isPool, _ := exists(filepath.Join(resolved, markerName)); isPool || within(p.info.Path, resolved) {
+		if isPool, _ := exists(filepath.Join(resolved, markerName)); isPool || Within(p.info.Path, resolved) {
 			return Adoptable{}, errorf(ErrUnsuitable, "%s holds a pool, whose secrets and volumes it would expose; adopt a folder inside it", resolved)
 		}
 		return Adoptable{Path: resolved, Type: File}, nil
@@ -68,7 +68,7 @@ func (p *Pool) abilitiesFor(m Manifest) (store.Abilities, error) {
 	}
 	if noted, err := load[adoptedMount](p.record(p.volumeDir(m.ID), adoptedMountName)); err == nil {
 		mount, err := findMount(p.options.mountTable, m.AdoptedPath)
-		if err != nil || !within(mount.Mountpoint, noted.MountPoint) {
+		if err != nil || !Within(mount.Mountpoint, noted.MountPoint) {
 			return store.Abilities{}, errorf(ErrOffline, "%s is not there; mount %s", m.AdoptedPath, noted.MountPoint)
 		}
 	} else if err := ignoreMissing(err); err != nil {

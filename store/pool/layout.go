@@ -70,14 +70,14 @@ func (p *Pool) DataPath(m Manifest) string {
 // doesn't lie in one. It does no I/O.
 func (p *Pool) LustrePath(m Manifest) string {
 	path := p.DataPath(m)
-	if p.info.Lustre == nil || m.Type != File || !within(path, p.mount.Mountpoint) {
+	if p.info.Lustre == nil || m.Type != File || !Within(path, p.mount.Mountpoint) {
 		return ""
 	}
 	return p.info.Lustre.PathInFilesystem(path)
 }
 
-// within reports whether a clean path is folder or lies below it.
-func within(path, folder string) bool {
+// Within reports whether a clean path is folder or lies below it.
+func Within(path, folder string) bool {
 	relative, err := filepath.Rel(folder, path)
 	return err == nil && filepath.IsLocal(relative)
 }

@@ -7,16 +7,22 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/quota"
+	"stowage.dev/stowage/store/tree"
 	"stowage.dev/stowage/test/fakelustre"
 )
 
 // These tests run against a stand-in for Lustre.
 
+const testTerm = 150 * time.Millisecond
+
 func lustreOptions(t *testing.T, filesystem *fakelustre.Filesystem, locking string) Options {
-	options := Options{Path: filepath.Join(filesystem.Dir, "pool"), mountTable: filesystem.MountTable(t, locking)}
+	options := Options{Path: filepath.Join(filesystem.Dir, "pool"), mountTable: filesystem.MountTable(t, locking), leaseTerm: testTerm}
 	must(t, os.MkdirAll(options.Path, 0o755))
 	return options
 }
@@ -168,4 +174,78 @@ func TestStripesNeedLustre(t *testing.T) {
 	m.Stripes.Count = 2
 	wantError(t, p.Create(m), ErrUnsuitable, "need Lustre")
 	requireEmpty(t, p)
+}
+
+func TestNothingIsChangedOnceASuccessorHasThePool(t *testing.T) {
+	caller := tree.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
+	for name, change := range map[string]func(block, folder *Opened) error{
+		"write":   func(block, _ *Opened) error { _, err := block.Disk.WriteAt([]byte("new"), 0); return err },
+		"discard": func(block, _ *Opened) error { return block.Disk.Discard(0, mib) },
+		"reserve": func(block, _ *Opened) error { return block.Reservations.Save([]byte("new")) },
+		"remove": func(_, folder *Opened) error {
+			_, err := folder.Tree.Remove(caller, folder.Tree.Root(), "file", tree.RemoveAny)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{}), "flock"))
+			var volumes []Manifest
+			var opened []*Opened
+			for _, kind := range []Type{Block, File} {
+				m := create(t, p, kind)
+				put(t, p, m, "old")
+				o, err := p.Acquire(m)
+				must(t, err)
+				defer o.Release()
+				volumes, opened = append(volumes, m), append(opened, o)
+			}
+			must(t, p.Check())
+			// As after an eviction. No Check follows.
+			_, err := lockCall(p.marker, unix.F_OFD_SETLK, unix.F_UNLCK)
+			must(t, err)
+			add(t, p.options)
+
+			if tried, _ := opened[0].Disk.TryWriteAt([]byte("new"), 0); tried {
+				t.Error("a write that must not wait was tried")
+			}
+			wantError(t, change(opened[0], opened[1]), ErrOffline, "has been lost")
+			if block, folder := get(t, p, volumes[0]), get(t, p, volumes[1]); block != "old" || folder != "old" {
+				t.Errorf("they hold %q and %q", block, folder)
+			}
+		})
+	}
+}
+
+func TestAWriterRenewsALeaseThatHasRunOut(t *testing.T) {
+	t.Parallel()
+	p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{}), "flock"))
+	opened, err := p.Acquire(create(t, p, Block))
+	must(t, err)
+	defer opened.Release()
+	time.Sleep(testTerm)
+	_, err = opened.Disk.WriteAt([]byte("new"), 0)
+	must(t, err)
+}
+
+func TestAVolumeThatHasLostItsProjectIsCounted(t *testing.T) {
+	t.Parallel()
+	p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{Enforced: true}), "flock"))
+	m := newManifest(File)
+	var err error
+	m.ProjectID, err = p.ClaimProject(File, noneTaken)
+	must(t, errors.Join(err, p.Create(m)))
+	lfs(t, "project", "-C", "-d", p.DataPath(m)) // As in a copy that rsync has made.
+
+	opened, err := p.Acquire(m)
+	must(t, err)
+	defer opened.Release()
+	caller := tree.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
+	file, _, err := opened.Tree.Create(caller, opened.Tree.Root(), "file", tree.Creation{Open: tree.Write})
+	must(t, err)
+	defer file.Close()
+	_, _, err = file.Write(caller, make([]byte, m.SizeBytes+1), 0, tree.Unstable)
+	if !errors.Is(err, unix.ENOSPC) || p.Method(m) != ByCounting {
+		t.Errorf("held by %s, a write past its size gave %v", p.Method(m), err)
+	}
 }

@@ -135,7 +135,7 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 	case m.Type == Block:
 		opened.Reservations = p.record(dir, reservationsName)
 		opened.Disk, err = disk.Open(disk.Options{
-			Path: p.DataPath(m), Abilities: abilities, OnFault: func(err error) { p.fault(m.ID, err) },
+			Path: p.DataPath(m), Abilities: abilities, Lease: p.lease, OnFault: func(err error) { p.fault(m.ID, err) },
 		})
 	default:
 		opened.Tree, err = p.openTree(m, abilities)
@@ -153,6 +153,9 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 }
 
 func (p *Pool) openTree(m Manifest, abilities store.Abilities) (*tree.Tree, error) {
+	if err := p.checkTag(m); err != nil {
+		return nil, err
+	}
 	record, count := p.usageRecord(m), p.Method(m) != ByQuota
 	if !count {
 		// The size may have changed while quotas were off; and should they go off, an old count is wrong.
@@ -161,7 +164,7 @@ func (p *Pool) openTree(m Manifest, abilities store.Abilities) (*tree.Tree, erro
 		}
 	}
 	return tree.Open(tree.Options{
-		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Abilities: abilities,
+		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Abilities: abilities, Lease: p.lease,
 		Limits: limitsOf(m), Count: count, Shared: m.shared(), Record: record,
 		OnFault: func(err error) { p.fault(m.ID, err) },
 	})

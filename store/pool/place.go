@@ -93,7 +93,7 @@ func findMount(table, path string) (*mountinfo.Info, error) {
 	}
 	defer file.Close()
 	mounts, err := mountinfo.GetMountsFromReader(file, func(m *mountinfo.Info) (skip, stop bool) {
-		return !within(path, m.Mountpoint), false
+		return !Within(path, m.Mountpoint), false
 	})
 	if err != nil {
 		return nil, err

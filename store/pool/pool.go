@@ -13,9 +13,9 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/lustre"
@@ -52,7 +52,9 @@ type Options struct {
 	// Step, if set, is called before each change to the pool and each Check, and can fail or stall it.
 	Step func(name string) error
 
-	mountTable string // Stands in for the kernel's, in tests.
+	// Tests set these.
+	mountTable string // Stands in for the kernel's.
+	leaseTerm  time.Duration
 }
 
 // Info is what was found out about a pool when it was opened.
@@ -72,8 +74,9 @@ type Pool struct {
 	id       store.ID
 	info     Info
 	mount    *mountinfo.Info
-	marker   *os.File // Holds the lock.
-	projects projects // Nil if volumes get no project IDs.
+	marker   *os.File     // Holds the lock.
+	lease    *store.Lease // Nil where the lock can't be lost, or means nothing.
+	projects projects     // Nil if volumes get no project IDs.
 
 	life context.Context // Ends when the pool stops.
 	stop context.CancelCauseFunc
@@ -83,8 +86,9 @@ type Pool struct {
 	projectMu   sync.Mutex // Guards nextProject.
 	nextProject uint32
 
-	mu    sync.Mutex // Guards slots. No I/O is done under it.
-	slots map[store.ID]*slot
+	mu       sync.Mutex        // Guards the rest. No I/O is done under it.
+	untagged map[store.ID]bool // Volumes whose folder was found to lack their project ID.
+	slots    map[store.ID]*slot
 }
 
 // Add makes a pool of an existing directory, or takes over the pool that lies there. A pool that is taken
@@ -127,7 +131,7 @@ func locate(options Options, path string) (*Pool, error) {
 	if err != nil {
 		return nil, errorf(ErrOffline, "%w", err)
 	}
-	p := &Pool{options: options, mount: mount, slots: make(map[store.ID]*slot)}
+	p := &Pool{options: options, mount: mount, slots: map[store.ID]*slot{}, untagged: map[store.ID]bool{}}
 	p.info = Info{Path: path, Filesystem: mount.FSType, Lustre: lustre.Recognise(mount)}
 	p.life, p.stop = context.WithCancelCause(context.Background())
 	return p, nil
@@ -190,19 +194,27 @@ func (p *Pool) Check() error {
 
 // ready begins every step, so that none writes to an empty mount point or to another owner's pool.
 func (p *Pool) ready() error {
-	err := p.step("check")
-	if err == nil {
-		err = p.verify()
-	}
-	// The process being short of descriptors or memory says nothing about the pool.
-	if err != nil && !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) && !errors.Is(err, unix.ENOMEM) {
+	// A failure that matters stops the pool.
+	switch err := p.hook("check"); {
+	case err != nil:
 		p.Stop(err)
+	case p.lease != nil:
+		_ = p.lease.Renew()
+	default:
+		_ = p.confirm()
 	}
 	return p.Err()
 }
 
 // step comes before each change on disk.
 func (p *Pool) step(name string) error {
+	if err := p.hook(name); err != nil {
+		return err
+	}
+	return p.lease.Hold()
+}
+
+func (p *Pool) hook(name string) error {
 	if p.options.Step != nil && p.Err() == nil {
 		if err := p.options.Step(name); err != nil {
 			return err
@@ -219,27 +231,4 @@ func (p *Pool) during(ctx context.Context) (context.Context, context.CancelFunc)
 		unwatch()
 		cancel(nil)
 	}
-}
-
-// Space is the room in a pool's filesystem.
-type Space struct {
-	TotalBytes int64
-	UsedBytes  int64
-	FreeBytes  int64 // Without what the filesystem keeps for root.
-}
-
-// Space asks the filesystem.
-func (p *Pool) Space() (Space, error) {
-	if err := p.Err(); err != nil {
-		return Space{}, err
-	}
-	var stat unix.Statfs_t
-	if err := unix.Statfs(p.path(volumesName), &stat); err != nil {
-		return Space{}, fmt.Errorf("statfs %s: %w", p.info.Path, err)
-	}
-	return Space{
-		TotalBytes: int64(stat.Blocks) * stat.Frsize,
-		UsedBytes:  int64(stat.Blocks-stat.Bfree) * stat.Frsize,
-		FreeBytes:  int64(stat.Bavail) * stat.Frsize,
-	}, nil
 }

@@ -28,6 +28,7 @@ const (
 // projects is a filesystem's project quotas: the kernel's, or Lustre's.
 type projects interface {
 	Tag(dir string, id uint32) error
+	TagOf(dir string) (uint32, error)
 	Project(id uint32) (quota.Project, error)
 	SetLimit(id uint32, limit quota.Amount) error
 	Enforced(dir string, id uint32) (bool, error)
@@ -98,6 +99,32 @@ func (p *Pool) spareProject(driver projects) (uint32, error) {
 }
 
 func (p *Pool) hasProject(m Manifest) bool { return p.projects != nil && m.ProjectID != 0 }
+
+// checkTag notes whether a file volume's quota covers its folder. It doesn't after the pool has been copied
+// to another disk, or after a restore while quotas were off, and the gateway must then count.
+func (p *Pool) checkTag(m Manifest) error {
+	if m.ProjectID == 0 || !p.info.Abilities.ProjectQuota {
+		return nil
+	}
+	id, err := p.projects.TagOf(p.DataPath(m))
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if id == m.ProjectID {
+		delete(p.untagged, m.ID)
+	} else {
+		p.untagged[m.ID] = true
+	}
+	return nil
+}
+
+func (p *Pool) isUntagged(id store.ID) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.untagged[id]
+}
 
 // holdToSize sets the limits of a volume's project, if it has one.
 func (p *Pool) holdToSize(m Manifest) error {

@@ -27,7 +27,7 @@ func (p *Pool) Method(m Manifest) Method {
 	switch {
 	case m.Type == Block:
 		return ByImage
-	case m.ProjectID != 0 && p.info.Abilities.ProjectQuota:
+	case m.ProjectID != 0 && p.info.Abilities.ProjectQuota && !p.isUntagged(m.ID):
 		return ByQuota
 	case m.shared():
 		return ByMeasure
@@ -89,6 +89,9 @@ func (p *Pool) projectUsage(m Manifest) (Usage, error) {
 		return Usage{Bytes: int64(stat.Blocks-stat.Bfree) * stat.Frsize, Inodes: int64(stat.Files - stat.Ffree)}, nil
 	}
 	project, err := p.projects.Project(m.ProjectID)
+	if err == nil && project.Used.Inodes == 0 { // It lacks even the volume's folder.
+		err = p.checkTag(m)
+	}
 	return Usage{Bytes: project.Used.Bytes, Inodes: project.Used.Inodes}, err
 }
 
@@ -100,6 +103,18 @@ func (p *Pool) saveUsage(m Manifest, used Usage) error {
 		return nil
 	}
 	return tree.SaveUsage(p.usageRecord(m), used)
+}
+
+// doubtUsage has a closed volume measured again once others have ceased to write to it, since they went
+// past its count. The manifest on disk is still the old one.
+func (p *Pool) doubtUsage(m Manifest) error {
+	if p.Method(m) != ByCounting {
+		return nil
+	}
+	if old, err := loadManifest[Manifest](p, p.volumeDir(m.ID), m.ID); err == nil && !old.OutsideWriters {
+		return nil
+	}
+	return tree.DoubtUsage(p.usageRecord(m))
 }
 
 // HasData reports whether a block volume's image holds anything but holes.

@@ -163,10 +163,16 @@ func (p *Pool) SaveManifest(m Manifest) error {
 }
 
 func (p *Pool) saveLocked(s *slot, m Manifest) error {
+	opened := s.opened.Load()
+	if opened == nil {
+		if err := p.doubtUsage(m); err != nil {
+			return err
+		}
+	}
 	if err := saveManifest(p, p.volumeDir(m.ID), m.ID, m); err != nil {
 		return err
 	}
-	if opened := s.opened.Load(); opened != nil && opened.Tree != nil {
+	if opened != nil && opened.Tree != nil {
 		opened.Tree.SetLimits(limitsOf(m))
 		opened.Tree.SetShared(m.shared())
 	}

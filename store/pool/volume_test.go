@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
@@ -280,4 +281,26 @@ func TestRemoveCrossesNoMount(t *testing.T) {
 	}
 	must(t, unix.Unmount(inside, unix.MNT_DETACH))
 	must(t, p.Remove(m))
+}
+
+func TestWhatOutsideWritersLeaveIsCountedOnceTheyHaveGone(t *testing.T) {
+	p, m := add(t, Options{}), newManifest(File)
+	m.OutsideWriters = true
+	must(t, p.Create(m))
+	must(t, os.WriteFile(filepath.Join(p.DataPath(m), "theirs"), make([]byte, mib), 0o644))
+	m.OutsideWriters = false
+	must(t, p.SaveManifest(m))
+
+	opened, err := p.Acquire(m)
+	must(t, err)
+	defer opened.Release()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+		used, err := p.Usage(m)
+		must(t, err)
+		if used.Inodes == 2 {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("its count stays at %+v", used)
+		}
+	}
 }

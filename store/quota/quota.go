@@ -63,8 +63,7 @@ func (Filesystem) Tag(dir string, id uint32) error {
 		return err
 	}
 	defer folder.Close()
-	var attributes fsxattr
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, folder.Fd(), fsIocFSGetXattr, uintptr(unsafe.Pointer(&attributes)))
+	attributes, errno := attributesOf(folder)
 	if errno == 0 {
 		attributes.projID = id
 		attributes.xflags &^= fsXflagProjInherit
@@ -77,6 +76,28 @@ func (Filesystem) Tag(dir string, id uint32) error {
 		return fmt.Errorf("give %s project ID %d: %w", dir, id, errno)
 	}
 	return nil
+}
+
+// TagOf returns the project ID that a folder passes on, or zero.
+func (Filesystem) TagOf(dir string) (uint32, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return 0, err
+	}
+	defer folder.Close()
+	attributes, errno := attributesOf(folder)
+	switch {
+	case errno != 0:
+		return 0, fmt.Errorf("read the project ID of %s: %w", dir, errno)
+	case attributes.xflags&fsXflagProjInherit == 0:
+		return 0, nil
+	}
+	return attributes.projID, nil
+}
+
+func attributesOf(folder *os.File) (attributes fsxattr, errno unix.Errno) {
+	_, _, errno = unix.Syscall(unix.SYS_IOCTL, folder.Fd(), fsIocFSGetXattr, uintptr(unsafe.Pointer(&attributes)))
+	return attributes, errno
 }
 
 // Project returns a project's use and hard limits.

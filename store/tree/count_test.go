@@ -185,6 +185,9 @@ func TestWhenTheCountIsMeasuredAgain(t *testing.T) {
 		f.SetShared(true)
 		ok(t, os.Mkdir(f.path("two"), 0o755))
 		want(t, "a shared volume", inodesAfter(doubtedMeasurePause), 3)
+		ok(t, os.Mkdir(f.path("three"), 0o755))
+		f.SetShared(false)
+		want(t, "once the others have gone", inodesAfter(doubtedMeasurePause), 4)
 	})
 }
 

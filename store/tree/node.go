@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -124,6 +125,9 @@ func (n *node) beforeChange(offset, end int64) error {
 	}
 	for _, v := range n.tree.views {
 		v.preserve(n, offset, end)
+	}
+	if err := n.tree.lease.Hold(); err != nil {
+		return fmt.Errorf("%w: %w", unix.EIO, err)
 	}
 	return n.track()
 }

@@ -45,6 +45,7 @@ type Options struct {
 	Key       []byte // Signs handles: at least 16 secret bytes, the same for the volume's life.
 	Abilities store.Abilities
 	Limits    Limits
+	Lease     *store.Lease // May be nil.
 
 	// Count has the tree hold the volume to its limits. Without it, that is left to a project quota.
 	Count bool
@@ -60,6 +61,7 @@ type Options struct {
 type Tree struct {
 	id        store.ID
 	abilities store.Abilities
+	lease     *store.Lease
 	onFault   func(error)
 	flush     func(fd int, scope flushScope) error // Tests watch it, and make it fail.
 
@@ -95,6 +97,7 @@ func Open(options Options) (*Tree, error) {
 	t := &Tree{
 		id:        options.ID,
 		abilities: options.Abilities,
+		lease:     options.Lease,
 		onFault:   options.OnFault,
 		flush:     flushDescriptor,
 		nodes:     map[Handle]*node{},
@@ -182,7 +185,11 @@ func (t *Tree) Root() Handle { return t.root.handle }
 func (t *Tree) Abilities() store.Abilities { return t.abilities }
 
 // SetShared changes [Options.Shared]. It does not block.
-func (t *Tree) SetShared(shared bool) { t.shared.Store(shared) }
+func (t *Tree) SetShared(shared bool) {
+	if t.shared.Swap(shared) && !shared && t.counter != nil {
+		t.counter.exact.Store(false) // The others may have written since the last measurement.
+	}
+}
 
 func (t *Tree) fault(err error) {
 	if t.onFault != nil {

@@ -67,6 +67,16 @@ func SaveUsage(record Record, usage Usage) error {
 	return savedUsage{Version: usageVersion, Bytes: usage.Bytes, Inodes: usage.Inodes, Exact: true}.saveTo(record)
 }
 
+// DoubtUsage has a volume that is not open measured when it next opens.
+func DoubtUsage(record Record) error {
+	saved, err := loadUsage(record)
+	if err != nil || !saved.Exact {
+		return err
+	}
+	saved.Exact = false
+	return saved.saveTo(record)
+}
+
 func (t *Tree) startCounting(record Record) error {
 	t.counter = &counter{record: record}
 	if record == nil {
