@@ -69,7 +69,7 @@ func (m *Manager) checkAdoptionLocked(name, path string) error {
 		return refuse("the data folder %q", m.config.DataDir)
 	}
 	for _, s := range m.sites {
-		if within(s.row.Path, path) {
+		if pool.Within(s.row.Path, path) {
 			return refuse("pool %q", s.name)
 		}
 	}
@@ -82,13 +82,7 @@ func (m *Manager) checkAdoptionLocked(name, path string) error {
 	return nil
 }
 
-// within reports whether path is folder or lies in it. Both are absolute and hold no symlink.
-func within(path, folder string) bool {
-	relative, err := filepath.Rel(folder, path)
-	return err == nil && filepath.IsLocal(relative)
-}
-
-func overlap(a, b string) bool { return within(a, b) || within(b, a) }
+func overlap(a, b string) bool { return pool.Within(a, b) || pool.Within(b, a) }
 
 // samePath reports whether a path as it was typed leads to one that has been resolved.
 func samePath(typed, resolved string) bool {

@@ -34,7 +34,7 @@ func (m *Manager) CreateVolume(ctx context.Context, request api.CreateVolume) (a
 	}
 	for range maxCreateRounds {
 		v, again := m.lookUp(request.Name), make(chan struct{}, 1)
-		work := m.repeatCreate
+		work, promises := m.repeatCreate, v == nil && request.AdoptPath == ""
 		if v == nil {
 			if v, err = m.placeNew(request); err != nil {
 				return api.Volume{}, err
@@ -51,7 +51,7 @@ func (m *Manager) CreateVolume(ctx context.Context, request api.CreateVolume) (a
 			return err
 		})
 		if err != nil || len(again) == 0 {
-			if err == nil {
+			if err == nil && promises {
 				m.keepPromises(ctx, v.site)
 			}
 			return m.show(ctx, v, err)

@@ -181,7 +181,7 @@ func (m *Manager) checkPoolLocked(row inventory.Pool) error {
 		}
 	}
 	for v := range m.adopted {
-		if r := v.record.Load(); within(row.Path, r.AdoptedPath) {
+		if r := v.record.Load(); pool.Within(row.Path, r.AdoptedPath) {
 			return api.Errorf(api.CodeInUse, "pool %q: %q lies in volume %q, whose clients could read it; choose a place outside", row.Name, row.Path, r.Name)
 		}
 	}

@@ -51,6 +51,7 @@ type site struct {
 	fullness int      // The highest of fullnessMarks that it has passed, or zero.
 	survey   []string // Where the pool's contents and the inventory differ.
 	sums     sums
+	freeing  freeing
 
 	volumes    set[*volume]
 	trash      set[*volume]

@@ -59,14 +59,6 @@ func (s *site) availableLocked() int64 {
 	return max(0, int64(allowed)-s.sums.promisedBytes) &^ (api.BlockBytes - 1)
 }
 
-// shortOfPromiseLocked is how much of the trash must go for the pool to keep its promises.
-func (s *site) shortOfPromiseLocked() int64 {
-	return int64(float64(s.sums.promisedBytes)/s.row.Overcommit) - s.roomLocked(0)
-}
-
-// shortOfReserveLocked is how much of the trash must go for the reserve to stay free beside moreBytes.
-func (s *site) shortOfReserveLocked(moreBytes int64) int64 { return moreBytes - s.spareLocked() }
-
 // roomFor returns the check that a pool may promise moreBytes, and first freshens the figures that it
 // goes by. Advice is a further way out.
 func (m *Manager) roomFor(about subject, p *pool.Pool, moreBytes int64, advice string) (check, error) {
@@ -101,7 +93,7 @@ func (m *Manager) roomForCopy(about subject, p *pool.Pool, copyBytes int64) erro
 		return api.Errorf(api.CodeNoSpace, "%s: pool %q has no reflinks, so %s must be copied, and it has %s to spare; "+
 			"grow the pool, or delete snapshots or volumes", about.title, s.name, api.FormatSize(copyBytes), api.FormatSize(spare))
 	}
-	m.giveWay(s.life, s, func() int64 { return s.shortOfReserveLocked(copyBytes) })
+	m.giveWay(s.life, s, func() int64 { return copyBytes - s.spareLocked() })
 	return nil
 }
 

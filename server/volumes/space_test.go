@@ -12,6 +12,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/store/inventory"
+	"stowage.dev/stowage/store/pool"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -183,4 +184,59 @@ func TestAPoolThatTurnsReadOnlyIsOfflineUntilItIsMended(t *testing.T) {
 	must(t, unix.Unmount(path, unix.MNT_DETACH))
 	a.awaitEvent("pool.online", "")
 	a.put("db", "written again")
+}
+
+func TestTheTrashWaitsForRoomThatIsSlowToShow(t *testing.T) {
+	t.Parallel()
+	a := newAppliance(t, mountSmall("default", 100*mib))
+	for _, name := range []string{"oldest", "latest"} {
+		a.createUsing(name, 20*mib, 20*mib)
+		must(t, a.DeleteVolume(a.ctx, name))
+	}
+	v := a.inTrash("oldest")[0]
+	// An open file keeps its blocks, as Lustre does for some seconds.
+	image := got(os.Open(got(a.online(v.site))(t).DataPath(v.current().Manifest)))(t)
+	defer image.Close()
+	a.fill("default")
+	nudge(v.site.checkNow)
+	a.awaitEvent("trash.evicted", `"oldest"`)
+	v.site.givingWay <- struct{}{}
+	v.site.givingWay.release()
+
+	a.giveWay(a.ctx, v.site, v.site.shortForWritersLocked)
+	equal(t, a.names(api.VolumeFilter{Deleted: true}), []string{"latest"})
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	equal(t, v.site.awaitedLocked(a.now().Add(freeingTime)), 0)
+}
+
+func TestOnlyANewPromiseEvictsTheTrash(t *testing.T) {
+	t.Parallel()
+	a := newAppliance(t, mountSmall("default", 100*mib))
+	got(a.UpdatePool(a.ctx, "default", api.UpdatePool{Overcommit: new(3.0)}))(t)
+	a.createUsing("old", 10*mib, 10*mib)
+	must(t, a.DeleteVolume(a.ctx, "old"))
+	large := api.CreateVolume{Name: "large", Type: api.TypeFile, SizeBytes: 200 * mib}
+	a.create(large)
+	got(a.UpdatePool(a.ctx, "default", api.UpdatePool{Overcommit: new(1.0)}))(t)
+
+	a.create(large)
+	a.create(api.CreateVolume{Name: "adopted", AdoptPath: a.folder("photos")})
+	got(a.UpdateVolume(a.ctx, "large", api.UpdateVolume{SizeBytes: new(int64(150 * mib))}))(t)
+	equal(t, a.names(api.VolumeFilter{Deleted: true}), []string{"old"})
+}
+
+func TestADeleteCanBeTakenBackOnALargeFilesystemThatOthersHaveFilled(t *testing.T) {
+	t.Parallel()
+	const tib = 1 << 40
+	shared := &site{space: pool.Space{TotalBytes: 1000 * tib, FreeBytes: 30 * tib}, sums: sums{promisedBytes: tib}}
+	equal(t, shared.shortForWritersLocked() > 0, false)
+	shared.sums.promisedBytes = 100 * tib
+	equal(t, shared.shortForWritersLocked(), 20*tib)
+
+	a := newAppliance(t, mountSmall("default", 100*mib))
+	a.createUsing("db", mib, 0)
+	must(t, a.DeleteVolume(a.ctx, "db"))
+	a.fill("default")
+	equal(t, got(a.UndeleteVolume(a.ctx, "db", api.Undelete{}))(t).State, api.StateReady)
 }

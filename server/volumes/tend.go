@@ -27,7 +27,7 @@ func (m *Manager) tend(s *site) {
 		if p, err := m.online(s); err == nil {
 			m.measureAll(s, p)
 			m.expireTrash(s)
-			m.giveWay(s.life, s, func() int64 { return s.shortOfReserveLocked(0) })
+			m.giveWay(s.life, s, s.shortForWritersLocked)
 			if p != surveyed || m.now().Sub(surveyedAt) >= surveyEvery {
 				surveyed, surveyedAt = p, m.now()
 				m.surveySite(s, p)

@@ -3,8 +3,6 @@ package volumes
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -118,7 +116,14 @@ func (m *Manager) undelete(ctx context.Context, v *volume, name string) error {
 	if err != nil {
 		return err
 	}
-	err = m.commit(v, r, fits, func() error { return m.checkAdoptionLocked(r.Name, r.AdoptedPath) })
+	fitsIfAnyCould := func() error {
+		// Past its reserve a pool has no room at any overcommit, and that must not keep data from its owner.
+		if v.site.spareLocked()+v.site.sums.trashBytes <= 0 {
+			return nil
+		}
+		return fits()
+	}
+	err = m.commit(v, r, fitsIfAnyCould, func() error { return m.checkAdoptionLocked(r.Name, r.AdoptedPath) })
 	if errors.Is(err, errNameTaken) {
 		return api.Errorf(api.CodeAlreadyExists, "another volume has the name %q now; choose a new one with --as", name).At("as")
 	} else if err != nil {
@@ -177,13 +182,6 @@ func (m *Manager) purge(ctx context.Context, v *volume, severity api.Severity, k
 	return m.settle(ctx, v)
 }
 
-// oldestFirst returns a pool's trash.
-func (m *Manager) oldestFirst(s *site) []*volume {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return slices.SortedFunc(maps.Keys(s.trash), byDeletionLocked)
-}
-
 func (m *Manager) expireTrash(s *site) {
 	expired := func(v *volume) bool {
 		r := v.record.Load()
@@ -197,62 +195,5 @@ func (m *Manager) expireTrash(s *site) {
 			_ = m.explain(s.life, v.subject(), m.purge(s.life, v, api.SeverityInfo, "trash.expired", "was purged, since its time in the trash is over"))
 		}
 		v.turn.release()
-	}
-}
-
-// giveWay purges the oldest volumes in a pool's trash until as much is freed as short says, which is called
-// with Manager.mu held. Those that would free nothing stay.
-func (m *Manager) giveWay(ctx context.Context, s *site, short func() int64) {
-	if !s.givingWay.try() { // Two at once would each free all that is needed.
-		return
-	}
-	defer s.givingWay.release()
-	isShort := func() int64 {
-		m.mu.RLock()
-		defer m.mu.RUnlock()
-		return min(short(), s.sums.trashBytes)
-	}
-	p, err := m.online(s)
-	if err != nil || isShort() <= 0 {
-		return
-	}
-	// A delete that cannot be taken back deserves fresh figures.
-	if m.measureAll(s, p); m.readSpace(s, p) != nil {
-		return
-	}
-	shortBytes := isShort()
-	for _, v := range m.oldestFirst(s) {
-		usedBytes := m.usedBy(v).Bytes
-		if shortBytes <= 0 || s.life.Err() != nil {
-			break
-		}
-		if usedBytes == 0 || v.record.Load().AdoptedPath != "" {
-			continue
-		}
-		// One that is busy is waited for, or a younger one would go in its place.
-		err := m.take(ctx, v.turn, v.subject())
-		if err != nil {
-			return
-		}
-		err = m.purge(ctx, v, api.SeverityWarning, "trash.evicted", "was purged from the trash early, since the pool is short of space")
-		v.turn.release()
-		if m.explain(ctx, v.subject(), err) == nil {
-			shortBytes -= usedBytes
-		}
-	}
-	_ = m.readSpace(s, p) // The watcher reports a pool that fails.
-}
-
-// keepPromises has the trash give way to a volume that has just been made or grown.
-func (m *Manager) keepPromises(ctx context.Context, s *site) {
-	m.mu.RLock()
-	needed := s.sums.trashBytes > 0 && s.shortOfPromiseLocked() > 0
-	m.mu.RUnlock()
-	if needed {
-		// The volume is there whatever comes of this, and the tender steps in when space runs out.
-		_ = m.run(ctx, make(turn, 1), s.subject(), func(ctx context.Context) error {
-			m.giveWay(ctx, s, s.shortOfPromiseLocked)
-			return nil
-		})
 	}
 }

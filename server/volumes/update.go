@@ -16,8 +16,16 @@ import (
 
 // UpdateVolume resizes a volume, in use or not, or changes its labels or protocols.
 func (m *Manager) UpdateVolume(ctx context.Context, ref string, request api.UpdateVolume) (api.Volume, error) {
-	v, err := m.change(ctx, ref, func(ctx context.Context, v *volume) error { return m.update(ctx, v, request) })
-	if err == nil && request.SizeBytes != nil {
+	grown := make(chan struct{}, 1)
+	v, err := m.change(ctx, ref, func(ctx context.Context, v *volume) error {
+		before := v.record.Load().promisedBytes()
+		err := m.update(ctx, v, request)
+		if v.record.Load().promisedBytes() > before {
+			nudge(grown)
+		}
+		return err
+	})
+	if err == nil && len(grown) > 0 {
 		m.keepPromises(ctx, v.site)
 	}
 	return m.show(ctx, v, err)

@@ -217,7 +217,7 @@ func (m *Manager) judgeFullness(s *site) {
 		}
 	}
 	now := s.fullness
-	if s.shortOfReserveLocked(0) > 0 && s.sums.trashBytes > 0 {
+	if s.shortForWritersLocked() > 0 && s.sums.trashBytes > 0 {
 		nudge(s.tendNow)
 	}
 	m.mu.Unlock()
