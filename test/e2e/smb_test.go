@@ -41,7 +41,8 @@ func cifsCommand(share *api.SMB, options string) (dir, command string) {
 func mountCIFS(t *testing.T, guest *rig.Guest, share *api.SMB, options string) nfsMount {
 	t.Helper()
 	dir, command := cifsCommand(share, options)
-	guest.Run(t, command)
+	// Else the kernel loads these in the middle of its negotiation, which a slow guest does not survive.
+	guest.Run(t, "modprobe -a cifs sha512 cmac ccm gcm ctr ghash ecb; "+command)
 	t.Cleanup(func() { _, _ = guest.Try(fmt.Sprintf("timeout 30 umount %s || umount -fl %[1]s", dir)) })
 	return nfsMount{guest, dir, command}
 }
@@ -117,19 +118,18 @@ func TestSMBGrants(t *testing.T) {
 	}
 
 	// Both shares use one connection. A file that is open on the other share outlasts the fence.
-	writer := guest.Background(t, fencedMount.inside("exec 3>>log 4>"+keptMount.dir+`/open; flock 4
+	writer := guest.Background(t, fencedMount.inside("exec 3>>log 4>"+keptMount.dir+`/open
 put() { dd if=/dev/zero bs=1 count=1 conv=fsync status=none; }
 for _ in {1..3000}; do put >&3 || { put >&4; exit; }; sleep 0.1; done; false`))
 	fencedMount.run(t, "until [[ -s log ]]; do sleep 0.1; done")
-	_, before := sambaProcesses(a)
 	a.CLI("volume", "deny", "fenced", guest.Address)
 	connections, err := a.Client.Connections(t.Context(), api.ConnectionFilter{})
 	if err != nil || len(connections.Items) != 1 || connections.Items[0].VolumeID != a.Volume("kept").ID {
 		t.Errorf("after the fence the connections are %+v, %v", connections, err)
 	}
 	writer()
-	if _, after := sambaProcesses(a); after != before {
-		t.Error("the fence restarted smbd")
+	if strings.Count(a.Log(), `connected" client=`+guest.Address) != 1 {
+		t.Error("the fence closed the guest's connection")
 	}
 	a.CLI("volume", "allow", "fenced", guest.Address, "--read-only")
 	guest.Runf(t, "umount %s; %s", fencedMount.dir, fencedMount.command)
