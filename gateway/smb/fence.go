@@ -114,7 +114,7 @@ func (g *Gateway) fence(ctx context.Context, volume *access.Volume) error {
 				g.smbd.control(ctx, pid, "reload-config")
 				g.smbd.control(ctx, pid, "close-share", export.Name)
 				asked[m.pid] = time.Now()
-			} else if time.Since(since) > closePatience && g.smbd.owns(m.pid) {
+			} else if time.Since(since) > g.closePatience && g.smbd.owns(m.pid) {
 				_ = syscall.Kill(m.pid, syscall.SIGKILL) // It may just have ended.
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"time"
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/store"
@@ -38,7 +39,8 @@ type Gateway struct {
 	dir  folder
 	smbd *supervisor
 
-	graceLifted chan struct{} // Closed once the shares that waited for GraceOver have been offered.
+	closePatience time.Duration
+	graceLifted   chan struct{} // Closed once the shares that waited for GraceOver have been offered.
 
 	ctx        context.Context // Ends at Close.
 	cancel     context.CancelFunc
@@ -65,7 +67,7 @@ func Start(ctx context.Context, config Config) (*Gateway, error) {
 	}
 	g := &Gateway{
 		Config: config, clients: map[netip.Addr]*client{}, shares: map[store.ID]*share{},
-		lastAlias: aliases.Addr(), lastUID: firstUID, graceLifted: make(chan struct{}),
+		lastAlias: aliases.Addr(), lastUID: firstUID, graceLifted: make(chan struct{}), closePatience: closePatience,
 	}
 	if g.dir, err = newFolder(config.StateDir); err != nil {
 		return nil, err

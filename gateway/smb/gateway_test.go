@@ -118,6 +118,7 @@ func TestTheFenceKillsAProcessThatDoesNotAnswer(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a")
 	r.stay(here, "a")
+	r.closePatience = 0
 	marks, err := r.marks(nil)
 	must(t, err)
 	must(t, syscall.Kill(marks[0].pid, syscall.SIGSTOP))
@@ -165,9 +166,10 @@ func TestAVolumeOverItsSizeTakesNoWrites(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a", func(e *access.Export) { e.SizeBytes = 4 << 20 })
 	must(t, os.WriteFile(filepath.Join(r.store.Folder, "large"), []byte(strings.Repeat("x", 5<<20)), 0o644))
-	if output := r.works(here, "a", "ls; put large"); !strings.Contains(output, "4096 blocks of size 1024") {
+	if output := r.works(here, "a", "ls"); !strings.Contains(output, "4096 blocks of size 1024") {
 		t.Fatalf("the client was not shown the volume's size:\n%s", output)
 	}
+	r.try(here, "a", "put large") // Its last megabyte may already be cut off.
 	await(t, "the volume is found to be full", func() bool { return r.full.Load() == 1 })
 	r.fails("ACCESS_DENIED", here, "a", "put large second")
 	if output := r.works(here, "a", "ls"); !strings.Contains(output, " 1 blocks available") {

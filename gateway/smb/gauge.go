@@ -2,6 +2,7 @@ package smb
 
 import (
 	"context"
+	"errors"
 	"os"
 	"time"
 
@@ -131,10 +132,11 @@ func (g *Gateway) measure(ctx context.Context, s *share, volume *access.Volume, 
 	if over == wasOver {
 		return err
 	}
+	err = errors.Join(err, g.refresh(ctx, volume))
 	if over {
 		g.OnFull(export)
 	}
-	return g.refresh(ctx, volume)
+	return err
 }
 
 // sleep returns false if ctx ends first.
