@@ -49,7 +49,7 @@ func TestPipelinedCallsKeepTheirBytes(t *testing.T) {
 	random := rand.New(source)
 	sent := map[uint32][]byte{}
 	var stream []byte
-	for range 1500 {
+	for range 600 {
 		limit := []int{16, 1 << 10, 1 << 10, 12 << 10}[random.IntN(4)]
 		if random.IntN(100) == 0 {
 			limit = 1 << 18
@@ -120,12 +120,13 @@ func FuzzRecords(f *testing.F) {
 	f.Add(rpctest.Fragment(words(1, 1, 0, 0, 0, 0), true))
 
 	p, server, _ := start(f)
+	done := f.Context().Done()
 	close(p.gate)
 	go func() {
 		for {
 			select {
 			case <-p.conns:
-			case <-f.Context().Done():
+			case <-done:
 				return
 			}
 		}

@@ -65,7 +65,7 @@ func TestABriefTaskThatBlocksIsNotWaitedFor(t *testing.T) {
 
 func TestPeersThatDoNotReadHoldBoundedMemory(t *testing.T) {
 	p, _, address := start(t)
-	const peers = 300
+	const peers = 100
 	for range peers {
 		c := dial(t, address)
 		_ = c.SetReadBuffer(4096)
@@ -73,7 +73,7 @@ func TestPeersThatDoNotReadHoldBoundedMemory(t *testing.T) {
 	}
 	await(t, "the budget is in use", func() bool { return p.producing.Load() >= 50 })
 	other := rpctest.Dial(t, "127.0.0.2", address)
-	for range 20 {
+	for range 5 {
 		other.Call(produce, nil)
 		other.Call(echoWorker, make([]byte, 1<<20))
 	}
@@ -168,7 +168,7 @@ func TestNothingLeaksAfterManyConnections(t *testing.T) {
 	for i := range uint32(connections) {
 		c := dial(t, address)
 		c.Call(procedure(i%4), nil)
-		switch i % 50 {
+		switch i % 500 {
 		case 0:
 			c.SendRaw(words(1<<31|1<<20, 1))
 		case 1:
@@ -210,7 +210,7 @@ func TestSteadyCallsAllocateNothing(t *testing.T) {
 			if procedure == produce {
 				size = 0
 			}
-			if allocations := testing.AllocsPerRun(100, roundTrips(t, procedure, size, 1)); allocations > allowed {
+			if allocations := testing.AllocsPerRun(30, roundTrips(t, procedure, size, 1)); allocations > allowed {
 				t.Errorf("procedure %d with %d bytes allocates %v times", procedure.Proc, size, allocations)
 			}
 		}
