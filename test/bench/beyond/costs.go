@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	nfs "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+	appliance "stowage.dev/stowage/server"
+	"stowage.dev/stowage/test/initiator"
+	"stowage.dev/stowage/test/nfsclient"
+)
+
+// costs measures Stowage alone. Each row has it with something, and without.
+func (b *bench) costs() {
+	stowage := b.servers[0]
+	pair := []server{stowage, stowage}
+	pair[0].name, pair[1].name = "with", "without"
+	c := must(client.New(must(appliance.ReadLocal(os.Getenv("STOWAGE_DATA_DIR"))).Config()))
+
+	b.row("cost-snapshot-copy", pair, func(s server) result {
+		warm(s.targets[0])
+		if s.name == "with" {
+			defer b.snapshot(c)()
+		}
+		return b.load(s.targets[0].url, workload{"write", "random", 4096, 32})
+	})
+	if !b.isNFS() {
+		b.row("cost-digests-read-256k", pair, func(s server) result { return b.readWithDigests(s.targets[1], s.name == "with") })
+		if b.only.MatchString("cost-hung-pool") {
+			b.besideAHungPool(c, pair)
+		}
+	}
+	if b.only.MatchString("cost-connections") {
+		b.connections(stowage)
+	}
+}
+
+// snapshot starts a copy of the large volume. The function that it returns waits for it, and deletes it.
+func (b *bench) snapshot(c *client.Client) (finish func()) {
+	ctx, volume := context.Background(), "disk-0"
+	if b.isNFS() {
+		volume = "files-0"
+	}
+	snapshot := must(c.CreateSnapshot(ctx, api.CreateSnapshot{Volume: volume, Name: strings.ToLower(rand.Text())}))
+	return func() {
+		must(c.WaitForSnapshot(ctx, snapshot, nil))
+		check(c.DeleteSnapshot(ctx, snapshot.ID))
+	}
+}
+
+func login(t target, keys initiator.Keys) *initiator.Session {
+	address := must(url.Parse(t.url))
+	return must(initiator.Login(initiator.Config{Address: address.Host, Target: path.Dir(address.Path)[1:], Name: "iqn.2026-01.test.lab:beyond", Keys: keys}))
+}
+
+// readWithDigests uses our own initiator, since libiscsi has no data digest. Its checks are in the figure too.
+func (b *bench) readWithDigests(t target, digests bool) result {
+	keys := initiator.Keys{}
+	if digests {
+		keys = initiator.Keys{"HeaderDigest": "CRC32C", "DataDigest": "CRC32C"}
+	}
+	session := login(t, keys)
+	defer func() { check(session.Logout()) }()
+	start, reads := time.Now(), 0.0
+	for ; time.Since(start).Seconds() < b.seconds; reads++ {
+		must(session.Run(initiator.Read(0, 256<<10/api.BlockBytes)))
+	}
+	return result{perSecond: reads / time.Since(start).Seconds()}
+}
+
+// besideAHungPool measures small reads while eight clients' large writes wait for a frozen filesystem.
+func (b *bench) besideAHungPool(c *client.Client, pair []server) {
+	ctx, dir := context.Background(), filepath.Join(b.folder, "slow")
+	run := func(name string, args ...string) { must(exec.Command(name, args...).Output()) }
+	run("truncate", "--size", "512M", dir+".img")
+	run("mkfs.xfs", "-q", dir+".img")
+	run("mount", "--mkdir", "-o", "loop", dir+".img", dir)
+	defer run("umount", "--lazy", dir)
+	must(c.AddPool(ctx, api.AddPool{Name: "slow", Path: dir}))
+	volume := must(c.CreateVolume(ctx, api.CreateVolume{
+		Name: "slow", Type: api.TypeBlock, Pool: "slow", SizeBytes: smallBytes, Grants: []api.Grant{{Who: "127.0.0.1"}},
+	}))
+	slow := target{url: fmt.Sprintf("iscsi://127.0.0.1:%d/%s/0", volume.ISCSI.Port, volume.ISCSI.Target)}
+	b.row("cost-hung-pool", pair, func(s server) result {
+		warm(s.targets[1])
+		if s.name == "with" {
+			var writers sync.WaitGroup
+			defer writers.Wait()
+			for range 8 {
+				writers.Go(func() { b.loadSmall(slow, largeWrite) })
+			}
+			time.Sleep(200 * time.Millisecond)
+			run("fsfreeze", "--freeze", dir)
+			defer run("fsfreeze", "--unfreeze", dir)
+		}
+		return b.loadSmall(s.targets[1], smallRead)
+	})
+}
+
+// connections prints the server's memory while 1,000 clients each write and read 256 KiB at a time.
+func (b *bench) connections(s server) {
+	const clients, transferBytes = 1000, 256 << 10
+	check(os.WriteFile("/proc/"+s.pid+"/clear_refs", []byte("5"), 0)) // Resets the peak.
+	data := make([]byte, transferBytes)
+	var transfers []func()
+	for i := range clients {
+		t := s.targets[1+i%16]
+		if b.isNFS() {
+			client, dir := mount(t)
+			file := must(client.Open(dir, nfsclient.Opening{Name: path.Base(t.url), Owner: "beyond", Access: nfs.OPEN4_SHARE_ACCESS_BOTH}))
+			defer client.Disconnect()
+			transfers = append(transfers, func() {
+				must(client.Write(file, 0, data, nfs.UNSTABLE4))
+				must(client.Read(file, 0, transferBytes))
+			})
+		} else {
+			session := login(t, nil)
+			defer session.Close()
+			transfers = append(transfers, func() {
+				must(session.Run(initiator.Write(0, data)))
+				must(session.Run(initiator.Read(0, transferBytes/api.BlockBytes)))
+			})
+		}
+	}
+	var all sync.WaitGroup
+	for _, transfer := range transfers {
+		all.Go(func() {
+			for range 5 {
+				transfer()
+			}
+		})
+	}
+	all.Wait()
+	status := must(os.ReadFile("/proc/" + s.pid + "/status"))
+	fmt.Printf("%-26s | %d busy clients: at most %s resident\n", "cost-connections", clients, regexp.MustCompile(`VmHWM:\s*(.*)`).FindSubmatch(status)[1])
+}

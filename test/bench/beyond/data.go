@@ -1,0 +1,128 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// bareFile is the name of the "server" that is fio on Stowage's own file.
+const bareFile = "fio"
+
+// workload is what one client does, as ../load.c takes it.
+type workload struct {
+	operation, pattern string
+	bytes, depth       int
+}
+
+var (
+	smallRead  = workload{"read", "random", 4096, 1}
+	largeWrite = workload{"write", "sequential", 1 << 20, 8}
+)
+
+func (b *bench) load(url string, w workload, env ...string) result {
+	command := exec.Command(filepath.Join(b.folder, "load"), url, w.operation, w.pattern,
+		strconv.Itoa(w.bytes), strconv.Itoa(w.depth), fmt.Sprint(b.seconds))
+	command.Env, command.Stderr = env, os.Stderr
+	var operations, seconds, p99 float64
+	must(fmt.Sscan(string(must(command.Output())), &operations, &seconds, &p99))
+	return result{operations / seconds, p99}
+}
+
+func (b *bench) loadSmall(t target, w workload) result {
+	return b.load(t.url, w, "LOAD_SPAN="+strconv.Itoa(smallBytes))
+}
+
+// fio does the same through the page cache, as the servers do: a thread for each random request in flight,
+// and one reader with the kernel's read-ahead for a sequential run.
+func (b *bench) fio(file string, w workload) result {
+	jobs, mode, sync := w.depth, "read", "0"
+	if w.operation == "sync-write" {
+		mode, sync = "write", "dsync"
+	}
+	if w.pattern == "random" {
+		mode = "rand" + mode
+	} else if mode == "read" {
+		jobs = 1
+	}
+	output := must(exec.Command("fio", "--name=bare", "--filename="+file, "--rw="+mode, "--sync="+sync, "--thread",
+		fmt.Sprintf("--bs=%d", w.bytes), fmt.Sprintf("--numjobs=%d", jobs), fmt.Sprintf("--runtime=%.0fms", b.seconds*1000),
+		"--norandommap", "--randrepeat=0", "--invalidate=0", "--group_reporting", "--output-format=json").Output())
+	var report struct {
+		Jobs []struct{ Read, Write struct{ IOPS float64 } }
+	}
+	check(json.Unmarshal(output, &report))
+	return result{perSecond: report.Jobs[0].Read.IOPS + report.Jobs[0].Write.IOPS}
+}
+
+// disks measures what has to reach the disk.
+func (b *bench) disks() {
+	servers := append(slices.Clone(b.servers), server{name: bareFile, targets: b.servers[0].targets})
+	for _, row := range []struct {
+		name string
+		workload
+	}{
+		{"flushed-write-4k-qd1", workload{"sync-write", "random", 4096, 1}},
+		{"flushed-write-4k-qd32", workload{"sync-write", "random", 4096, 32}},
+		{"flushed-write-1m-qd8", workload{"sync-write", "sequential", 1 << 20, 8}},
+		{"uncached-read-4k-qd32", workload{"read", "random", 4096, 32}},
+		{"uncached-read-1m-qd8", workload{"read", "sequential", 1 << 20, 8}},
+	} {
+		b.row(row.name, servers, func(s server) result {
+			// How the cache holds a file decides what a write costs, so every run starts from none of it.
+			t := s.targets[0]
+			file := must(os.Open(t.file))
+			defer file.Close()
+			check(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+			if s.name == bareFile {
+				return b.fio(t.file, row.workload)
+			}
+			return b.load(t.url, row.workload, "LOAD_ONCE=1")
+		})
+	}
+}
+
+// warm reads the targets into the page cache.
+func warm(targets ...target) {
+	for _, t := range targets {
+		file := must(os.Open(t.file))
+		must(io.Copy(io.Discard, file))
+		check(file.Close())
+	}
+}
+
+// crowds measures many clients at once: their sum, and the worst one's latency.
+func (b *bench) crowds() {
+	for _, operation := range []string{"read", "write"} {
+		for _, volumes := range []int{1, 16} {
+			b.row(fmt.Sprintf("16-clients-%s-on-%d", operation, volumes), b.servers, func(s server) (sum result) {
+				warm(s.targets[1:]...)
+				results := make([]result, 16)
+				var clients sync.WaitGroup
+				for i := range results {
+					clients.Go(func() { results[i] = b.loadSmall(s.targets[1+i%volumes], workload{operation, "random", 4096, 4}) })
+				}
+				clients.Wait()
+				for _, r := range results {
+					sum = result{sum.perSecond + r.perSecond, max(sum.p99Micros, r.p99Micros)}
+				}
+				return sum
+			})
+		}
+	}
+	b.row("reads-beside-large-writes", b.servers, func(s server) result {
+		warm(s.targets[1])
+		var writer sync.WaitGroup
+		defer writer.Wait()
+		writer.Go(func() { b.load(s.targets[0].url, largeWrite) })
+		return b.loadSmall(s.targets[1], smallRead)
+	})
+}

@@ -1,0 +1,132 @@
+// Command beyond measures what ../compare's six workloads leave out. ../run starts the servers, and calls it:
+//
+//	beyond [--rounds N] [--seconds S] [--only REGEXP] FOLDER NAME=PID...
+//
+// FOLDER holds the program load, and the file targets with a line "NAME URL FILE" for each disk or file.
+// The first server is Stowage.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// server is one of those compared. Its first target holds 1 GiB, and the sixteen others smallBytes each.
+type server struct {
+	name, pid string
+	targets   []target
+}
+
+type target struct{ url, file string }
+
+const smallBytes = 32 << 20
+
+type bench struct {
+	folder  string
+	rounds  int
+	seconds float64
+	only    *regexp.Regexp
+	servers []server
+}
+
+func main() {
+	log.SetFlags(0)
+	var b bench
+	flag.IntVar(&b.rounds, "rounds", 3, "how often to measure each server")
+	flag.Float64Var(&b.seconds, "seconds", 1, "how long to measure")
+	only := flag.String("only", "", "the rows to run")
+	flag.Parse()
+	b.only, b.folder = must(regexp.Compile(*only)), flag.Arg(0)
+	targets := string(must(os.ReadFile(filepath.Join(b.folder, "targets"))))
+	for _, argument := range flag.Args()[1:] {
+		var s server
+		s.name, s.pid, _ = strings.Cut(argument, "=")
+		for line := range strings.Lines(targets) {
+			if fields := strings.Fields(line); fields[0] == s.name {
+				s.targets = append(s.targets, target{fields[1], fields[2]})
+			}
+		}
+		b.servers = append(b.servers, s)
+	}
+
+	b.disks()
+	b.crowds()
+	if b.isNFS() {
+		b.metadata()
+	}
+	b.costs()
+}
+
+func (b *bench) isNFS() bool { return strings.HasPrefix(b.servers[0].targets[0].url, "nfs") }
+
+// result is a rate, and the 99th percentile of latency if it is known.
+type result struct{ perSecond, p99Micros float64 }
+
+// row measures each server in turn, and prints the medians. Its ratio is the first one's rate over the best other's.
+func (b *bench) row(name string, servers []server, measure func(server) result) {
+	if b.only.MatchString(name) {
+		b.rows(servers, func(s server) map[string]result { return map[string]result{name: measure(s)} })
+	}
+}
+
+// rows is row for a measurement that gives several.
+func (b *bench) rows(servers []server, measure func(server) map[string]result) {
+	results := map[string]map[string][]result{}
+	order := slices.Clone(servers)
+	for range b.rounds {
+		for _, s := range order {
+			unix.Sync() // One run's dirty pages must not slow the next.
+			for name, r := range measure(s) {
+				if results[name] == nil {
+					results[name] = map[string][]result{}
+				}
+				results[name][s.name] = append(results[name][s.name], r)
+			}
+		}
+		slices.Reverse(order) // No server always goes first.
+	}
+	for _, name := range slices.Sorted(maps.Keys(results)) {
+		fmt.Printf("%-26s", name)
+		var rates []float64
+		for _, s := range servers {
+			rate := median(results[name][s.name], func(r result) float64 { return r.perSecond })
+			fmt.Printf(" | %s %.0f/s", s.name, rate)
+			if p99 := median(results[name][s.name], func(r result) float64 { return r.p99Micros }); p99 > 0 {
+				fmt.Printf(" p99 %.0fus", p99)
+			}
+			if s.name != bareFile {
+				rates = append(rates, rate)
+			}
+		}
+		fmt.Printf(" | ratio %.2f\n", rates[0]/slices.Max(rates[1:]))
+	}
+}
+
+func median(results []result, of func(result) float64) float64 {
+	var values []float64
+	for _, r := range results {
+		values = append(values, of(r))
+	}
+	slices.Sort(values)
+	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
+}
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
