@@ -53,7 +53,7 @@ func TestChart(t *testing.T) {
 	_, err := os.Stat(crds)
 	need.That(t, err == nil, "the snapshot CRDs: go mod download "+snapshotCRDs)
 	c := chartCluster{t, rig.ControlPlane(t)}
-	c.run("kubectl", "create", "--kustomize", crds)
+	c.run("kubectl", "create", "--validate=false", "--kustomize", crds) // An old server drops the fields that it doesn't know.
 	c.run("kubectl", "create", "--filename", csiWrite(t, rig.TempDir(t)+"/node.yaml",
 		"apiVersion: v1\nkind: Node\nmetadata: {name: node1, labels: {kubernetes.io/os: linux}}\n"))
 	c.run("kubectl", "wait", "--for", "condition=established", "--all", "crd")
