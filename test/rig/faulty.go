@@ -1,7 +1,7 @@
 package rig
 
 import (
-	"os"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -42,26 +42,28 @@ type Faulty struct {
 func MountFaulty(t testing.TB) *Faulty {
 	t.Helper()
 	NeedLab(t)
-	_, err := os.Stat("/dev/fuse")
+	// go-fuse would open the device without O_CLOEXEC. An appliance that inherited it could never end once
+	// this process had: it would wait for answers that only it could give.
+	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	need.That(t, err == nil, "/dev/fuse")
 	f := &Faulty{Dir: TempDir(t), t: t, mounted: TempDir(t)}
 	f.changed.L = &f.mu
 	root, err := fs.NewLoopbackRoot(TempDir(t))
+	if err == nil {
+		err = unix.Mount("faulty", f.mounted, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,max_read=131072", device))
+	}
 	if err != nil {
 		t.Fatal(err)
 	}
 	// With passthrough, the kernel would write to the backing files without asking.
-	options := fuse.MountOptions{DirectMountStrict: true, AllowOther: true, DisabledCapabilities: fuse.CAP_PASSTHROUGH}
+	options := fuse.MountOptions{DisabledCapabilities: fuse.CAP_PASSTHROUGH}
 	var uncached time.Duration
 	healthy := fs.NewNodeFS(root, &fs.Options{MountOptions: options, EntryTimeout: &uncached, AttrTimeout: &uncached})
-	server, err := fuse.NewServer(faultyCalls{healthy, f}, f.mounted, &options)
-	if err == nil {
-		go server.Serve()
-		err = server.WaitMount()
-	}
+	server, err := fuse.NewServer(faultyCalls{healthy, f}, fmt.Sprint("/dev/fd/", device), &options)
 	if err != nil {
 		t.Fatal(err)
 	}
+	go server.Serve()
 	t.Cleanup(func() {
 		f.Vanish()
 		_ = unix.Unmount(f.mounted, unix.MNT_DETACH)
