@@ -93,6 +93,19 @@ func TestPreemptionStopsAWriteThatHasBegun(t *testing.T) {
 	}
 }
 
+func TestPreemptingOnesOwnKey(t *testing.T) {
+	holder, registrant, secondPath := cluster(t, new(memoryRecord), writeExclusiveRegistrantsOnly)
+	secondPath.reserveOut(good, actionRegister, 0, 0, 2)
+	registrant.reserveOut(good, actionPreemptAndAbort, writeExclusiveRegistrantsOnly, 2, 2)
+	registrant.wantAttentions()
+	secondPath.wantAttentions(attentionRegistrationsPreempted)
+	registrant.wantWrite(reservationConflict)
+	secondPath.wantWrite(reservationConflict)
+
+	holder.reserveOut(good, actionPreempt, exclusiveAccess, 1, 1)
+	holder.wantData(readReservationCDB, "00000005 00000010 0000000000000001 00000000 00 03 0000")
+}
+
 func TestHowAReservationEnds(t *testing.T) {
 	holder, registrant, stranger := cluster(t, new(memoryRecord), writeExclusiveRegistrantsOnly)
 	holder.reserveOut(good, actionRegister, 0, 1, 0)

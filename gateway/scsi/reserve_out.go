@@ -151,9 +151,10 @@ func (a *amendment) preempt(abort bool) Result {
 	case !slices.ContainsFunc(a.Registrations, named):
 		return reservationConflict
 	}
-	// The asker's own registration stays, even if it has the key that was named.
+	// An asker that names its own key loses its registration too, unless it holds the reservation afterwards.
+	holds := takeOver || a.Type.heldByAll()
 	a.Registrations = slices.DeleteFunc(a.Registrations, func(each registration) bool {
-		if each.Port == a.port || !named(each) {
+		if each.Port == a.port && holds || !named(each) {
 			return false
 		}
 		a.attentions[each.Port] = attentionRegistrationsPreempted
