@@ -141,8 +141,13 @@ func TestLoginsAndDiscoveriesThatNeverFinishAreEnded(t *testing.T) {
 	wantClosed(t, silent)
 	wantClosed(t, halting)
 
-	g = newTarget(t, func(s *Server) { s.limits.discovery = 500 * time.Millisecond })
-	wantClosed(t, logIn(t, initiator.Config{Address: g.address}).Conn)
+	g = newTarget(t, func(s *Server) { s.limits.login, s.limits.discovery = time.Hour, 50*time.Millisecond })
+	discovery := g.dial()
+	must(t, discovery.Send(loginRequest(0x87, "InitiatorName=iqn.x\x00SessionType=Discovery\x00")))
+	wantClosed(t, discovery) // Perhaps before the login's response has left.
+	if refusals := g.store.Refusals(); len(refusals) > 0 {
+		t.Errorf("the discovery was refused: %v", refusals)
+	}
 }
 
 func TestSilentStrangersGiveWayAndSessionsAreLimited(t *testing.T) {
@@ -173,17 +178,18 @@ func TestPeersThatStopReadingStallNobody(t *testing.T) {
 	t.Parallel()
 	for name, path := range paths {
 		g := newTarget(t, path)
-		const peers = budgetBytes/(maxWorkers*maxSegmentBytes) + 2
-		for range peers {
+		// A socket may fill before its reader has started all of its workers, so no number of peers is sure to do.
+		var peers int64
+		eventually(t, "they have used the budget up", func() bool {
 			stopReading(t, g.login())
-		}
-		if name == "workers" {
-			eventually(t, "they have used the budget up", func() bool { return g.budget.used.Load() >= budgetBytes })
-		}
+			peers++
+			return peers >= budgetBytes/(maxWorkers*maxSegmentBytes)+2 && (name != "workers" || g.budget.used.Load() >= budgetBytes)
+		})
 		s, data := g.login(), pattern(1, 1<<20)
 		run(t, s, initiator.WriteFUA(0, data))
 		wantBytes(t, "a read beside them", run(t, s, initiator.Read(0, len(data)/block)), data)
-		if used := g.budget.used.Load(); used > budgetBytes+(peers+1)*maxSegmentBytes {
+		// Each session has its first worker, and counts for a moment one that is then refused.
+		if used := g.budget.used.Load(); used > budgetBytes+2*(peers+1)*maxSegmentBytes {
 			t.Errorf("%s: workers hold %d bytes", name, used)
 		}
 		g.volume.Change(readOnly) // Neither fence waits for them.
