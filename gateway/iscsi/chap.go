@@ -39,6 +39,11 @@ type authentication struct {
 
 func (a *authentication) passed() bool { return a.credentials == nil || a.proven }
 
+// outdated reports whether the volume's credentials have changed since the login began.
+func (a *authentication) outdated(current *access.CHAP) bool {
+	return current != nil && (a.credentials == nil || *a.credentials != *current)
+}
+
 // step answers the security keys of one request.
 func (a *authentication) step(request keys, reply *answer) error {
 	if methods, offered := request.get("AuthMethod"); offered {

@@ -156,16 +156,25 @@ func (l *login) step(p pdu, h *header) (answer, *refusal) {
 		return reply, refused
 	}
 	if p.NSG() == stageFullFeature {
-		if l.volume != nil {
-			if refused := refuseAccess(l.c.openSession(l.volume, l.sessionKey())); refused != nil {
-				return nil, refused
-			}
+		if refused := l.finish(); refused != nil {
+			return nil, refused
 		}
 		h.setTSIH(l.c.server.nextTSIH())
 	}
 	l.stage = p.NSG()
 	h.setFlags(flagTransit | byte(l.stage))
 	return reply, nil
+}
+
+// finish opens the volume, unless the session is for discovery.
+func (l *login) finish() *refusal {
+	switch {
+	case l.volume == nil:
+		return nil
+	case l.auth.outdated(l.volume.Export().CHAP):
+		return refuse(authenticationFailure, "the CHAP secret was changed during the login")
+	}
+	return refuseAccess(l.c.openSession(l.volume, l.sessionKey()))
 }
 
 func (l *login) checkHeader(p pdu) *refusal {

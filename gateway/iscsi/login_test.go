@@ -156,6 +156,27 @@ func TestMalformedLoginsAreRefused(t *testing.T) {
 	}
 }
 
+func TestALoginThatHasBegunCannotUseASecretThatHasBeenReplaced(t *testing.T) {
+	t.Parallel()
+	for secret, want := range map[string]loginStatus{credentials.Secret: 0, "another-secret": authenticationFailure} {
+		g := newTarget(t)
+		g.volume.Change(requireCHAP)
+		conn := g.dial()
+		response, _ := exchangeLogin(t, conn, loginRequest(0, g.hello()+"AuthMethod=CHAP\x00"), loginRequest(0, "CHAP_A=5\x00"))
+		asked := initiator.ParseKeys(response.Data)
+		identifier, _ := parseNumber(asked["CHAP_I"], 0, 255)
+		challenge, _ := parseBinary(asked["CHAP_C"])
+		proof := (&authentication{hash: chapHashes[5]}).response(byte(identifier), credentials.Secret, challenge)
+
+		replaced := *credentials
+		replaced.Secret = secret
+		g.volume.Change(func(e *access.Export) { e.CHAP = &replaced })
+		if _, got := exchangeLogin(t, conn, loginRequest(0x83, fmt.Sprintf("CHAP_N=node\x00CHAP_R=%#x\x00", proof))); got != want {
+			t.Errorf("with the secret now %q: status %#04x, want %#04x", secret, got, want)
+		}
+	}
+}
+
 func TestCHAPRefusesItsOwnChallenge(t *testing.T) {
 	t.Parallel()
 	a := authentication{credentials: credentials, agreed: true}
