@@ -2,16 +2,15 @@ package server
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/iscsi"
 	"stowage.dev/stowage/gateway/nfs3"
 	"stowage.dev/stowage/gateway/nfs4"
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/gateway/smb"
+	"stowage.dev/stowage/store"
 )
 
 // startGateways serves the published volumes on each port that is on. All must be published first:
@@ -65,11 +64,8 @@ func (a *Appliance) startSMB(ctx context.Context, graceOver <-chan struct{}) err
 		OnFault: func(err error) {
 			a.events.Record(ctx, api.Event{Severity: api.SeverityError, Kind: "smb.failed", Message: err.Error()})
 		},
-		OnFull: func(volume *access.Export) {
-			a.events.Record(ctx, api.Event{
-				Severity: api.SeverityWarning, Kind: "smb.full", VolumeID: volume.ID.String(),
-				Message: fmt.Sprintf("volume %q is over its size, so it is read-only over SMB; resize it, or delete files over NFS", volume.Name),
-			})
+		OnFull: func(volume store.ID, advice string) {
+			a.events.Record(ctx, api.Event{Severity: api.SeverityWarning, Kind: "smb.full", VolumeID: volume.String(), Message: advice})
 		},
 	})
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/crypto/md4" //nolint:staticcheck // NTLM is defined with it.
 
+	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/store/tree"
 )
 
@@ -22,6 +23,12 @@ const (
 	// firstUID is below that of the first volume's user. Samba tells users apart by their uid.
 	firstUID = 1 << 29
 )
+
+func (g *Gateway) setAccountLocked(s *share, account access.Share) {
+	if s.account != account {
+		s.account, g.accounts = account, true
+	}
+}
 
 func (g *Gateway) writeAccountsLocked() error {
 	var passwd, group, secrets strings.Builder

@@ -2,15 +2,9 @@ package smb
 
 import (
 	"context"
-	_ "embed"
-	"errors"
 	"fmt"
-	"io/fs"
-	"net/netip"
-	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -18,85 +12,11 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-//go:embed hook.sh
-var hookScript string
-
 const (
 	fencePoll = 20 * time.Millisecond
 	// closePatience is how long a process has to close a share before it is killed, with its other shares.
 	closePatience = 5 * time.Second
 )
-
-// mark is what the hook has recorded of one smbd process on one volume: a line with the token for each tree
-// connect, and a line with a dash for each end of one.
-type mark struct {
-	path   string
-	volume store.ID
-	pid    int
-	alias  netip.Addr
-	alive  bool
-	lines  int
-	tokens []string // Those that may still be in use. None if it is not connected.
-	since  time.Time
-}
-
-// marks reads the marks of one volume, or of all for nil.
-func (g *Gateway) marks(only *store.ID) ([]mark, error) {
-	entries, err := os.ReadDir(g.dir.path("marks"))
-	if err != nil {
-		return nil, fmt.Errorf("list the SMB clients: %w", err)
-	}
-	var marks []mark
-	for _, entry := range entries {
-		m, ok := parseMarkName(entry.Name())
-		if !ok || only != nil && m.volume != *only {
-			continue
-		}
-		m.path, m.alive = g.dir.path("marks", entry.Name()), g.smbd.owns(m.pid)
-		text, err := os.ReadFile(m.path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err != nil {
-			return nil, fmt.Errorf("list the SMB clients: %w", err)
-		}
-		lines := strings.Fields(string(text))
-		if m.lines = len(lines); m.alive {
-			m.tokens = openTokens(lines)
-		}
-		if info, err := entry.Info(); err == nil {
-			m.since = info.ModTime()
-		}
-		marks = append(marks, m)
-	}
-	return marks, nil
-}
-
-func parseMarkName(name string) (m mark, ok bool) {
-	parts := strings.Split(name, "_")
-	if len(parts) != 3 {
-		return mark{}, false
-	}
-	var pidErr, aliasErr error
-	m.volume, ok = store.ParseID(parts[0])
-	m.pid, pidErr = strconv.Atoi(parts[1])
-	m.alias, aliasErr = netip.ParseAddr(parts[2])
-	return m, ok && pidErr == nil && aliasErr == nil && m.pid > 0
-}
-
-// openTokens returns the tokens since the process last had no tree connect: an end does not say whose it is.
-func openTokens(lines []string) (tokens []string) {
-	open := 0
-	for _, line := range lines {
-		if line != "-" {
-			open++
-			tokens = append(tokens, line)
-		} else if open--; open <= 0 {
-			open, tokens = 0, nil
-		}
-	}
-	return tokens
-}
 
 // fence returns once no process is connected to the volume on terms that are no longer offered.
 func (g *Gateway) fence(ctx context.Context, volume *access.Volume) error {

@@ -28,9 +28,9 @@ type Config struct {
 
 	// GraceOver is closed when NFSv4 clients have reclaimed their locks. Nil means that there are none.
 	GraceOver <-chan struct{}
-	// OnFault hears that smbd has ended, and OnFull that a volume has become read-only for being over its size.
+	// OnFault hears that smbd has ended, and OnFull that a volume has become read-only for being over a limit.
 	OnFault func(error)
-	OnFull  func(*access.Export)
+	OnFull  func(volume store.ID, advice string)
 }
 
 // Gateway serves the volumes that offer [access.SMB]. It is an [access.Follower].

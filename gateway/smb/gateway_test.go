@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store/tree"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -36,6 +37,17 @@ func TestOnlyTheVolumesUserGetsIn(t *testing.T) {
 	if !stillWrites() {
 		t.Fatal("a new password ended a session")
 	}
+}
+
+// A session that the old password opened would get the share as soon as its address was granted.
+func TestAnOldPasswordOpensNoSessionWhileItsVolumeAdmitsNobody(t *testing.T) {
+	r := newRig(t)
+	a := r.add("a")
+	r.add("b")
+	r.works(here, "a", "ls")
+	a.Change(grants())
+	a.Change(func(e *access.Export) { e.Share = &access.Share{User: "u-a", Password: "new"} })
+	r.fails("LOGON_FAILURE", here, "a", "ls")
 }
 
 func TestSigningAndEncryption(t *testing.T) {
@@ -170,14 +182,30 @@ func TestAVolumeOverItsSizeTakesNoWrites(t *testing.T) {
 		t.Fatalf("the client was not shown the volume's size:\n%s", output)
 	}
 	r.try(here, "a", "put large") // Its last megabyte may already be cut off.
-	await(t, "the volume is found to be full", func() bool { return r.full.Load() == 1 })
+	await(t, "the volume is found to be full", func() bool { return r.full.Load() != nil })
 	r.fails("ACCESS_DENIED", here, "a", "put large second")
 	if output := r.works(here, "a", "ls"); !strings.Contains(output, " 1 blocks available") {
 		t.Fatalf("the client was shown free space:\n%s", output)
 	}
-	a.Change(func(e *access.Export) { e.SizeBytes = 64 << 20 })
-	r.works(here, "a", "put large second")
+	_, advice, _ := strings.Cut(*r.full.Load(), "`stowage volume resize a ")
+	var mebibytes int64
+	_, err := fmt.Sscanf(advice, "%dMiB", &mebibytes)
+	must(t, err)
+	a.Change(func(e *access.Export) { e.SizeBytes = (mebibytes + 1) << 20 }) // One more, for what followed the walk.
+	r.works(here, "a", "del large; mkdir room")
 	await(t, "the idle volume is closed", func() bool { return a.Users() == 0 })
+}
+
+func TestTheWayOutNamesTheLimitThatWasPassed(t *testing.T) {
+	export := &access.Export{Name: "a", SizeBytes: 100 << 20}
+	for want, used := range map[string]tree.Usage{
+		"`stowage volume resize a 221MiB`":      {Bytes: 200 << 20, Inodes: 5},
+		"`stowage volume set a --inodes 22000`": {Bytes: 100 << 20, Inodes: 20000},
+	} {
+		if got := wayOut(export, used); !strings.Contains(got, want) {
+			t.Errorf("%+v gave %q, want %s", used, got, want)
+		}
+	}
 }
 
 func TestAShareWaitsOutTheGracePeriod(t *testing.T) {

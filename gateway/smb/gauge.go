@@ -3,6 +3,7 @@ package smb
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -134,9 +135,21 @@ func (g *Gateway) measure(ctx context.Context, s *share, volume *access.Volume, 
 	}
 	err = errors.Join(err, g.refresh(ctx, volume))
 	if over {
-		g.OnFull(export)
+		g.OnFull(export.ID, wayOut(export, usage))
 	}
 	return err
+}
+
+// wayOut tells how to make room in a volume that is over a limit. Samba has no mode that takes deletes and
+// refuses writes, so the limit has to be raised first. The tenth on top lets programs save what they have open.
+func wayOut(export *access.Export, used tree.Usage) string {
+	const mebibyte = 1 << 20
+	limit, raise := "size", fmt.Sprintf("resize %s %dMiB", export.Name, (used.Bytes+used.Bytes/10)/mebibyte+1)
+	if used.Bytes <= export.SizeBytes {
+		limit, raise = "limit of inodes", fmt.Sprintf("set %s --inodes %d", export.Name, used.Inodes+used.Inodes/10)
+	}
+	return fmt.Sprintf("volume %q is over its %s, so SMB clients can neither write nor delete; "+
+		"run `stowage volume %s`, delete files, and then lower it again if you wish", export.Name, limit, raise)
 }
 
 // sleep returns false if ctx ends first.

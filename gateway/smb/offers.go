@@ -71,6 +71,10 @@ func (g *Gateway) byAliasLocked(alias netip.Addr) *client {
 
 // offerLocked brings one volume up to date for all clients.
 func (g *Gateway) offerLocked(volume *access.Volume) (changed bool, err error) {
+	// Its user can log in even while no client is offered the volume, and would keep that session.
+	if export := volume.Export(); g.shares[export.ID] != nil && export.Share != nil && checkNames(export) == nil {
+		g.setAccountLocked(g.shares[export.ID], *export.Share)
+	}
 	var outdated []*client
 	for _, c := range g.clients {
 		differs, offerErr := g.decideLocked(c, volume)
@@ -139,9 +143,7 @@ func (g *Gateway) shareLocked(volume *access.Volume, export *access.Export) (*sh
 		g.shares[export.ID] = s
 	}
 	s.volume = volume
-	if s.account != *export.Share {
-		s.account, g.accounts = *export.Share, true
-	}
+	g.setAccountLocked(s, *export.Share)
 	if s.path != export.Path {
 		if err := g.dir.link(export.ID, export.Path); err != nil {
 			return nil, err

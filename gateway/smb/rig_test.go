@@ -17,17 +17,19 @@ import (
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/access/accesstest"
+	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/test/need"
 )
 
 // rig is a gateway with a real smbd. Its clients come from two addresses.
 type rig struct {
 	*Gateway
-	t            *testing.T
-	store        *accesstest.Store
-	ports        map[string]string // By the client's address.
-	faults, full atomic.Int64
-	sent         syncBuffer // All that went to clients.
+	t      *testing.T
+	store  *accesstest.Store
+	ports  map[string]string // By the client's address.
+	faults atomic.Int64
+	full   atomic.Pointer[string] // The last advice.
+	sent   syncBuffer             // All that went to clients.
 }
 
 const here, there = "127.0.0.1", "127.0.0.2"
@@ -91,13 +93,14 @@ func newRig(t *testing.T, edits ...func(*Config)) *rig {
 	var log syncBuffer
 	config := Config{
 		Table: r.store.Table, StateDir: filepath.Join(dir, "smb"), Log: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})),
-		OnFault: func(error) { r.faults.Add(1) }, OnFull: func(*access.Export) { r.full.Add(1) },
+		OnFault: func(error) { r.faults.Add(1) }, OnFull: func(_ store.ID, advice string) { r.full.Store(&advice) },
 	}
 	for _, edit := range edits {
 		edit(&config)
 	}
 	r.Gateway, err = Start(t.Context(), config)
 	must(t, err)
+	r.closePatience = time.Minute // So that a slow machine does not turn a fence into a kill.
 	t.Cleanup(func() {
 		must(t, r.Close())
 		if t.Failed() {

@@ -136,8 +136,8 @@ for _ in {1..3000}; do put >&3 || { put >&4; exit; }; sleep 0.1; done; false`))
 	fencedMount.run(t, `test -s log; fails 'Permission denied' touch new`)
 
 	a.CLI("volume", "rotate-password", "kept")
-	if output, err := smbclient(kept, kept, "ls"); err == nil {
-		t.Errorf("the old password still works:\n%s", output)
+	if output, err := smbclient(kept, kept, "ls"); err == nil || !strings.Contains(output, "LOGON_FAILURE") {
+		t.Errorf("the old password gave %v:\n%s", err, output)
 	}
 	if output, err := smbclient(kept, a.Volume("kept").SMB, "ls open"); err != nil {
 		t.Errorf("the new password gave %v:\n%s", err, output)
