@@ -75,6 +75,9 @@ func (a *Attachment) Detach() {
 	}
 }
 
+// AwaitRequests returns once the attachment has ended and its last request has left.
+func (a *Attachment) AwaitRequests() { a.passes.Wait() }
+
 // issueLocked gives the attachment new rights.
 func (a *Attachment) issueLocked(rights Rights) {
 	a.passes.Add(1)
@@ -94,11 +97,11 @@ func (a *Attachment) endLocked(reason error) {
 
 	last := a.pass.Swap(nil)
 	a.retireLocked(last, func() {
+		go last.drain() // Apart, since cut may wait for it.
 		if reason != nil {
 			a.cut(reason)
 		}
-		last.drain()
-		a.passes.Wait()
+		a.AwaitRequests()
 		a.backing.Release()
 	})
 }

@@ -129,6 +129,26 @@ func TestWhatAClientHasLostItCannotReclaim(t *testing.T) {
 	}
 }
 
+func TestARevokedLockIsNotReclaimedByAClientThatMayNotHaveHeard(t *testing.T) {
+	for _, heard := range []bool{false, true} {
+		f := newFixture(t)
+		c := f.mount(1)
+		must(c.lockAll(c.create("lost")))
+		f.data.Change(grant(anyPort, 2))
+		f.data.Change(grant(anyPort, 1, 2))
+		file := c.create("new") // The server may die before this reply, the first to tell of the loss, is out.
+		if heard {
+			must(c.lockAll(file))
+		}
+		f.restart()
+		if _, err := f.comeBack(1).reclaim(file); heard {
+			f.ok(err)
+		} else {
+			f.want(nfs.NFS4ERR_NO_GRACE, err)
+		}
+	}
+}
+
 func TestTheStoredFormat(t *testing.T) {
 	f := parallel(t)
 	file := f.mount(1).create("file")

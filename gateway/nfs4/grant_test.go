@@ -112,6 +112,28 @@ func TestNoWriteLandsAfterDenyHasReturned(t *testing.T) {
 	}
 }
 
+func TestADeniedClientKeepsItsLocksUntilItsWritesHaveEnded(t *testing.T) {
+	f := parallel(t)
+	denied, next := f.mount(1), f.mount(2)
+	must(denied.lockAll(denied.create("file")))
+	file := next.create("file")
+	f.server.mu.Lock()
+	slowWrite := f.server.clients[denied.ID].mounts[f.data.ID].attachment.Enter()
+	f.server.mu.Unlock()
+
+	var deny sync.WaitGroup
+	deny.Go(func() { f.data.Change(grant(anyPort, 2)) })
+	f.eventually("the fence is closed", func() bool { return only(denied.List(denied.root)) != nil })
+	_, err := next.lockAll(file)
+	for i := 0; err != nil && i < 100; i++ {
+		_, err = next.lockAll(file)
+	}
+	slowWrite.Leave()
+	deny.Wait()
+	f.want(nfs.NFS4ERR_DENIED, err)
+	must(next.lockAll(file))
+}
+
 func TestAnUnavailableVolumeMakesClientsWait(t *testing.T) {
 	f := parallel(t)
 	c := f.mount(1)

@@ -64,9 +64,15 @@ func refusalStatus(reason error) status {
 }
 
 // cut revokes the state of a mount that has lost its grant or its volume. The connection stays open, since
-// it carries other volumes too.
+// it carries other volumes too. Its requests end first, or a slow write could land on what the lock's next
+// holder has written.
 func (s *Server) cut(m *mount, reason error) {
 	s.mu.Lock()
+	if attachment := m.attachment; attachment != nil {
+		s.mu.Unlock()
+		attachment.AwaitRequests()
+		s.mu.Lock()
+	}
 	s.retireLocked(m, refusalStatus(reason))
 	s.mu.Unlock()
 	<-m.settled
@@ -125,6 +131,14 @@ func (s *Server) remember(m *mount) {
 		m.warned = true
 		s.fault("cannot record an NFS client, so its locks would not survive a restart", err)
 	}
+}
+
+// mayBelieveInRevoked reports whether the client has revoked state that it has not freed. It may not have heard
+// of the loss, and a new record would let it reclaim that state: RFC 8881, 8.4.3.
+func (s *Server) mayBelieveInRevoked(c *client) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(c.revoked) > 0
 }
 
 func (s *Server) forget(records ...*record) {

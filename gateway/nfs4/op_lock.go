@@ -63,8 +63,11 @@ func (c *compound) lock() status {
 		return result
 	}
 	result = c.contend(func(f *file) (*denial, status) { return c.tryLock(f, &request) })
-	if result == errDenied && reclaim {
+	switch {
+	case result == errDenied && reclaim:
 		return errReclaimConflict
+	case result == nfsOK && !reclaim:
+		c.remember(c.current.mount) // The reply to its OPEN has told the client of all that was revoked here.
 	}
 	return result
 }

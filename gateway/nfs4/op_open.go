@@ -141,7 +141,7 @@ func (c *compound) open() status {
 	if result := cmp.Or(c.mayLock(by.mount, reclaim), c.roomForOpen()); result != nfsOK {
 		return result
 	}
-	if !reclaim {
+	if !reclaim && !c.mayBelieveInRevoked(c.client) {
 		c.remember(by.mount)
 	}
 

@@ -38,8 +38,8 @@ type identity struct {
 }
 
 // record lets one client reclaim its state on one volume after a restart. It is on disk before the client's
-// first OPEN there is answered, and gone from the disk before anything that the client held is given to
-// another. That closes both edge conditions of RFC 8881, 8.4.3.
+// first OPEN there is answered, or after a revocation its first LOCK, and gone from the disk before anything
+// that the client held is given to another. That closes both edge conditions of RFC 8881, 8.4.3.
 type record struct {
 	versioned
 	Address    netip.Addr    `json:"address"`
