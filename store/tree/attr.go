@@ -65,7 +65,6 @@ type Attr struct {
 	UsedBytes    int64
 
 	Atime, Mtime, Ctime time.Time
-	Btime               time.Time // Zero if the filesystem keeps none.
 }
 
 // attrOf converts a stat that was made after began.
@@ -75,9 +74,6 @@ func (t *Tree) attrOf(st *unix.Statx_t, began moment) Attr {
 		Major: st.Rdev_major, Minor: st.Rdev_minor, FileID: st.Ino,
 		SizeBytes: int64(st.Size), UsedBytes: int64(st.Blocks) * statBlockBytes,
 		Atime: timeOf(st.Atime), Mtime: timeOf(st.Mtime), Ctime: timeOf(st.Ctime),
-	}
-	if st.Mask&unix.STATX_BTIME != 0 {
-		attr.Btime = timeOf(st.Btime)
 	}
 	attr.Change = changeLog.attribute(fileKey{t.place.device, st.Ino}, attr.Ctime, t.shared.Load(), began)
 	return attr

@@ -263,11 +263,18 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 
 	// The client has applied its umask, and the server's must not count as well. The owner is checked
 	// because another program could have put something else under the name.
-	if masked := mode & permissionsBits &^ modeOf(&st); masked != 0 && child.kind != Symlink && st.Uid == c.acting().UID {
+	masked := mode & permissionsBits &^ modeOf(&st)
+	if masked != 0 && child.kind != Symlink && st.Uid == c.acting().UID && !n.hasDefaultACL() {
 		err = chmod(child.fd, modeOf(&st)|masked)
 	}
 	child.noteChange()
 	return child, writeFD, err
+}
+
+// hasDefaultACL reports whether an ACL of the directory n, and not the umask, bounds the modes of new files.
+func (n *node) hasDefaultACL() bool {
+	size, err := unix.Getxattr(procPath(n.fd), "system.posix_acl_default", nil)
+	return err == nil && size > 0
 }
 
 // takeBack removes a file whose creation could not be finished, if it can.

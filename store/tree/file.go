@@ -103,12 +103,6 @@ func (f *File) Close() {
 // Handle returns the file's handle.
 func (f *File) Handle() Handle { return f.node.handle }
 
-// Mode returns what the file is open for: Read, Write or both.
-func (f *File) Mode() OpenMode { return f.mode }
-
-// Descriptor returns the descriptor, to read from until the file is closed. Check Mode first.
-func (f *File) Descriptor() int { return f.fd }
-
 // Attr describes the file.
 func (f *File) Attr() (Attr, error) {
 	if err := f.node.tree.check(); err != nil {
@@ -212,9 +206,7 @@ func (f *File) Write(c Caller, p []byte, offset int64, stable Stability) (n int,
 		err = nil
 	}
 	if err == nil && stable != Unstable {
-		if err = f.node.sync(stable == FileSync); err == nil && f.node.failedSyncs.Load() != failures {
-			err = unix.EIO // Another call's sync was told of the loss.
-		}
+		err = f.node.syncSince(failures, stable == FileSync)
 	}
 	if err != nil {
 		return 0, v, err

@@ -65,7 +65,7 @@ func TestAnOpenFileOutlivesItsName(t *testing.T) {
 }
 
 func needCachedReads(t testing.TB, file *File) {
-	_, err := unix.Preadv2(file.Descriptor(), [][]byte{{0}}, 0, unix.RWF_NOWAIT)
+	_, err := unix.Preadv2(file.fd, [][]byte{{0}}, 0, unix.RWF_NOWAIT)
 	need.That(t, err == nil, "a temporary folder with RWF_NOWAIT")
 }
 

@@ -45,6 +45,17 @@ func TestHandlesFollowTheirFiles(t *testing.T) {
 	})
 }
 
+// That is how git and maildirs put each file in place.
+func TestALinkAndARemovalCostNoWalk(t *testing.T) {
+	f := newFixture(t, withIndex)
+	file := f.put("temporary", "data")
+	ok(t, second(f.Commit(file)))
+	ok(t, second(f.Link(root, file, f.Root(), "final")))
+	f.remove("temporary")
+	f.wantContent(file, "data")
+	want(t, "walks", f.index.walks, 0)
+}
+
 func TestAReusedInodeDoesNotReviveAHandle(t *testing.T) {
 	eachWay(t, func(t *testing.T, f *fixture) {
 		old := f.put("file", "old")

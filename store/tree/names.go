@@ -15,6 +15,7 @@ type DirChange struct {
 // edit changes the names of one directory, or of two, and returns once the change is durable.
 // If do returns a node, that is synced too.
 func (t *Tree) edit(from, to *node, do func() (*node, error)) (changes [2]DirChange, err error) {
+	fromFailures, toFailures := from.failedSyncs.Load(), to.failedSyncs.Load()
 	touched, err := t.editLocked([2]*node{from, to}, &changes, do)
 	if err != nil {
 		return changes, t.watch("change a directory", err)
@@ -24,10 +25,10 @@ func (t *Tree) edit(from, to *node, do func() (*node, error)) (changes [2]DirCha
 		err = touched.sync(true)
 	}
 	if err == nil && to != from {
-		err = to.sync(true)
+		err = to.syncSince(toFailures, true)
 	}
 	if err == nil {
-		err = from.sync(true)
+		err = from.syncSince(fromFailures, true)
 	}
 	return changes, err
 }
@@ -69,13 +70,16 @@ func (t *Tree) editLocked(dirs [2]*node, changes *[2]DirChange, do func() (*node
 	return touched, nil
 }
 
-// occupant returns the file that has a name in the directory n, or nil.
+// occupant returns the file that has a name in the directory n, or nil. The name is about to go, so the
+// index does not learn it: it may know another that stays.
 func (n *node) occupant(name string) (*node, error) {
-	child, err := n.child(name, new(unix.Statx_t))
+	fd, err := openPath(n.fd, name)
 	if isAny(err, unix.ENOENT) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return child, err
+	return n.tree.adoptUnknown(fd, new(unix.Statx_t))
 }
 
 // beforeNameChange must precede a change of what a name in the directory n stands for, which is now

@@ -54,24 +54,23 @@ func (t *Tree) adopt(h Handle, fd int, st *unix.Statx_t) *node {
 	return n
 }
 
-// child returns the node of a name in the directory n, without a check of permissions.
-func (n *node) child(name string, st *unix.Statx_t) (*node, error) {
-	fd, err := openPath(n.fd, name)
-	if err != nil {
-		return nil, err
-	}
-	return n.adoptChild(name, fd, st)
-}
-
-// adoptChild takes over the O_PATH descriptor of a name in the directory n.
-func (n *node) adoptChild(name string, fd int, st *unix.Statx_t) (*node, error) {
-	h, err := n.tree.identify(fd, st)
+// adoptUnknown is adopt for a descriptor whose handle has yet to be found.
+func (t *Tree) adoptUnknown(fd int, st *unix.Statx_t) (*node, error) {
+	h, err := t.identify(fd, st)
 	if err != nil {
 		closeFD(fd)
 		return nil, err
 	}
-	n.tree.index.put(st.Ino, n.ino, name)
-	return n.tree.adopt(h, fd, st), nil
+	return t.adopt(h, fd, st), nil
+}
+
+// adoptChild takes over the O_PATH descriptor of a name in the directory n.
+func (n *node) adoptChild(name string, fd int, st *unix.Statx_t) (*node, error) {
+	child, err := n.tree.adoptUnknown(fd, st)
+	if err == nil {
+		n.tree.index.put(st.Ino, n.ino, name)
+	}
+	return child, err
 }
 
 // retain returns n with another reference.

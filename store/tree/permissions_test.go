@@ -92,6 +92,15 @@ func TestACLsCount(t *testing.T) {
 	want(t, "permissions", [2]Permission{f.permissions(alice, h), f.permissions(bob, h)}, [2]Permission{0, MayRead})
 }
 
+func TestADefaultACLBoundsANewFilesMode(t *testing.T) {
+	f := newFixture(t)
+	f.mkdir(root, "dir", 0o755)
+	ok(t, unix.Setxattr(f.path("dir"), "system.posix_acl_default", readACL(bob.UID), 0))
+	file := f.create(root, "dir/file", 0o666)
+	defer file.Close()
+	want(t, "the mode", f.attr(file.Handle()).Mode, 0o640)
+}
+
 func TestAnOwnerGoesOnWhateverTheMode(t *testing.T) {
 	eachWay(t, func(t *testing.T, f *fixture) {
 		dir := f.mkdir(alice, "dir", 0o755)

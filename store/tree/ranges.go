@@ -54,10 +54,11 @@ func (f *File) fallocate(c Caller, able bool, mode uint32, offset, length int64)
 }
 
 func (f *File) changeDurably(c Caller, offset, length int64, grows bool, call func() error) error {
+	failures := f.node.failedSyncs.Load()
 	if err := f.changeData(c, offset, length, grows, call); err != nil {
 		return err
 	}
-	return f.node.sync(true)
+	return f.node.syncSince(failures, true)
 }
 
 // sourceLength checks a range to copy from src, in which a length of 0 means the rest of the file.

@@ -81,11 +81,12 @@ func (n *node) setAttr(c Caller, writeFD int, ch *Changes) (Attr, error) {
 	if err := ch.validate(); err != nil {
 		return Attr{}, err
 	}
+	failures := n.failedSyncs.Load()
 	if err := n.changeAttr(c, writeFD, ch); err != nil {
 		return Attr{}, n.tree.watch("change attributes", err)
 	}
 	if ch.Fields != 0 {
-		if err := n.sync(true); err != nil {
+		if err := n.syncSince(failures, true); err != nil {
 			return Attr{}, err
 		}
 	}

@@ -92,6 +92,16 @@ func (n *node) sync(metadata bool) error {
 	})
 }
 
+// syncSince is sync for a change that began when failedSyncs stood at failures. The kernel reports a loss
+// once, and another call's sync may have been the one to hear of it.
+func (n *node) syncSince(failures uint64, metadata bool) error {
+	err := n.sync(metadata)
+	if err == nil && n.failedSyncs.Load() != failures {
+		return unix.EIO
+	}
+	return err
+}
+
 // flushScope picks the system call that syncs.
 type flushScope uint8
 

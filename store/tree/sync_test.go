@@ -89,6 +89,22 @@ func TestAFailedSyncChangesTheVerifier(t *testing.T) {
 	}
 }
 
+func TestAChangeFailsIfAnotherCallsSyncHeardOfTheLoss(t *testing.T) {
+	f := newFixture(t)
+	file := f.create(root, "file", 0o644)
+	defer file.Close()
+	anotherSyncFails := func(n *node) error {
+		quiet := f.flush
+		f.flush = func(int, flushScope) error { return unix.ENOSPC }
+		wantErr(t, n.sync(true), unix.ENOSPC)
+		f.flush = quiet
+		return nil
+	}
+	wantErr(t, second(f.edit(f.root, f.root, func() (*node, error) { return nil, anotherSyncFails(f.root) })), unix.EIO)
+	wantErr(t, file.changeDurably(root, 0, 1, false, func() error { return anotherSyncFails(file.node) }), unix.EIO)
+	f.mkdir(root, "a later change is sound", 0o755)
+}
+
 func TestClosedFilesAreStillSynced(t *testing.T) {
 	f := openFixture(t, tempDir(t))
 	for i := range maxLingering {
