@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/test/rig"
 )
 
@@ -48,7 +49,7 @@ echo last >&3`, one.signal("locked"), one.signal("release"))))
 }
 
 // Each guest answers the other's number as soon as it sees it. The file keeps its size, so only the change
-// attribute can tell a client that its cache is old.
+// attribute can tell a client that its cache is old. Version 3 has only times, so there a guest waits out their tick.
 const nfsPingPong = `/usr/bin/python3 -S -c '
 import os, time
 for turn in range(%d, 40, 2):
@@ -56,14 +57,19 @@ for turn in range(%d, 40, 2):
     while int(open("ball").read()) != turn:
         assert time.time() < deadline, f"the other guest never showed turn {turn}"
         time.sleep(0.01)
+    time.sleep(%g)
     with open("ball", "r+") as ball: ball.write(f"{turn + 1:04}")'`
 
 func TestNFSCloseToOpenBetweenGuests(t *testing.T) {
 	eachNFSVersion(t, false, func(t *testing.T, version nfsVersion) {
 		_, one, two := nfsPair(t, version)
 		one.run(t, "printf 0000 >ball")
-		other := two.guest.Background(t, two.inside(fmt.Sprintf(nfsPingPong, 1)))
-		one.run(t, fmt.Sprintf(nfsPingPong, 0))
+		var pauseSeconds float64
+		if version.protocol == api.ProtocolNFS3 {
+			pauseSeconds = 0.05
+		}
+		other := two.guest.Background(t, two.inside(fmt.Sprintf(nfsPingPong, 1, pauseSeconds)))
+		one.run(t, fmt.Sprintf(nfsPingPong, 0, pauseSeconds))
 		other()
 	})
 }
@@ -111,7 +117,7 @@ func TestNFSADeadGuestsLockPassesOn(t *testing.T) {
 		}
 		held, m := version.prepareMount(a, doomed, "shared"), version.mount(t, a, survivor, "shared")
 		doomed.Run(t, held.command+"\n"+held.inside(fmt.Sprintf("exec 3>%s; flock 3; sleep 3600 &>/dev/null &", version.name)))
-		m.run(t, fmt.Sprintf("fails '' flock --nonblock %s true", version.name))
+		m.run(t, fmt.Sprintf("status=0; flock --nonblock --conflict-exit-code 75 %s true || status=$?; same $status 75", version.name))
 		waiters = append(waiters, survivor.Background(t, m.inside(fmt.Sprintf("flock %s echo taken", version.name))))
 	}
 	doomed.Kill()
