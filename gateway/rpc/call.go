@@ -10,7 +10,7 @@ import (
 // Program serves one version of an RPC program.
 type Program interface {
 	// Serve runs on the connection's reader, and must not block. It writes the results to call.Reply, or
-	// calls Defer, Reject, Deny or Drop. The reply leaves when it returns.
+	// calls Defer or Reject. The reply leaves when it returns.
 	Serve(call *Call)
 	// Closed is called once for every connection, after its last call has ended.
 	Closed(conn *Conn)
@@ -68,15 +68,12 @@ func (c *Call) Results() []byte { return c.Reply.Bytes()[markBytes+ReplyHeaderBy
 // Reject replaces the reply with an error of the RPC layer.
 func (c *Call) Reject(stat AcceptStat) { c.accept(stat) }
 
-// Deny replaces the reply with a refusal of the caller's credential.
-func (c *Call) Deny(stat AuthStat) {
+// deny replaces the reply with a refusal of the caller's credential.
+func (c *Call) deny(stat authStat) {
 	c.beginReply(msgDenied)
 	c.Reply.Uint32(authError)
 	c.Reply.Uint32(uint32(stat))
 }
-
-// Drop sends no reply.
-func (c *Call) Drop() { c.dropped = true }
 
 func (c *Call) beginReply(stat uint32) {
 	c.Reply.Truncate(markBytes)
@@ -107,7 +104,7 @@ func (c *Call) route() bool {
 		return false
 	}
 	if stat != authOK {
-		c.Deny(stat)
+		c.deny(stat)
 		return true
 	}
 	switch program, low, high := c.Conn.server.find(c.Procedure); {
@@ -124,7 +121,7 @@ func (c *Call) route() bool {
 	return true
 }
 
-func (c *Call) readAuth() AuthStat {
+func (c *Call) readAuth() authStat {
 	r := &c.Args
 	flavor, body := Flavor(r.Uint32()), NewReader(r.Opaque(MaxRecordBytes))
 	r.Uint32() // Neither flavor has a use for the verifier.
@@ -141,7 +138,7 @@ func (c *Call) readAuth() AuthStat {
 			return authOK
 		}
 	}
-	return AuthBadCred
+	return authBadCred
 }
 
 // prepareJob describes the deferred call to the workers.

@@ -99,9 +99,9 @@ func (c *Conn) receive() (*Call, error) {
 	switch kind := call.Args.Uint32(); {
 	case kind == msgReply:
 		c.callbacks.deliver(call.XID, call.Args.Rest())
-		call.Drop()
+		call.dropped = true
 	case kind != msgCall || !call.route():
-		call.Drop()
+		call.dropped = true
 		err = errHeader
 	case call.task != nil:
 		c.reserveQueued(call, rec)

@@ -46,15 +46,14 @@ const (
 	SystemErr    AcceptStat = 5
 )
 
-// AuthStat says why a caller was refused.
-type AuthStat uint32
+// authStat says why a caller was refused.
+type authStat uint32
 
 // The values of auth_stat.
 const (
-	authOK      AuthStat = 0
-	AuthBadCred AuthStat = 1
-	authBadVerf AuthStat = 3
-	AuthTooWeak AuthStat = 5
+	authOK      authStat = 0
+	authBadCred authStat = 1
+	authBadVerf authStat = 3
 )
 
 // Flavor is a kind of credential.
