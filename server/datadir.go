@@ -135,3 +135,14 @@ func saveJSON[T identity | Local](path string, value T) error {
 	}
 	return durable.WriteFile(path, text, 0o600)
 }
+
+// saveLocal leaves no outdated file, which would send the verbs' token to a port that anyone may hold by now.
+// On a full disk, removing that file also makes room for the new one.
+func saveLocal(dir string, local Local) error {
+	path := filepath.Join(dir, clientFile)
+	err := saveJSON(path, local)
+	if err != nil && os.Remove(path) == nil {
+		return saveJSON(path, local)
+	}
+	return err
+}

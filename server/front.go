@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -135,7 +134,7 @@ func (f *front) saveLocked() error {
 	if !f.opened {
 		return nil
 	}
-	return saveJSON(filepath.Join(f.config.DataDir, clientFile), f.local)
+	return saveLocal(f.config.DataDir, f.local)
 }
 
 // Local says how to reach the API from the appliance itself. It is empty if the API is off.

@@ -38,6 +38,8 @@ const (
 	// reserveBytes is set aside for the write-ahead log. The default pool shares the inventory's
 	// filesystem, and once that is full, it takes a write to delete anything.
 	reserveBytes = 8 << 20
+	// reserveSuffix names the file that holds that room while the inventory is closed, and has no log.
+	reserveSuffix = "-reserve"
 )
 
 // DB is an open inventory. It is safe for concurrent use.
@@ -62,6 +64,7 @@ func Open(path string) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the inventory: %w", err)
 	}
+	_ = os.Remove(path + reserveSuffix) // After a crash there is none, and the log is still there.
 	source := url.URL{Scheme: "file", Path: path,
 		RawQuery: "_journal_mode=WAL&_synchronous=FULL&_foreign_keys=on&_txlock=immediate&_busy_timeout=5000"}
 	db := &DB{path: path}
@@ -92,22 +95,36 @@ func (db *DB) prepare() error {
 	if err := db.migrate(migrations); err != nil {
 		return err
 	}
-	// SQLite locks no byte of the log, so closing it here drops no lock. A filesystem that has no room
-	// or no fallocate goes without the reserve.
-	if log, err := os.OpenFile(db.path+"-wal", os.O_WRONLY, 0); err == nil {
-		_ = unix.Fallocate(int(log.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, reserveBytes)
-		return log.Close()
-	}
+	setAside(db.path+"-wal", 0) // SQLite locks no byte of the log, so closing it there drops no lock.
 	return nil
 }
 
-// Close closes the file.
+// setAside gives a file as much of the reserve as fits. A filesystem that has no room or no fallocate goes without.
+func setAside(path string, flags int) {
+	const stepBytes = 128 << 10
+	file, err := os.OpenFile(filepath.Clean(path), os.O_WRONLY|flags, 0o600)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	for bytes := int64(reserveBytes); bytes > 0; bytes -= stepBytes {
+		if unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, bytes) == nil {
+			return
+		}
+	}
+}
+
+// Close closes the file. It keeps the log's room if it can, since SQLite cannot even read without some.
 func (db *DB) Close() error {
 	conns, err := db.orm.DB()
 	if err != nil {
 		return err
 	}
-	return conns.Close()
+	if err := conns.Close(); err != nil {
+		return err
+	}
+	setAside(db.path+reserveSuffix, os.O_CREATE)
+	return nil
 }
 
 // write runs change as one transaction.
