@@ -14,7 +14,7 @@ services:
     command: [serve]
     network_mode: host
     restart: unless-stopped
-    stop_grace_period: 1m
+    stop_grace_period: 4m
     healthcheck:
       test: [CMD, stowage, pool, list]
       interval: 5s
