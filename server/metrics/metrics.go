@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
@@ -19,6 +20,7 @@ import (
 )
 
 const (
+	prefix        = "stowage_"
 	maxScrapes    = 4
 	sourceTimeout = 5 * time.Second
 )
@@ -43,11 +45,14 @@ func Handler(sources Sources) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		collector(sources.collectAppliance), collector(sources.collectConnections),
-		collector(sources.collectPools), collector(sources.collectVolumes),
+		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
 	)
+	gather := func() ([]*dto.MetricFamily, error) {
+		families, err := registry.Gather()
+		return append(families, sources.gatherVolumes()...), err
+	}
 	// One source that fails must not hide the rest.
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+	return promhttp.HandlerFor(prometheus.GathererFunc(gather), promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, Registry: registry, MaxRequestsInFlight: maxScrapes,
 	})
 }
@@ -64,12 +69,8 @@ func (s sink) gauge(desc *prometheus.Desc, value int64, labels ...string) {
 	s <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 }
 
-func (s sink) counter(desc *prometheus.Desc, value uint64, labels ...string) {
-	s <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
-}
-
 func describe(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc("stowage_"+name, help, labels, nil)
+	return prometheus.NewDesc(prefix+name, help, labels, nil)
 }
 
 var (

@@ -113,6 +113,14 @@ func TestAScrapeShowsWhatWasCounted(t *testing.T) {
 	released.Check(t, "testdata/released.txt", regexp.MustCompile(`TYPE stowage_.*`).FindAllString(text, -1))
 }
 
+func TestAnApplianceWithoutVolumesScrapesCleanly(t *testing.T) {
+	handler := appliance(t, 0, 0)
+	scrape(handler)
+	if text := scrape(handler); !strings.Contains(text, `promhttp_metric_handler_errors_total{cause="encoding"} 0`) {
+		t.Errorf("got %s", text)
+	}
+}
+
 func TestAlertsDashboardAndManualNameRealMetrics(t *testing.T) {
 	text := scrape(appliance(t, 1, 1))
 	for _, path := range []string{monitoring + "alerts.yaml", monitoring + "dashboard.json", "../../docs/monitoring.md"} {
@@ -169,7 +177,7 @@ func BenchmarkScrape(b *testing.B) {
 			handler := appliance(b, count, count/10)
 			b.ReportAllocs()
 			for b.Loop() {
-				scrape(handler)
+				handler.ServeHTTP(&httptest.ResponseRecorder{}, httptest.NewRequest(http.MethodGet, "/metrics", nil)) // It keeps no body.
 			}
 		})
 	}

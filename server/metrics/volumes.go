@@ -1,32 +1,66 @@
 package metrics
 
 import (
+	"slices"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 )
 
+// Labels that all volumes share. A scrape only reads them.
 var (
-	volumeInfo = describe("volume_info", "Always 1; its labels describe the volume.",
-		"volume", "id", "pool", "type", "state", "claim_namespace", "claim")
-	volumeSize       = describe("volume_size_bytes", "The volume's size.", "volume")
-	volumeUsed       = describe("volume_used_bytes", "What the volume holds.", "volume")
-	volumeRead       = describe("volume_read_bytes_total", "Bytes that clients have read.", "volume")
-	volumeWritten    = describe("volume_written_bytes_total", "Bytes that clients have written.", "volume")
-	volumeErrors     = describe("volume_errors_total", "Requests that the storage failed.", "volume")
-	volumeOperations = describe("volume_operations_total", "Requests that were answered.", "volume", "op")
-	volumeLatency    = describe("volume_operation_duration_seconds", "How long requests took inside the appliance.", "volume", "op")
+	opLabels = func() (labels [len(access.Ops)]*dto.LabelPair) {
+		for _, op := range access.Ops {
+			labels[op] = label("op", op.String())
+		}
+		return labels
+	}()
+	one = &dto.Gauge{Value: new(1.0)}
 )
 
-func (s Sources) collectVolumes(out sink) {
+func label(name, value string) *dto.LabelPair { return &dto.LabelPair{Name: &name, Value: &value} }
+
+type family struct{ *dto.MetricFamily }
+
+func (f family) gauge(labels []*dto.LabelPair, value int64) {
+	f.Metric = append(f.Metric, &dto.Metric{Label: labels, Gauge: &dto.Gauge{Value: new(float64(value))}})
+}
+
+func (f family) counter(labels []*dto.LabelPair, value uint64) {
+	f.Metric = append(f.Metric, &dto.Metric{Label: labels, Counter: &dto.Counter{Value: new(float64(value))}})
+}
+
+// gatherVolumes passes by the registry, which would copy, hash and sort the labels of every series. The series
+// are unique without its checks, since the volumes' names are.
+func (s Sources) gatherVolumes() []*dto.MetricFamily {
+	var all []*dto.MetricFamily
+	add := func(name string, kind dto.MetricType, help string) family {
+		all = append(all, &dto.MetricFamily{Name: new(prefix + name), Type: &kind, Help: &help})
+		return family{all[len(all)-1]}
+	}
+	var (
+		info       = add("volume_info", dto.MetricType_GAUGE, "Always 1; its labels describe the volume.")
+		size       = add("volume_size_bytes", dto.MetricType_GAUGE, "The volume's size.")
+		used       = add("volume_used_bytes", dto.MetricType_GAUGE, "What the volume holds.")
+		read       = add("volume_read_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have read.")
+		written    = add("volume_written_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have written.")
+		failed     = add("volume_errors_total", dto.MetricType_COUNTER, "Requests that the storage failed.")
+		operations = add("volume_operations_total", dto.MetricType_COUNTER, "Requests that were answered.")
+		latency    = add("volume_operation_duration_seconds", dto.MetricType_HISTOGRAM, "How long requests took inside the appliance.")
+	)
 	for _, volume := range s.Volumes.Summaries() {
-		out.gauge(volumeInfo, 1, volume.Name, volume.ID.String(), volume.Pool, string(volume.Type), string(volume.State),
-			volume.Labels[api.LabelClaimNamespace], volume.Labels[api.LabelClaimName])
-		out.gauge(volumeSize, volume.SizeBytes, volume.Name)
-		out.gauge(volumeUsed, volume.UsedBytes, volume.Name)
+		name := label("volume", volume.Name)
+		info.Metric = append(info.Metric, &dto.Metric{Gauge: one, Label: []*dto.LabelPair{
+			label("claim", volume.Labels[api.LabelClaimName]), label("claim_namespace", volume.Labels[api.LabelClaimNamespace]),
+			label("id", volume.ID.String()), label("pool", volume.Pool), label("state", string(volume.State)),
+			label("type", string(volume.Type)), name,
+		}})
+		named := []*dto.LabelPair{name}
+		size.gauge(named, volume.SizeBytes)
+		used.gauge(named, volume.UsedBytes)
 
 		var meter *access.Meter
 		if published := s.Access.ByID(volume.ID); published != nil {
@@ -34,28 +68,27 @@ func (s Sources) collectVolumes(out sink) {
 		}
 		// These start at zero, so that an alert sees the first error as a rise.
 		totals := meter.Totals()
-		out.counter(volumeRead, totals.ReadBytes, volume.Name)
-		out.counter(volumeWritten, totals.WrittenBytes, volume.Name)
-		out.counter(volumeErrors, totals.Errors, volume.Name)
-		collectOperations(out, volume.Name, meter)
+		read.counter(named, totals.ReadBytes)
+		written.counter(named, totals.WrittenBytes)
+		failed.counter(named, totals.Errors)
+		for _, op := range access.Ops {
+			// A kind of request that the volume has never had is left out: each is 13 series.
+			if reading := meter.Read(op); reading.Operations > 0 {
+				labels := []*dto.LabelPair{opLabels[op], name}
+				operations.counter(labels, reading.Operations)
+				latency.Metric = append(latency.Metric, &dto.Metric{Label: labels, Histogram: histogram(reading)})
+			}
+		}
 	}
+	return slices.DeleteFunc(all, func(f *dto.MetricFamily) bool { return len(f.Metric) == 0 })
 }
 
-// collectOperations leaves out the kinds of request that a volume has never had: each is 13 series.
-func collectOperations(out sink, volume string, meter *access.Meter) {
-	for _, op := range access.Ops {
-		reading := meter.Read(op)
-		if reading.Operations == 0 {
-			continue
-		}
-		out.counter(volumeOperations, reading.Operations, volume, op.String())
-		buckets := make(map[float64]uint64, len(access.LatencyBounds))
-		var below uint64
-		for i, bound := range access.LatencyBounds {
-			below += reading.Buckets[i]
-			buckets[bound.Seconds()] = below
-		}
-		busy := time.Duration(reading.BusyNanos).Seconds()
-		out <- prometheus.MustNewConstHistogram(volumeLatency, reading.Operations, busy, buckets, volume, op.String())
+func histogram(reading access.Reading) *dto.Histogram {
+	buckets := make([]*dto.Bucket, len(access.LatencyBounds))
+	var below uint64
+	for i, bound := range access.LatencyBounds {
+		below += reading.Buckets[i]
+		buckets[i] = &dto.Bucket{UpperBound: new(bound.Seconds()), CumulativeCount: new(below)}
 	}
+	return &dto.Histogram{SampleCount: new(reading.Operations), SampleSum: new(time.Duration(reading.BusyNanos).Seconds()), Bucket: buckets}
 }
