@@ -33,10 +33,10 @@ func volumeID() schema.StringAttribute {
 	}
 }
 
-func labelsAttribute(modifiers ...planmodifier.Map) schema.MapAttribute {
+func labelsAttribute() schema.MapAttribute {
 	return schema.MapAttribute{
 		Optional: true, Computed: true, ElementType: types.StringType,
-		Default: mapdefault.StaticValue(labelsValue(nil)), PlanModifiers: modifiers,
+		Default: mapdefault.StaticValue(labelsValue(nil)),
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/booldefault"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/planmodifier"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
@@ -38,9 +40,12 @@ func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp
 	resp.Schema = schema.Schema{
 		Description: "Admits a client to a volume. Destroying it cuts the client off.",
 		Attributes: map[string]schema.Attribute{
-			"id":          fixed("VOLUME/WHO."),
-			"volume_id":   volumeID(),
-			"who":         schema.StringAttribute{Required: true, PlanModifiers: replace, Description: "An address, a CIDR or an initiator's IQN."},
+			"id":        fixed("VOLUME/WHO."),
+			"volume_id": volumeID(),
+			"who": schema.StringAttribute{
+				Required: true, Description: "An address, a CIDR or an initiator's IQN.", Validators: plainWho,
+				PlanModifiers: []planmodifier.String{stringplanmodifier.RequiresReplaceIf(isAnotherClient, "", "")},
+			},
 			"read_only":   option("Refuse writes."),
 			"root_squash": option("NFS: root on the client acts as nobody."),
 			"any_port":    option("NFS: admit source ports above 1023."),
@@ -59,22 +64,28 @@ func (r *grantResource) find(ctx context.Context, model grantModel) (*api.Grant,
 	return nil, unlessGone(err)
 }
 
-// comparableWho is the same for all spellings of a WHO; the appliance keeps only one of them.
+// plainWho refuses the spellings that the appliance takes and comparableWho does not know. Such a grant would
+// never be found again, and so be made at every apply and removed by no destroy.
+var plainWho = matching(`(?i)^((iqn\.|eui\.|naa\.|node:)\S+|[0-9a-f.:]+(/\d+)?)$`, "an address, a CIDR or an IQN, with nothing round it")
+
+// comparableWho is the same for all plain spellings of a WHO; the appliance keeps only one of them.
 func comparableWho(who string) string {
-	who = strings.ToLower(strings.TrimSpace(who))
-	address, err := netip.ParseAddr(who)
-	if err == nil {
-		return address.Unmap().String()
+	const mappedBits = 96
+	network, err := netip.ParsePrefix(who)
+	if address, addressErr := netip.ParseAddr(who); addressErr == nil {
+		network = netip.PrefixFrom(address, address.BitLen())
+	} else if err != nil {
+		return strings.ToLower(who)
 	}
-	prefix, err := netip.ParsePrefix(who)
-	switch {
-	case err != nil:
-		return who
-	case prefix.IsSingleIP():
-		return prefix.Addr().Unmap().String()
-	default:
-		return prefix.Masked().String()
+	if network.Addr().Is4In6() && network.Bits() >= mappedBits {
+		network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
 	}
+	return network.String()
+}
+
+// isAnotherClient keeps a new spelling from replacing the grant, which would cut its client off.
+func isAnotherClient(_ context.Context, req planmodifier.StringRequest, resp *stringplanmodifier.RequiresReplaceIfFuncResponse) {
+	resp.RequiresReplace = comparableWho(req.PlanValue.ValueString()) != comparableWho(req.StateValue.ValueString())
 }
 
 func (r *grantResource) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {

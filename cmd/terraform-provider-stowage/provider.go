@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/datasource"
 	"github.com/hashicorp/terraform-plugin-framework/diag"
@@ -35,7 +36,7 @@ func (stowageProvider) Schema(_ context.Context, _ provider.SchemaRequest, resp 
 				Optional: true, Sensitive: true, Description: "A provisioner's token. Default: STOWAGE_TOKEN.",
 			},
 			"ca": schema.StringAttribute{
-				Optional: true, Description: "The appliance's CA, as PEM text. Default: the file that STOWAGE_CA names.",
+				Optional: true, Description: "The appliance's CA, as PEM text. Default: STOWAGE_CA, a file or PEM text.",
 			},
 		},
 	}
@@ -62,9 +63,11 @@ func (stowageProvider) Configure(ctx context.Context, req provider.ConfigureRequ
 				"`stowage token create terraform --role provisioner` makes a token.")
 		return
 	}
-	if file := os.Getenv("STOWAGE_CA"); model.CA.IsNull() && file != "" {
+	if ca := os.Getenv("STOWAGE_CA"); model.CA.IsNull() && ca != "" {
 		var err error
-		if config.CA, err = os.ReadFile(file); failed(&resp.Diagnostics, "read STOWAGE_CA", err) {
+		if strings.Contains(ca, "-----BEGIN") { // As the command line reads the same variable.
+			config.CA = []byte(ca)
+		} else if config.CA, err = os.ReadFile(ca); failed(&resp.Diagnostics, "read STOWAGE_CA", err) {
 			return
 		}
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
@@ -44,7 +45,7 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 			Description: "Require CHAP, with generated secrets.",
 		},
 		"labels": labelsAttribute(),
-		"from":   schema.StringAttribute{Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT."},
+		"from":   schema.StringAttribute{Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT. It counts only when the volume is made."},
 	}
 	for name, endpoint := range endpointAttributes {
 		attributes[name] = schema.StringAttribute{Computed: true, Sensitive: endpoint.secret, Description: endpoint.description}
@@ -103,6 +104,9 @@ func (r *volumeResource) Read(ctx context.Context, req resource.ReadRequest, res
 	before := model.SizeBytes
 	err := r.refresh(ctx, &model)
 	if api.CodeOf(err) == api.CodeNotFound {
+		resp.Diagnostics.AddWarning("A volume is gone", fmt.Sprintf(
+			"The appliance has no volume %s, so an apply would make an empty one. If its data is wanted, first bring it back "+
+				"with `stowage volume undelete` or `stowage recover`.", model.ID))
 		resp.State.RemoveResource(ctx)
 		return
 	}

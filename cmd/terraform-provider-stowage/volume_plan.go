@@ -7,12 +7,35 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/terraform-plugin-framework/attr"
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"stowage.dev/stowage/api"
 )
+
+// ValidateConfig refuses what the appliance would give back in another form. Terraform takes that for a failed
+// create, and replaces the volume at the next apply.
+func (r *volumeResource) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
+	var config volumeModel
+	if resp.Diagnostics.Append(req.Config.Get(ctx, &config)...); resp.Diagnostics.HasError() {
+		return
+	}
+	protocols := []api.Protocol{api.ProtocolISCSI, api.ProtocolNFS4, api.ProtocolNFS3, api.ProtocolSMB}
+	misspelt := func(element attr.Value) bool {
+		return !element.IsUnknown() && !slices.Contains(protocols, api.Protocol(element.(types.String).ValueString()))
+	}
+	if given := config.Protocols.Elements(); known(config.Protocols) && (len(given) == 0 || slices.ContainsFunc(given, misspelt)) {
+		resp.Diagnostics.AddAttributeError(path.Root("protocols"), "Invalid protocols",
+			"Give one or more of nfs4, nfs3 and smb for a file volume, or leave protocols out.")
+	}
+	for key, value := range config.Labels.Elements() {
+		if value.IsNull() {
+			resp.Diagnostics.AddAttributeError(path.Root("labels").AtMapKey(key), "Invalid label", "A label can't be null. Give it a text, or leave it out.")
+		}
+	}
+}
 
 // ModifyPlan refuses a shrink, warns of a replacement, and keeps known what an update leaves alone, so
 // that a resize doesn't disturb the resources that refer to the volume.
@@ -46,18 +69,22 @@ func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlan
 		return
 	}
 
-	// The size is compared as it was written: the appliance may have rounded it up.
-	present, _ := api.ParseSize(state.Size.ValueString())
+	// A clone outlives its source, so a source that is renamed, replaced or taken again must not cost it its data.
+	if !plan.From.IsNull() && !state.From.IsNull() && !plan.From.Equal(state.From) {
+		resp.Diagnostics.AddAttributeWarning(path.Root("from"), "The volume keeps its data", fmt.Sprintf(
+			"from counts only when a volume is made. To discard volume %s and clone it again, apply with -replace.", state.Name))
+	}
+
+	if state.Type.ValueString() == string(api.TypeBlock) {
+		wanted += -wanted & (api.BlockBytes - 1) // As the appliance rounds it.
+	}
 	switch {
-	case known(plan.Size) && wanted < present:
+	case known(plan.Size) && wanted < state.SizeBytes.ValueInt64():
 		resp.Diagnostics.AddAttributeError(path.Root("size"), "A volume can't shrink", fmt.Sprintf(
 			"Volume %s has a size of %s, and the plan asks for %s. Set size to %[2]s or more.", state.Name, state.Size, plan.Size))
 	case known(plan.Size):
 		// A claim's size can't be planned from an unknown value.
-		if state.Type.ValueString() == string(api.TypeBlock) {
-			wanted = (wanted + api.BlockBytes - 1) / api.BlockBytes * api.BlockBytes
-		}
-		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), max(wanted, state.SizeBytes.ValueInt64()))...)
+		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), wanted)...)
 	}
 	if plan.Protocols.Equal(state.Protocols) {
 		for name := range endpointAttributes {
@@ -75,8 +102,6 @@ func replacingChanges(plan, state volumeModel) []string {
 		"type": !plan.Type.Equal(state.Type),
 		"pool": !plan.Pool.Equal(state.Pool),
 		"chap": !plan.CHAP.Equal(state.CHAP),
-		// An import doesn't know the source, and a clone outlives it: only another source counts.
-		"from": !plan.From.IsNull() && !state.From.IsNull() && !plan.From.Equal(state.From),
 	}
 	maps.DeleteFunc(changed, func(_ string, is bool) bool { return !is })
 	return slices.Sorted(maps.Keys(changed))

@@ -82,6 +82,9 @@ func TestTerraformProvider(t *testing.T) {
 	f.write("main.tf", `
 variable "size" { default = "64 MiB" }
 variable "name" { default = "db" }
+variable "who" { default = "192.0.2.11/32" }
+variable "snapshot" { default = "first" }
+variable "protocol" { default = "iscsi" }
 data "stowage_pool" "default" {}
 resource "stowage_volume" "db" {
   name   = var.name
@@ -93,17 +96,19 @@ resource "stowage_volume" "db" {
 }
 resource "stowage_grant" "node" {
   volume_id = stowage_volume.db.id
-  who       = "192.0.2.11/32"
+  who       = var.who
   read_only = true
 }
 resource "stowage_snapshot" "first" {
   volume_id = stowage_volume.db.id
-  name      = "first"
+  name      = var.snapshot
 }
 resource "stowage_volume" "copy" {
   name = "copy"
   size = "100M"
   from = stowage_snapshot.first.source
+
+  protocols = [var.protocol]
 }
 data "stowage_volume" "copy" { name = stowage_volume.copy.id }
 output "copy_type" { value = data.stowage_volume.copy.type }
@@ -122,6 +127,9 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 	f.expect(1, tofuPlan+" -var size=32Mi", "A volume can't shrink")
 	f.expect(1, tofuPlan+" -var size=lots", "Invalid size")
 	f.expect(2, tofuPlan+" -var name=other", "must be replaced", "replaces a volume, and its data is lost")
+	f.expect(1, tofuPlan+" -var protocol=nfs -var who=[2001:db8::1]", "Invalid protocols", "with nothing round it")
+	// Neither the clone nor the grant is replaced: the snapshot alone is.
+	f.expect(2, tofuPlan+" -var snapshot=second -var who=::FFFF:192.0.2.11", "The volume keeps its data", "1 to add, 2 to change, 1 to destroy")
 	f.write("terraform.tfvars", `size = "128MiB"`)
 	f.expect(0, tofuApply, "0 added, 1 changed, 0 destroyed")
 	if grown := appliance.Volume("db"); grown.ID != db.ID || grown.SizeBytes != 128<<20 {
@@ -135,7 +143,11 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 	f.write("terraform.tfvars", `size = "256MiB"`)
 	f.expect(0, tofuApply, "1 added, 0 changed, 0 destroyed")
 
-	forget := exec.Command("tofu", "state", "rm", "stowage_volume.db", "stowage_grant.node", "stowage_snapshot.first")
+	appliance.CLI("volume", "delete", "copy", "--yes")
+	f.expect(2, tofuPlan+" -target stowage_volume.copy", "A volume is gone")
+	appliance.CLI("volume", "undelete", "copy")
+
+	forget := exec.Command("tofu", "state", "rm", "stowage_volume.db", "stowage_volume.copy", "stowage_grant.node", "stowage_snapshot.first")
 	forget.Dir, forget.Env = f.dir, f.env
 	if output, err := forget.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
@@ -147,6 +159,10 @@ import {
   id = "db"
 }
 import {
+  to = stowage_volume.copy # The appliance has rounded its size up.
+  id = "copy"
+}
+import {
   to = stowage_grant.node
   id = "db/192.0.2.11/32"
 }
@@ -155,7 +171,8 @@ import {
   id = "db@first"
 }
 `)
-	f.expect(0, tofuApply, "3 imported, 0 added, 0 changed, 0 destroyed")
+	f.expect(0, tofuApply, "4 imported, 0 added, 1 changed, 0 destroyed")
+	f.expect(0, tofuPlan)
 
 	f.expect(0, tofuDestroy, "4 destroyed")
 	for _, list := range []string{"volume", "snapshot"} {
