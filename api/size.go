@@ -59,6 +59,15 @@ func ParseSize(text string) (int64, error) {
 	return bytes.Int64(), nil
 }
 
+// ParseNewSize is [ParseSize] for a resize. It refuses a sign, which lvresize and truncate read as "by this much".
+func ParseNewSize(text string) (int64, error) {
+	sizeBytes, err := ParseSize(text)
+	if err == nil && strings.HasPrefix(strings.TrimSpace(text), "+") {
+		return 0, Errorf(CodeInvalid, "size %q could be the new size, or what to add; give the whole new size, without a sign", text)
+	}
+	return sizeBytes, err
+}
+
 // FormatSize writes a size for people, to one decimal place: "512 B", "3.2 GiB", "10 GiB".
 func FormatSize(bytes int64) string {
 	const roundsToNextUnit = 1023.95

@@ -97,6 +97,15 @@ type Volume struct {
 	Lustre      *LustreFolder     `json:"lustre,omitempty"`
 }
 
+// Claim returns the volume's Kubernetes claim as NAMESPACE/NAME, or "".
+func (v Volume) Claim() string {
+	name, namespace := v.Labels[LabelClaimName], v.Labels[LabelClaimNamespace]
+	if name == "" || namespace == "" {
+		return name
+	}
+	return namespace + "/" + name
+}
+
 // Source names what a clone was made from.
 type Source struct {
 	VolumeID   string `json:"volume_id"`

@@ -72,7 +72,7 @@ func (s *Site) poolField(v *visit, preferred string) (*field, error) {
 // create adds the fields that every new volume has to request, and leads to the volume's page.
 func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, error) {
 	var err error
-	if request.SizeBytes, err = f.size("size_bytes"); err != nil {
+	if request.SizeBytes, err = f.size("size_bytes", api.ParseSize); err != nil {
 		return notice{}, err
 	}
 	request.Name, request.MustBeNew = f.text("name"), true

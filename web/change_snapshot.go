@@ -26,6 +26,9 @@ func (s *Site) createSnapshot(v *visit) (*form, error) {
 		Intro: "Clients carry on meanwhile. The snapshot lies in the same pool, so it is not a backup.",
 		apply: func(f *form) (notice, error) {
 			snapshot, err := s.config.Volumes.CreateSnapshot(v.ctx, api.CreateSnapshot{Volume: volume.ID, Name: f.text("name"), MustBeNew: true})
+			if snapshot.State == api.StateCreating {
+				return said("Snapshot “%s” is taken, and is being copied.", snapshotName(snapshot)), err
+			}
 			return said("Snapshot “%s” is taken.", snapshotName(snapshot)), err
 		},
 	}, err

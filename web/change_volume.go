@@ -2,9 +2,6 @@ package web
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"stowage.dev/stowage/api"
 )
@@ -27,48 +24,12 @@ func (s *Site) resizeVolume(v *visit) (*form, error) {
 		Intro:  fmt.Sprintf("It has %s now, and uses %s. Clients stay connected.", api.FormatSize(volume.SizeBytes), api.FormatSize(volume.UsedBytes)),
 		Fields: []*field{sizeField(hint, true)},
 		apply: func(f *form) (notice, error) {
-			sizeBytes, err := f.size("size_bytes")
+			sizeBytes, err := f.size("size_bytes", api.ParseNewSize)
 			if err != nil {
 				return notice{}, err
 			}
 			resized, err := s.config.Volumes.UpdateVolume(v.ctx, volume.ID, api.UpdateVolume{SizeBytes: &sizeBytes})
 			return said("Volume “%s” now has %s.", volume.Name, api.FormatSize(resized.SizeBytes)), err
-		},
-	}, err
-}
-
-func (s *Site) editVolume(v *visit) (*form, error) {
-	volume, err := s.volumeOf(v)
-	var labels strings.Builder
-	for _, key := range slices.Sorted(maps.Keys(volume.Labels)) {
-		fmt.Fprintf(&labels, "%s=%s\n", key, volume.Labels[key])
-	}
-	fields := []*field{labelsField(labels.String())}
-	if volume.Type == api.TypeFile {
-		encrypt := &field{Name: "smb_encrypt", Label: "SMB", Kind: checkboxField, Choices: []choice{{"on", "Require encryption"}}}
-		if volume.SMB != nil && volume.SMB.Encrypt {
-			encrypt.Values = []string{"on"}
-		}
-		fields = append(fields, protocolsField(volume.Protocols...), encrypt)
-	}
-	return &form{
-		Title: "Edit " + volume.Name, Submit: "Save", Back: volumePath(volume), Fields: fields,
-		apply: func(f *form) (notice, error) {
-			labels, err := f.labels()
-			if err != nil {
-				return notice{}, err
-			}
-			update := api.UpdateVolume{Labels: &labels}
-			if volume.Type == api.TypeFile {
-				if update.Protocols, err = f.protocols(); err != nil {
-					return notice{}, err
-				}
-				if slices.Contains(update.Protocols, api.ProtocolSMB) {
-					update.SMBEncrypt = new(f.field("smb_encrypt").Has("on"))
-				}
-			}
-			_, err = s.config.Volumes.UpdateVolume(v.ctx, volume.ID, update)
-			return said("Volume “%s” is saved.", volume.Name), err
 		},
 	}, err
 }

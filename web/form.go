@@ -39,6 +39,7 @@ const (
 	selectField   = "select"
 	radioField    = "radio"
 	checkboxField = "checkbox" // Any number of Choices.
+	hiddenField   = "hidden"
 )
 
 // field is named as in the API's request, so that the API's errors find it.
@@ -135,11 +136,11 @@ func typed(text string) string { return strings.TrimSpace(strings.TrimPrefix(tex
 func (f *form) text(name string) string { return typed(f.field(name).Value()) }
 
 // size reads a field that holds a size; an empty one is zero.
-func (f *form) size(name string) (int64, error) {
+func (f *form) size(name string, parse func(string) (int64, error)) (int64, error) {
 	if f.text(name) == "" {
 		return 0, nil
 	}
-	sizeBytes, err := api.ParseSize(f.text(name))
+	sizeBytes, err := parse(f.text(name))
 	if err != nil {
 		return 0, api.Errorf(api.CodeInvalid, "%v", err).At(name)
 	}

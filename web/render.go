@@ -30,7 +30,7 @@ var templates = sync.OnceValue(func() *template.Template {
 		"percent":  percent,
 		"sentence": sentence,
 		"lines":    func(lines []string) string { return strings.Join(lines, "\n") },
-		"claim":    claim,
+		"claim":    api.Volume.Claim,
 		"spaceBar": spaceBar,
 	}).ParseFS(files, "templates/*.html"))
 })
@@ -150,15 +150,6 @@ func sentence(text string) string {
 		return text
 	}
 	return strings.ToUpper(text[:1]) + text[1:]
-}
-
-// claim returns a volume's Kubernetes claim as NAMESPACE/NAME, or "".
-func claim(volume api.Volume) string {
-	name, namespace := volume.Labels[api.LabelClaimName], volume.Labels[api.LabelClaimNamespace]
-	if name == "" || namespace == "" {
-		return name
-	}
-	return namespace + "/" + name
 }
 
 // segment is a part of a bar, in percent of its width.

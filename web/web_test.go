@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"html"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/cookiejar"
 	"net/url"
@@ -20,21 +21,21 @@ import (
 
 // user is a browser without scripts.
 type user struct {
-	*testing.T
+	testing.TB
 	appliance *servertest.Appliance
 	http      *http.Client
 	header    http.Header
 }
 
-func signIn(t *testing.T, appliance *servertest.Appliance, token string) *user {
+func signIn(t testing.TB, appliance *servertest.Appliance, token string) *user {
 	jar, _ := cookiejar.New(nil)
-	u := &user{T: t, appliance: appliance, http: &http.Client{Jar: jar}, header: http.Header{}}
+	u := &user{TB: t, appliance: appliance, http: &http.Client{Jar: jar}, header: http.Header{}}
 	u.post(http.StatusOK, "/sign-in", "token", "\uFEFF"+token+"\r\n").has("Overview")
 	return u
 }
 
 type page struct {
-	*testing.T
+	testing.TB
 	response *http.Response
 	source   string
 }
@@ -53,7 +54,7 @@ func (u *user) do(status int, method, path, body string) page {
 	if response.StatusCode != status {
 		u.Fatalf("%s %s gave %s, want %d:\n%s", method, path, response.Status, status, strings.Join(strings.Fields(string(source)), " "))
 	}
-	return page{u.T, response, string(source)}
+	return page{u.TB, response, string(source)}
 }
 
 func (u *user) get(path string) page {
@@ -73,8 +74,15 @@ func (u *user) post(status int, path string, pairs ...string) page {
 // submit opens a form, and sends it.
 func (u *user) submit(path string, pairs ...string) page {
 	u.Helper()
-	u.get(path)
-	return u.post(http.StatusOK, path, pairs...)
+	return u.post(http.StatusOK, path, append(u.get(path).hidden(), pairs...)...)
+}
+
+// hidden returns the names and values that a browser would send unseen.
+func (p page) hidden() (pairs []string) {
+	for _, match := range regexp.MustCompile(`type="hidden" name="(\w+)" value="(\w*)"`).FindAllStringSubmatch(p.source, -1) {
+		pairs = append(pairs, match[1:]...)
+	}
+	return pairs
 }
 
 func (p page) has(text string) page {
@@ -199,6 +207,25 @@ func TestAnErrorStandsBesideItsFieldAndTheTypingIsKept(t *testing.T) {
 	u.get("/volumes/db")
 }
 
+func TestAnEditLosesNothingThatItWasNotAskedToChange(t *testing.T) {
+	a := servertest.Start(t)
+	u, ctx := signIn(t, a, a.Token), t.Context()
+	labels := map[string]string{"padded": " a "}
+	must(a.Client.CreateVolume(ctx, api.CreateVolume{Name: "web", Type: api.TypeFile, SizeBytes: 8 << 20, Labels: labels}))
+
+	const edit = "/volumes/web/edit"
+	opened := u.get(edit).hidden()
+	labels["later"] = "b"
+	must(a.Client.UpdateVolume(ctx, "web", api.UpdateVolume{Labels: &labels}))
+	u.post(http.StatusConflict, edit, append(opened, "labels", "padded= a \r\nmine=c", "protocols", "nfs4")...).has("has changed since").has("mine=c")
+	u.submit(edit, "labels", u.get(edit).find(`(?s)<textarea[^>]*>(.*)</textarea>`), "protocols", "nfs4", "inode_limit", "99999")
+	u.post(http.StatusUnprocessableEntity, "/volumes/web/resize", "size_bytes", "+4Mi").has("without a sign")
+
+	if got := must(a.Client.Volume(ctx, "web")); !maps.Equal(got.Labels, labels) || got.InodeLimit != 99_999 || got.SizeBytes != 8<<20 {
+		t.Errorf("the appliance has %+v", got)
+	}
+}
+
 func TestWhoMayChange(t *testing.T) {
 	a := servertest.Start(t)
 	db := must(a.Client.CreateVolume(t.Context(), api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 8 << 20, CHAP: true}))
@@ -207,7 +234,7 @@ func TestWhoMayChange(t *testing.T) {
 	crossSite.header.Set("Sec-Fetch-Site", "cross-site")
 	token, _ = a.NewToken("maker", api.RoleProvisioner)
 	provisioner := signIn(t, a, token)
-	nobody := &user{T: t, appliance: a, http: new(http.Client), header: http.Header{}}
+	nobody := &user{TB: t, appliance: a, http: new(http.Client), header: http.Header{}}
 
 	for _, pattern := range web.ChangePaths() {
 		path := regexp.MustCompile(`\{\w+\}`).ReplaceAllString(pattern, db.ID)

@@ -2,7 +2,9 @@ package main
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -57,8 +59,22 @@ WHO is written as the grant has it. A client that another grant admits stays.`,
 		if slices.Equal(before.Grants, volume.Grants) {
 			s.notef("Volume %q had no grant for %q, so none was removed.", volume.Name, args[1])
 		}
+		for _, grant := range volume.Grants {
+			if covers(grant.Who, args[1]) {
+				s.notef("Warning: %s is not cut off, since the grant to %s admits it too.", args[1], grant.Who)
+			}
+		}
 		return show(s.printer, volume, func() { s.describeGrants(volume) })
 	})
+}
+
+// covers reports whether network is a CIDR that holds the address or CIDR who.
+func covers(network, who string) bool {
+	outer, _ := netip.ParsePrefix(network) // What does not parse is zero, which holds nothing and lies in nothing.
+	text, bits, isCIDR := strings.Cut(strings.TrimSpace(who), "/")
+	address, _ := netip.ParseAddr(text)
+	length, _ := strconv.Atoi(bits)
+	return outer.Contains(address) && (!isCIDR || length >= outer.Bits())
 }
 
 func (p *printer) describeGrants(volume api.Volume) {
@@ -73,7 +89,7 @@ func newVolumeResize() *cobra.Command {
 		Use: "resize NAME SIZE", Short: "Grow a volume while it is in use, or shrink a file volume",
 		Example: "  stowage volume resize db 20GiB", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
-		size, err := api.ParseSize(args[1])
+		size, err := api.ParseNewSize(args[1])
 		if err != nil {
 			return err
 		}

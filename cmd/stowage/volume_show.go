@@ -34,12 +34,12 @@ func newVolumeList() *cobra.Command {
 		if filter.Deleted {
 			return showList(s.printer, volumes, "NAME|ID|TYPE|POOL|SIZE|USED|DELETED|KEPT UNTIL|CLAIM", func(v api.Volume) []string {
 				return []string{v.Name, v.ID, string(v.Type), v.Pool, api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes),
-					formatOptionalTime(v.DeletedAt), formatOptionalTime(v.PurgeAt), claimOf(v)}
+					formatOptionalTime(v.DeletedAt), formatOptionalTime(v.PurgeAt), v.Claim()}
 			})
 		}
 		return showList(s.printer, volumes, "NAME|TYPE|POOL|STATE|SIZE|USED|ALLOWED|CLAIM", func(v api.Volume) []string {
 			return []string{v.Name, string(v.Type), v.Pool, formatState(v.State, v.Progress),
-				api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes), summarizeGrants(v.Grants), claimOf(v)}
+				api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes), summarizeGrants(v.Grants), v.Claim()}
 		})
 	})
 	flags := command.Flags()
@@ -69,13 +69,6 @@ func summarizeGrants(grants []api.Grant) string {
 		return grants[0].Who
 	}
 	return fmt.Sprintf("%s +%d", grants[0].Who, len(grants)-1)
-}
-
-func claimOf(volume api.Volume) string {
-	if claim := volume.Labels[api.LabelClaimName]; claim != "" {
-		return volume.Labels[api.LabelClaimNamespace] + "/" + claim
-	}
-	return ""
 }
 
 func addSecretsFlag(command *cobra.Command) {

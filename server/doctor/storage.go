@@ -127,7 +127,7 @@ func checkVolumes(p api.Pool, held []api.Volume) api.Finding {
 		}
 	}
 	if len(problems) > 0 {
-		return c.fail("stowage events --volume "+first, "%s", examples(problems))
+		return c.fail("stowage events "+first, "%s", examples(problems))
 	}
 	return c.pass("none of its %d volumes has a problem", len(held))
 }

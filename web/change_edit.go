@@ -1,0 +1,85 @@
+package web
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"stowage.dev/stowage/api"
+)
+
+func (s *Site) editVolume(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	var labels strings.Builder
+	for _, key := range slices.Sorted(maps.Keys(volume.Labels)) {
+		fmt.Fprintf(&labels, "%s=%s\n", key, volume.Labels[key])
+	}
+	fields := []*field{labelsField(labels.String())}
+	if volume.Type == api.TypeFile {
+		encrypt := &field{Name: "smb_encrypt", Label: "SMB", Kind: checkboxField, Choices: []choice{{"on", "Require encryption"}}}
+		if volume.SMB != nil && volume.SMB.Encrypt {
+			encrypt.Values = []string{"on"}
+		}
+		fields = append(fields, protocolsField(volume.Protocols...), encrypt, &field{
+			Name: "inode_limit", Label: "Limit of files and folders", Kind: textField,
+			Hint: fmt.Sprintf("It stays at %d if left empty.", volume.InodeLimit),
+		})
+	}
+	// The form replaces all that it shows, so one that was opened before another's change would undo that.
+	present := fingerprint(fields)
+	basis := &field{Name: "basis", Kind: hiddenField, Values: []string{present}}
+	return &form{
+		Title: "Edit " + volume.Name, Submit: "Save", Back: volumePath(volume), Fields: append(fields, basis),
+		apply: func(f *form) (notice, error) {
+			if basis.Value() != present {
+				return notice{}, api.Errorf(api.CodePrecondition,
+					"volume %q has changed since this form was opened, so nothing was saved; cancel, and edit it again", volume.Name)
+			}
+			update, err := f.update(volume)
+			if err == nil {
+				_, err = s.config.Volumes.UpdateVolume(v.ctx, volume.ID, update)
+			}
+			return said("Volume “%s” is saved.", volume.Name), err
+		},
+	}, err
+}
+
+func fingerprint(fields []*field) string {
+	hash := sha256.New()
+	for _, field := range fields {
+		fmt.Fprintf(hash, "%q", field.Values)
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil))
+}
+
+// update reads the form of editVolume.
+func (f *form) update(volume api.Volume) (api.UpdateVolume, error) {
+	labels, err := f.labels()
+	// The form drops the spaces round a value, which is no reason to change it.
+	for key, value := range labels {
+		if old := volume.Labels[key]; typed(old) == value {
+			labels[key] = old
+		}
+	}
+	update := api.UpdateVolume{Labels: &labels}
+	if err != nil || volume.Type != api.TypeFile {
+		return update, err
+	}
+	if update.Protocols, err = f.protocols(); err != nil {
+		return update, err
+	}
+	if slices.Contains(update.Protocols, api.ProtocolSMB) {
+		update.SMBEncrypt = new(f.field("smb_encrypt").Has("on"))
+	}
+	if text := f.text("inode_limit"); text != "" {
+		limit, err := strconv.ParseInt(text, 10, 64)
+		if err != nil {
+			return update, api.Errorf(api.CodeInvalid, "%.40q is not a whole number; write it like 5000000", text).At("inode_limit")
+		}
+		update.InodeLimit = &limit
+	}
+	return update, nil
+}
