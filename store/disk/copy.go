@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	// minChunkBytes is the least that a writer saves before it overwrites old data.
+	// minChunkBytes is the least that a writer saves before it overwrites old data. A larger reflink of a
+	// fragmented image would hold all writers up for longer.
 	minChunkBytes = 256 << 10
 	// maxChunks bounds a copy's map at 4 MiB. Disks above 8 TiB get larger chunks.
 	maxChunks = 32 << 20
@@ -25,9 +26,8 @@ const (
 
 	// A reflink holds writers up while it writes dirty pages out, and then for each extent. An image is
 	// reflinked in one go only after a quick flush and if it has few extents; else chunk by chunk.
-	quickFlush        = 10 * time.Millisecond
-	maxExtentsAtOnce  = 1024
-	reflinkChunkBytes = 1 << 20
+	quickFlush       = 10 * time.Millisecond
+	maxExtentsAtOnce = 1024
 )
 
 // Copy is a copy of a disk as it was at one moment. Until it is finished, writers save the old data
@@ -52,9 +52,6 @@ func (d *Disk) StartCopy(dst *os.File) (*Copy, error) {
 	}
 	atOnce := reflink && d.reflinksQuickly()
 	c := &Copy{disk: d, dst: dst, reflink: reflink, chunkBytes: minChunkBytes}
-	if reflink {
-		c.chunkBytes = reflinkChunkBytes
-	}
 	d.gate.Lock()
 	defer d.gate.Unlock()
 	if err := d.Err(); err != nil {
