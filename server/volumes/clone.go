@@ -59,9 +59,19 @@ type reading struct {
 	title      string
 	kind       api.VolumeType
 	sizeBytes  int64
+	usedBytes  int64
 	inodeLimit int64
 	content    api.Content
 	unpin      func()
+}
+
+// leastBytes is the smallest that a clone may be. An adopted folder, which has no limit of inodes, has the
+// size of its whole filesystem, and few pools could promise that.
+func (r reading) leastBytes() int64 {
+	if r.kind == api.TypeFile && r.inodeLimit == 0 {
+		return min(r.usedBytes, r.sizeBytes)
+	}
+	return r.sizeBytes
 }
 
 // readSnapshot keeps a snapshot from being deleted until unpin is called.
@@ -76,7 +86,7 @@ func (m *Manager) readSnapshot(snap *snapshot) (reading, error) {
 	case api.StateReady:
 		return reading{
 			source: p.SnapshotSource(r.Snapshot), title: snap.subject().title, kind: api.VolumeType(r.Type),
-			sizeBytes: r.SizeBytes, inodeLimit: r.InodeLimit, content: r.Content, unpin: m.pin(&snap.readers),
+			sizeBytes: r.SizeBytes, usedBytes: r.UsedBytes, inodeLimit: r.InodeLimit, content: r.Content, unpin: m.pin(&snap.readers),
 		}, nil
 	case api.StateCreating:
 		return reading{}, api.Errorf(api.CodeBusy, "snapshot %q is still being copied; repeat this when it is ready", r.title())
@@ -103,7 +113,8 @@ func (m *Manager) readVolume(ctx context.Context, v *volume) (reading, error) {
 	}
 	return reading{
 		source: p.VolumeSource(r.Manifest), title: v.subject().title, kind: r.kind(),
-		sizeBytes: r.SizeBytes, inodeLimit: r.InodeLimit, content: copiedContent(r.Content), unpin: m.pin(&v.readers),
+		sizeBytes: r.SizeBytes, usedBytes: m.usedBy(v).Bytes, inodeLimit: r.InodeLimit,
+		content: copiedContent(r.Content), unpin: m.pin(&v.readers),
 	}, nil
 }
 
@@ -152,9 +163,9 @@ func (m *Manager) draftClone(id store.ID, request api.CreateVolume, from reading
 	switch {
 	case err != nil:
 		return r, err
-	case r.SizeBytes < from.sizeBytes:
+	case r.SizeBytes < from.leastBytes():
 		return r, api.Errorf(api.CodeOutOfRange, "volume %q: %s has %s, and a clone cannot be smaller; ask for at least that",
-			r.Name, from.title, api.FormatSize(from.sizeBytes)).At("size_bytes")
+			r.Name, from.title, api.FormatSize(from.leastBytes())).At("size_bytes")
 	case r.OwnInodes && r.InodeLimit < from.inodeLimit:
 		return r, api.Errorf(api.CodeOutOfRange, "volume %q: %s may have %d inodes, and a clone cannot have fewer; ask for at least that",
 			r.Name, from.title, from.inodeLimit).At("inode_limit")

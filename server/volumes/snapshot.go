@@ -37,7 +37,8 @@ func (s *snapshot) subject() subject {
 }
 
 func snapshotNotFound(ref string) error {
-	return api.Errorf(api.CodeNotFound, "there is no snapshot %.130q; `stowage snapshot list` shows them, as VOLUME@SNAPSHOT", ref)
+	return api.Errorf(api.CodeNotFound, "there is no snapshot %.130q; `stowage snapshot list` shows them, as VOLUME@SNAPSHOT, "+
+		"and the IDs for those of an earlier volume with the same name", ref)
 }
 
 // commitSnapshot is commit for a snapshot.
@@ -116,6 +117,27 @@ func (m *Manager) findSnapshot(ref string) (*snapshot, error) {
 		return nil, snapshotNotFound(ref)
 	}
 	return snap, nil
+}
+
+// purgedID returns the one purged volume whose snapshots are listed under a name.
+func (m *Manager) purgedID(name string) (store.ID, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	var id store.ID
+	for _, snap := range m.snapshots {
+		switch r := snap.record.Load(); {
+		case m.volumes[r.VolumeID] != nil || !strings.EqualFold(r.VolumeName, name):
+		case id != store.ID{} && id != r.VolumeID:
+			return store.ID{}, api.Errorf(api.CodeNotFound, "there is no volume %q, and several that had the name have left snapshots; "+
+				"give a snapshot's ID, which `stowage snapshot list` shows", r.VolumeName)
+		default:
+			id = r.VolumeID
+		}
+	}
+	if id == (store.ID{}) {
+		return id, volumeNotFound(name)
+	}
+	return id, nil
 }
 
 // Snapshot returns a snapshot, by its ID or as VOLUME@SNAPSHOT.

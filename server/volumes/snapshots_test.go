@@ -123,3 +123,22 @@ func TestAFailedCopySaysWhyAndLeavesNothing(t *testing.T) {
 	equal(t, a.names(api.VolumeFilter{Deleted: true}), nil)
 	a.requireTidy()
 }
+
+func TestAPurgedVolumesSnapshotsGoByItsNameWhileThatIsClear(t *testing.T) {
+	t.Parallel()
+	a := newAppliance(t)
+	purge := func() {
+		must(t, a.DeleteVolume(a.ctx, "db"))
+		must(t, a.PurgeVolume(a.ctx, "db"))
+	}
+	a.create(request("db", api.TypeBlock))
+	first := a.snapshot("db", "s")
+	purge()
+	equal(t, got(a.Snapshot(a.ctx, "DB@s"))(t).ID, first.ID)
+
+	a.create(request("db", api.TypeBlock))
+	refused(t, a.DeleteSnapshot(a.ctx, "db@s"), api.CodeNotFound, "earlier volume")
+	a.snapshot("db", "s")
+	purge()
+	refused(t, a.DeleteSnapshot(a.ctx, "db@s"), api.CodeNotFound, "several")
+}

@@ -222,7 +222,7 @@ func TestOnlyANewPromiseEvictsTheTrash(t *testing.T) {
 
 	a.create(large)
 	a.create(api.CreateVolume{Name: "adopted", AdoptPath: a.folder("photos")})
-	got(a.UpdateVolume(a.ctx, "large", api.UpdateVolume{SizeBytes: new(int64(150 * mib))}))(t)
+	got(a.UpdateVolume(a.ctx, "large", api.UpdateVolume{SizeBytes: new(150 * mib)}))(t)
 	equal(t, a.names(api.VolumeFilter{Deleted: true}), []string{"old"})
 }
 

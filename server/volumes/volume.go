@@ -237,7 +237,8 @@ func byDeletionLocked(a, b *volume) int {
 }
 
 // idOf returns the ID that ref stands for where the volume need not exist any more, as for its snapshots
-// and events. A name means the live volume, or else the latest in the trash.
+// and events. A name means the live volume, or else the latest in the trash, or else the purged one whose
+// snapshots go by it.
 func (m *Manager) idOf(ref string) (store.ID, error) {
 	if id, isID := store.ParseID(ref); isID {
 		return id, nil
@@ -248,5 +249,5 @@ func (m *Manager) idOf(ref string) (store.ID, error) {
 	if deleted := m.inTrash(ref); len(deleted) > 0 {
 		return deleted[0].id, nil
 	}
-	return store.ID{}, volumeNotFound(ref)
+	return m.purgedID(ref)
 }

@@ -262,6 +262,8 @@ func TestAdoptServesInPlaceAndNeverDeletes(t *testing.T) {
 
 	a.snapshot("old", "s")
 	refused(t, errOf(a.RestoreSnapshot(a.ctx, "old@s")), api.CodePrecondition, "clone")
+	a.create(api.CreateVolume{Name: "copy", From: "old@s", SizeBytes: mib, Grants: []api.Grant{{Who: client}}})
+	equal(t, a.text("copy"), "from before")
 	a.create(api.CreateVolume{Name: "again", From: "disk"})
 	must(t, a.DeleteVolume(a.ctx, "old"))
 	a.create(api.CreateVolume{Name: "new", AdoptPath: folder})
