@@ -49,7 +49,7 @@ func checkAdvice(words []string) error {
 	if err != nil {
 		return err
 	}
-	if command.HasSubCommands() && len(rest) > 0 && !strings.HasPrefix(rest[0], "-") {
+	if command.HasSubCommands() && len(rest) > 0 && !strings.ContainsAny(rest[0][:1], "-%") { // Not a flag, nor filled in later.
 		return unknownCommand(command, rest[0])
 	}
 	command.InitDefaultHelpFlag()
