@@ -54,7 +54,7 @@ func TestHungVolumesStopNoOther(t *testing.T) {
 
 	// Heavy jobs have to wait until the hung volumes are found out: first those that took the places.
 	var ran atomic.Bool
-	w.Submit(&Job{Volume: store.ID{99}, Bytes: 1 << 20, Task: task{run: func() { ran.Store(true) }}})
+	w.Submit(&Job{Volume: store.ID{98}, Bytes: 1 << 20, Task: task{run: func() { ran.Store(true) }}})
 	for range 2 * (sweepsToStall + 1) {
 		if w.sweep(); ran.Load() {
 			return

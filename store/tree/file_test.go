@@ -109,7 +109,7 @@ func TestSteadyIOAllocatesNothing(t *testing.T) {
 		var err error
 		allocations := testing.AllocsPerRun(100, func() {
 			file.ReadCached(buffer, 0)
-			for _, e := range [...]error{third(file.Write(alice, buffer, 0, Unstable)), third(file.Read(buffer, 0)), second(file.Commit()), second(file.Attr())} {
+			for _, e := range [...]error{third(file.Write(alice, buffer, 0, Unstable)), third(file.Read(buffer, 0)), second(f.Commit(file.Handle())), second(file.Attr())} {
 				if e != nil {
 					err = e
 				}
@@ -322,7 +322,7 @@ func TestAStoppedTreeDoesNothing(t *testing.T) {
 	lost := errors.New("the pool's lock is lost")
 	f.Stop(lost)
 	for _, err := range []error{
-		third(file.Write(root, []byte("x"), 0, Unstable)), third(file.Read(nil, 0)), second(file.Commit()),
+		third(file.Write(root, []byte("x"), 0, Unstable)), third(file.Read(nil, 0)), second(f.Commit(file.Handle())),
 		second(file.SetAttr(root, withMode(0))), second(f.Mkdir(root, f.Root(), "dir", Changes{})), second(f.Space()),
 	} {
 		wantErr(t, err, lost)

@@ -44,16 +44,9 @@ func (t *Tree) Commit(h Handle) (Verifier, error) {
 		return Verifier{}, err
 	}
 	defer n.release()
-	return n.commit()
-}
-
-// Commit is [Tree.Commit]. It covers the writes made through any File. It allocates nothing.
-func (f *File) Commit() (Verifier, error) { return f.node.commit() }
-
-func (n *node) commit() (Verifier, error) {
-	err := n.sync(false)
+	err = n.sync(false)
 	n.stopLingering()
-	return n.tree.Verifier(), err
+	return t.Verifier(), err
 }
 
 func (n *node) canOpen() bool { return n.kind == Regular || n.kind == Directory }

@@ -70,7 +70,7 @@ func TestAFailedSyncChangesTheVerifier(t *testing.T) {
 		defer file.Close()
 		quiet := f.flush
 		for i, call := range []func() error{
-			func() error { return second(file.Commit()) },
+			func() error { return second(f.Commit(file.Handle())) },
 			func() error { return third(file.Write(root, []byte("x"), 0, DataSync)) },
 			func() error { return second(file.SetAttr(root, withMode(0o600))) },
 			func() error { return second(f.Mkdir(root, f.Root(), "dir", Changes{})) },
@@ -80,7 +80,7 @@ func TestAFailedSyncChangesTheVerifier(t *testing.T) {
 			f.flush = func(int, flushScope) error { return errno }
 			wantErr(t, call(), errno)
 			f.flush = quiet
-			committed, err := file.Commit()
+			committed, err := f.Commit(file.Handle())
 			ok(t, err)
 			want(t, "the client is told to write again", committed != written, true)
 			want(t, "faults", len(faults), i+1)
@@ -184,7 +184,7 @@ func TestADeadFilesystemGivesErrorsAndFaults(t *testing.T) {
 	_, verifier, err := file.Write(root, []byte("data"), 0, Unstable)
 	ok(t, err)
 	run(t, "xfs_io", "-x", "-c", "shutdown", point)
-	wantErr(t, second(file.Commit()), unix.EIO)
+	wantErr(t, second(f.Commit(file.Handle())), unix.EIO)
 	wantErr(t, third(file.Write(root, []byte("data"), 0, Unstable)), unix.EIO)
 	wantErr(t, second(f.Mkdir(root, f.Root(), "dir", Changes{})), unix.EIO)
 	want(t, "faults", faults, 3)
