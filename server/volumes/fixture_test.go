@@ -326,7 +326,7 @@ func storeText(data access.Data, text string) error {
 	if _, _, err := file.Write(tree.Caller{}, []byte(text), 0, tree.Unstable); err != nil {
 		return err
 	}
-	_, err = file.Commit()
+	_, err = data.Tree.Commit(file.Handle())
 	return err
 }
 
