@@ -129,12 +129,30 @@ func (c *csiCluster) node(guest *rig.Guest, wrapper string) *csiNode {
 	})
 	guest.Runf(t, `mount --mkdir -t tmpfs --make-shared kubelet %[1]s
 		socat TCP-LISTEN:%[2]d,fork,reuseaddr UNIX-CONNECT:%[1]s/csi.sock &>/dev/null & echo $! >/job/%[3]s/socat.pid`, n.dir, port, n.job)
-	if c.appliance.SMB {
-		// An emulated guest would load these during the first negotiation, and time out.
-		guest.Run(t, "modprobe -a cifs sha512 cmac ccm gcm ctr ghash ecb")
-	}
 	n.start()
+	if c.appliance.SMB {
+		c.warmUpSMB(n)
+	}
 	return n
+}
+
+// warmUpSMB repeats a first mount, as the kubelet would. A guest loads its ciphers during the first
+// negotiation, and an emulated one can take so long that it gives up.
+func (c *csiCluster) warmUpSMB(n *csiNode) {
+	c.t.Helper()
+	n.Run(c.t, "modprobe -a cifs sha512 cmac ccm gcm ctr ghash ecb")
+	claim := csiClaim("warm-up", "smb", csiUse(""))
+	claim.Parameters["encrypt"] = "true"
+	v := c.provision(claim)
+	csiMust(c.t, c.attach(v, n.Name))
+	rig.Eventually(c.t, "a first SMB mount succeeds", func() bool {
+		err := n.stage(v)
+		if err != nil {
+			c.t.Log(err)
+		}
+		return err == nil
+	})
+	c.stopPod(v, n)
 }
 
 func (n *csiNode) start() {

@@ -31,7 +31,7 @@ func TestCSISanity(t *testing.T) {
 	for _, protocol := range []string{"iscsi", "nfs", "smb"} {
 		t.Run(protocol, func(t *testing.T) {
 			output := node.Runf(t, `cd %s; echo 'protocol: %s' >class
-				%s --ginkgo.no-color --ginkgo.seed 1 --csi.endpoint $PWD/csi.sock --csi.mountdir $PWD/target --csi.stagingdir $PWD/staging \
+				%s --ginkgo.no-color --ginkgo.seed 1 --csi.endpoint $PWD/csi.sock --csi.mountdir $PWD/target --csi.stagingdir $PWD/staged \
 					--csi.testvolumeparameters class --csi.testvolumesize %d --csi.testvolumeexpandsize %d | tail -n 150`,
 				node.dir, protocol, sanity, csiClaimBytes, 2*csiClaimBytes)
 			summary := regexp.MustCompile(`(\d+) Passed \| 0 Failed.*`).FindStringSubmatch(output)
