@@ -28,6 +28,10 @@ const (
 	extMagicOffset = 1024 + 0x38
 	extMagic       = 0xEF53
 
+	// Fields of XFS's superblock.
+	sbBlocksizeOffset = 4
+	sbDblocksOffset   = 8
+
 	// Bits of e2fsck's exit status.
 	fsckUncorrected = 4
 	fsckOperational = 8
@@ -102,6 +106,7 @@ func (d *Disk) record(content api.Content) error {
 type finding struct {
 	blank  bool
 	fsType string
+	filled bool // By an XFS that has no block left to grow into.
 }
 
 // inspect reads both ends of a disk from the disk itself, past the node's cache.
@@ -128,7 +133,8 @@ func inspect(path string) (finding, error) {
 		}
 		switch {
 		case bytes.HasPrefix(edges, []byte("XFSB")):
-			return finding{fsType: class.XFS}, nil
+			blockBytes, blocks := uint64(binary.BigEndian.Uint32(edges[sbBlocksizeOffset:])), binary.BigEndian.Uint64(edges[sbDblocksOffset:])
+			return finding{fsType: class.XFS, filled: (blocks+1)*blockBytes > uint64(size)}, nil
 		case binary.LittleEndian.Uint16(edges[extMagicOffset:]) == extMagic:
 			return finding{fsType: class.Ext4}, nil
 		}
@@ -199,6 +205,10 @@ func (d *Disk) checkExt4() error {
 // Grow makes a mounted filesystem fill its device. It does nothing to one that does.
 func Grow(mount host.Mount, device string) error {
 	if mount.FSType == class.XFS {
+		// xfs_growfs stats every mount, so one share whose server is away would hold up each stage.
+		if found, err := inspect(device); err != nil || found.filled {
+			return err
+		}
 		return run(xfsprogs, "xfs_growfs", mount.Mountpoint, "-d")
 	}
 	return run(e2fsprogs, "resize2fs", device)

@@ -10,10 +10,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/host"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -144,5 +146,24 @@ func TestXFSGetsNoFeatureThatTheKernelLacks(t *testing.T) {
 		if output, err := exec.Command("mkfs.xfs", append(args, "-N", b.path)...).CombinedOutput(); err != nil || !strings.Contains(string(output), want) {
 			t.Errorf("for kernel %s, want %s; got %v: %s", release, want, err, output)
 		}
+	}
+}
+
+func TestXFSThatFillsItsDiskNeedsNoProgram(t *testing.T) {
+	need.Program(t, "mkfs.xfs", "xfs_growfs")
+	const sizeBytes = 300 << 20
+	b := newBench(t, api.ContentBlank)
+	b.write(t, sizeBytes-1, "\x00")
+	if _, err := b.prepare(class.Access{FSType: class.XFS}); err != nil {
+		t.Fatal(err)
+	}
+	// Nothing is mounted there, so xfs_growfs fails if it runs.
+	mount := host.Mount{Info: &mountinfo.Info{FSType: class.XFS, Mountpoint: b.path + ".absent"}}
+	if err := Grow(mount, b.path); err != nil {
+		t.Errorf("on a disk that it fills: %v", err)
+	}
+	b.write(t, sizeBytes+4095, "\x00")
+	if err := Grow(mount, b.path); host.ExitCode(err) <= 0 {
+		t.Errorf("with a block to spare, xfs_growfs did not run: %v", err)
 	}
 }
