@@ -164,11 +164,15 @@ func csiRawDisk(t *testing.T, c *csiCluster, n *csiNode) string {
 	claim := csiClaim("raw", "iscsi", csiUse("raw"))
 	claim.Parameters["chap"] = "false"
 	v := c.provision(claim)
-	n.Runf(t, "echo precious | dd of=%s bs=1M seek=9 conv=fsync status=none", c.startPod(v, n))
+	path := c.startPod(v, n)
 	if size := csiExpand(t, c, n, v, 2*csiClaimBytes); size != 2*csiClaimBytes {
 		t.Errorf("the grown disk has %d bytes", size)
 	}
+	// While another process has the disk open, as the kubelet's loop device does, closing it writes nothing out.
+	holder := n.Runf(t, `{ sleep 600 &>/dev/null & echo $!; } 7<%s
+		echo precious | dd of=%[1]s bs=1M seek=9 status=none`, path)
 	c.stopPod(v, n)
+	n.Run(t, "kill "+holder)
 
 	v.capability = csiUse("ext4")
 	csiMust(t, c.attach(v, n.Name))

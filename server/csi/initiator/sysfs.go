@@ -145,13 +145,15 @@ func (d Device) holders() []Device {
 
 // free reports whether no filesystem holds the device. One that has been unmounted holds it until its
 // last write is out, and so does one that was detached lazily or lingers in another namespace.
+// It also writes out a raw disk's cache, which the kernel puts off while any process has the device open.
 func (d Device) free() bool {
 	err := host.Within("opening "+d.Path(), host.CallLimit, func() error {
 		fd, err := unix.Open(d.Path(), unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
-		return unix.Close(fd)
+		// Unlike fsync, this sends nothing if nothing is dirty, so a clean disk is free with the appliance away.
+		return errors.Join(unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT), unix.Close(fd))
 	})
 	return !errors.Is(err, unix.EBUSY) && !errors.Is(err, host.ErrStuck)
 }
