@@ -30,7 +30,7 @@ type Access struct {
 
 // refusedOptions says why each mount option is refused.
 var refusedOptions = map[string][]string{
-	"it drops writes while the appliance is away": {"soft", "softerr"},
+	"it drops writes while the appliance is away": {"soft", "softerr", "nohard"},
 	"the driver sets it from the appliance's answer": {
 		"addr", "ip", "port", "unc", "user", "username", "pass", "password", "password2", "cred", "credentials", "guest",
 	},

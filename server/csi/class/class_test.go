@@ -98,6 +98,7 @@ func TestAccessThatWouldLoseDataIsRefused(t *testing.T) {
 		{NFS, Access{Raw: true}, "stowage-block"},
 		{NFS, Access{Options: []string{"nconnect=4", "vers=4.1"}}, ""},
 		{NFS, Access{Options: []string{"soft"}}, "drops writes"},
+		{SMB, Access{Options: []string{"nohard"}}, "drops writes"},
 		{NFS, Access{Options: []string{"nfsvers=3"}}, "locks"},
 		{SMB, Access{Options: []string{"Password=hunter2"}}, "the driver sets it"},
 		{ISCSI, Access{Options: []string{"bind"}}, "something other"},

@@ -43,7 +43,7 @@ func New(name string, machine host.Machine, appliances *fleet.Fleet, log *slog.L
 		iscsi: initiator.Initiator{Machine: machine, Log: log}, lustre: newLustreClient(machine.Root()),
 	}
 	for _, appliance := range appliances.All() {
-		s.links[appliance] = &link{node: name, appliance: appliance, iscsi: s.iscsi, log: log.With("node", name, "appliance", appliance.Name)}
+		s.links[appliance] = &link{node: name, appliance: appliance, initiatorName: s.iscsi.Name, log: log.With("node", name, "appliance", appliance.Name)}
 	}
 	return s
 }

@@ -1,6 +1,10 @@
 package node
 
 import (
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -11,6 +15,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
 	"stowage.dev/stowage/server/csi/class"
 	"stowage.dev/stowage/server/csi/fleet"
 )
@@ -35,11 +40,11 @@ func TestShareMounts(t *testing.T) {
 			class.SMB, "192.0.2.1", false, class.Access{Options: []string{"file_mode=0660"}},
 		},
 	} {
-		request, _, err := shareMount(staging{
+		request, _ := shareMount(staging{
 			protocol: c.protocol, access: c.access, volume: volume, server: netip.MustParseAddr(c.server), appliance: &fleet.Appliance{NAT: c.nat},
 		})
-		if got := request.Source + " " + strings.Join(request.Options, ","); err != nil || got != want {
-			t.Errorf("got %s, %v\nwant %s", got, err, want)
+		if got := request.Source + " " + strings.Join(request.Options, ","); got != want {
+			t.Errorf("got %s\nwant %s", got, want)
 		}
 	}
 }
@@ -58,5 +63,43 @@ func TestUnpublishRemovesNoFile(t *testing.T) {
 	_, err := new(Service).NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: "a", TargetPath: filepath.Dir(file)})
 	if _, gone := os.Stat(file); err == nil || gone != nil {
 		t.Errorf("got %v, and the file: %v", err, gone)
+	}
+}
+
+func TestProtocolThatIsOffIsNotMounted(t *testing.T) {
+	for port, want := range map[int]bool{0: false, 1000: true} {
+		volume := api.Volume{ISCSI: &api.ISCSI{Port: port}, NFS: &api.NFS{Port: port}, SMB: &api.SMB{Port: port}}
+		for _, protocol := range []class.Protocol{class.ISCSI, class.NFS, class.SMB} {
+			if got := (staging{protocol: protocol, volume: volume}).served(); got != want {
+				t.Errorf("%s on port %d is served: %v", protocol, port, got)
+			}
+		}
+	}
+	if !(staging{protocol: class.Lustre}).served() {
+		t.Error("a direct mount needs a gateway")
+	}
+}
+
+func TestInitiatorNameOutlastsARestartOfISCSID(t *testing.T) {
+	registered := make(chan string, 1)
+	appliance := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var request api.RegisterNode
+		if json.NewDecoder(r.Body).Decode(&request) == nil {
+			registered <- request.IQN
+		}
+		_ = json.NewEncoder(w).Encode(api.Info{Host: "127.0.0.1", APIPort: 8460})
+	}))
+	defer appliance.Close()
+	caller, err := client.New(client.Config{Server: appliance.URL, Token: "token"})
+	must(t, err)
+	l := link{node: "node1", appliance: &fleet.Appliance{Client: caller}, log: slog.New(slog.DiscardHandler)}
+	const first, second = "iqn.2026-01.test:first", "iqn.2026-01.test:second"
+	for _, step := range []struct{ found, want string }{{"", ""}, {first, first}, {"", first}, {second, second}} {
+		l.initiatorName = func() (string, error) { return step.found, nil }
+		_, err := l.register(t.Context())
+		must(t, err)
+		if got := <-registered; got != step.want {
+			t.Errorf("with the name %q on the host, the node registered %q", step.found, got)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -13,7 +14,6 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/csi/fleet"
-	"stowage.dev/stowage/server/csi/initiator"
 )
 
 const (
@@ -24,13 +24,14 @@ const (
 
 // link keeps the node registered with one appliance.
 type link struct {
-	node      string
-	appliance *fleet.Appliance
-	iscsi     initiator.Initiator
-	log       *slog.Logger
-	wanted    atomic.Bool // Set by the first attempt.
+	node          string
+	appliance     *fleet.Appliance
+	initiatorName func() (string, error)
+	log           *slog.Logger
+	wanted        atomic.Bool // Set by the first attempt.
 
 	mu       sync.Mutex // Guards the rest, and is held through a registration.
+	iqn      string     // The last name that the host had.
 	offered  []string   // The addresses that the node had last time.
 	accepted []string   // Those of them that the appliance took.
 	outcome  string     // Of the last attempt, so that only changes are logged.
@@ -100,12 +101,15 @@ func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
 	if err != nil {
 		return server, err
 	}
-	iqn, err := l.iscsi.Name()
+	iqn, err := l.initiatorName()
 	if err != nil {
 		return server, fmt.Errorf("reading the initiator's name: %w", err)
 	}
+	// Where iscsid has files of its own, its name is out of sight while it restarts. To register none would
+	// fence the node from all its disks.
+	l.iqn = cmp.Or(iqn, l.iqn)
 	try := func(addresses []string) error {
-		_, err := l.appliance.RegisterNode(ctx, l.node, api.RegisterNode{IQN: iqn, Addresses: addresses})
+		_, err := l.appliance.RegisterNode(ctx, l.node, api.RegisterNode{IQN: l.iqn, Addresses: addresses})
 		if err == nil {
 			l.accepted = addresses
 		}

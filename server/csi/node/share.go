@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/csi/class"
 	"stowage.dev/stowage/server/csi/host"
 )
@@ -26,10 +25,7 @@ var (
 )
 
 func stageShare(st staging) error {
-	request, export, err := shareMount(st)
-	if err != nil {
-		return err
-	}
+	request, export := shareMount(st)
 	table, err := host.Own.Mounts()
 	if err != nil {
 		return err
@@ -47,7 +43,7 @@ func stageShare(st staging) error {
 }
 
 // shareMount returns how to mount an NFS or SMB volume, and the end of the source, which names it.
-func shareMount(st staging) (request host.MountRequest, export string, err error) {
+func shareMount(st staging) (request host.MountRequest, export string) {
 	request = host.MountRequest{Target: st.path, Limit: mountLimit}
 	// unless adds a default that the class's own options may replace.
 	unless := func(option string, aliases ...string) {
@@ -56,8 +52,8 @@ func shareMount(st staging) (request host.MountRequest, export string, err error
 			request.Options = append(request.Options, option)
 		}
 	}
-	switch nfs, smb := st.volume.NFS, st.volume.SMB; {
-	case st.protocol == class.NFS && nfs != nil:
+	switch nfs, smb := st.volume.NFS, st.volume.SMB; st.protocol {
+	case class.NFS:
 		server := st.server.String()
 		if st.server.Is6() {
 			server = "[" + server + "]"
@@ -71,7 +67,7 @@ func shareMount(st staging) (request host.MountRequest, export string, err error
 			// A reconnection from the same port could match the old translation, and go to a pod that has gone.
 			unless("noresvport", "resvport")
 		}
-	case st.protocol == class.SMB && smb != nil:
+	case class.SMB:
 		export = "/" + smb.Share
 		request.Type, request.Helper, request.Source = smbMountType, mountSMB, "//"+st.server.String()+export
 		request.Password = smb.Password
@@ -84,12 +80,10 @@ func shareMount(st staging) (request host.MountRequest, export string, err error
 		if smb.Encrypt {
 			unless("seal")
 		}
-	default:
-		return request, "", api.Errorf(api.CodePrecondition, "appliance %q does not serve %s; start it with --%[2]s", st.appliance.Name, st.protocol)
 	}
 	request.Options = slices.Concat(request.Options, st.access.Options)
 	if st.access.ReadOnly {
 		request.Options = append(request.Options, "ro")
 	}
-	return request, export, nil
+	return request, export
 }

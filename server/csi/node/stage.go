@@ -76,6 +76,9 @@ func (s *Service) planStaging(ctx context.Context, request *csi.NodeStageVolumeR
 	if st.protocol, err = st.attributes.ProtocolFor(st.volume); err != nil {
 		return st, err
 	}
+	if !st.served() {
+		return st, api.Errorf(api.CodePrecondition, "volume %q: appliance %q does not serve %s; start it with --%[3]s", st.volume.Name, st.appliance.Name, st.protocol)
+	}
 	for _, grant := range st.volume.Grants {
 		st.access.ReadOnly = st.access.ReadOnly || grant.ReadOnly
 	}
@@ -85,6 +88,21 @@ func (s *Service) planStaging(ctx context.Context, request *csi.NodeStageVolumeR
 	}
 	st.server, err = s.links[st.appliance].register(ctx)
 	return st, err
+}
+
+// served reports whether the appliance listens for the protocol. One that is off has port 0, which a mount
+// takes for the standard port, where another server of that machine may answer.
+func (st staging) served() bool {
+	switch volume := st.volume; st.protocol {
+	case class.ISCSI:
+		return volume.ISCSI != nil && volume.ISCSI.Port != 0
+	case class.NFS:
+		return volume.NFS != nil && volume.NFS.Port != 0
+	case class.SMB:
+		return volume.SMB != nil && volume.SMB.Port != 0
+	default:
+		return true
+	}
 }
 
 // taken is the error for a staging folder that holds something other than what is asked for.
