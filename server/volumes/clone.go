@@ -234,8 +234,19 @@ func (m *Manager) failClone(ctx context.Context, v *volume, cause error) error {
 	return nil
 }
 
-// resumeClone begins an interrupted clone again if its source is a snapshot. The moment of a live volume is gone.
+// resumeClone keeps a clone that is whole, and begins another again if its source is a snapshot. The moment
+// of a live volume is gone.
 func (m *Manager) resumeClone(ctx context.Context, v *volume, p *pool.Pool) error {
+	// It may have been in use for long, if this inventory is an old one.
+	if whole, err := p.HasVolume(v.id); err != nil {
+		return err
+	} else if whole {
+		used, err := p.Usage(v.current().Manifest)
+		if err != nil {
+			return err
+		}
+		return m.finishClone(ctx, v, used, fmt.Sprintf("%q", v.record.Load().Source.Asked))
+	}
 	m.mu.RLock()
 	snap := m.snapshots[v.record.Load().Source.Snapshot]
 	m.mu.RUnlock()

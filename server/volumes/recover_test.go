@@ -171,3 +171,68 @@ func FuzzSettings(f *testing.F) {
 		}
 	})
 }
+
+// backUp returns a function that starts the appliance on the inventory as it is now.
+func (a *appliance) backUp() (goBack func()) {
+	rows := got(a.config.Inventory.Load())(a.t)
+	return func() {
+		must(a.t, a.config.Inventory.Save(rows))
+		a.restart()
+		a.quiesce()
+	}
+}
+
+func TestAnOldInventoryKeepsCopiesThatHaveSinceEnded(t *testing.T) {
+	t.Parallel()
+	a := newAppliance(t)
+	a.create(request("db", api.TypeBlock))
+	clone := request("clone", api.TypeBlock)
+	clone.From = "db"
+	for _, begin := range []func(){
+		func() { got(a.CreateVolume(a.ctx, clone))(t) },
+		func() { got(a.CreateSnapshot(a.ctx, api.CreateSnapshot{Volume: "clone", Name: "s"}))(t) },
+	} {
+		reached, release := a.stall(a.folder("default"), "rename incoming to data")
+		begin()
+		<-reached
+		goBack := a.backUp()
+		release()
+		a.awaitCopies()
+		a.put("clone", "only copy")
+		goBack()
+		equal(t, a.text("clone"), "only copy")
+	}
+	equal(t, got(a.Snapshot(a.ctx, "clone@s"))(t).State, api.StateReady)
+}
+
+func TestAnOldInventoryDoesNotTrashADiskThatWasBlankThen(t *testing.T) {
+	t.Parallel()
+	a := newAppliance(t)
+	a.create(request("db", api.TypeBlock))
+	must(t, a.DeleteVolume(a.ctx, "db"))
+	goBack := a.backUp()
+	got(a.UndeleteVolume(a.ctx, "db", api.Undelete{}))(t)
+	a.put("db", "only copy")
+	goBack()
+	a.quiesce()
+	refused(t, a.PurgeVolume(a.ctx, "db"), api.CodePrecondition, "undeleted")
+}
+
+func TestAnOldInventoryCountsTheTrashsTimeFromTheLatestDelete(t *testing.T) {
+	t.Parallel()
+	a := newAppliance(t)
+	a.create(request("db", api.TypeFile))
+	must(t, a.DeleteVolume(a.ctx, "db"))
+	v := a.inTrash("db")[0]
+	v.turn <- struct{}{}
+	r := v.current()
+	deletedAt := *r.DeletedAt
+	r.DeletedAt = new(deletedAt.Add(-a.config.TrashKeep)) // The manifest keeps the later time.
+	must(t, a.commit(v, r))
+	v.turn.release()
+	eventually(t, "it has the later time", func() bool {
+		a.expireTrash(v.site)
+		return v.record.Load().DeletedAt.Equal(deletedAt)
+	})
+	equal(t, a.names(api.VolumeFilter{Deleted: true}), []string{"db"})
+}

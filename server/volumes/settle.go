@@ -156,7 +156,9 @@ func (m *Manager) remove(_ context.Context, v *volume, p *pool.Pool) error {
 func (m *Manager) isOutdatedLocked(v *volume) bool {
 	r := v.record.Load()
 	nodes, _ := m.grantedNodesLocked(r)
-	return v.manifestLost || !sameNodes(nodes, r.Nodes) || r.Content == api.ContentBlank && v.image == imageHasData
+	// Data in a disk that was deleted blank means an old inventory, which must not put it in the trash again.
+	written := r.Content == api.ContentBlank && v.image == imageHasData && !r.trashed()
+	return v.manifestLost || !sameNodes(nodes, r.Nodes) || written
 }
 
 // refresh records what isOutdatedLocked found. Commit itself sees to the nodes.

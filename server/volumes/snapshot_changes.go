@@ -192,7 +192,7 @@ func (m *Manager) removeSnapshot(ctx context.Context, snap *snapshot) error {
 }
 
 // settleSnapshot is settle for a snapshot. The caller has the turn, so no copy is running: one that is
-// recorded as creating has lost its moment.
+// recorded as creating is whole, or has lost its moment.
 func (m *Manager) settleSnapshot(ctx context.Context, snap *snapshot) error {
 	m.mu.RLock()
 	listed := snap.listed
@@ -201,7 +201,7 @@ func (m *Manager) settleSnapshot(ctx context.Context, snap *snapshot) error {
 		return nil
 	}
 	if snap.record.Load().state == api.StateCreating {
-		if err := m.failSnapshot(ctx, snap, errInterrupted); err != nil {
+		if err := m.judgeInterruptedSnapshot(ctx, snap); err != nil {
 			return err
 		}
 	}
@@ -221,4 +221,18 @@ func (m *Manager) settleSnapshot(ctx context.Context, snap *snapshot) error {
 	}
 	r.pending = 0
 	return m.commitSnapshot(snap, r)
+}
+
+func (m *Manager) judgeInterruptedSnapshot(ctx context.Context, snap *snapshot) error {
+	p, err := m.online(snap.site)
+	if err != nil {
+		return err
+	}
+	switch whole, err := p.WholeSnapshot(snap.id); {
+	case err != nil:
+		return err
+	case whole != nil:
+		return m.finishSnapshot(ctx, snap, pool.Usage{Bytes: whole.UsedBytes})
+	}
+	return m.failSnapshot(ctx, snap, errInterrupted)
 }

@@ -7,8 +7,10 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/store"
-	"stowage.dev/stowage/store/pool"
 )
+
+// expiry is the kind of event for a volume whose time in the trash is over.
+const expiry = "trash.expired"
 
 // DeleteVolume moves a volume to the trash, and frees its name. It refuses one that a client is connected
 // to. A clone that is unfinished or has failed is removed at once.
@@ -163,13 +165,16 @@ func (m *Manager) purge(ctx context.Context, v *volume, severity api.Severity, k
 	}
 	if r.state == api.StateDeleted && r.pending == 0 {
 		// This inventory may be an old one, or another appliance may have had the pool meanwhile.
-		if saved, err := p.LoadManifest(v.id); errors.Is(err, pool.ErrNewer) {
+		if saved, err := p.LoadManifest(v.id); err != nil && !isLostManifest(err) {
 			return err
 		} else if err == nil && saved.DeletedAt == nil {
 			problem := api.Errorf(api.CodePrecondition, "volume %q is not purged, since its pool says that it has been undeleted, as %q; "+
 				"undelete it here too, and delete it again if it is not wanted", r.Name, saved.Name)
 			m.complain(ctx, v.subject(), "pool.mismatch", problem.Detail)
 			return problem
+		} else if err == nil && kind == expiry && saved.DeletedAt.After(*r.DeletedAt) {
+			r.DeletedAt = saved.DeletedAt // It has been deleted again since, and its time counts from then.
+			return m.commit(v, r)
 		}
 	}
 	if r.state != api.StatePurging {
@@ -192,7 +197,7 @@ func (m *Manager) expireTrash(s *site) {
 			continue
 		}
 		if expired(v) { // It may have been undeleted and deleted again.
-			_ = m.explain(s.life, v.subject(), m.purge(s.life, v, api.SeverityInfo, "trash.expired", "was purged, since its time in the trash is over"))
+			_ = m.explain(s.life, v.subject(), m.purge(s.life, v, api.SeverityInfo, expiry, "was purged, since its time in the trash is over"))
 		}
 		v.turn.release()
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/durable"
 )
 
 // Listing is the names in a pool, with no manifest read.
@@ -105,6 +106,31 @@ func (p *Pool) scanSnapshot(id store.ID) (Snapshot, error) {
 	}
 	_, err = wholeContent(dir, s.Name, s.Type)
 	return s, err
+}
+
+// HasVolume reports whether the making of a volume got as far as whole data, which then survives a power cut.
+func (p *Pool) HasVolume(id store.ID) (bool, error) { return p.hasData(p.volumeDir(id)) }
+
+// WholeSnapshot is HasVolume for a snapshot, and returns its manifest or nil.
+func (p *Pool) WholeSnapshot(id store.ID) (*Snapshot, error) {
+	if whole, err := p.hasData(p.snapshotDir(id)); !whole || err != nil {
+		return nil, err
+	}
+	s, err := p.scanSnapshot(id)
+	if errors.Is(err, ErrDamaged) {
+		return nil, nil
+	}
+	return &s, err
+}
+
+func (p *Pool) hasData(dir string) (bool, error) {
+	if err := p.ready(); err != nil {
+		return false, err
+	}
+	if whole, err := exists(filepath.Join(dir, dataName)); !whole {
+		return false, err
+	}
+	return true, durable.SyncDir(dir)
 }
 
 func explainNoManifest(dir string, err error) error {
