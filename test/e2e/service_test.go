@@ -52,7 +52,11 @@ func TestPrintedLinesWorkWhenPastedOnIPv6AndOtherPorts(t *testing.T) {
 	t.Cleanup(func() { _, _ = guest.Try("umount -f /mnt/pasted") })
 	var seen string
 	for _, way := range []string{"NFSv4", "NFSv3", "SMB"} {
-		seen = guest.Run(t, printedBlock(t, folder, way+" on Linux")+"echo "+way+" >/mnt/pasted/"+way+"; cat /mnt/pasted/*; umount /mnt/pasted")
+		lines := printedBlock(t, folder, way+" on Linux")
+		if way == "SMB" {
+			lines = patientCIFS + lines
+		}
+		seen = guest.Run(t, lines+"echo "+way+" >/mnt/pasted/"+way+"; cat /mnt/pasted/*; umount /mnt/pasted")
 	}
 	if !strings.HasSuffix(strings.TrimSpace(seen), "NFSv3\nNFSv4\nSMB") {
 		t.Errorf("the last mount saw %q", seen)

@@ -32,6 +32,12 @@ func smbclient(share, as *api.SMB, commands string) (string, error) {
 		"--user", as.User+"%"+as.Password, "--command", commands)
 }
 
+// patientCIFS starts a script that mounts a share. A kernel sets its ciphers up in the middle of its first
+// negotiation, and an emulated one can take so long that it gives up, so that mount is tried again.
+const patientCIFS = `modprobe -a cifs sha512 cmac ccm gcm ctr ghash ecb
+mount() { command mount "$@" || command mount "$@" || command mount "$@"; }
+`
+
 func cifsCommand(share *api.SMB, options string) (dir, command string) {
 	dir = fmt.Sprintf("/mnt/%s-%s-smb", share.Host, share.Share)
 	return dir, fmt.Sprintf("PASSWD='%s' mount --mkdir -t cifs -o username=%s,%s //%s/%s %s",
@@ -41,8 +47,7 @@ func cifsCommand(share *api.SMB, options string) (dir, command string) {
 func mountCIFS(t *testing.T, guest *rig.Guest, share *api.SMB, options string) nfsMount {
 	t.Helper()
 	dir, command := cifsCommand(share, options)
-	// Else the kernel loads these in the middle of its negotiation, which a slow guest does not survive.
-	guest.Run(t, "modprobe -a cifs sha512 cmac ccm gcm ctr ghash ecb; "+command)
+	guest.Run(t, patientCIFS+command)
 	t.Cleanup(func() { _, _ = guest.Try(fmt.Sprintf("timeout 30 umount %s || umount -fl %[1]s", dir)) })
 	return nfsMount{guest, dir, command}
 }
