@@ -50,7 +50,7 @@ func (c *compound) readdir() status {
 	if c.current.mount == nil {
 		eof = c.listVolumes(&list, cookie)
 	} else {
-		detail := !wanted.without(bitmapOf(attrRdattrError, attrFileID, attrMountedOnFileID)).empty()
+		detail := !wanted.without(bitmapOf(attrType, attrRdattrError, attrFileID, attrMountedOnFileID)).empty()
 		eof, err = c.tree.ReadDir(c.caller, c.current.handle, cookie, detail, list.add)
 	}
 	switch {
@@ -76,7 +76,7 @@ func (l *listing) add(entry *tree.Entry) bool {
 		}
 		wanted = wanted.and(bitmapOf(attrRdattrError, attrMountedOnFileID))
 	}
-	entry.Attr.FileID = entry.FileID
+	entry.Attr.FileID, entry.Attr.Type = entry.FileID, entry.Type
 	start := l.reply.Len()
 	l.reply.Bool(true)
 	l.reply.Uint64(entry.Cookie)

@@ -96,8 +96,7 @@ func (c *compound) listVolumes(list *listing, cookie uint64) (eof bool) {
 	slices.SortFunc(exports, func(a, b *access.Export) int { return cmp.Compare(entryID(a.ID), entryID(b.ID)) })
 	list.wanted = list.wanted.and(entryAttrs)
 	for _, export := range exports {
-		entry := tree.Entry{Name: export.Name, Cookie: entryID(export.ID), Handle: tree.RootHandle(export.ID)}
-		entry.Attr.Type = tree.Directory
+		entry := tree.Entry{Name: export.Name, Cookie: entryID(export.ID), Type: tree.Directory, Handle: tree.RootHandle(export.ID)}
 		if !list.add(&entry) {
 			return false
 		}

@@ -197,6 +197,19 @@ func TestEveryChangeMovesTheChangeAttribute(t *testing.T) {
 	}
 }
 
+func TestAListingWithoutDetailHasTypes(t *testing.T) {
+	f := newFixture(t)
+	ok(t, unix.Mkdir(f.path("folder"), 0o755))
+	ok(t, unix.Symlink("folder", f.path("link")))
+	ok(t, unix.Mkfifo(f.path("pipe"), 0o644))
+	types := map[string]Type{}
+	ok(t, second(f.ReadDir(alice, f.Root(), 0, false, func(entry *Entry) bool {
+		types[entry.Name] = entry.Type
+		return true
+	})))
+	want(t, "types", [3]Type{types["folder"], types["link"], types["pipe"]}, [3]Type{Directory, Symlink, FIFO})
+}
+
 func TestListingWhileTheDirectoryChanges(t *testing.T) {
 	f := newFixture(t)
 	for i := range *directoryNames {
@@ -213,6 +226,7 @@ func TestListingWhileTheDirectoryChanges(t *testing.T) {
 			if page%2 == 0 && (entry.Err != nil || entry.Attr.FileID != entry.FileID || !f.Issued(entry.Handle)) {
 				t.Fatalf("%+v", entry)
 			}
+			want(t, entry.Name+"'s type", entry.Type, Regular)
 			if entry.Cookie <= 2 {
 				t.Fatalf("NFS reserves the cookie %d", entry.Cookie)
 			}

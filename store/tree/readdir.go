@@ -6,6 +6,7 @@ import (
 	"io"
 	"iter"
 	"math"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -22,8 +23,9 @@ type Entry struct {
 	Name   string
 	Cookie uint64 // Resumes the listing after this entry.
 	FileID uint64
+	Type   Type // Zero only with Err.
 
-	// These are set only in a listing with detail.
+	// Count on these only in a listing with detail.
 	Handle Handle
 	Attr   Attr
 	Err    error // Why there is no Handle and no Attr.
@@ -63,8 +65,8 @@ func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit fu
 		if err != nil {
 			return false, t.watch("list a directory", err)
 		}
-		entry = Entry{Name: found.name, Cookie: found.next, FileID: found.ino, Err: searchErr}
-		if detail && entry.Err == nil {
+		entry = Entry{Name: found.name, Cookie: found.next, FileID: found.ino, Type: found.kind, Err: searchErr}
+		if (detail || found.kind == 0) && entry.Err == nil {
 			if n.addDetail(&entry); isAny(entry.Err, unix.ENOENT) {
 				continue
 			}
@@ -82,13 +84,14 @@ func (n *node) addDetail(entry *Entry) {
 		return
 	}
 	if entry.Handle, entry.Attr, entry.Err = n.describeChild(entry.Name, fd); entry.Err == nil {
-		entry.FileID = entry.Attr.FileID
+		entry.FileID, entry.Type = entry.Attr.FileID, entry.Attr.Type
 	}
 }
 
 type dirent struct {
 	name      string
 	ino, next uint64
+	kind      Type // Zero if the filesystem keeps none in its directories.
 }
 
 // dirents reads an open directory from its offset on, and leaves out "." and "..".
@@ -96,7 +99,10 @@ func dirents(fd int) iter.Seq2[dirent, error] {
 	const (
 		nextAt   = unsafe.Offsetof(unix.Dirent{}.Off)
 		lengthAt = unsafe.Offsetof(unix.Dirent{}.Reclen)
+		typeAt   = unsafe.Offsetof(unix.Dirent{}.Type)
 		nameAt   = unsafe.Offsetof(unix.Dirent{}.Name)
+
+		formatShift = 12 // From d_type to st_mode.
 	)
 	return func(yield func(dirent, error) bool) {
 		buffer := direntBuffers.Get().(*[direntBufferBytes]byte)
@@ -114,7 +120,8 @@ func dirents(fd int) iter.Seq2[dirent, error] {
 				record := rest[:binary.NativeEndian.Uint16(rest[lengthAt:])]
 				rest = rest[len(record):]
 				name, _, _ := bytes.Cut(record[nameAt:], []byte{0})
-				found := dirent{string(name), binary.NativeEndian.Uint64(record), binary.NativeEndian.Uint64(record[nextAt:])}
+				kind := Type(max(0, slices.Index(formatOfType[:], uint32(record[typeAt])<<formatShift)))
+				found := dirent{string(name), binary.NativeEndian.Uint64(record), binary.NativeEndian.Uint64(record[nextAt:]), kind}
 				if found.name != "." && found.name != ".." && !yield(found, nil) {
 					return
 				}
