@@ -5,7 +5,6 @@ import (
 	"net"
 	"sync/atomic"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -101,19 +100,14 @@ func (o *output) send(flags uintptr) {
 	if o.buffer == nil {
 		return
 	}
-	o.flags = flags | unix.MSG_NOSIGNAL
+	o.flags = flags
 	o.transmit(o, 0, o.end)
 	o.buffer.Release()
 	o.buffer, o.end, o.pdus = nil, 0, 0
 }
 
 func (o *output) sendTo(socket, at, length int) (int, error) {
-	n, _, errno := unix.Syscall6(unix.SYS_SENDTO, uintptr(socket),
-		uintptr(unsafe.Pointer(&o.buffer.B[at])), uintptr(length), o.flags, 0, 0)
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(n), nil
+	return wire.Send(uintptr(socket), o.buffer.B[at:][:length], o.flags)
 }
 
 func (o *output) transmit(from source, start, end int) {

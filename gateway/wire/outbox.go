@@ -3,6 +3,7 @@ package wire
 import (
 	"net"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -14,7 +15,9 @@ const gatherBytes = 256 << 10
 type Outbox struct {
 	socket  Socket
 	account *Account
-	send    func() // o.sendAll, bound once.
+	raw     syscall.RawConn
+	send    func()                // o.sendAll, bound once.
+	offer   func(fd uintptr) bool // o.offerPart, likewise.
 
 	mu      sync.Mutex // Guards the next group.
 	sent    sync.Cond  // Signalled when sending ends.
@@ -38,7 +41,8 @@ type letter struct {
 func NewOutbox(socket Socket, account *Account) *Outbox {
 	o := &Outbox{socket: socket, account: account, deadlineFrom: -Patience}
 	o.sent.L = &o.mu
-	o.send = o.sendAll
+	o.send, o.offer = o.sendAll, o.offerPart
+	o.raw, _ = socket.SyscallConn() // It fails only for a nil socket.
 	return o
 }
 
@@ -175,10 +179,18 @@ func (o *Outbox) write() (err error) {
 		}
 	}
 	if len(o.parts) == 1 {
-		_, err = o.socket.Write(o.parts[0])
-		return err
+		if err := o.raw.Write(o.offer); err != nil || len(o.parts[0]) == 0 {
+			return err
+		}
 	}
 	o.batch = o.parts // WriteTo uses up its receiver.
 	_, err = o.batch.WriteTo(o.socket)
 	return err
+}
+
+// offerPart sends what the socket takes of the only part. An error is left for the write of the rest to meet.
+func (o *Outbox) offerPart(fd uintptr) bool {
+	n, _ := Send(fd, o.parts[0], 0)
+	o.parts[0] = o.parts[0][n:]
+	return true
 }

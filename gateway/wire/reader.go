@@ -153,7 +153,7 @@ func (r *Reader) tryRead(fd uintptr) bool {
 	if r.sip {
 		room = room[:min(len(room), max(sipBytes, r.want))]
 	}
-	n, err := syscall.Read(int(fd), room)
+	n, err := receive(fd, room)
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
 		if r.head == r.tail {

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"io"
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"stowage.dev/stowage/store/pagecache"
 	"stowage.dev/stowage/store/sparse"
 )
 
@@ -37,11 +37,8 @@ func (d *Disk) ReadCached(p []byte, offset int64) bool {
 	if !d.options.Abilities.NoWaitRead || len(p) == 0 || d.check(offset, int64(len(p))) != nil {
 		return false
 	}
-	vector := unix.Iovec{Base: &p[0]}
-	vector.SetLen(len(p))
-	n, _, errno := unix.Syscall6(unix.SYS_PREADV2, uintptr(d.fd), uintptr(unsafe.Pointer(&vector)), 1,
-		uintptr(offset), uintptr(offset>>32), unix.RWF_NOWAIT)
-	return errno == 0 && int(n) == len(p)
+	n, ok := pagecache.Read(d.fd, p, offset)
+	return ok && n == len(p)
 }
 
 // Prefetch asks the kernel to start reading a range into its cache.

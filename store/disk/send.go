@@ -2,22 +2,15 @@ package disk
 
 import (
 	"io"
-	"os"
 
 	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/pagecache"
 )
 
-var pageBytes = int64(os.Getpagesize())
-
-// Resident reports whether all of a range is in the page cache now. Before Linux 6.5, which added
-// cachestat, it always says no.
+// Resident reports whether all of a range is known to be in the page cache now.
 func (d *Disk) Resident(offset, length int64) bool {
-	if length == 0 || d.check(offset, length) != nil {
-		return false
-	}
-	var stat unix.Cachestat_t
-	err := unix.Cachestat(uint(d.fd), &unix.CachestatRange{Off: uint64(offset), Len: uint64(length)}, &stat, 0)
-	return err == nil && int64(stat.Cache) == (offset+length-1)/pageBytes-offset/pageBytes+1
+	return d.check(offset, length) == nil && pagecache.Holds(d.fd, offset, length)
 }
 
 // SendTo lends the pages of a range to a socket, and returns how many bytes it took; a full socket gives

@@ -2,9 +2,10 @@ package tree
 
 import (
 	"math"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/pagecache"
 )
 
 // OpenMode says what a file is opened for.
@@ -151,16 +152,14 @@ func (f *File) ReadCached(p []byte, offset int64) (n int, eof, ok bool) {
 	if !f.node.tree.abilities.NoWaitRead || f.allow(Read, offset, 0) != nil {
 		return 0, false, false
 	}
-	vector := unix.Iovec{Base: unsafe.SliceData(p)}
-	vector.SetLen(len(p))
-	got, _, errno := unix.RawSyscall6(unix.SYS_PREADV2, uintptr(f.fd), uintptr(unsafe.Pointer(&vector)), 1, uintptr(offset), 0, unix.RWF_NOWAIT)
-	if errno != 0 {
+	n, ok = pagecache.Read(f.fd, p, offset)
+	if !ok {
 		return 0, false, false
 	}
 	// A short read ends either with the file or with what is cached.
-	full := int(got) == len(p)
-	eof, err := f.endsBy(offset+int64(got), full)
-	return int(got), eof, err == nil && (full || eof)
+	full := n == len(p)
+	eof, err := f.endsBy(offset+int64(n), full)
+	return n, eof, err == nil && (full || eof)
 }
 
 // endsBy reports whether the file has no data from end on. After a read that was filled, the size last

@@ -1,0 +1,37 @@
+package wire
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// quickBytes is the most that a call may send and still not tell the scheduler of it.
+const quickBytes = 16 << 10
+
+// Go's sockets never block, so these calls need not offer their CPU to other goroutines. That matters to a
+// client that waits for each answer: the offer wakes the runtime's monitor thread, once for each request.
+
+func receive(socket uintptr, p []byte) (int, error) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0)
+	return transferred(n, errno)
+}
+
+// Send gives a socket as much of p as it has room for. A full one gives a bare EAGAIN.
+func Send(socket uintptr, p []byte, flags uintptr) (int, error) {
+	var n uintptr
+	var errno unix.Errno
+	if flags |= unix.MSG_NOSIGNAL; len(p) <= quickBytes {
+		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
+	} else {
+		n, _, errno = unix.Syscall6(unix.SYS_SENDTO, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
+	}
+	return transferred(n, errno)
+}
+
+func transferred(n uintptr, errno unix.Errno) (int, error) {
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
