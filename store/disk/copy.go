@@ -145,6 +145,19 @@ func (c *Copy) err() error {
 	return c.disk.Err()
 }
 
+// lacks reports whether a change of a range would have to save old data first.
+func (c *Copy) lacks(offset, length int64) bool {
+	end := min(offset+length, c.sizeBytes)
+	for chunk := offset / c.chunkBytes; chunk*c.chunkBytes < end; chunk++ {
+		if !c.has(chunk) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Copy) has(chunk int64) bool { return c.saved[chunk/64].Load()&(1<<(chunk%64)) != 0 }
+
 // preserve saves a range that is about to change. If that fails the copy is lost, and the write goes on.
 func (c *Copy) preserve(offset, length int64) {
 	end := min(offset+length, c.sizeBytes)
@@ -154,14 +167,13 @@ func (c *Copy) preserve(offset, length int64) {
 }
 
 func (c *Copy) save(chunk int64) {
-	word, bit := &c.saved[chunk/64], uint64(1)<<(chunk%64)
-	if word.Load()&bit != 0 {
+	if c.has(chunk) {
 		return
 	}
 	lock := &c.locks[chunk%chunkLocks]
 	lock.Lock()
 	defer lock.Unlock()
-	if word.Load()&bit != 0 {
+	if c.has(chunk) {
 		return
 	}
 	offset := chunk * c.chunkBytes
@@ -169,7 +181,7 @@ func (c *Copy) save(chunk int64) {
 		failure := fmt.Errorf("copy the data at byte %d: %w", offset, err)
 		c.failure.CompareAndSwap(nil, &failure)
 	}
-	word.Or(bit)
+	c.saved[chunk/64].Or(1 << (chunk % 64))
 }
 
 func (c *Copy) transfer(offset, length int64) error {

@@ -47,6 +47,13 @@ func TestEachCopyKeepsItsOwnMoment(t *testing.T) {
 	if done, _ := d.TryWriteAt([]byte{4}, 0); done {
 		t.Error("TryWriteAt overwrote data that a copy lacks")
 	}
+	fill(t, d, 5, 2*mib, 1)
+	if done, err := d.TryWriteAt([]byte{6}, 2*mib+1); !done || err != nil {
+		t.Errorf("TryWriteAt to a chunk that both copies have: %v, %v", done, err)
+	}
+	if done, _ := d.TryWriteAt([]byte{7, 7}, 2*mib+minChunkBytes-1); done {
+		t.Error("TryWriteAt ran on into a chunk that the copies lack")
+	}
 	must(t, d.Grow(5*mib))
 	must(t, d.Zero(4*mib, mib))
 	must(t, d.Discard(0, mib))

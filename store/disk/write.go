@@ -27,13 +27,18 @@ func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
 		return false, nil
 	}
 	defer d.gate.RUnlock()
-	if len(d.copies) > 0 || !d.options.Lease.Valid() {
+	if !d.options.Lease.Valid() {
 		return false, nil
 	}
-	err := d.check(offset, int64(len(p)))
-	if err == nil {
-		_, err = d.write(p, offset)
+	if err := d.check(offset, int64(len(p))); err != nil {
+		return true, err
 	}
+	for _, c := range d.copies {
+		if c.lacks(offset, int64(len(p))) {
+			return false, nil
+		}
+	}
+	_, err := d.write(p, offset)
 	return true, err
 }
 

@@ -25,8 +25,14 @@ var pieces = sync.Pool{New: func() any { return new([pieceBytes]byte) }}
 // NextData returns the first run of data in [offset, limit), or limit twice if there is none. A filesystem
 // that can't find holes reports all of a file as data. It moves the descriptor's offset.
 func NextData(fd int, offset, limit int64) (start, end int64, err error) {
+	return nextRun(fd, offset, limit, 0)
+}
+
+// nextRun is NextData, but takes a rest of up to slackBytes for data. The search for a hole knows no limit:
+// it may pass over every extent of a large file, which costs more than reading a few zeros.
+func nextRun(fd int, offset, limit, slackBytes int64) (start, end int64, err error) {
 	start, err = unix.Seek(fd, offset, unix.SEEK_DATA)
-	if err == nil && start < limit {
+	if end = limit; err == nil && limit-start > slackBytes {
 		end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
 	}
 	switch {
@@ -112,7 +118,7 @@ func copyData(ctx context.Context, dst, src *os.File, offset, limit int64, progr
 	piece := pieces.Get().(*[pieceBytes]byte)
 	defer pieces.Put(piece)
 	for offset < limit {
-		start, end, err := NextData(int(src.Fd()), offset, limit)
+		start, end, err := nextRun(int(src.Fd()), offset, limit, pieceBytes)
 		if err != nil {
 			return err
 		}
