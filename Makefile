@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package test test-container test-e2e soak fuzz fixture lint bench clean
+.PHONY: build run install install-provider package test test-container test-e2e soak fuzz fixture lint bench bench-go clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -75,8 +75,14 @@ lint:
 	go vet ./...
 	golangci-lint run
 
+# ARGS picks a part of the comparison with the peers, and leaves out the rest: see docs/performance.md.
 bench: build
 	test/lab/lab test/bench/run $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-go)
+
+bench-go:
+	go test -p 1 -run none -bench 'FirstStart|Scale|Scrape' -benchtime 10x ./cmd/stowage ./server/volumes ./server/metrics
+	go test -run none -bench IO -benchtime 0.2s -benchmem ./store/tree
 
 clean:
 	rm -rf bin dist

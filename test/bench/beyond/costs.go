@@ -145,5 +145,5 @@ func (b *bench) connections(s server) {
 	}
 	all.Wait()
 	status := must(os.ReadFile("/proc/" + s.pid + "/status"))
-	fmt.Printf("%-26s | %d busy clients: at most %s resident\n", "cost-connections", clients, regexp.MustCompile(`VmHWM:\s*(.*)`).FindSubmatch(status)[1])
+	fmt.Printf("%-33s | %d busy clients: at most %s resident\n", "cost-connections", clients, regexp.MustCompile(`VmHWM:\s*(.*)`).FindSubmatch(status)[1])
 }

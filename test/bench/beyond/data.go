@@ -53,7 +53,12 @@ func (b *bench) fio(file string, w workload) result {
 	} else if mode == "read" {
 		jobs = 1
 	}
+	spacing := 0
+	if w.pattern == "sequential" {
+		spacing = 1 << 30 / jobs // Writers of the same bytes would share the work of one.
+	}
 	output := must(exec.Command("fio", "--name=bare", "--filename="+file, "--rw="+mode, "--sync="+sync, "--thread",
+		fmt.Sprintf("--offset_increment=%d", spacing), fmt.Sprintf("--size=%d", 1<<30-(jobs-1)*spacing),
 		fmt.Sprintf("--bs=%d", w.bytes), fmt.Sprintf("--numjobs=%d", jobs), fmt.Sprintf("--runtime=%.0fms", b.seconds*1000),
 		"--norandommap", "--randrepeat=0", "--invalidate=0", "--group_reporting", "--output-format=json").Output())
 	var report struct {

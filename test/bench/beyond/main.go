@@ -95,7 +95,7 @@ func (b *bench) rows(servers []server, measure func(server) map[string]result) {
 		slices.Reverse(order) // No server always goes first.
 	}
 	for _, name := range slices.Sorted(maps.Keys(results)) {
-		fmt.Printf("%-26s", name)
+		fmt.Printf("%-33s", name)
 		var rates []float64
 		for _, s := range servers {
 			rate := median(results[name][s.name], func(r result) float64 { return r.perSecond })

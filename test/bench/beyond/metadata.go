@@ -74,6 +74,14 @@ func smallFiles(s server, clients, files int) map[string]result {
 			log.Panicf("%s lists %d of %d files", s.name, len(names), files)
 		}
 	})
+	phase("list-with-attributes", func(w worker, _ string) {
+		// What Linux asks for on behalf of `ls -l`. One reply holds them all.
+		check(w.On(w.dir, &nfs.NfsArgop4_OP_READDIR{Opreaddir: nfs.Readdir4args{
+			Dircount: 128 << 10, Maxcount: 128 << 10, AttrRequest: nfsclient.Bitmap(nfs.FATTR4_TYPE, nfs.FATTR4_CHANGE,
+				nfs.FATTR4_SIZE, nfs.FATTR4_FILEHANDLE, nfs.FATTR4_FILEID, nfs.FATTR4_MODE, nfs.FATTR4_NUMLINKS,
+				nfs.FATTR4_OWNER, nfs.FATTR4_OWNER_GROUP, nfs.FATTR4_SPACE_USED, nfs.FATTR4_TIME_MODIFY),
+		}}))
+	})
 	phase("rename", func(w worker, file string) { check(w.Rename(w.dir, file, w.dir, file+".new")) })
 	phase("remove", func(w worker, file string) { check(w.Remove(w.dir, file+".new")) })
 	return results
