@@ -1,7 +1,10 @@
 package web
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -53,10 +56,9 @@ func labelsField(text string) *field {
 }
 
 // poolField offers the pools, with preferred or else the default one chosen.
-func (s *Site) poolField(v *visit, preferred string) (*field, error) {
-	pools, err := s.config.Volumes.Pools(v.ctx, api.Paging{Limit: api.MaxPageSize})
+func poolField(pools []api.Pool, preferred string) *field {
 	f := &field{Name: "pool", Label: "Pool", Kind: selectField}
-	for _, pool := range pools.Items {
+	for _, pool := range pools {
 		room := api.FormatSize(pool.Space.AvailableBytes) + " available"
 		if pool.State == api.PoolOffline {
 			room = "offline"
@@ -66,7 +68,30 @@ func (s *Site) poolField(v *visit, preferred string) (*field, error) {
 			f.Values = []string{pool.Name}
 		}
 	}
-	return f, err
+	return f
+}
+
+// stripeFields is empty unless a pool is on Lustre.
+func stripeFields(pools []api.Pool) []*field {
+	if !slices.ContainsFunc(pools, func(pool api.Pool) bool { return pool.Lustre != nil }) {
+		return nil
+	}
+	return []*field{
+		{Name: "stripes", Label: "Stripe count", Kind: textField, Example: "4", Hint: "In a Lustre pool. -1 means all targets."},
+		{Name: "stripe_size", Label: "Stripe size", Kind: textField, Example: "4MiB"},
+	}
+}
+
+func (f *form) stripes() (*api.Stripes, error) {
+	if f.field("stripes") == nil {
+		return nil, nil
+	}
+	count, err := strconv.Atoi(cmp.Or(f.text("stripes"), "0"))
+	if err != nil {
+		return nil, api.Errorf(api.CodeInvalid, "%.40q is not a count; write it like 4", f.text("stripes")).At("stripes")
+	}
+	sizeBytes, err := f.size("stripe_size", api.ParseSize)
+	return &api.Stripes{Count: count, SizeBytes: sizeBytes}, err
 }
 
 // create adds the fields that every new volume has to request, and leads to the volume's page.
@@ -91,23 +116,26 @@ func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, erro
 }
 
 func (s *Site) createVolume(v *visit) (*form, error) {
-	pool, err := s.poolField(v, "")
+	pools, err := s.allPools(v)
 	return &form{
 		Title: "Create a volume", Submit: "Create volume", Back: "/volumes",
-		Fields: []*field{
+		Fields: append([]*field{
 			nameField("db"),
 			{Name: "type", Label: "Type", Kind: radioField, Values: []string{"block"}, Choices: []choice{
 				{"block", "Block: a disk for one machine, over iSCSI"},
 				{"file", "File: a folder for many, over NFS or SMB"},
 			}},
-			sizeField("It can grow later.", true), pool, grantsField(), protocolsField(api.ProtocolNFS4),
+			sizeField("It can grow later.", true), poolField(pools, ""), grantsField(), protocolsField(api.ProtocolNFS4),
 			{Name: "chap", Label: "Login", Kind: checkboxField, Only: api.TypeBlock, Choices: []choice{{"on", "Require CHAP, with generated secrets"}}},
 			labelsField(""),
-		},
+		}, stripeFields(pools)...),
 		apply: func(f *form) (notice, error) {
 			request := api.CreateVolume{Type: api.VolumeType(f.text("type")), Pool: f.text("pool")}
 			var err error
 			if request.Labels, err = f.labels(); err != nil {
+				return notice{}, err
+			}
+			if request.Stripes, err = f.stripes(); err != nil {
 				return notice{}, err
 			}
 			if request.Type != api.TypeFile {
@@ -136,10 +164,10 @@ func (s *Site) cloneVolume(v *visit) (*form, error) {
 		}
 		from, title, poolName, back = volume.ID, volume.Name, volume.Pool, volumePath(volume)
 	}
-	pool, err := s.poolField(v, poolName)
+	pools, err := s.allPools(v)
 	return &form{
 		Title: "Clone " + title, Intro: "The clone is a volume of its own, and outlives its source.", Submit: "Clone", Back: back,
-		Fields: []*field{nameField("db-copy"), sizeField("The source’s size if left empty. It may be larger.", false), pool, grantsField()},
+		Fields: []*field{nameField("db-copy"), sizeField("The source’s size if left empty. It may be larger.", false), poolField(pools, poolName), grantsField()},
 		apply: func(f *form) (notice, error) {
 			return s.create(v, f, api.CreateVolume{From: from, Pool: f.text("pool")})
 		},

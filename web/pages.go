@@ -24,8 +24,13 @@ type overviewData struct {
 	Events       []api.Event
 }
 
+func (s *Site) allPools(v *visit) ([]api.Pool, error) {
+	page, err := s.config.Volumes.Pools(v.ctx, api.Paging{Limit: api.MaxPageSize})
+	return page.Items, err
+}
+
 func (s *Site) overview(v *visit) error {
-	pools, err := s.config.Volumes.Pools(v.ctx, api.Paging{Limit: api.MaxPageSize})
+	pools, err := s.allPools(v)
 	if err != nil {
 		return err
 	}
@@ -36,10 +41,10 @@ func (s *Site) overview(v *visit) error {
 	span, concerns := spanOf(v), s.config.Volumes.Attention()
 	shown := min(len(concerns), concernsShown)
 	data := overviewData{
-		Concerns: concerns[:shown], MoreConcerns: int64(len(concerns) - shown), Pools: pools.Items, Events: events.Items,
+		Concerns: concerns[:shown], MoreConcerns: int64(len(concerns) - shown), Pools: pools, Events: events.Items,
 		Throughput: span.throughput(s.history.ofAll(span.samples)),
 	}
-	for _, pool := range pools.Items {
+	for _, pool := range pools {
 		data.Volumes += int64(pool.Volumes)
 	}
 	for _, load := range s.history.busiest(busiestVolumes) {
