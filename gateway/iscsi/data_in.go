@@ -1,6 +1,8 @@
 package iscsi
 
 import (
+	"runtime"
+
 	"stowage.dev/stowage/gateway/scsi"
 	"stowage.dev/stowage/gateway/wire"
 )
@@ -126,7 +128,7 @@ func (c *connection) execute(t *task) {
 func (c *connection) deliver(t *task, data []byte, result scsi.Result) (ended bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	defer c.catchUpLocked()
+	defer c.catchUpWithOthers()
 	if t.note(result); !t.alive() || len(data) == 0 {
 		c.release(t)
 		return true
@@ -142,4 +144,15 @@ func (c *connection) deliver(t *task, data []byte, result scsi.Result) (ended bo
 		t.recycle()
 	}
 	return ended
+}
+
+// catchUpWithOthers first lets the workers that are ready add their replies, so that one write takes them
+// all. It needs mu, and lets go of it meanwhile.
+func (c *connection) catchUpWithOthers() {
+	if len(c.tasks) > 0 {
+		c.mu.Unlock()
+		runtime.Gosched()
+		c.mu.Lock()
+	}
+	c.catchUpLocked()
 }
