@@ -1,136 +1,55 @@
 package pool
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/durable"
+	"stowage.dev/stowage/store/quota"
 )
 
-// namesPerBatch is how many names of a folder are held at once while it is emptied.
-const namesPerBatch = 4096
-
-// level is a folder on the way down.
-type level struct {
-	inode uint64
-	names []string // Read and not yet removed. The last is being worked on.
-}
-
-// remover holds one descriptor at any depth, since a client can nest folders without limit.
-type remover struct {
-	here   *os.File
-	device uint64
-	levels []level
-}
-
-// removeAll deletes path and all below it. It follows no symlink, and fails at a mount point, of which it
-// touches nothing. Nobody else may be changing the tree.
-func removeAll(ctx context.Context, path string) error {
-	parent, err := os.Open(filepath.Dir(path))
-	if err != nil {
+// Remove deletes a volume for good, whole or half made, and frees its project ID. It leaves its snapshots
+// and an adopted path alone, crosses no mount, and works on a full pool. An open volume is [ErrInUse].
+func (p *Pool) Remove(m Manifest) error {
+	if err := p.ready(); err != nil {
 		return err
 	}
-	r := remover{here: parent}
-	defer func() { _ = r.here.Close() }()
-	var stat unix.Stat_t
-	if err := unix.Fstat(int(parent.Fd()), &stat); err != nil {
-		return os.NewSyscallError("fstat", err)
-	}
-	r.device, r.levels = stat.Dev, []level{{inode: stat.Ino, names: []string{filepath.Base(path)}}}
-	for len(r.levels[0].names) > 0 {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if err := r.advance(); err != nil {
-			return fmt.Errorf("remove %s: %w", path, err)
-		}
-	}
-	return nil
-}
-
-func (r *remover) advance() error {
-	top := &r.levels[len(r.levels)-1]
-	if len(top.names) == 0 {
-		return r.refill(top)
-	}
-	name := top.names[len(top.names)-1]
-	err := unix.Unlinkat(int(r.here.Fd()), name, 0)
-	if errors.Is(err, unix.EISDIR) {
-		// The kernel calls a mount point busy before it calls it not empty, even a bind mount of the same
-		// filesystem, which no stat would show.
-		err = unix.Unlinkat(int(r.here.Fd()), name, unix.AT_REMOVEDIR)
-	}
-	switch {
-	case err == nil, errors.Is(err, unix.ENOENT):
-		top.names = top.names[:len(top.names)-1]
-		return nil
-	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
-		return r.descend(name)
-	case errors.Is(err, unix.EBUSY):
-		return errorf(ErrUnsuitable, "something is mounted on %q in it; unmount that first", name)
-	}
-	return fmt.Errorf("%q: %w", name, err)
-}
-
-func (r *remover) descend(name string) error {
-	if os.Geteuid() != 0 {
-		// A client may have taken our own rights away. If this fails, the open says why.
-		_ = unix.Fchmodat(int(r.here.Fd()), name, uint32(privateDirMode), 0)
-	}
-	inode, err := r.move(name)
-	if err != nil {
+	s := p.lock(m.ID)
+	defer p.unlockSlot(m.ID, s)
+	if err := s.requireClosed(m); err != nil {
 		return err
 	}
-	names, err := r.readNames()
-	if err == nil && len(names) == 0 {
-		err = fmt.Errorf("%q lists nothing: %w", name, unix.ENOTEMPTY)
-	}
-	r.levels = append(r.levels, level{inode: inode, names: names})
-	return err
-}
-
-// refill reads more names, or climbs out of a folder that is empty.
-func (r *remover) refill(top *level) (err error) {
-	if top.names, err = r.readNames(); err != nil || len(top.names) > 0 {
+	if err := p.removeFolder(p.volumeDir(m.ID)); err != nil {
 		return err
 	}
-	r.levels = r.levels[:len(r.levels)-1]
-	inode, err := r.move("..")
-	if err == nil && inode != r.levels[len(r.levels)-1].inode {
-		err = errors.New("a folder in it was moved meanwhile")
-	}
-	return err
+	return p.setLimit(m, quota.Amount{})
 }
 
-// readNames starts from the top each time: removals may shuffle a folder.
-func (r *remover) readNames() ([]string, error) {
-	if _, err := r.here.Seek(0, io.SeekStart); err != nil {
-		return nil, err
+// RemoveSnapshot deletes a snapshot for good, whole or half made.
+func (p *Pool) RemoveSnapshot(id store.ID) error {
+	if err := p.ready(); err != nil {
+		return err
 	}
-	names, err := r.here.Readdirnames(namesPerBatch)
-	if errors.Is(err, io.EOF) {
-		return nil, nil
-	}
-	return names, err
+	return p.removeFolder(p.snapshotDir(id))
 }
 
-func (r *remover) move(name string) (inode uint64, err error) {
-	fd, err := unix.Openat(int(r.here.Fd()), name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, fmt.Errorf("%q: %w", name, err)
+// removeFolder takes the manifest first, so that recovery never offers what is half removed.
+func (p *Pool) removeFolder(dir string) error {
+	if err := p.record(dir, manifestName).remove(); err != nil {
+		return err
 	}
-	_ = r.here.Close()
-	r.here = os.NewFile(uintptr(fd), name)
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil {
-		return 0, os.NewSyscallError("fstat", err)
+	if err := p.removeTree(dir); err != nil {
+		return err
 	}
-	if stat.Dev != r.device {
-		return 0, errorf(ErrUnsuitable, "%q in it is another filesystem; remove that first", name)
+	return durable.SyncDir(filepath.Dir(dir))
+}
+
+func (p *Pool) removeTree(dir string) error {
+	if found, err := exists(dir); !found {
+		return err
 	}
-	return stat.Ino, nil
+	if err := p.step("remove a folder"); err != nil {
+		return err
+	}
+	return p.withReserve(func() error { return removeAll(p.life, dir) })
 }

@@ -10,7 +10,6 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/lustre"
-	"stowage.dev/stowage/store/quota"
 )
 
 // CheckStripes refuses a layout that the pool can't give. It does no I/O.
@@ -209,50 +208,4 @@ func (p *Pool) growDisk(m Manifest) error {
 		return err
 	}
 	return explainTooLarge(opened.Disk.Grow(m.SizeBytes))
-}
-
-// Remove deletes a volume for good, whole or half made, and frees its project ID. It leaves its snapshots
-// and an adopted path alone, crosses no mount, and works on a full pool. An open volume is [ErrInUse].
-func (p *Pool) Remove(m Manifest) error {
-	if err := p.ready(); err != nil {
-		return err
-	}
-	s := p.lock(m.ID)
-	defer p.unlockSlot(m.ID, s)
-	if err := s.requireClosed(m); err != nil {
-		return err
-	}
-	if err := p.removeFolder(p.volumeDir(m.ID)); err != nil {
-		return err
-	}
-	return p.setLimit(m, quota.Amount{})
-}
-
-// RemoveSnapshot deletes a snapshot for good, whole or half made.
-func (p *Pool) RemoveSnapshot(id store.ID) error {
-	if err := p.ready(); err != nil {
-		return err
-	}
-	return p.removeFolder(p.snapshotDir(id))
-}
-
-// removeFolder takes the manifest first, so that recovery never offers what is half removed.
-func (p *Pool) removeFolder(dir string) error {
-	if err := p.record(dir, manifestName).remove(); err != nil {
-		return err
-	}
-	if err := p.removeTree(dir); err != nil {
-		return err
-	}
-	return durable.SyncDir(filepath.Dir(dir))
-}
-
-func (p *Pool) removeTree(dir string) error {
-	if found, err := exists(dir); !found {
-		return err
-	}
-	if err := p.step("remove a folder"); err != nil {
-		return err
-	}
-	return p.withReserve(func() error { return removeAll(p.life, dir) })
 }
