@@ -7,8 +7,8 @@ import (
 	"stowage.dev/stowage/gateway/wire"
 )
 
-// ErrXDR means that input ended early, or held a length or a boolean out of range.
-var ErrXDR = errors.New("malformed XDR")
+// errXDR means that input ended early, or held a length or a boolean out of range.
+var errXDR = errors.New("malformed XDR")
 
 // Padded rounds size up to XDR's unit of four bytes.
 func Padded(size int) int { return (size + 3) &^ 3 }
@@ -23,10 +23,10 @@ type Reader struct {
 // NewReader returns a reader of data.
 func NewReader(data []byte) Reader { return Reader{rest: data} }
 
-// Err returns [ErrXDR] if any read has failed.
+// Err returns an error if any read has failed.
 func (r *Reader) Err() error {
 	if r.failed {
-		return ErrXDR
+		return errXDR
 	}
 	return nil
 }

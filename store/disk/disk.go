@@ -84,10 +84,6 @@ func (d *Disk) Size() int64 { return d.size.Load() }
 // Abilities returns what the image's filesystem can do.
 func (d *Disk) Abilities() store.Abilities { return d.options.Abilities }
 
-// FD returns the descriptor, for sendfile and the like. It is good until Close. Use it only to read,
-// with an explicit offset, and only while [Disk.Err] is nil.
-func (d *Disk) FD() int { return d.fd }
-
 // Err returns nil, or why the disk has failed.
 func (d *Disk) Err() error {
 	if failure := d.failure.Load(); failure != nil {

@@ -105,7 +105,7 @@ func (c *Client) Call(args []byte) ([]byte, error) {
 		if !open {
 			return nil, io.ErrUnexpectedEOF
 		} else if results == nil {
-			return nil, ErrRejected
+			return nil, errRejected
 		}
 		return results, nil
 	case <-time.After(patience):
@@ -114,8 +114,8 @@ func (c *Client) Call(args []byte) ([]byte, error) {
 	}
 }
 
-// ErrRejected means that the RPC layer turned a call down.
-var ErrRejected = errors.New("the call was rejected")
+// errRejected means that the RPC layer turned a call down.
+var errRejected = errors.New("the call was rejected")
 
 func (c *Client) send(header *rpcv2.RpcMsg, body []byte) error {
 	head := Encode(header)

@@ -76,7 +76,7 @@ func (s *Store) AddTree(name string, edits ...func(*access.Export)) *Volume {
 	v.open = func(e *access.Export) (data access.Data, err error) {
 		data.Tree, err = tree.Open(tree.Options{
 			ID: e.ID, Folder: e.Path, Key: key, Abilities: e.Abilities, Limits: tree.Limits{Bytes: e.SizeBytes},
-			Count: true, Record: &v.record, OnFault: v.fault,
+			Count: true, Record: &v.record,
 		})
 		return data, err
 	}
@@ -95,7 +95,7 @@ func (s *Store) AddDisk(name string, edits ...func(*access.Export)) *Volume {
 	v := s.newVolume(name, []access.Protocol{access.ISCSI}, edits)
 	v.open = func(e *access.Export) (data access.Data, err error) {
 		data.Reservations = &v.record
-		data.Disk, err = disk.Open(disk.Options{Path: e.Path, Abilities: e.Abilities, OnFault: v.fault})
+		data.Disk, err = disk.Open(disk.Options{Path: e.Path, Abilities: e.Abilities})
 		return data, err
 	}
 	s.must(os.WriteFile(v.Path, nil, 0o600))
