@@ -10,6 +10,7 @@ import (
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/initiator"
 )
 
@@ -180,7 +181,7 @@ func TestPeersThatStopReadingStallNobody(t *testing.T) {
 		g := newTarget(t, path)
 		// A socket may fill before its reader has started all of its workers, so no number of peers is sure to do.
 		var peers int64
-		eventually(t, "they have used the budget up", func() bool {
+		await.Until(t, "they have used the budget up", func() bool {
 			stopReading(t, g.login())
 			peers++
 			return peers >= budgetBytes/(maxWorkers*maxSegmentBytes)+2 && (name != "workers" || g.budget.used.Load() >= budgetBytes)
@@ -204,7 +205,7 @@ func TestAPeerThatStopsReadingIsDropped(t *testing.T) {
 	t.Parallel()
 	g := newTarget(t, func(s *Server) { s.limits.ping = 500 * time.Millisecond })
 	stopReading(t, g.login())
-	eventually(t, "the connection has ended", func() bool { return g.connectionCount() == 0 })
+	await.Until(t, "the connection has ended", func() bool { return g.connectionCount() == 0 })
 }
 
 func TestAHungVolumeStallsNoOther(t *testing.T) {
@@ -293,7 +294,7 @@ func FuzzSession(f *testing.F) {
 		s, err := initiator.Login(g.config())
 		must(t, err)
 		sendAndDrain(t, s.Conn, wire)
-		eventually(t, "the session is gone", func() bool { return g.connectionCount() == 0 })
+		await.Until(t, "the session is gone", func() bool { return g.connectionCount() == 0 })
 		if used := g.budget.used.Load(); used != 0 {
 			t.Fatalf("workers still hold %d bytes", used)
 		}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/gateway/wire"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/initiator"
 	"stowage.dev/stowage/test/need"
 )
@@ -26,7 +27,7 @@ func descriptors(t *testing.T) int {
 func TestNothingLeaksAfter10000Connections(t *testing.T) {
 	g := newTarget(t)
 	g.login().Close()
-	eventually(t, "the volume is closed", func() bool { return g.volume.Users() == 0 && g.connectionCount() == 0 })
+	await.Until(t, "the volume is closed", func() bool { return g.volume.Users() == 0 && g.connectionCount() == 0 })
 	goroutines, files, loans := runtime.NumGoroutine(), descriptors(t), wire.Loans()
 
 	_, err := g.volume.Acquire() // So that no logout flushes.
@@ -53,7 +54,7 @@ func TestNothingLeaksAfter10000Connections(t *testing.T) {
 	all.Wait()
 	g.volume.Release()
 
-	eventually(t, "no goroutine, descriptor or buffer is left", func() bool {
+	await.Until(t, "no goroutine, descriptor or buffer is left", func() bool {
 		return g.connectionCount() == 0 && g.volume.Users() == 0 &&
 			runtime.NumGoroutine() <= goroutines && descriptors(t) <= files && wire.Loans() == loans
 	})
@@ -107,7 +108,7 @@ func Test1000SessionsThatWaitHoldLittleMemory(t *testing.T) {
 		_, err := s.Exchange(withImmediateData(s, write).With(initiator.ExpectedLength, 16<<20), initiator.OpR2T)
 		must(t, err)
 	}
-	eventually(t, "they hold no buffer", func() bool { return wire.Loans() == loans })
+	await.Until(t, "they hold no buffer", func() bool { return wire.Loans() == loans })
 	used := memoryInUse()
 	t.Logf("with a write of 16 MiB open in each session, the process holds %d KiB", used>>10)
 	if used > limitBytes {
@@ -162,7 +163,7 @@ func TestSteadyReadsAndWritesAllocateNothing(t *testing.T) {
 				t.Errorf("%s by the %s: %v allocations", name, pathName, got)
 			}
 			r.s.Close()
-			eventually(t, "the session has ended", func() bool { return g.connectionCount() == 0 })
+			await.Until(t, "the session has ended", func() bool { return g.connectionCount() == 0 })
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/gateway/access/accesstest"
 	"stowage.dev/stowage/gateway/scsi"
 	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/initiator"
 )
 
@@ -177,15 +178,6 @@ func wantClosed(t fataler, conn *initiator.Conn) {
 	}
 }
 
-func eventually(t fataler, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain until %s", what)
-		}
-	}
-}
-
 func pattern(seed byte, length int) []byte {
 	data := make([]byte, length)
 	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
@@ -267,7 +259,7 @@ func newGatedTarget(t testing.TB, operation string, edits ...func(*Server)) (*ta
 
 func (g *gate) await(t fataler, count int32) {
 	t.Helper()
-	eventually(t, "operations wait at the gate", func() bool { return g.waiting.Load() >= count })
+	await.Until(t, "operations wait at the gate", func() bool { return g.waiting.Load() >= count })
 }
 
 // wantWaiting gives something that must not finish yet a moment in which it could.

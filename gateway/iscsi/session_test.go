@@ -8,6 +8,7 @@ import (
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/access/accesstest"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/initiator"
 )
 
@@ -43,7 +44,7 @@ func TestNoByteChangesAfterDenyReturns(t *testing.T) {
 			g.volume.Change(func(e *access.Export) { e.Grants = accesstest.Loopback(access.Rights{}) })
 			s, before := g.login(), g.image(0, span)
 			writer := background(func() error { return writeForever(s) })
-			eventually(t, "the writer writes", func() bool { return !bytes.Equal(g.image(0, span), before) })
+			await.Until(t, "the writer writes", func() bool { return !bytes.Equal(g.image(0, span), before) })
 
 			g.volume.Change(deny)
 			fenced := g.image(0, span)
@@ -56,7 +57,7 @@ func TestNoByteChangesAfterDenyReturns(t *testing.T) {
 			if _, err := initiator.Login(g.config()); !errors.Is(err, initiator.LoginError(authorizationFailure)) {
 				t.Fatalf("a new login gave %v", err)
 			}
-			eventually(t, "the refused connection is gone", func() bool { return g.connectionCount() == 0 })
+			await.Until(t, "the refused connection is gone", func() bool { return g.connectionCount() == 0 })
 			wantBytes(t, "the image after the fence", g.image(0, span), fenced)
 		}
 	}
@@ -110,7 +111,7 @@ func TestShutdownLetsCommandsAnswer(t *testing.T) {
 		t.Errorf("the write gave %v", got)
 	}
 	must(t, <-shutdown)
-	eventually(t, "the volume is closed", func() bool { return g.volume.Users() == 0 })
+	await.Until(t, "the volume is closed", func() bool { return g.volume.Users() == 0 })
 }
 
 func management(s *initiator.Session, function byte, of initiator.PDU) initiator.PDU {
@@ -223,7 +224,7 @@ func TestLaterWritesDoNotShowInAReadThatMustComeFirst(t *testing.T) {
 		run(t, s, initiator.Write(0, before))
 		must(t, s.Send(s.CommandPDU(initiator.Read(0, minLendBytes/block))))
 		meter := g.store.Table.ByID(g.volume.ID).Meter()
-		eventually(t, "the read has been answered", func() bool { return meter.Totals().ReadBytes > 0 })
+		await.Until(t, "the read has been answered", func() bool { return meter.Totals().ReadBytes > 0 })
 		return s
 	}
 
@@ -238,7 +239,7 @@ func TestLaterWritesDoNotShowInAReadThatMustComeFirst(t *testing.T) {
 	meter := g.store.Table.ByID(g.volume.ID).Meter()
 	answered := meter.Totals().Operations
 	must(t, s.Send(ordered(withImmediateData(s, initiator.Write(0, after)))))
-	eventually(t, "the write has been answered", func() bool { return meter.Totals().Operations > answered })
+	await.Until(t, "the write has been answered", func() bool { return meter.Totals().Operations > answered })
 	wantBytes(t, "a read before an ordered write", next(t, s, initiator.OpDataIn).Data, before)
 }
 
@@ -254,7 +255,7 @@ func TestKeepaliveFindsADeadPeer(t *testing.T) {
 		must(t, s.Send(s.Request(initiator.OpNOPOut|initiator.Immediate, initiator.Final, nil).With(initiator.TaskTag, initiator.NoTag)))
 	}
 	wantClosed(t, s.Conn)
-	eventually(t, "the volume is closed", func() bool { return g.volume.Users() == 0 })
+	await.Until(t, "the volume is closed", func() bool { return g.volume.Users() == 0 })
 }
 
 func TestNOPOutIsEchoed(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/access/accesstest"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/initiator"
 )
 
@@ -316,8 +317,8 @@ func TestABrokenConnectionLeavesNoHalfBlock(t *testing.T) {
 	p.Data = data[:block+100]
 	must(t, s.Send(p))
 	next(t, s, initiator.OpR2T)
-	eventually(t, "the whole block is written", func() bool { return bytes.Equal(g.image(0, block), data[:block]) })
+	await.Until(t, "the whole block is written", func() bool { return bytes.Equal(g.image(0, block), data[:block]) })
 	s.Close()
-	eventually(t, "the session has ended", func() bool { return g.connectionCount() == 0 })
+	await.Until(t, "the session has ended", func() bool { return g.connectionCount() == 0 })
 	wantBytes(t, "the second block", g.image(block, block), make([]byte, block))
 }

@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/gateway/rpc/rpctest"
 	"stowage.dev/stowage/store/tree"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -110,7 +111,7 @@ func TestAClientIsConnectedForOneLease(t *testing.T) {
 	c = start(t, 20*time.Millisecond)
 	for range 3 {
 		c.attr(c.root)
-		await(t, "the volume is closed", func() bool { return c.volume.Users() == 0 })
+		await.Until(t, "the volume is closed", func() bool { return c.volume.Users() == 0 })
 	}
 }
 

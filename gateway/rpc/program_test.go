@@ -7,7 +7,6 @@ import (
 	"os"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/gateway/rpc/rpctest"
@@ -100,15 +99,6 @@ func words(values ...uint32) (data []byte) {
 		data = binary.BigEndian.AppendUint32(data, value)
 	}
 	return data
-}
-
-func await(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain until %s", what)
-		}
-	}
 }
 
 func requireClosed(t *testing.T, c *rpctest.Client) {

@@ -12,6 +12,7 @@ import (
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/gateway/rpc/rpctest"
 	"stowage.dev/stowage/gateway/wire"
+	"stowage.dev/stowage/test/await"
 )
 
 func TestHeaders(t *testing.T) {
@@ -149,7 +150,7 @@ func FuzzRecords(f *testing.F) {
 			_ = conn.CloseWrite()
 		}()
 		_, _ = io.Copy(io.Discard, conn)
-		await(t, "the connection has ended, with all its buffers", func() bool {
+		await.Until(t, "the connection has ended, with all its buffers", func() bool {
 			return p.closed.Load() == closed+1 && wire.Loans() == 0
 		})
 	})

@@ -16,6 +16,7 @@ import (
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/gateway/rpc/rpctest"
 	"stowage.dev/stowage/gateway/wire"
+	"stowage.dev/stowage/test/await"
 )
 
 func impatient(s *rpc.Server) { s.SetPatience(100 * time.Millisecond) }
@@ -71,7 +72,7 @@ func TestPeersThatDoNotReadHoldBoundedMemory(t *testing.T) {
 		_ = c.SetReadBuffer(4096)
 		c.SendRaw(bytes.Repeat(rpctest.Fragment(c.Message(produce, nil), true), 100))
 	}
-	await(t, "the budget is in use", func() bool { return p.producing.Load() >= 50 })
+	await.Until(t, "the budget is in use", func() bool { return p.producing.Load() >= 50 })
 	other := rpctest.Dial(t, "127.0.0.2", address)
 	for range 5 {
 		other.Call(produce, nil)
@@ -96,7 +97,7 @@ func TestAFloodOfConnectionsHarmsOnlyItsSource(t *testing.T) {
 	for range 50 {
 		dial(t, address)
 	}
-	await(t, "the excess is closed", func() bool { return p.closed.Load() == 42 })
+	await.Until(t, "the excess is closed", func() bool { return p.closed.Load() == 42 })
 	idle.Call(echoInline, nil)
 	busy.Call(echoInline, nil)
 }
@@ -130,7 +131,7 @@ func TestShutdownAnswersCallsUnderWay(t *testing.T) {
 	c, idle := dial(t, address), dial(t, address)
 	idle.Call(echoInline, nil)
 	c.Send(hangWorker, words(42))
-	await(t, "the call runs", func() bool { return p.hung.Load() == 1 })
+	await.Until(t, "the call runs", func() bool { return p.hung.Load() == 1 })
 	done := make(chan error)
 	go func() { done <- server.Shutdown(t.Context()) }()
 	requireClosed(t, idle)
@@ -148,7 +149,7 @@ func TestShutdownGivesUpOnAHungCall(t *testing.T) {
 	defer close(p.gate)
 	c := dial(t, address)
 	c.Send(hangWorker, nil)
-	await(t, "the call runs", func() bool { return p.hung.Load() == 1 })
+	await.Until(t, "the call runs", func() bool { return p.hung.Load() == 1 })
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if err := server.Shutdown(ctx); !errors.Is(err, context.Canceled) {
@@ -179,7 +180,7 @@ func TestNothingLeaksAfterManyConnections(t *testing.T) {
 		_ = c.SetLinger(0) // Frees the port at once.
 		_ = c.Close()
 	}
-	await(t, "all is given back", func() bool {
+	await.Until(t, "all is given back", func() bool {
 		return p.closed.Load() == connections && wire.Loans() == 0 && runtime.NumGoroutine() <= goroutines && descriptors() <= open
 	})
 }

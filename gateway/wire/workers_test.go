@@ -9,21 +9,13 @@ import (
 	"time"
 
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/test/await"
 )
 
 type task struct{ run, refuse func() }
 
 func (t task) Run()    { t.run() }
 func (t task) Refuse() { t.refuse() }
-
-func await(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain until %s", what)
-		}
-	}
-}
 
 // hang submits jobs that block until the test ends.
 func hang(t *testing.T, w *Workers, volume store.ID, count, bytes int) (started, refused *atomic.Int64) {
@@ -41,7 +33,7 @@ func runOne(t *testing.T, w *Workers, volume store.ID, bytes int) {
 	t.Helper()
 	var ran atomic.Bool
 	w.Submit(&Job{Volume: volume, Bytes: bytes, Task: task{run: func() { ran.Store(true) }, refuse: func() {}}})
-	await(t, "the job has run", ran.Load)
+	await.Until(t, "the job has run", ran.Load)
 }
 
 func TestHungVolumesStopNoOther(t *testing.T) {
@@ -61,13 +53,13 @@ func TestHungVolumesStopNoOther(t *testing.T) {
 		}
 		time.Sleep(time.Millisecond)
 	}
-	await(t, "the heavy job has run", ran.Load)
+	await.Until(t, "the heavy job has run", ran.Load)
 }
 
 func TestAStalledVolumeRefusesWhatCannotStart(t *testing.T) {
 	w := &Workers{Patience: 200 * time.Millisecond}
 	started, refused := hang(t, w, store.ID{1}, maxVolumeRunning+10, 100)
-	await(t, "the queue is refused", func() bool { return started.Load() == maxVolumeRunning && refused.Load() == 10 })
+	await.Until(t, "the queue is refused", func() bool { return started.Load() == maxVolumeRunning && refused.Load() == 10 })
 	if _, refused := hang(t, w, store.ID{1}, 1, 100); refused.Load() != 1 {
 		t.Fatal("a further job was not refused at once")
 	}
@@ -77,7 +69,7 @@ func TestHeavyJobsLeaveRoomForLightOnes(t *testing.T) {
 	w := &Workers{Patience: time.Hour}
 	started, _ := hang(t, w, store.ID{1}, 100, 1<<20)
 	runOne(t, w, store.ID{1}, 4096)
-	await(t, "the heavy places are taken", func() bool { return started.Load() == maxVolumeHeavy })
+	await.Until(t, "the heavy places are taken", func() bool { return started.Load() == maxVolumeHeavy })
 }
 
 func TestOwnersTakeTurns(t *testing.T) {
@@ -107,7 +99,7 @@ func TestOwnersTakeTurns(t *testing.T) {
 func TestIdleWorkersEnd(t *testing.T) {
 	w := &Workers{Patience: 20 * time.Millisecond}
 	runOne(t, w, store.ID{1}, 0)
-	await(t, "nothing is left", func() bool {
+	await.Until(t, "nothing is left", func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		return !w.sweeping && len(w.idle) == 0 && len(w.lanes) == 0 && w.load == load{}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/await"
 )
 
 // lifecycleChange is one change, and what it needs beside a volume "db" that holds "first".
@@ -209,7 +210,7 @@ func (a *appliance) showsUnfinishedWork() bool {
 func (a *appliance) quiesce() {
 	a.t.Helper()
 	sites := a.allSites()
-	eventually(a.t, "all is settled", func() bool {
+	await.Until(a.t, "all is settled", func() bool {
 		for _, s := range sites {
 			if p, err := a.online(s); err == nil {
 				a.measureAll(s, p)

@@ -25,6 +25,7 @@ import (
 	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/store/inventory"
 	"stowage.dev/stowage/store/tree"
+	"stowage.dev/stowage/test/await"
 )
 
 const (
@@ -194,15 +195,6 @@ func equal[T any](t testing.TB, have, want T) {
 	}
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("still waiting until %s", what)
-		}
-	}
-}
-
 func request(name string, kind api.VolumeType) api.CreateVolume {
 	return api.CreateVolume{Name: name, Type: kind, SizeBytes: 2 * mib, Grants: []api.Grant{{Who: client}}}
 }
@@ -226,7 +218,7 @@ func (a *appliance) await(ref string) api.Volume {
 
 func (a *appliance) awaitCopies() {
 	a.t.Helper()
-	eventually(a.t, "the copies have ended", func() bool {
+	await.Until(a.t, "the copies have ended", func() bool {
 		sites := a.allSites()
 		a.mu.RLock()
 		defer a.mu.RUnlock()
@@ -277,7 +269,7 @@ func (a *appliance) eventsOf(kind string) []api.Event {
 
 func (a *appliance) awaitEvent(kind, words string) {
 	a.t.Helper()
-	eventually(a.t, "there is an event "+kind+" with "+words, func() bool {
+	await.Until(a.t, "there is an event "+kind+" with "+words, func() bool {
 		return slices.ContainsFunc(a.eventsOf(kind), func(e api.Event) bool { return strings.Contains(e.Message, words) })
 	})
 }

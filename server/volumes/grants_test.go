@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/await"
 )
 
 var whoCases = map[string]string{ // What is typed, and what is kept; "" if it is refused.
@@ -55,7 +56,7 @@ func TestDenyWaitsForRequestsInFlight(t *testing.T) {
 		t.Fatal("the client is still admitted")
 	}
 	inFlight.Leave()
-	eventually(t, "the fence is confirmed", func() bool { return errOf(a.Deny(a.ctx, "db", client)) == nil })
+	await.Until(t, "the fence is confirmed", func() bool { return errOf(a.Deny(a.ctx, "db", client)) == nil })
 	a.requireTidy()
 }
 

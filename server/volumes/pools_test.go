@@ -9,6 +9,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/test/await"
 )
 
 func on(pool string, request api.CreateVolume) api.CreateVolume {
@@ -18,7 +19,7 @@ func on(pool string, request api.CreateVolume) api.CreateVolume {
 
 func (a *appliance) awaitPool(name string, state api.PoolState) {
 	a.t.Helper()
-	eventually(a.t, "the pool is "+string(state), func() bool { return got(a.Pool(a.ctx, name))(a.t).State == state })
+	await.Until(a.t, "the pool is "+string(state), func() bool { return got(a.Pool(a.ctx, name))(a.t).State == state })
 }
 
 func TestPoolsAreAddedChangedAndRemoved(t *testing.T) {
@@ -62,7 +63,7 @@ func TestAPoolThatVanishesIsOfflineUntilItReturns(t *testing.T) {
 	must(t, os.Mkdir(path, 0o755))
 
 	a.awaitEvent("pool.offline", "not mounted")
-	eventually(t, "its client is cut off", func() bool { return len(got(a.Connections(a.ctx, api.ConnectionFilter{}))(t).Items) == 0 })
+	await.Until(t, "its client is cut off", func() bool { return len(got(a.Connections(a.ctx, api.ConnectionFilter{}))(t).Items) == 0 })
 	if _, err := attachment.Disk.WriteAt([]byte("x"), 0); err == nil {
 		t.Fatal("a write was taken")
 	}
@@ -86,11 +87,11 @@ func TestAPoolThatVanishesIsOfflineUntilItReturns(t *testing.T) {
 
 	must(t, os.Rename(path, away))
 	a.awaitEvent("pool.offline", "")
-	eventually(t, "it is found where it has moved", func() bool { return errOf(a.AddPool(a.ctx, api.AddPool{Name: "fast", Path: away})) == nil })
+	await.Until(t, "it is found where it has moved", func() bool { return errOf(a.AddPool(a.ctx, api.AddPool{Name: "fast", Path: away})) == nil })
 	a.awaitPool("fast", api.PoolOnline)
 
 	must(t, os.RemoveAll(away))
-	eventually(t, "it is removed with its records", func() bool { return a.RemovePool(a.ctx, "fast") == nil })
+	await.Until(t, "it is removed with its records", func() bool { return a.RemovePool(a.ctx, "fast") == nil })
 	equal(t, a.table.ByName("db") == nil, true)
 	a.restart()
 	equal(t, a.names(api.VolumeFilter{}), []string{"elsewhere"})
@@ -148,7 +149,7 @@ func TestAPoolThatHangsAtTheStartDoesNotHoldItUp(t *testing.T) {
 	a.awaitPool("default", api.PoolOnline)
 	a.create(request("well", api.TypeBlock))
 	release()
-	eventually(t, "it is served", func() bool { return a.admits("db", client, clientIQN) })
+	await.Until(t, "it is served", func() bool { return a.admits("db", client, clientIQN) })
 }
 
 func TestTheTrashExpires(t *testing.T) {
@@ -162,7 +163,7 @@ func TestTheTrashExpires(t *testing.T) {
 	}
 	refused(t, a.PurgeVolume(a.ctx, "db"), api.CodePrecondition, deleted[0].ID)
 	a.ahead.Add(int64(trashKeep / 2))
-	eventually(t, "one is left", func() bool { return len(a.names(api.VolumeFilter{Deleted: true})) == 1 })
+	await.Until(t, "one is left", func() bool { return len(a.names(api.VolumeFilter{Deleted: true})) == 1 })
 	equal(t, a.eventsOf("trash.expired")[0].VolumeID, deleted[0].ID)
 	equal(t, got(a.UndeleteVolume(a.ctx, "db", api.Undelete{}))(t).ID, deleted[1].ID)
 }

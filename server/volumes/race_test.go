@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/await"
 )
 
 // keepWriting attaches to a volume again and again, and writes rising numbers, until stop is called.
@@ -57,7 +58,7 @@ func TestNoWriteFollowsADenyAndASnapshotHoldsAllBeforeIt(t *testing.T) {
 		})()
 		for round := range 10 {
 			since := latest.Load()
-			eventually(t, "it writes", func() bool { return latest.Load() > since })
+			await.Until(t, "it writes", func() bool { return latest.Load() > since })
 			name, before := fmt.Sprint("copy", round), latest.Load()
 			got(a.CreateSnapshot(a.ctx, api.CreateSnapshot{Volume: "db", Name: name}))(t)
 			after := latest.Load()

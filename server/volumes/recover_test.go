@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/store/inventory"
 	"stowage.dev/stowage/store/pool"
 	"stowage.dev/stowage/store/tree"
+	"stowage.dev/stowage/test/await"
 )
 
 func (a *appliance) manifestOf(v api.Volume) string {
@@ -230,7 +231,7 @@ func TestAnOldInventoryCountsTheTrashsTimeFromTheLatestDelete(t *testing.T) {
 	r.DeletedAt = new(deletedAt.Add(-a.config.TrashKeep)) // The manifest keeps the later time.
 	must(t, a.commit(v, r))
 	v.turn.release()
-	eventually(t, "it has the later time", func() bool {
+	await.Until(t, "it has the later time", func() bool {
 		a.expireTrash(v.site)
 		return v.record.Load().DeletedAt.Equal(deletedAt)
 	})

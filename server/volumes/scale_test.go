@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/await"
 )
 
 func (a *appliance) createMany(from, to int) {
@@ -29,7 +30,7 @@ func TestAnIdleVolumeHoldsNoDescriptorAndNoGoroutine(t *testing.T) {
 	for _, v := range a.Summaries() {
 		a.put(v.Name, "used once")
 	}
-	eventually(t, "all is given back", func() bool { return held() < before+slack })
+	await.Until(t, "all is given back", func() bool { return held() < before+slack })
 }
 
 // BenchmarkScale fills a pool in memory, and then moves the appliance to the disk, so that its syncs are real.

@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/store/inventory"
 	"stowage.dev/stowage/store/pool"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -126,7 +127,7 @@ func TestAFullPoolRefusesClearlyAndRecovers(t *testing.T) {
 	empty()
 	a.quiesce()
 	a.create(request("new", api.TypeFile))
-	eventually(t, "all is well", func() bool { return !a.needsAttention("% full") })
+	await.Until(t, "all is well", func() bool { return !a.needsAttention("% full") })
 	a.requireTidy()
 }
 

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/await"
 )
 
 func TestAVolumeFromCreateToPurge(t *testing.T) {
@@ -245,7 +246,7 @@ func TestAdoptServesInPlaceAndNeverDeletes(t *testing.T) {
 	adopted := a.create(api.CreateVolume{Name: "old", AdoptPath: link})
 	equal(t, a.create(api.CreateVolume{Name: "old", AdoptPath: link}).ID, adopted.ID)
 	equal(t, a.text("old"), "from before")
-	eventually(t, "its use is known", func() bool { return a.await("old").UsedBytes > 0 })
+	await.Until(t, "its use is known", func() bool { return a.await("old").UsedBytes > 0 })
 	disk := a.create(api.CreateVolume{Name: "disk", AdoptPath: image})
 	equal(t, []any{disk.Type, disk.SizeBytes, disk.Content}, []any{api.TypeBlock, mib, api.ContentWritten})
 
@@ -268,6 +269,6 @@ func TestAdoptServesInPlaceAndNeverDeletes(t *testing.T) {
 	must(t, a.DeleteVolume(a.ctx, "old"))
 	a.create(api.CreateVolume{Name: "new", AdoptPath: folder})
 	refused(t, errOf(a.UndeleteVolume(a.ctx, "old", api.Undelete{})), api.CodeInUse, `volume "new"`)
-	eventually(t, "it is purged", func() bool { return a.PurgeVolume(a.ctx, "old") == nil })
+	await.Until(t, "it is purged", func() bool { return a.PurgeVolume(a.ctx, "old") == nil })
 	equal(t, a.text("new"), "from before")
 }

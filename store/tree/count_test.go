@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/test/await"
 )
 
 const mib = 1 << 20
@@ -136,7 +138,7 @@ func TestTheCountIsMendedAfterACrash(t *testing.T) {
 	ok(t, err)
 	want(t, "saved inodes", saved.Inodes, 2)
 	f.open()
-	eventually(t, "the count is right", func() bool { return f.usage() == f.measured() })
+	await.Until(t, "the count is right", func() bool { return f.usage() == f.measured() })
 }
 
 func TestSavedCounts(t *testing.T) {
@@ -146,7 +148,7 @@ func TestSavedCounts(t *testing.T) {
 		ok(t, f.Close())
 		ok(t, f.options.Record.Save([]byte(damaged)))
 		f.open()
-		eventually(t, "the count is right", func() bool { return f.usage() == f.measured() })
+		await.Until(t, "the count is right", func() bool { return f.usage() == f.measured() })
 	}
 	options := f.options
 	options.Record = &memoryRecord{data: []byte(`{"version":2,"bytes":"many"}`)}

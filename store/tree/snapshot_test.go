@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/test/await"
 )
 
 // snapshot makes changes between a snapshot's moment and its walk, and returns its folder.
@@ -118,7 +120,7 @@ func checkPrefixes(t *testing.T, f *fixture) {
 		var after uint64
 		dest := f.snapshot(t, func() {
 			after = done.Load()
-			eventually(t, "the writer goes on", func() bool { return done.Load() > after+3 || t.Failed() })
+			await.Until(t, "the writer goes on", func() bool { return done.Load() > after+3 || t.Failed() })
 		})
 		var found []uint64
 		for i := range files {

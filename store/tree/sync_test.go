@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -164,7 +165,7 @@ func TestAcknowledgedChangesSurviveAPowerCut(t *testing.T) {
 		f.Stop(unix.EIO)
 		_ = f.Close()
 		// A process that another test is starting can hold the mount for a moment.
-		eventually(t, "unmounted", func() bool { return unix.Unmount(point, 0) == nil })
+		await.Until(t, "unmounted", func() bool { return unix.Unmount(point, 0) == nil })
 		run(t, "mount", "-o", "loop", filepath.Join(point, "../image"), point)
 		want(t, fmt.Sprint("after change ", i), dump(t, point, false), acknowledged)
 	}
