@@ -82,11 +82,11 @@ func chartWithExternalAppliance(c chartCluster) {
 	controller := csi.NewControllerClient(csiDial(t, c.runPlugin("deployment/stowage-controller", "env")))
 	node := csi.NewNodeClient(csiDial(t, c.runPlugin("daemonset/stowage-node", "env")))
 	_, err := node.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
-	csiMust(t, err)
+	must(t, err)
 	cluster := &csiCluster{ControllerClient: controller, t: t}
 	claim := csiClaim("db", "", csiUse(""))
-	csiMust(t, json.Unmarshal([]byte(c.get("storageclass stowage-block", "{.parameters}")), &claim.Parameters))
-	csiMust(t, cluster.attach(cluster.provision(claim), "node1"))
+	must(t, json.Unmarshal([]byte(c.get("storageclass stowage-block", "{.parameters}")), &claim.Parameters))
+	must(t, cluster.attach(cluster.provision(claim), "node1"))
 	c.run("helm", "uninstall", "stowage")
 }
 
@@ -137,9 +137,9 @@ func chartRunsItsAppliance(c chartCluster) {
 
 	cluster := &csiCluster{t: t, ControllerClient: csi.NewControllerClient(csiDial(t, c.runPlugin("deployment/stowage-controller", inPod...)))}
 	_, err := csi.NewNodeClient(csiDial(t, c.runPlugin("daemonset/stowage-node", inPod...))).NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
-	csiMust(t, err)
+	must(t, err)
 	handle := c.get("pv stowage-photos-shared", "{.spec.csi.volumeHandle}")
-	csiMust(t, cluster.attach(&csiVolume{Volume: &csi.Volume{VolumeId: handle}, capability: csiUse("")}, "node1"))
+	must(t, cluster.attach(&csiVolume{Volume: &csi.Volume{VolumeId: handle}, capability: csiUse("")}, "node1"))
 	cluster.provision(csiClaim("uploads", "smb", csiUse("")))
 
 	guest := rig.SharedGuest(t, 1)
@@ -196,18 +196,18 @@ type chartContainer struct {
 func (c chartCluster) readPod(workload string) *chartPod {
 	c.t.Helper()
 	pod := &chartPod{t: c.t, root: rig.TempDir(c.t), replace: []string{"$(NODE_NAME)", "node1"}}
-	csiMust(c.t, json.Unmarshal([]byte(c.get(workload, "{.spec.template.spec}")), pod))
+	must(c.t, json.Unmarshal([]byte(c.get(workload, "{.spec.template.spec}")), pod))
 	for _, prefix := range []string{"/csi/", "/etc/stowage-", "/srv/"} {
 		pod.replace = append(pod.replace, prefix, pod.root+prefix)
 	}
 	for _, mount := range pod.Containers[0].VolumeMounts {
-		csiMust(c.t, os.MkdirAll(pod.root+mount.MountPath, 0o755))
+		must(c.t, os.MkdirAll(pod.root+mount.MountPath, 0o755))
 		for _, volume := range pod.Volumes {
 			if volume.Name != mount.Name || volume.Secret.SecretName == "" {
 				continue
 			}
 			var data map[string][]byte
-			csiMust(c.t, json.Unmarshal([]byte(c.get("secret "+volume.Secret.SecretName, "{.data}")), &data))
+			must(c.t, json.Unmarshal([]byte(c.get("secret "+volume.Secret.SecretName, "{.data}")), &data))
 			for key, value := range data {
 				if items := volume.Secret.Items; items == nil || slices.Contains(items, struct{ Key string }{key}) {
 					// There is no cluster DNS. The certificate is for localhost too.

@@ -75,7 +75,7 @@ func TestCSIFailover(t *testing.T) {
 	}
 
 	first.SetCable(t, false)
-	csiMust(t, cluster.detach(v, first.Name))
+	must(t, cluster.detach(v, first.Name))
 	path := cluster.startPod(v, second)
 	numbers := second.Runf(t, "echo second >%s/owner; cat %[1]s/numbers", path)
 	writer.requireWhole(numbers)
@@ -85,7 +85,7 @@ func TestCSIFailover(t *testing.T) {
 	refused := func(why string) func() bool {
 		return func() bool {
 			events, err := appliance.Client.Events(t.Context(), api.EventFilter{})
-			csiMust(t, err)
+			must(t, err)
 			text := fmt.Sprint(events.Items)
 			return strings.Contains(text, "lab:talos") && strings.Contains(text, why)
 		}
@@ -93,7 +93,7 @@ func TestCSIFailover(t *testing.T) {
 	first.SetCable(t, true)
 	rig.Eventually(t, "the first node's login is refused", refused("no grant"))
 	// Even when the volume comes back to the first node, its old session and the writes in it stay out.
-	csiMust(t, cluster.attach(v, first.Name))
+	must(t, cluster.attach(v, first.Name))
 	rig.Eventually(t, "its old secret is refused", refused("CHAP"))
 	if err := first.stage(v); status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("staging under the old pod gave %v", err)
@@ -105,7 +105,7 @@ func TestCSIFailover(t *testing.T) {
 		t.Fatal("the first node wrote after its fence")
 	}
 	writer.stop()
-	csiMust(t, first.unpublish(v, "pod"))
+	must(t, first.unpublish(v, "pod"))
 	if got := first.Runf(t, "cat %s/owner %[1]s/numbers", cluster.startPod(v, first)); got != "second\n"+numbers {
 		t.Errorf("back on the first node, the volume holds %q", got)
 	}
@@ -159,7 +159,7 @@ func TestCSIOutage(t *testing.T) {
 			return errors.Join(node.unpublish(v, "pod"), node.unstage(v))
 		})
 	}
-	csiMust(t, group.Wait())
+	must(t, group.Wait())
 	for _, v := range leaving {
 		node.requireGone(v)
 	}
@@ -193,7 +193,7 @@ func csiSourceChanges(t *testing.T, guest *rig.Guest) {
 	const other, everyNodes = "192.0.2.99", "198.51.100.1"
 	appliance := rig.Start(t, rig.Options{})
 	_, err := appliance.Client.RegisterNode(t.Context(), "neighbour", api.RegisterNode{Addresses: []string{everyNodes}})
-	csiMust(t, err)
+	must(t, err)
 	cluster := newCSICluster(t, appliance, "    nat: true\n")
 	guest.Runf(t, "ip addr add %s/32 dev eth0; ip addr add %s/32 dev eth0", other, everyNodes)
 	node := cluster.node(guest, "")

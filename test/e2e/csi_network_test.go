@@ -67,10 +67,10 @@ func TestCSILustreClass(t *testing.T) {
 	t.Parallel()
 	lustre := fakelustre.New(t, rig.TempDir(t), fakelustre.Site{Enforced: true})
 	appliance := rig.Start(t, rig.OnLustre(t, lustre, "flock"))
-	csiMust(t, os.Mkdir(filepath.Join(lustre.Dir, "stowage"), 0o755))
+	must(t, os.Mkdir(filepath.Join(lustre.Dir, "stowage"), 0o755))
 	appliance.CLI("pool", "add", "scratch", filepath.Join(lustre.Dir, "stowage"))
 	_, err := appliance.Client.RegisterNode(t.Context(), "node1", api.RegisterNode{Addresses: []string{"198.51.100.1"}})
-	csiMust(t, err)
+	must(t, err)
 	cluster := newCSICluster(t, appliance)
 	claim := csiClaim("data", "lustre", csiUse(""))
 	claim.Parameters = map[string]string{"protocol": "lustre", "fsName": "lustre", "mgs": "mgs-0.example.com@tcp", "mountPath": "/mnt/lustre"}
@@ -91,9 +91,9 @@ func TestCSILustreClass(t *testing.T) {
 			t.Errorf("a snapshot gave %v, and a clone %v; want %s", snapshotErr, cloneErr, want)
 		}
 	}
-	csiMust(t, cluster.attach(v, "node1"))
+	must(t, cluster.attach(v, "node1"))
 	requireCopies(codes.FailedPrecondition)
-	csiMust(t, cluster.detach(v, "node1"))
+	must(t, cluster.detach(v, "node1"))
 	requireCopies(codes.OK)
 
 	claim.Name, claim.Parameters = "gateway", map[string]string{"protocol": "nfs", "fsName": "lustre"}

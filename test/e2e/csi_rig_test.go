@@ -48,16 +48,9 @@ func newCSICluster(t *testing.T, appliance *rig.Appliance, more ...string) *csiC
 	return c
 }
 
-func csiMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func csiWrite(t *testing.T, path, text string) string {
 	t.Helper()
-	csiMust(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o600)))
+	must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o600)))
 	return path
 }
 
@@ -65,10 +58,10 @@ func csiWrite(t *testing.T, path, text string) string {
 func csiRun(t *testing.T, command *exec.Cmd) {
 	t.Helper()
 	log, err := os.CreateTemp(rig.TempDir(t), "")
-	csiMust(t, err)
+	must(t, err)
 	defer log.Close()
 	command.Stdout, command.Stderr = log, log
-	csiMust(t, command.Start())
+	must(t, command.Start())
 	t.Cleanup(func() {
 		_ = command.Process.Kill()
 		_ = command.Wait()
@@ -95,7 +88,7 @@ func csiDial(t *testing.T, target string) *grpc.ClientConn {
 		}
 	}
 	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(repeat))
-	csiMust(t, err)
+	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -144,7 +137,7 @@ func (c *csiCluster) warmUpSMB(n *csiNode) {
 	claim := csiClaim("warm-up", "smb", csiUse(""))
 	claim.Parameters["encrypt"] = "true"
 	v := c.provision(claim)
-	csiMust(c.t, c.attach(v, n.Name))
+	must(c.t, c.attach(v, n.Name))
 	rig.Eventually(c.t, "a first SMB mount succeeds", func() bool {
 		err := n.stage(v)
 		if err != nil {
@@ -162,7 +155,7 @@ func (n *csiNode) start() {
 		until socat /dev/null UNIX-CONNECT:$socket 2>/dev/null; do kill -0 $!; sleep 1; done`, n.job, n.dir, n.wrapper, rig.Stowage(n.t))
 	n.NodeClient = csi.NewNodeClient(csiDial(n.t, net.JoinHostPort(n.Address, strconv.Itoa(n.port))))
 	_, err := n.NodeGetInfo(n.t.Context(), &csi.NodeGetInfoRequest{})
-	csiMust(n.t, err)
+	must(n.t, err)
 }
 
 func (n *csiNode) kill() {
@@ -200,7 +193,7 @@ func csiClaim(name, protocol string, capability *csi.VolumeCapability) *csi.Crea
 func (c *csiCluster) provision(claim *csi.CreateVolumeRequest) *csiVolume {
 	c.t.Helper()
 	reply, err := c.CreateVolume(c.t.Context(), claim)
-	csiMust(c.t, err)
+	must(c.t, err)
 	return &csiVolume{Volume: reply.GetVolume(), capability: claim.GetVolumeCapabilities()[0]}
 }
 
@@ -222,15 +215,15 @@ func (c *csiCluster) detach(v *csiVolume, node string) error {
 // startPod attaches, stages and publishes a volume, and returns its path in the pod named "pod".
 func (c *csiCluster) startPod(v *csiVolume, n *csiNode) string {
 	c.t.Helper()
-	csiMust(c.t, c.attach(v, n.Name))
-	csiMust(c.t, n.stage(v))
-	csiMust(c.t, n.publish(v, "pod", false))
+	must(c.t, c.attach(v, n.Name))
+	must(c.t, n.stage(v))
+	must(c.t, n.publish(v, "pod", false))
 	return n.target(v, "pod")
 }
 
 func (c *csiCluster) stopPod(v *csiVolume, n *csiNode) {
 	c.t.Helper()
-	csiMust(c.t, errors.Join(n.unpublish(v, "pod"), n.unstage(v), c.detach(v, n.Name)))
+	must(c.t, errors.Join(n.unpublish(v, "pod"), n.unstage(v), c.detach(v, n.Name)))
 }
 
 func (n *csiNode) staging(v *csiVolume) string { return n.dir + "/staging/" + v.VolumeId }
@@ -278,7 +271,7 @@ func (n *csiNode) requireGone(v *csiVolume) {
 func (n *csiNode) ailments(v *csiVolume) (reasons string) {
 	n.t.Helper()
 	reply, err := n.NodeGetVolumeHealth(n.t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: v.VolumeId, StagingTargetPath: n.staging(v)})
-	csiMust(n.t, err)
+	must(n.t, err)
 	for _, ailment := range reply.GetVolumeHealth().GetHealthStatuses() {
 		reasons += ailment.GetReason()
 	}

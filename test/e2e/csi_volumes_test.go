@@ -69,7 +69,7 @@ func TestCSIVolumes(t *testing.T) {
 		})
 	}
 	log, err := os.ReadFile(filepath.Join(guest.Job, node.job, "log"))
-	csiMust(t, err)
+	must(t, err)
 	seen := string(log) + guest.Runf(t, "cat %s/calls", spies)
 	for _, secret := range secrets {
 		if secret != "" && strings.Contains(seen, secret) {
@@ -86,16 +86,16 @@ func csiExpand(t *testing.T, c *csiCluster, n *csiNode, v *csiVolume, sizeBytes 
 	t.Helper()
 	capacity := &csi.CapacityRange{RequiredBytes: sizeBytes}
 	_, err := c.ControllerExpandVolume(t.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: v.VolumeId, CapacityRange: capacity})
-	csiMust(t, err)
+	must(t, err)
 	_, err = n.NodeExpandVolume(t.Context(), &csi.NodeExpandVolumeRequest{VolumeId: v.VolumeId, VolumePath: n.target(v, "pod"), CapacityRange: capacity})
-	csiMust(t, err)
+	must(t, err)
 	return csiSize(t, n, v)
 }
 
 func csiSize(t *testing.T, n *csiNode, v *csiVolume) int64 {
 	t.Helper()
 	stats, err := n.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: v.VolumeId, VolumePath: n.target(v, "pod")})
-	csiMust(t, err)
+	must(t, err)
 	return stats.GetUsage()[0].GetTotal()
 }
 
@@ -110,14 +110,14 @@ func csiExt4(t *testing.T, c *csiCluster, n *csiNode) string {
 	}
 
 	// A pod that leaves takes nothing from the one that stays.
-	csiMust(t, n.publish(v, "reader", true))
+	must(t, n.publish(v, "reader", true))
 	if output, err := n.Try("touch " + n.target(v, "reader") + "/file"); err == nil || !strings.Contains(output, "Read-only") {
 		t.Errorf("a read-only pod's write gave %v: %s", err, output)
 	}
 	if err := n.unstage(v); status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("an unstage under two pods gave %v", err)
 	}
-	csiMust(t, n.unpublish(v, "reader"))
+	must(t, n.unpublish(v, "reader"))
 	n.Runf(t, "echo kept >%s/file; sync %[1]s/file", path)
 	if size := csiExpand(t, c, n, v, 3*csiClaimBytes); size < 2*csiClaimBytes {
 		t.Errorf("the grown filesystem has %d bytes", size)
@@ -141,7 +141,7 @@ func csiXFSCopies(t *testing.T, c *csiCluster, n *csiNode) string {
 	var snapshot *csi.Snapshot
 	rig.Eventually(t, "the snapshot is ready", func() bool {
 		reply, err := c.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{Name: "monday", SourceVolumeId: source.VolumeId})
-		csiMust(t, err)
+		must(t, err)
 		snapshot = reply.GetSnapshot()
 		return snapshot.GetReadyToUse()
 	})
@@ -175,7 +175,7 @@ func csiRawDisk(t *testing.T, c *csiCluster, n *csiNode) string {
 	n.Run(t, "kill "+holder)
 
 	v.capability = csiUse("ext4")
-	csiMust(t, c.attach(v, n.Name))
+	must(t, c.attach(v, n.Name))
 	if err := n.stage(v); status.Code(err) != codes.FailedPrecondition || !strings.Contains(err.Error(), "not formatted") {
 		t.Errorf("staging it as ext4 gave %v", err)
 	}

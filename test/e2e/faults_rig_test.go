@@ -16,15 +16,6 @@ import (
 	"stowage.dev/stowage/test/rig"
 )
 
-var labGrants = []api.Grant{{Who: rig.Network, AnyPort: true}}
-
-func noError(t testing.TB, what string, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%s: %v", what, err)
-	}
-}
-
 // pageOf returns 4 KiB of one letter.
 func pageOf(letter byte) []byte { return bytes.Repeat([]byte{letter}, 4096) }
 

@@ -20,10 +20,6 @@ func createDisk(a *rig.Appliance, size string, flags ...string) api.Volume {
 	return a.Volume("db")
 }
 
-func iscsiURL(volume api.Volume) string {
-	return fmt.Sprintf("iscsi://%s/%s/0", volume.ISCSI.Host, volume.ISCSI.Target)
-}
-
 // libiscsiScore runs the suite, and returns the names of its tests by their outcome.
 func libiscsiScore(t *testing.T, volume api.Volume, flags ...string) map[string][]string {
 	t.Helper()

@@ -9,7 +9,7 @@ import (
 )
 
 // nfsPair returns an appliance, and one of its volumes in both shared guests.
-func nfsPair(t *testing.T, version nfsVersion) (*rig.Appliance, nfsMount, nfsMount) {
+func nfsPair(t *testing.T, version nfsVersion) (*rig.Appliance, guestMount, guestMount) {
 	one, two := rig.SharedGuest(t, 1), rig.SharedGuest(t, 2)
 	a := rig.Start(t, rig.Options{})
 	version.create(a, "shared", wholeLab)
@@ -17,9 +17,9 @@ func nfsPair(t *testing.T, version nfsVersion) (*rig.Appliance, nfsMount, nfsMou
 }
 
 // signal names a file of the guest's own, by which its scripts tell each other how far they are.
-func (m nfsMount) signal(name string) string { return m.dir + "." + name }
+func (m guestMount) signal(name string) string { return m.dir + "." + name }
 
-func (m nfsMount) await(t *testing.T, signal string) {
+func (m guestMount) await(t *testing.T, signal string) {
 	t.Helper()
 	m.guest.Runf(t, "until [[ -e %s ]]; do sleep 0.2; done", m.signal(signal))
 }

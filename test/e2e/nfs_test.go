@@ -60,38 +60,17 @@ func (v nfsVersion) create(a *rig.Appliance, name string, grants ...api.Grant) {
 	a.Create(api.CreateVolume{Name: name, Type: api.TypeFile, SizeBytes: 512 << 20, Protocols: []api.Protocol{v.protocol}, Grants: grants})
 }
 
-var wholeLab = api.Grant{Who: rig.Network}
-
-// nfsMount is a volume in a guest.
-type nfsMount struct {
-	guest   *rig.Guest
-	dir     string
-	command string
-}
-
-func (v nfsVersion) prepareMount(a *rig.Appliance, guest *rig.Guest, volume string) nfsMount {
+func (v nfsVersion) prepareMount(a *rig.Appliance, guest *rig.Guest, volume string) guestMount {
 	dir := fmt.Sprintf("/mnt/%s-%s-%s", a.Host, volume, v.name)
-	return nfsMount{guest, dir, fmt.Sprintf("mount --mkdir -t nfs -o %s %s:/%s %s", v.options, a.Host, volume, dir)}
+	return guestMount{guest, dir, fmt.Sprintf("mount --mkdir -t nfs -o %s %s:/%s %s", v.options, a.Host, volume, dir)}
 }
 
-func (v nfsVersion) mount(t *testing.T, a *rig.Appliance, guest *rig.Guest, volume string) nfsMount {
+func (v nfsVersion) mount(t *testing.T, a *rig.Appliance, guest *rig.Guest, volume string) guestMount {
 	t.Helper()
 	m := v.prepareMount(a, guest, volume)
 	guest.Runf(t, "%s; grep ' %s ' /proc/mounts | grep vers=%s,", m.command, m.dir, v.name)
 	t.Cleanup(func() { _, _ = guest.Try(fmt.Sprintf("timeout 30 umount %s || umount -fl %[1]s", m.dir)) })
 	return m
-}
-
-// inside makes a script run in the mount, with `same GOT WANT` and `fails MESSAGE COMMAND...` to check things.
-func (m nfsMount) inside(script string) string {
-	return `same() { [[ $1 == "$2" ]] || { echo "line ${BASH_LINENO[0]}: got '$1', want '$2'"; return 1; }; }
-fails() { local said; if said=$("${@:2}" 2>&1) || [[ $said != *"$1"* ]]; then echo "${*:2}: got '$said', want '$1'"; return 1; fi; }
-cd ` + m.dir + "\n" + script
-}
-
-func (m nfsMount) run(t *testing.T, script string) string {
-	t.Helper()
-	return m.guest.Run(t, m.inside(script))
 }
 
 const nfsWork = `

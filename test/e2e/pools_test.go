@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,70 +12,6 @@ import (
 	"stowage.dev/stowage/test/fakelustre"
 	"stowage.dev/stowage/test/rig"
 )
-
-// shown runs a verb with -o json, and returns what it printed.
-func shown[T any](t *testing.T, a *rig.Appliance, args ...string) (value T) {
-	t.Helper()
-	if err := json.Unmarshal([]byte(a.CLI(append(args, "-o", "json")...)), &value); err != nil {
-		t.Fatal(err)
-	}
-	return value
-}
-
-func refusedWith(t *testing.T, a *rig.Appliance, words string, args ...string) {
-	t.Helper()
-	if _, err := a.TryCLI(args...); err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("stowage %s gave %v; want a refusal with %q", strings.Join(args, " "), err, words)
-	}
-}
-
-func addDefaultPool(a *rig.Appliance, name, dir string, flags ...string) {
-	a.CLI(append([]string{"pool", "add", name, dir}, flags...)...)
-	a.CLI("pool", "set-default", name)
-}
-
-func createOpen(a *rig.Appliance, name string, flags ...string) {
-	a.CLI(append([]string{"volume", "create", name, "--allow", rig.Network}, flags...)...)
-}
-
-func urlOfDisk(a *rig.Appliance, name string) string {
-	target, credentials := a.Volume(name).ISCSI, ""
-	if target.CHAP != nil {
-		credentials = target.CHAP.User + "%" + target.CHAP.Secret + "@"
-	}
-	return fmt.Sprintf("iscsi://%s%s/%s/0", credentials, a.Host, target.Target)
-}
-
-// onDisk runs qemu-io's commands on a volume. A read with -P fails if the pattern differs.
-func onDisk(t *testing.T, a *rig.Appliance, name string, commands ...string) {
-	t.Helper()
-	args := []string{"-f", "raw"}
-	for _, command := range commands {
-		args = append(args, "-c", command)
-	}
-	rig.Run(t, "qemu-io", append(args, urlOfDisk(a, name))...)
-}
-
-// mountInGuest mounts a file volume until the test ends, and returns where.
-func mountInGuest(t *testing.T, guest *rig.Guest, a *rig.Appliance, name string) string {
-	t.Helper()
-	dir := "/mnt/" + a.Host + "-" + name
-	t.Cleanup(func() { _, _ = guest.Try("umount --force --lazy " + dir) })
-	guest.Runf(t, "mount --mkdir -t nfs %s:/%s %s", a.Host, name, dir)
-	return dir
-}
-
-// whenFree repeats a verb until the appliance has seen its last client leave.
-func whenFree(t *testing.T, a *rig.Appliance, args ...string) {
-	t.Helper()
-	rig.Eventually(t, "stowage "+strings.Join(args, " ")+" finds no client", func() bool {
-		_, err := a.TryCLI(args...)
-		if err != nil && !strings.Contains(err.Error(), "connected") {
-			t.Fatal(err)
-		}
-		return err == nil
-	})
-}
 
 func TestAFullPoolGivesCleanErrorsAndRecovers(t *testing.T) {
 	t.Parallel()
@@ -96,7 +30,7 @@ func TestAFullPoolGivesCleanErrorsAndRecovers(t *testing.T) {
 	filler := filepath.Join(xfs.Dir, "filler")
 	free := shown[api.Pool](t, a, "pool", "show", "small").Space.FreeBytes
 	rig.Run(t, "fallocate", "--length", strconv.FormatInt(free-2<<20, 10), filler)
-	output, err := rig.Try("qemu-io", "-f", "raw", "-c", "write -P 2 8M 32M", urlOfDisk(a, "disk"))
+	output, err := rig.Try("qemu-io", "-f", "raw", "-c", "write -P 2 8M 32M", iscsiURL(a.Volume("disk")))
 	if err == nil || !strings.Contains(output, "No space left") {
 		t.Fatalf("a write to the full pool gave %v: %s", err, output)
 	}

@@ -44,12 +44,12 @@ func cifsCommand(share *api.SMB, options string) (dir, command string) {
 		share.Password, share.User, options, share.Host, share.Share, dir)
 }
 
-func mountCIFS(t *testing.T, guest *rig.Guest, share *api.SMB, options string) nfsMount {
+func mountCIFS(t *testing.T, guest *rig.Guest, share *api.SMB, options string) guestMount {
 	t.Helper()
 	dir, command := cifsCommand(share, options)
 	guest.Run(t, patientCIFS+command)
 	t.Cleanup(func() { _, _ = guest.Try(fmt.Sprintf("timeout 30 umount %s || umount -fl %[1]s", dir)) })
-	return nfsMount{guest, dir, command}
+	return guestMount{guest, dir, command}
 }
 
 // sambaProcesses lists the processes that use the appliance's smb.conf, and finds its own child among them.

@@ -91,7 +91,7 @@ func startNumberedWriter(t *testing.T, url string) (acknowledged *atomic.Int64, 
 func numberedPrefix(t *testing.T, a *rig.Appliance, name string) int64 {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "image")
-	rig.Run(t, "qemu-img", "convert", "-f", "raw", urlOfDisk(a, name), path)
+	rig.Run(t, "qemu-img", "convert", "-f", "raw", iscsiURL(a.Volume(name)), path)
 	image, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
@@ -112,7 +112,7 @@ func numberedPrefix(t *testing.T, a *rig.Appliance, name string) int64 {
 func TestADiskSnapshotUnderAWriterIsAnUnbrokenPrefix(t *testing.T) {
 	onBothKindsOfPool(t, func(t *testing.T, a *rig.Appliance) {
 		createOpen(a, "disk", "--type", "block", "--size", "32MiB")
-		acknowledged, stop := startNumberedWriter(t, urlOfDisk(a, "disk"))
+		acknowledged, stop := startNumberedWriter(t, iscsiURL(a.Volume("disk")))
 		rig.Eventually(t, "every slot is written", func() bool { return acknowledged.Load() > numberedSlots })
 		before := acknowledged.Load()
 		a.CLI("snapshot", "create", "disk@live")
