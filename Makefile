@@ -78,7 +78,10 @@ lint:
 # ARGS picks a part of the comparison with the peers, and leaves out the rest: see docs/performance.md.
 bench: build
 	test/lab/lab test/bench/run $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-go)
+ifndef ARGS
+	TMPDIR=/dev/shm test/lab/lab test/bench/run nfs beyond --only metadata
+	$(MAKE) bench-go
+endif
 
 bench-go:
 	go test -p 1 -run none -bench 'FirstStart|Scale|Scrape' -benchtime 10x ./cmd/stowage ./server/volumes ./server/metrics
