@@ -66,6 +66,11 @@ func (c *changeTable) note(file fileKey) {
 	}
 }
 
+// changedSince reports whether a change of the file may have ended since then.
+func (c *changeTable) changedSince(file fileKey, then moment) bool {
+	return c.changedAt[file.slot()].Load() > then.sequence
+}
+
 func (n *node) noteChange() { changeLog.note(fileKey{n.tree.place.device, n.ino}) }
 
 // attribute returns the change attribute for a stat made after began. If others write to the file's

@@ -57,13 +57,38 @@ func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit fu
 	if cookie > math.MaxInt64 {
 		return false, ErrBadCookie
 	}
-	if _, err := unix.Seek(listing, int64(cookie), io.SeekStart); err != nil {
+
+	key := pageKey{t, dir, cookie, detail}
+	var kept, fresh *page
+	if searchErr == nil {
+		kept, fresh = keptPages.find(key, n)
+	}
+	if kept != nil {
+		if took := kept.replay(emit); !took || kept.eof {
+			return took, nil
+		}
+		cookie = kept.entries[len(kept.entries)-1].Cookie
+	}
+	eof, err = n.list(listing, cookie, detail, searchErr, func(entry *Entry) bool {
+		fresh = fresh.add(entry)
+		return emit(entry)
+	})
+	if err == nil && fresh != nil {
+		fresh.eof = eof
+		keptPages.keep(key, fresh)
+	}
+	return eof, err
+}
+
+// list is ReadDir from the filesystem. Fd is the directory n, opened for reading.
+func (n *node) list(fd int, cookie uint64, detail bool, searchErr error, emit func(*Entry) bool) (eof bool, err error) {
+	if _, err := unix.Seek(fd, int64(cookie), io.SeekStart); err != nil {
 		return false, ErrBadCookie
 	}
 	var entry Entry
-	for found, err := range dirents(listing) {
+	for found, err := range dirents(fd) {
 		if err != nil {
-			return false, t.watch("list a directory", err)
+			return false, n.tree.watch("list a directory", err)
 		}
 		entry = Entry{Name: found.name, Cookie: found.next, FileID: found.ino, Type: found.kind, Err: searchErr}
 		if (detail || found.kind == 0) && entry.Err == nil {
