@@ -79,7 +79,6 @@ lint:
 bench: build
 	test/lab/lab test/bench/run $(ARGS)
 ifndef ARGS
-	TMPDIR=/dev/shm test/lab/lab test/bench/run nfs beyond --only metadata
 	$(MAKE) bench-go
 endif
 

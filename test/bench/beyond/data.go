@@ -70,7 +70,7 @@ func (b *bench) fio(file string, w workload) result {
 
 // disks measures what has to reach the disk.
 func (b *bench) disks() {
-	servers := append(slices.Clone(b.servers), server{name: bareFile, targets: b.servers[0].targets})
+	servers := append(slices.Clone(b.servers), server{name: bareFile, targets: b.servers[0].targets, aside: true})
 	for _, row := range []struct {
 		name string
 		workload

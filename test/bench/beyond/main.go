@@ -24,6 +24,7 @@ import (
 type server struct {
 	name, pid string
 	targets   []target
+	aside     bool // Its figure is shown, and is no part of the ratio.
 }
 
 type target struct{ url, file string }
@@ -103,7 +104,7 @@ func (b *bench) rows(servers []server, measure func(server) map[string]result) {
 			if p99 := median(results[name][s.name], func(r result) float64 { return r.p99Micros }); p99 > 0 {
 				fmt.Printf(" p99 %.0fus", p99)
 			}
-			if s.name != bareFile {
+			if !s.aside {
 				rates = append(rates, rate)
 			}
 		}

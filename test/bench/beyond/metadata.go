@@ -2,12 +2,16 @@ package main
 
 import (
 	"crypto/rand"
+	"errors"
 	"log"
 	"net/url"
+	"os"
 	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	nfs "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
@@ -26,55 +30,82 @@ func mount(t target) (*nfsclient.Client, nfsclient.Handle) {
 	return client, dir
 }
 
+// syncedPeer is Ganesha with the syncs that it leaves out, which this program makes on its behalf.
+const syncedPeer = "ganesha-synced"
+
 // metadata measures small files, with each client waiting for each answer in a folder of its own.
 func (b *bench) metadata() {
 	if !b.only.MatchString("metadata") {
 		return
 	}
+	stowage, synced, unsynced := b.servers[0], b.servers[1], b.servers[1]
+	synced.name, unsynced.aside = syncedPeer, true
 	for _, clients := range []int{1, 16} {
-		b.rows(b.servers, func(s server) map[string]result { return smallFiles(s, clients, 400/min(clients, 4)) })
+		b.rows([]server{stowage, synced, unsynced}, func(s server) map[string]result {
+			return b.smallFiles(s, clients, 400/min(clients, 4))
+		})
 	}
 }
 
 type worker struct {
 	*nfsclient.Client
-	dir nfsclient.Handle
+	dir    nfsclient.Handle
+	folder string // Where dir lies, if the server needs its syncs made for it.
 }
 
-func smallFiles(s server, clients, files int) map[string]result {
+// syncFor syncs names in the worker's folder, as Stowage has before it answers.
+func (w worker) syncFor(names ...string) {
+	if w.folder == "" {
+		return
+	}
+	for _, name := range names {
+		file := must(os.Open(filepath.Join(w.folder, name)))
+		check(errors.Join(file.Sync(), file.Close()))
+	}
+}
+
+func (b *bench) smallFiles(s server, clients, files int) map[string]result {
 	workers := make([]worker, clients)
 	for i := range workers {
 		client, root := mount(s.targets[0])
 		defer func() { check(client.Stop()) }()
-		workers[i] = worker{client, must(client.Mkdir(root, rand.Text()))}
+		name := rand.Text()
+		workers[i] = worker{Client: client, dir: must(client.Mkdir(root, name))}
+		if s.name == syncedPeer {
+			workers[i].folder = filepath.Join(filepath.Dir(s.targets[0].file), name)
+		}
 	}
 	results := map[string]result{}
-	phase := func(name string, do func(w worker, file string)) {
+	// phase goes through the files once, and again until so many seconds are over.
+	phase := func(name string, seconds float64, do func(w worker, file string)) {
 		start := time.Now()
+		var calls atomic.Int64
 		var all sync.WaitGroup
 		for _, w := range workers {
 			all.Go(func() {
-				for i := range files {
-					do(w, strconv.Itoa(i))
+				for i := 0; i < files || time.Since(start).Seconds() < seconds; i++ {
+					do(w, strconv.Itoa(i%files))
+					calls.Add(1)
 				}
 			})
 		}
 		all.Wait()
-		results["metadata-"+strconv.Itoa(clients)+"-"+name] = result{perSecond: float64(clients*files) / time.Since(start).Seconds()}
+		results["metadata-"+strconv.Itoa(clients)+"-"+name] = result{perSecond: float64(calls.Load()) / time.Since(start).Seconds()}
 	}
 	content := make([]byte, 1024)
-	phase("create", func(w worker, file string) {
+	phase("create", 0, func(w worker, file string) {
 		opened := must(w.Create(w.dir, file))
+		w.syncFor(file, ".")
 		must(w.Write(opened, 0, content, nfs.FILE_SYNC4))
 		check(w.Close(opened))
 	})
-	phase("stat", func(w worker, file string) { must(w.Number(must(w.Lookup(w.dir, file)), nfs.FATTR4_SIZE)) })
-	phase("list", func(w worker, _ string) {
+	phase("stat", b.seconds/4, func(w worker, file string) { must(w.Number(must(w.Lookup(w.dir, file)), nfs.FATTR4_SIZE)) })
+	phase("list", b.seconds/4, func(w worker, _ string) {
 		if names := must(w.List(w.dir)); len(names) != files {
 			log.Panicf("%s lists %d of %d files", s.name, len(names), files)
 		}
 	})
-	phase("list-with-attributes", func(w worker, _ string) {
+	phase("list-with-attributes", b.seconds/4, func(w worker, _ string) {
 		// What Linux asks for on behalf of `ls -l`. One reply holds them all.
 		check(w.On(w.dir, &nfs.NfsArgop4_OP_READDIR{Opreaddir: nfs.Readdir4args{
 			Dircount: 128 << 10, Maxcount: 128 << 10, AttrRequest: nfsclient.Bitmap(nfs.FATTR4_TYPE, nfs.FATTR4_CHANGE,
@@ -82,7 +113,13 @@ func smallFiles(s server, clients, files int) map[string]result {
 				nfs.FATTR4_OWNER, nfs.FATTR4_OWNER_GROUP, nfs.FATTR4_SPACE_USED, nfs.FATTR4_TIME_MODIFY),
 		}}))
 	})
-	phase("rename", func(w worker, file string) { check(w.Rename(w.dir, file, w.dir, file+".new")) })
-	phase("remove", func(w worker, file string) { check(w.Remove(w.dir, file+".new")) })
+	phase("rename", 0, func(w worker, file string) {
+		check(w.Rename(w.dir, file, w.dir, file+".new"))
+		w.syncFor(".")
+	})
+	phase("remove", 0, func(w worker, file string) {
+		check(w.Remove(w.dir, file+".new"))
+		w.syncFor(".")
+	})
 	return results
 }
