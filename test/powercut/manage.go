@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/test/nfsclient"
 	"stowage.dev/stowage/test/rig"
 )
 
@@ -69,7 +68,8 @@ func (t *tenant) manageLive() error {
 		})
 	}
 	t.detach()
-	next.granted, t.held = false, nfsclient.File{}
+	t.node.reboot()
+	next.granted = false
 	return t.do("API deny", next, func() error { return errorOf(t.api.Deny(t.ctx, id, grant.Who)) })
 }
 

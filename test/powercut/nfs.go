@@ -29,18 +29,28 @@ func attachNFS3(v api.Volume) (medium, error) {
 	return &files{share: c, protocol: "NFSv3", root: root}, nil
 }
 
-// version4 is a share over NFSv4.2. It keeps open the file that it made last, to have something to reclaim.
-type version4 struct {
-	c    *nfsclient.Client
-	held *nfsclient.File // Outlives the connection.
+// node is what an NFSv4 client keeps from one connection to the next.
+type node struct {
+	boot uint64
+	held nfsclient.File
 }
 
-func attachNFS4(v api.Volume, held *nfsclient.File) (medium, error) {
-	c, err := nfsclient.Dial(nfsclient.Options{Address: nfsAddress(v), Owner: v.ID})
+// reboot gives up what the server has revoked. Until a client does, the server keeps no record of its opens.
+func (n *node) reboot() { *n = node{boot: n.boot + 1} }
+
+// version4 is a share over NFSv4.2. It keeps open the file that it made last, to have something to reclaim.
+type version4 struct {
+	*node
+	c *nfsclient.Client
+}
+
+func attachNFS4(v api.Volume, n *node) (medium, error) {
+	verifier := [8]byte(binary.BigEndian.AppendUint64(nil, n.boot))
+	c, err := nfsclient.Dial(nfsclient.Options{Address: nfsAddress(v), Owner: v.ID, Verifier: verifier})
 	if err != nil {
 		return nil, err
 	}
-	s := version4{c, held}
+	s := version4{n, c}
 	root, err := s.start(v.Name)
 	if err != nil {
 		c.Disconnect()
@@ -54,14 +64,13 @@ func (s version4) start(volume string) (root []byte, err error) {
 		return nil, err
 	}
 	if s.held.Handle != nil {
-		*s.held, err = s.c.Open(s.held.Handle, nfsclient.Opening{Access: nfsclient.Both, Reclaim: true})
+		s.held, err = s.c.Open(s.held.Handle, nfsclient.Opening{Access: nfsclient.Both, Reclaim: true})
 		// The file may have been removed. If it should not have been, its name will be missed.
 		if err != nil && !errors.Is(err, nfsclient.Status(nfs.NFS4ERR_STALE)) {
 			return nil, fmt.Errorf("reclaiming an open: %w", err)
 		}
 	}
-	// After a deny, the server still knows this client.
-	if err := s.c.ReclaimComplete(); err != nil && !errors.Is(err, nfsclient.Status(nfs.NFS4ERR_COMPLETE_ALREADY)) {
+	if err := s.c.ReclaimComplete(); err != nil {
 		return nil, err
 	}
 	return s.c.Lookup(nil, volume)
@@ -100,8 +109,8 @@ func (s version4) Create(dir []byte, name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	last := *s.held
-	if *s.held = made; last.Handle != nil {
+	last := s.held
+	if s.held = made; last.Handle != nil {
 		err = s.c.Close(last)
 	}
 	return made.Handle, err

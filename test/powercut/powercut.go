@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/test/nfsclient"
 	"stowage.dev/stowage/test/rig"
 )
 
@@ -166,7 +165,7 @@ func (r *run) loadAndCut(how form) error {
 	err := <-ended
 	if how == disksFirst { // A pool that goes offline revokes its clients' opens.
 		for _, t := range slices.Concat(r.tenants...) {
-			t.held = nfsclient.File{}
+			t.node.reboot()
 		}
 	}
 	return err

@@ -7,7 +7,6 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
-	"stowage.dev/stowage/test/nfsclient"
 )
 
 // medium is a connection to a volume.
@@ -57,7 +56,7 @@ type tenant struct {
 	counter  int
 
 	medium medium // Nil while it is not connected.
-	held   nfsclient.File
+	node   node
 
 	state    state
 	inFlight *state // What the call in flight would make of it.
@@ -131,19 +130,19 @@ func (t *tenant) step() error {
 	return t.medium.change(t)
 }
 
-func (t *tenant) attach(v api.Volume, held *nfsclient.File) (medium, error) {
+func (t *tenant) attach(v api.Volume, n *node) (medium, error) {
 	switch t.protocol {
 	case api.ProtocolISCSI:
 		return attachDisk(v)
 	case api.ProtocolNFS3:
 		return attachNFS3(v)
 	}
-	return attachNFS4(v, held)
+	return attachNFS4(v, n)
 }
 
 // reattach reads the volume back, since a restore has changed its handles.
 func (t *tenant) reattach() (err error) {
-	if t.medium, err = t.attach(t.volume, &t.held); err != nil {
+	if t.medium, err = t.attach(t.volume, &t.node); err != nil {
 		return fmt.Errorf("connecting: %w", err)
 	}
 	var s sighting

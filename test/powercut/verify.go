@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/test/nfsclient"
 )
 
 // sighting is what was found of a tenant after a cut.
@@ -81,7 +80,7 @@ func (t *tenant) look(listed listing, s *sighting) (err error) {
 		_, err = t.api.Allow(t.ctx, v.ID, grant)
 	}
 	if err == nil {
-		t.medium, err = t.attach(t.volume, &t.held)
+		t.medium, err = t.attach(t.volume, &t.node)
 	}
 	if err != nil {
 		return err
@@ -159,7 +158,7 @@ func (t *tenant) lookAtClone(listed listing, into *foundReplica) error {
 				return err
 			}
 		}
-		reader, err := t.attach(clone, new(nfsclient.File))
+		reader, err := t.attach(clone, new(node))
 		if err != nil {
 			return err
 		}
