@@ -67,19 +67,24 @@ func (m *Manager) update(ctx context.Context, v *volume, request api.UpdateVolum
 	}
 	err = m.settle(ctx, v)
 	if resized && v.record.Load().SizeBytes == r.SizeBytes {
-		m.note(ctx, v.subject(), "volume.resized", "was resized from %s to %s", describeLimits(&old), describeLimits(&r))
+		m.note(ctx, v.subject(), "volume.resized", "was resized from %s to %s", describeLimits(&old, &r), describeLimits(&r, &old))
 	}
 	if changed {
-		m.note(ctx, v.subject(), "volume.changed", "was changed, and now has %d labels and the protocols %v", len(r.Labels), r.Protocols)
+		m.note(ctx, v.subject(), "volume.changed", "had its labels or protocols changed, and is served over %v", r.Protocols)
 	}
 	return err
 }
 
-func describeLimits(r *record) string {
-	if r.OwnInodes && r.InodeLimit != 0 {
-		return fmt.Sprintf("%s and %d inodes", api.FormatSize(r.SizeBytes), r.InodeLimit)
+// describeLimits words r's limits so that they can be told from other's.
+func describeLimits(r, other *record) string {
+	size := api.FormatSize(r.SizeBytes)
+	if r.SizeBytes != other.SizeBytes && size == api.FormatSize(other.SizeBytes) {
+		size = fmt.Sprintf("%d bytes", r.SizeBytes)
 	}
-	return api.FormatSize(r.SizeBytes)
+	if r.OwnInodes && r.InodeLimit != 0 {
+		return fmt.Sprintf("%s and %d inodes", size, r.InodeLimit)
+	}
+	return size
 }
 
 // setLimits gives r the size and the limit of inodes that request asks for, and returns the checks that go with them.

@@ -58,6 +58,15 @@ func TestAVolumeFromCreateToPurge(t *testing.T) {
 	})
 }
 
+func TestTheEventOfASmallResizeShowsTheDifference(t *testing.T) {
+	t.Parallel()
+	a := newAppliance(t)
+	made := a.create(api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 2 * mib})
+	got(a.UpdateVolume(a.ctx, "db", api.UpdateVolume{SizeBytes: new(2*mib + 4096)}))(t)
+	equal(t, got(a.Events(a.ctx, api.EventFilter{Volume: made.ID}))(t).Items[0].Message,
+		`volume "db" was resized from 2097152 bytes to 2101248 bytes`)
+}
+
 func TestBadRequestsNameTheirFieldAndLeaveNothing(t *testing.T) {
 	t.Parallel()
 	a := newAppliance(t)
