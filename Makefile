@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package test test-container test-e2e soak fuzz fixture lint bench bench-go clean
+.PHONY: build run install install-provider package test test-container modules test-e2e soak fuzz fixture lint bench bench-go clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -47,14 +47,18 @@ package:
 test:
 	go test $(if $(RACE),-race) $$(go list ./... | grep -v /test/e2e)
 
+# No route leads out of the lab, so the modules that are built in there are fetched first.
+modules:
+	go list -deps -test ./... tool >/dev/null
+
 # Needs root and the real clients: see .ci/install. RUN selects tests, as `go test -run` does.
-test-e2e:
+test-e2e: modules
 	test/lab/lab go test -count=1 -v -parallel 4 -timeout 40m -run '$(RUN)' ./test/e2e
 
 # Cuts the power under load CUTS times: see docs/durability.md. Needs root and xfsprogs.
 CUTS ?= 200
 SEED ?= $(shell date +%s)
-soak:
+soak: modules
 	test/lab/lab go test -count=1 -v -timeout 0 -run '^TestPowerCuts' ./test/e2e -cuts $(CUTS) -seed $(SEED)
 
 # Runs every fuzz target, or those that RUN matches, for FUZZTIME each.
@@ -63,7 +67,7 @@ fuzz:
 	test/fuzz '$(FUZZTIME)' '$(RUN)'
 
 # Adds to test/e2e/testdata/releases what this version writes, for every later one to open.
-fixture:
+fixture: modules
 	test/lab/lab go test -count=1 -v -run '^TestEveryReleasesFixtureOpens$$' ./test/e2e -fixture '$(VERSION)'
 
 # Builds the image and runs deploy/compose with podman. It takes minutes, so CI leaves it out.
