@@ -23,3 +23,15 @@ func TestGuestReportsOutputAndStatus(t *testing.T) {
 		t.Errorf("a failing pipeline gave %q and %v", output, err)
 	}
 }
+
+// A guest that remembers an old address is cut off for longer than an NFS lease.
+func TestTheLabKeepsItsHardwareAddressAsGuestsJoin(t *testing.T) {
+	rig.NeedLab(t)
+	rig.Run(t, "ip", "tuntap", "add", "joiner", "mode", "tap")
+	defer rig.Run(t, "ip", "link", "delete", "joiner")
+	const lowest = "02:00:00:00:00:01"
+	rig.Run(t, "ip", "link", "set", "joiner", "address", lowest, "master", "lab0")
+	if bridge := rig.Run(t, "ip", "-brief", "link", "show", "lab0"); strings.Contains(bridge, lowest) {
+		t.Errorf("the bridge took the newcomer's address: %s", bridge)
+	}
+}
