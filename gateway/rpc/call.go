@@ -166,8 +166,10 @@ func (c *Call) resume(step func(Task, *Call)) {
 		return
 	}
 	send := conn.outbox.Post
-	if c.onReader {
+	if last := conn.unanswered.Add(-1) == 0; c.onReader {
 		send = conn.outbox.Keep
+	} else if last {
+		send = conn.outbox.Offer
 	}
 	if reply := c.finish(); reply != nil {
 		send(reply)

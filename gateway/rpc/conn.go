@@ -35,10 +35,11 @@ type Conn struct {
 	input *wire.Reader
 	idle  time.Duration
 
-	stopping atomic.Bool
-	calls    atomic.Uint64  // How many records it has sent.
-	deferred sync.WaitGroup // Its calls that are with the workers.
-	ended    chan struct{}  // Closed when reading has ended.
+	stopping   atomic.Bool
+	calls      atomic.Uint64  // How many records it has sent.
+	deferred   sync.WaitGroup // Its calls that are with the workers.
+	unanswered atomic.Int32   // Those of them that have no reply yet.
+	ended      chan struct{}  // Closed when reading has ended.
 
 	callbacks callbacks
 }
@@ -134,6 +135,7 @@ func (c *Conn) reserve(bytes int) bool {
 // dispatch starts a deferred call, and reports whether this goroutine is still the reader.
 func (c *Conn) dispatch(call *Call) bool {
 	c.deferred.Add(1)
+	c.unanswered.Add(1)
 	job := call.prepareJob()
 	if call.work.Brief {
 		if turn, ok := c.relay.Begin(job); ok {

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -34,6 +35,7 @@ type Outbox struct {
 
 type letter struct {
 	buffer  *Buffer
+	sent    int // So much of it has left already.
 	charged int
 }
 
@@ -72,6 +74,31 @@ func (o *Outbox) Post(reply *Buffer) {
 	o.account.Charge(cap(reply.B))
 	o.add(letter{buffer: reply, charged: cap(reply.B)})
 	o.Kick()
+}
+
+// Offer is Post for the only reply that the peer awaits. No other will join it, so what the socket takes
+// at once leaves without a hand-off.
+func (o *Outbox) Offer(reply *Buffer) {
+	if !o.claimEmpty() {
+		o.Post(reply)
+		return
+	}
+	o.parts = append(o.parts[:0], reply.B)
+	_ = o.raw.Write(o.offer) // The write of the rest meets an error again, or moves a stale deadline.
+	sent := len(reply.B) - len(o.parts[0])
+	clear(o.parts)
+
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if sent == len(reply.B) {
+		reply.Release()
+	} else {
+		o.account.Charge(cap(reply.B))
+		o.queue = slices.Insert(o.queue, 0, letter{buffer: reply, sent: sent, charged: cap(reply.B)})
+	}
+	if !o.restLocked() {
+		go o.send()
+	}
 }
 
 // Kick sends what has gathered in the background.
@@ -121,6 +148,16 @@ func (o *Outbox) claim() bool {
 	return true
 }
 
+func (o *Outbox) claimEmpty() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.sending || len(o.queue) > 0 || o.failed {
+		return false
+	}
+	o.sending = true
+	return true
+}
+
 // restLocked ends sending if there is nothing to send.
 func (o *Outbox) restLocked() bool {
 	if len(o.queue) > 0 {
@@ -150,7 +187,8 @@ func (o *Outbox) sendBatch() {
 	for len(letters) > 0 {
 		o.parts = o.parts[:0]
 		for bytes := 0; len(o.parts) < len(letters) && bytes < gatherBytes; {
-			part := letters[len(o.parts)].buffer.B
+			l := letters[len(o.parts)]
+			part := l.buffer.B[l.sent:]
 			o.parts = append(o.parts, part)
 			bytes += len(part)
 		}
