@@ -88,7 +88,7 @@ func (n *node) track() error {
 		return nil
 	}
 	var st unix.Statx_t
-	if err := stat(n.fd, &st); err != nil {
+	if err := statRoom(n.fd, &st); err != nil {
 		return err
 	}
 	n.charged.Store(chargeOf(&st))
@@ -104,7 +104,7 @@ func (n *node) settle() {
 	n.chargeMu.Lock()
 	defer n.chargeMu.Unlock()
 	var st unix.Statx_t
-	if stat(n.fd, &st) != nil {
+	if statRoom(n.fd, &st) != nil {
 		return
 	}
 	has, reserved := chargeOf(&st), n.reserved.Swap(0)
@@ -175,7 +175,7 @@ func (f *File) reserve(offset, length int64) (int64, error) {
 // unallocated returns the most that a range of whole blocks could add to the file's charge.
 func (f *File) unallocated(start, span int64) (int64, error) {
 	var st unix.Statx_t
-	if err := stat(f.fd, &st); err != nil {
+	if err := statRoom(f.fd, &st); err != nil {
 		return 0, err
 	}
 	size := int64(min(roundUp(st.Size), 1<<63-blockBytes))

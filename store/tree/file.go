@@ -168,12 +168,12 @@ func (f *File) endsBy(end int64, filled bool) (bool, error) {
 	if filled && end < f.node.sizeFloor.Load() {
 		return false, nil
 	}
-	var st unix.Stat_t
-	if err := unix.Fstat(f.fd, &st); err != nil {
+	var st unix.Statx_t
+	if err := statRoom(f.fd, &st); err != nil {
 		return false, err
 	}
-	f.node.sizeFloor.Store(st.Size)
-	return end >= st.Size, nil
+	f.node.sizeFloor.Store(int64(st.Size))
+	return end >= int64(st.Size), nil
 }
 
 // Stability says how much of a write must be durable when it returns. The values are those of both NFS

@@ -63,6 +63,12 @@ func statAt(dirFD int, name string, st *unix.Statx_t) error {
 // stat describes the file behind fd.
 func stat(fd int, st *unix.Statx_t) error { return statFields(fd, statMask, st) }
 
+// statRoom asks for the type, the size and the blocks alone. Once its times have been seen, Linux 6.13 and
+// later give a file new ones at its next write, and the sync after that has an inode to write too.
+func statRoom(fd int, st *unix.Statx_t) error {
+	return statFields(fd, unix.STATX_TYPE|unix.STATX_SIZE|unix.STATX_BLOCKS, st)
+}
+
 // statFields makes the call itself because the library's allocates.
 func statFields(fd int, mask uintptr, st *unix.Statx_t) error {
 	var emptyName byte
