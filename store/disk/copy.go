@@ -118,6 +118,7 @@ func (c *Copy) Finish(ctx context.Context, progress func(bytes int64)) error {
 // saveAll may skip what is a hole now: either it was one at the copy's moment, or whoever punched it has
 // saved it.
 func (c *Copy) saveAll(ctx context.Context, progress func(int64)) error {
+	var backlog sparse.Backlog
 	for offset := int64(0); offset < c.sizeBytes; {
 		start, end, err := sparse.NextData(c.disk.fd, offset, c.sizeBytes)
 		if err != nil {
@@ -129,7 +130,11 @@ func (c *Copy) saveAll(ctx context.Context, progress func(int64)) error {
 				return err
 			}
 			chunk := offset / c.chunkBytes
-			c.save(chunk)
+			if c.save(chunk); !c.reflink {
+				if err := backlog.Add(c.dst, c.chunkBytes); err != nil {
+					return err
+				}
+			}
 			next := min((chunk+1)*c.chunkBytes, c.sizeBytes)
 			progress(next - offset)
 			offset = next

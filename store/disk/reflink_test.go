@@ -68,14 +68,13 @@ func TestAReflinkedCopySharesBlocksAndKeepsItsMoment(t *testing.T) {
 
 // BenchmarkCopyUnderAWriter reports the longest that a random 4 KiB write waits while a copy is made.
 func BenchmarkCopyUnderAWriter(b *testing.B) {
-	dir := mountXFS(b)
 	for _, c := range []struct {
 		name    string
 		extents int64
 		reflink bool
 	}{{"reflink/1000-extents", 1000, true}, {"reflink/100000-extents", 100_000, true}, {"plain/100000-extents", 100_000, false}} {
 		b.Run(c.name, func(b *testing.B) {
-			d := diskInPieces(b, dir, c.extents, store.Abilities{Reflink: c.reflink})
+			d := diskInPieces(b, mountXFS(b), c.extents, store.Abilities{Reflink: c.reflink})
 			ctx, stop := context.WithCancel(b.Context())
 			longest := make(chan time.Duration)
 			go func() {

@@ -83,8 +83,8 @@ func CountExtents(file *os.File) (int, error) {
 }
 
 // Copy gives the empty file dst the contents and length of src: by reflink if it can, and else with the
-// holes kept. It copies no metadata and does not sync. Progress, if not nil, is told of each further
-// number of bytes dealt with, holes included.
+// holes kept. It copies no metadata, and the last sync is the caller's. Progress, if not nil, is told of
+// each further number of bytes dealt with, holes included.
 func Copy(ctx context.Context, dst, src *os.File, progress func(bytes int64)) error {
 	if progress == nil {
 		progress = func(int64) {}
@@ -117,6 +117,7 @@ func CopyRange(dst, src *os.File, offset, length int64) error {
 func copyData(ctx context.Context, dst, src *os.File, offset, limit int64, progress func(int64)) error {
 	piece := pieces.Get().(*[pieceBytes]byte)
 	defer pieces.Put(piece)
+	var backlog Backlog
 	for offset < limit {
 		start, end, err := nextRun(int(src.Fd()), offset, limit, pieceBytes)
 		if err != nil {
@@ -133,6 +134,9 @@ func copyData(ctx context.Context, dst, src *os.File, offset, limit int64, progr
 				return err
 			}
 			if err := writeNonZero(dst, piece[:n], offset); err != nil {
+				return err
+			}
+			if err := backlog.Add(dst, want); err != nil {
 				return err
 			}
 			offset += want

@@ -61,3 +61,17 @@ func TestCopyLeavesHolesUnfilled(t *testing.T) {
 		t.Fatalf("data starts at %d, equal %v: %v, %v", start, bytes.Equal(got, data), err, readErr)
 	}
 }
+
+func TestABacklogSyncsOnceItIsLargeAndTellsOfAFailure(t *testing.T) {
+	closed := create(t, filepath.Join(t.TempDir(), "dst"))
+	_ = closed.Close()
+	var backlog Backlog
+	for range 2 {
+		if err := backlog.Add(closed, maxBacklogBytes-1); err != nil {
+			t.Fatalf("a small backlog was synced: %v", err)
+		}
+		if err := backlog.Add(closed, 1); !errors.Is(err, os.ErrClosed) {
+			t.Fatalf("a full backlog gave %v", err)
+		}
+	}
+}

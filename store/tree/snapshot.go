@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/sparse"
 )
 
 // maxUnfinished bounds the large files that a snapshot holds open because they changed before their turn.
@@ -262,13 +265,14 @@ func (s *copier) file(ctx context.Context, name string, ino uint64, fd int) erro
 
 // complete copies what is left of a file, and lets its writers in between the chunks.
 func (s *copier) complete(ctx context.Context, c *fileCopy) error {
+	var backlog sparse.Backlog
 	for left := chargeOf(&c.stat); ; {
 		var err error
 		c.mu.Lock()
 		if c.unfinished() {
 			err = s.step(c)
 		}
-		done := !c.unfinished()
+		dst, done := c.dst, !c.unfinished()
 		c.mu.Unlock()
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
@@ -276,6 +280,10 @@ func (s *copier) complete(ctx context.Context, c *fileCopy) error {
 		if done {
 			s.advance(left)
 			return nil
+		}
+		// A writer may have finished the file since.
+		if err := backlog.Add(dst, chunkBytes); err != nil && !errors.Is(err, os.ErrClosed) {
+			return err
 		}
 		s.advance(min(left, chunkBytes))
 		left -= min(left, chunkBytes)
