@@ -88,7 +88,8 @@ endif
 
 bench-go:
 	go test -p 1 -run none -bench 'FirstStart|Scale|Scrape' -benchtime 10x ./cmd/stowage ./server/volumes ./server/metrics
-	go test -run none -bench IO -benchtime 0.2s -benchmem ./store/tree
+	go test -p 1 -run none -bench 'IO|DuringASnapshot|Pages' -benchmem ./store/tree ./web
+	go test -run none -bench Copy -benchtime 1x -count 5 ./store/disk
 
 clean:
 	rm -rf bin dist
