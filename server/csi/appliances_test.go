@@ -110,7 +110,7 @@ func TestApplianceServesTheEndpointItself(t *testing.T) {
 	a := servertest.Start(t, "--csi", endpoint, "--advertise", "127.0.0.1")
 	must(t, csi.Probe(t.Context(), endpoint))
 	p := dial(t, endpoint)
-	volume := p.create(claim("db", nil))
+	volume := p.create(claim("web", parameters{"protocol": "nfs"})) // A disk would need this machine's open-iscsi.
 	if nodes, err := a.Client.Nodes(t.Context(), api.Paging{}); err != nil || len(nodes.Items) > 0 {
 		t.Errorf("with no kubelet, the nodes are %v, %v", nodes.Items, err)
 	}

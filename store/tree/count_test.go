@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/test/await"
+	"stowage.dev/stowage/test/need"
 )
 
 const mib = 1 << 20
@@ -168,7 +169,7 @@ func TestWhatOthersWriteIsMeasured(t *testing.T) {
 }
 
 func TestWhenTheCountIsMeasuredAgain(t *testing.T) {
-	parent := tempDir(t)
+	parent := need.TempDir(t)
 	synctest.Test(t, func(t *testing.T) {
 		f := openFixture(t, parent, limited(Limits{Inodes: 2}))
 		defer f.Close()

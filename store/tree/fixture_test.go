@@ -69,20 +69,6 @@ func want[T any](t failer, what string, got, want T) {
 func second[A any](_ A, err error) error        { return err }
 func third[A, B any](_ A, _ B, err error) error { return err }
 
-// tempDir is removed even if a test leaves folders that their owner may not read.
-func tempDir(t testing.TB) string {
-	dir := t.TempDir()
-	t.Cleanup(func() {
-		_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
-			if entry.IsDir() {
-				_ = os.Chmod(path, 0o700)
-			}
-			return nil
-		})
-	})
-	return dir
-}
-
 type memoryRecord struct {
 	mu   sync.Mutex
 	data []byte
@@ -109,7 +95,7 @@ type fixture struct {
 }
 
 func newFixture(t testing.TB, edits ...func(*Options)) *fixture {
-	f := openFixture(t, tempDir(t), edits...)
+	f := openFixture(t, need.TempDir(t), edits...)
 	t.Cleanup(func() { ok(t, f.Close()) })
 	return f
 }

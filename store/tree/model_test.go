@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
+
+	"stowage.dev/stowage/test/need"
 )
 
 // model does each operation to a tree, and by plain system calls to a twin folder.
@@ -32,7 +34,7 @@ func TestAgainstPlainSystemCalls(t *testing.T) {
 		}
 	}
 	defer unix.Umask(unix.Umask(0o027))
-	parent := tempDir(t)
+	parent := need.TempDir(t)
 	rapid.Check(t, func(t *rapid.T) {
 		scratch, err := os.MkdirTemp(parent, "")
 		ok(t, err)

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/test/await"
+	"stowage.dev/stowage/test/need"
 )
 
 // snapshot makes changes between a snapshot's moment and its walk, and returns its folder.
@@ -51,7 +52,7 @@ func TestACopyKeepsEverything(t *testing.T) {
 	}
 	ok(t, unix.Setxattr(f.path("dir"), "system.posix_acl_default", readACL(bob.UID), 0))
 
-	dest := tempDir(t)
+	dest := need.TempDir(t)
 	var progress []int64
 	usage, err := Copy(t.Context(), f.options.Folder, dest, CopyOptions{Progress: func(n int64) { progress = append(progress, n) }})
 	ok(t, err)
@@ -152,7 +153,7 @@ func TestAWriterSavesOnlyWhatItReplaces(t *testing.T) {
 	defer file.Close()
 	f.writeAt(file, bytes.Repeat([]byte{1}, 4*mib), 0)
 	f.put("other", "data")
-	atMoment, dest := dump(t, f.options.Folder, true), tempDir(t)
+	atMoment, dest := dump(t, f.options.Folder, true), need.TempDir(t)
 	s, err := f.StartSnapshot(dest, CopyOptions{})
 	ok(t, err)
 	f.writeAt(file, []byte("new"), 2*mib)
@@ -249,7 +250,7 @@ func TestATreeDeeperThanAnyPath(t *testing.T) {
 		f.restart()
 		ok(t, third(f.Parent(root, dir)))
 		idle, most := openDescriptors(t), 0
-		s, err := f.StartSnapshot(tempDir(t), CopyOptions{Progress: func(int64) { most = max(most, openDescriptors(t)) }})
+		s, err := f.StartSnapshot(need.TempDir(t), CopyOptions{Progress: func(int64) { most = max(most, openDescriptors(t)) }})
 		ok(t, err)
 		usage, err := s.Finish(t.Context())
 		ok(t, err)

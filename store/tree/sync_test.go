@@ -107,7 +107,7 @@ func TestAChangeFailsIfAnotherCallsSyncHeardOfTheLoss(t *testing.T) {
 }
 
 func TestClosedFilesAreStillSynced(t *testing.T) {
-	f := openFixture(t, tempDir(t))
+	f := openFixture(t, need.TempDir(t))
 	for i := range maxLingering {
 		f.put(strconv.Itoa(i), "data")
 	}

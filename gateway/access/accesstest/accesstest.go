@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/tree"
+	"stowage.dev/stowage/test/need"
 )
 
 const (
@@ -39,7 +40,7 @@ type Store struct {
 
 // New returns an empty store. Its volumes are withdrawn when the test ends.
 func New(t testing.TB) *Store {
-	s := &Store{t: t, Folder: t.TempDir()}
+	s := &Store{t: t, Folder: need.TempDir(t)}
 	s.Table = access.NewTable(s)
 	return s
 }
