@@ -39,10 +39,11 @@ func (b *bench) costs() {
 	})
 	if !b.isNFS() {
 		b.row("cost-digests-read-256k", pair, func(s server) result { return b.readWithDigests(s.targets[1], s.name == "with") })
-		if b.only.MatchString("cost-hung-pool") {
-			b.besideAHungPool(c, pair)
-		}
 	}
+	if b.only.MatchString("cost-hung-pool") {
+		b.besideAHungPool(c, pair)
+	}
+	fmt.Printf("%-33s | at most %s resident\n", "cost-all-rows-so-far", peakMemory(stowage))
 	if b.only.MatchString("cost-connections") {
 		b.connections(stowage)
 	}
@@ -83,17 +84,15 @@ func (b *bench) readWithDigests(t target, digests bool) result {
 
 // besideAHungPool measures small reads while eight clients' large writes wait for a frozen filesystem.
 func (b *bench) besideAHungPool(c *client.Client, pair []server) {
-	ctx, dir := context.Background(), filepath.Join(b.folder, "slow")
+	ctx, name := context.Background(), "slow-"+must(url.Parse(pair[0].targets[0].url)).Scheme
+	dir := filepath.Join(b.folder, name)
 	run := func(name string, args ...string) { must(exec.Command(name, args...).Output()) }
 	run("truncate", "--size", "512M", dir+".img")
 	run("mkfs.xfs", "-q", dir+".img")
 	run("mount", "--mkdir", "-o", "loop", dir+".img", dir)
 	defer run("umount", "--lazy", dir)
-	must(c.AddPool(ctx, api.AddPool{Name: "slow", Path: dir}))
-	volume := must(c.CreateVolume(ctx, api.CreateVolume{
-		Name: "slow", Type: api.TypeBlock, Pool: "slow", SizeBytes: smallBytes, Grants: []api.Grant{{Who: "127.0.0.1"}},
-	}))
-	slow := target{url: fmt.Sprintf("iscsi://127.0.0.1:%d/%s/0", volume.ISCSI.Port, volume.ISCSI.Target)}
+	must(c.AddPool(ctx, api.AddPool{Name: name, Path: dir}))
+	slow := b.createIn(c, name, dir)
 	b.row("cost-hung-pool", pair, func(s server) result {
 		warm(s.targets[1])
 		if s.name == "with" {
@@ -108,6 +107,20 @@ func (b *bench) besideAHungPool(c *client.Client, pair []server) {
 		}
 		return b.loadSmall(s.targets[1], smallRead)
 	})
+}
+
+// createIn makes a small target in a pool, under the pool's name.
+func (b *bench) createIn(c *client.Client, pool, dir string) target {
+	request := api.CreateVolume{Name: pool, Type: api.TypeBlock, Pool: pool, SizeBytes: 2 * smallBytes, Grants: []api.Grant{{Who: "127.0.0.1"}}}
+	if b.isNFS() {
+		request.Type, request.Grants[0].AnyPort = api.TypeFile, true
+	}
+	volume := must(c.CreateVolume(context.Background(), request))
+	if !b.isNFS() {
+		return target{url: fmt.Sprintf("iscsi://127.0.0.1:%d/%s/0", volume.ISCSI.Port, volume.ISCSI.Target)}
+	}
+	check(os.WriteFile(filepath.Join(dir, "volumes", volume.ID, "data", "file"), nil, 0o644))
+	return target{url: fmt.Sprintf("nfs://127.0.0.1:%d/%s/file", volume.NFS.Port, volume.Name)}
 }
 
 // connections prints the server's memory while 1,000 clients each write and read 256 KiB at a time.
@@ -144,6 +157,9 @@ func (b *bench) connections(s server) {
 		})
 	}
 	all.Wait()
-	status := must(os.ReadFile("/proc/" + s.pid + "/status"))
-	fmt.Printf("%-33s | %d busy clients: at most %s resident\n", "cost-connections", clients, regexp.MustCompile(`VmHWM:\s*(.*)`).FindSubmatch(status)[1])
+	fmt.Printf("%-33s | %d busy clients: at most %s resident\n", "cost-connections", clients, peakMemory(s))
+}
+
+func peakMemory(s server) []byte {
+	return regexp.MustCompile(`VmHWM:\s*(.*)`).FindSubmatch(must(os.ReadFile("/proc/" + s.pid + "/status")))[1]
 }
