@@ -90,7 +90,7 @@ func TestAPoolThatVanishesIsOfflineUntilItReturns(t *testing.T) {
 	await.Until(t, "it is found where it has moved", func() bool { return errOf(a.AddPool(a.ctx, api.AddPool{Name: "fast", Path: away})) == nil })
 	a.awaitPool("fast", api.PoolOnline)
 
-	must(t, os.RemoveAll(away))
+	await.Until(t, "it is gone, with what the appliance wrote meanwhile", func() bool { return os.RemoveAll(away) == nil })
 	await.Until(t, "it is removed with its records", func() bool { return a.RemovePool(a.ctx, "fast") == nil })
 	equal(t, a.table.ByName("db") == nil, true)
 	a.restart()
