@@ -12,10 +12,6 @@ import (
 	"stowage.dev/stowage/server"
 )
 
-// minThreads is the least for GOMAXPROCS. A goroutine that waits for a disk keeps its place until the runtime
-// notices, and a busy connection keeps its own for 10 ms. With places to spare, the kernel takes the turns.
-const minThreads = 32
-
 func newServe() *cobra.Command {
 	var config server.Config
 	settings := pflag.NewFlagSet("serve", pflag.ContinueOnError)
@@ -34,9 +30,7 @@ YAML file of --config (data-dir: /srv/stowage). SIGTERM drains the clients' requ
 				return err
 			}
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // Volumes outlive the reader of the log.
-			if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < minThreads {
-				runtime.GOMAXPROCS(minThreads)
-			}
+			tuneRuntime()
 			return server.Run(command.Context(), config, version, command.ErrOrStderr())
 		},
 	}
