@@ -26,12 +26,12 @@ linters:
           allow: [stowage.dev/stowage/store]
           deny: *upward
         access:
-          files: ["${config-path}/gateway/access/**", "!$test"]
+          files: ["${config-path}/gateway/access/**", "!**/accesstest/**", "!$test"]
           list-mode: lax
           allow: [stowage.dev/stowage/store, stowage.dev/stowage/gateway/access]
           deny: *upward
         gateways:
-          files: ["${config-path}/gateway/**", "!$test"]
+          files: ["${config-path}/gateway/**", "!**/accesstest/**", "!$test"]
           list-mode: lax
           allow: [stowage.dev/stowage/store, stowage.dev/stowage/gateway]
           deny: *upward

@@ -18,11 +18,9 @@ const (
 	ballastBytes = 12 << 20
 )
 
-// ballast is never touched, so it takes no memory.
-var ballast []byte
-
-// tuneRuntime suits Go's runtime to serving disks, except where its own variables say otherwise.
-func tuneRuntime() {
+// tuneRuntime suits Go's runtime to serving disks, except where its own variables say otherwise. The caller
+// keeps the ballast alive. It is never touched, so it takes no memory.
+func tuneRuntime() (ballast []byte) {
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < minThreads {
 		runtime.GOMAXPROCS(minThreads)
 	}
@@ -30,4 +28,5 @@ func tuneRuntime() {
 		ballast = make([]byte, ballastBytes)
 		debug.SetGCPercent(gcPercent)
 	}
+	return ballast
 }

@@ -30,7 +30,7 @@ YAML file of --config (data-dir: /srv/stowage). SIGTERM drains the clients' requ
 				return err
 			}
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // Volumes outlive the reader of the log.
-			tuneRuntime()
+			defer runtime.KeepAlive(tuneRuntime())
 			return server.Run(command.Context(), config, version, command.ErrOrStderr())
 		},
 	}
