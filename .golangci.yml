@@ -26,12 +26,12 @@ linters:
           allow: [stowage.dev/stowage/store]
           deny: *upward
         access:
-          files: ["${config-path}/gateway/access/**", "!**/accesstest/**", "!$test"]
+          files: ["${config-path}/gateway/access/**", "!$test"]
           list-mode: lax
           allow: [stowage.dev/stowage/store, stowage.dev/stowage/gateway/access]
           deny: *upward
         gateways:
-          files: ["${config-path}/gateway/**", "!**/accesstest/**", "!$test"]
+          files: ["${config-path}/gateway/**", "!$test"]
           list-mode: lax
           allow: [stowage.dev/stowage/store, stowage.dev/stowage/gateway]
           deny: *upward

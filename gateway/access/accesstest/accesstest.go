@@ -18,7 +18,7 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/tree"
-	"stowage.dev/stowage/test/need"
+	"stowage.dev/stowage/test/need" //nolint:depguard // Only tests import this package.
 )
 
 const (
