@@ -12,14 +12,14 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports point one way (docs/design.md). Each rule lists what a layer may import of the project.
+    # Imports point one way (docs/contributing/design.md). Each rule lists what a layer may import of the project.
     depguard:
       rules:
         api:
           files: ["${config-path}/api/**", "!$test"]
           list-mode: lax
           allow: [stowage.dev/stowage/api]
-          deny: &upward [{ pkg: stowage.dev/stowage, desc: "imports point one way: see docs/design.md" }]
+          deny: &upward [{ pkg: stowage.dev/stowage, desc: "imports point one way: see docs/contributing/design.md" }]
         store:
           files: ["${config-path}/store/**", "!$test"]
           list-mode: lax
