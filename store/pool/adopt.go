@@ -64,6 +64,8 @@ type adoptedMount struct {
 	MountPoint string `json:"mount_point"`
 }
 
+func (adoptedMount) formatVersion() int { return 1 }
+
 func (p *Pool) noteAdoptedMount(m Manifest) error {
 	if sameFilesystem(m.AdoptedPath, p.info.Path) {
 		return nil

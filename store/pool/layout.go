@@ -14,6 +14,7 @@ import (
 const (
 	markerName    = "stowage-pool.json"
 	ownerName     = "stowage-owner.json"
+	epochName     = "stowage-epoch.json"
 	abilitiesName = "stowage-abilities.json"
 	reserveName   = "stowage-reserve"
 	scratchName   = "stowage-probe"

@@ -34,6 +34,9 @@ type Manifest struct {
 	HandleKey   []byte         `json:"handle_key,omitempty"`   // From [NewHandleKey]. A file volume needs one.
 	AdoptedPath string         `json:"adopted_path,omitempty"` // From [Pool.Inspect].
 	Stripes     lustre.Stripes `json:"stripes,omitzero"`
+	// Generation counts how often the manifest has been rewritten. The caller raises it with each change, and can
+	// then tell whether a copy of the manifest is out of date.
+	Generation int64 `json:"generation,omitempty"`
 	// OutsideWriters says that Samba or Lustre clients write to the folder, past the gateway's count.
 	OutsideWriters bool       `json:"outside_writers,omitempty"`
 	CreatedAt      time.Time  `json:"created_at"`
@@ -55,6 +58,9 @@ type Snapshot struct {
 	Settings   json.RawMessage `json:"settings,omitempty"`
 }
 
+func (Manifest) formatVersion() int { return 2 }
+func (Snapshot) formatVersion() int { return 2 }
+
 // NewHandleKey returns the secret that signs a file volume's handles.
 func NewHandleKey() []byte {
 	key := make([]byte, handleKeyBytes)
@@ -64,6 +70,7 @@ func NewHandleKey() []byte {
 
 // manifest is a [Manifest] or a [Snapshot].
 type manifest interface {
+	document
 	// validate checks it as the manifest of the folder that id names.
 	validate(id store.ID) error
 }

@@ -1,8 +1,11 @@
 package pool
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
@@ -17,6 +20,8 @@ type marker struct {
 	ID       store.ID     `json:"id"`
 	Projects ProjectRange `json:"projects"`
 }
+
+func (marker) formatVersion() int { return 2 }
 
 // format lays out a new pool, and reports false if the directory is one already.
 func (p *Pool) format(projects *ProjectRange) (bool, error) {
@@ -89,6 +94,37 @@ func (p *Pool) openMarker(want *store.ID) error {
 	}
 	p.marker, p.id, p.info.Projects, p.nextProject = file, content.ID, content.Projects, content.Projects.First
 	return nil
+}
+
+// upgradeMarker raises the marker's format version, so that older releases, which know nothing of epochs, refuse the
+// pool. The file carries the lock, so it is overwritten in place. Its length stays the same and fits in one sector,
+// so a power cut leaves either version intact.
+func (p *Pool) upgradeMarker() error {
+	if _, err := p.marker.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	old, err := readRecord(p.marker)
+	if err != nil {
+		return err
+	}
+	var stored versioned[marker]
+	if err := json.Unmarshal(old, &stored); err != nil || stored.Version == stored.Content.formatVersion() {
+		return err
+	}
+	data, err := encode(stored.Content)
+	if err != nil {
+		return err
+	}
+	if err := p.step("upgrade the marker"); err != nil {
+		return err
+	}
+	data = append(data, bytes.Repeat([]byte{' '}, max(0, len(old)-len(data)))...) // It may have been edited by hand.
+	return p.withReserve(func() error {
+		if _, err := p.marker.WriteAt(data, 0); err != nil {
+			return err
+		}
+		return p.marker.Sync()
+	})
 }
 
 // explain words a failure to open the marker.

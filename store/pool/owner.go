@@ -24,6 +24,8 @@ type owner struct {
 	HiddenLock bool `json:"hidden_lock,omitempty"`
 }
 
+func (owner) formatVersion() int { return 1 }
+
 // locksAreShared reports whether every user of the filesystem sees this machine's locks.
 func (p *Pool) locksAreShared() bool { return p.info.Lustre == nil || p.info.Lustre.SharedLocks }
 

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -77,6 +78,8 @@ type Pool struct {
 	marker   *os.File     // Holds the lock.
 	lease    *store.Lease // Nil where the lock can't be lost, or means nothing.
 	projects projects     // Nil if volumes get no project IDs.
+
+	epoch atomic.Pointer[Epoch]
 
 	life context.Context // Ends when the pool stops.
 	stop context.CancelCauseFunc
@@ -143,6 +146,9 @@ func (p *Pool) open(want *store.ID) (*Pool, error) {
 	}
 	if err := p.own(); err != nil {
 		return nil, errors.Join(err, p.unlock())
+	}
+	if err := p.openEpoch(); err != nil {
+		return nil, errors.Join(err, p.Close())
 	}
 	if err := p.probe(); err != nil {
 		return nil, errors.Join(errorf(ErrOffline, "probe %s: %w", p.info.Path, err), p.Close())

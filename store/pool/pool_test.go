@@ -186,7 +186,7 @@ func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
 func TestANewerOrDamagedMarkerIsRefused(t *testing.T) {
 	p := add(t, Options{})
 	must(t, p.Close())
-	for text, kind := range map[string]error{`{"version":2,"content":[]}`: ErrNewer, `{"version":1,"content":{}}`: ErrDamaged, "": ErrDamaged} {
+	for text, kind := range map[string]error{`{"version":3,"content":[]}`: ErrNewer, `{"version":1,"content":{}}`: ErrDamaged, "": ErrDamaged} {
 		must(t, os.WriteFile(p.path(markerName), []byte(text), 0o600))
 		_, err := Add(p.options, nil)
 		wantError(t, err, kind, markerName)

@@ -35,6 +35,8 @@ type probed struct {
 	RefusesStrangers bool `json:"refuses_strangers,omitempty"`
 }
 
+func (probed) formatVersion() int { return 1 }
+
 // probe runs each time the pool is opened, since mount options, the kernel and our privileges can change.
 func (p *Pool) probe() error {
 	record := p.record(p.info.Path, abilitiesName)

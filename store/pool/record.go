@@ -13,11 +13,7 @@ import (
 	"stowage.dev/stowage/store/durable"
 )
 
-const (
-	// formatVersion is that of every JSON file in a pool.
-	formatVersion  = 1
-	maxRecordBytes = 4 << 20
-)
+const maxRecordBytes = 4 << 20
 
 // Record is a small private file, replaced as a whole. Saves of one record must not overlap.
 type Record struct {
@@ -85,26 +81,34 @@ func writeSynced(path string, data []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-// versioned is how a JSON file lies on disk.
+// document is the content of one kind of JSON file in a pool.
+type document interface {
+	// formatVersion returns the version that this release writes. It reads that one and all earlier ones. Raise it
+	// when an older release must not ignore a new field, or drop it by rewriting the file.
+	formatVersion() int
+}
+
+// versioned is the envelope in which every document is stored.
 type versioned[T any] struct {
 	Version int `json:"version"`
 	Content T   `json:"content"`
 }
 
-func encode[T any](content T) ([]byte, error) {
-	data, err := json.MarshalIndent(versioned[T]{formatVersion, content}, "", "  ")
+func encode[T document](content T) ([]byte, error) {
+	data, err := json.MarshalIndent(versioned[T]{content.formatVersion(), content}, "", "  ")
 	return append(data, '\n'), err
 }
 
 // decode reads the version first, since a newer one may have any shape.
-func decode[T any](path string, data []byte) (T, error) {
+func decode[T document](path string, data []byte) (T, error) {
 	var outer versioned[json.RawMessage]
 	var content T
 	err := json.Unmarshal(data, &outer)
 	switch {
 	case err != nil:
-	case outer.Version > formatVersion:
-		return content, errorf(ErrNewer, "%s has format %d, and this program reads up to %d; upgrade Stowage", path, outer.Version, formatVersion)
+	case outer.Version > content.formatVersion():
+		return content, errorf(ErrNewer, "%s has format %d, and this release reads up to %d; upgrade Stowage",
+			path, outer.Version, content.formatVersion())
 	case outer.Version < 1:
 		err = errors.New("it has no version")
 	default:
@@ -116,7 +120,7 @@ func decode[T any](path string, data []byte) (T, error) {
 	return content, nil
 }
 
-func save[T any](r Record, content T) error {
+func save[T document](r Record, content T) error {
 	data, err := encode(content)
 	if err != nil {
 		return err
@@ -125,7 +129,7 @@ func save[T any](r Record, content T) error {
 }
 
 // load returns an error that is fs.ErrNotExist if there is no record.
-func load[T any](r Record) (T, error) {
+func load[T document](r Record) (T, error) {
 	data, err := r.Load()
 	if err == nil && data == nil {
 		err = fmt.Errorf("%s: %w", r.path, os.ErrNotExist)

@@ -127,7 +127,7 @@ func TestScanRebuildsWhatIsWholeAndReportsTheRest(t *testing.T) {
 	must(t, os.WriteFile(p.path(volumesName, "notes.txt"), nil, 0o600))
 	other, err := encode(m)
 	must(t, err)
-	for text, kind := range map[string]error{`{"version":2}`: ErrNewer, `{"version":1,"cont`: ErrDamaged, "": ErrDamaged, string(other): ErrDamaged} {
+	for text, kind := range map[string]error{`{"version":3}`: ErrNewer, `{"version":1,"cont`: ErrDamaged, "": ErrDamaged, string(other): ErrDamaged} {
 		id := create(t, p, Block).ID
 		must(t, os.WriteFile(filepath.Join(p.volumeDir(id), manifestName), []byte(text), 0o600))
 		want[id] = kind
@@ -162,7 +162,7 @@ func FuzzManifest(f *testing.F) {
 	seed, err := encode(m)
 	must(f, err)
 	f.Add(seed)
-	f.Add([]byte(`{"version":2,"content":null}`))
+	f.Add([]byte(`{"version":3,"content":null}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_, _ = decode[Snapshot]("file", data)
 		_, _ = decode[marker]("file", data)
