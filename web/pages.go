@@ -71,7 +71,7 @@ func (s *Site) volumePage(v *visit) error {
 	manager := s.config.Volumes
 	read := manager.Volume
 	if v.FormValue("secrets") != "" {
-		if err := v.caller.Check(auth.Provision); err != nil {
+		if err := v.caller.Check(auth.ReadSecrets); err != nil {
 			return err
 		}
 		read = manager.VolumeWithSecrets

@@ -48,11 +48,13 @@ type frame struct {
 	url *url.URL
 }
 
-// Provisions reports whether to offer changes to volumes.
-func (f frame) Provisions() bool { return f.Caller.May(auth.Provision) }
-
-// Administers reports whether to offer changes to pools and tokens.
-func (f frame) Administers() bool { return f.Caller.May(auth.Administer) }
+// May reports whether to show the controls for an action. A misspelt action fails the page instead of hiding them.
+func (f frame) May(action auth.Action) (bool, error) {
+	if !action.Known() {
+		return false, fmt.Errorf("there is no action %q", action)
+	}
+	return f.Caller.May(action), nil
+}
 
 // With returns the frame for a shared template that takes other data.
 func (f frame) With(data any) frame {

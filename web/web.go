@@ -93,7 +93,7 @@ func (s *Site) pages() []page {
 		{"/clients", auth.Read, s.clientList},
 		{"/nodes", auth.Read, s.nodeList},
 		{"/events", auth.Read, s.eventList},
-		{"/tokens", auth.Administer, s.tokenList},
+		{"/tokens", auth.ManageTokens, s.tokenList},
 	}
 }
 
@@ -101,27 +101,27 @@ func (s *Site) pages() []page {
 // segment, since any word may be a volume's name.
 func (s *Site) changes() []change {
 	return []change{
-		{"/new/volume", auth.Provision, s.createVolume},
-		{"/new/clone", auth.Provision, s.cloneVolume},
-		{"/new/adopted", auth.Administer, s.adoptVolume},
-		{"/volumes/{volume}/resize", auth.Provision, s.resizeVolume},
-		{"/volumes/{volume}/edit", auth.Provision, s.editVolume},
-		{"/volumes/{volume}/rotate", auth.Provision, s.rotatePassword},
-		{"/volumes/{volume}/allow", auth.Provision, s.allow},
-		{"/volumes/{volume}/deny", auth.Provision, s.deny},
-		{"/volumes/{volume}/snapshot", auth.Provision, s.createSnapshot},
-		{"/volumes/{volume}/delete", auth.Provision, s.deleteVolume},
-		{"/trash/{volume}/undelete", auth.Provision, s.undeleteVolume},
-		{"/trash/{volume}/purge", auth.Administer, s.purgeVolume},
-		{"/snapshots/{snapshot}/restore", auth.Provision, s.restoreSnapshot},
-		{"/snapshots/{snapshot}/delete", auth.Provision, s.deleteSnapshot},
-		{"/new/pool", auth.Administer, s.addPool},
-		{"/pools/{pool}/edit", auth.Administer, s.editPool},
-		{"/pools/{pool}/remove", auth.Administer, s.removePool},
-		{"/recover", auth.Administer, s.recoverInventory},
-		{"/nodes/{node}/remove", auth.Administer, s.removeNode},
-		{"/new/token", auth.Administer, s.createToken},
-		{"/tokens/{token}/revoke", auth.Administer, s.revokeToken},
+		{"/new/volume", auth.CreateVolume, s.createVolume},
+		{"/new/clone", auth.CreateVolume, s.cloneVolume},
+		{"/new/adopted", auth.AdoptVolume, s.adoptVolume},
+		{"/volumes/{volume}/resize", auth.UpdateVolume, s.resizeVolume},
+		{"/volumes/{volume}/edit", auth.UpdateVolume, s.editVolume},
+		{"/volumes/{volume}/rotate", auth.RotatePassword, s.rotatePassword},
+		{"/volumes/{volume}/allow", auth.ChangeGrants, s.allow},
+		{"/volumes/{volume}/deny", auth.ChangeGrants, s.deny},
+		{"/volumes/{volume}/snapshot", auth.CreateSnapshot, s.createSnapshot},
+		{"/volumes/{volume}/delete", auth.DeleteVolume, s.deleteVolume},
+		{"/trash/{volume}/undelete", auth.UndeleteVolume, s.undeleteVolume},
+		{"/trash/{volume}/purge", auth.PurgeVolume, s.purgeVolume},
+		{"/snapshots/{snapshot}/restore", auth.RestoreSnapshot, s.restoreSnapshot},
+		{"/snapshots/{snapshot}/delete", auth.DeleteSnapshot, s.deleteSnapshot},
+		{"/new/pool", auth.ManagePools, s.addPool},
+		{"/pools/{pool}/edit", auth.ManagePools, s.editPool},
+		{"/pools/{pool}/remove", auth.ManagePools, s.removePool},
+		{"/recover", auth.Recover, s.recoverInventory},
+		{"/nodes/{node}/remove", auth.RemoveNode, s.removeNode},
+		{"/new/token", auth.ManageTokens, s.createToken},
+		{"/tokens/{token}/revoke", auth.ManageTokens, s.revokeToken},
 	}
 }
 

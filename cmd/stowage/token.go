@@ -25,7 +25,7 @@ reads the volumes published to it. A viewer reads all but secrets and tokens.`,
 		Example: "  stowage token create prometheus --role viewer > /etc/prometheus/stowage.token",
 	}, func(s *session, args []string) error {
 		if role == "" {
-			return usagef("a token needs a --role: %s", auth.Observe.Roles())
+			return usagef("a token needs a --role: %s", auth.AllRoles())
 		}
 		token, err := s.client.CreateToken(s.ctx, api.CreateToken{Name: args[0], Role: api.Role(role)})
 		if err != nil {
@@ -33,7 +33,7 @@ reads the volumes published to it. A viewer reads all but secrets and tokens.`,
 		}
 		return showLine(s.printer, token, "%s", token.Secret)
 	})
-	command.Flags().StringVar(&role, "role", "", "its `role`: "+auth.Observe.Roles())
+	command.Flags().StringVar(&role, "role", "", "its `role`: "+auth.AllRoles())
 	suggest(command, "role", string(api.RoleAdmin), string(api.RoleProvisioner), string(api.RoleNode), string(api.RoleViewer))
 	return command
 }

@@ -28,7 +28,7 @@ func (t *Tokens) Preset(ctx context.Context, dir string) error {
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	// All that change go first, since a secret may have moved to another role.
-	for _, role := range rolesByAction[Observe] {
+	for _, role := range allRoles {
 		name := presetPrefix + string(role)
 		if held := t.find(wanted[role]); held != nil && held.Name == name {
 			delete(wanted, role)
@@ -52,7 +52,7 @@ func readPresets(dir string) (map[api.Role]string, error) {
 	if dir == "" {
 		return secrets, nil
 	}
-	for _, role := range rolesByAction[Observe] {
+	for _, role := range allRoles {
 		path := filepath.Join(dir, string(role))
 		text, err := os.ReadFile(path)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -67,7 +67,7 @@ func readPresets(dir string) (map[api.Role]string, error) {
 		secrets[role] = secret
 	}
 	if len(secrets) == 0 {
-		return nil, fmt.Errorf("%s holds no file named %s", dir, Observe.Roles())
+		return nil, fmt.Errorf("%s holds no file named %s", dir, AllRoles())
 	}
 	return secrets, nil
 }

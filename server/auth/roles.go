@@ -9,35 +9,92 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// Action is a kind of call that a role may or may not make.
-type Action int
+// Action is an operation that a role may or may not perform. The REST API and the web UI both name the action
+// of each route, so rolesByAction is the only place that says which roles an operation needs.
+type Action string
 
 // The actions.
 const (
-	Observe    Action = iota // Read the appliance's description and its metrics.
-	Read                     // Read all but secrets and tokens.
-	Provision                // Change volumes, snapshots and grants, and read their secrets.
-	ActAsNode                // Register a node, and read the volumes published to it.
-	Administer               // Change pools and tokens; adopt, purge and recover.
+	ReadInfo    Action = "ReadInfo" // The appliance's description and its metrics.
+	Read        Action = "Read"     // Everything else, except secrets and tokens.
+	ReadSecrets Action = "ReadSecrets"
+
+	CreateVolume   Action = "CreateVolume"
+	AdoptVolume    Action = "AdoptVolume"
+	UpdateVolume   Action = "UpdateVolume"
+	RotatePassword Action = "RotatePassword"
+	ChangeGrants   Action = "ChangeGrants"
+	DeleteVolume   Action = "DeleteVolume"
+	UndeleteVolume Action = "UndeleteVolume"
+	PurgeVolume    Action = "PurgeVolume"
+
+	CreateSnapshot  Action = "CreateSnapshot"
+	RestoreSnapshot Action = "RestoreSnapshot"
+	DeleteSnapshot  Action = "DeleteSnapshot"
+	CancelJob       Action = "CancelJob"
+
+	ManagePools Action = "ManagePools"
+	Recover     Action = "Recover"
+
+	ActAsNode  Action = "ActAsNode" // Register a node, and use the volumes that are published to it.
+	RemoveNode Action = "RemoveNode"
+
+	ManageTokens Action = "ManageTokens"
 )
 
-var rolesByAction = [...][]api.Role{
-	Observe:    {api.RoleAdmin, api.RoleProvisioner, api.RoleNode, api.RoleViewer},
-	Read:       {api.RoleAdmin, api.RoleProvisioner, api.RoleViewer},
-	Provision:  {api.RoleAdmin, api.RoleProvisioner},
-	ActAsNode:  {api.RoleAdmin, api.RoleNode},
-	Administer: {api.RoleAdmin},
+var (
+	allRoles     = []api.Role{api.RoleAdmin, api.RoleProvisioner, api.RoleNode, api.RoleViewer}
+	readers      = []api.Role{api.RoleAdmin, api.RoleProvisioner, api.RoleViewer}
+	provisioners = []api.Role{api.RoleAdmin, api.RoleProvisioner}
+	nodes        = []api.Role{api.RoleAdmin, api.RoleNode}
+	admins       = []api.Role{api.RoleAdmin}
+)
+
+var rolesByAction = map[Action][]api.Role{
+	ReadInfo:    allRoles,
+	Read:        readers,
+	ReadSecrets: provisioners,
+
+	CreateVolume:   provisioners,
+	AdoptVolume:    admins,
+	UpdateVolume:   provisioners,
+	RotatePassword: provisioners,
+	ChangeGrants:   provisioners,
+	DeleteVolume:   provisioners,
+	UndeleteVolume: provisioners,
+	PurgeVolume:    admins,
+
+	CreateSnapshot:  provisioners,
+	RestoreSnapshot: provisioners,
+	DeleteSnapshot:  provisioners,
+	CancelJob:       provisioners,
+
+	ManagePools: admins,
+	Recover:     admins,
+
+	ActAsNode:  nodes,
+	RemoveNode: admins,
+
+	ManageTokens: admins,
 }
 
-// Roles lists the roles that may take the action, as in "admin or provisioner".
-func (a Action) Roles() string {
+// Known reports whether the action is one of the constants above.
+func (a Action) Known() bool { return rolesByAction[a] != nil }
+
+// Roles lists the roles that may perform the action, as in "admin or provisioner".
+func (a Action) Roles() string { return listRoles(rolesByAction[a]) }
+
+// AllRoles lists every role, for help texts and error messages.
+func AllRoles() string { return listRoles(allRoles) }
+
+func listRoles(roles []api.Role) string {
 	var names []string
-	for _, role := range rolesByAction[a] {
+	for _, role := range roles {
 		names = append(names, string(role))
 	}
 	last := len(names) - 1
-	if last == 0 {
-		return names[0]
+	if last <= 0 {
+		return strings.Join(names, "")
 	}
 	return strings.Join(names[:last], ", ") + " or " + names[last]
 }
@@ -51,7 +108,7 @@ type Caller struct {
 // May reports whether the caller's role allows action.
 func (c Caller) May(action Action) bool { return slices.Contains(rolesByAction[action], c.Role) }
 
-// Check is May with the API's error.
+// Check returns the API's "forbidden" error unless the caller's role allows action.
 func (c Caller) Check(action Action) error {
 	if c.May(action) {
 		return nil

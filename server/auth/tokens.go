@@ -146,12 +146,12 @@ func (t *Tokens) CreateToken(ctx context.Context, request api.CreateToken) (api.
 	if err != nil {
 		return api.Token{}, err
 	}
-	if suffix, ok := strings.CutPrefix(name, presetPrefix); ok && (Caller{Role: api.Role(suffix)}).May(Observe) {
+	if suffix, ok := strings.CutPrefix(name, presetPrefix); ok && slices.Contains(allRoles, api.Role(suffix)) {
 		return api.Token{}, api.Errorf(api.CodeInvalid, "the name %q is kept for --preset-tokens; choose another", name).At("name")
 	}
 	role := api.Role(strings.ToLower(string(request.Role)))
-	if !(Caller{Role: role}).May(Observe) {
-		return api.Token{}, api.Errorf(api.CodeInvalid, "%.40q is not a role; use %s", request.Role, Observe.Roles()).At("role")
+	if !slices.Contains(allRoles, role) {
+		return api.Token{}, api.Errorf(api.CodeInvalid, "%.40q is not a role; use %s", request.Role, AllRoles()).At("role")
 	}
 	t.changing.Lock()
 	defer t.changing.Unlock()

@@ -13,7 +13,7 @@ type tokenRef struct {
 }
 
 func (e *edge) applianceRoutes() {
-	answer(e, route{id: "Info", pattern: "GET /info", action: auth.Observe,
+	answer(e, route{id: "Info", pattern: "GET /info", action: auth.ReadInfo,
 		summary: "Describe the appliance and the caller"},
 		func(ctx context.Context, _ *none) (api.Info, error) {
 			info, who := e.Info(), peerOf(ctx)
@@ -33,17 +33,17 @@ func (e *edge) applianceRoutes() {
 		func(ctx context.Context, in *api.EventFilter) (api.Page[api.Event], error) {
 			return e.Volumes.Events(ctx, *in)
 		})
-	answer(e, route{id: "Tokens", pattern: "GET /tokens", action: auth.Administer,
+	answer(e, route{id: "Tokens", pattern: "GET /tokens", action: auth.ManageTokens,
 		summary: "List tokens"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Token], error) {
 			return e.Tokens.Tokens(ctx, *in)
 		})
-	answer(e, route{id: "CreateToken", pattern: "POST /tokens", action: auth.Administer, status: http.StatusCreated,
+	answer(e, route{id: "CreateToken", pattern: "POST /tokens", action: auth.ManageTokens, status: http.StatusCreated,
 		summary: "Make a token"},
 		func(ctx context.Context, in *body[api.CreateToken]) (api.Token, error) {
 			return e.Tokens.CreateToken(ctx, in.Body)
 		})
-	perform(e, route{id: "RevokeToken", pattern: "DELETE /tokens/{token}", action: auth.Administer,
+	perform(e, route{id: "RevokeToken", pattern: "DELETE /tokens/{token}", action: auth.ManageTokens,
 		summary: "Revoke a token"},
 		func(ctx context.Context, in *tokenRef) error {
 			return e.Tokens.RevokeToken(ctx, in.Token)

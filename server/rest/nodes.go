@@ -41,7 +41,7 @@ func (e *edge) nodeRoutes() {
 			}
 			return e.Volumes.RegisterNode(ctx, in.Node, in.Body)
 		})
-	perform(e, route{id: "RemoveNode", pattern: "DELETE /nodes/{node}", action: auth.Administer,
+	perform(e, route{id: "RemoveNode", pattern: "DELETE /nodes/{node}", action: auth.RemoveNode,
 		summary: "Forget a node"},
 		func(ctx context.Context, in *nodeRef) error {
 			return e.Volumes.RemoveNode(ctx, in.Node)

@@ -23,7 +23,7 @@ func (e *edge) poolRoutes() {
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Pool], error) {
 			return e.Volumes.Pools(ctx, *in)
 		})
-	answer(e, route{id: "AddPool", pattern: "POST /pools", action: auth.Administer, status: http.StatusCreated,
+	answer(e, route{id: "AddPool", pattern: "POST /pools", action: auth.ManagePools, status: http.StatusCreated,
 		summary: "Make a directory a pool, or take over the pool that is there"},
 		func(ctx context.Context, in *body[api.AddPool]) (api.Pool, error) {
 			return e.Volumes.AddPool(ctx, in.Body)
@@ -33,17 +33,17 @@ func (e *edge) poolRoutes() {
 		func(ctx context.Context, in *poolRef) (api.Pool, error) {
 			return e.Volumes.Pool(ctx, in.Pool)
 		})
-	answer(e, route{id: "UpdatePool", pattern: "PATCH /pools/{pool}", action: auth.Administer,
+	answer(e, route{id: "UpdatePool", pattern: "PATCH /pools/{pool}", action: auth.ManagePools,
 		summary: "Make a pool the default, or change its overcommit"},
 		func(ctx context.Context, in *poolChange) (api.Pool, error) {
 			return e.Volumes.UpdatePool(ctx, in.Pool, in.Body)
 		})
-	perform(e, route{id: "RemovePool", pattern: "DELETE /pools/{pool}", action: auth.Administer,
+	perform(e, route{id: "RemovePool", pattern: "DELETE /pools/{pool}", action: auth.ManagePools,
 		summary: "Forget a pool, and leave its data"},
 		func(ctx context.Context, in *poolRef) error {
 			return e.Volumes.RemovePool(ctx, in.Pool)
 		})
-	answer(e, route{id: "Recover", pattern: "POST /recover", action: auth.Administer,
+	answer(e, route{id: "Recover", pattern: "POST /recover", action: auth.Recover,
 		summary: "Rebuild the inventory from the pools' manifests"},
 		func(ctx context.Context, _ *none) (api.Recovery, error) {
 			return e.Volumes.Recover(ctx)

@@ -117,7 +117,7 @@ func (e *edge) isReady(c *gin.Context) bool {
 }
 
 func (e *edge) metrics(c *gin.Context) {
-	if _, admitted := e.admit(c, auth.Observe); admitted {
+	if _, admitted := e.admit(c, auth.ReadInfo); admitted {
 		e.Metrics.ServeHTTP(c.Writer, c.Request)
 	}
 }

@@ -18,7 +18,7 @@ func (e *edge) snapshotRoutes() {
 		func(ctx context.Context, in *api.SnapshotFilter) (api.Page[api.Snapshot], error) {
 			return e.Volumes.Snapshots(ctx, *in)
 		})
-	answer(e, route{id: "CreateSnapshot", pattern: "POST /snapshots", action: auth.Provision, status: http.StatusCreated,
+	answer(e, route{id: "CreateSnapshot", pattern: "POST /snapshots", action: auth.CreateSnapshot, status: http.StatusCreated,
 		summary: "Take a snapshot"},
 		func(ctx context.Context, in *body[api.CreateSnapshot]) (api.Snapshot, error) {
 			return e.Volumes.CreateSnapshot(ctx, in.Body)
@@ -28,12 +28,12 @@ func (e *edge) snapshotRoutes() {
 		func(ctx context.Context, in *snapshotRef) (api.Snapshot, error) {
 			return e.Volumes.Snapshot(ctx, in.Snapshot)
 		})
-	perform(e, route{id: "DeleteSnapshot", pattern: "DELETE /snapshots/{snapshot}", action: auth.Provision,
+	perform(e, route{id: "DeleteSnapshot", pattern: "DELETE /snapshots/{snapshot}", action: auth.DeleteSnapshot,
 		summary: "Remove a snapshot for good"},
 		func(ctx context.Context, in *snapshotRef) error {
 			return e.Volumes.DeleteSnapshot(ctx, in.Snapshot)
 		})
-	answer(e, route{id: "RestoreSnapshot", pattern: "POST /snapshots/{snapshot}/restore", action: auth.Provision,
+	answer(e, route{id: "RestoreSnapshot", pattern: "POST /snapshots/{snapshot}/restore", action: auth.RestoreSnapshot,
 		summary: "Put a volume back to a snapshot"},
 		func(ctx context.Context, in *snapshotRef) (api.Volume, error) {
 			return e.Volumes.RestoreSnapshot(ctx, in.Snapshot)

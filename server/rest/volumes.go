@@ -34,11 +34,11 @@ func (e *edge) volumeRoutes() {
 		func(ctx context.Context, in *api.VolumeFilter) (api.Page[api.Volume], error) {
 			return e.Volumes.Volumes(ctx, *in)
 		})
-	answer(e, route{id: "CreateVolume", pattern: "POST /volumes", action: auth.Provision, status: http.StatusCreated,
+	answer(e, route{id: "CreateVolume", pattern: "POST /volumes", action: auth.CreateVolume, status: http.StatusCreated,
 		summary: "Make, clone or adopt a volume"},
 		func(ctx context.Context, in *body[api.CreateVolume]) (api.Volume, error) {
 			if in.Body.AdoptPath != "" {
-				if err := peerOf(ctx).Check(auth.Administer); err != nil {
+				if err := peerOf(ctx).Check(auth.AdoptVolume); err != nil {
 					return api.Volume{}, err
 				}
 			}
@@ -50,42 +50,42 @@ func (e *edge) volumeRoutes() {
 			if !in.Secrets {
 				return e.Volumes.Volume(ctx, in.Volume)
 			}
-			if err := peerOf(ctx).Check(auth.Provision); err != nil {
+			if err := peerOf(ctx).Check(auth.ReadSecrets); err != nil {
 				return api.Volume{}, err
 			}
 			return e.Volumes.VolumeWithSecrets(ctx, in.Volume)
 		})
-	answer(e, route{id: "UpdateVolume", pattern: "PATCH /volumes/{volume}", action: auth.Provision,
+	answer(e, route{id: "UpdateVolume", pattern: "PATCH /volumes/{volume}", action: auth.UpdateVolume,
 		summary: "Resize a volume, or change its labels or protocols"},
 		func(ctx context.Context, in *volumeChange[api.UpdateVolume]) (api.Volume, error) {
 			return e.Volumes.UpdateVolume(ctx, in.Volume, in.Body)
 		})
-	perform(e, route{id: "DeleteVolume", pattern: "DELETE /volumes/{volume}", action: auth.Provision,
+	perform(e, route{id: "DeleteVolume", pattern: "DELETE /volumes/{volume}", action: auth.DeleteVolume,
 		summary: "Move a volume to the trash"},
 		func(ctx context.Context, in *volumeRef) error {
 			return e.Volumes.DeleteVolume(ctx, in.Volume)
 		})
-	answer(e, route{id: "UndeleteVolume", pattern: "POST /volumes/{volume}/undelete", action: auth.Provision,
+	answer(e, route{id: "UndeleteVolume", pattern: "POST /volumes/{volume}/undelete", action: auth.UndeleteVolume,
 		summary: "Take a volume out of the trash"},
 		func(ctx context.Context, in *volumeChange[*api.Undelete]) (api.Volume, error) {
 			return e.Volumes.UndeleteVolume(ctx, in.Volume, *cmp.Or(in.Body, &api.Undelete{}))
 		})
-	perform(e, route{id: "PurgeVolume", pattern: "POST /volumes/{volume}/purge", action: auth.Administer,
+	perform(e, route{id: "PurgeVolume", pattern: "POST /volumes/{volume}/purge", action: auth.PurgeVolume,
 		summary: "Remove a volume from the trash for good"},
 		func(ctx context.Context, in *volumeRef) error {
 			return e.Volumes.PurgeVolume(ctx, in.Volume)
 		})
-	answer(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password", action: auth.Provision,
+	answer(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password", action: auth.RotatePassword,
 		summary: "Give a volume a new SMB password or new CHAP secrets"},
 		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
 			return e.Volumes.RotatePassword(ctx, in.Volume)
 		})
-	answer(e, route{id: "Allow", pattern: "PUT /volumes/{volume}/grants", action: auth.Provision,
+	answer(e, route{id: "Allow", pattern: "PUT /volumes/{volume}/grants", action: auth.ChangeGrants,
 		summary: "Add or replace a grant"},
 		func(ctx context.Context, in *volumeChange[api.Grant]) (api.Volume, error) {
 			return e.Volumes.Allow(ctx, in.Volume, in.Body)
 		})
-	answer(e, route{id: "Deny", pattern: "DELETE /volumes/{volume}/grants", action: auth.Provision,
+	answer(e, route{id: "Deny", pattern: "DELETE /volumes/{volume}/grants", action: auth.ChangeGrants,
 		summary: "Remove a grant, and fence its clients"},
 		func(ctx context.Context, in *grantRef) (api.Volume, error) {
 			return e.Volumes.Deny(ctx, in.Volume, in.Who)
