@@ -14,6 +14,7 @@ import (
 
 // Why a client is not admitted.
 var (
+	ErrNoVolume    = errors.New("there is no such volume")
 	ErrNotGranted  = errors.New("no grant admits this client")
 	ErrProtocol    = errors.New("the volume is not served over this protocol")
 	ErrSourcePort  = errors.New("the source port is above 1023, and the grant lacks --any-port")
@@ -57,6 +58,13 @@ type Grant struct {
 	Network netip.Prefix
 	IQN     string
 	Rights
+
+	// Hidden keeps the volume out of listings, and over NFS admits only the path that contains PathSecret.
+	Hidden     bool
+	PathSecret string
+	// TokenOptional makes a hidden grant accept a root handle without [Export.RootToken]. It is for a grant that
+	// is older than those tokens, whose mounts hold such a handle.
+	TokenOptional bool
 }
 
 // CHAP holds a block volume's credentials.
@@ -101,6 +109,7 @@ type Export struct {
 	SizeBytes int64
 	Protocols []Protocol
 	Grants    []Grant
+	RootToken []byte // From [RootToken]. A file volume with a hidden grant needs one.
 	CHAP      *CHAP
 	Share     *Share
 	Path      string // The image or folder, for a gateway that opens it itself.
@@ -120,12 +129,7 @@ func (e *Export) Admit(client Client) (Rights, error) {
 	if e.Withdrawn {
 		return Rights{}, ErrWithdrawn
 	}
-	var best *Grant
-	for i := range e.Grants {
-		if grant := &e.Grants[i]; grant.matches(client) && (best == nil || grant.weight() > best.weight()) {
-			best = grant
-		}
-	}
+	best := mostSpecific(e.Grants, func(g *Grant) bool { return g.matches(client) })
 	switch {
 	case best == nil:
 		return Rights{}, ErrNotGranted
@@ -149,6 +153,16 @@ func (e *Export) admitNow(client Client) (Rights, error) {
 	return rights, err
 }
 
+// mostSpecific returns the grant that decides among those that apply, or nil. Of two equals, the first decides.
+func mostSpecific(grants []Grant, applies func(*Grant) bool) (best *Grant) {
+	for i := range grants {
+		if grant := &grants[i]; applies(grant) && (best == nil || grant.specificity() > best.specificity()) {
+			best = grant
+		}
+	}
+	return best
+}
+
 func (g *Grant) matches(client Client) bool {
 	if g.IQN != "" && (client.Protocol != ISCSI || !strings.EqualFold(g.IQN, client.Name)) {
 		return false
@@ -159,7 +173,7 @@ func (g *Grant) matches(client Client) bool {
 	return g.IQN != ""
 }
 
-func (g *Grant) weight() int {
+func (g *Grant) specificity() int {
 	const aboveAnyPrefix = 256
 	if g.IQN != "" {
 		return aboveAnyPrefix + g.Network.Bits()

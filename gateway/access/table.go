@@ -102,7 +102,7 @@ func (t *Table) Volumes() []*Volume {
 	return volumes
 }
 
-// Granted returns the volumes that admit client, in order of name.
+// Granted returns the volumes that admit client, in order of name. Show a client only [Table.Listed].
 func (t *Table) Granted(client Client) []*Volume {
 	volumes := slices.DeleteFunc(t.Volumes(), func(v *Volume) bool {
 		_, err := v.Export().Admit(client)
@@ -112,40 +112,58 @@ func (t *Table) Granted(client Client) []*Volume {
 	return volumes
 }
 
-// Publish adds a volume, or replaces what is known of it, and then waits until the requests that
-// export no longer admits have ended. The change holds even if the wait fails: repeat the call to
-// wait again. Calls that change one volume must not overlap.
-func (t *Table) Publish(ctx context.Context, export Export) error {
+// Fence waits until the requests that a change of a volume no longer admits have ended. The change holds even if
+// the wait fails, and a Fence may be called again. SMB clients are cut off only once it has been called.
+type Fence func(context.Context) error
+
+// Apply adds a volume, or replaces what is known of it. It never blocks, and from its return on, new requests are
+// checked against export. Calls of Apply and Remove for one volume must not overlap, but their fences may.
+func (t *Table) Apply(export Export) Fence {
 	t.mu.Lock()
 	volume := t.byID[export.ID]
 	if volume == nil {
 		volume = &Volume{table: t, attachments: map[*Attachment]struct{}{}}
-		volume.export.Store(&export)
 		t.byID[export.ID] = volume
+	} else {
+		t.dropName(volume)
 	}
-	t.dropName(volume)
 	t.byName[export.Name] = volume
+	volume.export.Store(&export) // Under t.mu, so that a withdrawal's fence sees that the volume has come back.
 	t.mu.Unlock()
-	return volume.change(ctx, &export)
+	volume.enforceGrants()
+	return volume.fence
 }
 
-// Withdraw removes a volume, cuts its clients off, and waits as Publish does.
-func (t *Table) Withdraw(ctx context.Context, id store.ID) error {
+// Remove withdraws a volume, and cuts its clients off. Like Apply it never blocks. The volume leaves the table
+// when the fence has succeeded.
+func (t *Table) Remove(id store.ID) Fence {
 	volume := t.ByID(id)
 	if volume == nil {
+		return func(context.Context) error { return nil }
+	}
+	withdrawn := *volume.Export()
+	withdrawn.Withdrawn = true
+	volume.export.Store(&withdrawn)
+	volume.enforceGrants()
+	return func(ctx context.Context) error {
+		if err := volume.fence(ctx); err != nil {
+			return err
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.byID[id] == volume && volume.Export().Withdrawn {
+			t.dropName(volume)
+			delete(t.byID, id)
+		}
 		return nil
 	}
-	gone := *volume.Export()
-	gone.Withdrawn = true
-	if err := volume.change(ctx, &gone); err != nil {
-		return err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.dropName(volume)
-	delete(t.byID, id)
-	return nil
 }
+
+// Publish calls Apply, and then its fence.
+func (t *Table) Publish(ctx context.Context, export Export) error { return t.Apply(export)(ctx) }
+
+// Withdraw calls Remove, and then its fence.
+func (t *Table) Withdraw(ctx context.Context, id store.ID) error { return t.Remove(id)(ctx) }
 
 func (t *Table) dropName(volume *Volume) {
 	if name := volume.Export().Name; t.byName[name] == volume {

@@ -15,7 +15,7 @@ type Volume struct {
 	export atomic.Pointer[Export]
 	meter  atomic.Pointer[Meter] // Nil until the first attachment.
 
-	mu          sync.Mutex // Guards the rest, and changes of export. No I/O is done under it.
+	mu          sync.Mutex // Guards the rest. No I/O is done under it.
 	attachments map[*Attachment]struct{}
 	draining    map[*Pass]struct{} // Retired passes that may still have requests in flight.
 	held        string             // Why no client may attach, between Hold and its release.
@@ -83,10 +83,11 @@ func (v *Volume) admitLocked(client Client) (Rights, error) {
 	return rights, err
 }
 
-// change publishes export, applies it to every attachment, and waits for what it has outdated.
-func (v *Volume) change(ctx context.Context, export *Export) error {
+// enforceGrants ends the attachments that the current export does not admit, and updates the rights of the others.
+func (v *Volume) enforceGrants() {
 	v.mu.Lock()
-	v.export.Store(export)
+	defer v.mu.Unlock()
+	export := v.Export()
 	for a := range v.attachments {
 		rights, err := export.admitNow(a.Client)
 		switch {
@@ -98,8 +99,10 @@ func (v *Volume) change(ctx context.Context, export *Export) error {
 			a.issueLocked(rights)
 		}
 	}
-	v.mu.Unlock()
+}
 
+// fence is the volume's [Fence].
+func (v *Volume) fence(ctx context.Context) error {
 	for _, follower := range v.table.currentFollowers() {
 		if err := follower.Follow(ctx, v); err != nil {
 			return err

@@ -83,7 +83,7 @@ func (c *connection) sendTargets(which string, reply *answer) {
 	var volumes []*access.Volume
 	switch discovery := c.nexus == nil; {
 	case which == "All" && discovery:
-		volumes = c.server.options.Table.Granted(c.client)
+		volumes = c.server.options.Table.Listed(c.client)
 	case which == "All":
 		reply.add("SendTargets", valueReject)
 	case which == "" && !discovery:

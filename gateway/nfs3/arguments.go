@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/store/tree"
 )
@@ -20,10 +21,11 @@ const (
 
 // arguments holds those of any procedure. Each is checked here, since go-nfs believes any length.
 type arguments struct {
-	file, other     tree.Handle
-	name, otherName string
-	inDirectory     bool   // The call needs a directory, where others need a file.
-	fault           status // What is wrong with arguments that are well formed.
+	file, other           tree.Handle
+	fileToken, otherToken []byte // See [access.ParseHandle].
+	name, otherName       string
+	inDirectory           bool   // The call needs a directory, where others need a file.
+	fault                 status // What is wrong with arguments that are well formed.
 
 	attrs        tree.Changes
 	target       string
@@ -43,7 +45,8 @@ func noArgs(*request) {}
 func nameArgs(r *request) { r.name, r.inDirectory = r.readText(tree.MaxNameBytes), true }
 
 func secondNameArgs(r *request) {
-	r.other, r.inDirectory = r.readHandle(), true
+	r.other, r.otherToken = r.readHandle()
+	r.inDirectory = true
 	r.otherName = r.readText(tree.MaxNameBytes)
 	if r.fault == nfsOK && r.other.Volume() != r.file.Volume() {
 		r.fault = errXDev
@@ -127,12 +130,12 @@ func readdirArgs(r *request) {
 
 func (r *request) readCount() int { return int(min(r.in.Uint32(), maxTransferBytes)) }
 
-func (r *request) readHandle() tree.Handle {
-	handle, err := tree.ParseHandle(r.in.Opaque(tree.MaxHandleBytes))
+func (r *request) readHandle() (handle tree.Handle, token []byte) {
+	handle, token, err := access.ParseHandle(r.in.Opaque(tree.MaxHandleBytes))
 	if err != nil {
 		r.fault = errBadHandle
 	}
-	return handle
+	return handle, token
 }
 
 func (r *request) readText(limit int) string {

@@ -48,14 +48,9 @@ func (s mountService) mnt(call *rpc.Call) {
 		return
 	}
 	name, inside, _ := strings.Cut(strings.TrimLeft(path, "/"), "/")
-	volume := s.table.ByName(name)
-	if volume == nil {
-		s.table.Refused(access.Refusal{Client: clientOf(call), Asked: name, Reason: "there is no such volume"})
+	volume, err := s.table.Lookup(clientOf(call), name)
+	if err != nil {
 		call.Reply.Uint32(uint32(errAcces))
-		return
-	}
-	if _, err := volume.Export().Admit(clientOf(call)); err != nil {
-		call.Reply.Uint32(uint32(mountStatus(s.refuse(call, volume, err))))
 		return
 	}
 	call.Defer(rpc.Work{Volume: volume.Export().ID}, &mounting{server: s.Server, volume: volume, inside: inside})
@@ -74,7 +69,7 @@ func (m *mounting) Run(call *rpc.Call) {
 	handle, err := m.walk(call)
 	call.Reply.Uint32(uint32(mountStatus(statusOf(err, true))))
 	if err == nil {
-		call.Reply.Opaque(handle.Bytes())
+		call.Reply.Opaque(m.volume.Export().HandleBytes(clientOf(call), &handle))
 		call.Reply.Uint32(1)
 		call.Reply.Uint32(uint32(rpc.AuthSys))
 	}
@@ -124,7 +119,7 @@ func (exportList) Refuse(call *rpc.Call) { call.Reject(rpc.SystemErr) }
 
 func (l exportList) Run(call *rpc.Call) {
 	w := &call.Reply
-	for _, volume := range l.table.Granted(clientOf(call)) {
+	for _, volume := range l.table.Listed(clientOf(call)) {
 		if w.Len() > maxTransferBytes {
 			break
 		}

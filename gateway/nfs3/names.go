@@ -45,7 +45,7 @@ func (r *request) writeMade(made tree.Made, err error) error {
 		return err
 	}
 	r.out.Bool(true)
-	r.out.Opaque(made.Handle.Bytes())
+	r.out.Opaque(r.handleBytes(&made.Handle))
 	r.writePostOp(made.Attr, nil)
 	r.writeWcc(r.tree.GetAttr(r.file))
 	return nil

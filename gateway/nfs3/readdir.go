@@ -80,7 +80,7 @@ func (p *page) add(entry *tree.Entry, cookie uint64) bool {
 	if p.plus {
 		p.writePostOp(entry.Attr, entry.Err)
 		if w.Bool(entry.Err == nil); entry.Err == nil {
-			w.Opaque(entry.Handle.Bytes())
+			w.Opaque(p.handleBytes(&entry.Handle))
 		}
 	}
 	if p.full = p.full || w.Len() > p.end; p.full {

@@ -45,7 +45,7 @@ func (s nfsService) Serve(call *rpc.Call) {
 	r := requests.Get().(*request)
 	r.server, r.proc, r.call, r.in, r.out = s.Server, &procedures[call.Proc], call, &call.Args, &call.Reply
 	r.raw, r.start = call.Args.Rest(), access.Now()
-	r.file = r.readHandle()
+	r.file, r.fileToken = r.readHandle()
 	r.proc.args(r)
 
 	if r.in.Err() != nil {
@@ -73,10 +73,20 @@ func (r *request) locate() status {
 	if r.volume = r.server.table.ByID(r.file.Volume()); r.volume == nil {
 		return errStale
 	}
-	if _, err := r.volume.Export().Admit(clientOf(r.call)); err != nil {
+	export, client := r.volume.Export(), clientOf(r.call)
+	err := export.AdmitHandle(client, r.file, r.fileToken)
+	if err == nil && r.other.IsRoot() {
+		err = export.AdmitHandle(client, r.other, r.otherToken)
+	}
+	if err != nil {
 		return r.server.refuse(r.call, r.volume, err)
 	}
 	return nfsOK
+}
+
+// handleBytes returns the wire form of a handle of the request's volume.
+func (r *request) handleBytes(handle *tree.Handle) []byte {
+	return r.volume.Export().HandleBytes(clientOf(r.call), handle)
 }
 
 // Refuse answers for a volume that hangs.

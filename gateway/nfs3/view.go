@@ -12,6 +12,7 @@ import (
 	nfs "github.com/willscott/go-nfs"
 	"github.com/willscott/go-nfs/file"
 
+	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/store/tree"
 )
 
@@ -34,8 +35,9 @@ type known struct {
 // split returns a path's handle, and what follows it.
 func split(path string) (handle tree.Handle, rest string) {
 	text, rest, _ := strings.Cut(path, "/")
-	wire, _ := hex.DecodeString(text)  // FromHandle wrote it,
-	handle, _ = tree.ParseHandle(wire) // from a handle that readHandle has checked.
+	// Neither step can fail: FromHandle encoded the text, from a handle that readHandle had checked.
+	wire, _ := hex.DecodeString(text)
+	handle, _, _ = access.ParseHandle(wire)
 	return handle, rest
 }
 
@@ -197,7 +199,7 @@ func (h handler) ToHandle(_ billy.Filesystem, path []string) []byte {
 	if err != nil {
 		return nil
 	}
-	return k.handle.Bytes()
+	return h.view.handleBytes(&k.handle)
 }
 
 func (h handler) FSStat(_ context.Context, _ billy.Filesystem, stat *nfs.FSStat) error {

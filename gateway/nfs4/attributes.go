@@ -168,7 +168,7 @@ func (c *compound) writeValues(w *rpc.Writer, wanted bitmap, of subject) {
 	}
 }
 
-// writeFileValue writes an attribute that differs from file to file, and reports whether a is one.
+// writeFileValue writes an attribute that depends on the file alone, and reports whether a is one.
 func writeFileValue(w *rpc.Writer, a attribute, of subject) bool {
 	switch attr := of.attr; a {
 	case attrType:
@@ -179,12 +179,6 @@ func writeFileValue(w *rpc.Writer, a attribute, of subject) bool {
 		w.Uint64(uint64(attr.SizeBytes))
 	case attrRdattrError:
 		w.Uint32(uint32(of.err))
-	case attrFilehandle:
-		if of.handle == nil {
-			w.Opaque(rootHandle)
-		} else {
-			w.Opaque(of.handle.Bytes())
-		}
 	case attrFileID:
 		w.Uint64(attr.FileID)
 	case attrMode:
@@ -218,8 +212,11 @@ func writeFileValue(w *rpc.Writer, a attribute, of subject) bool {
 	return true
 }
 
+// writeVolumeValue writes an attribute that depends on the volume or on the caller.
 func (c *compound) writeVolumeValue(w *rpc.Writer, a attribute, of subject) {
 	switch a {
+	case attrFilehandle:
+		w.Opaque(c.handleBytes(of.handle))
 	case attrSupportedAttrs:
 		c.supportedAttrs().write(w)
 	case attrSuppattrExclcreat:

@@ -59,6 +59,8 @@ func refusalStatus(reason error) status {
 		return errDelay
 	case errors.Is(reason, access.ErrWithdrawn):
 		return errStale
+	case errors.Is(reason, access.ErrNoVolume):
+		return errNoEnt
 	}
 	return errAccess
 }

@@ -25,9 +25,18 @@ func (c *compound) putFH() status {
 	if bytes.Equal(wire, rootHandle) {
 		return c.putRootFH()
 	}
-	handle, err := tree.ParseHandle(wire)
+	handle, token, err := access.ParseHandle(wire)
 	if err != nil {
 		return errBadHandle
+	}
+	if handle.IsRoot() {
+		volume := c.table.ByID(handle.Volume())
+		if volume == nil {
+			return errStale
+		}
+		if err := volume.Export().AdmitHandle(c.asker(), handle, token); err != nil {
+			return c.refuse(volume, err)
+		}
 	}
 	return c.enter(handle)
 }
@@ -58,8 +67,8 @@ func (c *compound) newMount(id store.ID) (*mount, status) {
 	if volume == nil {
 		return nil, errStale
 	}
-	if result := c.admit(volume); result != nfsOK {
-		return nil, result
+	if _, err := volume.Export().Admit(c.asker()); err != nil {
+		return nil, c.refuse(volume, err)
 	}
 	if !c.reachVolume(id, onWorker, 0) {
 		return nil, wouldBlock
@@ -72,29 +81,27 @@ func (c *compound) asker() access.Client {
 	return access.Client{Protocol: access.NFS4, Address: c.call.Conn.RemoteAddr(), Name: c.client.owner}
 }
 
-// admit reports a caller whom no grant of the volume admits.
-func (c *compound) admit(volume *access.Volume) status {
+// refuse reports that the volume does not admit the caller, and returns the status to answer with.
+func (c *compound) refuse(volume *access.Volume, reason error) status {
 	export := volume.Export()
-	if _, err := export.Admit(c.asker()); err != nil {
-		c.table.Refused(access.Refusal{Client: c.asker(), Volume: export.ID, Asked: export.Name, Reason: err.Error()})
-		return refusalStatus(err)
-	}
-	return nfsOK
+	c.table.Refused(access.Refusal{Client: c.asker(), Volume: export.ID, Asked: export.Name, Reason: reason.Error()})
+	return refusalStatus(reason)
 }
 
 func (c *compound) getFH() status {
 	if !c.current.set {
 		return errNoFileHandle
 	}
-	c.reply.Opaque(c.current.wire())
+	c.reply.Opaque(c.handleBytes(&c.current.handle))
 	return nfsOK
 }
 
-func (p *position) wire() []byte {
-	if p.mount == nil {
+// handleBytes returns the wire form of a handle of the current volume, or of the server's root if that is current.
+func (c *compound) handleBytes(handle *tree.Handle) []byte {
+	if c.current.mount == nil {
 		return rootHandle
 	}
-	return p.handle.Bytes()
+	return c.current.mount.volume.Export().HandleBytes(c.asker(), handle)
 }
 
 func (c *compound) saveFH() status {

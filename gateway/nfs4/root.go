@@ -60,12 +60,11 @@ func (c *compound) findVolume(name string) (*access.Volume, status) {
 	case len(name) > tree.MaxNameBytes:
 		return nil, errNameTooLong
 	}
-	volume := c.table.ByName(name)
-	if volume == nil {
-		c.table.Refused(access.Refusal{Client: c.asker(), Asked: name, Reason: "there is no such volume"})
-		return nil, errNoEnt
+	volume, err := c.table.Lookup(c.asker(), name)
+	if err != nil {
+		return nil, refusalStatus(err)
 	}
-	return volume, c.admit(volume)
+	return volume, nfsOK
 }
 
 // openAtRoot is OPEN at the root, which Linux tries before it knows that a name is a directory.
@@ -88,7 +87,7 @@ var entryAttrs = bitmapOf(attrType, attrFSID, attrRdattrError, attrMountedOnFile
 
 func (c *compound) listVolumes(list *listing, cookie uint64) (eof bool) {
 	var exports []*access.Export
-	for _, volume := range c.table.Granted(c.asker()) {
+	for _, volume := range c.table.Listed(c.asker()) {
 		if export := volume.Export(); entryID(export.ID) > cookie {
 			exports = append(exports, export)
 		}

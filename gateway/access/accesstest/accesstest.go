@@ -146,3 +146,13 @@ func (s *Store) must(err error) {
 		s.t.Fatal(err)
 	}
 }
+
+// Hide is an edit that makes a volume's grants hidden, as a node's are, with this secret in their path.
+func Hide(secret string) func(*access.Export) {
+	return func(e *access.Export) {
+		e.Grants, e.RootToken = slices.Clone(e.Grants), access.RootToken([]byte(rand.Text()))
+		for i := range e.Grants {
+			e.Grants[i].Hidden, e.Grants[i].PathSecret = true, secret
+		}
+	}
+}

@@ -1,0 +1,77 @@
+package access
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Exceeds reports whether r allows anything that other does not.
+func (r Rights) Exceeds(other Rights) bool {
+	return !r.ReadOnly && other.ReadOnly || !r.RootSquash && other.RootSquash || r.AnyPort && !other.AnyPort
+}
+
+// Gain describes clients that one list of grants allows more than another does.
+type Gain struct {
+	Grant  Grant   // The grant that now decides for them.
+	Before *Rights // What they had, or nil if they were not admitted.
+}
+
+// FindGain returns a group of clients that may do something under after that they may not under before. It returns
+// false if there is none. Swap the lists to find a loss.
+//
+// The most specific grant decides, so removing a grant can widen access, and adding one can narrow it. FindGain
+// errs only towards a gain: it does not notice that smaller networks cover every address of a larger one.
+func FindGain(before, after []Grant) (Gain, bool) {
+	all := slices.Concat(before, after)
+	for _, changed := range all {
+		if slices.Contains(before, changed) && slices.Contains(after, changed) {
+			continue
+		}
+		// The deciding grant is the same throughout the overlap of two grants, except where a third overlaps too.
+		for _, other := range all {
+			clients, overlaps := changed.overlap(other)
+			if !overlaps {
+				continue
+			}
+			covers := func(g *Grant) bool { return g.covers(clients) }
+			switch had, has := mostSpecific(before, covers), mostSpecific(after, covers); {
+			case has == nil:
+			case had == nil:
+				return Gain{Grant: *has}, true
+			case has.Exceeds(had.Rights):
+				return Gain{Grant: *has, Before: &had.Rights}, true
+			}
+		}
+	}
+	return Gain{}, false
+}
+
+// clientSet is the clients in a network that have an IQN. A field that is not set stands for any.
+type clientSet struct {
+	network netip.Prefix
+	iqn     string
+}
+
+// overlap returns the clients that both grants match, if there are any.
+func (g *Grant) overlap(other Grant) (clientSet, bool) {
+	clients := clientSet{g.Network, g.IQN}
+	if other.Network.Bits() > clients.network.Bits() {
+		clients.network = other.Network
+	}
+	if other.IQN != "" {
+		clients.iqn = other.IQN
+	}
+	return clients, g.covers(clients) && other.covers(clients)
+}
+
+// covers reports whether g matches every one of the clients.
+func (g *Grant) covers(clients clientSet) bool {
+	if g.IQN != "" && !strings.EqualFold(g.IQN, clients.iqn) {
+		return false
+	}
+	if g.Network.IsValid() {
+		return g.Network.Bits() <= clients.network.Bits() && g.Network.Contains(clients.network.Addr())
+	}
+	return g.IQN != ""
+}
