@@ -58,6 +58,7 @@ func (f *fixture) config() Config {
 
 func (f *fixture) start() {
 	f.server = must(newServer(f.config()))
+	f.server.records.timeout = time.Minute // A busy machine must not look like a frozen one.
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	f.rpc, f.address = rpc.NewServer(f.config().Log), listener.Addr().String()
 	f.rpc.Register(Program, Version, f.server)

@@ -73,7 +73,7 @@ func (s *Server) completeReclaim(c *client) status {
 	s.mu.Unlock()
 
 	for _, m := range held {
-		s.remember(m)
+		s.recordMount(m)
 	}
 	s.closeClaims(claims)
 	return nfsOK
@@ -118,7 +118,7 @@ func (s *Server) closeClaims(claims []*record) {
 	if len(claims) == 0 {
 		return
 	}
-	s.forget(claims...)
+	s.records.remove(claims)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range claims {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	nfs "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
 
@@ -185,4 +186,45 @@ func TestAStateFolderThatFailsIsReportedAndStopsNoVolume(t *testing.T) {
 	file := c.create("c")
 	f.restart()
 	must(f.comeBack(1).reclaim(file))
+}
+
+// freezeRecords blocks every write to the state directory, as fsfreeze does, until thaw is called.
+func (f *fixture) freezeRecords() (thaw func()) {
+	records := f.server.records
+	f.server.mu.Lock() // It orders this write before the reads of later calls.
+	records.timeout = 50 * time.Millisecond
+	f.server.mu.Unlock()
+	for range maxRecordWrites {
+		records.slots <- struct{}{}
+	}
+	return func() {
+		for range maxRecordWrites {
+			records.releaseSlot()
+		}
+	}
+}
+
+func TestAFrozenStateDirectoryBlocksNoClient(t *testing.T) {
+	f := parallel(t)
+	lost := f.lockedFile()
+	thaw := f.freezeRecords()
+
+	newcomer := f.mount(2)
+	file := newcomer.create("file")
+	equal(f, "the fault", errors.Is(<-f.faults, errStalled), true)
+	f.data.Change(grant(anyPort, 2, 3))
+	must(newcomer.lockAll(file))
+	visitor := f.mount(3)
+	f.ok(errors.Join(visitor.Close(visitor.create("other")), visitor.Stop()))
+
+	thaw()
+	f.eventually("only the newcomer has a record", func() bool {
+		paths := must(filepath.Glob(filepath.Join(f.dir, "*"+recordSuffix)))
+		var r record
+		return len(paths) == 1 && stateDir(f.dir).read(filepath.Base(paths[0]), &r) == nil && r.Address == host(2).Addr()
+	})
+	f.data.Change(grant(anyPort, 1, 2))
+	f.restart()
+	f.want(nfs.NFS4ERR_NO_GRACE, only(f.comeBack(1).reclaim(lost)))
+	must(f.comeBack(2).reclaim(file))
 }

@@ -2,7 +2,6 @@ package nfs4
 
 import (
 	"errors"
-	"sync"
 	"time"
 
 	"stowage.dev/stowage/gateway/access"
@@ -16,14 +15,11 @@ type mount struct {
 	attachment *access.Attachment // Set before the mount is in client.mounts.
 	settled    chan struct{}      // Closed once it has ended and its state is gone.
 
-	recording sync.Mutex // Guards record, and is held while it is written. Take it before Server.mu.
-	record    *record
-	warned    bool // Of a record that could not be written.
-
 	// Server.mu guards the rest.
-	ended status // Once set, what its requests get.
-	used  time.Duration
-	opens map[*openState]struct{}
+	ended  status       // Once set, what its requests get.
+	record *recordWrite // It does not change once ended is set.
+	used   time.Duration
+	opens  map[*openState]struct{}
 }
 
 // attach returns the client's mount of volume, and makes one if need be, which may block on the pool.
@@ -98,11 +94,9 @@ func (s *Server) retireLocked(m *mount, answer status) {
 // settle removes the record before the state, so that what the client has lost it can never reclaim.
 func (s *Server) settle(m *mount, keepRecord bool) {
 	defer close(m.settled)
-	m.recording.Lock()
 	if m.record != nil && !keepRecord {
-		s.forget(m.record)
+		s.records.undo(m.record)
 	}
-	m.recording.Unlock()
 
 	var freed released
 	s.mu.Lock()
@@ -119,19 +113,22 @@ func (s *Server) settle(m *mount, keepRecord bool) {
 	m.attachment.Detach()
 }
 
-// remember puts the mount on record, so that its state can be reclaimed. A data folder that takes no record
-// doesn't stop the volume: after a restart the client is told that its locks are lost.
-func (s *Server) remember(m *mount) {
-	m.recording.Lock()
-	defer m.recording.Unlock()
-	if m.record != nil || s.endedStatus(m) != nfsOK {
-		return
+// recordMount stores the record that lets the client reclaim its state on this volume. If the state directory fails
+// or hangs, the volume is served all the same, and after a restart the client is told that its locks are lost.
+func (s *Server) recordMount(m *mount) {
+	s.mu.Lock()
+	if m.ended == nfsOK && (m.record == nil || m.record.failed()) {
+		isRetry := m.record != nil
+		m.record = s.records.add(newRecord(m.client.clientKey, m.volume.Export().ID, s.lease), func(err error) {
+			if !isRetry {
+				s.fault("cannot record an NFS client, so its locks would not survive a restart", err)
+			}
+		})
 	}
-	var err error
-	m.record, err = s.dir.add(m.client.clientKey, m.volume.Export().ID, s.lease)
-	if err != nil && !m.warned {
-		m.warned = true
-		s.fault("cannot record an NFS client, so its locks would not survive a restart", err)
+	write := m.record
+	s.mu.Unlock()
+	if write != nil {
+		s.records.await(write.done)
 	}
 }
 
@@ -141,16 +138,4 @@ func (s *Server) mayBelieveInRevoked(c *client) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(c.revoked) > 0
-}
-
-func (s *Server) forget(records ...*record) {
-	if err := s.dir.remove(records...); err != nil {
-		s.fault("cannot remove an NFS client's record, so after a restart it might reclaim locks that it has lost", err)
-	}
-}
-
-func (s *Server) endedStatus(m *mount) status {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return m.ended
 }

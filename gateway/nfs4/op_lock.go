@@ -67,7 +67,7 @@ func (c *compound) lock() status {
 	case result == errDenied && reclaim:
 		return errReclaimConflict
 	case result == nfsOK && !reclaim:
-		c.remember(c.current.mount) // The reply to its OPEN has told the client of all that was revoked here.
+		c.recordMount(c.current.mount) // The reply to its OPEN has told the client of all that was revoked here.
 	}
 	return result
 }

@@ -142,7 +142,7 @@ func (c *compound) open() status {
 		return result
 	}
 	if !reclaim && !c.mayBelieveInRevoked(c.client) {
-		c.remember(by.mount)
+		c.recordMount(by.mount)
 	}
 
 	file, made, result := c.openFile(&request)

@@ -99,17 +99,20 @@ func (d stateDir) records(log *slog.Logger) ([]*record, error) {
 	return records, d.remove(damaged...)
 }
 
-// add stores a new record.
-func (d stateDir) add(client clientKey, volume store.ID, lease time.Duration) (*record, error) {
-	r := &record{
+func newRecord(client clientKey, volume store.ID, lease time.Duration) *record {
+	return &record{
 		versioned: versioned{formatVersion}, name: rand.Text() + recordSuffix,
 		Address: client.address, Privileged: client.privileged, Owner: []byte(client.owner),
 		Volume: volume, Lease: lease,
 	}
+}
+
+// add stores a record. If it fails, it leaves none behind.
+func (d stateDir) add(r *record) error {
 	if err := d.write(r.name, r); err != nil {
-		return nil, errors.Join(err, d.remove(r))
+		return errors.Join(err, d.remove(r))
 	}
-	return r, nil
+	return nil
 }
 
 // remove deletes records so that no power cut brings them back.

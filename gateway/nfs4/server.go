@@ -33,7 +33,7 @@ type Config struct {
 // Server is the [rpc.Program] of NFS version 4.
 type Server struct {
 	table      *access.Table
-	dir        stateDir
+	records    *recordWriter
 	identity   identity
 	lease      time.Duration
 	log        *slog.Logger
@@ -77,11 +77,14 @@ func newServer(config Config) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		table: config.Table, dir: dir, identity: identity, log: config.Log, onFault: config.OnFault,
+		table: config.Table, identity: identity, log: config.Log, onFault: config.OnFault,
 		lease: (cmp.Or(config.Lease, defaultLease) + time.Second - 1).Truncate(time.Second),
 		stop:  make(chan struct{}), quota: newQuota(), grace: newGrace(records),
 		clients: map[uint64]*client{}, confirmed: map[clientKey]*client{}, unconfirmed: map[clientKey]*client{},
 		sessions: map[sessionID]*session{}, files: map[tree.Handle]*file{}, waiters: map[tree.Handle][]waiter{},
+	}
+	s.records = &recordWriter{
+		dir: dir, timeout: recordTimeout, fault: s.fault, slots: make(chan struct{}, maxRecordWrites),
 	}
 	if len(records) > 0 {
 		s.log.Info("waiting for NFS clients to reclaim their locks", "clients", len(s.grace.claims), "volumes", len(s.grace.awaited))
