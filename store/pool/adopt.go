@@ -34,10 +34,11 @@ func (p *Pool) Inspect(path string) (Adoptable, error) {
 		return Adoptable{Path: resolved, Type: File}, nil
 	case !info.Mode().IsRegular():
 		return Adoptable{}, errorf(ErrUnsuitable, "%s is neither a folder nor an image file", resolved)
-	case isQcow(resolved): // A client would take it for a blank disk, and format it.
-		return Adoptable{}, errorf(ErrUnsuitable, "%s is a qcow2 image, and only a raw one can be served; "+
-			"`qemu-img convert -O raw %s NEW.img` makes one", resolved, ShellWord(resolved))
-	case info.Size() == 0 || info.Size()%sectorBytes != 0:
+	}
+	if err := requireRawImage(resolved, info.Size()); err != nil {
+		return Adoptable{}, err
+	}
+	if info.Size() == 0 || info.Size()%sectorBytes != 0 {
 		return Adoptable{}, errorf(ErrUnsuitable, "%s has %d bytes, and a raw image has whole sectors; `truncate --size %d %s` pads it",
 			resolved, info.Size(), (info.Size()/sectorBytes+1)*sectorBytes, ShellWord(resolved))
 	}
@@ -45,17 +46,6 @@ func (p *Pool) Inspect(path string) (Adoptable, error) {
 		return Adoptable{}, errorf(ErrUnsuitable, "the appliance can't write to %s: %w", resolved, err)
 	}
 	return Adoptable{Path: resolved, Type: Block, SizeBytes: info.Size()}, nil
-}
-
-func isQcow(path string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	var magic [4]byte
-	_, err = file.ReadAt(magic[:], 0)
-	return err == nil && string(magic[:]) == "QFI\xfb"
 }
 
 // adoptedMount is kept for a path on another filesystem than its pool, where the marker can't show whether

@@ -304,10 +304,3 @@ func TestWhatOutsideWritersLeaveIsCountedOnceTheyHaveGone(t *testing.T) {
 		}
 	}
 }
-
-func TestAQcowImageIsNotTakenForARawOne(t *testing.T) {
-	image := filepath.Join(t.TempDir(), "disk.qcow2")
-	must(t, os.WriteFile(image, append([]byte("QFI\xfb"), make([]byte, mib-4)...), 0o600))
-	_, err := add(t, Options{}).Inspect(image)
-	wantError(t, err, ErrUnsuitable, "qemu-img convert")
-}
