@@ -189,15 +189,6 @@ func (p *Pool) Close() error {
 	return p.unlock()
 }
 
-// Check verifies that the pool is still mounted, writable and ours, and stops it if not.
-func (p *Pool) Check() error {
-	if err := p.ready(); err != nil {
-		return err
-	}
-	p.refillReserve()
-	return nil
-}
-
 // ready begins every step, so that none writes to an empty mount point or to another owner's pool.
 func (p *Pool) ready() error {
 	// A failure that matters stops the pool.

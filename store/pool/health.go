@@ -1,0 +1,40 @@
+package pool
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Check verifies that the pool is still mounted, writable and owned by this process, and stops it if not. It blocks
+// for as long as a client's I/O would, so a caller that times it can detect a pool that hangs.
+func (p *Pool) Check() error {
+	if err := p.ready(); err != nil {
+		return err
+	}
+	p.waitWhileFrozen()
+	p.waitForDevice()
+	p.refillReserve()
+	return nil
+}
+
+// waitWhileFrozen blocks while the filesystem is frozen, without writing to it. The kernel takes write access to a
+// filesystem before it looks up the name that rmdir is given, and the marker is not a directory, so the call then fails.
+func (p *Pool) waitWhileFrozen() { _ = unix.Rmdir(p.path(markerName)) }
+
+// waitForDevice blocks while the storage under the filesystem does not answer, by reading the marker past the page
+// cache. Only the wait matters: some filesystems refuse O_DIRECT, and a volume's own I/O reports a failing disk.
+func (p *Pool) waitForDevice() {
+	file, err := os.OpenFile(p.path(markerName), os.O_RDONLY|unix.O_DIRECT|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	// O_DIRECT needs an aligned buffer.
+	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return
+	}
+	_, _ = unix.Pread(int(file.Fd()), page, 0)
+	_ = unix.Munmap(page)
+}
