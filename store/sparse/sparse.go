@@ -1,90 +1,26 @@
-// Package sparse finds the data in files that have holes, and copies files without filling the holes in.
+// Package sparse finds the data in files that have holes, and copies files without filling the holes.
 package sparse
 
 import (
 	"context"
 	"errors"
 	"io"
-	"math"
 	"os"
 	"sync"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
-	// pieceBytes is how much is copied between two looks at the context.
-	pieceBytes = 1 << 20
+	// bufferBytes is how much is copied between two checks for cancellation.
+	bufferBytes = 1 << 20
 	// holeBytes is the smallest run of zeros that is left as a hole.
 	holeBytes = 4096
 )
 
-var pieces = sync.Pool{New: func() any { return new([pieceBytes]byte) }}
+var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
 
-// NextData returns the first run of data in [offset, limit), or limit twice if there is none. A filesystem
-// that can't find holes reports all of a file as data. It moves the descriptor's offset.
-func NextData(fd int, offset, limit int64) (start, end int64, err error) {
-	return nextRun(fd, offset, limit, 0)
-}
-
-// nextRun is NextData, but takes a rest of up to slackBytes for data. The search for a hole knows no limit:
-// it may pass over every extent of a large file, which costs more than reading a few zeros.
-func nextRun(fd int, offset, limit, slackBytes int64) (start, end int64, err error) {
-	start, err = unix.Seek(fd, offset, unix.SEEK_DATA)
-	if end = limit; err == nil && limit-start > slackBytes {
-		end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
-	}
-	switch {
-	case errors.Is(err, unix.ENXIO), err == nil && start >= limit:
-		return limit, limit, nil
-	case err != nil:
-		return 0, 0, os.NewSyscallError("lseek", err)
-	}
-	// A hole punched between the two calls must not yield an empty run, which would stall a loop.
-	return start, min(max(end, start+1), limit), nil
-}
-
-// Reflink makes the empty file dst share all of src's blocks. It reports false, and no error, where the
-// filesystem can't, or the two lie on different ones.
-func Reflink(dst, src *os.File) (bool, error) {
-	return cloned(unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())))
-}
-
-// ReflinkRange is Reflink for [offset, offset+length) of both files. It also reports false for a range
-// that is not made of whole blocks.
-func ReflinkRange(dst, src *os.File, offset, length int64) (bool, error) {
-	return cloned(unix.IoctlFileCloneRange(int(dst.Fd()), &unix.FileCloneRange{
-		Src_fd: int64(src.Fd()), Src_offset: uint64(offset), Src_length: uint64(length), Dest_offset: uint64(offset),
-	}))
-}
-
-func cloned(err error) (bool, error) {
-	for _, cannot := range [...]unix.Errno{unix.EOPNOTSUPP, unix.EXDEV, unix.EINVAL, unix.ENOTTY, unix.ENOSYS} {
-		if errors.Is(err, cannot) {
-			return false, nil
-		}
-	}
-	return err == nil, os.NewSyscallError("reflink", err)
-}
-
-// CountExtents returns in how many pieces a file lies on disk, which is what a reflink's cost depends on.
-func CountExtents(file *os.File) (int, error) {
-	const fsIocFiemap = 0xc020660b
-	// With no room for extents, the kernel counts them.
-	fiemap := struct {
-		start, length                        uint64
-		flags, mappedExtents, extentCount, _ uint32
-	}{length: math.MaxUint64}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), fsIocFiemap, uintptr(unsafe.Pointer(&fiemap))); errno != 0 {
-		return 0, os.NewSyscallError("FIEMAP", errno)
-	}
-	return int(fiemap.mappedExtents), nil
-}
-
-// Copy gives the empty file dst the contents and length of src: by reflink if it can, and else with the
-// holes kept. It copies no metadata, and the last sync is the caller's. Progress, if not nil, is told of
-// each further number of bytes dealt with, holes included.
+// Copy gives the empty file dst the contents and length of src. It uses a reflink if it can, and otherwise keeps the
+// holes. It copies no metadata, and the caller must sync dst. Progress, if not nil, receives each further number of
+// bytes that are done, holes included.
 func Copy(ctx context.Context, dst, src *os.File, progress func(bytes int64)) error {
 	if progress == nil {
 		progress = func(int64) {}
@@ -105,48 +41,55 @@ func Copy(ctx context.Context, dst, src *os.File, progress func(bytes int64)) er
 	if err := dst.Truncate(size); err != nil {
 		return err
 	}
-	return copyData(ctx, dst, src, 0, size, progress)
+	return copyData(ctx, dst, src, size, progress)
 }
 
-// CopyRange copies [offset, offset+length) of src to the same place in dst, which must read as zeros
-// there. Holes and runs of zeros are not written, so dst's length is the caller's to set.
-func CopyRange(dst, src *os.File, offset, length int64) error {
-	return copyData(context.Background(), dst, src, offset, offset+length, func(int64) {})
-}
-
-func copyData(ctx context.Context, dst, src *os.File, offset, limit int64, progress func(int64)) error {
-	piece := pieces.Get().(*[pieceBytes]byte)
-	defer pieces.Put(piece)
+func copyData(ctx context.Context, dst, src *os.File, size int64, progress func(int64)) error {
+	var scanner Scanner
 	var backlog Backlog
-	for offset < limit {
-		start, end, err := nextRun(int(src.Fd()), offset, limit, pieceBytes)
-		if err != nil {
+	for offset := int64(0); offset < size; {
+		start, end := offset, size
+		if size-offset > bufferBytes { // A shorter remainder is cheaper to read than to search.
+			var err error
+			if start, end, err = scanner.Next(int(src.Fd()), offset, size); err != nil {
+				return err
+			}
+		}
+		length := min(end-start, bufferBytes)
+		if err := ctx.Err(); err != nil {
 			return err
 		}
-		progress(start - offset)
-		for offset = start; offset < end; {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			want := min(end-offset, pieceBytes)
-			n, err := src.ReadAt(piece[:want], offset)
-			if err != nil && !errors.Is(err, io.EOF) {
-				return err
-			}
-			if err := writeNonZero(dst, piece[:n], offset); err != nil {
-				return err
-			}
-			if err := backlog.Add(dst, want); err != nil {
-				return err
-			}
-			offset += want
-			progress(want)
+		if err := CopyRange(dst, src, start, length); err != nil {
+			return err
+		}
+		if err := backlog.Add(dst, length); err != nil {
+			return err
+		}
+		progress(start + length - offset)
+		offset = start + length
+	}
+	return nil
+}
+
+// CopyRange copies [offset, offset+length) of src to the same place in dst, which must hold zeros or the same data
+// there. It reads the whole range, so use a [Scanner] to skip long holes. It writes no blocks of zeros, so the caller
+// must set dst's length.
+func CopyRange(dst, src *os.File, offset, length int64) error {
+	buffer := buffers.Get().(*[bufferBytes]byte)
+	defer buffers.Put(buffer)
+	for end := offset + length; offset < end; offset += min(end-offset, bufferBytes) {
+		n, err := src.ReadAt(buffer[:min(end-offset, bufferBytes)], offset)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if err := writeNonZero(dst, buffer[:n], offset); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// writeNonZero writes data, but for its blocks of zeros.
+// writeNonZero writes data, except for its blocks of zeros.
 func writeNonZero(dst *os.File, data []byte, offset int64) error {
 	for start := 0; start < len(data); {
 		end := start

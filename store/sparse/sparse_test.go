@@ -49,7 +49,7 @@ func TestCopyLeavesHolesUnfilled(t *testing.T) {
 	src, dst := create(t, filepath.Join(dir, "src")), create(t, filepath.Join(dir, "dst"))
 	defer src.Close()
 	defer dst.Close()
-	data := bytes.Repeat([]byte{7}, 3*pieceBytes+1)
+	data := bytes.Repeat([]byte{7}, 3*bufferBytes+1)
 	_, err := src.WriteAt(data, size/2)
 	if err := errors.Join(err, src.Truncate(size), Copy(t.Context(), dst, src, nil)); err != nil {
 		t.Fatal(err)
