@@ -41,20 +41,23 @@ type Copy struct {
 	saved      []atomic.Uint64 // A bit for each chunk, set under its lock. Nil after a reflink of the whole.
 	locks      [chunkLocks]sync.Mutex
 	failure    atomic.Pointer[error]
+
+	earlierSyncFailure *error // The disk's latest failed sync when the copy started.
 }
 
 // StartCopy fixes the moment of a copy into the empty file dst: it holds every write that has returned,
 // and none that starts later. The caller must call [Copy.Finish].
 func (d *Disk) StartCopy(dst *os.File) (*Copy, error) {
+	earlierSyncFailure := d.syncFailure.Load()
 	reflink, err := d.canReflinkTo(dst)
 	if err != nil {
 		return nil, err
 	}
 	atOnce := reflink && d.reflinksQuickly()
-	c := &Copy{disk: d, dst: dst, reflink: reflink, chunkBytes: minChunkBytes}
+	c := &Copy{disk: d, dst: dst, reflink: reflink, chunkBytes: minChunkBytes, earlierSyncFailure: earlierSyncFailure}
 	d.gate.Lock()
 	defer d.gate.Unlock()
-	if err := d.Err(); err != nil {
+	if err := c.err(); err != nil {
 		return nil, err
 	}
 	c.sizeBytes = d.Size()
@@ -118,9 +121,10 @@ func (c *Copy) Finish(ctx context.Context, progress func(bytes int64)) error {
 // saveAll may skip what is a hole now: either it was one at the copy's moment, or whoever punched it has
 // saved it.
 func (c *Copy) saveAll(ctx context.Context, progress func(int64)) error {
+	var scanner sparse.Scanner
 	var backlog sparse.Backlog
 	for offset := int64(0); offset < c.sizeBytes; {
-		start, end, err := sparse.NextData(c.disk.fd, offset, c.sizeBytes)
+		start, end, err := scanner.Next(c.disk.fd, offset, c.sizeBytes)
 		if err != nil {
 			return err
 		}
@@ -145,6 +149,9 @@ func (c *Copy) saveAll(ctx context.Context, progress func(int64)) error {
 
 func (c *Copy) err() error {
 	if failure := c.failure.Load(); failure != nil {
+		return *failure
+	}
+	if failure := c.disk.syncFailure.Load(); failure != c.earlierSyncFailure {
 		return *failure
 	}
 	return c.disk.Err()

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"stowage.dev/stowage/store"
 )
 
@@ -136,4 +138,20 @@ func TestACancelledCopyLetsGoOfTheDisk(t *testing.T) {
 	if done, err := d.TryWriteAt([]byte{2}, 0); !done || err != nil {
 		t.Errorf("TryWriteAt: %v, %v", done, err)
 	}
+}
+
+func TestAFailedSyncFailsOnlyTheCopiesInProgress(t *testing.T) {
+	d := newDisk(t, mib, Options{OnSyncFailure: func(error) {}})
+	fill(t, d, 1, 0, mib)
+	interrupted, _ := startCopy(t, d)
+	d.options.Fdatasync = func(int) error { return unix.EIO }
+	if err := d.Flush(); !errors.Is(err, ErrFailed) {
+		t.Errorf("Flush: %v", err)
+	}
+	d.options.Fdatasync = unix.Fdatasync
+	if err := interrupted.Finish(t.Context(), nil); !errors.Is(err, unix.EIO) {
+		t.Errorf("a copy of data that may have been lost gave %v", err)
+	}
+	later, _ := startCopy(t, d)
+	must(t, later.Finish(t.Context(), nil))
 }

@@ -1,8 +1,8 @@
 // Package disk owns a block volume's image: reads, writes, flushes, holes, and copies of it while in use.
 //
 // Errors wrap the kernel's errno. A full pool (ENOSPC, EDQUOT) fails only the write that met it. A failed
-// sync, whatever its cause, means that acknowledged writes may be gone: from then on every call returns
-// [ErrFailed], until the image is closed and opened again.
+// sync, whatever its cause, means that earlier writes may be lost, and a later sync won't say so. Every later call
+// therefore returns [ErrFailed], unless [Options.OnSyncFailure] keeps track of the failure instead.
 package disk
 
 import (
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/pagecache"
 	"stowage.dev/stowage/store/syncgroup"
 )
 
@@ -37,6 +38,11 @@ type Options struct {
 	// OnFault, if set, is told when a sync fails the disk, and of the first read or write that the device
 	// refuses for a reason other than room. It must not wait for the disk's users.
 	OnFault func(error)
+	// OnSyncFailure, if set, is called in place of OnFault before a failed sync returns. It must see to it that
+	// whoever wrote to the disk learns of the failure, because the disk then goes on working. It must not flush.
+	OnSyncFailure func(error)
+	// Fdatasync, if set, replaces the system call, so that tests can count syncs and make them fail.
+	Fdatasync func(fd int) error
 }
 
 // Disk is an open image. Its methods are safe for concurrent use, apart from Close.
@@ -48,8 +54,9 @@ type Disk struct {
 	failure atomic.Pointer[error]
 	told    atomic.Bool // OnFault has heard of a failed read or write.
 
-	flushes  syncgroup.Group
-	syncData func() error // Fdatasync, which tests replace.
+	syncFailure atomic.Pointer[error] // The latest failed sync. It fails the copies that are in progress.
+
+	flushes syncgroup.Group
 
 	// Whatever changes the image holds gate for reading. A snapshot takes it to fix its moment.
 	gate   sync.RWMutex
@@ -69,8 +76,10 @@ func Open(options Options) (*Disk, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
+	if options.Fdatasync == nil {
+		options.Fdatasync = unix.Fdatasync
+	}
 	d := &Disk{options: options, file: file, fd: int(file.Fd())}
-	d.syncData = func() error { return unix.Fdatasync(d.fd) }
 	d.size.Store(info.Size())
 	return d, nil
 }
@@ -129,12 +138,29 @@ func (d *Disk) sync() error {
 	if err := d.Err(); err != nil {
 		return err
 	}
-	if err := d.syncData(); err != nil {
-		d.Stop(fmt.Errorf("a sync failed, so recent writes may be lost: %w", err))
-		d.report(d.Err())
+	err := d.options.Fdatasync(d.fd)
+	if err == nil {
+		return d.Err()
 	}
-	return d.Err()
+	reason := fmt.Errorf("a sync failed, so recent writes may be lost: %w", err)
+	if d.options.OnSyncFailure == nil {
+		d.Stop(reason)
+		d.report(d.Err())
+		return d.Err()
+	}
+	failure := fmt.Errorf("%w: %w", ErrFailed, reason)
+	d.syncFailure.Store(&failure)
+	// Linux marks the pages that it failed to write as clean. Drop them, so that reads show what the pool holds.
+	_ = unix.Fadvise(d.fd, 0, 0, unix.FADV_DONTNEED)
+	d.options.OnSyncFailure(err)
+	return failure
 }
+
+// TagCache labels the image's page cache, for [Disk.CacheTagged] to find after the process has restarted.
+func (d *Disk) TagCache() error { return pagecache.Tag(d.fd) }
+
+// CacheTagged reports whether the page cache that [Disk.TagCache] labelled has survived.
+func (d *Disk) CacheTagged() bool { return pagecache.Tagged(d.fd) }
 
 // check admits an operation on a range.
 func (d *Disk) check(offset, length int64) error {

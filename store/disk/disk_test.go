@@ -81,9 +81,9 @@ func TestAFailedSyncFailsTheDiskForGood(t *testing.T) {
 		faults := 0
 		d := newDisk(t, mib, Options{Abilities: store.Abilities{NoWaitRead: true}, OnFault: func(error) { faults++ }})
 		fill(t, d, 1, 0, 512)
-		d.syncData = func() error { return cause }
+		d.options.Fdatasync = func(int) error { return cause }
 		first := d.Flush()
-		d.syncData = func() error { return nil }
+		d.options.Fdatasync = func(int) error { return nil }
 		_, readErr := d.ReadAt(make([]byte, 512), 0)
 		_, writeErr := d.WriteAt(make([]byte, 512), 0)
 		for _, err := range []error{first, d.Flush(), readErr, writeErr} {
