@@ -67,24 +67,32 @@ func (p *Pool) noteAdoptedMount(m Manifest) error {
 	return save(p.record(p.volumeDir(m.ID), adoptedMountName), adoptedMount{mount.Mountpoint})
 }
 
+// verifyAdoptedLocation checks that path, which is a volume's adopted path or its parent, is still the place that was
+// adopted: its filesystem is mounted, and no symlink leads elsewhere.
+func (p *Pool) verifyAdoptedLocation(m Manifest, path string) error {
+	if noted, err := load[adoptedMount](p.record(p.volumeDir(m.ID), adoptedMountName)); err == nil {
+		mount, err := findMount(p.options.mountTable, path)
+		if err != nil || !Within(mount.Mountpoint, noted.MountPoint) && Within(path, noted.MountPoint) {
+			return errorf(ErrOffline, "%s is not there; mount %s", m.AdoptedPath, noted.MountPoint)
+		}
+	} else if err := ignoreMissing(err); err != nil {
+		return err
+	}
+	// Anyone who can write to a directory above the path could have replaced it with a symlink.
+	resolved, err := filepath.EvalSymlinks(path)
+	if err == nil && resolved != path {
+		return errorf(ErrDamaged, "%s now leads to %s; put it back, or adopt that", path, resolved)
+	}
+	return err
+}
+
 // abilitiesFor returns what the filesystem under a volume can do, and fails if that isn't mounted.
 func (p *Pool) abilitiesFor(m Manifest) (store.Abilities, error) {
 	if m.AdoptedPath == "" {
 		return p.info.Abilities, nil
 	}
-	if noted, err := load[adoptedMount](p.record(p.volumeDir(m.ID), adoptedMountName)); err == nil {
-		mount, err := findMount(p.options.mountTable, m.AdoptedPath)
-		if err != nil || !Within(mount.Mountpoint, noted.MountPoint) {
-			return store.Abilities{}, errorf(ErrOffline, "%s is not there; mount %s", m.AdoptedPath, noted.MountPoint)
-		}
-	} else if err := ignoreMissing(err); err != nil {
+	if err := p.verifyAdoptedLocation(m, m.AdoptedPath); err != nil {
 		return store.Abilities{}, err
-	}
-	// Whoever can write to a folder above could since have put a symlink to anything in its place.
-	if resolved, err := filepath.EvalSymlinks(m.AdoptedPath); err != nil {
-		return store.Abilities{}, err
-	} else if resolved != m.AdoptedPath {
-		return store.Abilities{}, errorf(ErrDamaged, "%s now leads to %s; put it back, or adopt that", m.AdoptedPath, resolved)
 	}
 	if sameFilesystem(m.AdoptedPath, p.info.Path) {
 		return p.info.Abilities, nil

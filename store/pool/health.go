@@ -1,6 +1,8 @@
 package pool
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +18,20 @@ func (p *Pool) Check() error {
 	p.waitForDevice()
 	p.refillReserve()
 	return nil
+}
+
+// CheckData verifies that a volume's image or directory is where its manifest says. It opens nothing.
+func (p *Pool) CheckData(m Manifest) error {
+	err := p.Err()
+	if err == nil && m.AdoptedPath != "" {
+		err = p.verifyAdoptedLocation(m, m.AdoptedPath)
+	} else if err == nil {
+		_, err = os.Lstat(p.DataPath(m))
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+		return errorf(ErrDamaged, "%s is missing; put it back, or delete the volume", p.DataPath(m))
+	}
+	return err
 }
 
 // waitWhileFrozen blocks while the filesystem is frozen, without writing to it. The kernel takes write access to a

@@ -125,7 +125,7 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 	} else {
 		p.fault(m.ID, err)
 	}
-	if err := p.finishSwap(dir); err != nil {
+	if err := p.finishSwap(m); err != nil {
 		return nil, err
 	}
 	opened := &Opened{pool: p, id: m.ID, slot: s}

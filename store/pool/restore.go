@@ -9,30 +9,46 @@ import (
 	"stowage.dev/stowage/store/quota"
 )
 
-// Restore puts a closed volume back to a snapshot in this pool, all or nothing. The volume keeps its size.
-// The snapshot is copied aside first, which without reflinks needs room for it.
+// A restore keeps its state in the names of three directories in the volume's directory. "incoming" exists while the
+// snapshot is copied. Renaming it to "restored" commits the restore. "outgoing" exists once the new data is in place.
+// For an ordinary volume these directories hold the data. For an adopted one they are empty: see [staging].
+
+// Restore atomically replaces the data of a closed volume with a snapshot from the same pool. The volume keeps its
+// size. The snapshot is copied first, which needs space for it unless the filesystem has reflinks.
 //
-// Whatever it returns, and after a crash, [Pool.Restored] tells the outcome, and then [Pool.Tidy] is due.
+// Whatever Restore returns, and also after a crash, call [Pool.Restored] for the outcome and then [Pool.Tidy].
 func (p *Pool) Restore(ctx context.Context, m Manifest, s Snapshot, progress func(doneBytes, totalBytes int64)) error {
-	if m.AdoptedPath != "" {
-		return errorf(ErrUnsuitable, "volume %q serves %s in place, which Stowage never replaces; clone the snapshot instead", m.Name, m.AdoptedPath)
-	}
 	if err := p.Tidy(m); err != nil {
 		return err
 	}
-	// For a while the project holds both the old data and the new.
+	// Lift the quota, because the project holds both the old and the new data for a while.
 	if err := p.setLimit(m, quota.Amount{}); err != nil {
 		return err
 	}
-	job, err := p.begin(p.SnapshotSource(s), p.volumeDir(m.ID), m, func(used Usage) error { return p.swap(m, used) })
-	if err != nil {
+	copyAndSwap := func(dir string, beforeCommit func() error) error {
+		job, err := p.begin(p.SnapshotSource(s), dir, m, func(used Usage) error { return p.swap(m, used, beforeCommit) })
+		if err != nil {
+			return err
+		}
+		_, err = job.Run(ctx, progress)
 		return err
 	}
-	_, err = job.Run(ctx, progress)
-	return err
+	if m.AdoptedPath == "" {
+		return copyAndSwap(p.volumeDir(m.ID), func() error { return nil })
+	}
+	return p.withStaging(m, func(staged *staging) error {
+		if err := p.makeFolder(filepath.Join(p.volumeDir(m.ID), incomingName), privateDirMode); err != nil {
+			return err
+		}
+		if err := staged.create(); err != nil {
+			return err
+		}
+		return copyAndSwap(pathIn(staged.dir, ""), staged.moveOldOut)
+	})
 }
 
-func (p *Pool) swap(m Manifest, used Usage) error {
+// swap commits a restore whose copy is complete, and puts the copy in place.
+func (p *Pool) swap(m Manifest, used Usage, beforeCommit func() error) error {
 	s := p.lock(m.ID)
 	defer p.unlockSlot(m.ID, s)
 	if err := s.requireClosed(m); err != nil {
@@ -41,21 +57,31 @@ func (p *Pool) swap(m Manifest, used Usage) error {
 	if err := p.usageRecord(m).remove(); err != nil {
 		return err
 	}
-	// This rename decides. Lustre has no RENAME_EXCHANGE, so two more follow, which anyone may finish.
-	dir := p.volumeDir(m.ID)
-	if err := p.rename(dir, incomingName, restoredName); err != nil {
+	if err := beforeCommit(); err != nil {
 		return err
 	}
-	if err := p.finishSwap(dir); err != nil {
+	// This rename commits the restore. Lustre has no RENAME_EXCHANGE, so finishSwap needs two more.
+	if err := p.rename(p.volumeDir(m.ID), incomingName, restoredName); err != nil {
+		return err
+	}
+	if err := p.finishSwap(m); err != nil {
 		return err
 	}
 	return p.saveUsage(m, used)
 }
 
-// finishSwap completes a restore that has been decided, if there is one. The volume's slot is locked.
-func (p *Pool) finishSwap(dir string) error {
-	if decided, err := exists(filepath.Join(dir, restoredName)); !decided {
+// finishSwap leaves a volume with all of its old data or all of the new, however far a restore has got. The caller
+// has locked the volume's slot.
+func (p *Pool) finishSwap(m Manifest) error {
+	dir := p.volumeDir(m.ID)
+	committed, err := exists(filepath.Join(dir, restoredName))
+	switch {
+	case err != nil:
 		return err
+	case m.AdoptedPath != "":
+		return p.finishAdoptedSwap(m, committed)
+	case !committed:
+		return nil
 	}
 	if err := ignoreMissing(p.rename(dir, dataName, outgoingName)); err != nil {
 		return err
@@ -63,30 +89,61 @@ func (p *Pool) finishSwap(dir string) error {
 	return p.rename(dir, restoredName, dataName)
 }
 
-// Restored reports whether a restore has taken effect since the last Tidy. If not, the volume is as it was.
+func (p *Pool) finishAdoptedSwap(m Manifest, committed bool) error {
+	dir := p.volumeDir(m.ID)
+	if committed {
+		if err := p.withStaging(m, (*staging).moveNewIn); err != nil {
+			return err
+		}
+		return p.rename(dir, restoredName, outgoingName)
+	}
+	if begun, err := exists(filepath.Join(dir, incomingName)); !begun {
+		return err
+	}
+	return p.withStaging(m, (*staging).rollBack)
+}
+
+// Restored reports whether a restore has taken effect since the last Tidy. If not, the volume has its old data.
 func (p *Pool) Restored(m Manifest) (bool, error) {
 	if err := p.ready(); err != nil {
 		return false, err
 	}
 	s := p.lock(m.ID)
 	defer p.unlockSlot(m.ID, s)
-	dir := p.volumeDir(m.ID)
-	if err := p.finishSwap(dir); err != nil {
+	if err := p.finishSwap(m); err != nil {
 		return false, err
 	}
-	return exists(filepath.Join(dir, outgoingName))
+	return exists(filepath.Join(p.volumeDir(m.ID), outgoingName))
 }
 
-// Tidy removes what a restore has left, the old data or half of the new, and puts the quota back.
+// Tidy removes what a restore has left behind, which is either the old data or an unfinished copy, and enforces the
+// volume's quota again.
 func (p *Pool) Tidy(m Manifest) error {
 	if _, err := p.Restored(m); err != nil {
 		return err
 	}
 	dir := p.volumeDir(m.ID)
+	if leftovers, err := hasRestoreLeftovers(dir); err != nil {
+		return err
+	} else if leftovers && m.AdoptedPath != "" {
+		if err := p.withStaging(m, (*staging).remove); err != nil {
+			return err
+		}
+	}
 	for _, name := range []string{incomingName, outgoingName} {
 		if err := p.removeTree(filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}
 	return errors.Join(p.holdToSize(m), durable.SyncDir(dir))
+}
+
+// hasRestoreLeftovers reports whether the directory of a complete volume shows a restore that has not been tidied.
+func hasRestoreLeftovers(dir string) (bool, error) {
+	for _, name := range []string{incomingName, restoredName, outgoingName} {
+		if found, err := exists(filepath.Join(dir, name)); found || err != nil {
+			return found, err
+		}
+	}
+	return false, nil
 }

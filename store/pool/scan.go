@@ -47,6 +47,7 @@ func listIDs(dir string) (ids []store.ID, strays []string, err error) {
 type Contents struct {
 	Volumes   []Manifest // Whole ones, those in the trash included.
 	Snapshots []Snapshot // Whole ones.
+	Restoring []store.ID // The volumes with a restore that is running, or was interrupted and needs [Pool.Tidy].
 	Problems  []Problem
 }
 
@@ -68,10 +69,14 @@ func (p *Pool) Scan() (Contents, error) {
 		contents.Problems = append(contents.Problems, Problem{Err: fmt.Errorf("%q is neither a volume nor a snapshot", stray)})
 	}
 	for _, id := range listing.Volumes {
-		if m, err := p.scanVolume(id); err != nil {
+		m, err := p.scanVolume(id)
+		if err != nil {
 			contents.Problems = append(contents.Problems, Problem{id, err})
-		} else {
-			contents.Volumes = append(contents.Volumes, m)
+			continue
+		}
+		contents.Volumes = append(contents.Volumes, m)
+		if leftovers, err := hasRestoreLeftovers(p.volumeDir(id)); leftovers || err != nil {
+			contents.Restoring = append(contents.Restoring, id)
 		}
 	}
 	for _, id := range listing.Snapshots {

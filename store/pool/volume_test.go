@@ -183,7 +183,7 @@ func FuzzManifest(f *testing.F) {
 	})
 }
 
-func TestAdoptedDataIsNeverDeleted(t *testing.T) {
+func TestRemoveLeavesAdoptedDataAlone(t *testing.T) {
 	eachType(t, func(t *testing.T, kind Type) {
 		p := add(t, Options{})
 		path := p.path("theirs")
@@ -198,9 +198,8 @@ func TestAdoptedDataIsNeverDeleted(t *testing.T) {
 		m.AdoptedPath = found.Path
 		must(t, p.Create(m))
 		put(t, p, m, "old")
-		s := snapshot(t, p, m)
+		snapshot(t, p, m)
 		put(t, p, m, "new")
-		wantError(t, p.Restore(t.Context(), m, s, nil), ErrUnsuitable, "clone the snapshot")
 		if got := scan(t, p).Volumes; len(got) != 1 || got[0].AdoptedPath != path || found.Type != kind {
 			t.Errorf("adopted as %+v, found as %+v", found, got)
 		}
