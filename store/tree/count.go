@@ -58,9 +58,14 @@ func (c *counter) refuse() error {
 type charge struct {
 	tracked atomic.Bool // The node has been changed, so charged is known.
 
-	chargeMu sync.Mutex // Held to change the rest.
-	charged  atomic.Int64
-	reserved atomic.Int64
+	chargeMu  sync.Mutex // Held to change the rest.
+	charged   atomic.Int64
+	reserved  atomic.Int64
+	estimated atomic.Bool // Charged is more than st_blocks showed, because of unflushed writes.
+
+	// With a lazy block count, these are the total that writes have reserved, and the part of that total which
+	// completed syncs have covered.
+	writtenBytes, flushedBytes atomic.Int64
 }
 
 // chargeOf leaves out the blocks past a file's end, which XFS takes on speculation and gives back unasked.
@@ -103,11 +108,19 @@ func (n *node) settle() {
 	}
 	n.chargeMu.Lock()
 	defer n.chargeMu.Unlock()
+	// These are read before the stat, so that a write or a sync that ends meanwhile is never missed.
+	reserved, flushed := n.reserved.Load(), n.flushedBytes.Load()
+	unflushed := n.writtenBytes.Load() - flushed
 	var st unix.Statx_t
 	if statRoom(n.fd, &st) != nil {
 		return
 	}
-	has, reserved := chargeOf(&st), n.reserved.Swap(0)
+	// Assume that each unflushed write has filled a hole, as far as the file has holes.
+	has := chargeOf(&st)
+	estimate := int64(min(uint64(unflushed), roundUp(st.Size)-uint64(has)))
+	has += estimate
+	n.estimated.Store(estimate > 0)
+	n.reserved.Add(-reserved)
 	n.tree.counter.bytes.Add(has - n.charged.Swap(has) - reserved)
 	n.tree.counter.unsettled.Add(-reserved)
 }
@@ -119,6 +132,19 @@ func (t *Tree) settleAll() {
 	t.eachNode(func(n *node) {
 		if n.reserved.Load() != 0 {
 			n.settle()
+		}
+	})
+}
+
+// syncEstimated syncs the files whose charge is an estimate. It precedes a refusal, because an estimate also
+// counts overwrites, which take no space.
+func (t *Tree) syncEstimated() {
+	if !t.lazyBlockCount {
+		return
+	}
+	t.eachNode(func(n *node) {
+		if n.estimated.Load() {
+			_ = n.sync(false) // A failure changes the verifier, which tells that file's writer.
 		}
 	})
 }
@@ -165,8 +191,10 @@ func (f *File) reserve(offset, length int64) (int64, error) {
 	if err != nil || needed == 0 {
 		return 0, err // Overwriting works even in a volume that is past its size.
 	}
-	t.settleAll()
-	if take(&t.counter.bytes, needed, limit) {
+	if t.settleAll(); take(&t.counter.bytes, needed, limit) {
+		return needed, nil
+	}
+	if t.syncEstimated(); take(&t.counter.bytes, needed, limit) {
 		return needed, nil
 	}
 	return 0, t.counter.refuse()
@@ -195,6 +223,9 @@ func (n *node) spend(reserved int64) {
 	if reserved == 0 {
 		return
 	}
+	if n.tree.lazyBlockCount {
+		n.writtenBytes.Add(reserved)
+	}
 	n.tree.counter.unsettled.Add(reserved)
 	if n.reserved.Add(reserved) >= settleAfterBytes {
 		n.settle()
@@ -207,7 +238,8 @@ func (t *Tree) needRoom() error {
 	if t.counter == nil || limit == 0 || t.counter.bytes.Load() < limit {
 		return nil
 	}
-	if t.settleAll(); t.counter.bytes.Load() >= limit {
+	t.settleAll()
+	if t.syncEstimated(); t.counter.bytes.Load() >= limit {
 		return t.counter.refuse()
 	}
 	return nil

@@ -23,8 +23,9 @@ const (
 // fileCopy is one file as it was at a snapshot's moment. Of a directory it has only the metadata.
 // Any other file is made under a name in the staging folder, and the walk gives it its real names.
 type fileCopy struct {
-	staged string
-	placed uint32 // How many names it has been given. Only the walk uses this.
+	staged    string
+	writeback *writebackQueue
+	placed    uint32 // How many names it has been given. Only the walk uses this.
 
 	mu sync.Mutex // Guards the rest, and is held while data is copied.
 	metadata
@@ -140,7 +141,12 @@ func (c *fileCopy) step() (err error) {
 	return err
 }
 
-func (c *fileCopy) finish() error { return errors.Join(c.write(int(c.dst.Fd())), c.close()) }
+// finish sets the metadata of a regular file whose data is complete, and hands the file to the write-back queue.
+func (c *fileCopy) finish() error {
+	err := errors.Join(c.write(int(c.dst.Fd())), c.src.Close(), c.writeback.add(c.dst))
+	c.src, c.dst, c.saved = nil, nil, nil
+	return err
+}
 
 func (c *fileCopy) close() error {
 	if !c.unfinished() {

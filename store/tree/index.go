@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"maps"
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -19,10 +18,11 @@ type index struct {
 	// Renames hold moves for reading. A walk holds it for writing, so that nothing slips past it.
 	moves sync.RWMutex
 
-	mu     sync.Mutex // Guards the rest. No I/O is done under it.
-	names  map[uint64]indexEntry
-	walks  uint32 // Walks begun.
-	filled bool   // A walk has finished, so an inode without an entry is gone.
+	mu      sync.Mutex // Guards the rest. No I/O is done under it.
+	names   map[uint64]indexEntry
+	cursors []cursor // Least recently used first.
+	walks   uint32   // Walks begun.
+	filled  bool     // A walk has finished, so an inode without an entry is gone.
 }
 
 type indexEntry struct {
@@ -100,50 +100,6 @@ func (x *index) follow(h Handle, st *unix.Statx_t) (int, error) {
 	}
 	closeFD(fd)
 	return noFD, err
-}
-
-// openInode descends from the root, so it can't leave the volume.
-func (x *index) openInode(ino uint64) (int, error) {
-	names, err := x.path(ino)
-	if err != nil {
-		return noFD, err
-	}
-	fd := x.tree.root.fd
-	for i, name := range names {
-		next, err := openPathAsServer(fd, name)
-		if i > 0 {
-			closeFD(fd)
-		}
-		if isAny(err, unix.ENOTDIR) {
-			return noFD, unix.ENOENT
-		} else if err != nil {
-			return noFD, err
-		}
-		fd = next
-	}
-	return fd, nil
-}
-
-// path returns the names that lead from the root to an inode. There is at least one.
-func (x *index) path(ino uint64) ([]string, error) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if _, known := x.names[ino]; !known && x.filled {
-		return nil, unix.ESTALE
-	}
-	var names []string
-	for range len(x.names) { // Outdated entries can form a loop.
-		entry, known := x.names[ino]
-		if !known {
-			break
-		}
-		names = append(names, entry.name)
-		if ino = entry.parent; ino == x.tree.root.ino {
-			slices.Reverse(names)
-			return names, nil
-		}
-	}
-	return nil, unix.ENOENT
 }
 
 // refill walks the volume, and drops the entries that neither it nor a call beside it has put.

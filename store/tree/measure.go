@@ -48,6 +48,16 @@ func (m *tally) preserve(fd int, ino uint64, _, _ int64) {
 	}
 }
 
+// addEstimate counts a file with unflushed writes by its charge, since a stat would miss those writes.
+func (m *tally) addEstimate(n *node) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if n.estimated.Load() && !n.unlinked.Load() && m.seen.add(n.ino) {
+		m.usage.Bytes += n.charged.Load()
+		m.usage.Inodes++
+	}
+}
+
 func (m *tally) ignore(ino uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -76,7 +86,10 @@ func (t *Tree) Remeasure(ctx context.Context) (Usage, error) {
 		t.counter.measuring.Lock()
 		defer t.counter.measuring.Unlock()
 		t.counter.refused.Store(false)
-		atMoment = func() { counted = t.countOfNamedFiles() }
+		atMoment = func() {
+			counted = t.countOfNamedFiles()
+			t.eachNode(m.addEstimate)
+		}
 	}
 	v := t.openView(m, atMoment)
 	err := v.walk(ctx)
@@ -114,7 +127,8 @@ func (t *Tree) countOfNamedFiles() Usage {
 
 // countInDoubt reports whether the count should be measured as often as it may be.
 func (t *Tree) countInDoubt() bool {
-	return t.shared.Load() || !t.counter.exact.Load() || t.counter.refused.Load()
+	// On ZFS the block count lags even after a sync.
+	return t.shared.Load() || t.lazyBlockCount || !t.counter.exact.Load() || t.counter.refused.Load()
 }
 
 // keepMeasured mends the count after a crash, and follows what others write.
@@ -127,7 +141,7 @@ func (t *Tree) keepMeasured(ctx context.Context) {
 		}
 		last, rest = time.Now(), time.Since(began)*measureRestFactor
 	}
-	if t.shared.Load() || !t.counter.exact.Load() {
+	if t.countInDoubt() {
 		measure()
 	}
 	every(ctx, doubtedMeasurePause, func() {

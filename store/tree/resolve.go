@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"math"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -201,64 +200,4 @@ func (t *Tree) openKernelHandle(h Handle, st *unix.Statx_t) (int, error) {
 		return noFD, err
 	}
 	return fd, nil
-}
-
-// confineDirectory refuses a directory that someone on the appliance has moved out of the volume.
-func (t *Tree) confineDirectory(fd int) error {
-	if path, err := pathOf(fd); err == nil && t.holdsPath(path) {
-		return nil
-	}
-	// The path may be too long for the kernel to tell.
-	var st unix.Statx_t
-	above := noFD
-	defer func() { closeFD(above) }()
-	for below := uint64(0); ; below = st.Ino {
-		if err := stat(fd, &st); err != nil {
-			return err
-		}
-		if t.isRoot(&st) {
-			return nil
-		}
-		if st.Ino == below || t.elsewhere(&st) {
-			return unix.ESTALE
-		}
-		next, err := openPath(fd, "..")
-		if isAny(err, unix.ENOENT) {
-			return unix.ESTALE
-		} else if err != nil {
-			return err
-		}
-		closeFD(above)
-		fd, above = next, next
-	}
-}
-
-// confineFile does the same for a file with one name, as far as the kernel remembers that name.
-func (t *Tree) confineFile(fd int) error {
-	path, err := pathOf(fd)
-	if known := err == nil && path != "/" && !strings.HasSuffix(path, " (deleted)"); known && !t.holdsPath(path) {
-		return unix.ESTALE
-	}
-	return nil
-}
-
-func pathOf(fd int) (string, error) { return readlinkAt(unix.AT_FDCWD, procPath(fd)) }
-
-func (t *Tree) holdsPath(path string) bool {
-	if strings.HasPrefix(path, *t.place.prefix.Load()) {
-		return true
-	}
-	// The root itself may have been renamed.
-	prefix, err := t.refreshPrefix()
-	return err == nil && strings.HasPrefix(path, prefix)
-}
-
-func (t *Tree) refreshPrefix() (string, error) {
-	path, err := pathOf(t.root.fd)
-	if err != nil {
-		return "", err
-	}
-	prefix := strings.TrimSuffix(path, "/") + "/"
-	t.place.prefix.Store(&prefix)
-	return prefix, nil
 }

@@ -41,6 +41,7 @@ type Snapshot struct {
 	stagingName string // A folder in dest, so that its files have dest's project and layout.
 	stagingFD   int
 	unfinished  atomic.Int32
+	writeback   writebackQueue
 
 	// Only the walk uses these.
 	cursor      int // The directory of the copy that is being filled.
@@ -69,6 +70,7 @@ func (t *Tree) StartSnapshot(dest string, options CopyOptions) (*Snapshot, error
 	s := &Snapshot{
 		tree: t, options: options, dest: dest, stagingName: ".staging-" + rand.Text(),
 		stagingFD: noFD, cursor: noFD, seen: numberSet{}, copies: map[uint64]*fileCopy{},
+		writeback: writebackQueue{tree: t},
 	}
 	var err error
 	if s.destFD, err = openAt(unix.AT_FDCWD, dest, unix.O_RDONLY|unix.O_DIRECTORY, 0); err == nil {
@@ -97,7 +99,7 @@ func (s *Snapshot) Finish(ctx context.Context) (Usage, error) {
 	}
 	closeFD(s.cursor)
 	closeFD(s.stagingFD)
-	if err = cmp.Or(err, s.err); err == nil {
+	if err = cmp.Or(err, s.err, s.writeback.drainTo(0)); err == nil {
 		err = s.seal()
 	}
 	if err != nil {
@@ -113,7 +115,7 @@ func (s *Snapshot) seal() error {
 	if err := s.rootDir.write(s.destFD); err != nil {
 		return err
 	}
-	if err := s.tree.flush(s.destFD, flushFilesystem); err != nil {
+	if err := s.tree.syncfs(s.destFD); err != nil {
 		return fmt.Errorf("sync: %w", err)
 	}
 	return nil
@@ -173,7 +175,7 @@ func (s *copier) lockCopy(fd int, ino uint64, again bool) *fileCopy {
 		return c
 	}
 	s.staged++
-	c = &fileCopy{staged: strconv.FormatUint(s.staged, 10)}
+	c = &fileCopy{staged: strconv.FormatUint(s.staged, 10), writeback: &s.writeback}
 	c.mu.Lock()
 	s.copies[ino] = c
 	s.mu.Unlock()

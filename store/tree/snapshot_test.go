@@ -229,7 +229,7 @@ func TestDeletingAllDuringASnapshotHoldsFewFilesOpen(t *testing.T) {
 		for i := range files {
 			f.remove(strconv.Itoa(i))
 		}
-		want(t, "descriptors are bounded", openDescriptors(t)-idle < 2*maxUnfinished+10, true)
+		want(t, "descriptors are bounded", openDescriptors(t)-idle < 2*maxUnfinished+maxWritebackFiles+10, true)
 	})
 	want(t, "descriptors afterwards", openDescriptors(t), idle)
 	usage, err := Measure(t.Context(), dest)

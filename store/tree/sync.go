@@ -73,14 +73,17 @@ func (n *node) sync(metadata bool) error {
 		if n.wantMetadata.Swap(false) {
 			scope = flushFile
 		}
-		if err := t.flush(fd, scope); err != nil {
+		written := n.writtenBytes.Load()
+		err := t.flush(fd, scope)
+		n.flushedBytes.Store(written) // After a failure too, these pages are no longer waiting to be written.
+		n.settle()
+		if err != nil {
 			// The kernel has dropped the pages, so the next sync will succeed and prove nothing.
 			n.failedSyncs.Add(1)
 			t.verifier.Add(1)
 			t.fault(fmt.Errorf("sync inode %d: %w", n.ino, err))
 			return err
 		}
-		n.settle() // Some filesystems count blocks only as they write them.
 		return nil
 	})
 }
@@ -102,9 +105,17 @@ const (
 	flushData flushScope = iota
 	flushFile
 	flushFilesystem
+	startWriteback // Starts to write a file's dirty pages, and does not wait.
+	awaitWriteback // Waits for those writes and reports their errors. It makes nothing durable.
 )
 
-var flushCalls = [...]func(fd int) error{flushData: unix.Fdatasync, flushFile: unix.Fsync, flushFilesystem: unix.Syncfs}
+var flushCalls = [...]func(fd int) error{
+	flushData:       unix.Fdatasync,
+	flushFile:       unix.Fsync,
+	flushFilesystem: unix.Syncfs,
+	startWriteback:  func(fd int) error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) },
+	awaitWriteback:  func(fd int) error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) },
+}
 
 func flushDescriptor(fd int, scope flushScope) error {
 	_, err := uninterrupted(func() (int, error) { return 0, flushCalls[scope](fd) })
@@ -117,7 +128,22 @@ func (t *Tree) syncFilesystem() error {
 	if err != nil {
 		return err
 	}
-	return t.watch("sync the filesystem", t.flush(fd, flushFilesystem))
+	return t.watch("sync the filesystem", t.syncfs(fd))
+}
+
+// syncfs makes everything on a filesystem durable, but does not report lost writes of file data: the caller
+// must check its own files for those.
+//
+// The system call reports, once, a failed write-back of any file on the filesystem, however old and whoever
+// wrote it. A failure of the filesystem itself persists. Repeating the call tells the two apart.
+func (t *Tree) syncfs(fd int) (err error) {
+	const attempts = 3
+	for range attempts {
+		if err = t.flush(fd, flushFilesystem); err == nil {
+			break
+		}
+	}
+	return err
 }
 
 // descriptor returns a descriptor that can be synced, and lasts as long as the node.

@@ -53,6 +53,8 @@ type Options struct {
 	Record Record
 	// Shared says that others change the folder too: Samba, Lustre clients, an adopted folder's users.
 	Shared bool
+	// LazyBlockCount says that st_blocks omits data that has not been flushed yet, as on Lustre and ZFS.
+	LazyBlockCount bool
 	// OnFault hears of each failed sync and I/O error. It must not block, or call the tree.
 	OnFault func(error)
 }
@@ -65,11 +67,14 @@ type Tree struct {
 	onFault   func(error)
 	flush     func(fd int, scope flushScope) error // Tests watch it, and make it fail.
 
-	root    *node
-	place   place
-	signer  *signer
-	index   *index   // Nil where the kernel opens handles.
-	counter *counter // Nil where a quota holds the limits.
+	lazyBlockCount bool
+
+	root     *node
+	ancestry ancestryCache
+	place    place
+	signer   *signer
+	index    *index   // Nil where the kernel opens handles.
+	counter  *counter // Nil where a quota holds the limits.
 
 	limits   atomic.Pointer[Limits]
 	shared   atomic.Bool
@@ -101,6 +106,8 @@ func Open(options Options) (*Tree, error) {
 		onFault:   options.OnFault,
 		flush:     flushDescriptor,
 		nodes:     map[Handle]*node{},
+
+		lazyBlockCount: options.LazyBlockCount,
 	}
 	t.SetLimits(options.Limits)
 	t.shared.Store(options.Shared)
@@ -159,6 +166,7 @@ func (t *Tree) Close() error {
 	err := errors.Join(failures...)
 	t.saveCount(err == nil)
 	t.Stop(errors.New("the volume is closed"))
+	t.index.close()
 	t.root.release()
 	return err
 }
