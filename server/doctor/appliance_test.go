@@ -74,6 +74,9 @@ func TestEachCheckOfAnAppliancePassesAndFails(t *testing.T) {
 		{"inventory fast", warning, func(s *applianceSetup) { s.audit.Strays = []string{"notes.txt"} }},
 		{"system-disk fast", warning, func(s *applianceSetup) { s.audit.Findings[0].Remedy = "add a pool" }},
 		{"lustre-root-quota fast", failure, func(s *applianceSetup) { s.audit.Findings[1].Remedy = "lctl" }},
+		{"lustre-root-quota fast", warning, func(s *applianceSetup) {
+			s.audit.Findings[1] = pool.Finding{Check: "lustre-root-quota", Inconclusive: true, Remedy: "lctl get_param"}
+		}},
 		{"port nfs", failure, func(s *applianceSetup) { s.stopPort() }},
 		{"advertised-address", warning, func(s *applianceSetup) { s.Info.Host = "::1" }},
 		{"certificate", warning, func(s *applianceSetup) { s.Certificate = nil }},

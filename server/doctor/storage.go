@@ -148,7 +148,7 @@ func checkInventory(p api.Pool, audit volumes.Audit) api.Finding {
 // fromProbe words what was found when the pool was opened.
 func fromProbe(p api.Pool, found pool.Finding) api.Finding {
 	c := check{found.Check, p.Name}
-	if strings.HasPrefix(found.Check, "lustre-") && found.Remedy != "" {
+	if strings.HasPrefix(found.Check, "lustre-") && found.Remedy != "" && !found.Inconclusive {
 		found.Remedy += "; then " + restart
 	}
 	switch {

@@ -8,9 +8,10 @@ import (
 	"testing"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store/quota"
-	"stowage.dev/stowage/test/need"
+	"stowage.dev/stowage/test/fakelustre"
 )
 
 const mountPoint = "/mnt/lustre"
@@ -125,15 +126,30 @@ func TestStripesAreJudgedAsLFSDoes(t *testing.T) {
 	}
 }
 
-func TestRefusesStrangers(t *testing.T) {
-	need.Root(t)
-	for mode, want := range map[os.FileMode]bool{0o777: false, 0o755: true} {
+func TestRefusesUnknownUsers(t *testing.T) {
+	for mode, want := range map[os.FileMode]Answer{0o777: No, 0o755: Yes} {
 		dir := t.TempDir()
 		if err := os.Chmod(dir, mode); err != nil {
 			t.Fatal(err)
 		}
-		if got := RefusesStrangers(dir); got != want {
-			t.Errorf("mode %v: got %v", mode, got)
+		if !hasCapability(unix.CAP_SETUID) {
+			want = Unknown
+		}
+		if got := RefusesUnknownUsers(dir); got != want {
+			t.Errorf("mode %v: got %q, want %q", mode, got, want)
+		}
+	}
+}
+
+func TestTheRootQuotaProbeSaysWhenItCannotTell(t *testing.T) {
+	client := fakelustre.MountClient(t)
+	for errno, want := range map[unix.Errno]Answer{0: No, unix.EDQUOT: Yes, unix.EIO: Unknown} {
+		client.RefuseWrites(errno)
+		if got := limitsRoot(client.Dir, true); got != want {
+			t.Errorf("errno %d: got %q, want %q", errno, got, want)
+		}
+		if got := limitsRoot(client.Dir, false); got != Unknown {
+			t.Errorf("errno %d, without CAP_SYS_RESOURCE: got %q", errno, got)
 		}
 	}
 }

@@ -3,6 +3,8 @@ package pool
 import (
 	"fmt"
 	"os"
+
+	"stowage.dev/stowage/store/lustre"
 )
 
 // CheckSystemDisk is the check of whether a pool shares the filesystem of the system itself.
@@ -15,13 +17,15 @@ type Finding struct {
 	Remedy  string // The command that mends it; empty if the check has passed.
 	// LosesData says that failing this check can cost writes that were accepted.
 	LosesData bool
+	// Inconclusive says that the check could not be made. Remedy is then a command that makes it by hand.
+	Inconclusive bool
 }
 
 // Warnings returns the findings that need attention, each as one text.
 func (i Info) Warnings() []string {
 	var warnings []string
 	for _, finding := range i.Findings {
-		if finding.Remedy != "" {
+		if finding.Remedy != "" && !finding.Inconclusive {
 			warnings = append(warnings, finding.Summary+": "+finding.Remedy)
 		}
 	}
@@ -62,9 +66,7 @@ func (p *Pool) lustreFindings(found probed) []Finding {
 			"it is mounted with localflock or noflock, so other clients don't see its locks and no appliance can take it over", remount),
 		judge("lustre-xattrs", found.Xattrs, "extended attributes are on",
 			"it is mounted without user_xattr, so files have no extended attributes", remount),
-		judge("lustre-identities", !found.RefusesStrangers, "no unknown user was seen to be refused",
-			"users whom the metadata server doesn't know, as in many pods, are refused",
-			fmt.Sprintf("on the MGS, lctl set_param -P 'mdt.%s-*.identity_upcall=NONE'", name)),
+		identityFinding(name, found.RefusesUnknownUsers),
 		judge("lustre-projects", found.Projects, "volumes get project IDs",
 			fmt.Sprintf("volumes get no project IDs (%s)", found.ProjectsError), mendProjects),
 	}
@@ -74,11 +76,43 @@ func (p *Pool) lustreFindings(found probed) []Finding {
 			fmt.Sprintf("on the MGS, lctl conf_param %[1]s.quota.ost=p && lctl conf_param %[1]s.quota.mdt=p", name)))
 	}
 	if found.Enforced {
-		rootQuota := judge("lustre-root-quota", !found.LimitsRoot, "root_prj_enable was not seen to be set",
-			"root_prj_enable is set, so at a volume's limit Lustre loses writes that it had accepted",
-			fmt.Sprintf("on every server, lctl set_param 'osd-*.%s-*.quota_slave.root_prj_enable=0'", name))
-		rootQuota.LosesData = true
-		findings = append(findings, rootQuota)
+		findings = append(findings, rootQuotaFinding(name, found.LimitsRoot))
 	}
 	return findings
+}
+
+func identityFinding(fsName string, refusesUnknownUsers lustre.Answer) Finding {
+	const check = "lustre-identities"
+	if refusesUnknownUsers == lustre.Unknown {
+		return Finding{
+			Check: check, Inconclusive: true,
+			Summary: "Stowage could not test whether the metadata server refuses users that it doesn't know; " +
+				"the test needs CAP_SETUID",
+			Remedy: fmt.Sprintf("on every metadata server, check that lctl get_param 'mdt.%s-*.identity_upcall' "+
+				"prints NONE", fsName),
+		}
+	}
+	// `lctl set_param -P` would cover all targets at once, but it does nothing without Lustre's udev rule.
+	return judge(check, refusesUnknownUsers == lustre.No, "users whom the metadata server doesn't know are accepted",
+		"users whom the metadata server doesn't know, as in many pods, are refused",
+		fmt.Sprintf("on the MGS, lctl conf_param %s-MDT0000.mdt.identity_upcall=NONE, and the same for each "+
+			"further MDT", fsName))
+}
+
+func rootQuotaFinding(fsName string, limitsRoot lustre.Answer) Finding {
+	const check = "lustre-root-quota"
+	parameter := fmt.Sprintf("osd-*.%s-*.quota_slave.root_prj_enable", fsName)
+	if limitsRoot == lustre.Unknown {
+		return Finding{
+			Check: check, Inconclusive: true,
+			Summary: "Stowage could not test whether root_prj_enable is set, which would lose writes at a volume's " +
+				"limit; the test needs CAP_SYS_RESOURCE, which the systemd unit does not grant",
+			Remedy: fmt.Sprintf("on every server, check that lctl get_param '%s' prints 0", parameter),
+		}
+	}
+	finding := judge(check, limitsRoot == lustre.No, "root_prj_enable is not set",
+		"root_prj_enable is set, so at a volume's limit Lustre loses writes that it had accepted",
+		fmt.Sprintf("on every server, lctl set_param '%s=0'", parameter))
+	finding.LosesData = true
+	return finding
 }

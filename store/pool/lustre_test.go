@@ -104,8 +104,8 @@ func TestTheProbeFindsLustresTraps(t *testing.T) {
 		method  Method
 	}{
 		"sound":      {fakelustre.Site{Enforced: true}, "flock", "", ByQuota},
-		"unenforced": {fakelustre.Site{}, "flock", "lustre-enforcement", ByCounting},
-		"squashed":   {fakelustre.Site{Enforced: true, SquashProjects: true}, "flock", "lustre-projects", ByCounting},
+		"unenforced": {fakelustre.Site{}, "flock", "lustre-enforcement", ByMeasure},
+		"squashed":   {fakelustre.Site{Enforced: true, SquashProjects: true}, "flock", "lustre-projects", ByMeasure},
 		"localflock": {fakelustre.Site{Enforced: true}, "localflock", "lustre-locks", ByQuota},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -114,7 +114,8 @@ func TestTheProbeFindsLustresTraps(t *testing.T) {
 			failing := ""
 			for _, finding := range p.Info().Findings {
 				// Xattrs are those of the filesystem under the stand-in.
-				if finding.Remedy != "" && strings.HasPrefix(finding.Check, "lustre") && finding.Check != "lustre-xattrs" {
+				if finding.Remedy != "" && !finding.Inconclusive && strings.HasPrefix(finding.Check, "lustre") &&
+					finding.Check != "lustre-xattrs" {
 					failing += finding.Check
 				}
 			}
@@ -130,14 +131,22 @@ func TestTheProbeFindsLustresTraps(t *testing.T) {
 func TestFindingsThatTheStandInCannotCause(t *testing.T) {
 	t.Parallel()
 	p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{}), "flock"))
-	for _, trap := range []bool{false, true} {
-		p.info.Findings = p.findings(probed{Projects: true, Enforced: true, Xattrs: !trap, LimitsRoot: trap, RefusesStrangers: trap})
+	for trap, answer := range map[bool]lustre.Answer{false: lustre.No, true: lustre.Yes} {
+		p.info.Findings = p.findings(probed{
+			Projects: true, Enforced: true, Xattrs: !trap, LimitsRoot: answer, RefusesUnknownUsers: answer,
+		})
 		for check, remedy := range map[string]string{
 			"lustre-xattrs": "user_xattr", "lustre-root-quota": "root_prj_enable=0", "lustre-identities": "identity_upcall=NONE",
 		} {
 			if got := finding(t, p, check); strings.Contains(got.Remedy, remedy) != trap {
 				t.Errorf("trap %v: %+v", trap, got)
 			}
+		}
+	}
+	p.info.Findings = p.findings(probed{Projects: true, Enforced: true})
+	for _, check := range []string{"lustre-root-quota", "lustre-identities"} {
+		if got := finding(t, p, check); !got.Inconclusive || !strings.Contains(got.Remedy, "lctl get_param") {
+			t.Errorf("without an experiment: %+v", got)
 		}
 	}
 }
@@ -245,7 +254,7 @@ func TestAVolumeThatHasLostItsProjectIsCounted(t *testing.T) {
 	must(t, err)
 	defer file.Close()
 	_, _, err = file.Write(caller, make([]byte, m.SizeBytes+1), 0, tree.Unstable)
-	if !errors.Is(err, unix.ENOSPC) || p.Method(m) != ByCounting {
+	if !errors.Is(err, unix.ENOSPC) || p.Method(m) != ByMeasure {
 		t.Errorf("held by %s, a write past its size gave %v", p.Method(m), err)
 	}
 }

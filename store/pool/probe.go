@@ -31,8 +31,8 @@ type probed struct {
 	ProjectsError string `json:"projects_error,omitempty"` // Why not.
 	Enforced      bool   `json:"enforced"`
 
-	LimitsRoot       bool `json:"limits_root,omitempty"`
-	RefusesStrangers bool `json:"refuses_strangers,omitempty"`
+	LimitsRoot          lustre.Answer `json:"root_obeys_quota,omitempty"`
+	RefusesUnknownUsers lustre.Answer `json:"refuses_unknown_users,omitempty"`
 }
 
 func (probed) formatVersion() int { return 1 }
@@ -81,7 +81,7 @@ func (p *Pool) experiment() (found probed, err error) {
 		if err := makeDir(open, exportMode); err != nil {
 			return found, err
 		}
-		found.RefusesStrangers = lustre.RefusesStrangers(open)
+		found.RefusesUnknownUsers = lustre.RefusesUnknownUsers(open)
 	}
 	if err := p.probeProjects(filepath.Join(scratch, "project"), &found); disk.IsFull(err) {
 		return found, err
