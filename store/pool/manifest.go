@@ -53,7 +53,8 @@ type Snapshot struct {
 	Type       Type            `json:"type"`
 	SizeBytes  int64           `json:"size_bytes"`
 	InodeLimit int64           `json:"inode_limit,omitempty"`
-	UsedBytes  int64           `json:"used_bytes"` // [Job.Run] sets it on disk.
+	Stripes    lustre.Stripes  `json:"stripes,omitzero"` // The volume's layout, for clones of the snapshot.
+	UsedBytes  int64           `json:"used_bytes"`       // [Job.Run] sets it on disk.
 	CreatedAt  time.Time       `json:"created_at"`
 	Settings   json.RawMessage `json:"settings,omitempty"`
 }

@@ -165,12 +165,11 @@ func (p *Pool) openTree(m Manifest, abilities store.Abilities) (*tree.Tree, erro
 	}
 	return tree.Open(tree.Options{
 		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Abilities: abilities, Lease: p.lease,
-		Limits: limitsOf(m), Count: count, Shared: m.shared(), Record: record,
-		OnFault: func(err error) { p.fault(m.ID, err) },
+		Limits: limitsOf(m), Count: count, Shared: p.HasOutsideWriters(m), Record: record,
+		// An adopted directory may be on any filesystem.
+		LazyBlockCount: p.info.hasLazyBlockCount() || m.AdoptedPath != "",
+		OnFault:        func(err error) { p.fault(m.ID, err) },
 	})
 }
 
 func limitsOf(m Manifest) tree.Limits { return tree.Limits{Bytes: m.SizeBytes, Inodes: m.InodeLimit} }
-
-// shared reports whether programs other than the gateways may write to the volume.
-func (m Manifest) shared() bool { return m.OutsideWriters || m.AdoptedPath != "" }

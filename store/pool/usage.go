@@ -29,7 +29,7 @@ func (p *Pool) Method(m Manifest) Method {
 		return ByImage
 	case m.ProjectID != 0 && p.info.Abilities.ProjectQuota && !p.isUntagged(m.ID):
 		return ByQuota
-	case m.shared():
+	case p.HasOutsideWriters(m):
 		return ByMeasure
 	}
 	return ByCounting

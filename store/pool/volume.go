@@ -173,7 +173,7 @@ func (p *Pool) saveLocked(s *slot, m Manifest) error {
 	}
 	if opened != nil && opened.Tree != nil {
 		opened.Tree.SetLimits(limitsOf(m))
-		opened.Tree.SetShared(m.shared())
+		opened.Tree.SetShared(p.HasOutsideWriters(m))
 	}
 	return nil
 }

@@ -62,6 +62,16 @@ func (f *Filesystem) MountTable(t testing.TB, locking string) string {
 	return path
 }
 
+// SetUnfreedBytes makes `lfs quota` charge every project in use for so much deleted data, as Lustre does for about
+// five seconds after an unlink. Set it to 0 to end that delay.
+func (f *Filesystem) SetUnfreedBytes(t testing.TB, bytes int64) {
+	t.Helper()
+	s, err := openState(f.Dir)
+	must(t, err)
+	s.UnfreedKiB = bytes / 1024
+	must(t, s.close())
+}
+
 // Main is a TestMain that puts the test binary on PATH as lfs.
 func Main(m *testing.M) int {
 	if filepath.Base(os.Args[0]) == "lfs" {

@@ -22,9 +22,10 @@ type folder struct {
 }
 
 type state struct {
-	Site    Site
-	Folders map[string]folder // By identity, which a rename keeps.
-	Limits  map[uint32]amount
+	Site       Site
+	Folders    map[string]folder // By identity, which a rename keeps.
+	Limits     map[uint32]amount
+	UnfreedKiB int64 // Deleted data that every project in use is still charged for.
 
 	root string
 	file *os.File
@@ -102,5 +103,8 @@ func (s *state) used(project uint32) (metadata, objects amount) {
 		}
 		return nil
 	})
+	if metadata.Inodes > 0 {
+		objects.KiB += s.UnfreedKiB
+	}
 	return metadata, objects
 }
