@@ -5,7 +5,7 @@ import "fmt"
 // BlockBytes is the size of a logical block.
 const BlockBytes = 512
 
-// Flags of a command, and of its end.
+// Flags of a SCSI Command PDU, and of the PDU that carries its status.
 const (
 	reads, writes, simple          = 0x40, 0x20, 0x01
 	overflow, underflow, hasStatus = 0x04, 0x02, 0x01
@@ -27,6 +27,9 @@ func (s Status) Error() string {
 
 // Check returns the Status of a CHECK CONDITION.
 func Check(key, asc, ascq byte) Status { return Status{0x02, key, asc, ascq} }
+
+// LogicalUnitFailure is what an initiator gets for its I/O once it may have lost acknowledged writes.
+var LogicalUnitFailure = Check(0x04, 0x3e, 0x01)
 
 // Reply is how a command ended.
 type Reply struct {
@@ -50,7 +53,7 @@ func ReplyOf(p PDU) Reply {
 	return reply
 }
 
-// CommandPDU returns a command with no data, and none to follow unasked.
+// CommandPDU returns a command with no data, and with no unsolicited Data-Out to follow.
 func (s *Session) CommandPDU(c Command) PDU {
 	flags, length := byte(Final|simple), 0
 	if len(c.Out) > 0 {
@@ -76,7 +79,7 @@ func (s *Session) DataOut(taskTag, transferTag uint32, out []byte, start, end in
 	return pdus
 }
 
-// Do runs a command. An error means that the session is of no more use; a bad status is in the reply.
+// Do runs a command. An error means that the session is unusable; a SCSI error is in the reply.
 func (s *Session) Do(c Command) (Reply, error) {
 	request := s.CommandPDU(c)
 	tag, unsolicited := request.Get(TaskTag), min(len(c.Out), s.firstBurst)
@@ -104,7 +107,8 @@ func (s *Session) finish(c Command, tag uint32) (Reply, error) {
 		op, offset := p.Opcode(), int(p.Get(BufferOffset))
 		switch inOrder := p.Get(TaskTag) == tag && p.Get(DataSN) == sequence; {
 		case inOrder && op == OpR2T:
-			if err := s.Send(s.DataOut(tag, p.Get(TransferTag), c.Out, offset, offset+int(p.Get(DesiredLength)))...); err != nil {
+			burst := s.DataOut(tag, p.Get(TransferTag), c.Out, offset, offset+int(p.Get(DesiredLength)))
+			if err := s.Send(burst...); err != nil {
 				return Reply{}, err
 			}
 		case inOrder && op == OpDataIn && offset == len(data) && len(p.Data) <= s.maxReceive:
@@ -156,4 +160,43 @@ func SynchronizeCache() Command { return Command{CDB: CDB16(0x91, 0, 0, 0)} }
 func Unmap(lba uint64, blocks int) Command {
 	list := be.AppendUint32(be.AppendUint64([]byte{1: 22, 3: 16, 7: 0}, lba), uint32(blocks))
 	return Command{CDB: []byte{0: 0x42, 8: 24, 9: 0}, Out: append(list, 0, 0, 0, 0)}
+}
+
+// WriteCacheEnabled reads the WCE bit of the caching mode page.
+func (s *Session) WriteCacheEnabled() (bool, error) {
+	const headerBytes, wce = 4, 0x04
+	page, err := s.Run(Command{CDB: []byte{0x1a, 0x08, 0x08, 0, 24, 0}, InBytes: 24}) // MODE SENSE (6), with DBD.
+	if err == nil && len(page) < headerBytes+3 {
+		err = fmt.Errorf("the caching mode page is % x", page)
+	}
+	return err == nil && page[headerBytes+2]&wce != 0, err
+}
+
+// RunTogether sends commands at once, each with all of its Data-Out as immediate data, and passes each reply to done
+// as it arrives. The commands must have no Data-In.
+func (s *Session) RunTogether(commands []Command, done func(index int, status Status)) error {
+	indexByTag := map[uint32]int{}
+	var requests []PDU
+	for i, command := range commands {
+		request := s.CommandPDU(command)
+		request.Data = command.Out
+		indexByTag[request.Get(TaskTag)] = i
+		requests = append(requests, request)
+	}
+	if err := s.Send(requests...); err != nil {
+		return err
+	}
+	for len(indexByTag) > 0 {
+		p, err := s.Next()
+		if err != nil {
+			return err
+		}
+		index, pending := indexByTag[p.Get(TaskTag)]
+		if !pending || p.Opcode() != OpResponse {
+			return fmt.Errorf("the target sent % x, which answers none of the commands", p.Header)
+		}
+		delete(indexByTag, p.Get(TaskTag))
+		done(index, ReplyOf(p).Status)
+	}
+	return nil
 }

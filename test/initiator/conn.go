@@ -1,8 +1,7 @@
 // Package initiator is a small iSCSI initiator for tests. It shares no code with the target.
 //
-// A [Session] runs one command at a time, and is for one goroutine; open several for more. It answers the
-// target's pings only while it waits for a reply, so the target ends one that lies idle for long. [Conn]
-// sends and receives single PDUs, good or bad.
+// A [Session] is for one goroutine at a time. It answers the target's pings only while it waits for a reply, so the
+// target closes a session that stays idle for long. A [Conn] sends and receives single PDUs, valid or not.
 package initiator
 
 import (
@@ -17,8 +16,8 @@ import (
 
 var be = binary.BigEndian
 
-// patience bounds each send and each receive.
-const patience = time.Minute
+// ioTimeout bounds each send and each receive.
+const ioTimeout = time.Minute
 
 // The opcodes of RFC 7143.
 const (
@@ -43,7 +42,7 @@ const (
 	Immediate = 0x40 // Added to an opcode.
 )
 
-// Flags of byte 1, and the tag that stands for none.
+// Flags of byte 1, and the reserved tag, which means "no task".
 const (
 	Final    = 0x80
 	Continue = 0x40
@@ -99,7 +98,7 @@ type Conn struct {
 
 // Dial connects to HOST:PORT, and sends nothing.
 func Dial(address string) (*Conn, error) {
-	conn, err := net.DialTimeout("tcp", address, patience)
+	conn, err := net.DialTimeout("tcp", address, ioTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +128,7 @@ func (c *Conn) Send(pdus ...PDU) error {
 	for _, p := range pdus {
 		wire = append(wire, c.Encode(p))
 	}
-	if err := c.SetWriteDeadline(time.Now().Add(patience)); err != nil {
+	if err := c.SetWriteDeadline(time.Now().Add(ioTimeout)); err != nil {
 		return err
 	}
 	_, err := wire.WriteTo(c.Conn)
@@ -138,7 +137,7 @@ func (c *Conn) Send(pdus ...PDU) error {
 
 // Receive returns the next PDU.
 func (c *Conn) Receive() (p PDU, err error) {
-	if err := c.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := c.SetReadDeadline(time.Now().Add(ioTimeout)); err != nil {
 		return p, err
 	}
 	if err := c.readSegment(p.Header[:], c.HeaderDigest); err != nil {

@@ -48,7 +48,7 @@ type Config struct {
 	Address string // HOST:PORT.
 	Target  string // Empty for a discovery session.
 	Name    string
-	ISID    uint32 // A session replaces another with the same name and ISID. Zero picks a fresh one.
+	ISID    uint32 // A session replaces one with the same name and ISID. Zero picks an unused ISID.
 	Keys    Keys   // Operational keys, in addition to the defaults or in their place.
 
 	User, Secret             string // For CHAP.
@@ -63,7 +63,7 @@ func (e LoginError) Error() string { return fmt.Sprintf("login refused with stat
 
 var lastISID atomic.Uint32
 
-// Login opens a session, and clears the unit attention that greets it.
+// Login opens a session, and clears the unit attention that every new session gets.
 func Login(config Config) (*Session, error) {
 	conn, err := Dial(config.Address)
 	if err != nil {
@@ -103,18 +103,18 @@ func (s *Session) login(config Config) error {
 	if err != nil {
 		return err
 	}
-	offer := Keys{
+	proposed := Keys{
 		"HeaderDigest": "None", "DataDigest": "None", "ImmediateData": "Yes", "InitialR2T": "No",
 		"FirstBurstLength": "262144", "MaxBurstLength": "262144", "MaxRecvDataSegmentLength": "262144",
 	}
-	maps.Copy(offer, config.Keys)
-	if s.Agreed, err = s.loginStep(finishLogin, offer); err != nil {
+	maps.Copy(proposed, config.Keys)
+	if s.Agreed, err = s.loginStep(finishLogin, proposed); err != nil {
 		return err
 	}
 	s.HeaderDigest, s.DataDigest = s.Agreed["HeaderDigest"] == "CRC32C", s.Agreed["DataDigest"] == "CRC32C"
 	s.SegmentBytes, _ = strconv.Atoi(cmp.Or(s.Agreed["MaxRecvDataSegmentLength"], "8192"))
 	s.firstBurst, _ = strconv.Atoi(s.Agreed["FirstBurstLength"])
-	s.maxReceive, _ = strconv.Atoi(offer["MaxRecvDataSegmentLength"])
+	s.maxReceive, _ = strconv.Atoi(proposed["MaxRecvDataSegmentLength"])
 	return nil
 }
 

@@ -9,7 +9,7 @@ const (
 	RegisterAndIgnore = 0x06
 )
 
-// ReserveOut is PERSISTENT RESERVE OUT, of the type Write Exclusive and with APTPL where that counts.
+// ReserveOut is PERSISTENT RESERVE OUT, with the type Write Exclusive and with APTPL set.
 func ReserveOut(action byte, key, actionKey uint64) Command {
 	const writeExclusive, aptpl = 0x01, 0x01
 	list := append(be.AppendUint64(be.AppendUint64(nil, key), actionKey), 0, 0, 0, 0, aptpl, 0, 0, 0)

@@ -20,7 +20,8 @@ type Session struct {
 // Request returns a PDU with a fresh task tag and the next sequence numbers.
 func (s *Session) Request(opcode, flags byte, data []byte) PDU {
 	s.tag++
-	p := PDU{Header: [48]byte{opcode, flags}, Data: data}.With(TaskTag, s.tag).With(CmdSN, s.cmdSN).With(ExpStatSN, s.expStatSN)
+	p := PDU{Header: [48]byte{opcode, flags}, Data: data}.
+		With(TaskTag, s.tag).With(CmdSN, s.cmdSN).With(ExpStatSN, s.expStatSN)
 	if opcode&Immediate == 0 {
 		s.cmdSN++
 	}
@@ -80,7 +81,7 @@ func (s *Session) Text(keys Keys) ([]string, error) {
 	}
 }
 
-// Logout ends the session in good order, and closes the connection.
+// Logout sends a Logout Request, waits for the response, and closes the connection.
 func (s *Session) Logout() error {
 	defer s.Close()
 	_, err := s.Exchange(s.Request(OpLogout|Immediate, Final, nil), OpLogoutResponse)

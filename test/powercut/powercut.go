@@ -47,7 +47,7 @@ type run struct {
 	t           *testing.T
 	random      *rand.Rand
 	appliance   *rig.Appliance
-	filesystems []*rig.XFS
+	filesystems []*rig.LoopFS
 	pools       map[string]string
 	tenants     [][]*tenant // By pool.
 }
@@ -74,7 +74,7 @@ func Run(t *testing.T, cuts int, seed uint64) {
 func start(t *testing.T, seed uint64) *run {
 	data, sharing, copying := rig.MountXFS(t, filesystemBytes), rig.MountXFS(t, filesystemBytes), rig.MountXFSWithoutReflinks(t, filesystemBytes)
 	r := &run{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), filesystems: []*rig.XFS{data, sharing, copying},
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), filesystems: []*rig.LoopFS{data, sharing, copying},
 		pools:     map[string]string{"reflinks": sharing.Dir, "copies": copying.Dir},
 		appliance: rig.Start(t, rig.Options{DataDir: filepath.Join(data.Dir, "data")}),
 	}

@@ -12,8 +12,8 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-// XFS is a filesystem on a loop device of the host, whose power can be cut.
-type XFS struct {
+// LoopFS is a filesystem on a loop device of the host, whose power can be cut.
+type LoopFS struct {
 	Dir string
 
 	t     testing.TB
@@ -22,38 +22,44 @@ type XFS struct {
 
 // MountXFS makes and mounts an XFS with reflinks, of at least 300 MiB, until the test ends. Call it before
 // Start, so that the appliance has ended by then.
-func MountXFS(t testing.TB, sizeBytes int64) *XFS {
+func MountXFS(t testing.TB, sizeBytes int64) *LoopFS {
 	t.Helper()
-	return mountXFS(t, sizeBytes, "reflink=1")
+	return mountLoop(t, sizeBytes, "mkfs.xfs", "-m", "reflink=1")
 }
 
 // MountXFSWithoutReflinks is MountXFS for a filesystem on which snapshots are copies.
-func MountXFSWithoutReflinks(t testing.TB, sizeBytes int64) *XFS {
+func MountXFSWithoutReflinks(t testing.TB, sizeBytes int64) *LoopFS {
 	t.Helper()
-	return mountXFS(t, sizeBytes, "reflink=0")
+	return mountLoop(t, sizeBytes, "mkfs.xfs", "-m", "reflink=0")
 }
 
-func mountXFS(t testing.TB, sizeBytes int64, features string) *XFS {
+// MountExt4 is MountXFS for an ext4 with blocks of 4 KiB.
+func MountExt4(t testing.TB, sizeBytes int64) *LoopFS {
+	t.Helper()
+	return mountLoop(t, sizeBytes, "mkfs.ext4", "-b", "4096")
+}
+
+func mountLoop(t testing.TB, sizeBytes int64, mkfs string, flags ...string) *LoopFS {
 	t.Helper()
 	NeedLab(t)
-	need.Program(t, "mkfs.xfs")
+	need.Program(t, mkfs)
 	dir := TempDir(t)
-	x := &XFS{Dir: filepath.Join(dir, "xfs"), t: t, image: filepath.Join(dir, "image")}
+	x := &LoopFS{Dir: filepath.Join(dir, "mount"), t: t, image: filepath.Join(dir, "image")}
 	Run(t, "truncate", "--size", strconv.FormatInt(sizeBytes, 10), x.image)
-	Run(t, "mkfs.xfs", "-q", "-m", features, x.image)
+	Run(t, mkfs, append(flags, "-q", x.image)...)
 	x.Mount()
 	t.Cleanup(func() { _, _ = Try("umount", "--lazy", x.Dir) })
 	return x
 }
 
 // Mount mounts the filesystem again after Unmount.
-func (x *XFS) Mount() {
+func (x *LoopFS) Mount() {
 	x.t.Helper()
 	Run(x.t, "mount", "--mkdir", "-o", "loop", x.image, x.Dir)
 }
 
 // Unmount needs every user of the filesystem to have ended.
-func (x *XFS) Unmount() {
+func (x *LoopFS) Unmount() {
 	x.t.Helper()
 	Eventually(x.t, x.Dir+" is unmounted", func() bool {
 		_, err := Try("umount", x.Dir)
@@ -62,9 +68,9 @@ func (x *XFS) Unmount() {
 }
 
 // CutPower stops the filesystem where it stands: after Unmount and Mount, what was not synced is gone.
-func (x *XFS) CutPower() {
+func (x *LoopFS) CutPower() {
 	x.t.Helper()
-	// This is `xfs_io -x -c shutdown`, without the wait for a program to start.
+	// This is `xfs_io -x -c shutdown`, without the wait for a program to start. Ext4 has the same ioctl.
 	const goingDown, noLogFlush = 0x8004587d, 2
 	dir, err := os.Open(x.Dir)
 	if err == nil {
