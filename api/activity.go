@@ -11,13 +11,13 @@ type Counters struct {
 	BusyNanos    uint64 `json:"busy_nanos" doc:"The sum of the operations' latencies."`
 }
 
-// Connection is one client's use of one volume.
+// Connection describes a client that is connected to a volume.
 type Connection struct {
 	VolumeID   string    `json:"volume_id"`
 	VolumeName string    `json:"volume_name"`
 	Protocol   Protocol  `json:"protocol"`
 	Address    string    `json:"address"`
-	Client     string    `json:"client,omitempty" doc:"What the client calls itself, such as its IQN."`
+	Client     string    `json:"client,omitempty" doc:"The name that the client gives, such as its IQN."`
 	ReadOnly   bool      `json:"read_only"`
 	Since      time.Time `json:"since"`
 	Counters   Counters  `json:"counters"`
@@ -39,12 +39,12 @@ const (
 	SeverityError   Severity = "error"
 )
 
-// Event is something that happened, for people to read.
+// Event is an entry in the appliance's event log.
 type Event struct {
 	ID       int64     `json:"id"`
 	Time     time.Time `json:"time"`
 	Severity Severity  `json:"severity"`
-	Kind     string    `json:"kind" doc:"Stable, such as volume.created or access.refused."`
+	Kind     string    `json:"kind" doc:"A stable identifier, such as volume.created or access.refused."`
 	Message  string    `json:"message"`
 	VolumeID string    `json:"volume_id,omitempty"`
 	Pool     string    `json:"pool,omitempty"`
@@ -55,5 +55,5 @@ type Event struct {
 type EventFilter struct {
 	Paging
 	Volume   string   `query:"volume" maxLength:"63"`
-	Severity Severity `query:"severity" enum:"info,warning,error" doc:"This one and those above it."`
+	Severity Severity `query:"severity" enum:"info,warning,error" doc:"The lowest severity to list."`
 }

@@ -1,13 +1,13 @@
 // Package api holds the wire types and error codes of Stowage's REST API.
 //
-// It and [stowage.dev/stowage/api/client] are the only packages promised to other Go programs:
-// later releases add to them, and neither remove nor rename.
+// This package and [stowage.dev/stowage/api/client] are Stowage's only stable Go API: later releases add to them,
+// and do not remove or rename anything.
 package api
 
 // Prefix starts the path of every route but /healthz, /readyz, /metrics and /openapi.json.
 const Prefix = "/api/v1"
 
-// Limits of a page of any list.
+// The default and the maximum number of items on a page of any list.
 const (
 	DefaultPageSize = 100
 	MaxPageSize     = 1000
@@ -15,8 +15,8 @@ const (
 
 // Paging selects a page of a list.
 type Paging struct {
-	Limit  int    `query:"limit" minimum:"0" maximum:"1000" doc:"Items on the page; 100 if left out."`
-	Cursor string `query:"cursor" maxLength:"1024" doc:"The next_cursor of the page before."`
+	Limit  int    `query:"limit" minimum:"0" maximum:"1000" doc:"The number of items on the page. Default: 100."`
+	Cursor string `query:"cursor" maxLength:"1024" doc:"The next_cursor of the previous page."`
 }
 
 // Size returns how many items the page may hold.
@@ -25,12 +25,13 @@ func (p Paging) Size() (int, error) {
 	case p.Limit == 0:
 		return DefaultPageSize, nil
 	case p.Limit < 0 || p.Limit > MaxPageSize:
-		return 0, Errorf(CodeInvalid, "a page holds 1 to %d items, not %d; follow next_cursor for more", MaxPageSize, p.Limit).At("limit")
+		return 0, Errorf(CodeInvalid, "a page holds 1 to %d items, not %d; follow next_cursor for more", MaxPageSize,
+			p.Limit).At("limit")
 	}
 	return p.Limit, nil
 }
 
-// BadCursor returns the error for a cursor that the list did not give out.
+// BadCursor returns the error for a cursor that did not come from the list being read.
 func BadCursor() *Error {
 	return Errorf(CodeInvalid, "the cursor does not belong to this list; start again from the first page").At("cursor")
 }
@@ -44,21 +45,21 @@ type Page[T any] struct {
 // Info describes the appliance, and the caller as the appliance sees it.
 type Info struct {
 	Version       string `json:"version"`
-	ID            string `json:"id" doc:"Tells this appliance from others; it lives in the data folder."`
+	ID            string `json:"id" doc:"Identifies the appliance. It is stored in the data directory."`
 	Host          string `json:"host" doc:"The name or address at which clients reach the volumes."`
 	APIPort       int    `json:"api_port"`
 	ISCSIPort     int    `json:"iscsi_port,omitempty" doc:"Absent if the listener is off."`
 	NFSPort       int    `json:"nfs_port,omitempty" doc:"Absent if the listener is off."`
 	SMBPort       int    `json:"smb_port,omitempty" doc:"Absent if the listener is off."`
-	PublicURL     string `json:"public_url,omitempty" doc:"Where other machines reach the API; absent if it listens on loopback alone."`
-	CA            string `json:"ca,omitempty" doc:"The PEM certificate that vouches for the API, if the appliance made its own."`
+	PublicURL     string `json:"public_url,omitempty" doc:"The API's URL for other hosts. Absent if it is on loopback."`
+	CA            string `json:"ca,omitempty" doc:"The appliance's own CA certificate as PEM, if the API uses it."`
 	ClientAddress string `json:"client_address" doc:"The caller's address."`
 	Role          Role   `json:"role" doc:"The role of the caller's token."`
-	// Addresses lets a node choose the one that lies on its storage network.
-	Addresses []string `json:"addresses,omitempty" doc:"Every address of the appliance that the gateways listen on."`
+	// Addresses lets a node choose the one that is on its storage network.
+	Addresses []string `json:"addresses,omitempty" doc:"All addresses on which iSCSI, NFS or SMB is served."`
 }
 
-// Progress says how far a long copy has come.
+// Progress reports how much of a copy is done.
 type Progress struct {
 	DoneBytes  int64 `json:"done_bytes"`
 	TotalBytes int64 `json:"total_bytes" doc:"An estimate for a file volume."`

@@ -11,20 +11,20 @@ type Code string
 
 // The error codes.
 const (
-	CodeInvalid         Code = "invalid_argument"    // The request is wrong whatever the state.
+	CodeInvalid         Code = "invalid_argument"    // The request is invalid in any state.
 	CodeUnauthenticated Code = "unauthenticated"     // No token, or an unknown one.
 	CodeForbidden       Code = "forbidden"           // The token's role may not do this.
 	CodeNotFound        Code = "not_found"           // The volume, snapshot, pool or token does not exist.
 	CodeNodeNotFound    Code = "node_not_found"      // The node has not registered.
-	CodeAlreadyExists   Code = "already_exists"      // The name is taken by something that differs.
-	CodeInUse           Code = "in_use"              // A client, a grant or a volume stands in the way.
-	CodeBusy            Code = "busy"                // Other work on the object is under way; repeat later.
+	CodeAlreadyExists   Code = "already_exists"      // An object with other settings has the name.
+	CodeInUse           Code = "in_use"              // A client, a grant or a volume still uses the object.
+	CodeBusy            Code = "busy"                // Another operation is running on the object; retry later.
 	CodePrecondition    Code = "failed_precondition" // The object's state or kind does not allow this.
-	CodeOutOfRange      Code = "out_of_range"        // A size is below the use, the source or the present size.
-	CodeTooLarge        Code = "too_large"           // The request passes a stated limit.
-	CodeRateLimited     Code = "rate_limited"        // Too many requests; repeat later.
-	CodeNoSpace         Code = "no_space"            // The pool or the data folder has no room.
-	CodeUnavailable     Code = "unavailable"         // A pool is offline, or a fence is not yet confirmed; repeat later.
+	CodeOutOfRange      Code = "out_of_range"        // A size is below the used, source or current size.
+	CodeTooLarge        Code = "too_large"           // The request exceeds a documented limit.
+	CodeRateLimited     Code = "rate_limited"        // Too many requests; retry later.
+	CodeNoSpace         Code = "no_space"            // The pool or the data directory is out of space.
+	CodeUnavailable     Code = "unavailable"         // A pool is offline or a fence is pending; retry later.
 	CodeInternal        Code = "internal"            // A fault of the appliance or its disks.
 )
 
@@ -58,9 +58,9 @@ func (c Code) HTTPStatus() int {
 type Error struct {
 	Status int    `json:"status"`
 	Title  string `json:"title"`
-	Detail string `json:"detail" doc:"Names the object, the cause and the way out."`
-	Code   Code   `json:"code" doc:"Stable; programs should test this."`
-	Field  string `json:"field,omitempty" doc:"The field of the request at fault, if there is one."`
+	Detail string `json:"detail" doc:"A message for people: the object, the cause and what to do."`
+	Code   Code   `json:"code" doc:"A stable identifier. Programs should test this, not the detail."`
+	Field  string `json:"field,omitempty" doc:"The request field that caused the error, if any."`
 }
 
 // Errorf makes an Error with the given code.
@@ -69,11 +69,11 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Status: status, Title: http.StatusText(status), Detail: fmt.Sprintf(format, args...), Code: code}
 }
 
-// At returns a copy of e that blames a field of the request, by its JSON name.
+// At returns a copy of e whose Field is set to the JSON name of the request field that caused the error.
 func (e *Error) At(field string) *Error {
-	blamed := *e
-	blamed.Field = field
-	return &blamed
+	located := *e
+	located.Field = field
+	return &located
 }
 
 func (e *Error) Error() string { return e.Detail }

@@ -16,7 +16,7 @@ type Pool struct {
 	Path       string      `json:"path"`
 	Default    bool        `json:"default"`
 	State      PoolState   `json:"state"`
-	Problem    string      `json:"problem,omitempty" doc:"Why it is offline."`
+	Problem    string      `json:"problem,omitempty" doc:"Why the pool is offline."`
 	Warnings   []string    `json:"warnings,omitempty"`
 	Filesystem string      `json:"filesystem"`
 	Overcommit float64     `json:"overcommit"`
@@ -26,25 +26,25 @@ type Pool struct {
 	Lustre     *LustrePool `json:"lustre,omitempty"`
 }
 
-// Space says where a pool's room has gone.
+// Space describes a pool's capacity and how it is used.
 type Space struct {
 	TotalBytes     int64 `json:"total_bytes" doc:"The size of the filesystem."`
-	UsedBytes      int64 `json:"used_bytes" doc:"All that the filesystem holds."`
+	UsedBytes      int64 `json:"used_bytes" doc:"The space used on the filesystem, by Stowage or anything else."`
 	FreeBytes      int64 `json:"free_bytes"`
-	PromisedBytes  int64 `json:"promised_bytes" doc:"The sum of the volumes' sizes."`
+	PromisedBytes  int64 `json:"promised_bytes" doc:"The provisioned space: the sum of the volumes' sizes."`
 	SnapshotBytes  int64 `json:"snapshot_bytes"`
 	TrashBytes     int64 `json:"trash_bytes"`
-	AvailableBytes int64 `json:"available_bytes" doc:"The largest volume that would be accepted now."`
+	AvailableBytes int64 `json:"available_bytes" doc:"The size of the largest volume that can be created now."`
 }
 
-// Abilities is what a probe found that the pool's filesystem can do.
+// Abilities lists the capabilities of a pool's filesystem, as probed when the pool was opened.
 type Abilities struct {
 	Reflinks      bool       `json:"reflinks"`
 	HolePunching  bool       `json:"hole_punching"`
 	Xattrs        bool       `json:"xattrs"`
 	Locks         bool       `json:"locks"`
-	KernelHandles bool       `json:"kernel_handles" doc:"Else an index of inodes stands in."`
-	SizeMethod    SizeMethod `json:"size_method" doc:"What holds a new file volume to its size."`
+	KernelHandles bool       `json:"kernel_handles" doc:"If false, NFS file handles rely on an inode index."`
+	SizeMethod    SizeMethod `json:"size_method" doc:"How the size of a new file volume is enforced."`
 }
 
 // LustrePool describes the Lustre filesystem under a pool.
@@ -53,29 +53,29 @@ type LustrePool struct {
 	FSName string `json:"fs_name"`
 }
 
-// ProjectRange bounds the project IDs that a pool gives to its volumes. Both ends are included.
+// ProjectRange is the inclusive range of quota project IDs that a pool assigns to its volumes.
 type ProjectRange struct {
 	First uint32 `json:"first"`
 	Last  uint32 `json:"last"`
 }
 
-// AddPool asks for a new pool, or takes over the one whose marker lies at Path.
+// AddPool is the request to create a pool at Path, or to take over the pool that already exists there.
 type AddPool struct {
 	Name       string        `json:"name"`
 	Path       string        `json:"path" maxLength:"4096"`
-	Overcommit float64       `json:"overcommit,omitempty" doc:"How many times its room the pool may promise; 1 if left out."`
+	Overcommit float64       `json:"overcommit,omitempty" doc:"Provisioning limit, in pool capacities. Default: 1."`
 	Projects   *ProjectRange `json:"projects,omitempty"`
 }
 
-// UpdatePool changes a pool. What is left out stays as it is.
+// UpdatePool is the request to change a pool. Omitted fields keep their values.
 type UpdatePool struct {
-	Default    bool     `json:"default,omitempty" doc:"Make it the pool of volumes that name none."`
+	Default    bool     `json:"default,omitempty" doc:"Make this the default pool for new volumes."`
 	Overcommit *float64 `json:"overcommit,omitempty"`
 }
 
 // Recovery says what was rebuilt from the pools' manifests.
 type Recovery struct {
-	Volumes   []string `json:"volumes" nullable:"false" doc:"Those that the inventory lacked."`
+	Volumes   []string `json:"volumes" nullable:"false" doc:"The volumes that were added to the inventory."`
 	Snapshots []string `json:"snapshots" nullable:"false"`
-	Problems  []string `json:"problems" nullable:"false" doc:"What was found and left alone, or renamed, and why."`
+	Problems  []string `json:"problems" nullable:"false" doc:"What was skipped or renamed, and why."`
 }

@@ -29,11 +29,13 @@ func ParseSize(text string) (int64, error) {
 	match := sizePattern.FindStringSubmatch(strings.ToLower(words))
 	switch {
 	case strings.Contains(text, ","):
-		return 0, Errorf(CodeInvalid, "size %q has a comma, which could mark thousands or a fraction; %s", text, example)
+		return 0, Errorf(CodeInvalid, "size %q has a comma, which could mark thousands or a fraction; %s", text,
+			example)
 	case match == nil:
 		return 0, Errorf(CodeInvalid, "%q is not a size; %s", text, example)
 	case strings.HasSuffix(words, "m") && len(match[1]) >= milliDigits:
-		return 0, Errorf(CodeInvalid, "size %q could be megabytes, or Kubernetes' thousandths of a byte; %s", text, example)
+		return 0, Errorf(CodeInvalid, "size %q could be megabytes, or Kubernetes' thousandths of a byte; %s", text,
+			example)
 	}
 
 	size, _ := new(big.Rat).SetString(match[1]) // The pattern admits only what this reads.
@@ -59,16 +61,18 @@ func ParseSize(text string) (int64, error) {
 	return bytes.Int64(), nil
 }
 
-// ParseNewSize is [ParseSize] for a resize. It refuses a sign, which lvresize and truncate read as "by this much".
+// ParseNewSize is [ParseSize] for a resize. It refuses a plus sign, because lvresize and truncate read
+// that as an increment.
 func ParseNewSize(text string) (int64, error) {
 	sizeBytes, err := ParseSize(text)
 	if err == nil && strings.HasPrefix(strings.TrimSpace(text), "+") {
-		return 0, Errorf(CodeInvalid, "size %q could be the new size, or what to add; give the whole new size, without a sign", text)
+		return 0, Errorf(CodeInvalid,
+			"size %q could be the new size, or what to add; give the new total size, without a sign", text)
 	}
 	return sizeBytes, err
 }
 
-// FormatSize writes a size for people, to one decimal place: "512 B", "3.2 GiB", "10 GiB".
+// FormatSize formats a size in binary units, to one decimal place: "512 B", "3.2 GiB", "10 GiB".
 func FormatSize(bytes int64) string {
 	const roundsToNextUnit = 1023.95
 	value, unit := float64(bytes), "B"

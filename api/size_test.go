@@ -8,7 +8,10 @@ import (
 
 func TestParseSizeReadsWhatPeopleAndKubernetesWrite(t *testing.T) {
 	for want, forms := range map[int64][]string{
-		10 << 30:      {"10GiB", "10Gi", "10 GiB", "10gib", "10GIB", " 10\u00a0GiB\r\n", "+10Gi", "010Gi", "10.Gi", "10737418240", "10240Mi"},
+		10 << 30: {
+			"10GiB", "10Gi", "10 GiB", "10gib", "10GIB", " 10\u00a0GiB\r\n", "+10Gi", "010Gi", "10.Gi",
+			"10737418240", "10240Mi",
+		},
 		10e9:          {"10G", "10GB", "10 gb", "10g", "1e10", "1E10", "10000M"},
 		500e6:         {"500M", "500m", "500 MB", ".5G"},
 		3 << 39:       {"1.5Ti", "1.5 TiB"},
@@ -35,7 +38,8 @@ func TestParseSizeSaysWhyItRefuses(t *testing.T) {
 		"too long":       {strings.Repeat("9", 400)},
 	} {
 		for _, form := range forms {
-			if got, err := ParseSize(form); CodeOf(err) != CodeInvalid || !strings.Contains(err.Error(), reason) {
+			if got, err := ParseSize(form); CodeOf(err) != CodeInvalid ||
+				!strings.Contains(err.Error(), reason) {
 				t.Errorf("ParseSize(%q) = %d, %v; want an error that says %q", form, got, err, reason)
 			}
 		}

@@ -2,7 +2,7 @@ package api
 
 import "time"
 
-// Snapshot is a volume as it was at one moment. It outlives its volume.
+// Snapshot is a point-in-time copy of a volume. It remains when the volume is deleted.
 type Snapshot struct {
 	ID         string            `json:"id"`
 	Name       string            `json:"name"`
@@ -13,25 +13,25 @@ type Snapshot struct {
 	State      State             `json:"state"`
 	Problem    string            `json:"problem,omitempty"`
 	Progress   *Progress         `json:"progress,omitempty"`
-	SizeBytes  int64             `json:"size_bytes" doc:"The volume's size at that moment."`
-	UsedBytes  int64             `json:"used_bytes" doc:"Counts blocks that a reflink shares with the volume too."`
-	Caveat     string            `json:"caveat,omitempty" doc:"Present if this is not one point in time, and says why."`
+	SizeBytes  int64             `json:"size_bytes" doc:"The volume's size when the snapshot was taken."`
+	UsedBytes  int64             `json:"used_bytes" doc:"Includes blocks shared with the volume by reflink."`
+	Caveat     string            `json:"caveat,omitempty" doc:"Why the copy is not of one point in time, if it isn't."`
 	Labels     map[string]string `json:"labels,omitempty"`
 	CreatedAt  time.Time         `json:"created_at"`
 }
 
-// CreateSnapshot asks for a snapshot. The moment is fixed when the call returns, and the copy may
-// go on after it. Repeating it returns the same snapshot.
+// CreateSnapshot is the request to take a snapshot. The point in time is fixed when the call returns, though the copy
+// may continue in the background. Repeating the request returns the same snapshot.
 type CreateSnapshot struct {
 	Volume    string            `json:"volume"`
 	Name      string            `json:"name"`
 	Labels    map[string]string `json:"labels,omitempty"`
-	MustBeNew bool              `json:"must_be_new,omitempty" doc:"Refuse a name that is taken."`
+	MustBeNew bool              `json:"must_be_new,omitempty" doc:"Fail if the snapshot already exists."`
 }
 
 // SnapshotFilter selects snapshots.
 type SnapshotFilter struct {
 	Paging
 	Volume string `query:"volume" maxLength:"63"`
-	Name   string `query:"name" maxLength:"63" doc:"The snapshot's own name, on any volume."`
+	Name   string `query:"name" maxLength:"63" doc:"The part of the snapshot's name after the @."`
 }

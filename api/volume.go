@@ -2,7 +2,7 @@ package api
 
 import "time"
 
-// VolumeType tells a disk from a shared folder.
+// VolumeType says whether a volume is a disk or a shared directory.
 type VolumeType string
 
 // The types of volume.
@@ -17,7 +17,7 @@ const BlockBytes = 512
 // Protocol is a way to reach a volume.
 type Protocol string
 
-// The protocols. A block volume has iSCSI alone.
+// The protocols. A block volume is served only over iSCSI.
 const (
 	ProtocolISCSI Protocol = "iscsi"
 	ProtocolNFS4  Protocol = "nfs4"
@@ -25,18 +25,18 @@ const (
 	ProtocolSMB   Protocol = "smb"
 )
 
-// State is where a volume or a snapshot stands in its life.
+// State is the lifecycle state of a volume or a snapshot.
 type State string
 
 // The states.
 const (
-	StateCreating  State = "creating"  // Being made or copied; see Progress.
-	StateReady     State = "ready"     // Whole, and served to those granted.
-	StateRestoring State = "restoring" // Being put back to a snapshot; see Progress.
-	StateDeleting  State = "deleting"  // On its way to the trash.
+	StateCreating  State = "creating"  // Being created or copied; see Progress.
+	StateReady     State = "ready"     // Complete, and served to the clients that have a grant.
+	StateRestoring State = "restoring" // Being restored from a snapshot; see Progress.
+	StateDeleting  State = "deleting"  // Being moved to the trash.
 	StateDeleted   State = "deleted"   // In the trash.
-	StatePurging   State = "purging"   // Being removed for good.
-	StateOffline   State = "offline"   // Ready, but its pool is away; see Problem.
+	StatePurging   State = "purging"   // Being removed permanently.
+	StateOffline   State = "offline"   // Ready, but its pool is offline; see Problem.
 	StateFailed    State = "failed"    // Its copy failed and was removed; see Problem. Delete it, or repeat the call.
 )
 
@@ -47,30 +47,30 @@ type Content string
 const (
 	ContentBlank      Content = "blank"      // Never written.
 	ContentFormatting Content = "formatting" // A node began the first format, and may redo it.
-	ContentWritten    Content = "written"    // May hold data. There is no way back.
+	ContentWritten    Content = "written"    // May hold data. This value is final.
 )
 
-// SizeMethod says what holds a volume to its size.
+// SizeMethod says how a volume's size limit is enforced.
 type SizeMethod string
 
 // The methods.
 const (
-	SizeByImage    SizeMethod = "image"         // A disk ends where its image does.
-	SizeByQuota    SizeMethod = "project-quota" // The filesystem refuses the write.
-	SizeByCounting SizeMethod = "counted"       // The gateway counts what it writes.
-	SizeByMeasure  SizeMethod = "measured"      // Others write too, so the use is measured from time to time.
+	SizeByImage    SizeMethod = "image"         // The disk is as large as its image file.
+	SizeByQuota    SizeMethod = "project-quota" // A project quota on the pool's filesystem refuses excess writes.
+	SizeByCounting SizeMethod = "counted"       // Stowage counts the space that clients' writes take.
+	SizeByMeasure  SizeMethod = "measured"      // Other programs write too, so Stowage measures usage periodically.
 )
 
-// Labels that the CSI driver sets, and the web page reads.
+// Labels that the CSI driver sets, and the web UI reads.
 const (
 	LabelClaimName      = "csi.stowage.dev/claim"
 	LabelClaimNamespace = "csi.stowage.dev/namespace"
 	LabelCSIName        = "csi.stowage.dev/name" // The name that Kubernetes gave, if it had to be hashed.
 )
 
-// Volume is a disk or a shared folder.
+// Volume is a disk or a shared directory.
 type Volume struct {
-	ID          string            `json:"id" doc:"24 hex digits. It never changes, and is accepted wherever a name is."`
+	ID          string            `json:"id" doc:"24 hex digits that never change. Accepted wherever a name is."`
 	Name        string            `json:"name"`
 	Type        VolumeType        `json:"type"`
 	Pool        string            `json:"pool"`
@@ -86,11 +86,11 @@ type Volume struct {
 	Protocols   []Protocol        `json:"protocols" nullable:"false"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Grants      []Grant           `json:"grants" nullable:"false"`
-	Source      *Source           `json:"source,omitempty" doc:"What it was cloned from."`
-	AdoptedPath string            `json:"adopted_path,omitempty" doc:"The folder or image that is served in place, and never deleted."`
+	Source      *Source           `json:"source,omitempty" doc:"What the volume was cloned from."`
+	AdoptedPath string            `json:"adopted_path,omitempty" doc:"The directory or image that is served in place."`
 	CreatedAt   time.Time         `json:"created_at"`
 	DeletedAt   *time.Time        `json:"deleted_at,omitempty"`
-	PurgeAt     *time.Time        `json:"purge_at,omitempty" doc:"When the trash lets it go; sooner if space is short."`
+	PurgeAt     *time.Time        `json:"purge_at,omitempty" doc:"When it will be purged; sooner if space runs short."`
 	ISCSI       *ISCSI            `json:"iscsi,omitempty"`
 	NFS         *NFS              `json:"nfs,omitempty"`
 	SMB         *SMB              `json:"smb,omitempty"`
@@ -125,7 +125,7 @@ type ISCSI struct {
 type CHAP struct {
 	User         string `json:"user"`
 	Secret       string `json:"secret,omitempty"`
-	TargetUser   string `json:"target_user" doc:"With target_secret, lets an initiator check the target."`
+	TargetUser   string `json:"target_user" doc:"The target's name for mutual CHAP."`
 	TargetSecret string `json:"target_secret,omitempty"`
 }
 
@@ -146,11 +146,11 @@ type SMB struct {
 	Encrypt  bool   `json:"encrypt,omitempty"`
 }
 
-// LustreFolder says where a file volume lies in a Lustre filesystem, for nodes that mount it directly.
+// LustreFolder gives a file volume's directory in a Lustre filesystem, for nodes that mount it directly.
 type LustreFolder struct {
 	MGS    string `json:"mgs"`
 	FSName string `json:"fs_name"`
-	Path   string `json:"path" doc:"From the root of the filesystem."`
+	Path   string `json:"path" doc:"Relative to the root of the filesystem."`
 }
 
 // NodePrefix starts the Who of a grant to a registered node, as in "node:worker-1".
@@ -158,39 +158,39 @@ const NodePrefix = "node:"
 
 // Grant admits a client to a volume.
 type Grant struct {
-	Who        string `json:"who" maxLength:"300" doc:"An address, a CIDR, an initiator's IQN, or node:NAME for a registered node."`
+	Who        string `json:"who" maxLength:"300" doc:"An address, a CIDR, an initiator's IQN or node:NAME."`
 	ReadOnly   bool   `json:"read_only,omitempty"`
 	RootSquash bool   `json:"root_squash,omitempty" doc:"NFS: root on the client acts as nobody."`
 	AnyPort    bool   `json:"any_port,omitempty" doc:"NFS: admit source ports above 1023."`
 	Exclusive  bool   `json:"exclusive,omitempty" doc:"Nodes only: no other node may hold a grant beside this one."`
-	Direct     bool   `json:"direct,omitempty" doc:"Nodes only: the node mounts the Lustre folder itself, past the gateway."`
+	Direct     bool   `json:"direct,omitempty" doc:"Nodes only: the node mounts the volume with its own Lustre client."`
 }
 
-// Stripes sets the Lustre layout of a volume's files. Zero leaves the pool's own.
+// Stripes sets the Lustre layout of a volume's files. A zero field keeps the pool's default.
 type Stripes struct {
 	Count     int   `json:"count,omitempty" doc:"-1 means all targets."`
 	SizeBytes int64 `json:"size_bytes,omitempty"`
 }
 
-// CreateVolume asks for a volume. Repeating it returns the same volume.
+// CreateVolume is the request to create a volume. Repeating it returns the same volume.
 type CreateVolume struct {
 	Name       string            `json:"name"`
-	Type       VolumeType        `json:"type,omitempty" doc:"block or file. A clone or an adopted path brings its own."`
-	SizeBytes  int64             `json:"size_bytes,omitempty" doc:"A clone or an adopted image brings its own."`
-	InodeLimit int64             `json:"inode_limit,omitempty" doc:"Follows from the size if left out."`
+	Type       VolumeType        `json:"type,omitempty" doc:"block or file. Optional when cloning or adopting."`
+	SizeBytes  int64             `json:"size_bytes,omitempty" doc:"Optional when cloning or adopting."`
+	InodeLimit int64             `json:"inode_limit,omitempty" doc:"Default: derived from the size."`
 	Pool       string            `json:"pool,omitempty"`
-	Protocols  []Protocol        `json:"protocols,omitempty" maxItems:"4" doc:"nfs4 for a file volume if left out."`
+	Protocols  []Protocol        `json:"protocols,omitempty" maxItems:"4" doc:"Default for a file volume: nfs4."`
 	Grants     []Grant           `json:"grants,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	CHAP       bool              `json:"chap,omitempty"`
 	SMBEncrypt bool              `json:"smb_encrypt,omitempty"`
 	Stripes    *Stripes          `json:"stripes,omitempty"`
-	From       string            `json:"from,omitempty" doc:"Clone a VOLUME or a VOLUME@SNAPSHOT; each part is a name or an ID."`
-	AdoptPath  string            `json:"adopt_path,omitempty" doc:"Serve this folder or image in place. Admins only."`
-	MustBeNew  bool              `json:"must_be_new,omitempty" doc:"Refuse a name that is taken, even by an equal volume."`
+	From       string            `json:"from,omitempty" doc:"Clone this VOLUME or VOLUME@SNAPSHOT, by names or IDs."`
+	AdoptPath  string            `json:"adopt_path,omitempty" doc:"Directory or image to serve in place. Admins only."`
+	MustBeNew  bool              `json:"must_be_new,omitempty" doc:"Fail if any volume already has the name."`
 }
 
-// UpdateVolume changes a volume. What is left out stays as it is.
+// UpdateVolume is the request to change a volume. Omitted fields keep their values.
 type UpdateVolume struct {
 	SizeBytes  *int64             `json:"size_bytes,omitempty"`
 	InodeLimit *int64             `json:"inode_limit,omitempty"`
@@ -199,7 +199,7 @@ type UpdateVolume struct {
 	SMBEncrypt *bool              `json:"smb_encrypt,omitempty"`
 }
 
-// Undelete takes a volume out of the trash.
+// Undelete is the request to restore a volume from the trash.
 type Undelete struct {
 	As string `json:"as,omitempty" doc:"A new name, if the old one has been taken."`
 }
@@ -211,5 +211,6 @@ type VolumeFilter struct {
 	Pool    string     `query:"pool" maxLength:"63"`
 	Type    VolumeType `query:"type" enum:"block,file"`
 	Deleted bool       `query:"deleted" doc:"List the trash instead."`
-	Sort    string     `query:"sort" enum:"name,-name,size,-size,created,-created,pool,-pool,type,-type" doc:"By name if left out; a minus reverses."`
+	// Sort is a key, with a minus sign in front for descending order. The default is "name".
+	Sort string `query:"sort" enum:"name,-name,size,-size,created,-created,pool,-pool,type,-type" doc:"Default: name."`
 }

@@ -1,7 +1,7 @@
 // Package client is the Go client of Stowage's REST API.
 //
 // A call that the appliance refuses returns an [*api.Error]. Any other error means that no answer
-// came, so the change may or may not have been made; every change is safe to repeat.
+// arrived, so the change may or may not have been made; every change is safe to repeat.
 package client
 
 import (
@@ -43,17 +43,18 @@ func New(config Config) (*Client, error) {
 	if err != nil || server.Host == "" || (server.Scheme != "http" && server.Scheme != "https") {
 		return nil, fmt.Errorf("server %q is not a URL; write it like https://stowage.example.com:8460", config.Server)
 	}
-	// No proxy: an appliance learns a node's address from its connection.
+	// HTTP_PROXY is ignored, because the appliance takes a node's address from the node's connection.
 	transport := &http.Transport{MaxIdleConnsPerHost: 16, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
 	if len(config.CA) > 0 {
 		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(clean(config.CA)) {
-			return nil, errors.New("the CA holds no PEM certificate; give the ca.crt from the appliance's data folder")
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(trimSaved(config.CA)) {
+			return nil, errors.New("the CA holds no PEM certificate; " +
+				"give the ca.crt from the appliance's data directory")
 		}
 	}
 	return &Client{
 		server: strings.TrimRight(server.String(), "/"),
-		token:  string(clean([]byte(config.Token))),
+		token:  string(trimSaved([]byte(config.Token))),
 		http: &http.Client{
 			Transport:     transport,
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -61,8 +62,8 @@ func New(config Config) (*Client, error) {
 	}, nil
 }
 
-// clean drops what editors add round saved text.
-func clean(text []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF"))) }
+// trimSaved removes the byte-order mark and the white space that editors add to a saved file.
+func trimSaved(text []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF"))) }
 
 // Server returns the appliance's URL.
 func (c *Client) Server() string { return c.server }
@@ -80,12 +81,15 @@ func get[Reply any](ctx context.Context, c *Client, path route, query url.Values
 	return call[Reply, none](ctx, c, http.MethodGet, path, query, nil)
 }
 
-func call[Reply, Body any](ctx context.Context, c *Client, method string, path route, query url.Values, body *Body) (Reply, error) {
+func call[Reply, Body any](
+	ctx context.Context, c *Client, method string, path route, query url.Values, body *Body,
+) (Reply, error) {
 	var reply Reply
 	target := c.server + api.Prefix
 	for _, segment := range path {
 		if segment == "" || segment == "." || segment == ".." || strings.Contains(segment, "/") {
-			return reply, api.Errorf(api.CodeInvalid, "%q is not a name or an ID; see the list for those that exist", segment)
+			return reply,
+				api.Errorf(api.CodeInvalid, "%q is not a name or an ID; see the list for those that exist", segment)
 		}
 		target += "/" + url.PathEscape(segment)
 	}
@@ -114,10 +118,11 @@ func call[Reply, Body any](ctx context.Context, c *Client, method string, path r
 	switch {
 	case response.StatusCode == http.StatusNoContent:
 	case response.StatusCode >= http.StatusMultipleChoices:
-		// A proxy's 404 must not pass for "the volume is gone".
+		// Only Stowage's own error body yields a code. Otherwise a proxy's 404 would read as "the volume is gone".
 		problem := new(api.Error)
 		if decoder.Decode(problem) != nil || problem.Code == "" {
-			return reply, fmt.Errorf("%s answered %q, and not as Stowage does; check the scheme, host and port", c.server, response.Status)
+			return reply, fmt.Errorf("%s answered %q, which is not a Stowage reply; check the scheme, host and port",
+				c.server, response.Status)
 		}
 		return reply, problem
 	default:
@@ -133,7 +138,7 @@ func (c *Client) remove(ctx context.Context, path route, query url.Values) error
 	return err
 }
 
-// Info describes the appliance, and the caller as it sees it. Any role may ask.
+// Info describes the appliance, and the caller's address and role. Any role may call it.
 func (c *Client) Info(ctx context.Context) (api.Info, error) {
 	return get[api.Info](ctx, c, route{"info"}, nil)
 }

@@ -21,7 +21,7 @@ func serve(t *testing.T, handler http.HandlerFunc) *client.Client {
 	return c
 }
 
-func TestAStrangersNotFoundIsNotOurs(t *testing.T) {
+func TestAnotherServersNotFoundHasNoErrorCode(t *testing.T) {
 	_, err := serve(t, http.NotFound).Volume(t.Context(), "db")
 	if err == nil || api.CodeOf(err) != "" {
 		t.Fatalf("got %v with code %q", err, api.CodeOf(err))
@@ -57,7 +57,7 @@ func TestAllFollowsCursorsAndEndsALoop(t *testing.T) {
 	}
 	next["b"] = "b"
 	if _, err := client.All(page); err == nil {
-		t.Fatal("a cursor that stands still was followed to an end")
+		t.Fatal("a cursor that does not advance gave no error")
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// Checkup has the appliance check itself. It changes nothing.
+// Checkup runs the appliance's health checks. It changes nothing.
 func (c *Client) Checkup(ctx context.Context) (api.Checkup, error) {
 	return get[api.Checkup](ctx, c, route{"checkup"}, nil)
 }

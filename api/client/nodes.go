@@ -17,12 +17,12 @@ func (c *Client) RegisterNode(ctx context.Context, node string, request api.Regi
 	return call[api.Node](ctx, c, http.MethodPut, route{"nodes", node}, nil, &request)
 }
 
-// RemoveNode forgets a node, which frees its IQN and addresses. It refuses one that holds a grant.
+// RemoveNode unregisters a node, which frees its IQN and addresses. It refuses one that holds a grant.
 func (c *Client) RemoveNode(ctx context.Context, node string) error {
 	return c.remove(ctx, route{"nodes", node}, nil)
 }
 
-// PublishedVolume returns a volume that is granted to node, with its secrets and with that grant alone.
+// PublishedVolume returns a volume that is granted to node, with its secrets and with only that grant.
 // Any other volume is not found.
 func (c *Client) PublishedVolume(ctx context.Context, node, volume string) (api.Volume, error) {
 	return get[api.Volume](ctx, c, route{"nodes", node, "volumes", volume}, nil)

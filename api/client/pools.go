@@ -27,12 +27,12 @@ func (c *Client) UpdatePool(ctx context.Context, pool string, request api.Update
 	return call[api.Pool](ctx, c, http.MethodPatch, route{"pools", pool}, nil, &request)
 }
 
-// RemovePool forgets a pool. It deletes no data.
+// RemovePool removes a pool from the inventory. It deletes no data.
 func (c *Client) RemovePool(ctx context.Context, pool string) error {
 	return c.remove(ctx, route{"pools", pool}, nil)
 }
 
-// Recover adds to the inventory all that the pools' manifests describe and it lacks.
+// Recover scans the pools' manifests, and imports the volumes and snapshots that the inventory lacks.
 func (c *Client) Recover(ctx context.Context) (api.Recovery, error) {
 	return call[api.Recovery, none](ctx, c, http.MethodPost, route{"recover"}, nil, nil)
 }

@@ -23,12 +23,12 @@ func (c *Client) CreateSnapshot(ctx context.Context, request api.CreateSnapshot)
 	return call[api.Snapshot](ctx, c, http.MethodPost, route{"snapshots"}, nil, &request)
 }
 
-// DeleteSnapshot removes a snapshot for good.
+// DeleteSnapshot deletes a snapshot permanently.
 func (c *Client) DeleteSnapshot(ctx context.Context, snapshot string) error {
 	return c.remove(ctx, route{"snapshots", snapshot}, nil)
 }
 
-// RestoreSnapshot puts a volume back to one of its snapshots. The volume may still be restoring:
+// RestoreSnapshot reverts a volume to one of its snapshots. The volume may still be restoring:
 // see [Client.WaitForVolume].
 func (c *Client) RestoreSnapshot(ctx context.Context, snapshot string) (api.Volume, error) {
 	return call[api.Volume, none](ctx, c, http.MethodPost, route{"snapshots", snapshot, "restore"}, nil, nil)

@@ -12,12 +12,12 @@ func (c *Client) Tokens(ctx context.Context, paging api.Paging) (api.Page[api.To
 	return get[api.Page[api.Token]](ctx, c, route{"tokens"}, listQuery(paging, nil))
 }
 
-// CreateToken makes a token. Only this reply holds its secret, so a name that is taken is refused.
+// CreateToken creates a token. Only this reply holds its secret, so a name that is taken is refused.
 func (c *Client) CreateToken(ctx context.Context, request api.CreateToken) (api.Token, error) {
 	return call[api.Token](ctx, c, http.MethodPost, route{"tokens"}, nil, &request)
 }
 
-// RevokeToken ends a token at once.
+// RevokeToken invalidates a token immediately.
 func (c *Client) RevokeToken(ctx context.Context, name string) error {
 	return c.remove(ctx, route{"tokens", name}, nil)
 }

@@ -27,7 +27,7 @@ func (c *Client) VolumeWithSecrets(ctx context.Context, volume string) (api.Volu
 	return get[api.Volume](ctx, c, route{"volumes", volume}, url.Values{"secrets": {"true"}})
 }
 
-// CreateVolume makes, clones or adopts a volume. A clone may still be creating: see [Client.WaitForVolume].
+// CreateVolume creates, clones or adopts a volume. A clone may still be creating: see [Client.WaitForVolume].
 func (c *Client) CreateVolume(ctx context.Context, request api.CreateVolume) (api.Volume, error) {
 	return call[api.Volume](ctx, c, http.MethodPost, route{"volumes"}, nil, &request)
 }
@@ -47,13 +47,13 @@ func (c *Client) UndeleteVolume(ctx context.Context, volume string, request api.
 	return call[api.Volume](ctx, c, http.MethodPost, route{"volumes", volume, "undelete"}, nil, &request)
 }
 
-// PurgeVolume removes a volume from the trash for good.
+// PurgeVolume removes a volume from the trash permanently.
 func (c *Client) PurgeVolume(ctx context.Context, volume string) error {
 	_, err := call[none, none](ctx, c, http.MethodPost, route{"volumes", volume, "purge"}, nil, nil)
 	return err
 }
 
-// RotatePassword gives an SMB volume a new password, and returns the volume with its secrets.
+// RotatePassword replaces a volume's SMB password or CHAP secrets, and returns the volume with the new ones.
 func (c *Client) RotatePassword(ctx context.Context, volume string) (api.Volume, error) {
 	return call[api.Volume, none](ctx, c, http.MethodPost, route{"volumes", volume, "rotate-password"}, nil, nil)
 }
@@ -66,5 +66,6 @@ func (c *Client) Allow(ctx context.Context, volume string, grant api.Grant) (api
 // Deny removes a grant, if it is there. When it returns without an error, the clients that only this
 // grant admitted have no I/O in flight, and none follows.
 func (c *Client) Deny(ctx context.Context, volume, who string) (api.Volume, error) {
-	return call[api.Volume, none](ctx, c, http.MethodDelete, route{"volumes", volume, "grants"}, url.Values{"who": {who}}, nil)
+	return call[api.Volume, none](ctx, c, http.MethodDelete, route{"volumes", volume, "grants"},
+		url.Values{"who": {who}}, nil)
 }

@@ -18,7 +18,7 @@ func (c *Client) WaitForVolume(ctx context.Context, volume api.Volume, report fu
 	restoring := volume.State == api.StateRestoring
 	for pause := firstPoll; volume.State == api.StateCreating || volume.State == api.StateRestoring; pause *= 2 {
 		pause = min(pause, slowestPoll)
-		if err := rest(ctx, pause, volume.Progress, report); err != nil {
+		if err := reportAndSleep(ctx, pause, volume.Progress, report); err != nil {
 			return volume, err
 		}
 		next, err := c.Volume(ctx, volume.ID)
@@ -35,10 +35,12 @@ func (c *Client) WaitForVolume(ctx context.Context, volume api.Volume, report fu
 }
 
 // WaitForSnapshot is WaitForVolume for a snapshot's copy.
-func (c *Client) WaitForSnapshot(ctx context.Context, snapshot api.Snapshot, report func(api.Progress)) (api.Snapshot, error) {
+func (c *Client) WaitForSnapshot(
+	ctx context.Context, snapshot api.Snapshot, report func(api.Progress),
+) (api.Snapshot, error) {
 	for pause := firstPoll; snapshot.State == api.StateCreating; pause *= 2 {
 		pause = min(pause, slowestPoll)
-		if err := rest(ctx, pause, snapshot.Progress, report); err != nil {
+		if err := reportAndSleep(ctx, pause, snapshot.Progress, report); err != nil {
 			return snapshot, err
 		}
 		next, err := c.Snapshot(ctx, snapshot.ID)
@@ -53,7 +55,7 @@ func (c *Client) WaitForSnapshot(ctx context.Context, snapshot api.Snapshot, rep
 	return snapshot, nil
 }
 
-func rest(ctx context.Context, pause time.Duration, progress *api.Progress, report func(api.Progress)) error {
+func reportAndSleep(ctx context.Context, pause time.Duration, progress *api.Progress, report func(api.Progress)) error {
 	if progress != nil && report != nil {
 		report(*progress)
 	}
