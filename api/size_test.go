@@ -31,11 +31,13 @@ func TestParseSizeReadsWhatPeopleAndKubernetesWrite(t *testing.T) {
 func TestParseSizeSaysWhyItRefuses(t *testing.T) {
 	for reason, forms := range map[string][]string{
 		"not above zero": {"0", "0GiB", "-1", "-0.5", "-10Gi"},
-		"not a size":     {"", "GiB", "ten", "10 gallons", "1.2.3", "0x10", "1/2", "NaN", "1 000", "10iB", "1e999999999"},
-		"too large":      {"8Ei", "9223372036854775808", "1e99", "99999999999999999999TiB"},
-		"comma":          {"1,5GiB", "1,500 MB"},
-		"thousandths":    {"1288490188800m"},
-		"too long":       {strings.Repeat("9", 400)},
+		"not a size": {
+			"", "GiB", "ten", "10 gallons", "1.2.3", "0x10", "1/2", "NaN", "1 000", "10iB", "1e999999999",
+		},
+		"too large":   {"8Ei", "9223372036854775808", "1e99", "99999999999999999999TiB"},
+		"comma":       {"1,5GiB", "1,500 MB"},
+		"thousandths": {"1288490188800m"},
+		"too long":    {strings.Repeat("9", 400)},
 	} {
 		for _, form := range forms {
 			if got, err := ParseSize(form); CodeOf(err) != CodeInvalid ||

@@ -61,6 +61,21 @@ const (
 	SizeByMeasure  SizeMethod = "measured"      // Other programs write too, so Stowage measures usage periodically.
 )
 
+// Description explains the method to a user. It is empty for an unknown method.
+func (m SizeMethod) Description() string {
+	switch m {
+	case SizeByImage:
+		return "the disk is as large as its image file"
+	case SizeByQuota:
+		return "the pool's filesystem refuses writes beyond the size"
+	case SizeByCounting:
+		return "Stowage counts the space that clients use, and refuses writes beyond the size"
+	case SizeByMeasure:
+		return "other programs write too, so Stowage measures usage periodically"
+	}
+	return ""
+}
+
 // Labels that the CSI driver sets, and the web UI reads.
 const (
 	LabelClaimName      = "csi.stowage.dev/claim"

@@ -11,19 +11,25 @@ func overcommitField(value float64) *field {
 	return &field{
 		Name: "overcommit", Label: "Overcommit", Kind: textField, Required: true,
 		Values: []string{strconv.FormatFloat(value, 'f', -1, 64)},
-		Hint:   "How many times its room the pool may promise. Above 1, it can fill up before its volumes do.",
+		Hint: "How much may be provisioned, as a multiple of the pool's capacity. " +
+			"Above 1, the pool can fill up before its volumes do.",
 	}
 }
 
 func (s *Site) addPool(v *visit) (*form, error) {
 	return &form{
 		Title: "Add a pool", Submit: "Add pool", Back: "/pools",
-		Intro: "A pool is a directory on a local filesystem or a Lustre mount. Nothing is formatted. If a pool already lies there, it is taken over.",
+		Intro: "A pool is a directory on a local filesystem or a Lustre mount. Nothing is formatted. " +
+			"If the directory already holds a pool, this appliance takes it over.",
 		Fields: []*field{
 			nameField("fast"),
 			{Name: "path", Label: "Path on the appliance", Kind: textField, Required: true, Example: "/srv/fast"},
 			overcommitField(1),
-			{Name: "projects", Label: "Project IDs", Kind: textField, Example: "100000-199999", Hint: "The range that the pool may use for quotas. Leave it empty unless others use project IDs on this filesystem."},
+			{
+				Name: "projects", Label: "Project IDs", Kind: textField, Example: "100000-199999",
+				Hint: "The range that the pool may use for quotas. " +
+					"Leave it empty unless other programs use project IDs on this filesystem.",
+			},
 		},
 		apply: func(f *form) (notice, error) {
 			request := api.AddPool{Name: f.text("name"), Path: f.text("path")}
@@ -37,7 +43,7 @@ func (s *Site) addPool(v *visit) (*form, error) {
 				}
 			}
 			pool, err := s.config.Volumes.AddPool(v.ctx, request)
-			return said("Pool “%s” is added.", pool.Name), err
+			return noticef("Pool “%s” is added.", pool.Name), err
 		},
 	}, nil
 }
@@ -45,7 +51,10 @@ func (s *Site) addPool(v *visit) (*form, error) {
 func (s *Site) editPool(v *visit) (*form, error) {
 	pool, err := s.config.Volumes.Pool(v.ctx, v.PathValue("pool"))
 	fields := []*field{overcommitField(pool.Overcommit)}
-	makeDefault := &field{Name: "default", Label: "Default", Kind: checkboxField, Choices: []choice{{"on", "Put volumes that name no pool here"}}}
+	makeDefault := &field{
+		Name: "default", Label: "Default", Kind: checkboxField,
+		Choices: []choice{{"on", "Make this the default pool for new volumes"}},
+	}
 	if !pool.Default {
 		fields = append(fields, makeDefault)
 	}
@@ -54,9 +63,11 @@ func (s *Site) editPool(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			overcommit, err := f.number("overcommit")
 			if err == nil {
-				_, err = s.config.Volumes.UpdatePool(v.ctx, pool.Name, api.UpdatePool{Default: makeDefault.Has("on"), Overcommit: &overcommit})
+				_, err = s.config.Volumes.UpdatePool(v.ctx, pool.Name, api.UpdatePool{
+					Default: makeDefault.Has("on"), Overcommit: &overcommit,
+				})
 			}
-			return said("Pool “%s” is saved.", pool.Name), err
+			return noticef("Pool “%s” is saved.", pool.Name), err
 		},
 	}, err
 }
@@ -65,9 +76,9 @@ func (s *Site) removePool(v *visit) (*form, error) {
 	pool, err := s.config.Volumes.Pool(v.ctx, v.PathValue("pool"))
 	return (&form{
 		Title: "Remove pool " + pool.Name, Submit: "Remove pool", Back: "/pools",
-		Intro: fmt.Sprintf("The appliance forgets the pool. Nothing in %s is deleted.", pool.Path),
+		Intro: fmt.Sprintf("The pool is removed from the inventory. Nothing in %s is deleted.", pool.Path),
 		apply: func(*form) (notice, error) {
-			return said("Pool “%s” is removed.", pool.Name), s.config.Volumes.RemovePool(v.ctx, pool.Name)
+			return noticef("Pool “%s” is removed.", pool.Name), s.config.Volumes.RemovePool(v.ctx, pool.Name)
 		},
 	}).confirmed(pool.Name), err
 }
@@ -75,10 +86,11 @@ func (s *Site) removePool(v *visit) (*form, error) {
 func (s *Site) recoverInventory(v *visit) (*form, error) {
 	return &form{
 		Title: "Recover from the pools", Submit: "Recover", Back: "/pools",
-		Intro: "Adds every volume and snapshot that lies in a pool and is missing here, with its labels, grants and secrets. It deletes nothing.",
+		Intro: "Imports each volume and snapshot that is in a pool but not in the inventory, with its labels, " +
+			"grants and secrets. Nothing is deleted.",
 		apply: func(*form) (notice, error) {
 			found, err := s.config.Volumes.Recover(v.ctx)
-			done := said("Volumes recovered: %d. Snapshots: %d.", len(found.Volumes), len(found.Snapshots))
+			done := noticef("Volumes recovered: %d. Snapshots: %d.", len(found.Volumes), len(found.Snapshots))
 			done.Details = found.Problems
 			return done, err
 		},
@@ -91,7 +103,7 @@ func (s *Site) removeNode(v *visit) (*form, error) {
 		Title: "Remove node " + name, Submit: "Remove node", Back: "/nodes",
 		Intro: "This frees its address and IQN for another node. A node that still runs registers again.",
 		apply: func(*form) (notice, error) {
-			return said("Node “%s” is removed.", name), s.config.Volumes.RemoveNode(v.ctx, name)
+			return noticef("Node “%s” is removed.", name), s.config.Volumes.RemoveNode(v.ctx, name)
 		},
 	}).confirmed(name), nil
 }
@@ -102,15 +114,17 @@ func (s *Site) createToken(v *visit) (*form, error) {
 		Fields: []*field{
 			nameField("monitoring"),
 			{Name: "role", Label: "Role", Kind: radioField, Values: []string{"viewer"}, Choices: []choice{
-				{"viewer", "Viewer: reads all but secrets"},
+				{"viewer", "Viewer: reads everything except secrets"},
 				{"provisioner", "Provisioner: manages volumes, snapshots and grants"},
 				{"node", "Node: mounts what is published to a Kubernetes node"},
 				{"admin", "Admin: everything"},
 			}},
 		},
 		apply: func(f *form) (notice, error) {
-			token, err := s.config.Tokens.CreateToken(v.ctx, api.CreateToken{Name: f.text("name"), Role: api.Role(f.text("role"))})
-			done := said("Token “%s” is made. Copy it now: it is shown only once.", token.Name)
+			token, err := s.config.Tokens.CreateToken(v.ctx, api.CreateToken{
+				Name: f.text("name"), Role: api.Role(f.text("role")),
+			})
+			done := noticef("Token “%s” is created. Copy it now: it is shown only once.", token.Name)
 			done.Secret = token.Secret
 			return done, err
 		},
@@ -123,7 +137,7 @@ func (s *Site) revokeToken(v *visit) (*form, error) {
 		Title: "Revoke token " + name, Submit: "Revoke token", Back: "/tokens",
 		Intro: "It stops working at once, for programs and for everyone who has signed in with it.",
 		apply: func(*form) (notice, error) {
-			return said("Token “%s” is revoked.", name), s.config.Tokens.RevokeToken(v.ctx, name)
+			return noticef("Token “%s” is revoked.", name), s.config.Tokens.RevokeToken(v.ctx, name)
 		},
 	}).confirmed(name), nil
 }

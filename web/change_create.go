@@ -25,7 +25,7 @@ func sizeField(hint string, required bool) *field {
 func grantsField() *field {
 	return &field{
 		Name: "grants", Label: "Allow", Kind: textField, Example: "192.0.2.11, 198.51.100.0/24",
-		Hint: "Addresses, CIDRs or initiators’ IQNs. A new volume admits nobody else.",
+		Hint: "Addresses, CIDRs or initiators’ IQNs. No other client can use the volume.",
 	}
 }
 
@@ -52,18 +52,20 @@ func (f *form) protocols() ([]api.Protocol, error) {
 }
 
 func labelsField(text string) *field {
-	return &field{Name: "labels", Label: "Labels", Kind: linesField, Hint: "KEY=VALUE on each line.", Values: []string{text}}
+	return &field{
+		Name: "labels", Label: "Labels", Kind: linesField, Hint: "KEY=VALUE on each line.", Values: []string{text},
+	}
 }
 
 // poolField offers the pools, with preferred or else the default one chosen.
 func poolField(pools []api.Pool, preferred string) *field {
 	f := &field{Name: "pool", Label: "Pool", Kind: selectField}
 	for _, pool := range pools {
-		room := api.FormatSize(pool.Space.AvailableBytes) + " available"
+		status := api.FormatSize(pool.Space.AvailableBytes) + " available"
 		if pool.State == api.PoolOffline {
-			room = "offline"
+			status = "offline"
 		}
-		f.Choices = append(f.Choices, choice{pool.Name, fmt.Sprintf("%s (%s)", pool.Name, room)})
+		f.Choices = append(f.Choices, choice{pool.Name, fmt.Sprintf("%s (%s)", pool.Name, status)})
 		if pool.Name == preferred || (preferred == "" && pool.Default) {
 			f.Values = []string{pool.Name}
 		}
@@ -77,7 +79,10 @@ func stripeFields(pools []api.Pool) []*field {
 		return nil
 	}
 	return []*field{
-		{Name: "stripes", Label: "Stripe count", Kind: textField, Example: "4", Hint: "In a Lustre pool. -1 means all targets."},
+		{
+			Name: "stripes", Label: "Stripe count", Kind: textField, Example: "4",
+			Hint: "In a Lustre pool. -1 means all targets.",
+		},
 		{Name: "stripe_size", Label: "Stripe size", Kind: textField, Example: "4MiB"},
 	}
 }
@@ -88,20 +93,22 @@ func (f *form) stripes() (*api.Stripes, error) {
 	}
 	count, err := strconv.Atoi(cmp.Or(f.text("stripes"), "0"))
 	if err != nil {
-		return nil, api.Errorf(api.CodeInvalid, "%.40q is not a count; write it like 4", f.text("stripes")).At("stripes")
+		return nil, api.Errorf(api.CodeInvalid, "%.40q is not a count; write it like 4",
+			f.text("stripes")).At("stripes")
 	}
 	sizeBytes, err := f.size("stripe_size", api.ParseSize)
 	return &api.Stripes{Count: count, SizeBytes: sizeBytes}, err
 }
 
-// create adds the fields that every new volume has to request, and leads to the volume's page.
+// create completes request from the fields that all new volumes share, creates the volume, and goes to its page.
 func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, error) {
 	var err error
 	if request.SizeBytes, err = f.size("size_bytes", api.ParseSize); err != nil {
 		return notice{}, err
 	}
 	request.Name, request.MustBeNew = f.text("name"), true
-	for _, who := range strings.FieldsFunc(f.text("grants"), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+	isSeparator := func(r rune) bool { return r == ',' || unicode.IsSpace(r) }
+	for _, who := range strings.FieldsFunc(f.text("grants"), isSeparator) {
 		request.Grants = append(request.Grants, api.Grant{Who: who})
 	}
 	volume, err := s.config.Volumes.CreateVolume(v.ctx, request)
@@ -110,9 +117,9 @@ func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, erro
 	}
 	f.Back = volumePath(volume)
 	if volume.State == api.StateCreating {
-		return said("Volume “%s” is being copied.", volume.Name), nil
+		return noticef("Volume “%s” is being copied.", volume.Name), nil
 	}
-	return said("Volume “%s” is ready.", volume.Name), nil
+	return noticef("Volume “%s” is ready.", volume.Name), nil
 }
 
 func (s *Site) createVolume(v *visit) (*form, error) {
@@ -123,10 +130,14 @@ func (s *Site) createVolume(v *visit) (*form, error) {
 			nameField("db"),
 			{Name: "type", Label: "Type", Kind: radioField, Values: []string{"block"}, Choices: []choice{
 				{"block", "Block: a disk for one machine, over iSCSI"},
-				{"file", "File: a folder for many, over NFS or SMB"},
+				{"file", "File: a directory that many machines share, over NFS or SMB"},
 			}},
-			sizeField("It can grow later.", true), poolField(pools, ""), grantsField(), protocolsField(api.ProtocolNFS4),
-			{Name: "chap", Label: "Login", Kind: checkboxField, Only: api.TypeBlock, Choices: []choice{{"on", "Require CHAP, with generated secrets"}}},
+			sizeField("It can grow later.", true), poolField(pools, ""), grantsField(),
+			protocolsField(api.ProtocolNFS4),
+			{
+				Name: "chap", Label: "Login", Kind: checkboxField, Only: api.TypeBlock,
+				Choices: []choice{{"on", "Require CHAP, with generated secrets"}},
+			},
 			labelsField(""),
 		}, stripeFields(pools)...),
 		apply: func(f *form) (notice, error) {
@@ -148,7 +159,7 @@ func (s *Site) createVolume(v *visit) (*form, error) {
 	}, err
 }
 
-// cloneVolume clones what the address names: ?volume=ID or ?snapshot=ID.
+// cloneVolume clones the source in the URL's query: ?volume=ID or ?snapshot=ID.
 func (s *Site) cloneVolume(v *visit) (*form, error) {
 	var from, title, poolName, back string
 	if id := v.URL.Query().Get("snapshot"); id != "" {
@@ -156,7 +167,8 @@ func (s *Site) cloneVolume(v *visit) (*form, error) {
 		if err != nil {
 			return nil, err
 		}
-		from, title, poolName, back = snapshot.VolumeID+"@"+snapshot.ID, snapshotName(snapshot), snapshot.Pool, s.snapshotHome(v, snapshot)
+		from, title = snapshot.VolumeID+"@"+snapshot.ID, snapshotName(snapshot)
+		poolName, back = snapshot.Pool, s.snapshotHome(v, snapshot)
 	} else {
 		volume, err := s.config.Volumes.Volume(v.ctx, v.URL.Query().Get("volume"))
 		if err != nil {
@@ -166,8 +178,12 @@ func (s *Site) cloneVolume(v *visit) (*form, error) {
 	}
 	pools, err := s.allPools(v)
 	return &form{
-		Title: "Clone " + title, Intro: "The clone is a volume of its own, and outlives its source.", Submit: "Clone", Back: back,
-		Fields: []*field{nameField("db-copy"), sizeField("The source’s size if left empty. It may be larger.", false), poolField(pools, poolName), grantsField()},
+		Title: "Clone " + title, Intro: "The clone is an independent volume. Deleting the source does not affect it.",
+		Submit: "Clone", Back: back,
+		Fields: []*field{
+			nameField("db-copy"), sizeField("The source’s size if left empty. It may be larger.", false),
+			poolField(pools, poolName), grantsField(),
+		},
 		apply: func(f *form) (notice, error) {
 			return s.create(v, f, api.CreateVolume{From: from, Pool: f.text("pool")})
 		},
@@ -176,16 +192,20 @@ func (s *Site) cloneVolume(v *visit) (*form, error) {
 
 func (s *Site) adoptVolume(v *visit) (*form, error) {
 	return &form{
-		Title: "Adopt a folder or an image", Submit: "Adopt", Back: "/volumes",
-		Intro: "Stowage serves it where it lies, and never deletes it.",
+		Title: "Adopt a directory or an image", Submit: "Adopt", Back: "/volumes",
+		Intro: "Stowage serves it in place, and never deletes it.",
 		Fields: []*field{
 			nameField("archive"),
-			{Name: "adopt_path", Label: "Path on the appliance", Kind: textField, Required: true, Example: "/srv/archive"},
-			sizeField("An image brings its own.", false), grantsField(),
+			{
+				Name: "adopt_path", Label: "Path on the appliance", Kind: textField, Required: true,
+				Example: "/srv/archive",
+			},
+			sizeField("Leave it empty for an image.", false), grantsField(),
 		},
 		apply: func(f *form) (notice, error) {
 			if f.text("adopt_path") == "" {
-				return notice{}, api.Errorf(api.CodeInvalid, "give the path of a folder or an image").At("adopt_path")
+				return notice{},
+					api.Errorf(api.CodeInvalid, "give the path of a directory or an image").At("adopt_path")
 			}
 			return s.create(v, f, api.CreateVolume{AdoptPath: f.text("adopt_path")})
 		},

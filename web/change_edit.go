@@ -19,12 +19,14 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 	}
 	fields := []*field{labelsField(labels.String())}
 	if volume.Type == api.TypeFile {
-		encrypt := &field{Name: "smb_encrypt", Label: "SMB", Kind: checkboxField, Choices: []choice{{"on", "Require encryption"}}}
+		encrypt := &field{
+			Name: "smb_encrypt", Label: "SMB", Kind: checkboxField, Choices: []choice{{"on", "Require encryption"}},
+		}
 		if volume.SMB != nil && volume.SMB.Encrypt {
 			encrypt.Values = []string{"on"}
 		}
 		fields = append(fields, protocolsField(volume.Protocols...), encrypt, &field{
-			Name: "inode_limit", Label: "Limit of files and folders", Kind: textField,
+			Name: "inode_limit", Label: "Maximum number of files and directories", Kind: textField,
 			Hint: fmt.Sprintf("It stays at %d if left empty.", volume.InodeLimit),
 		})
 	}
@@ -36,13 +38,14 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			if basis.Value() != present {
 				return notice{}, api.Errorf(api.CodePrecondition,
-					"volume %q has changed since this form was opened, so nothing was saved; cancel, and edit it again", volume.Name)
+					"volume %q has changed since this form was opened, so nothing was saved; cancel, and edit it again",
+					volume.Name)
 			}
 			update, err := f.update(volume)
 			if err == nil {
 				_, err = s.config.Volumes.UpdateVolume(v.ctx, volume.ID, update)
 			}
-			return said("Volume “%s” is saved.", volume.Name), err
+			return noticef("Volume “%s” is saved.", volume.Name), err
 		},
 	}, err
 }
@@ -58,9 +61,9 @@ func fingerprint(fields []*field) string {
 // update reads the form of editVolume.
 func (f *form) update(volume api.Volume) (api.UpdateVolume, error) {
 	labels, err := f.labels()
-	// The form drops the spaces round a value, which is no reason to change it.
+	// The form trims the spaces around a value. Keep a stored value that differs only in those.
 	for key, value := range labels {
-		if old := volume.Labels[key]; typed(old) == value {
+		if old := volume.Labels[key]; trimPasted(old) == value {
 			labels[key] = old
 		}
 	}
@@ -77,7 +80,8 @@ func (f *form) update(volume api.Volume) (api.UpdateVolume, error) {
 	if text := f.text("inode_limit"); text != "" {
 		limit, err := strconv.ParseInt(text, 10, 64)
 		if err != nil {
-			return update, api.Errorf(api.CodeInvalid, "%.40q is not a whole number; write it like 5000000", text).At("inode_limit")
+			return update, api.Errorf(api.CodeInvalid, "%.40q is not a whole number; write it like 5000000",
+				text).At("inode_limit")
 		}
 		update.InodeLimit = &limit
 	}

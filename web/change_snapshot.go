@@ -23,13 +23,15 @@ func (s *Site) createSnapshot(v *visit) (*form, error) {
 	name.Values = []string{time.Now().UTC().Format("2006-01-02-150405")}
 	return &form{
 		Title: "Snapshot " + volume.Name, Submit: "Take snapshot", Back: volumePath(volume), Fields: []*field{name},
-		Intro: "Clients carry on meanwhile. The snapshot lies in the same pool, so it is not a backup.",
+		Intro: "Clients keep working. The snapshot is stored in the volume's pool, so it is not a backup.",
 		apply: func(f *form) (notice, error) {
-			snapshot, err := s.config.Volumes.CreateSnapshot(v.ctx, api.CreateSnapshot{Volume: volume.ID, Name: f.text("name"), MustBeNew: true})
+			snapshot, err := s.config.Volumes.CreateSnapshot(v.ctx, api.CreateSnapshot{
+				Volume: volume.ID, Name: f.text("name"), MustBeNew: true,
+			})
 			if snapshot.State == api.StateCreating {
-				return said("Snapshot “%s” is taken, and is being copied.", snapshotName(snapshot)), err
+				return noticef("Snapshot “%s” is taken, and is being copied.", snapshotName(snapshot)), err
 			}
-			return said("Snapshot “%s” is taken.", snapshotName(snapshot)), err
+			return noticef("Snapshot “%s” is taken.", snapshotName(snapshot)), err
 		},
 	}, err
 }
@@ -38,14 +40,15 @@ func (s *Site) restoreSnapshot(v *visit) (*form, error) {
 	snapshot, err := s.config.Volumes.Snapshot(v.ctx, v.PathValue("snapshot"))
 	return (&form{
 		Title: "Restore " + snapshotName(snapshot), Submit: "Restore", Back: s.snapshotHome(v, snapshot),
-		Intro: fmt.Sprintf("All that was written to “%s” since %s is lost. To keep it, take a snapshot first, or clone this one instead.",
+		Intro: fmt.Sprintf("Everything written to “%s” since %s is lost. "+
+			"To keep it, take a snapshot first, or clone this one instead.",
 			snapshot.VolumeName, snapshot.CreatedAt.UTC().Format("2 January 2006, 15:04 UTC")),
 		apply: func(*form) (notice, error) {
 			volume, err := s.config.Volumes.RestoreSnapshot(v.ctx, snapshot.ID)
 			if volume.State == api.StateRestoring {
-				return said("Volume “%s” is being restored.", volume.Name), err
+				return noticef("Volume “%s” is being restored.", volume.Name), err
 			}
-			return said("Volume “%s” is restored.", volume.Name), err
+			return noticef("Volume “%s” is restored.", volume.Name), err
 		},
 	}).confirmed(snapshot.VolumeName), err
 }
@@ -56,7 +59,8 @@ func (s *Site) deleteSnapshot(v *visit) (*form, error) {
 		Title: "Delete " + snapshotName(snapshot), Submit: "Delete snapshot", Back: s.snapshotHome(v, snapshot),
 		Intro: "Snapshots don’t go to the trash. This can’t be undone.",
 		apply: func(*form) (notice, error) {
-			return said("Snapshot “%s” is deleted.", snapshotName(snapshot)), s.config.Volumes.DeleteSnapshot(v.ctx, snapshot.ID)
+			return noticef("Snapshot “%s” is deleted.", snapshotName(snapshot)),
+				s.config.Volumes.DeleteSnapshot(v.ctx, snapshot.ID)
 		},
 	}).confirmed(snapshot.Name), err
 }

@@ -17,11 +17,12 @@ func (s *Site) resizeVolume(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	hint := "A disk can only grow. Grow the filesystem on it afterwards."
 	if volume.Type == api.TypeFile {
-		hint = "It can shrink down to what it holds."
+		hint = "A file volume can shrink, but not below its used space."
 	}
 	return &form{
 		Title: "Resize " + volume.Name, Submit: "Resize", Back: volumePath(volume),
-		Intro:  fmt.Sprintf("It has %s now, and uses %s. Clients stay connected.", api.FormatSize(volume.SizeBytes), api.FormatSize(volume.UsedBytes)),
+		Intro: fmt.Sprintf("Its size is %s, of which %s is used. Clients stay connected.",
+			api.FormatSize(volume.SizeBytes), api.FormatSize(volume.UsedBytes)),
 		Fields: []*field{sizeField(hint, true)},
 		apply: func(f *form) (notice, error) {
 			sizeBytes, err := f.size("size_bytes", api.ParseNewSize)
@@ -29,7 +30,7 @@ func (s *Site) resizeVolume(v *visit) (*form, error) {
 				return notice{}, err
 			}
 			resized, err := s.config.Volumes.UpdateVolume(v.ctx, volume.ID, api.UpdateVolume{SizeBytes: &sizeBytes})
-			return said("Volume “%s” now has %s.", volume.Name, api.FormatSize(resized.SizeBytes)), err
+			return noticef("Volume “%s” now has %s.", volume.Name, api.FormatSize(resized.SizeBytes)), err
 		},
 	}, err
 }
@@ -41,27 +42,35 @@ func (s *Site) rotatePassword(v *visit) (*form, error) {
 		Intro: "The old ones stop working, so every client needs the new ones before it next connects.",
 		apply: func(*form) (notice, error) {
 			_, err := s.config.Volumes.RotatePassword(v.ctx, volume.ID)
-			return said("Volume “%s” has new secrets.", volume.Name), err
+			return noticef("Volume “%s” has new secrets.", volume.Name), err
 		},
 	}).confirmed(volume.Name), err
 }
 
 func (s *Site) allow(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
-	who := &field{Name: "who", Label: "Client", Kind: textField, Required: true, Example: "192.0.2.11", Hint: "An address, a CIDR or an initiator’s IQN."}
-	options := &field{Name: "options", Label: "Options", Kind: checkboxField, Choices: []choice{{"read-only", "Read-only"}}}
+	who := &field{
+		Name: "who", Label: "Client", Kind: textField, Required: true, Example: "192.0.2.11",
+		Hint: "An address, a CIDR or an initiator’s IQN.",
+	}
+	options := &field{
+		Name: "options", Label: "Options", Kind: checkboxField, Choices: []choice{{"read-only", "Read-only"}},
+	}
 	if volume.Type == api.TypeFile {
 		who.Hint = "An address or a CIDR."
 		options.Choices = append(options.Choices,
-			choice{"root-squash", "Root on the client acts as nobody (NFS)"}, choice{"any-port", "Admit source ports above 1023 (NFS)"})
+			choice{"root-squash", "Map root on the client to nobody (NFS)"},
+			choice{"any-port", "Accept source ports above 1023 (NFS)"})
 	}
 	return &form{
-		Title: "Allow a client on " + volume.Name, Submit: "Allow", Back: volumePath(volume), Fields: []*field{who, options},
+		Title: "Allow a client on " + volume.Name, Submit: "Allow", Back: volumePath(volume),
+		Fields: []*field{who, options},
 		apply: func(f *form) (notice, error) {
 			_, err := s.config.Volumes.Allow(v.ctx, volume.ID, api.Grant{
-				Who: f.text("who"), ReadOnly: options.Has("read-only"), RootSquash: options.Has("root-squash"), AnyPort: options.Has("any-port"),
+				Who: f.text("who"), ReadOnly: options.Has("read-only"), RootSquash: options.Has("root-squash"),
+				AnyPort: options.Has("any-port"),
 			})
-			return said("%s may use “%s”.", f.text("who"), volume.Name), err
+			return noticef("%s may use “%s”.", f.text("who"), volume.Name), err
 		},
 	}, err
 }
@@ -71,10 +80,11 @@ func (s *Site) deny(v *visit) (*form, error) {
 	who := v.URL.Query().Get("who")
 	return (&form{
 		Title: fmt.Sprintf("Deny %.300s", who), Submit: "Deny", Back: volumePath(volume),
-		Intro: fmt.Sprintf("Clients that only this grant admits to “%s” are cut off at once, and lose what they have not yet written.", volume.Name),
+		Intro: fmt.Sprintf("Clients that only this grant admits to “%s” are cut off at once, and lose what they "+
+			"have not yet written.", volume.Name),
 		apply: func(*form) (notice, error) {
 			_, err := s.config.Volumes.Deny(v.ctx, volume.ID, who)
-			return said("The grant to %s is gone.", who), err
+			return noticef("The grant to %s is gone.", who), err
 		},
 	}).confirmed(volume.Name), err
 }
@@ -83,13 +93,14 @@ func (s *Site) deleteVolume(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	return (&form{
 		Title: "Delete " + volume.Name, Submit: "Delete volume", Back: volumePath(volume),
-		Intro: "It goes to the trash, and can be taken back until its time there is up or the pool needs the space. Its snapshots stay.",
+		Intro: "The volume moves to the trash. " +
+			"You can undelete it until it expires there or the pool needs the space. Its snapshots are kept.",
 		apply: func(f *form) (notice, error) {
 			if err := s.config.Volumes.DeleteVolume(v.ctx, volume.ID); err != nil {
 				return notice{}, err
 			}
 			f.Back = "/trash"
-			return said("Volume “%s” is in the trash.", volume.Name), nil
+			return noticef("Volume “%s” is in the trash.", volume.Name), nil
 		},
 	}).confirmed(volume.Name), err
 }
@@ -105,7 +116,8 @@ func (s *Site) deletedVolumeOf(v *visit) (api.Volume, error) {
 			return volume, nil
 		}
 	}
-	return api.Volume{}, api.Errorf(api.CodeNotFound, "volume %.63q is not in the trash; it has been taken back or purged", id)
+	return api.Volume{},
+		api.Errorf(api.CodeNotFound, "volume %.63q is not in the trash; it has been undeleted or purged", id)
 }
 
 func (s *Site) undeleteVolume(v *visit) (*form, error) {
@@ -123,21 +135,21 @@ func (s *Site) undeleteVolume(v *visit) (*form, error) {
 				return notice{}, err
 			}
 			f.Back = volumePath(back)
-			return said("Volume “%s” is back.", back.Name), nil
+			return noticef("Volume “%s” is back.", back.Name), nil
 		},
 	}, err
 }
 
 func (s *Site) purgeVolume(v *visit) (*form, error) {
 	volume, err := s.deletedVolumeOf(v)
-	intro := "Its data is removed for good. This can’t be undone."
+	intro := "Its data is deleted permanently. This can’t be undone."
 	if volume.AdoptedPath != "" {
-		intro = "Stowage forgets it. " + volume.AdoptedPath + " stays as it is."
+		intro = "The volume is removed from the inventory. " + volume.AdoptedPath + " stays as it is."
 	}
 	return (&form{
 		Title: "Purge " + volume.Name, Intro: intro, Submit: "Purge volume", Back: "/trash",
 		apply: func(*form) (notice, error) {
-			return said("Volume “%s” is purged.", volume.Name), s.config.Volumes.PurgeVolume(v.ctx, volume.ID)
+			return noticef("Volume “%s” is purged.", volume.Name), s.config.Volumes.PurgeVolume(v.ctx, volume.ID)
 		},
 	}).confirmed(volume.Name), err
 }

@@ -70,7 +70,7 @@ func (s span) latency(samples []sample) chart {
 	return s.draw("Latency", samples, roundUpFrom(0.0001), format, measure{"plain", "Mean", sample.latency})
 }
 
-// roundUpFrom returns a scale that ends at 1, 2 or 5 times a power of ten, and at least at least.
+// roundUpFrom returns a scale that ends at 1, 2 or 5 times a power of ten, and no lower than least.
 func roundUpFrom(least float64) func(float64) float64 {
 	return func(peak float64) float64 {
 		peak = max(peak, least)
@@ -84,7 +84,9 @@ func roundUpFrom(least float64) func(float64) float64 {
 	}
 }
 
-func (s span) draw(title string, samples []sample, topFor func(peak float64) float64, format func(float64) string, measures ...measure) chart {
+func (s span) draw(
+	title string, samples []sample, topFor func(peak float64) float64, format func(float64) string, measures ...measure,
+) chart {
 	peak := 0.0
 	for _, m := range measures {
 		for _, sample := range samples {
@@ -96,12 +98,15 @@ func (s span) draw(title string, samples []sample, topFor func(peak float64) flo
 	for _, m := range measures {
 		var points strings.Builder
 		for i, sample := range samples {
-			// A level stretch needs only its ends.
-			if value := m.of(sample); i == 0 || i == last || value != m.of(samples[i-1]) || value != m.of(samples[i+1]) {
+			// A horizontal stretch of the line needs only its two end points.
+			if value := m.of(sample); i == 0 || i == last || value != m.of(samples[i-1]) ||
+				value != m.of(samples[i+1]) {
 				fmt.Fprintf(&points, "%d,%.1f ", i, chartHeight*(1-value/top))
 			}
 		}
-		c.Lines = append(c.Lines, line{Class: m.class, Label: m.label, Now: format(m.of(samples[last])), Points: points.String()})
+		c.Lines = append(c.Lines, line{
+			Class: m.class, Label: m.label, Now: format(m.of(samples[last])), Points: points.String(),
+		})
 	}
 	return c
 }

@@ -11,7 +11,7 @@ import (
 	"stowage.dev/stowage/server/auth"
 )
 
-// change is a route that shows a form, and carries it out.
+// change is a route that shows a form on GET and applies it on POST.
 type change struct {
 	path  string
 	needs auth.Action
@@ -25,7 +25,7 @@ type form struct {
 	Fields []*field
 	Submit string
 	Danger bool
-	Back   string // Where Cancel leads, and a success unless apply changes it.
+	Back   string // The page to go to after Cancel or a success. apply may change it.
 	Error  string // An error that belongs to no field.
 
 	confirm string                      // The name that a destructive step asks for.
@@ -42,7 +42,7 @@ const (
 	hiddenField   = "hidden"
 )
 
-// field is named as in the API's request, so that the API's errors find it.
+// field is one input of a form. Its Name is that of the API's request field, so that an api.Error appears beside it.
 type field struct {
 	Name, Label, Kind string
 	Hint, Example     string
@@ -68,7 +68,7 @@ func (f *field) Has(value string) bool { return slices.Contains(f.Values, value)
 
 const confirmField = "confirm"
 
-// confirmed makes the form ask for a name before it does anything.
+// confirmed makes the user type name to confirm the change.
 func (f *form) confirmed(name string) *form {
 	f.Danger, f.confirm = true, name
 	f.Fields = append(f.Fields, &field{
@@ -130,10 +130,10 @@ func (f *form) field(path string) *field {
 	return nil
 }
 
-// typed drops what comes along when text is pasted.
-func typed(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF")) }
+// trimPasted removes the byte-order mark and the white space that come with pasted text.
+func trimPasted(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF")) }
 
-func (f *form) text(name string) string { return typed(f.field(name).Value()) }
+func (f *form) text(name string) string { return trimPasted(f.field(name).Value()) }
 
 // size reads a field that holds a size; an empty one is zero.
 func (f *form) size(name string, parse func(string) (int64, error)) (int64, error) {
@@ -160,19 +160,19 @@ func (f *form) labels() (map[string]string, error) {
 	labels := map[string]string{}
 	for line := range strings.Lines(f.text("labels")) {
 		key, value, ok := strings.Cut(line, "=")
-		key = typed(key)
+		key = trimPasted(key)
 		_, repeated := labels[key]
 		switch {
 		case !ok && key == "":
 		case !ok:
 			return nil, api.Errorf(api.CodeInvalid, "%.80q has no “=”; write KEY=VALUE on each line", key).At("labels")
 		case repeated:
-			return nil, api.Errorf(api.CodeInvalid, "the key %.80q stands twice; remove one", key).At("labels")
+			return nil, api.Errorf(api.CodeInvalid, "the key %.80q appears twice; remove one", key).At("labels")
 		default:
-			labels[key] = typed(value)
+			labels[key] = trimPasted(value)
 		}
 	}
 	return labels, nil
 }
 
-func said(format string, args ...any) notice { return notice{Text: fmt.Sprintf(format, args...)} }
+func noticef(format string, args ...any) notice { return notice{Text: fmt.Sprintf(format, args...)} }

@@ -6,7 +6,7 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-func TestStripesAreAskedForOnLustreAlone(t *testing.T) {
+func TestStripesAreAskedForOnlyOnLustre(t *testing.T) {
 	plain := &form{Fields: stripeFields([]api.Pool{{}})}
 	if stripes, err := plain.stripes(); len(plain.Fields) != 0 || stripes != nil || err != nil {
 		t.Fatalf("without Lustre: %d fields, %v and %v", len(plain.Fields), stripes, err)

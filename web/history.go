@@ -16,7 +16,7 @@ const (
 	samplesKept = int(time.Hour / SampleEvery)
 )
 
-// sample is the traffic between two readings, as rates for each second.
+// sample is the traffic between two readings, as rates per second.
 type sample struct {
 	tick                            int32
 	read, written, operations, busy float32 // busy is the seconds that requests took.
@@ -76,11 +76,15 @@ func (h *history) read(volumes []*access.Volume, elapsed time.Duration) {
 		rate := func(before, after uint64) float32 { return float32(float64(after-before) / elapsed.Seconds()) }
 		next := sample{
 			tick: h.tick, read: rate(was.ReadBytes, now.ReadBytes), written: rate(was.WrittenBytes, now.WrittenBytes),
-			operations: rate(was.Operations, now.Operations), busy: rate(was.BusyNanos, now.BusyNanos) / float32(time.Second),
+			operations: rate(was.Operations, now.Operations),
+			busy:       rate(was.BusyNanos, now.BusyNanos) / float32(time.Second),
 		}
 		s.totals = now
 		s.add(next)
-		sum = sample{h.tick, sum.read + next.read, sum.written + next.written, sum.operations + next.operations, sum.busy + next.busy}
+		sum = sample{
+			h.tick, sum.read + next.read, sum.written + next.written, sum.operations + next.operations,
+			sum.busy + next.busy,
+		}
 	}
 	h.byVolume = present
 	h.all.add(sum)
@@ -135,7 +139,9 @@ func (h *history) busiest(count int) []load {
 	for id, s := range h.byVolume {
 		if n := len(s.samples); n > 0 && s.samples[n-1].tick == h.tick {
 			last := s.samples[n-1]
-			loads = append(loads, load{ID: id, Read: float64(last.read), Written: float64(last.written), Operations: float64(last.operations)})
+			loads = append(loads, load{
+				ID: id, Read: float64(last.read), Written: float64(last.written), Operations: float64(last.operations),
+			})
 		}
 	}
 	slices.SortFunc(loads, func(a, b load) int {

@@ -19,7 +19,10 @@ func (noData) Release()                      {}
 func TestHistoryKeepsOneHourAndNothingOfAQuietOrDeletedVolume(t *testing.T) {
 	table, id := access.NewTable(nil), store.NewID()
 	client := access.Client{Protocol: access.ISCSI, Address: netip.MustParseAddrPort("192.0.2.11:9"), Name: "iqn.x"}
-	export := access.Export{ID: id, Name: "db", Protocols: []access.Protocol{access.ISCSI}, Grants: []access.Grant{{IQN: "iqn.x"}}, Backing: noData{}}
+	export := access.Export{
+		ID: id, Name: "db", Protocols: []access.Protocol{access.ISCSI}, Grants: []access.Grant{{IQN: "iqn.x"}},
+		Backing: noData{},
+	}
 	if err := table.Publish(t.Context(), export); err != nil {
 		t.Fatal(err)
 	}

@@ -89,10 +89,12 @@ func (s *Site) volumePage(v *visit) error {
 		Charts:     []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
 	}
 	first := api.Paging{Limit: rowsPerPage}
-	if data.Connections, err = manager.Connections(v.ctx, api.ConnectionFilter{Paging: first, Volume: volume.ID}); err != nil {
+	data.Connections, err = manager.Connections(v.ctx, api.ConnectionFilter{Paging: first, Volume: volume.ID})
+	if err != nil {
 		return err
 	}
-	if data.Snapshots, err = manager.Snapshots(v.ctx, api.SnapshotFilter{Paging: first, Volume: volume.ID}); err != nil {
+	data.Snapshots, err = manager.Snapshots(v.ctx, api.SnapshotFilter{Paging: first, Volume: volume.ID})
+	if err != nil {
 		return err
 	}
 	events, err := manager.Events(v.ctx, api.EventFilter{Paging: api.Paging{Limit: recentEvents}, Volume: volume.ID})
@@ -110,7 +112,8 @@ func show[Data any](v *visit, name, title string, data Data, err error) error {
 
 func (v *visit) volumeFilter(deleted bool) api.VolumeFilter {
 	return api.VolumeFilter{
-		Paging: v.paging(), Deleted: deleted, Search: typed(v.FormValue("search")), Pool: v.FormValue("pool"), Sort: v.FormValue("sort"),
+		Paging: v.paging(), Deleted: deleted, Search: trimPasted(v.FormValue("search")), Pool: v.FormValue("pool"),
+		Sort: v.FormValue("sort"),
 	}
 }
 
@@ -125,7 +128,9 @@ func (s *Site) trashList(v *visit) error {
 }
 
 func (s *Site) snapshotList(v *visit) error {
-	page, err := s.config.Volumes.Snapshots(v.ctx, api.SnapshotFilter{Paging: v.paging(), Volume: v.FormValue("volume")})
+	page, err := s.config.Volumes.Snapshots(v.ctx, api.SnapshotFilter{
+		Paging: v.paging(), Volume: v.FormValue("volume"),
+	})
 	return show(v, "snapshots", "Snapshots", page, err)
 }
 
@@ -135,7 +140,9 @@ func (s *Site) poolList(v *visit) error {
 }
 
 func (s *Site) clientList(v *visit) error {
-	page, err := s.config.Volumes.Connections(v.ctx, api.ConnectionFilter{Paging: v.paging(), Volume: v.FormValue("volume")})
+	page, err := s.config.Volumes.Connections(v.ctx, api.ConnectionFilter{
+		Paging: v.paging(), Volume: v.FormValue("volume"),
+	})
 	return show(v, "clients", "Clients", page, err)
 }
 
@@ -145,8 +152,9 @@ func (s *Site) nodeList(v *visit) error {
 }
 
 func (s *Site) eventList(v *visit) error {
-	page, err := s.config.Volumes.Events(v.ctx,
-		api.EventFilter{Paging: v.paging(), Volume: v.FormValue("volume"), Severity: api.Severity(v.FormValue("severity"))})
+	page, err := s.config.Volumes.Events(v.ctx, api.EventFilter{
+		Paging: v.paging(), Volume: v.FormValue("volume"), Severity: api.Severity(v.FormValue("severity")),
+	})
 	return show(v, "events", "Events", page, err)
 }
 

@@ -16,7 +16,7 @@ import (
 	"stowage.dev/stowage/server/auth"
 )
 
-// liveHeader marks the script's refreshes, which must not use up a notice.
+// liveHeader marks the script's refreshes, which must not consume a pending notice.
 const liveHeader = "Stowage-Live"
 
 var templates = sync.OnceValue(func() *template.Template {
@@ -35,7 +35,7 @@ var templates = sync.OnceValue(func() *template.Template {
 	}).ParseFS(files, "templates/*.html"))
 })
 
-// frame is what every template gets. Data is the page's own.
+// frame is the argument of every template. Data holds what is specific to the page.
 type frame struct {
 	Title   string
 	Section string
@@ -78,7 +78,7 @@ func (f frame) Link(key, value string) string {
 // column is the heading of a column that sorts a list.
 type column struct {
 	Label, Link string
-	Order       string // As aria-sort has it.
+	Order       string // The value of aria-sort.
 }
 
 // Column returns the heading that sorts by key, or reverses that order.
@@ -95,17 +95,20 @@ func (f frame) Column(key, label string) column {
 
 func (v *visit) render(name, title string, data any) { v.renderAs(http.StatusOK, name, title, data) }
 
-// renderAs renders in memory first, so that a fault gives an error and not half a page.
+// renderAs renders in memory first, so that a template error does not leave half a page.
 func (v *visit) renderAs(status int, name, title string, data any) {
-	f := frame{Title: title, Section: section(v.URL.Path), Version: v.site.config.Version, Caller: v.caller, Data: data, url: v.URL}
+	f := frame{
+		Title: title, Section: section(v.URL.Path), Version: v.site.config.Version, Caller: v.caller, Data: data,
+		url: v.URL,
+	}
 	if v.session != nil && v.Header.Get(liveHeader) == "" {
 		f.Notice = v.session.notice.Swap(nil)
 	}
-	var content, whole bytes.Buffer
+	var content, document bytes.Buffer
 	err := templates().ExecuteTemplate(&content, name, f)
 	if err == nil {
 		f.Content = template.HTML(content.String()) // Escaped by the template above.
-		err = templates().ExecuteTemplate(&whole, "frame", f)
+		err = templates().ExecuteTemplate(&document, "frame", f)
 	}
 	if err != nil {
 		http.Error(v.w, v.site.problemOf(v.Request, err).Detail, http.StatusInternalServerError)
@@ -113,7 +116,7 @@ func (v *visit) renderAs(status int, name, title string, data any) {
 	}
 	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	v.w.WriteHeader(status)
-	_, _ = whole.WriteTo(v.w)
+	_, _ = document.WriteTo(v.w)
 }
 
 // section names the entry of the menu that a path belongs to.
@@ -139,14 +142,14 @@ func (v *visit) paging() api.Paging {
 
 func formatRate(bytesPerSecond float64) string { return api.FormatSize(int64(bytesPerSecond)) + "/s" }
 
-func percent(part, whole int64) string {
-	if whole <= 0 {
+func percent(part, total int64) string {
+	if total <= 0 {
 		return "0%"
 	}
-	return fmt.Sprintf("%.0f%%", min(100, 100*float64(part)/float64(whole)))
+	return fmt.Sprintf("%.0f%%", min(100, 100*float64(part)/float64(total)))
 }
 
-// sentence gives one of the appliance's messages a capital letter.
+// sentence capitalizes the first letter of a message.
 func sentence(text string) string {
 	if text == "" || text[0] < 'a' || text[0] > 'z' {
 		return text
@@ -159,8 +162,8 @@ type segment struct {
 	Class, Start, Width string
 }
 
-// spaceBar splits what a pool's filesystem holds. Snapshots that share blocks can add up to more than
-// that, so they get what is left.
+// spaceBar divides a pool's used space into data, snapshots and trash. The snapshots' share is capped, because
+// snapshots that share blocks can add up to more than the used space.
 func spaceBar(space api.Space) []segment {
 	trash := min(space.TrashBytes, space.UsedBytes)
 	snapshots := min(space.SnapshotBytes, space.UsedBytes-trash)

@@ -10,7 +10,7 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-// BenchmarkPages fetches whole pages over loopback, from an appliance with 10,000 volumes. Its data folder is in
+// BenchmarkPages fetches whole pages over loopback, from an appliance with 10,000 volumes. Its data directory is in
 // memory, where they are made in seconds; a page reads what is cached on a disk too.
 func BenchmarkPages(b *testing.B) {
 	const volumes = 10_000
@@ -21,7 +21,8 @@ func BenchmarkPages(b *testing.B) {
 	must(a.Client.UpdatePool(b.Context(), "default", api.UpdatePool{Overcommit: new(100.0)}))
 	for n := range volumes {
 		must(a.Client.CreateVolume(b.Context(), api.CreateVolume{
-			Name: fmt.Sprintf("pvc-%08x", uint32(n)*2654435761), Type: []api.VolumeType{api.TypeBlock, api.TypeFile}[n%2], SizeBytes: 1 << 20,
+			Name: fmt.Sprintf("pvc-%08x", uint32(n)*2654435761),
+			Type: []api.VolumeType{api.TypeBlock, api.TypeFile}[n%2], SizeBytes: 1 << 20,
 			Labels: map[string]string{api.LabelClaimName: fmt.Sprint("data-", n), api.LabelClaimNamespace: "shop"},
 		}))
 	}

@@ -24,7 +24,7 @@ type session struct {
 	notice atomic.Pointer[notice] // For the next page.
 }
 
-// notice tells how a change went, once.
+// notice is the outcome of a change. It is shown once, on the next page.
 type notice struct {
 	Text    string
 	Details []string
@@ -43,7 +43,7 @@ func newSessions(now func() time.Time) *sessions {
 	return &sessions{now: now, byKey: map[string]*session{}}
 }
 
-// begin makes a session, and drops those that have ended and the token's oldest past its limit.
+// begin creates a session. It also drops expired sessions, and the token's oldest session if it has too many.
 func (s *sessions) begin(token string) (key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -99,7 +99,7 @@ func (s *Site) showSignIn(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Site) signIn(w http.ResponseWriter, r *http.Request) {
-	token := typed(r.PostFormValue("token"))
+	token := trimPasted(r.PostFormValue("token"))
 	caller, err := s.config.Tokens.Authenticate(r.Context(), token, peer(r))
 	if err == nil {
 		err = caller.Check(auth.Read)

@@ -1,6 +1,6 @@
-// Package web is the appliance's web page: html/template, embedded assets and no outside host.
+// Package web is the appliance's web UI. It uses html/template and embedded assets, and loads nothing from other hosts.
 //
-// Each page is rendered whole on the server, charts included, and every change is a plain form. The one
+// Each page is rendered on the server, charts included, and every change is a plain form. The one
 // script refreshes the parts of a page that are marked live, and runs the copy buttons.
 package web
 
@@ -48,7 +48,7 @@ type Site struct {
 	sessions *sessions
 	history  *history
 
-	sampledAt time.Time // Sample's alone.
+	sampledAt time.Time // Used only by Sample.
 }
 
 // New returns the site. Call Sample to feed its charts.
@@ -134,7 +134,7 @@ func (s *Site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.handler.ServeHTTP(w, r)
 }
 
-// visit is one request of someone who has signed in.
+// visit is one request from a signed-in user.
 type visit struct {
 	*http.Request
 	ctx     context.Context // Carries the token's name, for events.
@@ -179,7 +179,7 @@ func peer(r *http.Request) netip.Addr {
 	return address.Addr().Unmap()
 }
 
-// problemOf keeps the text of an unforeseen error for the log.
+// problemOf returns the error to show to the user. The text of an unexpected error goes only to the log.
 func (s *Site) problemOf(r *http.Request, err error) *api.Error {
 	if problem, ok := errors.AsType[*api.Error](err); ok {
 		return problem

@@ -52,7 +52,8 @@ func (u *user) do(status int, method, path, body string) page {
 	defer response.Body.Close()
 	source, _ := io.ReadAll(response.Body)
 	if response.StatusCode != status {
-		u.Fatalf("%s %s gave %s, want %d:\n%s", method, path, response.Status, status, strings.Join(strings.Fields(string(source)), " "))
+		u.Fatalf("%s %s gave %s, want %d:\n%s", method, path, response.Status, status,
+			strings.Join(strings.Fields(string(source)), " "))
 	}
 	return page{u.TB, response, string(source)}
 }
@@ -77,9 +78,10 @@ func (u *user) submit(path string, pairs ...string) page {
 	return u.post(http.StatusOK, path, append(u.get(path).hidden(), pairs...)...)
 }
 
-// hidden returns the names and values that a browser would send unseen.
+// hidden returns the names and values of the page's hidden inputs.
 func (p page) hidden() (pairs []string) {
-	for _, match := range regexp.MustCompile(`type="hidden" name="(\w+)" value="(\w*)"`).FindAllStringSubmatch(p.source, -1) {
+	input := regexp.MustCompile(`type="hidden" name="(\w+)" value="(\w*)"`)
+	for _, match := range input.FindAllStringSubmatch(p.source, -1) {
 		pairs = append(pairs, match[1:]...)
 	}
 	return pairs
@@ -127,7 +129,8 @@ func TestEveryChange(t *testing.T) {
 	u.submit("/new/pool", "name", "fast", "path", t.TempDir(), "overcommit", "2").has("Pool “fast” is added")
 	u.submit("/pools/fast/edit", "overcommit", "1.5", "default", "on").has("1.5×")
 	u.submit("/new/volume", "name", "db", "type", "block", "size_bytes", "8 mib", "chap", "on", "protocols", "nfs4",
-		"grants", "192.0.2.11, 198.51.100.0/24", "labels", "team = a\r\n\r\nnote=x=y\r\n").has("198.51.100.0/24").has("note=x=y")
+		"grants", "192.0.2.11, 198.51.100.0/24",
+		"labels", "team = a\r\n\r\nnote=x=y\r\n").has("198.51.100.0/24").has("note=x=y")
 	db := must(a.Client.VolumeWithSecrets(ctx, "db"))
 	if db.Pool != "fast" || db.SizeBytes != 8<<20 || db.Labels["team"] != "a" || len(db.Grants) != 2 {
 		t.Fatalf("the appliance has %+v", db)
@@ -158,11 +161,11 @@ func TestEveryChange(t *testing.T) {
 	u.get("/snapshots").has("first")
 	u.submit("/snapshots/"+snapshot.ID+"/delete", "confirm", "first").has("is deleted")
 
-	folder := filepath.Join(t.TempDir(), "old")
-	if err := os.Mkdir(folder, 0o755); err != nil {
+	directory := filepath.Join(t.TempDir(), "old")
+	if err := os.Mkdir(directory, 0o755); err != nil {
 		t.Fatal(err)
 	}
-	u.submit("/new/adopted", "name", "old", "adopt_path", folder, "size_bytes", "1Gi").has(folder)
+	u.submit("/new/adopted", "name", "old", "adopt_path", directory, "size_bytes", "1Gi").has(directory)
 	u.submit("/volumes/old/edit", "labels", "a=b", "protocols", "nfs4", "protocols", "nfs3").has("a=b").has("vers=3")
 	u.submit("/recover").has("Volumes recovered: 0")
 	u.submit("/new/pool", "name", "spare", "path", t.TempDir(), "overcommit", "1")
@@ -182,7 +185,7 @@ func TestEveryChange(t *testing.T) {
 	u.get("/").has("No token yet?")
 }
 
-func TestAnErrorStandsBesideItsFieldAndTheTypingIsKept(t *testing.T) {
+func TestAnErrorAppearsBesideItsFieldAndTheTypingIsKept(t *testing.T) {
 	a := servertest.Start(t)
 	u := signIn(t, a, a.Token)
 	for field, bad := range map[string]string{
@@ -196,14 +199,15 @@ func TestAnErrorStandsBesideItsFieldAndTheTypingIsKept(t *testing.T) {
 		}
 		refused := u.do(status, http.MethodPost, "/new/volume", form.Encode()).has(bad).lacks("<b>up")
 		if got := refused.find(`id="(\w+)-help">\s*<p class="error"`); got != field {
-			t.Errorf("the error of %s stands beside %s", field, got)
+			t.Errorf("the error of %s appears beside %s", field, got)
 		}
 	}
 	u.get("/volumes").has("No volumes yet")
 
 	u.submit("/new/volume", "name", "db", "type", "block", "size_bytes", "8Mi")
 	u.post(http.StatusUnprocessableEntity, "/volumes/db/delete", "confirm", "dc").has("nothing was changed")
-	u.post(http.StatusRequestEntityTooLarge, "/volumes/db/delete", "confirm", "db", "padding", strings.Repeat("x", 257<<10))
+	u.post(http.StatusRequestEntityTooLarge, "/volumes/db/delete", "confirm", "db", "padding",
+		strings.Repeat("x", 257<<10))
 	u.get("/volumes/db")
 }
 
@@ -211,24 +215,31 @@ func TestAnEditLosesNothingThatItWasNotAskedToChange(t *testing.T) {
 	a := servertest.Start(t)
 	u, ctx := signIn(t, a, a.Token), t.Context()
 	labels := map[string]string{"padded": " a "}
-	must(a.Client.CreateVolume(ctx, api.CreateVolume{Name: "web", Type: api.TypeFile, SizeBytes: 8 << 20, Labels: labels}))
+	must(a.Client.CreateVolume(ctx, api.CreateVolume{
+		Name: "web", Type: api.TypeFile, SizeBytes: 8 << 20, Labels: labels,
+	}))
 
 	const edit = "/volumes/web/edit"
 	opened := u.get(edit).hidden()
 	labels["later"] = "b"
 	must(a.Client.UpdateVolume(ctx, "web", api.UpdateVolume{Labels: &labels}))
-	u.post(http.StatusConflict, edit, append(opened, "labels", "padded= a \r\nmine=c", "protocols", "nfs4")...).has("has changed since").has("mine=c")
-	u.submit(edit, "labels", u.get(edit).find(`(?s)<textarea[^>]*>(.*)</textarea>`), "protocols", "nfs4", "inode_limit", "99999")
+	u.post(http.StatusConflict, edit,
+		append(opened, "labels", "padded= a \r\nmine=c", "protocols", "nfs4")...).has("has changed since").has("mine=c")
+	u.submit(edit, "labels", u.get(edit).find(`(?s)<textarea[^>]*>(.*)</textarea>`), "protocols", "nfs4", "inode_limit",
+		"99999")
 	u.post(http.StatusUnprocessableEntity, "/volumes/web/resize", "size_bytes", "+4Mi").has("without a sign")
 
-	if got := must(a.Client.Volume(ctx, "web")); !maps.Equal(got.Labels, labels) || got.InodeLimit != 99_999 || got.SizeBytes != 8<<20 {
+	if got := must(a.Client.Volume(ctx, "web")); !maps.Equal(got.Labels, labels) || got.InodeLimit != 99_999 ||
+		got.SizeBytes != 8<<20 {
 		t.Errorf("the appliance has %+v", got)
 	}
 }
 
 func TestWhoMayChange(t *testing.T) {
 	a := servertest.Start(t)
-	db := must(a.Client.CreateVolume(t.Context(), api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 8 << 20, CHAP: true}))
+	db := must(a.Client.CreateVolume(t.Context(), api.CreateVolume{
+		Name: "db", Type: api.TypeBlock, SizeBytes: 8 << 20, CHAP: true,
+	}))
 	token, _ := a.NewToken("eyes", api.RoleViewer)
 	viewer, crossSite := signIn(t, a, token), signIn(t, a, a.Token)
 	crossSite.header.Set("Sec-Fetch-Site", "cross-site")
@@ -248,7 +259,8 @@ func TestWhoMayChange(t *testing.T) {
 	viewer.do(http.StatusForbidden, http.MethodGet, "/volumes/db?secrets=shown", "")
 	viewer.do(http.StatusForbidden, http.MethodGet, "/tokens", "")
 	shown := viewer.get("/volumes/db").lacks("/delete").lacks("/allow")
-	if policy := shown.response.Header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
+	policy := shown.response.Header.Get("Content-Security-Policy")
+	if !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
 		t.Errorf("the policy is %q", policy)
 	}
 

@@ -12,17 +12,21 @@ import (
 )
 
 func newConnections() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use: "connections [VOLUME]", Short: "List the clients that are using volumes now",
+	return clientCommand(&cobra.Command{
+		Use: "connections [VOLUME]", Short: "List the clients that are connected to volumes",
 		Example: "  stowage connections db", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		connections, err := s.connections(cmp.Or(args...))
 		if err != nil {
 			return err
 		}
-		return showList(s.printer, connections, "VOLUME|PROTOCOL|ACCESS|SINCE|READ|WRITTEN|CLIENT", func(c api.Connection) []string {
-			return []string{c.VolumeName, string(c.Protocol), either(c.ReadOnly, "read-only", "read-write"), formatTime(c.Since),
-				api.FormatSize(int64(c.Counters.ReadBytes)), api.FormatSize(int64(c.Counters.WrittenBytes)), formatClient(c)}
+		const heading = "VOLUME|PROTOCOL|ACCESS|SINCE|READ|WRITTEN|CLIENT"
+		return showList(s.printer, connections, heading, func(c api.Connection) []string {
+			return []string{
+				c.VolumeName, string(c.Protocol), either(c.ReadOnly, "read-only", "read-write"), formatTime(c.Since),
+				api.FormatSize(int64(c.Counters.ReadBytes)), api.FormatSize(int64(c.Counters.WrittenBytes)),
+				formatClient(c),
+			}
 		})
 	})
 }
@@ -42,9 +46,10 @@ func newEvents() *cobra.Command {
 		severity string
 		limit    int
 	)
-	command := clientVerb(&cobra.Command{
-		Use: "events [VOLUME]", Short: "List what has happened lately, the newest last",
-		Example: "  stowage events --severity warning\n  stowage events db --limit 200", ValidArgsFunction: completeFirst(volumeNames),
+	command := clientCommand(&cobra.Command{
+		Use: "events [VOLUME]", Short: "List recent events, oldest first",
+		Example:           "  stowage events --severity warning\n  stowage events db --limit 200",
+		ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		if limit < 1 {
 			return usagef("--limit must be at least 1")
@@ -67,15 +72,16 @@ func newEvents() *cobra.Command {
 			return []string{formatTime(event.Time), string(event.Severity), event.Token, event.Message}
 		})
 	})
-	command.Flags().StringVar(&severity, "severity", "", "only this `severity` and above: info, warning or error")
+	command.Flags().StringVar(&severity, "severity", "", "list only this `severity` and above: info, warning or error")
 	command.Flags().IntVar(&limit, "limit", 50, "the `number` of events to list")
 	suggest(command, "severity", string(api.SeverityInfo), string(api.SeverityWarning), string(api.SeverityError))
 	return command
 }
 
 func newInfo() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use: "info", Short: "Describe the appliance, and you as it sees you", Example: "  stowage info",
+	return clientCommand(&cobra.Command{
+		Use: "info", Short: "Show the appliance's version, addresses and ports, and your role",
+		Example: "  stowage info",
 	}, func(s *session, _ []string) error {
 		info, err := s.client.Info(s.ctx)
 		if err != nil {
@@ -85,7 +91,7 @@ func newInfo() *cobra.Command {
 		var f fields
 		f.add("Version", info.Version)
 		f.add("ID", info.ID)
-		f.add("API", cmp.Or(info.PublicURL, s.client.Server()+", on loopback alone"))
+		f.add("API", cmp.Or(info.PublicURL, s.client.Server()+" (loopback only)"))
 		f.add("Host", info.Host)
 		f.add("Addresses", info.Addresses...)
 		f.add("iSCSI", port(info.ISCSIPort))

@@ -13,7 +13,7 @@ import (
 // adviceIn matches a command line of ours, up to whatever ends it in prose, in a script or in a Go string.
 var adviceIn = regexp.MustCompile("(?:^|[`\"]|[;&(] ?|^ +)stowage ([a-z][^`\"'|;&>#,()]*)")
 
-// Remedies, hints and runbooks are read when something is broken, so each must name a verb and flags that exist.
+// Remedies, hints and runbooks are read when something is broken, so each must name a command and flags that exist.
 func TestEveryCommandThatWeAdviseExists(t *testing.T) {
 	const root = "../.."
 	checked := 0
@@ -49,7 +49,8 @@ func checkAdvice(words []string) error {
 	if err != nil {
 		return err
 	}
-	if command.HasSubCommands() && len(rest) > 0 && !strings.ContainsAny(rest[0][:1], "-%") { // Not a flag, nor filled in later.
+	// Skip flags, and the % of a format string.
+	if command.HasSubCommands() && len(rest) > 0 && !strings.ContainsAny(rest[0][:1], "-%") {
 		return unknownCommand(command, rest[0])
 	}
 	command.InitDefaultHelpFlag()

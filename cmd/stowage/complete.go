@@ -13,10 +13,10 @@ const completionTimeout = 2 * time.Second
 
 var fullPage = api.Paging{Limit: api.MaxPageSize}
 
-// names lists what an argument that begins with typed could be. A failure offers nothing.
+// names lists the completions of an argument that begins with typed. It returns none if the call to the API fails.
 type names func(s *session, typed string) []string
 
-// completeFirst completes a verb's first argument alone.
+// completeFirst completes only a command's first argument.
 func completeFirst(list names) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		if len(args) > 0 {
@@ -46,7 +46,7 @@ func suggest(command *cobra.Command, flag string, values ...string) {
 	completeFlag(command, flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func mapped[From, To any](items []From, convert func(From) To) []To {
+func mapSlice[From, To any](items []From, convert func(From) To) []To {
 	var out []To
 	for _, item := range items {
 		out = append(out, convert(item))
@@ -59,12 +59,12 @@ func trashNames(s *session, typed string) []string  { return searchVolumes(s, ty
 
 func searchVolumes(s *session, typed string, deleted bool) []string {
 	page, _ := s.client.Volumes(s.ctx, api.VolumeFilter{Paging: fullPage, Search: typed, Deleted: deleted})
-	return mapped(page.Items, func(v api.Volume) string { return v.Name })
+	return mapSlice(page.Items, func(v api.Volume) string { return v.Name })
 }
 
 func snapshotNames(s *session, _ string) []string {
 	page, _ := s.client.Snapshots(s.ctx, api.SnapshotFilter{Paging: fullPage})
-	return mapped(page.Items, snapshotName)
+	return mapSlice(page.Items, snapshotName)
 }
 
 func sourceNames(s *session, typed string) []string {
@@ -73,15 +73,15 @@ func sourceNames(s *session, typed string) []string {
 
 func poolNames(s *session, _ string) []string {
 	page, _ := s.client.Pools(s.ctx, fullPage)
-	return mapped(page.Items, func(p api.Pool) string { return p.Name })
+	return mapSlice(page.Items, func(p api.Pool) string { return p.Name })
 }
 
 func tokenNames(s *session, _ string) []string {
 	page, _ := s.client.Tokens(s.ctx, fullPage)
-	return mapped(page.Items, func(t api.Token) string { return t.Name })
+	return mapSlice(page.Items, func(t api.Token) string { return t.Name })
 }
 
 func nodeNames(s *session, _ string) []string {
 	page, _ := s.client.Nodes(s.ctx, fullPage)
-	return mapped(page.Items, func(n api.Node) string { return n.Name })
+	return mapSlice(page.Items, func(n api.Node) string { return n.Name })
 }

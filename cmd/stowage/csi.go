@@ -19,11 +19,11 @@ func newCSI() *cobra.Command {
 	var mode, endpoint, appliances, nodeName string
 	var inPod bool
 	command := &cobra.Command{
-		Use: "csi", Short: "Run the CSI driver for Kubernetes", Args: argsOfUse,
+		Use: "csi", Short: "Run the CSI driver for Kubernetes", Args: argsFromUse,
 		Long: `Run the CSI driver for Kubernetes. The Helm chart does this for you.
 
---appliances takes the file that ` + "`stowage kubernetes connect`" + ` prints. Without it, the driver fronts the one
-appliance of --server, or the one on this machine, with one token for all its calls.`,
+--appliances takes the file that ` + "`stowage kubernetes connect`" + ` prints. Without it, the driver
+uses one appliance, and one token for all calls: the appliance of --server, or else the one on this machine.`,
 		Example: `  stowage csi --mode controller --endpoint unix:///csi/csi.sock --appliances stowage-values.yaml
   stowage csi --mode node --endpoint unix:///csi/csi.sock --appliances stowage-values.yaml --node-name worker-1`,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -32,7 +32,9 @@ appliance of --server, or the one on this machine, with one token for all its ca
 				return err
 			}
 			log := slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))
-			driver, err := csi.New(csi.Options{Mode: csi.Mode(mode), Fleet: config, NodeName: nodeName, InPod: inPod, Version: version, Log: log})
+			driver, err := csi.New(csi.Options{
+				Mode: csi.Mode(mode), Fleet: config, NodeName: nodeName, InPod: inPod, Version: version, Log: log,
+			})
 			if err != nil {
 				return err
 			}
@@ -44,17 +46,20 @@ appliance of --server, or the one on this machine, with one token for all its ca
 			return driver.Serve(command.Context(), listener)
 		},
 	}
-	command.PersistentFlags().StringVar(&endpoint, "endpoint", cmp.Or(os.Getenv("CSI_ENDPOINT"), "unix:///csi/csi.sock"), "the driver's `socket`, or CSI_ENDPOINT")
+	defaultEndpoint := cmp.Or(os.Getenv("CSI_ENDPOINT"), "unix:///csi/csi.sock")
+	command.PersistentFlags().StringVar(&endpoint, "endpoint", defaultEndpoint,
+		"the driver's `socket`; CSI_ENDPOINT sets the default")
 	flags := command.Flags()
 	flags.StringVar(&mode, "mode", string(csi.ModeAll), "the `services` to run: controller, node or all")
 	flags.StringVar(&appliances, "appliances", "", "YAML `file` that lists the appliances")
 	flags.StringVar(&nodeName, "node-name", "", "this node's `name` in Kubernetes (default: its host name)")
-	flags.BoolVar(&inPod, "in-pod", false, "run the host's iSCSI and Lustre programs in the host's namespaces; needs a privileged pod with hostPID")
+	flags.BoolVar(&inPod, "in-pod", false,
+		"run the host's iSCSI and Lustre programs in the host's namespaces; needs a privileged pod with hostPID")
 	addTargetFlags(command)
 	command.MarkFlagsMutuallyExclusive("appliances", "server")
 
 	command.AddCommand(&cobra.Command{
-		Use: "probe", Short: "Check that the driver answers", Args: argsOfUse,
+		Use: "probe", Short: "Check that the driver answers", Args: argsFromUse,
 		Example: "  stowage csi probe --endpoint unix:///csi/csi.sock",
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx, cancel := context.WithTimeout(command.Context(), probeTimeout)

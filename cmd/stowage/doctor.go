@@ -19,29 +19,31 @@ func newDoctor() *cobra.Command {
 	var node bool
 	command := &cobra.Command{
 		Use: "doctor", Short: "Check the appliance, or a machine that mounts volumes",
-		Long: "Check the appliance, or a machine that mounts volumes. It changes nothing, and prints the command that mends each finding.\n" +
-			"The exit status is 1 if a check fails; a warning leaves it 0.",
-		Example: "  stowage doctor\n  STOWAGE_TOKEN=... stowage doctor --node --server https://192.0.2.1:8460 --ca ca.crt",
-		Args:    argsOfUse, ValidArgsFunction: cobra.NoFileCompletions,
+		Long: `Check the appliance, or a machine that mounts volumes. Doctor changes nothing; for each problem, it
+prints the command that fixes it. The exit status is 1 if a check fails, and 0 if there are only warnings.`,
+		Example: `  stowage doctor
+  STOWAGE_TOKEN=... stowage doctor --node --server https://192.0.2.1:8460 --ca ca.crt`,
+		Args: argsFromUse, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if node {
 				return showCheckup(newPrinter(command, format), checkNode(command))
 			}
-			checkup, err := ask(command, func(s *session) (api.Checkup, error) { return s.client.Checkup(s.ctx) })
+			checkup, err := callOnce(command, func(s *session) (api.Checkup, error) { return s.client.Checkup(s.ctx) })
 			if err != nil {
 				return err
 			}
 			return showCheckup(newPrinter(command, format), checkup)
 		},
 	}
-	command.Flags().BoolVar(&node, "node", false, "check this machine as a client; with --server, try the appliance's ports too")
+	command.Flags().BoolVar(&node, "node", false,
+		"check this machine as a client; with --server, try the appliance's ports too")
 	format.addFlag(command)
 	addTargetFlags(command)
 	return command
 }
 
-// ask makes one call to the appliance that the command's flags name.
-func ask[T any](command *cobra.Command, call func(*session) (T, error)) (answer T, err error) {
+// callOnce makes one call to the appliance that the command's flags name.
+func callOnce[T any](command *cobra.Command, call func(*session) (T, error)) (answer T, err error) {
 	s, err := newSession(command.Context(), command)
 	if err != nil {
 		return answer, err
@@ -56,7 +58,7 @@ func checkNode(command *cobra.Command) api.Checkup {
 	named := command.Flags().Changed("server") || os.Getenv(server.EnvName("server")) != ""
 	if _, err := findTarget(command); err == nil || named {
 		node.Appliance = func(ctx context.Context) (api.Info, error) {
-			return ask(command, func(s *session) (api.Info, error) { return s.client.Info(ctx) })
+			return callOnce(command, func(s *session) (api.Info, error) { return s.client.Info(ctx) })
 		}
 	}
 	return node.Check(command.Context())
@@ -69,9 +71,10 @@ func showCheckup(p *printer, checkup api.Checkup) error {
 	}
 	err := show(p, checkup.Findings, func() {
 		for _, finding := range checkup.Findings {
-			p.linef("%-8s %s: %s", finding.Verdict, strings.TrimSpace(finding.Check+" "+finding.Subject), finding.Summary)
+			p.linef("%-8s %s: %s", finding.Verdict, strings.TrimSpace(finding.Check+" "+finding.Subject),
+				finding.Summary)
 			if finding.Remedy != "" {
-				p.linef("%-8s mend: %s", "", finding.Remedy)
+				p.linef("%-8s fix: %s", "", finding.Remedy)
 			}
 		}
 	})

@@ -29,11 +29,11 @@ const undoTimeout = 10 * time.Second
 
 func newKubernetes() *cobra.Command {
 	var name, address, network string
-	connect := clientVerb(&cobra.Command{
-		Use: "connect", Short: "Print the Helm values that join a cluster to this appliance",
-		Long: `Print the Helm values that join a cluster to this appliance: its address, its CA and two new tokens.
+	connect := clientCommand(&cobra.Command{
+		Use: "connect", Short: "Print the Helm values that connect a cluster to this appliance",
+		Long: `Print the Helm values that connect a cluster to this appliance: its address, its CA and two new tokens.
 
-Keep the file as you would a password. For several appliances, give helm the file of each.`,
+Protect the file like a password. To use several appliances, pass each one's file to helm.`,
 		Example: `  stowage kubernetes connect > stowage-values.yaml
   stowage kubernetes connect --name rack-2 --storage-network 198.51.100.0/24 > rack-2.yaml`,
 	}, func(s *session, _ []string) error {
@@ -44,7 +44,7 @@ Keep the file as you would a password. For several appliances, give helm the fil
 		if name, err = api.CleanName("storage appliance", "name", cmp.Or(name, applianceName(info.Host))); err != nil {
 			return err
 		}
-		endpoint, closed, err := s.endpoint(info, address)
+		endpoint, loopbackOnly, err := s.endpoint(info, address)
 		if err != nil {
 			return err
 		}
@@ -57,24 +57,26 @@ Keep the file as you would a password. For several appliances, give helm the fil
 		}
 		s.notef("The values hold the new tokens %s. Install the chart with them:", strings.Join(tokens, " and "))
 		s.notef("  helm install stowage CHART --namespace stowage --create-namespace --values FILE")
-		if closed {
-			s.notef("One step is left: the API listens on loopback alone, where no cluster can reach it.")
-			s.notef(`Restart the server with --api :%d, or with api: ":%[1]d" in its config file. The values stay as they are.`, info.APIPort)
+		if loopbackOnly {
+			s.notef("One step is left: the API listens only on loopback, where no cluster can reach it.")
+			s.notef(`Restart the server with --api :%d, or with api: ":%[1]d" in its config file.`, info.APIPort)
+			s.notef("The values stay valid after that restart.")
 		}
 		return nil
 	})
 	flags := connect.Flags()
-	flags.StringVar(&name, "name", "", "the appliance's `name` in storage classes (default: from its host)")
+	flags.StringVar(&name, "name", "",
+		"the appliance's `name` in storage classes (default: derived from its host name)")
 	flags.StringVar(&address, "url", "", "the `URL` at which the cluster reaches the API (default: the advertised one)")
 	flags.StringVar(&network, "storage-network", "", "nodes mount from the appliance's address in this `CIDR`")
-	command := group("kubernetes", "Join a cluster to this appliance", connect)
+	command := group("kubernetes", "Connect a cluster to this appliance", connect)
 	command.Aliases = []string{"k8s"}
 	return command
 }
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
-// applianceName is a name's first label, or all of an address.
+// applianceName derives a name from the first label of a host name, or from an IP address.
 func applianceName(host string) string {
 	if _, err := netip.ParseAddr(host); err == nil {
 		host = "stowage-" + host
@@ -84,31 +86,32 @@ func applianceName(host string) string {
 	return strings.Trim(notInName.ReplaceAllString(host, "-"), "-")
 }
 
-// endpoint says how a cluster reaches the API. If closed, that holds only once the API has left loopback.
-func (s *session) endpoint(info api.Info, given string) (endpoint fleet.Endpoint, closed bool, err error) {
-	if !isLoopback(s.client.Server()) && info.PublicURL == "" { // A proxy stands before it.
+// endpoint returns the URL and the CA with which a cluster reaches the API. loopbackOnly reports that they will work
+// only after the server has been restarted to listen beyond loopback.
+func (s *session) endpoint(info api.Info, given string) (endpoint fleet.Endpoint, loopbackOnly bool, err error) {
+	if !isLoopback(s.client.Server()) && info.PublicURL == "" { // This call came through a proxy.
 		given = cmp.Or(given, s.client.Server())
 	}
-	closed = given == "" && info.PublicURL == ""
-	// The API speaks TLS as soon as it leaves loopback.
+	loopbackOnly = given == "" && info.PublicURL == ""
+	// The API uses TLS whenever it listens beyond loopback.
 	endpoint.Server = cmp.Or(given, info.PublicURL, "https://"+net.JoinHostPort(info.Host, strconv.Itoa(info.APIPort)))
 	if _, err := client.New(client.Config{Server: endpoint.Server}); err != nil {
 		return endpoint, false, err
 	}
 	if given == "" && isLoopback(endpoint.Server) {
-		return endpoint, false, fmt.Errorf("the appliance knows itself only as %s, which no cluster can reach; "+
+		return endpoint, false, fmt.Errorf("the appliance's only known address is %s, which no cluster can reach; "+
 			"restart it with --api :%d --advertise ADDRESS, or give --url", info.Host, info.APIPort)
 	}
 	switch {
 	case !strings.HasPrefix(endpoint.Server, "https:"):
-	case endpoint.Server == s.client.Server() && !s.target.local: // What has just worked will work for the cluster.
+	case endpoint.Server == s.client.Server() && !s.target.local: // This CA has just verified that URL.
 		endpoint.CA = string(s.target.CA)
 	case info.CA != "":
 		endpoint.CA = info.CA
 	case !systemTrusts(s.target.CA):
 		endpoint.CA = string(s.target.CA)
 	}
-	return endpoint, closed, nil
+	return endpoint, loopbackOnly, nil
 }
 
 func isLoopback(server string) bool {
@@ -116,7 +119,8 @@ func isLoopback(server string) bool {
 	return err == nil && (address.Hostname() == "localhost" || net.ParseIP(address.Hostname()).IsLoopback())
 }
 
-// systemTrusts reports whether a public CA vouches for a chain. Such a chain must not be pinned: it changes.
+// systemTrusts reports whether the system's CAs verify a certificate chain. Such a chain must not be pinned,
+// because it changes at each renewal.
 func systemTrusts(chain []byte) bool {
 	block, rest := pem.Decode(chain)
 	if block == nil {
@@ -144,15 +148,16 @@ func storageNetwork(info api.Info, given string) (string, error) {
 		return network.Contains(address)
 	}
 	if !slices.ContainsFunc(info.Addresses, inside) {
-		return "", fmt.Errorf("the appliance serves volumes at no address in %s, only at %s; choose the network of one of those",
+		return "", fmt.Errorf("the appliance serves volumes at no address in %s, only at %s; "+
+			"choose the network of one of those",
 			network, strings.Join(info.Addresses, ", "))
 	}
 	return network.Masked().String(), nil
 }
 
-// issueValues makes the cluster's tokens and prints its values. It returns the names of those that it made.
+// issueValues creates a cluster's tokens and prints its Helm values. It returns the names of the tokens created.
 func (s *session) issueValues(name string, endpoint fleet.Endpoint) (tokens []string, err error) {
-	prefix := "kubernetes-" + strings.ToLower(rand.Text()[:6]) + "-" // Each cluster has its own.
+	prefix := "kubernetes-" + strings.ToLower(rand.Text()[:6]) + "-" // Each cluster gets its own tokens.
 	issue := func(role api.Role) (string, error) {
 		token, err := s.client.CreateToken(s.ctx, api.CreateToken{Name: prefix + string(role), Role: role})
 		if err == nil {
@@ -169,7 +174,8 @@ func (s *session) issueValues(name string, endpoint fleet.Endpoint) (tokens []st
 	var text strings.Builder
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
-	if err := errors.Join(encoder.Encode(fleet.Config{Appliances: map[string]fleet.Endpoint{name: endpoint}}), encoder.Close()); err != nil {
+	values := fleet.Config{Appliances: map[string]fleet.Endpoint{name: endpoint}}
+	if err := errors.Join(encoder.Encode(values), encoder.Close()); err != nil {
 		return tokens, err
 	}
 	var asJSON map[string]map[string]map[string]string // With the keys of the YAML.
@@ -179,9 +185,9 @@ func (s *session) issueValues(name string, endpoint fleet.Endpoint) (tokens []st
 	return tokens, show(s.printer, asJSON, func() { s.result.WriteString(safeLines(text.String())) })
 }
 
-// revoke takes back tokens that reached nobody, even after an interrupt.
+// revoke revokes tokens whose secrets were never printed. It runs even after an interrupt.
 func (s *session) revoke(tokens []string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), undoTimeout)
 	defer cancel()
-	return errors.Join(mapped(tokens, func(name string) error { return s.client.RevokeToken(ctx, name) })...)
+	return errors.Join(mapSlice(tokens, func(name string) error { return s.client.RevokeToken(ctx, name) })...)
 }

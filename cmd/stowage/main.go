@@ -1,6 +1,6 @@
 // Command stowage is the appliance, its CSI driver, and the command line that manages it.
 //
-// It holds flags and printing only. Each verb calls package server or api/client.
+// This package only parses flags and prints results. Each command calls package server or api/client.
 package main
 
 import (
@@ -24,12 +24,12 @@ const (
 )
 
 func main() {
-	endings := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // As it is under nohup.
-		endings = append(endings, syscall.SIGHUP)
+		stopSignals = append(stopSignals, syscall.SIGHUP)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), endings...)
-	context.AfterFunc(ctx, stop) // A second signal ends the program at once.
+	ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
+	context.AfterFunc(ctx, stop) // A second signal ends the process immediately.
 	os.Exit(run(ctx, os.Args[1:]))
 }
 
@@ -60,7 +60,7 @@ func newRoot() *cobra.Command {
 	root.SilenceErrors, root.SilenceUsage, root.DisableAutoGenTag = true, true, true
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		if words := command.Flags().Args(); command.HasSubCommands() && len(words) > 0 {
-			return unknownCommand(command, words[0]) // The flag belongs to the word that was meant.
+			return unknownCommand(command, words[0]) // A mistyped subcommand makes its flags unknown too.
 		}
 		return usageError{err}
 	})
@@ -72,7 +72,7 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// group makes a command that only holds others. Unlike cobra's own, it fails on a word that it doesn't know.
+// group returns a command that only has subcommands. Unlike cobra's default, it fails on an unknown subcommand.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	parent := &cobra.Command{
 		Use: use, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
@@ -95,12 +95,13 @@ func unknownCommand(parent *cobra.Command, word string) error {
 	return usagef("unknown command %.80q%s", word, hint)
 }
 
-// argsOfUse holds a command to the arguments that its Use line shows: NAME, [NAME] or NAME....
-func argsOfUse(command *cobra.Command, args []string) error {
+// argsFromUse checks the number of arguments against the command's Use line: NAME, [NAME] or NAME....
+func argsFromUse(command *cobra.Command, args []string) error {
 	wanted := strings.Fields(command.Use)[1:]
 	switch {
 	case len(args) < len(wanted) && !strings.HasPrefix(wanted[len(args)], "["):
-		return usagef("%s is missing; write `%s %s`", wanted[len(args)], command.CommandPath(), strings.Join(wanted, " "))
+		return usagef("%s is missing; write `%s %s`", wanted[len(args)], command.CommandPath(),
+			strings.Join(wanted, " "))
 	case len(args) > len(wanted) && !strings.HasSuffix(command.Use, "..."):
 		return usagef("%.80q is one argument too many", args[len(wanted)])
 	}

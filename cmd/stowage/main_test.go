@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"stowage": main}) }
 
-// TestScripts runs the real program, server and verbs alike, on free ports of loopback.
+// TestScripts runs the real binary, as both server and client, on free ports of loopback.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/script",
@@ -76,17 +76,19 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 func TestTheCommandLineLosesNothingThatWasReleased(t *testing.T) {
 	var facts []string
 	common := map[string]bool{"server": true, "token": true, "ca": true, "data-dir": true, "output": true}
-	for _, command := range verbs(newRoot()) {
+	for _, command := range leafCommands(newRoot()) {
 		var shared []string
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
 			names := "--" + flag.Name + either(flag.Shorthand != "", " -"+flag.Shorthand, "")
 			if common[flag.Name] {
 				shared = append(shared, names)
 			} else {
-				facts = append(facts, fmt.Sprintf("%s %s %s=%s", command.CommandPath(), names, flag.Value.Type(), flag.DefValue))
+				facts = append(facts,
+					fmt.Sprintf("%s %s %s=%s", command.CommandPath(), names, flag.Value.Type(), flag.DefValue))
 			}
 		})
-		facts = append(facts, strings.Join(append([]string{command.Parent().CommandPath(), command.Use}, shared...), " "))
+		facts = append(facts,
+			strings.Join(append([]string{command.Parent().CommandPath(), command.Use}, shared...), " "))
 		for _, alias := range command.Aliases {
 			facts = append(facts, command.CommandPath()+" is also "+alias)
 		}
@@ -94,12 +96,12 @@ func TestTheCommandLineLosesNothingThatWasReleased(t *testing.T) {
 	released.Check(t, "testdata/released.txt", facts)
 }
 
-func TestEveryVerbHasExamplesThatParse(t *testing.T) {
-	for _, verb := range verbs(newRoot()) {
-		if !strings.Contains(verb.Example, verb.CommandPath()) {
-			t.Errorf("%s has no example", verb.CommandPath())
+func TestEveryCommandHasExamplesThatParse(t *testing.T) {
+	for _, leaf := range leafCommands(newRoot()) {
+		if !strings.Contains(leaf.Example, leaf.CommandPath()) {
+			t.Errorf("%s has no example", leaf.CommandPath())
 		}
-		for line := range strings.Lines(verb.Example) {
+		for line := range strings.Lines(leaf.Example) {
 			line, _, _ = strings.Cut(line, " > ")
 			words := strings.Fields(line)
 			start := slices.Index(words, "stowage")
@@ -126,13 +128,15 @@ func TestOthersTextCannotDriveTheTerminal(t *testing.T) {
 	var stdout strings.Builder
 	out := &printer{format: formatTable, stdout: &stdout}
 	row := func(text string) []string { return []string{text} }
-	if err := showList(out, []string{hostile + "\n"}, "A", row); err != nil || stdout.String() != "A\n"+want+`\u000a`+"\n" {
+	if err := showList(out, []string{hostile + "\n"}, "A", row); err != nil ||
+		stdout.String() != "A\n"+want+`\u000a`+"\n" {
 		t.Errorf("a table: %q, %v", stdout.String(), err)
 	}
 	stdout.Reset()
 	out.format = formatJSON
 	var decoded []string
-	if err := showList(out, []string{hostile}, "A", row); err != nil || strings.ContainsAny(stdout.String(), "\x1b\u009b\u202e\x7f") ||
+	if err := showList(out, []string{hostile}, "A", row); err != nil ||
+		strings.ContainsAny(stdout.String(), "\x1b\u009b\u202e\x7f") ||
 		json.Unmarshal([]byte(stdout.String()), &decoded) != nil || decoded[0] != hostile {
 		t.Errorf("JSON: %q, %v", stdout.String(), err)
 	}
@@ -140,13 +144,19 @@ func TestOthersTextCannotDriveTheTerminal(t *testing.T) {
 
 func TestTopRanksByTheWorkOfTheLastInterval(t *testing.T) {
 	connection := func(volume, address string, since int64, written, operations uint64) api.Connection {
-		return api.Connection{VolumeID: volume, VolumeName: volume, Protocol: api.ProtocolNFS4, Address: address, Since: time.Unix(since, 0),
-			Counters: api.Counters{WrittenBytes: written, Operations: operations, BusyNanos: operations * uint64(time.Millisecond)}}
+		return api.Connection{VolumeID: volume, VolumeName: volume, Protocol: api.ProtocolNFS4, Address: address,
+			Since: time.Unix(since, 0),
+			Counters: api.Counters{
+				WrittenBytes: written, Operations: operations, BusyNanos: operations * uint64(time.Millisecond),
+			}}
 	}
 	before := []api.Connection{
-		connection("old", "a", 1, 1<<40, 9000), connection("web", "a", 1, 1024, 10), connection("web", "b", 1, 1<<30, 50), connection("gone", "a", 1, 5, 5),
+		connection("old", "a", 1, 1<<40, 9000), connection("web", "a", 1, 1024, 10),
+		connection("web", "b", 1, 1<<30, 50), connection("gone", "a", 1, 5, 5),
 	}
-	after := []api.Connection{connection("old", "a", 1, 1<<40, 9000), connection("web", "a", 1, 3072, 14), connection("web", "b", 2, 4096, 2)}
+	after := []api.Connection{
+		connection("old", "a", 1, 1<<40, 9000), connection("web", "a", 1, 3072, 14), connection("web", "b", 2, 4096, 2),
+	}
 	out := &printer{}
 	out.describeLoads(measure(before, after, 2*time.Second), time.Time{})
 	const want = `00:00:00  volumes in use: 2  read: 0 B/s  written: 3 KiB/s

@@ -16,7 +16,8 @@ import (
 func newManual() *cobra.Command {
 	var manDir string
 	command := &cobra.Command{
-		Use: "manual", Short: "Print the reference of commands and settings, or write man pages", Hidden: true, Args: argsOfUse,
+		Use: "manual", Short: "Print the reference of commands and settings, or write man pages", Hidden: true,
+		Args:    argsFromUse,
 		Example: "  stowage manual > docs/reference.md\n  stowage manual --man dist/man1",
 		RunE: func(command *cobra.Command, _ []string) error {
 			if manDir == "" {
@@ -26,31 +27,32 @@ func newManual() *cobra.Command {
 			if err := os.MkdirAll(manDir, 0o755); err != nil {
 				return err
 			}
-			return doc.GenManTree(command.Root(), &doc.GenManHeader{Section: "1", Source: "Stowage " + version, Manual: "Stowage"}, manDir)
+			return doc.GenManTree(command.Root(),
+				&doc.GenManHeader{Section: "1", Source: "Stowage " + version, Manual: "Stowage"}, manDir)
 		},
 	}
-	command.Flags().StringVar(&manDir, "man", "", "write a man page for each command into this `folder`")
+	command.Flags().StringVar(&manDir, "man", "", "write a man page for each command into this `directory`")
 	return command
 }
 
-// backticks restores what a raw string cannot hold.
+// backticks turns acute accents into backticks, which a raw string cannot contain.
 var backticks = strings.NewReplacer("´", "`")
 
 const referenceIntro = `# Commands and settings
 
 This page is the output of ´stowage manual´; edit the commands' help, not the page.
 
-A verb prints its result on standard output, and all else on standard error. It exits with 0 on success, 1 on
-failure and 2 on a mistake in the command line. ´stowage completion bash´ (or ´zsh´, ´fish´) prints shell completion.
+A command prints its result on standard output, and all other messages on standard error. It exits with 0 on
+success, 1 on failure and 2 on a usage error. ´stowage completion bash´ (or ´zsh´, ´fish´) prints shell completion.
 
-A size is written like ´10GiB´, ´10Gi´, ´1.5 TB´ or ´4096´, in any letter case. A unit with an i counts in
-1024s, and one without in 1000s. A name has 1 to 63 lower-case letters, digits and inner hyphens. A volume's
-ID works wherever its name does.
+A size is written like ´10GiB´, ´10Gi´, ´1.5 TB´ or ´4096´, in any letter case. A unit with an i is a power
+of 1024, and a unit without one is a power of 1000. A name has 1 to 63 lower-case letters, digits and inner hyphens.
+A volume's ID is accepted wherever its name is.
 
 ## Settings of the server
 
-A setting comes from its flag, else from its variable, else from the YAML file of ´--config´. There the key is
-the flag's name, and an unknown key stops the start with its line:
+A flag overrides its environment variable, which overrides the YAML file given with ´--config´. The file's keys are
+the flags' names. If a key is unknown, the server reports its line number and does not start.
 
 ´´´yaml
 api: ":8460"
@@ -62,10 +64,11 @@ trash-keep: 7d
 `
 
 const referenceClient = `
-## Flags of every client verb
+## Flags of every client command
 
-On the appliance, the verbs find the server and an admin's token in ´client.json´ in the data folder, which only
-the server's user can read. Elsewhere they need ´--server´, a token, and ´--ca´ unless the system trusts the API's certificate.
+On the appliance, commands read the server's URL and an admin token from ´client.json´ in the data directory, which
+only the server's user can read. On other machines they need ´--server´ and a token, and also ´--ca´ unless the system
+trusts the API's certificate.
 
 `
 
@@ -83,7 +86,7 @@ func reference(root *cobra.Command) string {
 	flagTable(&page, common, true)
 
 	page.WriteString("\n## Commands\n")
-	for _, command := range verbs(root) {
+	for _, command := range leafCommands(root) {
 		about := command.Long
 		if about == "" {
 			about = command.Short + "."
@@ -101,12 +104,12 @@ func reference(root *cobra.Command) string {
 	return page.String()
 }
 
-// verbs lists the commands under parent that do something.
-func verbs(parent *cobra.Command) []*cobra.Command {
+// leafCommands lists the visible commands under parent that have no subcommands.
+func leafCommands(parent *cobra.Command) []*cobra.Command {
 	var found []*cobra.Command
 	for _, command := range parent.Commands() {
 		if command.HasSubCommands() {
-			found = append(found, verbs(command)...)
+			found = append(found, leafCommands(command)...)
 		} else if !command.Hidden {
 			found = append(found, command)
 		}
@@ -125,13 +128,15 @@ func listFlags(command *cobra.Command) []*pflag.Flag {
 }
 
 func flagTable(page *strings.Builder, flags []*pflag.Flag, withVariables bool) {
-	page.WriteString(either(withVariables, "| Flag | Variable | Meaning |\n|---|---|---|\n", "| Flag | Meaning |\n|---|---|\n"))
+	page.WriteString(either(withVariables,
+		"| Flag | Variable | Meaning |\n|---|---|---|\n", "| Flag | Meaning |\n|---|---|\n"))
 	for _, flag := range flags {
 		value, meaning := pflag.UnquoteUsage(flag)
 		if !slices.Contains([]string{"", "0", "0s", "false", "[]"}, flag.DefValue) {
 			meaning += " (default: `" + flag.DefValue + "`)"
 		}
-		cells := []string{"`" + either(flag.Shorthand != "", "-"+flag.Shorthand+", ", "") + strings.TrimSpace("--"+flag.Name+" "+value) + "`"}
+		shorthand := either(flag.Shorthand != "", "-"+flag.Shorthand+", ", "")
+		cells := []string{"`" + shorthand + strings.TrimSpace("--"+flag.Name+" "+value) + "`"}
 		if withVariables {
 			cells = append(cells, either(flag.Name == "output", "", "`"+server.EnvName(flag.Name)+"`"))
 		}

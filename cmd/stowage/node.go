@@ -10,16 +10,18 @@ import (
 )
 
 func newNode() *cobra.Command {
-	command := group("node", "See the Kubernetes nodes that have registered", newNodeList(), newNodeRemove())
+	command := group("node", "Manage registered Kubernetes nodes", newNodeList(), newNodeRemove())
 	command.Aliases = []string{"nodes"}
 	return command
 }
 
 func newNodeList() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	return clientCommand(&cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List nodes", Example: "  stowage node list",
 	}, func(s *session, _ []string) error {
-		nodes, err := client.All(func(paging api.Paging) (api.Page[api.Node], error) { return s.client.Nodes(s.ctx, paging) })
+		nodes, err := client.All(func(paging api.Paging) (api.Page[api.Node], error) {
+			return s.client.Nodes(s.ctx, paging)
+		})
 		if err != nil {
 			return err
 		}
@@ -30,13 +32,14 @@ func newNodeList() *cobra.Command {
 }
 
 func newNodeRemove() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use: "remove NAME", Aliases: []string{"rm"}, Short: "Forget a node, so that another can have its IQN or address",
+	return clientCommand(&cobra.Command{
+		Use: "remove NAME", Aliases: []string{"rm"},
+		Short:   "Unregister a node, so that another can use its IQN or address",
 		Example: "  stowage node remove worker-3", ValidArgsFunction: completeFirst(nodeNames),
 	}, func(s *session, args []string) error {
 		if err := s.client.RemoveNode(s.ctx, args[0]); err != nil {
 			return err
 		}
-		return showLine(s.printer, removed{Name: args[0]}, "Node %q is forgotten.", args[0])
+		return showLine(s.printer, removed{Name: args[0]}, "Node %q is unregistered.", args[0])
 	})
 }

@@ -11,10 +11,10 @@ import (
 	"stowage.dev/stowage/api/client"
 )
 
-const overcommitUsage = "how many `times` its room the pool may promise to volumes"
+const overcommitUsage = "how much may be provisioned, as a `multiple` of the pool's capacity"
 
 func newPool() *cobra.Command {
-	command := group("pool", "Choose where volumes live",
+	command := group("pool", "Manage pools, the directories that store volumes",
 		newPoolAdd(), newPoolList(), newPoolShow(), newPoolSet(), newPoolSetDefault(), newPoolRemove())
 	command.Aliases = []string{"pools"}
 	return command
@@ -25,8 +25,8 @@ func newPoolAdd() *cobra.Command {
 		request  api.AddPool
 		projects string
 	)
-	command := clientVerb(&cobra.Command{
-		Use: "add NAME PATH", Short: "Make a directory a pool, or take over the pool that is there",
+	command := clientCommand(&cobra.Command{
+		Use: "add NAME PATH", Short: "Create a pool in a directory, or take over the pool that exists there",
 		Example: `  stowage pool add fast /mnt/nvme
   stowage pool add scratch /mnt/lustre/stowage --projects 100000-199999 --overcommit 2`,
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
@@ -48,45 +48,52 @@ func newPoolAdd() *cobra.Command {
 		return s.showPool(s.client.AddPool(s.ctx, request))
 	})
 	command.Flags().Float64Var(&request.Overcommit, "overcommit", 1, overcommitUsage)
-	command.Flags().StringVar(&projects, "projects", "", "`FIRST-LAST` of the project IDs that its volumes may take")
+	command.Flags().StringVar(&projects, "projects", "", "the range `FIRST-LAST` of quota project IDs for its volumes")
 	return command
 }
 
-// checkOvercommit refuses what JSON cannot carry, and the zero that stands there for "not given".
+// checkOvercommit refuses NaN and infinity, which JSON cannot encode, and zero, which the API reads as "not given".
 func checkOvercommit(times float64) error {
 	if times > 0 && !math.IsInf(times, 0) {
 		return nil
 	}
-	return usagef("--overcommit %v will not do; give a number such as 1 or 1.5", times)
+	return usagef("--overcommit %v is invalid; give a number such as 1 or 1.5", times)
 }
 
 func newPoolList() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	return clientCommand(&cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List pools", Example: "  stowage pool list",
 	}, func(s *session, _ []string) error {
-		pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return s.client.Pools(s.ctx, paging) })
+		pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) {
+			return s.client.Pools(s.ctx, paging)
+		})
 		if err != nil {
 			return err
 		}
-		return showList(s.printer, pools, "NAME|DEFAULT|STATE|VOLUMES|SIZE|USED|PROMISED|AVAILABLE|PATH", func(p api.Pool) []string {
-			known := func(bytes int64) string { return either(p.State == api.PoolOnline, api.FormatSize(bytes), "") }
-			return []string{p.Name, either(p.Default, "yes", ""), string(p.State), strconv.Itoa(p.Volumes), known(p.Space.TotalBytes),
-				known(p.Space.UsedBytes), api.FormatSize(p.Space.PromisedBytes), known(p.Space.AvailableBytes), p.Path}
-		})
+		return showList(s.printer, pools, "NAME|DEFAULT|STATE|VOLUMES|SIZE|USED|PROVISIONED|AVAILABLE|PATH",
+			func(p api.Pool) []string {
+				known := func(bytes int64) string {
+					return either(p.State == api.PoolOnline, api.FormatSize(bytes), "")
+				}
+				return []string{p.Name, either(p.Default, "yes", ""), string(p.State), strconv.Itoa(p.Volumes),
+					known(p.Space.TotalBytes),
+					known(p.Space.UsedBytes), api.FormatSize(p.Space.PromisedBytes), known(p.Space.AvailableBytes),
+					p.Path}
+			})
 	})
 }
 
 func newPoolShow() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use: "show NAME", Short: "Say where a pool's room has gone, and what the pool can do",
+	return clientCommand(&cobra.Command{
+		Use: "show NAME", Short: "Show a pool's space usage and its filesystem's capabilities",
 		Example: "  stowage pool show fast", ValidArgsFunction: completeFirst(poolNames),
 	}, func(s *session, args []string) error { return s.showPool(s.client.Pool(s.ctx, args[0])) })
 }
 
 func newPoolSet() *cobra.Command {
 	var overcommit float64
-	command := clientVerb(&cobra.Command{
-		Use: "set NAME", Short: "Change how much a pool may promise",
+	command := clientCommand(&cobra.Command{
+		Use: "set NAME", Short: "Change a pool's overcommit ratio",
 		Example: "  stowage pool set fast --overcommit 1.5", ValidArgsFunction: completeFirst(poolNames),
 	}, func(s *session, args []string) error {
 		if err := checkOvercommit(overcommit); err != nil {
@@ -100,21 +107,22 @@ func newPoolSet() *cobra.Command {
 }
 
 func newPoolSetDefault() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use: "set-default NAME", Short: "Make a pool the one for volumes that name none",
+	return clientCommand(&cobra.Command{
+		Use: "set-default NAME", Short: "Make a pool the default for new volumes",
 		Example: "  stowage pool set-default fast", ValidArgsFunction: completeFirst(poolNames),
 	}, func(s *session, args []string) error {
 		pool, err := s.client.UpdatePool(s.ctx, args[0], api.UpdatePool{Default: true})
 		if err != nil {
 			return err
 		}
-		return showLine(s.printer, pool, "New volumes go to pool %q unless they name another.", pool.Name)
+		return showLine(s.printer, pool, "Pool %q is now the default for new volumes.", pool.Name)
 	})
 }
 
 func newPoolRemove() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use: "remove NAME", Aliases: []string{"rm"}, Short: "Forget a pool; it deletes no data",
+	return clientCommand(&cobra.Command{
+		Use: "remove NAME", Aliases: []string{"rm"},
+		Short:   "Remove a pool from the inventory, without deleting its data",
 		Example: "  stowage pool remove old", ValidArgsFunction: completeFirst(poolNames),
 	}, func(s *session, args []string) error {
 		pool, err := s.client.Pool(s.ctx, args[0])
@@ -124,7 +132,8 @@ func newPoolRemove() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return showLine(s.printer, removed{pool.ID, pool.Name}, "Pool %q is forgotten. What lies in %s is untouched.", pool.Name, pool.Path)
+		return showLine(s.printer, removed{pool.ID, pool.Name}, "Pool %q is removed. The data in %s is untouched.",
+			pool.Name, pool.Path)
 	})
 }
 
@@ -142,29 +151,33 @@ func (s *session) showPool(p api.Pool, err error) error {
 		f.add("Lustre", p.Lustre.MGS+":/"+p.Lustre.FSName)
 	}
 	f.add("Volumes", strconv.Itoa(p.Volumes))
-	f.add("Promised", fmt.Sprintf("%s, with an overcommit of %g", api.FormatSize(p.Space.PromisedBytes), p.Overcommit))
+	f.add("Provisioned",
+		fmt.Sprintf("%s, with an overcommit of %g", api.FormatSize(p.Space.PromisedBytes), p.Overcommit))
 	if can := p.Abilities; p.State == api.PoolOnline {
 		f.add("Used", api.FormatSize(p.Space.UsedBytes)+" of "+api.FormatSize(p.Space.TotalBytes))
 		f.add("In snapshots", api.FormatSize(p.Space.SnapshotBytes))
 		f.add("In the trash", api.FormatSize(p.Space.TrashBytes))
 		f.add("Available", api.FormatSize(p.Space.AvailableBytes)+" for new volumes")
-		f.add("Reflinks", either(can.Reflinks, "yes: snapshots and clones share their blocks", "no: snapshots and clones are full copies"))
-		f.add("Hole punching", either(can.HolePunching, "yes: a trimmed disk gives its space back", "no: a trimmed disk keeps its space"))
-		f.add("Xattrs", either(can.Xattrs, "yes: files keep extended attributes", "no: files have no extended attributes"))
-		f.add("Locks", either(can.Locks, "yes: all users of the filesystem see them", "no: other machines on this filesystem don't see them"))
-		f.add("File handles", either(can.KernelHandles, "the kernel's", "from an index of inodes"))
-		f.add("Sizes held by", sizeMethods[can.SizeMethod])
+		f.add("Reflinks", either(can.Reflinks, "yes: snapshots and clones share their blocks",
+			"no: snapshots and clones are full copies"))
+		f.add("Hole punching", either(can.HolePunching, "yes: TRIM frees space in the pool", "no: TRIM frees no space"))
+		f.add("Xattrs",
+			either(can.Xattrs, "yes: files keep extended attributes", "no: files have no extended attributes"))
+		f.add("Locks", either(can.Locks, "yes: all hosts that mount the filesystem see them",
+			"no: other hosts that mount the filesystem don't see them"))
+		f.add("File handles", either(can.KernelHandles, "provided by the kernel", "looked up in an inode index"))
+		f.add("Size enforcement", formatSizeMethod(can.SizeMethod))
 	}
 	f.add("Warning", p.Warnings...)
 	return show(s.printer, p, func() { s.columns(f) })
 }
 
 func newRecover() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use: "recover", Short: "Rebuild the inventory from what the pools hold",
-		Long: `Rebuild the inventory from what the pools hold: volumes, snapshots, labels, grants and secrets.
+	return clientCommand(&cobra.Command{
+		Use: "recover", Short: "Rebuild the inventory from the manifests in the pools",
+		Long: `Rebuild the inventory from the manifests in the pools: volumes, snapshots, labels, grants and secrets.
 
-On a fresh machine, start the server and add each pool first. It deletes nothing, and is safe to repeat.`,
+On a fresh machine, start the server and add each pool first. Recovery deletes nothing, and is safe to repeat.`,
 		Example: "  stowage pool add fast /mnt/nvme\n  stowage recover",
 	}, func(s *session, _ []string) error {
 		recovery, err := s.client.Recover(s.ctx)
@@ -176,7 +189,8 @@ On a fresh machine, start the server and add each pool first. It deletes nothing
 			f.add("Volumes", recovery.Volumes...)
 			f.add("Snapshots", recovery.Snapshots...)
 			f.add("Problems", recovery.Problems...)
-			s.linef("%s", either(len(recovery.Volumes)+len(recovery.Snapshots) > 0, "These are back:", "No volume or snapshot was added."))
+			s.linef("%s", either(len(recovery.Volumes)+len(recovery.Snapshots) > 0, "Recovered:",
+				"No volume or snapshot was added."))
 			s.columns(f)
 		})
 	})

@@ -47,20 +47,20 @@ func (f *outputFormat) Set(text string) error {
 func (f *outputFormat) String() string { return string(*f) }
 func (*outputFormat) Type() string     { return "format" }
 
-// printer writes a verb's result to standard output, and all else to standard error. Labels, initiators' names and
-// paths come from others, so all that it prints passes through [safe].
+// printer writes a command's result to standard output, and other messages to standard error. Labels,
+// initiator names and paths are untrusted text, so everything that it prints passes through [safe].
 type printer struct {
 	format         outputFormat
 	stdout, stderr io.Writer
-	result         bytes.Buffer // Gathered, so that one write says whether it arrived.
+	result         bytes.Buffer // Buffered, so that only one write has an error to check.
 }
 
 func newPrinter(command *cobra.Command, format outputFormat) *printer {
 	return &printer{format: format, stdout: command.OutOrStdout(), stderr: command.ErrOrStderr()}
 }
 
-// show prints value as JSON, or else what forPeople adds to the result.
-func show[T any](p *printer, value T, forPeople func()) error {
+// show prints value as JSON, or calls asText to format it for people.
+func show[T any](p *printer, value T, asText func()) error {
 	if p.format == formatJSON {
 		text, err := json.MarshalIndent(value, "", "  ")
 		if err != nil {
@@ -68,13 +68,13 @@ func show[T any](p *printer, value T, forPeople func()) error {
 		}
 		p.result.WriteString(safeLines(string(text)) + "\n")
 	} else {
-		forPeople()
+		asText()
 	}
 	_, err := p.result.WriteTo(p.stdout)
 	return err
 }
 
-// showList prints items as a JSON array, or as a table. A heading's columns are parted by "|".
+// showList prints items as a JSON array, or as a table. A heading's columns are separated by "|".
 func showList[T any](p *printer, items []T, heading string, row func(T) []string) error {
 	return show(p, items, func() { tabulate(p, items, heading, row) })
 }
@@ -101,13 +101,13 @@ func (p *printer) columns(rows [][]string) {
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	_ = table.Flush() // Into memory.
+	_ = table.Flush() // Writing to a buffer cannot fail.
 }
 
 // fields gathers the lines that describe one object.
 type fields [][]string
 
-// add gives each value a line, and leaves out a field that has none.
+// add appends a line for each value that is not empty. Only the first line shows the field's name.
 func (f *fields) add(name string, values ...string) {
 	for _, value := range values {
 		if value != "" {
@@ -121,13 +121,13 @@ func (p *printer) linef(format string, args ...any) {
 	p.result.WriteString(safe(fmt.Sprintf(format, args...)) + "\n")
 }
 
-// notef tells the user something that is no part of the result.
+// notef prints a message that is not part of the result to standard error.
 func (p *printer) notef(format string, args ...any) {
 	fmt.Fprintln(p.stderr, safe(fmt.Sprintf(format, args...)))
 }
 
-// progress returns a function that draws a bar on a terminal, and one that wipes it.
-func (p *printer) progress(what string) (report func(api.Progress), wipe func()) {
+// progress returns a function that draws a bar on a terminal, and one that erases it.
+func (p *printer) progress(what string) (report func(api.Progress), erase func()) {
 	if !isTerminal(p.stderr) {
 		return nil, func() {}
 	}
@@ -140,7 +140,7 @@ func (p *printer) progress(what string) (report func(api.Progress), wipe func())
 		if now.TotalBytes == 0 { // Not yet known.
 			return
 		}
-		bar.ChangeMax64(max(now.TotalBytes, now.DoneBytes+1)) // The total is an estimate, and a full bar is final.
+		bar.ChangeMax64(max(now.TotalBytes, now.DoneBytes+1)) // Keep the bar from finishing early.
 		_ = bar.Set64(now.DoneBytes)
 	}, func() { _ = bar.Clear() }
 }
@@ -150,7 +150,7 @@ func isTerminal[Stream any](stream Stream) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// safe escapes all that a terminal would obey instead of showing. The escapes are JSON's.
+// safe replaces control and other non-printing characters with JSON escapes, so that a terminal cannot act on them.
 func safe(text string) string {
 	var out strings.Builder
 	for _, r := range text {

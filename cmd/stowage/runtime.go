@@ -7,19 +7,20 @@ import (
 )
 
 const (
-	// minThreads is the least for GOMAXPROCS. A goroutine that waits for a disk keeps its place until the runtime
-	// notices, and a busy connection keeps its own for 10 ms. With places to spare, the kernel takes the turns.
+	// minThreads is the minimum for GOMAXPROCS. A goroutine that blocks on a disk keeps its scheduler slot (its P)
+	// until the runtime notices, and a busy connection keeps one for 10 ms. With spare slots, other goroutines
+	// do not wait for those, and the kernel shares out the CPUs.
 	minThreads = 32
 
 	// gcPercent is low because a large heap is mostly pooled buffers, which cost a collection nothing. With Go's
-	// 100, garbage and buffers of sizes no longer in use would take as much again.
+	// 100, garbage and buffers of sizes no longer in use would double the heap.
 	gcPercent = 25
 	// ballastBytes keeps collections of a small heap as rare as Go's default would.
 	ballastBytes = 12 << 20
 )
 
-// tuneRuntime suits Go's runtime to serving disks, except where its own variables say otherwise. The caller
-// keeps the ballast alive. It is never touched, so it takes no memory.
+// tuneRuntime tunes Go's runtime for serving disks, unless GOMAXPROCS or GOGC is set. The caller must keep the
+// ballast alive. The ballast is never written, so it uses no physical memory.
 func tuneRuntime() (ballast []byte) {
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < minThreads {
 		runtime.GOMAXPROCS(minThreads)

@@ -17,11 +17,11 @@ func newServe() *cobra.Command {
 	settings := pflag.NewFlagSet("serve", pflag.ContinueOnError)
 	config.AddFlags(settings)
 	command := &cobra.Command{
-		Use: "serve", Short: "Run the appliance", Args: argsOfUse,
-		Long: `Run the appliance. The first start makes the data folder, a pool in it, and an admin token.
+		Use: "serve", Short: "Run the appliance", Args: argsFromUse,
+		Long: `Run the appliance. The first start creates the data directory, a pool in it, and an admin token.
 
-A setting comes from its flag, else from its variable (--data-dir is STOWAGE_DATA_DIR), else from the
-YAML file of --config (data-dir: /srv/stowage). SIGTERM drains the clients' requests and flushes.`,
+A flag overrides its environment variable (STOWAGE_DATA_DIR for --data-dir), which overrides the YAML file
+given with --config (data-dir: /srv/stowage). On SIGTERM, the server finishes requests in flight and flushes.`,
 		Example: `  stowage serve
   stowage serve --api :8460 --advertise nas.example.com --smb :445
   stowage serve --config /etc/stowage/stowage.yaml --iscsi off`,
@@ -29,7 +29,7 @@ YAML file of --config (data-dir: /srv/stowage). SIGTERM drains the clients' requ
 			if err := config.Resolve(settings, os.Getenv); err != nil {
 				return err
 			}
-			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // Volumes outlive the reader of the log.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // Keep serving if the log's pipe is closed.
 			defer runtime.KeepAlive(tuneRuntime())
 			return server.Run(command.Context(), config, version, command.ErrOrStderr())
 		},
@@ -41,10 +41,12 @@ YAML file of --config (data-dir: /srv/stowage). SIGTERM drains the clients' requ
 func newVersion() *cobra.Command {
 	var format outputFormat
 	command := &cobra.Command{
-		Use: "version", Short: "Print this program's version", Example: "  stowage version", Args: argsOfUse,
+		Use: "version", Short: "Print the version of this binary", Example: "  stowage version", Args: argsFromUse,
 		RunE: func(command *cobra.Command, _ []string) error {
 			out := newPrinter(command, format)
-			return show(out, map[string]string{"version": version, "go": runtime.Version()}, func() { out.linef("stowage %s", version) })
+			return show(out, map[string]string{"version": version, "go": runtime.Version()}, func() {
+				out.linef("stowage %s", version)
+			})
 		},
 	}
 	format.addFlag(command)

@@ -22,7 +22,7 @@ import (
 
 const maxAnswerBytes = 256
 
-// session is one run of a verb that calls an appliance.
+// session is one run of a command that calls an appliance.
 type session struct {
 	*printer
 	ctx     context.Context
@@ -31,12 +31,12 @@ type session struct {
 	target  target
 }
 
-// clientVerb completes command with the flags that find an appliance, and has it run action against that.
-func clientVerb(command *cobra.Command, action func(s *session, args []string) error) *cobra.Command {
+// clientCommand adds the flags that select an appliance to command, and makes it run action against that appliance.
+func clientCommand(command *cobra.Command, action func(s *session, args []string) error) *cobra.Command {
 	var format outputFormat
 	format.addFlag(command)
 	addTargetFlags(command)
-	command.Args = argsOfUse
+	command.Args = argsFromUse
 	if command.ValidArgsFunction == nil {
 		command.ValidArgsFunction = cobra.NoFileCompletions
 	}
@@ -61,21 +61,21 @@ func newSession(ctx context.Context, command *cobra.Command) (s *session, err er
 	return s, err
 }
 
-// target is the appliance that a verb calls.
+// target is the appliance that a command calls.
 type target struct {
 	client.Config
-	local bool // It was found through its data folder.
+	local bool // It was found through its data directory.
 }
 
 func addTargetFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.String("server", "", "`URL` of the appliance's API (default: that of the server on this machine)")
-	flags.String("token", "", "`token` for the API; other users can read a flag, so prefer STOWAGE_TOKEN")
-	flags.String("ca", "", "PEM `file`, or PEM text, of the CA that vouches for the API")
+	flags.String("token", "", "`token` for the API; other users can see command lines, so prefer STOWAGE_TOKEN")
+	flags.String("ca", "", "PEM `file`, or PEM text, of the CA that signed the API's certificate")
 	flags.String("data-dir", "", server.DataDirUsage)
 }
 
-// findTarget reads the flags of addTargetFlags. The local admin's token goes to the local server alone.
+// findTarget reads the flags of addTargetFlags. The local admin token is sent only to the local server.
 func findTarget(command *cobra.Command) (found target, err error) {
 	setting := func(name string) string {
 		return cmp.Or(command.Flag(name).Value.String(), strings.TrimSpace(os.Getenv(server.EnvName(name))))
@@ -87,7 +87,8 @@ func findTarget(command *cobra.Command) (found target, err error) {
 		}
 	}
 	if found.Token = cmp.Or(setting("token"), found.Token); found.Token == "" {
-		return found, errors.New("--server needs a token too; make one on the appliance with `stowage token create`, and set STOWAGE_TOKEN")
+		return found, errors.New("--server needs a token too; " +
+			"create one on the appliance with `stowage token create`, and set STOWAGE_TOKEN")
 	}
 	switch ca := setting("ca"); {
 	case strings.Contains(ca, "-----BEGIN"):
@@ -113,30 +114,34 @@ func findLocal(given string) (client.Config, error) {
 	}
 	switch {
 	case errors.Is(err, server.ErrNotRunning):
-		err = fmt.Errorf("%w; start it with `stowage serve`, or name another with --data-dir, or with --server and STOWAGE_TOKEN", err)
+		err = fmt.Errorf("%w; start it with `stowage serve`, or name another with --data-dir, or with --server and "+
+			"STOWAGE_TOKEN", err)
 	case errors.Is(err, fs.ErrPermission):
-		err = fmt.Errorf("the data folder %s belongs to another user; use sudo, or give --server and STOWAGE_TOKEN", dir)
+		err = fmt.Errorf("the data directory %s belongs to another user; use sudo, or give --server and STOWAGE_TOKEN",
+			dir)
 	}
 	return local.Config(), err
 }
 
-// explain adds the way out to a call that got no answer.
+// explain adds advice to the error of a call that got no answer.
 func (s *session) explain(err error) error {
 	failed, unanswered := errors.AsType[*url.Error](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case errors.Is(err, context.Canceled):
-		return errors.New("interrupted; work that the appliance has begun goes on")
+		return errors.New("interrupted; any work that the appliance has started continues")
 	case untrusted:
-		return fmt.Errorf("%s is not trusted (%w); give --ca the ca.crt from its data folder, and call it by an address of its own or its --advertise name",
+		return fmt.Errorf("%s is not trusted (%w); give --ca the ca.crt from its data directory, and connect to one "+
+			"of its own addresses or its --advertise name",
 			s.client.Server(), failed.Err)
 	case unanswered:
-		return fmt.Errorf("%s did not answer (%w); check that it runs, and that its --api listens there", s.client.Server(), failed.Err)
+		return fmt.Errorf("%s did not answer (%w); check that it runs, and that its --api listens there",
+			s.client.Server(), failed.Err)
 	}
 	return err
 }
 
-// path returns a path on the appliance. A relative one has a meaning only there.
+// path makes a relative path absolute if the appliance is this machine. Otherwise it returns the path unchanged.
 func (s *session) path(given string) (string, error) {
 	if !s.target.local || given == "" {
 		return given, nil
@@ -144,9 +149,9 @@ func (s *session) path(given string) (string, error) {
 	return filepath.Abs(given)
 }
 
-// asking gives a verb the flag that answers [session.confirm].
-func asking(command *cobra.Command) *cobra.Command {
-	command.Flags().BoolP("yes", "y", false, "do not ask first")
+// withYesFlag adds --yes, which skips [session.confirm].
+func withYesFlag(command *cobra.Command) *cobra.Command {
+	command.Flags().BoolP("yes", "y", false, "do not ask for confirmation")
 	return command
 }
 
@@ -158,7 +163,8 @@ func (s *session) confirm(format string, args ...any) error {
 	fmt.Fprint(s.stderr, safe(fmt.Sprintf(format, args...)), " [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
-		line, _ := bufio.NewReader(io.LimitReader(s.command.InOrStdin(), maxAnswerBytes)).ReadString('\n') // No answer is a no.
+		// No answer is a no.
+		line, _ := bufio.NewReader(io.LimitReader(s.command.InOrStdin(), maxAnswerBytes)).ReadString('\n')
 		answers <- line
 	}()
 	var answer string

@@ -11,7 +11,7 @@ import (
 )
 
 func newSnapshot() *cobra.Command {
-	command := group("snapshot", "Keep a volume as it is now, and go back to it",
+	command := group("snapshot", "Take, list, restore and delete snapshots",
 		newSnapshotCreate(), newSnapshotList(), newSnapshotRestore(), newSnapshotDelete())
 	command.Aliases = []string{"snapshots"}
 	return command
@@ -21,8 +21,8 @@ func snapshotName(snapshot api.Snapshot) string { return snapshot.VolumeName + "
 
 func newSnapshotCreate() *cobra.Command {
 	var labels []string
-	command := asking(clientVerb(&cobra.Command{
-		Use: "create VOLUME@SNAPSHOT", Short: "Take a snapshot, also of a volume in use",
+	command := withYesFlag(clientCommand(&cobra.Command{
+		Use: "create VOLUME@SNAPSHOT", Short: "Take a snapshot of a volume, which may be in use",
 		Example: "  stowage snapshot create db@monday", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) (err error) {
 		request := api.CreateSnapshot{MustBeNew: true}
@@ -43,24 +43,25 @@ func newSnapshotCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		report, wipe := s.progress("Copying")
+		report, erase := s.progress("Copying")
 		snapshot, err = s.client.WaitForSnapshot(s.ctx, snapshot, report)
-		wipe()
+		erase()
 		if err != nil {
 			return err
 		}
 		if snapshot.Caveat != "" {
 			s.notef("Warning: %s", snapshot.Caveat)
 		}
-		return showLine(s.printer, snapshot, "Snapshot %q holds the volume as it was at %s.", snapshotName(snapshot), formatTime(snapshot.CreatedAt))
+		return showLine(s.printer, snapshot, "Snapshot %q holds the volume as it was at %s.", snapshotName(snapshot),
+			formatTime(snapshot.CreatedAt))
 	}))
-	command.Flags().StringArrayVar(&labels, "label", nil, "`KEY=VALUE` to tag it with; may be repeated")
+	command.Flags().StringArrayVar(&labels, "label", nil, "add the label `KEY=VALUE`; may be repeated")
 	command.Flag("yes").Hidden = true // It never asks, but takes the flag as its siblings do.
 	return command
 }
 
 func newSnapshotList() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	return clientCommand(&cobra.Command{
 		Use: "list [VOLUME]", Aliases: []string{"ls"}, Short: "List snapshots",
 		Example: "  stowage snapshot list db", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
@@ -70,17 +71,20 @@ func newSnapshotList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return showList(s.printer, snapshots, "SNAPSHOT|ID|POOL|STATE|SIZE|USED|TAKEN|NOTE", func(snapshot api.Snapshot) []string {
-			return []string{snapshotName(snapshot), snapshot.ID, snapshot.Pool, formatState(snapshot.State, snapshot.Progress),
+		const heading = "SNAPSHOT|ID|POOL|STATE|SIZE|USED|TAKEN|NOTE"
+		return showList(s.printer, snapshots, heading, func(snapshot api.Snapshot) []string {
+			return []string{
+				snapshotName(snapshot), snapshot.ID, snapshot.Pool, formatState(snapshot.State, snapshot.Progress),
 				api.FormatSize(snapshot.SizeBytes), api.FormatSize(snapshot.UsedBytes), formatTime(snapshot.CreatedAt),
-				cmp.Or(snapshot.Problem, snapshot.Caveat)}
+				cmp.Or(snapshot.Problem, snapshot.Caveat),
+			}
 		})
 	})
 }
 
 func newSnapshotRestore() *cobra.Command {
-	return asking(clientVerb(&cobra.Command{
-		Use: "restore VOLUME@SNAPSHOT", Short: "Put a volume back to a snapshot; one with a client connected is refused",
+	return withYesFlag(clientCommand(&cobra.Command{
+		Use: "restore VOLUME@SNAPSHOT", Short: "Revert a volume to a snapshot; no client may be connected",
 		Example: "  stowage snapshot restore db@monday", ValidArgsFunction: completeFirst(snapshotNames),
 	}, func(s *session, args []string) error {
 		snapshot, err := s.client.Snapshot(s.ctx, args[0])
@@ -88,7 +92,8 @@ func newSnapshotRestore() *cobra.Command {
 			return err
 		}
 		taken := formatTime(snapshot.CreatedAt)
-		if err := s.confirm("Put volume %q back to %s? All that was written since is lost.", snapshot.VolumeName, taken); err != nil {
+		if err := s.confirm("Revert volume %q to %s? Everything written since is lost.", snapshot.VolumeName,
+			taken); err != nil {
 			return err
 		}
 		volume, err := s.client.RestoreSnapshot(s.ctx, snapshot.ID)
@@ -98,25 +103,27 @@ func newSnapshotRestore() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return showLine(s.printer, volume, "Volume %q is as it was at %s.", volume.Name, taken)
+		return showLine(s.printer, volume, "Volume %q is restored to its state at %s.", volume.Name, taken)
 	}))
 }
 
 func newSnapshotDelete() *cobra.Command {
-	return asking(clientVerb(&cobra.Command{
-		Use: "delete VOLUME@SNAPSHOT", Aliases: []string{"rm"}, Short: "Remove a snapshot for good",
+	return withYesFlag(clientCommand(&cobra.Command{
+		Use: "delete VOLUME@SNAPSHOT", Aliases: []string{"rm"}, Short: "Delete a snapshot permanently",
 		Example: "  stowage snapshot delete db@monday", ValidArgsFunction: completeFirst(snapshotNames),
 	}, func(s *session, args []string) error {
 		snapshot, err := s.client.Snapshot(s.ctx, args[0])
 		if err != nil {
 			return err
 		}
-		if err := s.confirm("Remove snapshot %q for good? This cannot be undone.", snapshotName(snapshot)); err != nil {
+		if err := s.confirm("Delete snapshot %q permanently? This cannot be undone.",
+			snapshotName(snapshot)); err != nil {
 			return err
 		}
 		if err := s.client.DeleteSnapshot(s.ctx, snapshot.ID); err != nil {
 			return err
 		}
-		return showLine(s.printer, removed{snapshot.ID, snapshot.Name}, "Snapshot %q is deleted.", snapshotName(snapshot))
+		return showLine(s.printer, removed{snapshot.ID, snapshot.Name}, "Snapshot %q is deleted.",
+			snapshotName(snapshot))
 	}))
 }

@@ -15,8 +15,8 @@ import (
 	"stowage.dev/stowage/server"
 )
 
-// BenchmarkFirstStart times the real program from its launch, with no data folder, to its first answer,
-// and reads its resident memory after a second of rest.
+// BenchmarkFirstStart times the real binary from its launch, with no data directory, to its first answer,
+// and reads its resident memory after one idle second.
 func BenchmarkFirstStart(b *testing.B) {
 	const anyPort = "127.0.0.1:0"
 	must := func(err error) {
@@ -29,11 +29,13 @@ func BenchmarkFirstStart(b *testing.B) {
 	var residentKiB int
 	for b.Loop() {
 		dir := filepath.Join(b.TempDir(), "data")
-		serve := exec.CommandContext(b.Context(), program, "serve", "--data-dir", dir, "--api", anyPort, "--iscsi", anyPort, "--nfs", anyPort)
+		serve := exec.CommandContext(b.Context(), program, "serve", "--data-dir", dir, "--api", anyPort, "--iscsi",
+			anyPort, "--nfs", anyPort)
 		must(serve.Start())
 		local, err := server.ReadLocal(dir)
-		for deadline := time.Now().Add(time.Minute); err != nil && time.Now().Before(deadline); local, err = server.ReadLocal(dir) {
+		for deadline := time.Now().Add(time.Minute); err != nil && time.Now().Before(deadline); {
 			time.Sleep(time.Millisecond)
+			local, err = server.ReadLocal(dir)
 		}
 		must(err)
 		c, err := client.New(local.Config())

@@ -19,11 +19,11 @@ const (
 	shortestInterval = 100 * time.Millisecond
 
 	cursorHome = "\x1b[H"
-	wipeLine   = "\x1b[K"
-	wipeBelow  = "\x1b[J"
+	eraseLine  = "\x1b[K"
+	eraseBelow = "\x1b[J"
 )
 
-// load is the work of a client or a volume, for each second of one interval.
+// load holds the I/O rates of a client or a volume, averaged over one interval.
 type load struct {
 	ReadBytes    float64 `json:"read_bytes_per_second"`
 	WrittenBytes float64 `json:"written_bytes_per_second"`
@@ -49,9 +49,10 @@ func newTop() *cobra.Command {
 		interval time.Duration
 		count    int
 	)
-	command := clientVerb(&cobra.Command{
+	command := clientCommand(&cobra.Command{
 		Use: "top", Short: "Watch the busiest volumes and their clients",
-		Long: `Watch the busiest volumes and their clients, until Ctrl-C. Away from a terminal, it prints one reading.
+		Long: `Watch the busiest volumes and their clients, until Ctrl-C. If the output is not a terminal,
+top prints one reading and exits.
 
 SMB clients are listed, but their I/O goes through Samba and is not counted.`,
 		Example: "  stowage top\n  stowage top --interval 10s --count 6 -o json",
@@ -86,7 +87,7 @@ func (s *session) top(interval time.Duration, count int, live bool) error {
 		case <-time.After(interval):
 		}
 		after, err := s.connections("")
-		if err != nil && live && api.CodeOf(err) != api.CodeUnauthenticated { // A restart is a pause, here too.
+		if err != nil && live && api.CodeOf(err) != api.CodeUnauthenticated { // Keep going while the server restarts.
 			s.linef("%v", s.explain(err))
 			s.fitScreen()
 			_, err = s.result.WriteTo(s.stdout)
@@ -132,10 +133,12 @@ func measure(before, after []api.Connection, elapsed time.Duration) []volumeLoad
 		now, then := c.Counters, earlier[identify(c)] // A new connection did all its work in this interval.
 		work := load{
 			ReadBytes: rate(now.ReadBytes, then.ReadBytes), WrittenBytes: rate(now.WrittenBytes, then.WrittenBytes),
-			Operations: rate(now.Operations, then.Operations), Errors: rate(now.Errors, then.Errors), BusyNanos: rate(now.BusyNanos, then.BusyNanos),
+			Operations: rate(now.Operations, then.Operations), Errors: rate(now.Errors, then.Errors),
+			BusyNanos: rate(now.BusyNanos, then.BusyNanos),
 		}
 		volume := byID[c.VolumeID]
-		volume.Name, volume.Clients = c.VolumeName, append(volume.Clients, clientLoad{formatClient(c), c.Protocol, work})
+		volume.Name = c.VolumeName
+		volume.Clients = append(volume.Clients, clientLoad{formatClient(c), c.Protocol, work})
 		volume.add(work)
 		byID[c.VolumeID] = volume
 	}
@@ -156,7 +159,8 @@ func (l *load) add(other load) {
 }
 
 func (l *load) compare(other load) int {
-	return cmp.Or(cmp.Compare(l.ReadBytes+l.WrittenBytes, other.ReadBytes+other.WrittenBytes), cmp.Compare(l.Operations, other.Operations))
+	return cmp.Or(cmp.Compare(l.ReadBytes+l.WrittenBytes, other.ReadBytes+other.WrittenBytes),
+		cmp.Compare(l.Operations, other.Operations))
 }
 
 // row puts the name last, where a long one pushes no figure off the screen.
@@ -186,7 +190,7 @@ func (p *printer) describeLoads(loads []volumeLoad, now time.Time) {
 	p.columns(rows)
 }
 
-// fitScreen cuts the result to the terminal's size, and has it drawn over the last one.
+// fitScreen cuts the result to the terminal's size, and adds the escape codes that overwrite the previous one.
 func (p *printer) fitScreen() {
 	const plainWidth, plainHeight = 80, 24
 	width, height, _ := term.GetSize(int(os.Stdout.Fd())) // Zero if unknown.
@@ -195,7 +199,7 @@ func (p *printer) fitScreen() {
 	p.result.Reset()
 	p.result.WriteString(cursorHome)
 	for _, line := range lines[:min(len(lines), height-1)] {
-		fmt.Fprintf(&p.result, "%.*s%s\n", width-1, line, wipeLine)
+		fmt.Fprintf(&p.result, "%.*s%s\n", width-1, line, eraseLine)
 	}
-	p.result.WriteString(wipeBelow)
+	p.result.WriteString(eraseBelow)
 }

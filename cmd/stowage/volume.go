@@ -13,18 +13,18 @@ import (
 )
 
 func newVolume() *cobra.Command {
-	command := group("volume", "Make, share, change and delete volumes",
+	command := group("volume", "Create, share, change and delete volumes",
 		newVolumeCreate(), newVolumeAdopt(), newVolumeList(), newVolumeShow(),
-		newVolumeAllow(), newVolumeDeny(), newVolumeResize(), newVolumeSet(), newVolumeLabel(), newVolumeRotatePassword(),
-		newVolumeDelete(), newVolumeUndelete(), newVolumePurge())
+		newVolumeAllow(), newVolumeDeny(), newVolumeResize(), newVolumeSet(), newVolumeLabel(),
+		newVolumeRotatePassword(), newVolumeDelete(), newVolumeUndelete(), newVolumePurge())
 	command.Aliases = []string{"volumes"}
 	return command
 }
 
 func newVolumeAllow() *cobra.Command {
 	var grant api.Grant
-	command := clientVerb(&cobra.Command{
-		Use: "allow NAME WHO", Short: "Admit an address, a CIDR or an initiator's IQN, or change its rights",
+	command := clientCommand(&cobra.Command{
+		Use: "allow NAME WHO", Short: "Grant access to an address, a CIDR or an IQN, or change its grant",
 		Example: `  stowage volume allow db iqn.2004-10.com.ubuntu:01:5f3a
   stowage volume allow web 192.0.2.0/24 --read-only`,
 		ValidArgsFunction: completeFirst(volumeNames),
@@ -41,11 +41,12 @@ func newVolumeAllow() *cobra.Command {
 }
 
 func newVolumeDeny() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	return clientCommand(&cobra.Command{
 		Use: "deny NAME WHO", Short: "Remove a grant, and cut its clients off",
-		Long: `Remove a grant, and cut its clients off. When it returns, they have no I/O in flight, and none follows.
+		Long: `Remove a grant, and cut its clients off. When the command returns, those clients have no I/O in flight
+and can start no more.
 
-WHO is written as the grant has it. A client that another grant admits stays.`,
+WHO is the address, CIDR or IQN of the grant. A client that another grant also admits keeps its access.`,
 		Example: "  stowage volume deny db 192.0.2.11", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		before, err := s.client.Volume(s.ctx, args[0])
@@ -85,7 +86,7 @@ func (p *printer) describeGrants(volume api.Volume) {
 }
 
 func newVolumeResize() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	return clientCommand(&cobra.Command{
 		Use: "resize NAME SIZE", Short: "Grow a volume while it is in use, or shrink a file volume",
 		Example: "  stowage volume resize db 20GiB", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
@@ -98,7 +99,8 @@ func newVolumeResize() *cobra.Command {
 			return err
 		}
 		return showLine(s.printer, volume, "Volume %q is %s now.%s", volume.Name, api.FormatSize(volume.SizeBytes),
-			either(volume.Type == api.TypeBlock, " On its client, run `iscsiadm -m session --rescan`, then grow the filesystem.", ""))
+			either(volume.Type == api.TypeBlock,
+				" On its client, run `iscsiadm -m session --rescan`, then grow the filesystem.", ""))
 	})
 }
 
@@ -108,8 +110,8 @@ func newVolumeSet() *cobra.Command {
 		encrypt   bool
 		inodes    int64
 	)
-	command := clientVerb(&cobra.Command{
-		Use: "set NAME", Short: "Change a file volume's protocols, SMB encryption or limit of inodes",
+	command := clientCommand(&cobra.Command{
+		Use: "set NAME", Short: "Change a file volume's protocols, SMB encryption or inode limit",
 		Example: `  stowage volume set web --protocols nfs4,smb --smb-encrypt
   stowage volume set web --smb-encrypt=false --inodes 5000000`,
 		ValidArgsFunction: completeFirst(volumeNames),
@@ -135,7 +137,7 @@ func newVolumeSet() *cobra.Command {
 }
 
 func newVolumeLabel() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	return clientCommand(&cobra.Command{
 		Use: "label NAME KEY=VALUE...", Short: "Set a volume's labels; KEY- removes one",
 		Example: "  stowage volume label db team=payments tier-", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
@@ -165,7 +167,7 @@ func newVolumeLabel() *cobra.Command {
 }
 
 func newVolumeRotatePassword() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	return clientCommand(&cobra.Command{
 		Use: "rotate-password NAME", Short: "Give a volume a new SMB password or new CHAP secrets, and print them",
 		Example: "  stowage volume rotate-password web", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {

@@ -19,11 +19,12 @@ type volumeFlags struct {
 
 func (f *volumeFlags) addTo(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringVar(&f.size, "size", "", "its `size`, such as 10GiB; a clone or an image brings its own")
-	flags.StringVar(&f.request.Pool, "pool", "", "`name` of its pool (default: the default pool)")
-	flags.StringSliceVar(&f.allow, "allow", nil, "admit `WHO`: an address, a CIDR or an initiator's IQN; may be repeated")
-	flags.StringArrayVar(&f.labels, "label", nil, "`KEY=VALUE` to tag it with; may be repeated")
-	flags.BoolVar(&f.request.CHAP, "chap", false, "block: make initiators prove a secret")
+	flags.StringVar(&f.size, "size", "", "the volume's `size`, such as 10GiB; optional when cloning or adopting")
+	flags.StringVar(&f.request.Pool, "pool", "", "`name` of the volume's pool (default: the default pool)")
+	flags.StringSliceVar(&f.allow, "allow", nil,
+		"grant access to `WHO`: an address, a CIDR or an initiator's IQN; may be repeated")
+	flags.StringArrayVar(&f.labels, "label", nil, "add the label `KEY=VALUE`; may be repeated")
+	flags.BoolVar(&f.request.CHAP, "chap", false, "block volumes: require CHAP authentication, with generated secrets")
 	addFileFlags(command, &f.protocols, &f.request.SMBEncrypt, &f.request.InodeLimit)
 	addRightsFlags(command, &f.rights)
 	addSecretsFlag(command)
@@ -32,17 +33,19 @@ func (f *volumeFlags) addTo(command *cobra.Command) {
 
 func addFileFlags(command *cobra.Command, protocols *[]string, encrypt *bool, inodes *int64) {
 	flags := command.Flags()
-	flags.StringSliceVar(protocols, "protocols", nil, "file: a `list` of nfs4, nfs3 and smb; a new volume has nfs4")
-	flags.BoolVar(encrypt, "smb-encrypt", false, "file: make SMB clients encrypt")
-	flags.Int64Var(inodes, "inodes", 0, "file: the `number` of files and folders that it may hold; else it follows from the size")
+	flags.StringSliceVar(protocols, "protocols", nil,
+		"file volumes: a `list` of nfs4, nfs3 and smb (default for a new volume: nfs4)")
+	flags.BoolVar(encrypt, "smb-encrypt", false, "file volumes: require SMB encryption")
+	flags.Int64Var(inodes, "inodes", 0,
+		"file volumes: the maximum `number` of files and directories (default: derived from the size)")
 	suggest(command, "protocols", "nfs4", "nfs4,nfs3", "nfs4,smb", "nfs4,nfs3,smb", "smb")
 }
 
 func addRightsFlags(command *cobra.Command, grant *api.Grant) {
 	flags := command.Flags()
-	flags.BoolVar(&grant.ReadOnly, "read-only", false, "those admitted cannot write")
-	flags.BoolVar(&grant.RootSquash, "root-squash", false, "NFS: root on those admitted acts as nobody")
-	flags.BoolVar(&grant.AnyPort, "any-port", false, "NFS: admit source ports above 1023, as from behind NAT")
+	flags.BoolVar(&grant.ReadOnly, "read-only", false, "make the grant read-only")
+	flags.BoolVar(&grant.RootSquash, "root-squash", false, "NFS: map root on the client to nobody")
+	flags.BoolVar(&grant.AnyPort, "any-port", false, "NFS: accept source ports above 1023, as clients behind NAT need")
 }
 
 // build turns the flags into a request.
@@ -67,7 +70,7 @@ func (f *volumeFlags) build(s *session, name string) (request api.CreateVolume, 
 }
 
 func parseProtocols(words []string) []api.Protocol {
-	return mapped(words, func(word string) api.Protocol { return api.Protocol(normalWord(word)) })
+	return mapSlice(words, func(word string) api.Protocol { return api.Protocol(normalWord(word)) })
 }
 
 func normalWord(word string) string { return strings.ToLower(strings.TrimSpace(word)) }
@@ -90,13 +93,13 @@ func newVolumeCreate() *cobra.Command {
 		kind, stripeSize string
 		stripes          api.Stripes
 	)
-	command := clientVerb(&cobra.Command{
-		Use: "create NAME", Short: "Make or clone a volume, and print how to connect to it",
-		Long: `Make or clone a volume, and print how to connect to it.
+	command := clientCommand(&cobra.Command{
+		Use: "create NAME", Short: "Create or clone a volume, and print how to connect to it",
+		Long: `Create or clone a volume, and print how to connect to it.
 
-A block volume is a disk for one client, over iSCSI. A file volume is a folder that many can share, over NFS
-or SMB. A new volume admits nobody but those of --allow. Its secrets are printed to a terminal, and elsewhere
-only with --show-secrets.`,
+A block volume is a disk for one client, served over iSCSI. A file volume is a directory that many clients
+can share over NFS or SMB. Only the clients given with --allow can use a new volume. Its secrets are printed
+if the output is a terminal, or with --show-secrets.`,
 		Example: `  stowage volume create db --type block --size 10GiB --allow 192.0.2.11 --chap
   stowage volume create web --type file --size 50GiB --allow 192.0.2.0/24 --protocols nfs4,smb
   stowage volume create db-test --from db@monday`,
@@ -123,7 +126,8 @@ only with --show-secrets.`,
 	flags := command.Flags()
 	flags.StringVar(&kind, "type", "", "`type` of volume: block or file")
 	flags.StringVar(&shared.request.From, "from", "", "clone `SOURCE`: a VOLUME or a VOLUME@SNAPSHOT")
-	flags.IntVar(&stripes.Count, "stripe-count", 0, "Lustre: the `number` of targets that each file spreads over; -1 means all")
+	flags.IntVar(&stripes.Count, "stripe-count", 0,
+		"Lustre: the `number` of OSTs that each file is striped over; -1 means all")
 	flags.StringVar(&stripeSize, "stripe-size", "", "Lustre: the `size` of a stripe, such as 4MiB")
 	suggest(command, "type", string(api.TypeBlock), string(api.TypeFile))
 	completeFlag(command, "from", complete(sourceNames))
@@ -132,8 +136,8 @@ only with --show-secrets.`,
 
 func newVolumeAdopt() *cobra.Command {
 	var shared volumeFlags
-	command := clientVerb(&cobra.Command{
-		Use: "adopt NAME PATH", Short: "Serve a folder or an image in place, and never delete it",
+	command := clientCommand(&cobra.Command{
+		Use: "adopt NAME PATH", Short: "Serve an existing directory or raw image in place; Stowage never deletes it",
 		Example: `  stowage volume adopt photos /srv/photos --size 2TiB --allow 192.0.2.0/24
   stowage volume adopt old-vm /srv/images/old-vm.raw`,
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
@@ -146,7 +150,7 @@ func newVolumeAdopt() *cobra.Command {
 			return err
 		}
 		if request.AdoptPath == "" {
-			return usagef("PATH is empty; give a folder or an image on the appliance")
+			return usagef("PATH is empty; give a directory or an image on the appliance")
 		}
 		return s.create(request)
 	})
@@ -154,14 +158,15 @@ func newVolumeAdopt() *cobra.Command {
 	return command
 }
 
-// create may be repeated, but says so: a person should not take an old volume for a blank one.
+// create creates a volume. If an identical one exists, it succeeds but says so, so that the user does not mistake
+// that volume for an empty one.
 func (s *session) create(request api.CreateVolume) error {
 	request.MustBeNew = true
 	volume, err := s.client.CreateVolume(s.ctx, request)
 	if api.CodeOf(err) == api.CodeAlreadyExists {
 		request.MustBeNew = false
 		if volume, err = s.client.CreateVolume(s.ctx, request); err == nil {
-			s.notef("Volume %q exists already, since %s.", volume.Name, formatTime(volume.CreatedAt))
+			s.notef("Volume %q exists already; it was created at %s.", volume.Name, formatTime(volume.CreatedAt))
 		}
 	}
 	if err != nil {
@@ -179,7 +184,7 @@ func (s *session) create(request api.CreateVolume) error {
 }
 
 func (s *session) waitForVolume(volume api.Volume, what string) (api.Volume, error) {
-	report, wipe := s.progress(what)
-	defer wipe()
+	report, erase := s.progress(what)
+	defer erase()
 	return s.client.WaitForVolume(s.ctx, volume, report)
 }

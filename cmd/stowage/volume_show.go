@@ -12,16 +12,13 @@ import (
 	"stowage.dev/stowage/server/recipe"
 )
 
-var sizeMethods = map[api.SizeMethod]string{
-	api.SizeByImage:    "image: the disk ends where its image does",
-	api.SizeByQuota:    "project-quota: the filesystem refuses a write past the size",
-	api.SizeByCounting: "counted: the gateway counts what it writes",
-	api.SizeByMeasure:  "measured: other programs write too, so the use is measured from time to time",
+func formatSizeMethod(method api.SizeMethod) string {
+	return either(method == "", "", string(method)+": "+method.Description())
 }
 
 func newVolumeList() *cobra.Command {
 	var filter api.VolumeFilter
-	command := clientVerb(&cobra.Command{
+	command := clientCommand(&cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List volumes, or the trash",
 		Example: `  stowage volume list --sort -size
   stowage volume list --deleted`,
@@ -32,22 +29,29 @@ func newVolumeList() *cobra.Command {
 			return err
 		}
 		if filter.Deleted {
-			return showList(s.printer, volumes, "NAME|ID|TYPE|POOL|SIZE|USED|DELETED|KEPT UNTIL|CLAIM", func(v api.Volume) []string {
-				return []string{v.Name, v.ID, string(v.Type), v.Pool, api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes),
-					formatOptionalTime(v.DeletedAt), formatOptionalTime(v.PurgeAt), v.Claim()}
+			const heading = "NAME|ID|TYPE|POOL|SIZE|USED|DELETED|KEPT UNTIL|CLAIM"
+			return showList(s.printer, volumes, heading, func(v api.Volume) []string {
+				return []string{
+					v.Name, v.ID, string(v.Type), v.Pool, api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes),
+					formatOptionalTime(v.DeletedAt), formatOptionalTime(v.PurgeAt), v.Claim(),
+				}
 			})
 		}
-		return showList(s.printer, volumes, "NAME|TYPE|POOL|STATE|SIZE|USED|ALLOWED|CLAIM", func(v api.Volume) []string {
-			return []string{v.Name, string(v.Type), v.Pool, formatState(v.State, v.Progress),
-				api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes), summarizeGrants(v.Grants), v.Claim()}
+		const heading = "NAME|TYPE|POOL|STATE|SIZE|USED|ALLOWED|CLAIM"
+		return showList(s.printer, volumes, heading, func(v api.Volume) []string {
+			return []string{
+				v.Name, string(v.Type), v.Pool, formatState(v.State, v.Progress),
+				api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes), summarizeGrants(v.Grants), v.Claim(),
+			}
 		})
 	})
 	flags := command.Flags()
 	flags.BoolVar(&filter.Deleted, "deleted", false, "list the trash instead")
-	flags.StringVar(&filter.Pool, "pool", "", "only those in the pool of this `name`")
-	flags.StringVar((*string)(&filter.Type), "type", "", "only those of this `type`: block or file")
-	flags.StringVar(&filter.Search, "search", "", "only those with this `text` in the name, the ID or a label's value")
-	flags.StringVar(&filter.Sort, "sort", "", "`order`: name, size, created, pool or type; a minus before it reverses")
+	flags.StringVar(&filter.Pool, "pool", "", "list only volumes in the pool of this `name`")
+	flags.StringVar((*string)(&filter.Type), "type", "", "list only volumes of this `type`: block or file")
+	flags.StringVar(&filter.Search, "search", "",
+		"list only volumes with this `text` in the name, the ID or a label's value")
+	flags.StringVar(&filter.Sort, "sort", "", "`order`: name, size, created, pool or type; a leading minus reverses it")
 	completeFlag(command, "pool", complete(poolNames))
 	suggest(command, "type", string(api.TypeBlock), string(api.TypeFile))
 	suggest(command, "sort", "name", "size", "-size", "created", "-created", "pool", "type")
@@ -72,7 +76,7 @@ func summarizeGrants(grants []api.Grant) string {
 }
 
 func addSecretsFlag(command *cobra.Command) {
-	command.Flags().Bool("show-secrets", false, "print its CHAP secrets or SMB password too")
+	command.Flags().Bool("show-secrets", false, "also print the CHAP secrets or the SMB password")
 }
 
 func (s *session) wantsSecrets() bool {
@@ -81,7 +85,7 @@ func (s *session) wantsSecrets() bool {
 }
 
 func newVolumeShow() *cobra.Command {
-	command := clientVerb(&cobra.Command{
+	command := clientCommand(&cobra.Command{
 		Use: "show NAME", Short: "Describe a volume, and print how to connect to it",
 		Example: `  stowage volume show db
   stowage volume show db --show-secrets -o json`,
@@ -119,7 +123,7 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 	if v.InodeLimit > 0 {
 		f.add("Inodes", fmt.Sprintf("%d, with %d used", v.InodeLimit, v.UsedInodes))
 	}
-	f.add("Held by", sizeMethods[v.SizeMethod])
+	f.add("Size enforcement", formatSizeMethod(v.SizeMethod))
 	f.add("Adopted from", v.AdoptedPath)
 	if v.Source != nil {
 		f.add("Cloned from", strings.TrimSuffix(v.Source.VolumeID+"@"+v.Source.SnapshotID, "@"))
@@ -129,11 +133,11 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 	}
 	f.add("Created", formatTime(v.CreatedAt))
 	f.add("Labels", formatLabels(v.Labels)...)
-	f.add("Allowed", mapped(v.Grants, formatGrant)...)
+	f.add("Allowed", mapSlice(v.Grants, formatGrant)...)
 	if len(v.Grants) == 0 {
-		f.add("Allowed", "nobody yet; admit a client with `stowage volume allow "+v.Name+" ADDRESS`")
+		f.add("Allowed", "nobody yet; grant access with `stowage volume allow "+v.Name+" ADDRESS`")
 	}
-	f.add("Connected", mapped(connections, func(c api.Connection) string {
+	f.add("Connected", mapSlice(connections, func(c api.Connection) string {
 		return fmt.Sprintf("%s over %s, since %s", formatClient(c), c.Protocol, formatTime(c.Since))
 	})...)
 	addCredentials(&f, v)
@@ -160,7 +164,7 @@ func addCredentials(f *fields, v api.Volume) {
 	}
 }
 
-// recipes prints all but the commands as comments, so that a whole block can be pasted.
+// recipes prints the commands that connect a client. Other lines are shell comments, so that all can be pasted.
 func (p *printer) recipes(v api.Volume) {
 	recipes := recipe.For(v)
 	for _, way := range recipes {
@@ -176,18 +180,21 @@ func (p *printer) recipes(v api.Volume) {
 	for _, protocol := range v.Protocols {
 		if !slices.ContainsFunc(recipes, func(way recipe.Recipe) bool { return way.Protocol == protocol }) {
 			p.linef("")
-			p.linef("# Not served over %s at present: the server's --%s listener is off.", protocol, strings.TrimRight(string(protocol), "34"))
+			p.linef("# Not served over %s at present: the server's --%s listener is off.", protocol,
+				strings.TrimRight(string(protocol), "34"))
 		}
 	}
 }
 
 func formatProtocols(v api.Volume) string {
-	return strings.Join(mapped(v.Protocols, func(protocol api.Protocol) string {
-		return string(protocol) + either(protocol == api.ProtocolSMB && v.SMB != nil && v.SMB.Encrypt, " (encrypted)", "")
+	return strings.Join(mapSlice(v.Protocols, func(protocol api.Protocol) string {
+		return string(protocol) +
+			either(protocol == api.ProtocolSMB && v.SMB != nil && v.SMB.Encrypt, " (encrypted)", "")
 	}), ", ")
 }
 
 func formatGrant(grant api.Grant) string {
 	return grant.Who + either(grant.ReadOnly, ", read-only", "") + either(grant.RootSquash, ", root squashed", "") +
-		either(grant.AnyPort, ", any port", "") + either(grant.Exclusive, ", exclusive", "") + either(grant.Direct, ", direct mount", "")
+		either(grant.AnyPort, ", any port", "") + either(grant.Exclusive, ", exclusive", "") +
+		either(grant.Direct, ", direct mount", "")
 }

@@ -9,37 +9,39 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// removed is the JSON result of a verb whose object is gone.
+// removed is the JSON result of a command whose object is gone.
 type removed struct {
 	ID   string `json:"id,omitempty"`
 	Name string `json:"name"`
 }
 
 func newVolumeDelete() *cobra.Command {
-	return asking(clientVerb(&cobra.Command{
-		Use: "delete NAME", Aliases: []string{"rm"}, Short: "Move a volume to the trash; one with a client connected is refused",
+	return withYesFlag(clientCommand(&cobra.Command{
+		Use: "delete NAME", Aliases: []string{"rm"}, Short: "Move a volume to the trash; no client may be connected",
 		Example: "  stowage volume delete db", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		volume, err := s.client.Volume(s.ctx, args[0])
 		if err != nil {
 			return err
 		}
-		if err := s.confirm("Move volume %q, which holds %s, to the trash?", volume.Name, api.FormatSize(volume.UsedBytes)); err != nil {
+		if err := s.confirm("Move volume %q, which holds %s, to the trash?", volume.Name,
+			api.FormatSize(volume.UsedBytes)); err != nil {
 			return err
 		}
-		// By ID: the name may have passed to another volume while the question stood.
+		// Delete by ID, because another volume may have taken the name while the prompt waited.
 		if err := s.client.DeleteVolume(s.ctx, volume.ID); err != nil {
 			return err
 		}
 		return showLine(s.printer, removed{volume.ID, volume.Name}, "Volume %q is deleted.%s", volume.Name,
-			either(volume.State == api.StateReady, " While it is in the trash, `stowage volume undelete "+volume.Name+"` brings it back.", ""))
+			either(volume.State == api.StateReady,
+				" While it is in the trash, `stowage volume undelete "+volume.Name+"` brings it back.", ""))
 	}))
 }
 
 func newVolumeUndelete() *cobra.Command {
 	var request api.Undelete
-	command := clientVerb(&cobra.Command{
-		Use: "undelete NAME", Short: "Take a volume out of the trash",
+	command := clientCommand(&cobra.Command{
+		Use: "undelete NAME", Short: "Restore a volume from the trash",
 		Example: `  stowage volume undelete db
   stowage volume undelete db --as db-old`,
 		ValidArgsFunction: completeFirst(trashNames),
@@ -55,8 +57,8 @@ func newVolumeUndelete() *cobra.Command {
 }
 
 func newVolumePurge() *cobra.Command {
-	return asking(clientVerb(&cobra.Command{
-		Use: "purge NAME", Short: "Remove a volume from the trash for good",
+	return withYesFlag(clientCommand(&cobra.Command{
+		Use: "purge NAME", Short: "Permanently delete a volume that is in the trash",
 		Example: "  stowage volume purge db", ValidArgsFunction: completeFirst(trashNames),
 	}, func(s *session, args []string) error {
 		ref := strings.ToLower(args[0])
@@ -65,17 +67,18 @@ func newVolumePurge() *cobra.Command {
 			return err
 		}
 		trash = slices.DeleteFunc(trash, func(v api.Volume) bool { return v.Name != ref && v.ID != ref })
-		// With none or several, the appliance has the words for what is wrong.
-		doomed := removed{Name: ref}
+		// If no volume or several match, send the name as given, so that the appliance reports the error.
+		purged := removed{Name: ref}
 		if len(trash) == 1 {
-			doomed, ref = removed{trash[0].ID, trash[0].Name}, trash[0].ID
+			purged, ref = removed{trash[0].ID, trash[0].Name}, trash[0].ID
 		}
-		if err := s.confirm("Remove volume %q from the trash for good? This cannot be undone.", doomed.Name); err != nil {
+		if err := s.confirm("Permanently delete volume %q from the trash? This cannot be undone.",
+			purged.Name); err != nil {
 			return err
 		}
 		if err := s.client.PurgeVolume(s.ctx, ref); err != nil {
 			return err
 		}
-		return showLine(s.printer, doomed, "Volume %q is purged.", doomed.Name)
+		return showLine(s.printer, purged, "Volume %q is purged.", purged.Name)
 	}))
 }

@@ -25,7 +25,8 @@ func fixed(description string) schema.StringAttribute {
 	return schema.StringAttribute{Computed: true, PlanModifiers: keep, Description: description}
 }
 
-// volumeID takes no name: an import could not tell which was written, and a name can pass to another volume.
+// volumeID is the attribute that refers to a volume. It accepts only an ID: an import cannot know whether the
+// configuration uses the name or the ID, and a name can be reused by another volume.
 func volumeID() schema.StringAttribute {
 	return schema.StringAttribute{
 		Required: true, PlanModifiers: replace, Description: "The volume's ID.",
@@ -72,7 +73,7 @@ func protocolsOf(value types.Set) []api.Protocol {
 	return protocols
 }
 
-// textOrNull leaves out what a volume doesn't have.
+// textOrNull returns null for an empty string, which marks a value that the volume doesn't have.
 func textOrNull(text string) types.String {
 	if text == "" {
 		return types.StringNull()

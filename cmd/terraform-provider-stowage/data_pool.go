@@ -31,7 +31,7 @@ func (d *poolData) Metadata(_ context.Context, _ datasource.MetadataRequest, res
 
 func (d *poolData) Schema(_ context.Context, _ datasource.SchemaRequest, resp *datasource.SchemaResponse) {
 	resp.Schema = schema.Schema{
-		Description: "A pool and its room.",
+		Description: "A pool and its capacity.",
 		Attributes: map[string]schema.Attribute{
 			"name":            schema.StringAttribute{Optional: true, Computed: true, Validators: lowerCase, Description: "The default pool if left out."},
 			"id":              schema.StringAttribute{Computed: true},
@@ -39,8 +39,8 @@ func (d *poolData) Schema(_ context.Context, _ datasource.SchemaRequest, resp *d
 			"filesystem":      schema.StringAttribute{Computed: true},
 			"reflinks":        schema.BoolAttribute{Computed: true, Description: "Whether snapshots share blocks with their volume."},
 			"total_bytes":     schema.Int64Attribute{Computed: true},
-			"promised_bytes":  schema.Int64Attribute{Computed: true, Description: "The sum of the volumes' sizes."},
-			"available_bytes": schema.Int64Attribute{Computed: true, Description: "The largest volume that would be accepted now."},
+			"promised_bytes":  schema.Int64Attribute{Computed: true, Description: "The provisioned space: the sum of the volumes' sizes."},
+			"available_bytes": schema.Int64Attribute{Computed: true, Description: "The size of the largest volume that can be created now."},
 		},
 	}
 }

@@ -13,7 +13,7 @@ import (
 type volumeData struct{ dataClient }
 
 type volumeDataModel struct {
-	volumeFacts
+	volumeAttributes
 	State     types.String `tfsdk:"state"`
 	UsedBytes types.Int64  `tfsdk:"used_bytes"`
 }
@@ -54,7 +54,7 @@ func (d *volumeData) Read(ctx context.Context, req datasource.ReadRequest, resp 
 	if failed(&resp.Diagnostics, "read the volume", err) {
 		return
 	}
-	model = volumeDataModel{factsOf(volume), types.StringValue(string(volume.State)), types.Int64Value(volume.UsedBytes)}
+	model = volumeDataModel{attributesOf(volume), types.StringValue(string(volume.State)), types.Int64Value(volume.UsedBytes)}
 	model.Name = asked
 	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
 }

@@ -1,5 +1,5 @@
 // Command terraform-provider-stowage manages an appliance's volumes, grants and snapshots from
-// Terraform and OpenTofu. It reaches the appliance through api/client alone.
+// Terraform and OpenTofu. It reaches the appliance only through api/client.
 package main
 
 import (

@@ -38,13 +38,13 @@ func (r *snapshotResource) Metadata(_ context.Context, _ resource.MetadataReques
 
 func (r *snapshotResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	resp.Schema = schema.Schema{
-		Description: "A volume as it was when this resource was made. Destroying it can't be undone.",
+		Description: "A snapshot, taken when this resource is created. Destroying it can't be undone.",
 		Attributes: map[string]schema.Attribute{
 			"id":         fixed("It never changes, and is the CSI handle."),
 			"volume_id":  volumeID(),
 			"name":       schema.StringAttribute{Required: true, PlanModifiers: replace, Validators: lowerCase},
 			"source":     fixed("Give this to a volume's from, to clone the snapshot."),
-			"size_bytes": schema.Int64Attribute{Computed: true, Description: "The volume's size at that moment."},
+			"size_bytes": schema.Int64Attribute{Computed: true, Description: "The volume's size when it was taken."},
 		},
 	}
 }
@@ -58,7 +58,7 @@ func (r *snapshotResource) ModifyPlan(ctx context.Context, req resource.ModifyPl
 	resp.Diagnostics.Append(req.State.Get(ctx, &state)...)
 	if !plan.Name.Equal(state.Name) || !plan.VolumeID.Equal(state.VolumeID) {
 		resp.Diagnostics.AddWarning("This plan replaces a snapshot, and its data is lost",
-			fmt.Sprintf("Snapshot %s is deleted for good, and a new one is taken. To keep it, add a second resource instead.", state.Name))
+			fmt.Sprintf("Snapshot %s is deleted permanently, and a new one is taken. To keep it, add a second resource instead.", state.Name))
 	}
 }
 

@@ -28,7 +28,7 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 		"name": schema.StringAttribute{Required: true, Validators: lowerCase},
 		"type": schema.StringAttribute{
 			Optional: true, Computed: true, PlanModifiers: keep, Validators: matching(`^(block|file)$`, "block or file"),
-			Description: "block or file. A clone brings its own.",
+			Description: "block or file. A clone has the type of its source.",
 		},
 		"size":       schema.StringAttribute{Required: true, Description: "Such as 10GiB or 10Gi. It grows in place."},
 		"size_bytes": schema.Int64Attribute{Computed: true},
@@ -45,13 +45,13 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 			Description: "Require CHAP, with generated secrets.",
 		},
 		"labels": labelsAttribute(),
-		"from":   schema.StringAttribute{Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT. It counts only when the volume is made."},
+		"from":   schema.StringAttribute{Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT. It is used only when the volume is created."},
 	}
 	for name, endpoint := range endpointAttributes {
 		attributes[name] = schema.StringAttribute{Computed: true, Sensitive: endpoint.secret, Description: endpoint.description}
 	}
 	resp.Schema = schema.Schema{
-		Description: "A disk or a shared folder. Destroying it moves it to the appliance's trash.",
+		Description: "A disk or a shared directory. Destroying it moves it to the appliance's trash.",
 		Attributes:  attributes,
 	}
 }
@@ -74,13 +74,13 @@ func (r *volumeResource) Create(ctx context.Context, req resource.CreateRequest,
 		Labels:    labelsOf(model.Labels),
 		CHAP:      model.CHAP.ValueBool(),
 		From:      model.From.ValueString(),
-		MustBeNew: true, // Else a later destroy would delete a volume that someone else made.
+		MustBeNew: true, // Otherwise a later destroy could delete someone else's volume.
 	})
 	if failed(&resp.Diagnostics, "create the volume", err) {
 		return
 	}
 	// From here on the volume exists, so the state records it whatever follows.
-	model.volumeFacts = factsOf(volume)
+	model.volumeAttributes = attributesOf(volume)
 	if _, err = r.client.WaitForVolume(ctx, volume, nil); err == nil {
 		err = r.refresh(ctx, &model)
 	}
@@ -91,7 +91,7 @@ func (r *volumeResource) Create(ctx context.Context, req resource.CreateRequest,
 func (r *volumeResource) refresh(ctx context.Context, model *volumeModel) error {
 	volume, err := r.client.VolumeWithSecrets(ctx, model.ID.ValueString())
 	if err == nil {
-		model.volumeFacts = factsOf(volume)
+		model.volumeAttributes = attributesOf(volume)
 	}
 	return err
 }
@@ -105,7 +105,7 @@ func (r *volumeResource) Read(ctx context.Context, req resource.ReadRequest, res
 	err := r.refresh(ctx, &model)
 	if api.CodeOf(err) == api.CodeNotFound {
 		resp.Diagnostics.AddWarning("A volume is gone", fmt.Sprintf(
-			"The appliance has no volume %s, so an apply would make an empty one. If its data is wanted, first bring it back "+
+			"The appliance has no volume %s, so an apply would create an empty one. If its data is wanted, first bring it back "+
 				"with `stowage volume undelete` or `stowage recover`.", model.ID))
 		resp.State.RemoveResource(ctx)
 		return

@@ -6,8 +6,8 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// volumeFacts is what the resource and the data source both say of a volume.
-type volumeFacts struct {
+// volumeAttributes holds the attributes that the volume resource and the volume data source share.
+type volumeAttributes struct {
 	ID        types.String `tfsdk:"id"`
 	Name      types.String `tfsdk:"name"`
 	Type      types.String `tfsdk:"type"`
@@ -29,7 +29,7 @@ type volumeFacts struct {
 	SMBPassword      types.String `tfsdk:"smb_password"`
 }
 
-// endpointAttributes lists the facts that say how to reach a volume. They change only with its protocols.
+// endpointAttributes lists the attributes that say how to reach a volume. They change only with its protocols.
 var endpointAttributes = map[string]struct {
 	description string
 	secret      bool
@@ -46,8 +46,8 @@ var endpointAttributes = map[string]struct {
 	"smb_password":       {"The share's password.", true},
 }
 
-func factsOf(volume api.Volume) volumeFacts {
-	facts := volumeFacts{
+func attributesOf(volume api.Volume) volumeAttributes {
+	out := volumeAttributes{
 		ID:        types.StringValue(volume.ID),
 		Name:      types.StringValue(volume.Name),
 		Type:      types.StringValue(string(volume.Type)),
@@ -58,24 +58,24 @@ func factsOf(volume api.Volume) volumeFacts {
 		CHAP:      types.BoolValue(volume.ISCSI != nil && volume.ISCSI.CHAP != nil),
 	}
 	if iscsi := volume.ISCSI; iscsi != nil {
-		facts.Host, facts.ISCSITarget = textOrNull(iscsi.Host), textOrNull(iscsi.Target)
+		out.Host, out.ISCSITarget = textOrNull(iscsi.Host), textOrNull(iscsi.Target)
 		if chap := iscsi.CHAP; chap != nil {
-			facts.CHAPUser, facts.CHAPSecret = textOrNull(chap.User), textOrNull(chap.Secret)
-			facts.CHAPTargetUser, facts.CHAPTargetSecret = textOrNull(chap.TargetUser), textOrNull(chap.TargetSecret)
+			out.CHAPUser, out.CHAPSecret = textOrNull(chap.User), textOrNull(chap.Secret)
+			out.CHAPTargetUser, out.CHAPTargetSecret = textOrNull(chap.TargetUser), textOrNull(chap.TargetSecret)
 		}
 	}
 	if nfs := volume.NFS; nfs != nil {
-		facts.Host, facts.NFSPath = textOrNull(nfs.Host), textOrNull(nfs.Path)
+		out.Host, out.NFSPath = textOrNull(nfs.Host), textOrNull(nfs.Path)
 	}
 	if smb := volume.SMB; smb != nil {
-		facts.Host, facts.SMBShare = textOrNull(smb.Host), textOrNull(smb.Share)
-		facts.SMBUser, facts.SMBPassword = textOrNull(smb.User), textOrNull(smb.Password)
+		out.Host, out.SMBShare = textOrNull(smb.Host), textOrNull(smb.Share)
+		out.SMBUser, out.SMBPassword = textOrNull(smb.User), textOrNull(smb.Password)
 	}
-	return facts
+	return out
 }
 
 type volumeModel struct {
-	volumeFacts
+	volumeAttributes
 	Size types.String `tfsdk:"size"`
 	From types.String `tfsdk:"from"`
 }

@@ -15,8 +15,8 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// ValidateConfig refuses what the appliance would give back in another form. Terraform takes that for a failed
-// create, and replaces the volume at the next apply.
+// ValidateConfig refuses values that the appliance would normalize. Terraform treats a value that comes back changed
+// as a failed create, and replaces the volume at the next apply.
 func (r *volumeResource) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
 	var config volumeModel
 	if resp.Diagnostics.Append(req.Config.Get(ctx, &config)...); resp.Diagnostics.HasError() {
@@ -37,8 +37,8 @@ func (r *volumeResource) ValidateConfig(ctx context.Context, req resource.Valida
 	}
 }
 
-// ModifyPlan refuses a shrink, warns of a replacement, and keeps known what an update leaves alone, so
-// that a resize doesn't disturb the resources that refer to the volume.
+// ModifyPlan checks a resize and warns of a replacement. It also copies the computed attributes that an update does
+// not change into the plan, so that a resize doesn't disturb the resources that refer to them.
 func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
 	if req.Plan.Raw.IsNull() {
 		return
@@ -69,10 +69,10 @@ func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlan
 		return
 	}
 
-	// A clone outlives its source, so a source that is renamed, replaced or taken again must not cost it its data.
+	// A clone is independent of its source, so a change of from must not replace the clone and lose its data.
 	if !plan.From.IsNull() && !state.From.IsNull() && !plan.From.Equal(state.From) {
 		resp.Diagnostics.AddAttributeWarning(path.Root("from"), "The volume keeps its data", fmt.Sprintf(
-			"from counts only when a volume is made. To discard volume %s and clone it again, apply with -replace.", state.Name))
+			"from is used only when a volume is created. To discard volume %s and clone it again, apply with -replace.", state.Name))
 	}
 
 	if state.Type.ValueString() == string(api.TypeBlock) {
@@ -83,7 +83,7 @@ func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlan
 		resp.Diagnostics.AddAttributeError(path.Root("size"), "A volume can't shrink", fmt.Sprintf(
 			"Volume %s has a size of %s, and the plan asks for %s. Set size to %[2]s or more.", state.Name, state.Size, plan.Size))
 	case known(plan.Size):
-		// A claim's size can't be planned from an unknown value.
+		// A Kubernetes claim that refers to size_bytes needs its value at plan time.
 		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), wanted)...)
 	}
 	if plan.Protocols.Equal(state.Protocols) {

@@ -76,7 +76,7 @@ resource "kubernetes_persistent_volume_v1" "this" {
     capacity           = { storage = local.size_bytes }
     access_modes       = local.modes
     storage_class_name = local.class
-    # The volume is Terraform's to delete, or somebody else's, and never the cluster's.
+    # The cluster must never delete the volume: either Terraform owns it, or it existed before.
     persistent_volume_reclaim_policy = "Retain"
     claim_ref {
       name      = var.name
@@ -93,7 +93,8 @@ resource "kubernetes_persistent_volume_v1" "this" {
   }
 
   lifecycle {
-    # The claim grows, and the resizer follows it. Raising this first would keep the filesystem from growing.
+    # The CSI resizer updates the capacity when the claim grows. If Terraform raised it first, the resizer would
+    # have nothing to do, and the filesystem would not grow.
     ignore_changes = [spec[0].capacity]
   }
 }

@@ -10,7 +10,7 @@ variable "namespace" {
 }
 
 variable "protocol" {
-  description = "iscsi gives a ReadWriteOnce disk; nfs and smb give a ReadWriteMany folder."
+  description = "iscsi gives a ReadWriteOnce disk; nfs and smb give a ReadWriteMany directory."
   type        = string
   default     = "iscsi"
   validation {
@@ -56,7 +56,7 @@ variable "create_storage_class" {
 }
 
 variable "create_csi_driver" {
-  description = "Make the CSIDriver object. The Helm chart makes its own, and a cluster takes only one."
+  description = "Create the CSIDriver object. Leave this off with the Helm chart, which creates it too."
   type        = bool
   default     = false
 }
