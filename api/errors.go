@@ -69,6 +69,10 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Status: status, Title: http.StatusText(status), Detail: fmt.Sprintf(format, args...), Code: code}
 }
 
+func invalid(field, format string, args ...any) *Error {
+	return Errorf(CodeInvalid, format, args...).At(field)
+}
+
 // At returns a copy of e whose Field is set to the JSON name of the request field that caused the error.
 func (e *Error) At(field string) *Error {
 	located := *e

@@ -15,6 +15,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 
 	"stowage.dev/stowage/api"
@@ -60,6 +61,18 @@ func New(config Config) (*Client, error) {
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}, nil
+}
+
+// ReadCA returns the value for [Config.CA] from a setting that is either PEM text or the path of a PEM file, as
+// STOWAGE_CA is. An empty setting gives nil.
+func ReadCA(setting string) ([]byte, error) {
+	switch {
+	case setting == "":
+		return nil, nil
+	case strings.Contains(setting, "-----BEGIN"):
+		return []byte(setting), nil
+	}
+	return os.ReadFile(setting)
 }
 
 // trimSaved removes the byte-order mark and the white space that editors add to a saved file.

@@ -90,11 +90,8 @@ func findTarget(command *cobra.Command) (found target, err error) {
 		return found, errors.New("--server needs a token too; " +
 			"create one on the appliance with `stowage token create`, and set STOWAGE_TOKEN")
 	}
-	switch ca := setting("ca"); {
-	case strings.Contains(ca, "-----BEGIN"):
-		found.CA = []byte(ca)
-	case ca != "":
-		if found.CA, err = os.ReadFile(ca); err != nil {
+	if ca := setting("ca"); ca != "" {
+		if found.CA, err = client.ReadCA(ca); err != nil {
 			return found, fmt.Errorf("--ca: %w", err)
 		}
 	}

@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	"regexp"
+	"fmt"
 
 	"github.com/hashicorp/terraform-plugin-framework/attr"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
@@ -30,7 +30,12 @@ func fixed(description string) schema.StringAttribute {
 func volumeID() schema.StringAttribute {
 	return schema.StringAttribute{
 		Required: true, PlanModifiers: replace, Description: "The volume's ID.",
-		Validators: matching(`^[0-9a-f]{24}$`, "a volume's ID, such as stowage_volume.NAME.id"),
+		Validators: checkedBy("a volume's ID", func(text string) error {
+			if !api.IsID(text) {
+				return fmt.Errorf("%q is not a volume's ID; use stowage_volume.NAME.id", text)
+			}
+			return nil
+		}),
 	}
 }
 
@@ -81,25 +86,44 @@ func textOrNull(text string) types.String {
 	return types.StringValue(text)
 }
 
-// lowerCase refuses a name that the appliance would store in another spelling: Terraform requires a
-// value to come back as it was written.
-var lowerCase = matching(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`, "1 to 63 lower-case letters, digits and inner hyphens")
-
-func matching(expression, description string) []validator.String {
-	return []validator.String{pattern{regexp.MustCompile(expression), description}}
+// canonical validates a value with one of package api's Clean functions. It also refuses a value that the appliance
+// would store in another spelling, because Terraform requires a value to come back as it was written.
+func canonical[Text ~string](description string, clean func(Text) (Text, error)) []validator.String {
+	return checkedBy(description, func(text string) error {
+		cleaned, err := clean(Text(text))
+		if err == nil && string(cleaned) != text {
+			return fmt.Errorf("the appliance would store %q as %q; write it that way", text, cleaned)
+		}
+		return err
+	})
 }
 
-type pattern struct {
-	expression  *regexp.Regexp
+// nameOf validates the name of an object of the given kind, such as "volume".
+func nameOf(kind string) []validator.String {
+	return canonical("a name in lower case", func(text string) (string, error) {
+		return api.CleanName(kind, "name", text)
+	})
+}
+
+func checkedBy(description string, check func(string) error) []validator.String {
+	return []validator.String{stringCheck{description, check}}
+}
+
+// stringCheck adapts a function to validator.String.
+type stringCheck struct {
 	description string
+	check       func(string) error
 }
 
-func (p pattern) Description(context.Context) string         { return p.description }
-func (p pattern) MarkdownDescription(context.Context) string { return p.description }
+func (c stringCheck) Description(context.Context) string         { return c.description }
+func (c stringCheck) MarkdownDescription(context.Context) string { return c.description }
 
-func (p pattern) ValidateString(_ context.Context, req validator.StringRequest, resp *validator.StringResponse) {
-	if value := req.ConfigValue; known(value) && !p.expression.MatchString(value.ValueString()) {
-		resp.Diagnostics.AddAttributeError(req.Path, "Invalid value", value.String()+" is not "+p.description+".")
+func (c stringCheck) ValidateString(_ context.Context, req validator.StringRequest, resp *validator.StringResponse) {
+	if !known(req.ConfigValue) {
+		return
+	}
+	if err := c.check(req.ConfigValue.ValueString()); err != nil {
+		resp.Diagnostics.AddAttributeError(req.Path, "Invalid value", err.Error())
 	}
 }
 

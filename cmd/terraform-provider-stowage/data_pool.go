@@ -33,14 +33,23 @@ func (d *poolData) Schema(_ context.Context, _ datasource.SchemaRequest, resp *d
 	resp.Schema = schema.Schema{
 		Description: "A pool and its capacity.",
 		Attributes: map[string]schema.Attribute{
-			"name":            schema.StringAttribute{Optional: true, Computed: true, Validators: lowerCase, Description: "The default pool if left out."},
-			"id":              schema.StringAttribute{Computed: true},
-			"state":           schema.StringAttribute{Computed: true, Description: "online or offline."},
-			"filesystem":      schema.StringAttribute{Computed: true},
-			"reflinks":        schema.BoolAttribute{Computed: true, Description: "Whether snapshots share blocks with their volume."},
-			"total_bytes":     schema.Int64Attribute{Computed: true},
-			"promised_bytes":  schema.Int64Attribute{Computed: true, Description: "The provisioned space: the sum of the volumes' sizes."},
-			"available_bytes": schema.Int64Attribute{Computed: true, Description: "The size of the largest volume that can be created now."},
+			"name": schema.StringAttribute{
+				Optional: true, Computed: true, Validators: nameOf("pool"),
+				Description: "The default pool if left out.",
+			},
+			"id":         schema.StringAttribute{Computed: true},
+			"state":      schema.StringAttribute{Computed: true, Description: "online or offline."},
+			"filesystem": schema.StringAttribute{Computed: true},
+			"reflinks": schema.BoolAttribute{
+				Computed: true, Description: "Whether snapshots share blocks with their volume.",
+			},
+			"total_bytes": schema.Int64Attribute{Computed: true},
+			"promised_bytes": schema.Int64Attribute{
+				Computed: true, Description: "The provisioned space: the sum of the volumes' sizes.",
+			},
+			"available_bytes": schema.Int64Attribute{
+				Computed: true, Description: "The size of the largest volume that can be created now.",
+			},
 		},
 	}
 }

@@ -36,9 +36,13 @@ func (d *volumeData) Schema(_ context.Context, _ datasource.SchemaRequest, resp 
 		"chap":       schema.BoolAttribute{Computed: true},
 	}
 	for name, endpoint := range endpointAttributes {
-		attributes[name] = schema.StringAttribute{Computed: true, Sensitive: endpoint.secret, Description: endpoint.description}
+		attributes[name] = schema.StringAttribute{
+			Computed: true, Sensitive: endpoint.secret, Description: endpoint.description,
+		}
 	}
-	resp.Schema = schema.Schema{Description: "An existing volume. A viewer's token gets no secrets.", Attributes: attributes}
+	resp.Schema = schema.Schema{
+		Description: "An existing volume. A viewer's token gets no secrets.", Attributes: attributes,
+	}
 }
 
 func (d *volumeData) Read(ctx context.Context, req datasource.ReadRequest, resp *datasource.ReadResponse) {
@@ -54,7 +58,9 @@ func (d *volumeData) Read(ctx context.Context, req datasource.ReadRequest, resp 
 	if failed(&resp.Diagnostics, "read the volume", err) {
 		return
 	}
-	model = volumeDataModel{attributesOf(volume), types.StringValue(string(volume.State)), types.Int64Value(volume.UsedBytes)}
+	model = volumeDataModel{
+		attributesOf(volume), types.StringValue(string(volume.State)), types.Int64Value(volume.UsedBytes),
+	}
 	model.Name = asked
 	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
@@ -35,7 +34,9 @@ func (r *grantResource) Metadata(_ context.Context, _ resource.MetadataRequest, 
 
 func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	option := func(description string) schema.BoolAttribute {
-		return schema.BoolAttribute{Optional: true, Computed: true, Default: booldefault.StaticBool(false), Description: description}
+		return schema.BoolAttribute{
+			Optional: true, Computed: true, Default: booldefault.StaticBool(false), Description: description,
+		}
 	}
 	resp.Schema = schema.Schema{
 		Description: "Admits a client to a volume. Destroying it cuts the client off.",
@@ -43,7 +44,7 @@ func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp
 			"id":        fixed("VOLUME/WHO."),
 			"volume_id": volumeID(),
 			"who": schema.StringAttribute{
-				Required: true, Description: "An address, a CIDR or an initiator's IQN.", Validators: plainWho,
+				Required: true, Description: "An address, a CIDR or an initiator's IQN.", Validators: validWho,
 				PlanModifiers: []planmodifier.String{stringplanmodifier.RequiresReplaceIf(isAnotherClient, "", "")},
 			},
 			"read_only":   option("Refuse writes."),
@@ -57,35 +58,30 @@ func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp
 func (r *grantResource) find(ctx context.Context, model grantModel) (*api.Grant, error) {
 	volume, err := r.client.Volume(ctx, model.VolumeID.ValueString())
 	for _, grant := range volume.Grants {
-		if comparableWho(grant.Who) == comparableWho(model.Who.ValueString()) {
+		if sameWho(grant.Who, model.Who.ValueString()) {
 			return &grant, nil
 		}
 	}
 	return nil, unlessGone(err)
 }
 
-// plainWho refuses the spellings that the appliance takes and comparableWho does not know. Such a grant would
-// never be found again, and so be made at every apply and removed by no destroy.
-var plainWho = matching(`(?i)^((iqn\.|eui\.|naa\.|node:)\S+|[0-9a-f.:]+(/\d+)?)$`, "an address, a CIDR or an IQN, with nothing round it")
+var validWho = checkedBy("an address, a CIDR or an IQN", func(text string) error {
+	_, err := api.ParseWho("who", text)
+	return err
+})
 
-// comparableWho is the same for all plain spellings of a WHO; the appliance keeps only one of them.
-func comparableWho(who string) string {
-	const mappedBits = 96
-	network, err := netip.ParsePrefix(who)
-	if address, addressErr := netip.ParseAddr(who); addressErr == nil {
-		network = netip.PrefixFrom(address, address.BitLen())
-	} else if err != nil {
-		return strings.ToLower(who)
-	}
-	if network.Addr().Is4In6() && network.Bits() >= mappedBits {
-		network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
-	}
-	return network.String()
+// sameWho reports whether a and b are valid, and spell the same clients.
+func sameWho(a, b string) bool {
+	first, firstErr := api.ParseWho("who", a)
+	second, secondErr := api.ParseWho("who", b)
+	return firstErr == nil && secondErr == nil && first == second
 }
 
 // isAnotherClient keeps a new spelling from replacing the grant, which would cut its client off.
-func isAnotherClient(_ context.Context, req planmodifier.StringRequest, resp *stringplanmodifier.RequiresReplaceIfFuncResponse) {
-	resp.RequiresReplace = comparableWho(req.PlanValue.ValueString()) != comparableWho(req.StateValue.ValueString())
+func isAnotherClient(
+	_ context.Context, req planmodifier.StringRequest, resp *stringplanmodifier.RequiresReplaceIfFuncResponse,
+) {
+	resp.RequiresReplace = !sameWho(req.PlanValue.ValueString(), req.StateValue.ValueString())
 }
 
 func (r *grantResource) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
@@ -96,7 +92,8 @@ func (r *grantResource) Create(ctx context.Context, req resource.CreateRequest, 
 	model.ID = types.StringValue(model.VolumeID.ValueString() + "/" + model.Who.ValueString())
 	existing, err := r.find(ctx, model)
 	if existing != nil {
-		err = fmt.Errorf("the volume already has a grant to %s; to manage it here, import it as %s", model.Who, model.ID)
+		err = fmt.Errorf("the volume already has a grant to %s; to manage it here, import it as %s", model.Who,
+			model.ID)
 	}
 	if !failed(&resp.Diagnostics, "create the grant", err) {
 		r.allow(ctx, model, &resp.State, &resp.Diagnostics)
@@ -110,7 +107,9 @@ func (r *grantResource) Update(ctx context.Context, req resource.UpdateRequest, 
 	}
 }
 
-func (r *grantResource) allow(ctx context.Context, model grantModel, state *tfsdk.State, diagnostics *diag.Diagnostics) {
+func (r *grantResource) allow(
+	ctx context.Context, model grantModel, state *tfsdk.State, diagnostics *diag.Diagnostics,
+) {
 	_, err := r.client.Allow(ctx, model.VolumeID.ValueString(), api.Grant{
 		Who:        model.Who.ValueString(),
 		ReadOnly:   model.ReadOnly.ValueBool(),
@@ -150,16 +149,20 @@ func (r *grantResource) Delete(ctx context.Context, req resource.DeleteRequest, 
 }
 
 // ImportState takes VOLUME/WHO, with the volume's name or ID.
-func (r *grantResource) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
+func (r *grantResource) ImportState(
+	ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse,
+) {
 	name, who, ok := strings.Cut(req.ID, "/")
 	if !ok {
-		resp.Diagnostics.AddError("Can't import the grant", fmt.Sprintf("%q is not VOLUME/WHO, such as db/192.0.2.0/24.", req.ID))
+		resp.Diagnostics.AddError("Can't import the grant",
+			fmt.Sprintf("%q is not VOLUME/WHO, such as db/192.0.2.0/24.", req.ID))
 		return
 	}
 	volume, err := r.client.Volume(ctx, name)
 	if !failed(&resp.Diagnostics, "import the grant", err) {
 		resp.Diagnostics.Append(resp.State.Set(ctx, grantModel{
-			ID: types.StringValue(volume.ID + "/" + who), VolumeID: types.StringValue(volume.ID), Who: types.StringValue(who),
+			ID: types.StringValue(volume.ID + "/" + who), VolumeID: types.StringValue(volume.ID),
+			Who: types.StringValue(who),
 		})...)
 	}
 }

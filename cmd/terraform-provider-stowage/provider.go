@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"os"
-	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/datasource"
 	"github.com/hashicorp/terraform-plugin-framework/diag"
@@ -36,7 +35,8 @@ func (stowageProvider) Schema(_ context.Context, _ provider.SchemaRequest, resp 
 				Optional: true, Sensitive: true, Description: "A provisioner's token. Default: STOWAGE_TOKEN.",
 			},
 			"ca": schema.StringAttribute{
-				Optional: true, Description: "The appliance's CA, as PEM text. Default: STOWAGE_CA, a file or PEM text.",
+				Optional:    true,
+				Description: "The appliance's CA, as PEM text. Default: STOWAGE_CA, a file or PEM text.",
 			},
 		},
 	}
@@ -63,11 +63,9 @@ func (stowageProvider) Configure(ctx context.Context, req provider.ConfigureRequ
 				"`stowage token create terraform --role provisioner` makes a token.")
 		return
 	}
-	if ca := os.Getenv("STOWAGE_CA"); model.CA.IsNull() && ca != "" {
+	if model.CA.IsNull() {
 		var err error
-		if strings.Contains(ca, "-----BEGIN") { // As the command line reads the same variable.
-			config.CA = []byte(ca)
-		} else if config.CA, err = os.ReadFile(ca); failed(&resp.Diagnostics, "read STOWAGE_CA", err) {
+		if config.CA, err = client.ReadCA(os.Getenv("STOWAGE_CA")); failed(&resp.Diagnostics, "read STOWAGE_CA", err) {
 			return
 		}
 	}

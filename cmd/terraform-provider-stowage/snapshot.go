@@ -40,16 +40,20 @@ func (r *snapshotResource) Schema(_ context.Context, _ resource.SchemaRequest, r
 	resp.Schema = schema.Schema{
 		Description: "A snapshot, taken when this resource is created. Destroying it can't be undone.",
 		Attributes: map[string]schema.Attribute{
-			"id":         fixed("It never changes, and is the CSI handle."),
-			"volume_id":  volumeID(),
-			"name":       schema.StringAttribute{Required: true, PlanModifiers: replace, Validators: lowerCase},
+			"id":        fixed("It never changes, and is the CSI handle."),
+			"volume_id": volumeID(),
+			"name": schema.StringAttribute{
+				Required: true, PlanModifiers: replace, Validators: nameOf("snapshot"),
+			},
 			"source":     fixed("Give this to a volume's from, to clone the snapshot."),
 			"size_bytes": schema.Int64Attribute{Computed: true, Description: "The volume's size when it was taken."},
 		},
 	}
 }
 
-func (r *snapshotResource) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+func (r *snapshotResource) ModifyPlan(
+	ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse,
+) {
 	if req.Plan.Raw.IsNull() || req.State.Raw.IsNull() {
 		return
 	}
@@ -58,7 +62,8 @@ func (r *snapshotResource) ModifyPlan(ctx context.Context, req resource.ModifyPl
 	resp.Diagnostics.Append(req.State.Get(ctx, &state)...)
 	if !plan.Name.Equal(state.Name) || !plan.VolumeID.Equal(state.VolumeID) {
 		resp.Diagnostics.AddWarning("This plan replaces a snapshot, and its data is lost",
-			fmt.Sprintf("Snapshot %s is deleted permanently, and a new one is taken. To keep it, add a second resource instead.", state.Name))
+			fmt.Sprintf("Snapshot %s is deleted permanently, and a new one is taken. "+
+				"To keep it, add a second resource instead.", state.Name))
 	}
 }
 
@@ -105,6 +110,8 @@ func (r *snapshotResource) Delete(ctx context.Context, req resource.DeleteReques
 }
 
 // ImportState takes VOLUME@SNAPSHOT or an ID.
-func (r *snapshotResource) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
+func (r *snapshotResource) ImportState(
+	ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse,
+) {
 	resource.ImportStatePassthroughID(ctx, path.Root("id"), req, resp)
 }

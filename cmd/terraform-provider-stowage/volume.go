@@ -25,15 +25,20 @@ func (r *volumeResource) Metadata(_ context.Context, _ resource.MetadataRequest,
 func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	attributes := map[string]schema.Attribute{
 		"id":   fixed("It never changes, and is the CSI handle."),
-		"name": schema.StringAttribute{Required: true, Validators: lowerCase},
+		"name": schema.StringAttribute{Required: true, Validators: nameOf("volume")},
 		"type": schema.StringAttribute{
-			Optional: true, Computed: true, PlanModifiers: keep, Validators: matching(`^(block|file)$`, "block or file"),
+			Optional: true, Computed: true, PlanModifiers: keep,
+			Validators:  canonical("block or file", api.CleanVolumeType),
 			Description: "block or file. A clone has the type of its source.",
 		},
-		"size":       schema.StringAttribute{Required: true, Description: "Such as 10GiB or 10Gi. It grows in place."},
-		"size_bytes": schema.Int64Attribute{Computed: true},
+		"size": schema.StringAttribute{
+			Required: true, Description: "Such as 10GiB or 10Gi. It grows in place.",
+		},
+		"size_bytes":   schema.Int64Attribute{Computed: true},
+		"allow_shrink": schema.BoolAttribute{Optional: true, Description: "Let an apply shrink a file volume."},
 		"pool": schema.StringAttribute{
-			Optional: true, Computed: true, PlanModifiers: keep, Validators: lowerCase, Description: "The default pool if left out.",
+			Optional: true, Computed: true, PlanModifiers: keep, Validators: nameOf("pool"),
+			Description: "The default pool if left out.",
 		},
 		"protocols": schema.SetAttribute{
 			Optional: true, Computed: true, ElementType: types.StringType,
@@ -45,10 +50,15 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 			Description: "Require CHAP, with generated secrets.",
 		},
 		"labels": labelsAttribute(),
-		"from":   schema.StringAttribute{Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT. It is used only when the volume is created."},
+		"from": schema.StringAttribute{
+			Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT. " +
+				"It is used only when the volume is created.",
+		},
 	}
 	for name, endpoint := range endpointAttributes {
-		attributes[name] = schema.StringAttribute{Computed: true, Sensitive: endpoint.secret, Description: endpoint.description}
+		attributes[name] = schema.StringAttribute{
+			Computed: true, Sensitive: endpoint.secret, Description: endpoint.description,
+		}
 	}
 	resp.Schema = schema.Schema{
 		Description: "A disk or a shared directory. Destroying it moves it to the appliance's trash.",
@@ -105,7 +115,8 @@ func (r *volumeResource) Read(ctx context.Context, req resource.ReadRequest, res
 	err := r.refresh(ctx, &model)
 	if api.CodeOf(err) == api.CodeNotFound {
 		resp.Diagnostics.AddWarning("A volume is gone", fmt.Sprintf(
-			"The appliance has no volume %s, so an apply would create an empty one. If its data is wanted, first bring it back "+
+			"The appliance has no volume %s, so an apply would create an empty one. "+
+				"If its data is wanted, first bring it back "+
 				"with `stowage volume undelete` or `stowage recover`.", model.ID))
 		resp.State.RemoveResource(ctx)
 		return
@@ -143,7 +154,7 @@ func (r *volumeResource) Update(ctx context.Context, req resource.UpdateRequest,
 	}
 	labels := labelsOf(plan.Labels)
 	update := api.UpdateVolume{Labels: &labels}
-	if sizeBytes > state.SizeBytes.ValueInt64() {
+	if !plan.SizeBytes.Equal(state.SizeBytes) {
 		update.SizeBytes = &sizeBytes
 	}
 	if !plan.Protocols.Equal(state.Protocols) {
@@ -174,6 +185,8 @@ func unlessGone(err error) error {
 }
 
 // ImportState takes a name or an ID.
-func (r *volumeResource) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
+func (r *volumeResource) ImportState(
+	ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse,
+) {
 	resource.ImportStatePassthroughID(ctx, path.Root("id"), req, resp)
 }

@@ -76,6 +76,7 @@ func attributesOf(volume api.Volume) volumeAttributes {
 
 type volumeModel struct {
 	volumeAttributes
-	Size types.String `tfsdk:"size"`
-	From types.String `tfsdk:"from"`
+	Size        types.String `tfsdk:"size"`
+	From        types.String `tfsdk:"from"`
+	AllowShrink types.Bool   `tfsdk:"allow_shrink"`
 }

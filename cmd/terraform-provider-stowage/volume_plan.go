@@ -2,12 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/terraform-plugin-framework/attr"
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -17,29 +17,43 @@ import (
 
 // ValidateConfig refuses values that the appliance would normalize. Terraform treats a value that comes back changed
 // as a failed create, and replaces the volume at the next apply.
-func (r *volumeResource) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
+func (r *volumeResource) ValidateConfig(
+	ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse,
+) {
 	var config volumeModel
 	if resp.Diagnostics.Append(req.Config.Get(ctx, &config)...); resp.Diagnostics.HasError() {
 		return
 	}
-	protocols := []api.Protocol{api.ProtocolISCSI, api.ProtocolNFS4, api.ProtocolNFS3, api.ProtocolSMB}
-	misspelt := func(element attr.Value) bool {
-		return !element.IsUnknown() && !slices.Contains(protocols, api.Protocol(element.(types.String).ValueString()))
-	}
-	if given := config.Protocols.Elements(); known(config.Protocols) && (len(given) == 0 || slices.ContainsFunc(given, misspelt)) {
+	if known(config.Protocols) && !canonicalProtocols(config.Protocols) {
 		resp.Diagnostics.AddAttributeError(path.Root("protocols"), "Invalid protocols",
 			"Give one or more of nfs4, nfs3 and smb for a file volume, or leave protocols out.")
 	}
 	for key, value := range config.Labels.Elements() {
 		if value.IsNull() {
-			resp.Diagnostics.AddAttributeError(path.Root("labels").AtMapKey(key), "Invalid label", "A label can't be null. Give it a text, or leave it out.")
+			resp.Diagnostics.AddAttributeError(path.Root("labels").AtMapKey(key), "Invalid label",
+				"A label can't be null. Give it a text, or leave it out.")
 		}
 	}
 }
 
+// canonicalProtocols reports whether the set has protocols, and the appliance would store each as it is written.
+func canonicalProtocols(set types.Set) bool {
+	for _, element := range set.Elements() {
+		given := []api.Protocol{api.Protocol(element.(types.String).ValueString())}
+		asBlock, _ := api.CleanProtocols(api.TypeBlock, given)
+		asFile, _ := api.CleanProtocols(api.TypeFile, given)
+		if !element.IsUnknown() && !slices.Equal(given, asBlock) && !slices.Equal(given, asFile) {
+			return false
+		}
+	}
+	return len(set.Elements()) > 0
+}
+
 // ModifyPlan checks a resize and warns of a replacement. It also copies the computed attributes that an update does
 // not change into the plan, so that a resize doesn't disturb the resources that refer to them.
-func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+func (r *volumeResource) ModifyPlan(
+	ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse,
+) {
 	if req.Plan.Raw.IsNull() {
 		return
 	}
@@ -48,6 +62,9 @@ func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlan
 		return
 	}
 	wanted, err := api.ParseSize(plan.Size.ValueString())
+	if err == nil {
+		wanted, err = api.CleanVolumeSize(api.VolumeType(plan.Type.ValueString()), wanted)
+	}
 	if known(plan.Size) && err != nil {
 		resp.Diagnostics.AddAttributeError(path.Root("size"), "Invalid size", err.Error())
 		return
@@ -64,7 +81,8 @@ func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlan
 			resp.RequiresReplace.Append(path.Root(name))
 		}
 		resp.Diagnostics.AddWarning("This plan replaces a volume, and its data is lost", fmt.Sprintf(
-			"Changing %s deletes volume %s and makes a new one. To keep the data, undo the change, or make a second volume with from = %[2]s.",
+			"Changing %s deletes volume %s and makes a new one. "+
+				"To keep the data, undo the change, or make a second volume with from = %[2]s.",
 			strings.Join(changed, " and "), state.Name))
 		return
 	}
@@ -72,17 +90,16 @@ func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlan
 	// A clone is independent of its source, so a change of from must not replace the clone and lose its data.
 	if !plan.From.IsNull() && !state.From.IsNull() && !plan.From.Equal(state.From) {
 		resp.Diagnostics.AddAttributeWarning(path.Root("from"), "The volume keeps its data", fmt.Sprintf(
-			"from is used only when a volume is created. To discard volume %s and clone it again, apply with -replace.", state.Name))
+			"from is used only when a volume is created. To discard volume %s and clone it again, apply with -replace.",
+			state.Name))
 	}
 
-	if state.Type.ValueString() == string(api.TypeBlock) {
-		wanted += -wanted & (api.BlockBytes - 1) // As the appliance rounds it.
-	}
-	switch {
-	case known(plan.Size) && wanted < state.SizeBytes.ValueInt64():
-		resp.Diagnostics.AddAttributeError(path.Root("size"), "A volume can't shrink", fmt.Sprintf(
-			"Volume %s has a size of %s, and the plan asks for %s. Set size to %[2]s or more.", state.Name, state.Size, plan.Size))
-	case known(plan.Size):
+	if known(plan.Size) {
+		if err := checkResize(plan, state, wanted); err != nil {
+			resp.Diagnostics.AddAttributeError(path.Root("size"), "A volume can't shrink", fmt.Sprintf(
+				"Volume %s has a size of %s, and the plan asks for %s: %v. Otherwise, set size to %[2]s or more.",
+				state.Name, state.Size, plan.Size, err))
+		}
 		// A Kubernetes claim that refers to size_bytes needs its value at plan time.
 		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), wanted)...)
 	}
@@ -93,6 +110,20 @@ func (r *volumeResource) ModifyPlan(ctx context.Context, req resource.ModifyPlan
 			resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root(name), value)...)
 		}
 	}
+}
+
+// checkResize applies the appliance's rule, except for the check of the used space, which the state does not record.
+// A shrink also needs allow_shrink, so that an apply does not undo growth that was made outside Terraform by accident.
+func checkResize(plan, state volumeModel, sizeBytes int64) error {
+	volume := api.Volume{
+		Name: state.Name.ValueString(), Type: api.VolumeType(state.Type.ValueString()),
+		SizeBytes: state.SizeBytes.ValueInt64(),
+	}
+	err := volume.CheckResize(sizeBytes)
+	if err == nil && sizeBytes < volume.SizeBytes && !plan.AllowShrink.ValueBool() {
+		return errors.New("to shrink it, set allow_shrink = true")
+	}
+	return err
 }
 
 // replacingChanges names the changed attributes that a volume can't change in place.

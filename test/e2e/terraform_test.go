@@ -127,9 +127,11 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 	f.expect(1, tofuPlan+" -var size=32Mi", "A volume can't shrink")
 	f.expect(1, tofuPlan+" -var size=lots", "Invalid size")
 	f.expect(2, tofuPlan+" -var name=other", "must be replaced", "replaces a volume, and its data is lost")
-	f.expect(1, tofuPlan+" -var protocol=nfs -var who=[2001:db8::1]", "Invalid protocols", "with nothing round it")
+	f.expect(1, tofuPlan+" -var protocol=nfs -var who=192.0.2.11/24", "Invalid protocols", "one machine or its network")
+	f.expect(1, tofuPlan+" -var size=10 -var name=DB", `would store "DB" as "db"`)
+	f.expect(1, tofuPlan+" -var size=10", "Invalid size", "from 1 MiB")
 	// Neither the clone nor the grant is replaced: the snapshot alone is.
-	f.expect(2, tofuPlan+" -var snapshot=second -var who=::FFFF:192.0.2.11", "The volume keeps its data", "1 to add, 2 to change, 1 to destroy")
+	f.expect(2, tofuPlan+" -var snapshot=second -var who=[::FFFF:192.0.2.11]", "The volume keeps its data", "1 to add, 2 to change, 1 to destroy")
 	f.write("terraform.tfvars", `size = "128MiB"`)
 	f.expect(0, tofuApply, "0 added, 1 changed, 0 destroyed")
 	if grown := appliance.Volume("db"); grown.ID != db.ID || grown.SizeBytes != 128<<20 {
@@ -179,6 +181,29 @@ import {
 		if left := strings.TrimSpace(appliance.CLI(list, "list", "-o", "json")); left != "[]" {
 			t.Errorf("destroy left %s", left)
 		}
+	}
+}
+
+func TestTerraformShrinksAFileVolumeOnlyWhenAllowed(t *testing.T) {
+	t.Parallel()
+	appliance := rig.Start(t, rig.Options{})
+	f := newTofu(t, appliance)
+	f.write("main.tf", `
+variable "size" { default = "64MiB" }
+variable "shrink" { default = false }
+resource "stowage_volume" "web" {
+  name         = "web"
+  type         = "file"
+  size         = var.size
+  allow_shrink = var.shrink
+}
+`)
+	f.expect(0, "init")
+	f.expect(0, tofuApply, "1 added")
+	f.expect(1, tofuPlan+" -var size=32MiB", "set allow_shrink = true")
+	f.expect(0, tofuApply+" -var size=32MiB -var shrink=true", "0 added, 1 changed, 0 destroyed")
+	if got := appliance.Volume("web").SizeBytes; got != 32<<20 {
+		t.Errorf("the volume has %d bytes", got)
 	}
 }
 
