@@ -6,27 +6,27 @@ import (
 	"time"
 )
 
-// Lease is the right to change a pool whose lock can be lost without notice. No change begins more than
-// a term after the lock was last seen to stand, so a successor who waits that long is the only writer.
-// A nil Lease always holds.
+// Lease is the right to modify a pool whose lock can be lost without notice, as on Lustre. No modification starts more
+// than one term after the lock was last confirmed, so a new owner that waits for one term is the only writer. A nil
+// Lease is always valid.
 type Lease struct {
 	term    time.Duration
 	confirm func() error
-	epoch   time.Time
-	until   atomic.Int64 // Nanoseconds from epoch.
+	start   time.Time
+	until   atomic.Int64 // When the lease expires, in nanoseconds after start.
 
-	confirming sync.Mutex // Lets the changes that wait together share one confirmation.
+	confirming sync.Mutex // Lets concurrent callers of Hold share one confirmation.
 }
 
-// NewLease returns a lease that has run out. Confirm fails unless the lock stands.
+// NewLease returns an expired lease. The confirm function must fail unless this process still holds the lock.
 func NewLease(term time.Duration, confirm func() error) *Lease {
-	return &Lease{term: term, confirm: confirm, epoch: time.Now()}
+	return &Lease{term: term, confirm: confirm, start: time.Now()}
 }
 
-// Valid reports whether Hold would return at once.
-func (l *Lease) Valid() bool { return l == nil || int64(time.Since(l.epoch)) < l.until.Load() }
+// Valid reports whether the lease is unexpired, in which case Hold returns at once.
+func (l *Lease) Valid() bool { return l == nil || int64(time.Since(l.start)) < l.until.Load() }
 
-// Hold must precede each change. If the lease has run out, it waits for the lock to be confirmed.
+// Hold must be called before each modification. If the lease has expired, Hold waits until it has been renewed.
 func (l *Lease) Hold() error {
 	if l.Valid() {
 		return nil
@@ -39,9 +39,9 @@ func (l *Lease) Hold() error {
 	return l.Renew()
 }
 
-// Renew confirms the lock. The new term counts from before the question, since the answer may be slow.
+// Renew confirms the lock and extends the lease. The new term starts before the confirmation, which may be slow.
 func (l *Lease) Renew() error {
-	asked := time.Since(l.epoch)
+	asked := time.Since(l.start)
 	if err := l.confirm(); err != nil {
 		return err
 	}

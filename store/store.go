@@ -1,4 +1,4 @@
-// Package store holds the few types that the storage packages below it share with the gateways.
+// Package store defines the types that its subpackages share with each other and with the gateways.
 package store
 
 import (
@@ -7,7 +7,7 @@ import (
 	"fmt"
 )
 
-// ID names a volume, a snapshot or a pool for life.
+// ID identifies a volume, a snapshot or a pool. It never changes.
 type ID [12]byte
 
 // NewID returns a random ID.
@@ -17,7 +17,7 @@ func NewID() ID {
 	return id
 }
 
-// ParseID reads the 24 hex digits of an ID, and reports whether text is one.
+// ParseID parses an ID from its 24 hex digits, and reports whether the text was valid.
 func ParseID(text string) (ID, bool) {
 	var id ID
 	if len(text) != hex.EncodedLen(len(id)) {
@@ -44,7 +44,7 @@ func (id *ID) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Abilities is what a pool's filesystem can do. It is probed once, and then trusted.
+// Abilities lists the features of a pool's filesystem. They are probed when the pool is opened.
 type Abilities struct {
 	Reflink       bool // FICLONE and FICLONERANGE.
 	PunchHole     bool // fallocate with FALLOC_FL_PUNCH_HOLE.

@@ -12,15 +12,15 @@ import (
 
 const sectorBytes = 512
 
-// Adoptable is a folder or an image that can be served in place.
+// Adoptable describes a directory or an image that can be served in place.
 type Adoptable struct {
-	Path      string // With no symlink in it: for the manifest's AdoptedPath.
+	Path      string // Symlinks are resolved. It becomes the manifest's AdoptedPath.
 	Type      Type
-	SizeBytes int64 // An image's length. Zero for a folder.
+	SizeBytes int64 // An image's length. Zero for a directory.
 }
 
-// Inspect says what adopting a path would give. It refuses a pool's own files, and a folder that is or
-// holds this pool. The caller knows the other pools, the data folder and what is adopted already.
+// Inspect checks that a path can be adopted, and describes it. It refuses any pool's internal files, and a directory
+// that contains this pool. The caller must check for overlap with other pools, the data directory and other volumes.
 func (p *Pool) Inspect(path string) (Adoptable, error) {
 	resolved, info, err := resolve(path)
 	if err != nil {
@@ -29,17 +29,19 @@ func (p *Pool) Inspect(path string) (Adoptable, error) {
 	switch {
 	case info.IsDir():
 		if isPool, _ := exists(filepath.Join(resolved, markerName)); isPool || Within(p.info.Path, resolved) {
-			return Adoptable{}, errorf(ErrUnsuitable, "%s holds a pool, whose secrets and volumes it would expose; adopt a folder inside it", resolved)
+			return Adoptable{}, errorf(ErrUnsuitable, "%s holds a pool, whose secrets and volumes it would expose; "+
+				"adopt a directory inside it", resolved)
 		}
 		return Adoptable{Path: resolved, Type: File}, nil
 	case !info.Mode().IsRegular():
-		return Adoptable{}, errorf(ErrUnsuitable, "%s is neither a folder nor an image file", resolved)
+		return Adoptable{}, errorf(ErrUnsuitable, "%s is neither a directory nor an image file", resolved)
 	}
 	if err := requireRawImage(resolved, info.Size()); err != nil {
 		return Adoptable{}, err
 	}
 	if info.Size() == 0 || info.Size()%sectorBytes != 0 {
-		return Adoptable{}, errorf(ErrUnsuitable, "%s has %d bytes, and a raw image has whole sectors; `truncate --size %d %s` pads it",
+		return Adoptable{}, errorf(ErrUnsuitable, "%s has %d bytes, and a raw image has only complete sectors; "+
+			"`truncate --size %d %s` pads it",
 			resolved, info.Size(), (info.Size()/sectorBytes+1)*sectorBytes, ShellWord(resolved))
 	}
 	if err := unix.Access(resolved, unix.R_OK|unix.W_OK); err != nil {
@@ -48,8 +50,8 @@ func (p *Pool) Inspect(path string) (Adoptable, error) {
 	return Adoptable{Path: resolved, Type: Block, SizeBytes: info.Size()}, nil
 }
 
-// adoptedMount is kept for a path on another filesystem than its pool, where the marker can't show whether
-// that is mounted.
+// adoptedMount records the mount point of an adopted path that is on another filesystem than its pool. The pool's
+// marker can't show whether that filesystem is mounted.
 type adoptedMount struct {
 	MountPoint string `json:"mount_point"`
 }
@@ -86,7 +88,7 @@ func (p *Pool) verifyAdoptedLocation(m Manifest, path string) error {
 	return err
 }
 
-// abilitiesFor returns what the filesystem under a volume can do, and fails if that isn't mounted.
+// abilitiesFor returns the capabilities of the filesystem that holds a volume's data. It fails if that is not mounted.
 func (p *Pool) abilitiesFor(m Manifest) (store.Abilities, error) {
 	if m.AdoptedPath == "" {
 		return p.info.Abilities, nil
@@ -100,7 +102,8 @@ func (p *Pool) abilitiesFor(m Manifest) (store.Abilities, error) {
 	return foreignAbilities(m.AdoptedPath)
 }
 
-// foreignAbilities claims only what shows without writing to somebody's data.
+// foreignAbilities probes a filesystem that is not the pool's. It must not write there, so it reports only the
+// capabilities that reading reveals.
 func foreignAbilities(path string) (store.Abilities, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {

@@ -12,33 +12,33 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// Source is what a copy is made from: a volume, in use or not, or a snapshot.
+// Source is the volume or snapshot that a copy reads. A volume may be in use.
 type Source struct {
 	pool     *Pool
 	volume   *Manifest
 	snapshot *Snapshot
 }
 
-// VolumeSource names a volume of this pool as a source.
+// VolumeSource returns a volume of this pool as a source.
 func (p *Pool) VolumeSource(m Manifest) Source { return Source{pool: p, volume: &m} }
 
-// SnapshotSource names a snapshot of this pool as a source. It must not be removed while it is read.
+// SnapshotSource returns a snapshot of this pool as a source. The snapshot must not be removed during the copy.
 func (p *Pool) SnapshotSource(s Snapshot) Source { return Source{pool: p, snapshot: &s} }
 
-// Job is a copy whose moment is fixed. It holds a source volume open until Run returns, so Run must be
-// called, if only with a context that has ended.
+// Job is a copy whose point in time has been fixed. It keeps its source volume open until Run returns, so Run must
+// always be called, even if only with a canceled context.
 type Job struct {
 	from, to   *Pool
 	totalBytes int64
 	doneBytes  atomic.Int64
 	progress   atomic.Pointer[func(done, total int64)]
 
-	fill   func(context.Context) (Usage, error) // Copies into the incoming folder, and syncs that.
+	fill   func(context.Context) (Usage, error) // Copies into the incoming directory, and syncs it.
 	commit func(Usage) error
 }
 
-// Run copies, and only then puts the copy in its place, so that no crash leaves half of one looking whole.
-// After a failure, remove the target or begin again. Progress may be nil.
+// Run copies the data and then renames it into place, so that a crash never leaves a partial copy that looks complete.
+// After a failure, remove the target or begin again. The progress function may be nil.
 func (j *Job) Run(ctx context.Context, progress func(doneBytes, totalBytes int64)) (Usage, error) {
 	if progress != nil {
 		j.progress.Store(&progress)
@@ -68,7 +68,7 @@ func (j *Job) report(doneBytes int64) {
 	}
 }
 
-// BeginSnapshot fixes the moment of snapshot s of volume m. What an earlier call left of s is replaced.
+// BeginSnapshot fixes the point in time of snapshot s of volume m. It replaces whatever an earlier attempt left of s.
 // [Pool.RemoveSnapshot] undoes it.
 func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
 	dir := p.snapshotDir(s.ID)
@@ -81,8 +81,8 @@ func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
 	if err := saveManifest(p, dir, s.ID, s); err != nil {
 		return nil, err
 	}
-	// The stripes also decide how large an image can be. The project is left out: a snapshot doesn't count
-	// against its volume's size.
+	// The snapshot needs the volume's stripes, because they limit an image's size. It gets no project ID, because it
+	// does not count against the volume's quota.
 	shape := Manifest{Type: m.Type, Stripes: m.Stripes}
 	return p.begin(p.VolumeSource(m), dir, shape, func(used Usage) error {
 		s.UsedBytes = used.Bytes
@@ -93,21 +93,21 @@ func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
 	})
 }
 
-// BeginClone fixes the moment of the new volume m, a copy of a source of its type in any pool, and no
-// smaller. If an earlier call got as far as a whole copy, the job keeps that. [Pool.Remove] undoes it.
+// BeginClone fixes the point in time of the new volume m. The source may be in any pool, but must have m's type and
+// must not be larger. If an earlier attempt completed the copy, the job keeps it. [Pool.Remove] undoes it.
 func (p *Pool) BeginClone(m Manifest, from Source) (*Job, error) {
-	dir, whole, err := p.beginVolume(m)
+	dir, complete, err := p.beginVolume(m)
 	if err != nil {
 		return nil, err
 	}
-	if whole {
+	if complete {
 		fill := func(context.Context) (Usage, error) { return p.Usage(m) }
 		return &Job{from: p, to: p, fill: fill, commit: func(Usage) error { return durable.SyncDir(dir) }}, nil
 	}
 	return p.begin(from, dir, m, func(used Usage) error { return p.commitVolume(m, used) })
 }
 
-// begin starts a copy into the incoming folder of dir, which is made as shape asks.
+// begin starts a copy into the incoming directory of dir, which gets the type, project and stripes of shape.
 func (p *Pool) begin(from Source, dir string, shape Manifest, commit func(Usage) error) (*Job, error) {
 	if err := from.pool.ready(); err != nil {
 		return nil, err

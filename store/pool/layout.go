@@ -10,7 +10,7 @@ import (
 	"stowage.dev/stowage/store/durable"
 )
 
-// In a pool.
+// The names in a pool's root directory.
 const (
 	markerName    = "stowage-pool.json"
 	ownerName     = "stowage-owner.json"
@@ -22,21 +22,21 @@ const (
 	snapshotsName = "snapshots"
 )
 
-// In the folder of a volume or a snapshot, which its ID names.
+// The names in the directory of a volume or a snapshot.
 const (
 	manifestName     = "manifest.json"
 	reservationsName = "reservations"
 	usageName        = "usage"
 	adoptedMountName = "adopted-mount"
-	dataName         = "data"     // The exported tree, or the folder of the image. It is always whole.
-	incomingName     = "incoming" // Becomes data or restored once it is whole.
-	restoredName     = "restored" // Whole, and about to replace data.
+	dataName         = "data"     // The exported directory, or the image's. It is always complete.
+	incomingName     = "incoming" // A copy in progress. It becomes data or restored.
+	restoredName     = "restored" // A complete copy that is about to replace data.
 	outgoingName     = "outgoing" // The data that a restore has replaced.
 	imageName        = "disk.img"
 )
 
 const (
-	// passMode lets Samba and Lustre clients pass through to a volume whose ID they know, and list nothing.
+	// passMode lets Samba and Lustre clients reach a volume whose ID they know, but not list the others.
 	passMode fs.FileMode = 0o711
 	// exportMode lets a pod that runs as any user write to a new volume.
 	exportMode     fs.FileMode = 0o777
@@ -51,15 +51,15 @@ func (p *Pool) path(elements ...string) string {
 func (p *Pool) volumeDir(id store.ID) string   { return p.path(volumesName, id.String()) }
 func (p *Pool) snapshotDir(id store.ID) string { return p.path(snapshotsName, id.String()) }
 
-// contentIn returns the image or tree in a data folder.
-func contentIn(folder string, kind Type) string {
+// contentIn returns the path of the image or the directory tree in a data directory.
+func contentIn(dir string, kind Type) string {
 	if kind == Block {
-		return filepath.Join(folder, imageName)
+		return filepath.Join(dir, imageName)
 	}
-	return folder
+	return dir
 }
 
-// DataPath returns a volume's image or exported folder. It does no I/O.
+// DataPath returns the path of a volume's image or exported directory. It does no I/O.
 func (p *Pool) DataPath(m Manifest) string {
 	if m.AdoptedPath != "" {
 		return m.AdoptedPath
@@ -67,8 +67,8 @@ func (p *Pool) DataPath(m Manifest) string {
 	return contentIn(filepath.Join(p.volumeDir(m.ID), dataName), m.Type)
 }
 
-// LustrePath returns a file volume's folder from the root of the pool's Lustre filesystem, or "" if it
-// doesn't lie in one. It does no I/O.
+// LustrePath returns a file volume's directory relative to the root of the pool's Lustre filesystem, or "" if it is not
+// in that filesystem. It does no I/O.
 func (p *Pool) LustrePath(m Manifest) string {
 	path := p.DataPath(m)
 	if p.info.Lustre == nil || m.Type != File || !Within(path, p.mount.Mountpoint) {
@@ -77,14 +77,14 @@ func (p *Pool) LustrePath(m Manifest) string {
 	return p.info.Lustre.PathInFilesystem(path)
 }
 
-// Within reports whether a clean path is folder or lies below it.
-func Within(path, folder string) bool {
-	relative, err := filepath.Rel(folder, path)
+// Within reports whether a clean path is dir or is below it.
+func Within(path, dir string) bool {
+	relative, err := filepath.Rel(dir, path)
 	return err == nil && filepath.IsLocal(relative)
 }
 
-// makeDir makes a folder whatever the umask, unless it exists. It never makes the folders above, which an
-// empty mount point lacks.
+// makeDir creates a directory if it is missing, and sets its mode regardless of the umask. It never creates parents, so
+// it fails below an empty mount point.
 func makeDir(path string, mode fs.FileMode) error {
 	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
@@ -104,7 +104,7 @@ func ignoreMissing(err error) error {
 	return err
 }
 
-// rename renames within dir, so that it survives a power cut.
+// rename durably renames an entry of dir.
 func (p *Pool) rename(dir, from, to string) error {
 	if err := p.step("rename " + from + " to " + to); err != nil {
 		return err

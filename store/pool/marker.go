@@ -15,7 +15,8 @@ import (
 	"stowage.dev/stowage/store/durable"
 )
 
-// marker is what makes a directory a pool. Its file carries the owner's lock, so it is never replaced.
+// marker is the content of the file that identifies a directory as a pool. That file carries the owner's lock, so it is
+// never replaced.
 type marker struct {
 	ID       store.ID     `json:"id"`
 	Projects ProjectRange `json:"projects"`
@@ -23,7 +24,7 @@ type marker struct {
 
 func (marker) formatVersion() int { return 2 }
 
-// format lays out a new pool, and reports false if the directory is one already.
+// format creates the layout of a new pool. It returns false if the directory already is a pool.
 func (p *Pool) format(projects *ProjectRange) (bool, error) {
 	if found, err := exists(p.path(markerName)); found || err != nil {
 		return false, err
@@ -49,7 +50,7 @@ func (p *Pool) format(projects *ProjectRange) (bool, error) {
 	if err := writeSynced(draft, data); err != nil {
 		return false, err
 	}
-	// Of two appliances that format at once, one fails to link. Lustre has no RENAME_NOREPLACE.
+	// If two appliances format the directory at once, the second link fails. Lustre has no RENAME_NOREPLACE.
 	if err := os.Link(draft, p.path(markerName)); errors.Is(err, fs.ErrExist) {
 		return false, nil
 	} else if err != nil {
@@ -58,15 +59,15 @@ func (p *Pool) format(projects *ProjectRange) (bool, error) {
 	return true, durable.SyncDir(p.info.Path)
 }
 
-// claimDir makes one of the pool's folders. One that exists is taken only if all in it is named by an ID,
-// as in a pool that has lost its marker.
+// claimDir creates one of the pool's top-level directories. It accepts an existing one only if every entry in it is
+// named by an ID, as in a pool that has lost its marker.
 func (p *Pool) claimDir(name string, mode fs.FileMode) error {
 	_, strays, err := listIDs(p.path(name))
 	if err := ignoreMissing(err); err != nil {
 		return err
 	}
 	if len(strays) > 0 {
-		return fmt.Errorf("it needs the folder %q, which holds other files; give an empty folder", name)
+		return fmt.Errorf("it needs the directory %q, which holds other files; give an empty directory", name)
 	}
 	return makeDir(p.path(name), mode)
 }
@@ -87,7 +88,8 @@ func (p *Pool) openMarker(want *store.ID) error {
 	case content.ID == store.ID{} || content.Projects.validate() != nil:
 		err = errorf(ErrDamaged, "%s is damaged: it lacks an ID or a range of project IDs", path)
 	case want != nil && content.ID != *want:
-		err = errorf(ErrOffline, "%s holds another pool (%s); mount the right filesystem there", p.info.Path, content.ID)
+		err = errorf(ErrOffline, "%s holds another pool (%s); mount the right filesystem there",
+			p.info.Path, content.ID)
 	}
 	if err != nil {
 		return errors.Join(err, file.Close())
@@ -127,13 +129,15 @@ func (p *Pool) upgradeMarker() error {
 	})
 }
 
-// explain words a failure to open the marker.
+// explain adds the likely cause and remedy to a failure to open the marker.
 func (p *Pool) explain(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%s has no %s, so its filesystem is probably not mounted; mount it", p.info.Path, markerName)
+		return fmt.Errorf("%s has no %s, so its filesystem is probably not mounted; mount it",
+			p.info.Path, markerName)
 	case errors.Is(err, unix.EROFS):
-		return fmt.Errorf("%s is on a %w; see `dmesg`, repair it, and mount it for writing", p.info.Path, unix.EROFS)
+		return fmt.Errorf("%s is on a %w; see `dmesg`, repair it, and mount it for writing",
+			p.info.Path, unix.EROFS)
 	}
 	return err
 }

@@ -13,14 +13,14 @@ import (
 	"stowage.dev/stowage/store/disk"
 )
 
-// leaseTerm is longer than the time between two calls of [Pool.Check], so that writers seldom have to
-// confirm the lock themselves. Successors rely on it: it may never grow.
+// leaseTerm is longer than the interval between calls of [Pool.Check], so that writers seldom have to confirm the lock
+// themselves. It must never be raised: a new owner, which may run an older release, waits for only this long.
 const leaseTerm = 3 * time.Second
 
-// owner is on disk while the pool is open, and after a crash.
+// owner records which host has the pool open. A clean shutdown removes it, and a crash leaves it behind.
 type owner struct {
 	Host string `json:"host"`
-	// HiddenLock says that other machines can't see this owner's lock, so its absence proves nothing.
+	// HiddenLock is set if other hosts can't see this owner's lock. They can then acquire the lock while it runs.
 	HiddenLock bool `json:"hidden_lock,omitempty"`
 }
 
@@ -35,40 +35,42 @@ func lockCall(file *os.File, command int, kind int16) (found int16, err error) {
 	return lock.Type, err
 }
 
-// own takes the lock, and makes sure that no other appliance can be using the pool.
+// own acquires the pool's lock, and verifies that no other appliance can be using the pool.
 func (p *Pool) own() error {
 	host, err := os.Hostname()
 	if err != nil {
 		return err
 	}
 	if p.info.TakenOver && !p.locksAreShared() {
-		return errorf(ErrLocked, "%s is a pool already, and is mounted with localflock or noflock, so nothing shows whether "+
-			"its appliance still runs; mount it with -o flock", p.info.Path)
+		return errorf(ErrLocked, "%s is already a pool, and is mounted with localflock or noflock, "+
+			"so Stowage can't tell whether its appliance still runs; mount it with -o flock", p.info.Path)
 	}
 	_, lockErr := lockCall(p.marker, unix.F_OFD_SETLK, unix.F_WRLCK)
 	record := p.record(p.info.Path, ownerName)
 	last, err := load[owner](record)
-	if errors.Is(err, ErrDamaged) { // The lock decides; the record only adds doubt.
+	if errors.Is(err, ErrDamaged) { // The lock alone is sufficient on most filesystems.
 		last = owner{}
 	} else if err := ignoreMissing(err); err != nil {
 		return err
 	}
 	switch {
 	case errors.Is(lockErr, unix.EAGAIN), errors.Is(lockErr, unix.EACCES):
-		return errorf(ErrLocked, "%s is in use by the appliance on host %q; stop that one first", p.info.Path, last.Host)
+		return errorf(ErrLocked, "%s is in use by the appliance on host %q; stop that one first",
+			p.info.Path, last.Host)
 	case lockErr != nil && p.locksAreShared():
 		return errorf(ErrOffline, "lock %s: %w", p.marker.Name(), lockErr)
 	case last.HiddenLock && p.info.TakenOver,
 		last.Host != "" && last.Host != host && (last.HiddenLock || !p.locksAreShared()):
-		return errorf(ErrLocked, "%s was last used by the appliance on host %q, and with localflock or noflock nothing shows "+
-			"whether that still runs; once it is surely stopped, delete %s", p.info.Path, last.Host, record.path)
+		return errorf(ErrLocked, "%s was last used by the appliance on host %q, and with localflock or noflock "+
+			"Stowage can't tell whether that still runs; once you are sure that it has stopped, delete %s",
+			p.info.Path, last.Host, record.path)
 	}
-	// Only Lustre takes a lock from a process that still runs.
+	// Only Lustre revokes the lock of a running process, when it evicts that client.
 	if p.info.Lustre != nil && p.locksAreShared() {
 		term := cmp.Or(p.options.leaseTerm, leaseTerm)
 		p.lease = store.NewLease(term, p.confirm)
 		if last.Host != "" && (last.Host != host || p.info.TakenOver) {
-			time.Sleep(term + term/3) // The last owner did not stop cleanly, and may only have been cut off.
+			time.Sleep(term + term/3) // The last owner may still be running: wait until its lease has expired.
 		}
 	}
 	now := owner{Host: host, HiddenLock: !p.locksAreShared()}
@@ -82,23 +84,25 @@ func (p *Pool) own() error {
 	return nil
 }
 
-// unlock is explicit because a child that is being started shares the descriptor until it execs.
+// unlock releases the lock and closes the marker. Closing alone is not enough, because a child process shares the
+// descriptor between its fork and its exec.
 func (p *Pool) unlock() error {
 	_, _ = lockCall(p.marker, unix.F_OFD_SETLK, unix.F_UNLCK)
 	return p.marker.Close()
 }
 
-// confirm is verify, and stops the pool if that fails.
+// confirm calls verify, and stops the pool if that fails.
 func (p *Pool) confirm() error {
 	err := p.verify()
-	// The process being short of descriptors or memory says nothing about the pool.
+	// A shortage of descriptors or memory in this process is no reason to take the pool offline.
 	if err != nil && !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) && !errors.Is(err, unix.ENOMEM) {
 		p.Stop(err)
 	}
 	return cmp.Or(p.Err(), err)
 }
 
-// verify checks that the path still leads to the marker, that it could be written, and that the lock stands.
+// verify checks that the pool's path still leads to the open marker, that the marker is writable, and that this process
+// still holds its lock.
 func (p *Pool) verify() error {
 	again, err := os.OpenFile(p.path(markerName), os.O_RDWR|unix.O_NOFOLLOW, 0)
 	if err != nil {
@@ -116,15 +120,16 @@ func (p *Pool) verify() error {
 	if !p.locksAreShared() {
 		return nil
 	}
-	// Lustre drops the locks of a client that it evicts. Ours stands if the marker looks locked from
-	// outside, and free to its holder.
+	// Lustre drops the locks of a client that it evicts. We still hold the lock if it conflicts with a second
+	// descriptor, and does not conflict with our own.
 	outside, outsideErr := lockCall(again, unix.F_OFD_GETLK, unix.F_WRLCK)
 	inside, insideErr := lockCall(p.marker, unix.F_OFD_GETLK, unix.F_WRLCK)
 	if err := errors.Join(outsideErr, insideErr); err != nil {
 		return fmt.Errorf("test the lock on %s: %w", p.marker.Name(), err)
 	}
 	if outside == unix.F_UNLCK || inside != unix.F_UNLCK {
-		return fmt.Errorf("the lock on %s has been lost, so another appliance may have taken the pool over", p.marker.Name())
+		return fmt.Errorf("the lock on %s has been lost, so another appliance may have taken the pool over",
+			p.marker.Name())
 	}
 	return nil
 }

@@ -13,14 +13,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const deviceAdvice = `%[1]s is a device, and a pool is a directory. Stowage formats nothing. If all on the device may be lost:
+const deviceAdvice = `%[1]s is a device, and a pool is a directory. Stowage does not format devices.
+To erase this one and create a filesystem on it:
   mkfs.xfs -m reflink=1 %[1]s
   mkdir -p /srv/stowage
   echo "UUID=$(blkid -s UUID -o value %[1]s) /srv/stowage xfs prjquota,nofail 0 0" >> /etc/fstab
   mount /srv/stowage
 and then add /srv/stowage as the pool`
 
-// resolve returns what a path from a user leads to.
+// resolve validates a path that a user has given, and resolves its symlinks.
 func resolve(path string) (string, fs.FileInfo, error) {
 	if !filepath.IsAbs(path) {
 		return "", nil, errorf(ErrUnsuitable, "%q is not an absolute path on the appliance", path)
@@ -32,20 +33,22 @@ func resolve(path string) (string, fs.FileInfo, error) {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return "", nil, errorf(ErrUnsuitable, "%q does not exist on the appliance; make or mount it first", path)
+		return "", nil, errorf(ErrUnsuitable, "%q does not exist on the appliance; create or mount it first", path)
 	case err != nil:
 		return "", nil, errorf(ErrUnsuitable, "%q can't be used: %w", path, err)
 	case strings.ContainsFunc(resolved, func(r rune) bool { return r < ' ' || r == '\uFFFD' }):
-		// It could not pass unchanged through a manifest or a line of smb.conf.
-		return "", nil, errorf(ErrUnsuitable, "%q has a control character in it, or is not UTF-8; rename it", resolved)
+		// Such a path would not survive being stored in a manifest or in a line of smb.conf.
+		return "", nil, errorf(ErrUnsuitable, "%q has a control character in it, or is not UTF-8; rename it",
+			resolved)
 	}
 	if owner := enclosingPool(resolved); owner != "" {
-		return "", nil, errorf(ErrUnsuitable, "%s belongs to the pool at %s; choose a place outside it", resolved, owner)
+		return "", nil, errorf(ErrUnsuitable, "%s belongs to the pool at %s; choose a path outside it",
+			resolved, owner)
 	}
 	return resolved, info, nil
 }
 
-// enclosingPool returns the pool whose own files path is among, or "".
+// enclosingPool returns the path of the pool that path is an internal file of, or "".
 func enclosingPool(path string) string {
 	for ; path != "/"; path = filepath.Dir(path) {
 		parent, name := filepath.Dir(path), filepath.Base(path)
@@ -67,12 +70,13 @@ func suitableDirectory(path string) (string, error) {
 	case info.Mode().Type() == fs.ModeDevice:
 		return "", errorf(ErrUnsuitable, deviceAdvice, ShellWord(resolved))
 	case !info.IsDir():
-		return "", errorf(ErrUnsuitable, "%s is not a directory; to serve an image in place, use `stowage volume adopt`", resolved)
+		return "", errorf(ErrUnsuitable, "%s is not a directory; "+
+			"to serve an image in place, use `stowage volume adopt`", resolved)
 	}
 	return resolved, nil
 }
 
-// ShellWord quotes text for a command that a person will paste.
+// ShellWord quotes text for use in a shell command that a message suggests.
 func ShellWord(text string) string {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:@"
 	if text != "" && strings.Trim(text, plain) == "" {
@@ -81,7 +85,7 @@ func ShellWord(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-// findMount returns the mount that a resolved path lies on.
+// findMount returns the mount that contains a resolved path.
 func findMount(table, path string) (*mountinfo.Info, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil {
@@ -98,7 +102,8 @@ func findMount(table, path string) (*mountinfo.Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The device tells a covered mount from the one on top, except on btrfs, whose subvolumes have their own.
+	// Prefer a mount with the path's device number, because another may be hidden under it. Btrfs subvolumes have
+	// device numbers of their own, and there the longest mount point wins.
 	rank := func(m *mountinfo.Info) int {
 		if unix.Mkdev(uint32(m.Major), uint32(m.Minor)) == stat.Dev {
 			return len(m.Mountpoint) + unix.PathMax
@@ -112,7 +117,8 @@ func findMount(table, path string) (*mountinfo.Info, error) {
 		}
 	}
 	if best == nil { // In a chroot, the table may have no root.
-		best = &mountinfo.Info{Mountpoint: "/", FSType: fmt.Sprintf("device %d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))}
+		device := fmt.Sprintf("device %d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
+		best = &mountinfo.Info{Mountpoint: "/", FSType: device}
 	}
 	return best, nil
 }

@@ -1,9 +1,10 @@
-// Package pool owns a directory that holds volumes: its layout on disk (docs/formats.md), its owner's lock,
-// its room, and the steps that make, copy and remove volumes in it. It knows nothing of the inventory.
+// Package pool manages a directory that holds volumes: its layout on disk (docs/formats.md), its ownership, its free
+// space, and the operations that create, copy and remove volumes in it. It knows nothing of the inventory.
 //
-// Every step survives a power cut once it has returned, and is safe to repeat after a crash. The caller
-// runs one step at a time for each volume; Acquire, Usage and the reading of a copy's source may overlap
-// anything. Any call but Stop, Err, ID and Info may block for as long as the filesystem does.
+// Every operation is durable once it has returned, and is safe to repeat after a crash. The caller runs one operation
+// at a time for each volume, except that Acquire, Usage and reading a copy's source may overlap anything. Unless its
+// comment says that it does no I/O, a method blocks for as long as the filesystem does. Stop, Err, ID and Info never
+// block.
 package pool
 
 import (
@@ -22,14 +23,14 @@ import (
 	"stowage.dev/stowage/store/lustre"
 )
 
-// Kinds of failure, for errors.Is. Their own words are not part of a message. A full pool shows as
+// These errors classify failures for errors.Is. Their text does not appear in messages. A full pool is reported as
 // ENOSPC or EDQUOT.
 var (
 	ErrOffline    = errors.New("the pool is offline")
 	ErrLocked     = errors.New("the pool has another owner")
 	ErrNewer      = errors.New("written by a newer version")
 	ErrDamaged    = errors.New("damaged or missing")
-	ErrUnsuitable = errors.New("the request can't be met here") // The message has the way out.
+	ErrUnsuitable = errors.New("the request can't be met here") // The message says what to do instead.
 	ErrInUse      = errors.New("the volume is open")
 	ErrNoProject  = errors.New("no project ID is free")
 )
@@ -45,28 +46,29 @@ func errorf(kind error, format string, args ...any) error {
 	return kindError{fmt.Errorf(format, args...), kind}
 }
 
-// Options say where a pool lies, and whom it tells of what.
+// Options configure a pool.
 type Options struct {
 	Path string
-	// OnFault, if set, is told of a failed sync, read or write of a volume. It must not block.
+	// OnFault, if set, is called when a sync, read or write of a volume fails. It must not block.
 	OnFault func(volume store.ID, err error)
-	// Step, if set, is called before each change to the pool and each Check, and can fail or stall it.
+	// Step, if set, is called before each modification of the pool and each Check. Tests use it to inject failures and
+	// delays.
 	Step func(name string) error
 
 	// Tests set these.
-	mountTable string // Stands in for the kernel's.
+	mountTable string // A file to read in place of /proc/self/mountinfo.
 	leaseTerm  time.Duration
 }
 
-// Info is what was found out about a pool when it was opened.
+// Info describes a pool as it was when it was opened.
 type Info struct {
-	Path       string // With no symlink in it.
+	Path       string // Symlinks are resolved.
 	Filesystem string
 	Abilities  store.Abilities
 	Projects   ProjectRange
 	Lustre     *lustre.Mount // Nil on any other filesystem.
 	Findings   []Finding
-	TakenOver  bool // Add found a marker.
+	TakenOver  bool // Add found an existing pool in the directory.
 }
 
 // Pool is an open pool, which this process owns.
@@ -75,13 +77,13 @@ type Pool struct {
 	id       store.ID
 	info     Info
 	mount    *mountinfo.Info
-	marker   *os.File     // Holds the lock.
-	lease    *store.Lease // Nil where the lock can't be lost, or means nothing.
+	marker   *os.File     // Carries the owner's lock.
+	lease    *store.Lease // Nil unless the lock is both shared between hosts and revocable.
 	projects projects     // Nil if volumes get no project IDs.
 
 	epoch atomic.Pointer[Epoch]
 
-	life context.Context // Ends when the pool stops.
+	life context.Context // Canceled when the pool stops.
 	stop context.CancelCauseFunc
 
 	reserveMu sync.Mutex // Guards the reserve file.
@@ -90,12 +92,12 @@ type Pool struct {
 	nextProject uint32
 
 	mu       sync.Mutex        // Guards the rest. No I/O is done under it.
-	untagged map[store.ID]bool // Volumes whose folder was found to lack their project ID.
+	untagged map[store.ID]bool // Volumes whose directory has lost its project ID.
 	slots    map[store.ID]*slot
 }
 
-// Add makes a pool of an existing directory, or takes over the pool that lies there. A pool that is taken
-// over keeps its range of project IDs; a new one picks its own if projects is nil.
+// Add creates a pool in an existing directory, or takes over the pool that is already there, which starts a new epoch.
+// An existing pool keeps its range of project IDs. A new pool picks its own range if projects is nil.
 func Add(options Options, projects *ProjectRange) (*Pool, error) {
 	if err := projects.validate(); err != nil {
 		return nil, err
@@ -116,7 +118,7 @@ func Add(options Options, projects *ProjectRange) (*Pool, error) {
 	return p.open(nil)
 }
 
-// Open opens the pool with this ID. If it isn't at the path, nothing is written there.
+// Open opens the pool with this ID. If the path holds no pool, or a different one, Open writes nothing to it.
 func Open(options Options, id store.ID) (*Pool, error) {
 	path, err := filepath.EvalSymlinks(options.Path)
 	if err != nil {
@@ -160,14 +162,14 @@ func (p *Pool) open(want *store.ID) (*Pool, error) {
 // ID returns the ID in the pool's marker.
 func (p *Pool) ID() store.ID { return p.id }
 
-// Info returns what was found when the pool was opened. The caller must not change it.
+// Info returns the pool's description. The caller must not modify it.
 func (p *Pool) Info() Info { return p.info }
 
-// Err returns nil, or the [ErrOffline] that the pool has stopped with.
+// Err returns nil while the pool is usable, and an [ErrOffline] once it has stopped.
 func (p *Pool) Err() error { return context.Cause(p.life) }
 
-// Stop ends all I/O on the pool for good, without waiting for what is in flight. To use the pool again,
-// Close it and Open it.
+// Stop permanently refuses all further I/O on the pool, without waiting for I/O in flight. To use the pool again, Close
+// it and Open it.
 func (p *Pool) Stop(reason error) {
 	p.stop(errorf(ErrOffline, "%w", reason))
 	p.mu.Lock()
@@ -179,19 +181,20 @@ func (p *Pool) Stop(reason error) {
 	}
 }
 
-// Close stops the pool and gives up its lock. Release the volumes first, or they are not flushed.
+// Close stops the pool and releases its lock. Release the volumes first, or they are not flushed.
 func (p *Pool) Close() error {
 	if p.Err() == nil && p.verify() == nil {
-		// If it stays, the next owner only has more to check.
+		// If this fails, the next owner only takes the precautions that follow a crash.
 		_ = os.Remove(p.path(ownerName))
 	}
 	p.Stop(errors.New("the pool has been closed"))
 	return p.unlock()
 }
 
-// ready begins every step, so that none writes to an empty mount point or to another owner's pool.
+// ready verifies that the pool is still mounted and ours. Every operation starts with it, so that none writes to an
+// empty mount point or to another owner's pool.
 func (p *Pool) ready() error {
-	// A failure that matters stops the pool.
+	// Renew and confirm stop the pool if their failure concerns it, and Err then reports that.
 	switch err := p.hook("check"); {
 	case err != nil:
 		p.Stop(err)
@@ -203,7 +206,7 @@ func (p *Pool) ready() error {
 	return p.Err()
 }
 
-// step comes before each change on disk.
+// step must be called before each modification on disk. It runs the test hook, and waits for a valid lease.
 func (p *Pool) step(name string) error {
 	if err := p.hook(name); err != nil {
 		return err
@@ -220,7 +223,7 @@ func (p *Pool) hook(name string) error {
 	return p.Err()
 }
 
-// during returns a context that also ends when the pool stops.
+// during returns a context that is also canceled when the pool stops.
 func (p *Pool) during(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	unwatch := context.AfterFunc(p.life, func() { cancel(p.Err()) })

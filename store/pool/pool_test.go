@@ -51,7 +51,7 @@ func TestAddRefusesWhatCannotBeAPool(t *testing.T) {
 	}
 	for _, span := range []ProjectRange{{0, 5}, {5, 5}, {9, 5}, {1, 1<<32 - 1}} {
 		_, err := Add(Options{Path: t.TempDir()}, &span)
-		wantError(t, err, ErrUnsuitable, "no range")
+		wantError(t, err, ErrUnsuitable, "not a valid range")
 	}
 }
 

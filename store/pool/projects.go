@@ -11,21 +11,21 @@ import (
 const (
 	maxProjectID = math.MaxUint32 - 1
 
-	// A pool that is given no range takes one of many, far above the IDs that people pick, so that pools
-	// on one filesystem seldom meet.
+	// A pool that is given no range of project IDs picks one of these at random. They are far above the IDs that
+	// administrators choose, and so many that two pools on one filesystem seldom collide.
 	defaultRangesStart = 1_000_000_000
 	defaultRanges      = 10_000
 	defaultRangeSize   = 100_000
 
-	// maxProjectLookups bounds the IDs that one search asks the filesystem about.
+	// maxProjectLookups limits how many IDs one search looks up in the filesystem.
 	maxProjectLookups = 256
 
-	// imageSlackBytes is the least room that a disk's project has beyond its size. Lustre refuses early by
-	// a MiB for each target, and the image's length is what holds a disk to its size.
+	// imageSlackBytes is the least by which a block volume's quota exceeds its size. Lustre refuses writes up to a MiB
+	// early for each storage target, and the image's length already enforces the size.
 	imageSlackBytes = 2 << 30
 )
 
-// projects is a filesystem's project quotas: the kernel's, or Lustre's.
+// projects manages a filesystem's project quotas, through the kernel or through Lustre's tools.
 type projects interface {
 	Tag(dir string, id uint32) error
 	TagOf(dir string) (uint32, error)
@@ -41,8 +41,7 @@ func (p *Pool) projectDriver() projects {
 	return quota.Filesystem{Dir: p.info.Path, Device: p.mount.Source}
 }
 
-// ProjectRange bounds the project IDs that a pool uses. Both ends are included. The probe needs one of
-// them, so no volume gets the last.
+// ProjectRange is the inclusive range of project IDs that a pool may use. The last ID is reserved for probing.
 type ProjectRange struct {
 	First uint32 `json:"first"`
 	Last  uint32 `json:"last"`
@@ -50,7 +49,8 @@ type ProjectRange struct {
 
 func (r *ProjectRange) validate() error {
 	if r != nil && (r.First == 0 || r.First >= r.Last || r.Last > maxProjectID) {
-		return errorf(ErrUnsuitable, "project IDs %d to %d are no range; give two or more from 1 to %d", r.First, r.Last, uint32(maxProjectID))
+		return errorf(ErrUnsuitable, "project IDs %d to %d are not a valid range; give two or more from 1 to %d",
+			r.First, r.Last, uint32(maxProjectID))
 	}
 	return nil
 }
@@ -60,8 +60,9 @@ func defaultProjects(id store.ID) ProjectRange {
 	return ProjectRange{First: first, Last: first + defaultRangeSize - 1}
 }
 
-// ClaimProject returns the project ID for a new volume's manifest, or zero if it gets none. The ID has no
-// files and no limits, and taken denies it: that covers the volumes that are recorded but not yet made.
+// ClaimProject returns an unused project ID for a new volume, or zero if the volume needs none. An ID is unused if the
+// filesystem has no files and no limits for it, and taken returns false. The caller uses taken to exclude the IDs of
+// volumes that it has recorded but not yet created.
 func (p *Pool) ClaimProject(kind Type, taken func(id uint32) bool) (uint32, error) {
 	if p.projects == nil || kind == Block && p.info.Lustre == nil {
 		return 0, nil
@@ -84,10 +85,11 @@ func (p *Pool) ClaimProject(kind Type, taken func(id uint32) bool) (uint32, erro
 			return id, nil
 		}
 	}
-	return 0, errorf(ErrNoProject, "no free project ID was found from %d to %d; purge deleted volumes, or add a pool with another range", span.First, span.Last)
+	return 0, errorf(ErrNoProject, "no free project ID was found from %d to %d; "+
+		"purge deleted volumes, or add a pool with another range", span.First, span.Last)
 }
 
-// spareProject finds an ID for the probe. The last one may still count the files of an earlier probe.
+// spareProject finds an unused ID for the probe. The reserved one may still be charged for an earlier probe's files.
 func (p *Pool) spareProject(driver projects) (uint32, error) {
 	span := p.info.Projects
 	for id := span.Last; id >= span.First && span.Last-id < maxProjectLookups; id-- {
@@ -100,8 +102,8 @@ func (p *Pool) spareProject(driver projects) (uint32, error) {
 
 func (p *Pool) hasProject(m Manifest) bool { return p.projects != nil && m.ProjectID != 0 }
 
-// checkTag notes whether a file volume's quota covers its folder. It doesn't after the pool has been copied
-// to another disk, or after a restore while quotas were off, and the gateway must then count.
+// checkTag records whether a file volume's directory still has its project ID. It loses the ID when the pool is copied
+// to another disk, or restored while quotas are off. The gateway must then enforce the size by counting.
 func (p *Pool) checkTag(m Manifest) error {
 	if m.ProjectID == 0 || !p.info.Abilities.ProjectQuota {
 		return nil
@@ -126,7 +128,7 @@ func (p *Pool) isUntagged(id store.ID) bool {
 	return p.untagged[id]
 }
 
-// holdToSize sets the limits of a volume's project, if it has one.
+// holdToSize sets the quota of a volume's project, if it has one.
 func (p *Pool) holdToSize(m Manifest) error {
 	if m.Type == Block {
 		return p.setLimit(m, quota.Amount{Bytes: m.SizeBytes + max(m.SizeBytes/8, imageSlackBytes)})

@@ -15,7 +15,7 @@ import (
 
 const maxRecordBytes = 4 << 20
 
-// Record is a small private file, replaced as a whole. Saves of one record must not overlap.
+// Record is a small private file that is replaced atomically. Saves of one record must not overlap.
 type Record struct {
 	pool *Pool
 	path string
@@ -23,7 +23,7 @@ type Record struct {
 
 func (p *Pool) record(dir, name string) Record { return Record{p, filepath.Join(dir, name)} }
 
-// Load returns what was last saved, or nil.
+// Load returns the data that was last saved, or nil if the record does not exist.
 func (r Record) Load() ([]byte, error) {
 	if err := r.pool.Err(); err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func readRecord(file *os.File) ([]byte, error) {
 	return data, err
 }
 
-// Save replaces the record, all or nothing, so that it survives a power cut. It works on a full pool.
+// Save replaces the record atomically and durably. It works on a full pool.
 func (r Record) Save(data []byte) error {
 	if len(data) > maxRecordBytes {
 		return errorf(ErrUnsuitable, "%s would be larger than %d bytes", r.path, maxRecordBytes)
@@ -59,7 +59,7 @@ func (r Record) Save(data []byte) error {
 	return r.pool.rename(dir, name+".new", name)
 }
 
-// remove deletes the record, if there is one, so that this survives a power cut.
+// remove durably deletes the record, if it exists.
 func (r Record) remove() error {
 	if err := r.pool.step("remove " + filepath.Base(r.path)); err != nil {
 		return err
@@ -99,7 +99,7 @@ func encode[T document](content T) ([]byte, error) {
 	return append(data, '\n'), err
 }
 
-// decode reads the version first, since a newer one may have any shape.
+// decode parses a document. It checks the version first, because the content of a newer one may have any shape.
 func decode[T document](path string, data []byte) (T, error) {
 	var outer versioned[json.RawMessage]
 	var content T
@@ -128,7 +128,7 @@ func save[T document](r Record, content T) error {
 	return r.Save(data)
 }
 
-// load returns an error that is fs.ErrNotExist if there is no record.
+// load reads a document. If the record does not exist, the error is fs.ErrNotExist.
 func load[T document](r Record) (T, error) {
 	data, err := r.Load()
 	if err == nil && data == nil {

@@ -8,8 +8,9 @@ import (
 	"stowage.dev/stowage/store/quota"
 )
 
-// Remove deletes a volume for good, whole or half made, and frees its project ID. It leaves its snapshots
-// and an adopted path alone, crosses no mount, and works on a full pool. An open volume is [ErrInUse].
+// Remove permanently deletes a volume, complete or not, and frees its project ID. It keeps the volume's snapshots and
+// its adopted path, never crosses a mount point, and works on a full pool. It fails with [ErrInUse] if the volume is
+// open.
 func (p *Pool) Remove(m Manifest) error {
 	if err := p.ready(); err != nil {
 		return err
@@ -25,7 +26,7 @@ func (p *Pool) Remove(m Manifest) error {
 	return p.setLimit(m, quota.Amount{})
 }
 
-// RemoveSnapshot deletes a snapshot for good, whole or half made.
+// RemoveSnapshot permanently deletes a snapshot, complete or not.
 func (p *Pool) RemoveSnapshot(id store.ID) error {
 	if err := p.ready(); err != nil {
 		return err
@@ -33,7 +34,7 @@ func (p *Pool) RemoveSnapshot(id store.ID) error {
 	return p.removeFolder(p.snapshotDir(id))
 }
 
-// removeFolder takes the manifest first, so that recovery never offers what is half removed.
+// removeFolder deletes the manifest first, so that recovery never imports something that is partly removed.
 func (p *Pool) removeFolder(dir string) error {
 	if err := p.record(dir, manifestName).remove(); err != nil {
 		return err

@@ -11,14 +11,14 @@ import (
 	"stowage.dev/stowage/store/durable"
 )
 
-// Listing is the names in a pool, with no manifest read.
+// Listing holds the IDs that name a pool's directories.
 type Listing struct {
 	Volumes   []store.ID
 	Snapshots []store.ID
-	Strays    []string // Paths that no ID names.
+	Strays    []string // The paths of entries that are not named by an ID.
 }
 
-// List returns what lies in the pool, whole or not.
+// List returns the pool's volumes and snapshots, complete or not, without reading their manifests.
 func (p *Pool) List() (Listing, error) {
 	if err := p.ready(); err != nil {
 		return Listing{}, err
@@ -43,10 +43,10 @@ func listIDs(dir string) (ids []store.ID, strays []string, err error) {
 	return ids, strays, err
 }
 
-// Contents is what can be rebuilt from a pool.
+// Contents is the result of reading all of a pool's manifests.
 type Contents struct {
-	Volumes   []Manifest // Whole ones, those in the trash included.
-	Snapshots []Snapshot // Whole ones.
+	Volumes   []Manifest // The complete volumes, including those in the trash.
+	Snapshots []Snapshot // The complete snapshots.
 	Restoring []store.ID // The volumes with a restore that is running, or was interrupted and needs [Pool.Tidy].
 	Problems  []Problem
 }
@@ -57,8 +57,8 @@ type Problem struct {
 	Err error
 }
 
-// Scan reads every manifest. It changes nothing: what it doesn't understand it reports. A copy that is
-// under way shows as unfinished.
+// Scan reads every manifest, and modifies nothing. Anything damaged or incomplete is reported as a problem, including a
+// copy that is still running.
 func (p *Pool) Scan() (Contents, error) {
 	listing, err := p.List()
 	if err != nil {
@@ -66,7 +66,8 @@ func (p *Pool) Scan() (Contents, error) {
 	}
 	var contents Contents
 	for _, stray := range listing.Strays {
-		contents.Problems = append(contents.Problems, Problem{Err: fmt.Errorf("%q is neither a volume nor a snapshot", stray)})
+		err := fmt.Errorf("%q is neither a volume nor a snapshot", stray)
+		contents.Problems = append(contents.Problems, Problem{Err: err})
 	}
 	for _, id := range listing.Volumes {
 		m, err := p.scanVolume(id)
@@ -95,9 +96,9 @@ func (p *Pool) scanVolume(id store.ID) (Manifest, error) {
 	if err != nil || m.AdoptedPath != "" {
 		return m, explainNoManifest(dir, err)
 	}
-	info, err := wholeContent(dir, m.Name, m.Type)
+	info, err := statContent(dir, m.Name, m.Type)
 	if err == nil && m.Type == Block {
-		// A resize grows the image first.
+		// A resize grows the image before it saves the manifest.
 		m.SizeBytes = max(m.SizeBytes, info.Size())
 	}
 	return m, err
@@ -109,16 +110,16 @@ func (p *Pool) scanSnapshot(id store.ID) (Snapshot, error) {
 	if err != nil {
 		return s, explainNoManifest(dir, err)
 	}
-	_, err = wholeContent(dir, s.Name, s.Type)
+	_, err = statContent(dir, s.Name, s.Type)
 	return s, err
 }
 
-// HasVolume reports whether the making of a volume got as far as whole data, which then survives a power cut.
+// HasVolume reports whether a volume's data is complete. If so, the data is also durable.
 func (p *Pool) HasVolume(id store.ID) (bool, error) { return p.hasData(p.volumeDir(id)) }
 
-// WholeSnapshot is HasVolume for a snapshot, and returns its manifest or nil.
+// WholeSnapshot returns a snapshot's manifest if its data is complete, and otherwise nil.
 func (p *Pool) WholeSnapshot(id store.ID) (*Snapshot, error) {
-	if whole, err := p.hasData(p.snapshotDir(id)); !whole || err != nil {
+	if complete, err := p.hasData(p.snapshotDir(id)); !complete || err != nil {
 		return nil, err
 	}
 	s, err := p.scanSnapshot(id)
@@ -132,7 +133,7 @@ func (p *Pool) hasData(dir string) (bool, error) {
 	if err := p.ready(); err != nil {
 		return false, err
 	}
-	if whole, err := exists(filepath.Join(dir, dataName)); !whole {
+	if complete, err := exists(filepath.Join(dir, dataName)); !complete {
 		return false, err
 	}
 	return true, durable.SyncDir(dir)
@@ -140,16 +141,17 @@ func (p *Pool) hasData(dir string) (bool, error) {
 
 func explainNoManifest(dir string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
-		return errorf(ErrDamaged, "%s has no manifest: it was being made or purged, or the manifest has been lost", dir)
+		return errorf(ErrDamaged, "%s has no manifest: it was being created or purged, or the file is lost", dir)
 	}
 	return err
 }
 
-func wholeContent(dir, name string, kind Type) (fs.FileInfo, error) {
-	for _, folder := range []string{restoredName, dataName} {
-		if info, err := os.Lstat(contentIn(filepath.Join(dir, folder), kind)); !errors.Is(err, fs.ErrNotExist) {
+func statContent(dir, title string, kind Type) (fs.FileInfo, error) {
+	for _, name := range []string{restoredName, dataName} {
+		if info, err := os.Lstat(contentIn(filepath.Join(dir, name), kind)); !errors.Is(err, fs.ErrNotExist) {
 			return info, err
 		}
 	}
-	return nil, errorf(ErrDamaged, "%s (%q) has no data: its copy was never finished, or the data has been removed", dir, name)
+	return nil, errorf(ErrDamaged, "%s (%q) has no data: its copy was never finished, or the data has been removed",
+		dir, title)
 }
