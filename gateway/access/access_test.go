@@ -47,7 +47,9 @@ func network(cidr string, rights access.Rights) access.Grant {
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{T: t, table: access.NewTable(nil), backing: new(backing)}
-	f.export = access.Export{ID: store.NewID(), Name: "db", Protocols: []access.Protocol{access.ISCSI}, Backing: f.backing}
+	f.export = access.Export{
+		ID: store.NewID(), Name: "db", Protocols: []access.Protocol{access.ISCSI}, Backing: f.backing,
+	}
 	f.mustGrant(network("192.0.2.0/24", access.Rights{}))
 	return f
 }
@@ -87,19 +89,44 @@ func TestAdmit(t *testing.T) {
 		want   access.Rights
 		err    error
 	}{
-		"a new volume":        {nil, node, access.Rights{}, access.ErrNotGranted},
-		"an empty grant":      {[]access.Grant{{}}, node, access.Rights{}, access.ErrNotGranted},
-		"another network":     {[]access.Grant{network("198.51.100.0/24", readOnly)}, node, access.Rights{}, access.ErrNotGranted},
-		"a mapped address":    {[]access.Grant{network("192.0.2.11/32", readOnly)}, from(access.ISCSI, "[::ffff:192.0.2.11]:9", ""), readOnly, nil},
-		"a zone":              {[]access.Grant{network("fe80::/64", readOnly)}, from(access.ISCSI, "[fe80::1%eth0]:9", ""), readOnly, nil},
-		"the longest prefix":  {[]access.Grant{everyone, network("192.0.2.11/32", readOnly), network("192.0.2.0/24", access.Rights{})}, node, readOnly, nil},
-		"an IQN comes first":  {[]access.Grant{network("192.0.2.11/32", access.Rights{}), {IQN: strings.ToUpper(iqn), Rights: readOnly}}, node, readOnly, nil},
-		"an IQN elsewhere":    {[]access.Grant{{IQN: iqn, Network: netip.MustParsePrefix("192.0.2.12/32")}}, node, access.Rights{}, access.ErrNotGranted},
-		"an IQN over NFS":     {[]access.Grant{{IQN: iqn}}, from(access.NFS4, "192.0.2.11:700", iqn), access.Rights{}, access.ErrNotGranted},
-		"a protocol it lacks": {[]access.Grant{everyone}, from(access.NFS3, "192.0.2.11:700", ""), access.Rights{}, access.ErrProtocol},
-		"port 1023":           {[]access.Grant{everyone}, from(access.NFS4, "192.0.2.11:1023", ""), access.Rights{}, nil},
-		"port 1024":           {[]access.Grant{everyone}, from(access.NFS4, "192.0.2.11:1024", ""), access.Rights{}, access.ErrSourcePort},
-		"any port":            {[]access.Grant{network("0.0.0.0/0", access.Rights{AnyPort: true})}, from(access.NFS4, "192.0.2.11:1024", ""), access.Rights{AnyPort: true}, nil},
+		"a new volume":   {nil, node, access.Rights{}, access.ErrNotGranted},
+		"an empty grant": {[]access.Grant{{}}, node, access.Rights{}, access.ErrNotGranted},
+		"another network": {
+			[]access.Grant{network("198.51.100.0/24", readOnly)}, node, access.Rights{}, access.ErrNotGranted,
+		},
+		"a mapped address": {
+			[]access.Grant{network("192.0.2.11/32", readOnly)}, from(access.ISCSI, "[::ffff:192.0.2.11]:9", ""),
+			readOnly, nil,
+		},
+		"a zone": {
+			[]access.Grant{network("fe80::/64", readOnly)}, from(access.ISCSI, "[fe80::1%eth0]:9", ""), readOnly, nil,
+		},
+		"the longest prefix": {
+			[]access.Grant{everyone, network("192.0.2.11/32", readOnly), network("192.0.2.0/24", access.Rights{})},
+			node, readOnly, nil,
+		},
+		"an IQN comes first": {
+			[]access.Grant{network("192.0.2.11/32", access.Rights{}), {IQN: strings.ToUpper(iqn), Rights: readOnly}},
+			node, readOnly, nil,
+		},
+		"an IQN elsewhere": {
+			[]access.Grant{{IQN: iqn, Network: netip.MustParsePrefix("192.0.2.12/32")}}, node, access.Rights{},
+			access.ErrNotGranted,
+		},
+		"an IQN over NFS": {
+			[]access.Grant{{IQN: iqn}}, from(access.NFS4, "192.0.2.11:700", iqn), access.Rights{}, access.ErrNotGranted,
+		},
+		"a protocol it lacks": {
+			[]access.Grant{everyone}, from(access.NFS3, "192.0.2.11:700", ""), access.Rights{}, access.ErrProtocol,
+		},
+		"port 1023": {[]access.Grant{everyone}, from(access.NFS4, "192.0.2.11:1023", ""), access.Rights{}, nil},
+		"port 1024": {
+			[]access.Grant{everyone}, from(access.NFS4, "192.0.2.11:1024", ""), access.Rights{}, access.ErrSourcePort,
+		},
+		"any port": {
+			[]access.Grant{network("0.0.0.0/0", access.Rights{AnyPort: true})},
+			from(access.NFS4, "192.0.2.11:1024", ""), access.Rights{AnyPort: true}, nil,
+		},
 	} {
 		export := access.Export{Grants: c.grants, Protocols: []access.Protocol{access.ISCSI, access.NFS4}}
 		if got, err := export.Admit(c.client); got != c.want || !errors.Is(err, c.err) {
@@ -214,7 +241,8 @@ func TestWithdrawFreesTheNameAndCutsClients(t *testing.T) {
 	}
 	_, err := volume.Attach(node, nil)
 	connections, _ := f.table.Connections(t.Context())
-	if f.table.ByName("db") != nil || len(connections) != 0 || !errors.Is(reason, access.ErrWithdrawn) || !errors.Is(err, access.ErrWithdrawn) {
+	if f.table.ByName("db") != nil || len(connections) != 0 || !errors.Is(reason, access.ErrWithdrawn) ||
+		!errors.Is(err, access.ErrWithdrawn) {
 		t.Fatalf("connections: %v; cut: %v; attach: %v", connections, reason, err)
 	}
 }

@@ -23,8 +23,8 @@ type Attachment struct {
 	passes   sync.WaitGroup // Its passes that have not drained.
 }
 
-// Pass admits requests with one set of rights. A change of rights retires it and issues another, so
-// that a fence waits for the old requests alone, and Enter never waits.
+// Pass admits the requests of one attachment with one set of rights, and counts those in flight. A change of rights
+// retires the pass and issues a new one, so that a fence waits only for the old requests, and Enter never waits.
 type Pass struct {
 	Rights
 
@@ -32,7 +32,7 @@ type Pass struct {
 	inFlight   atomic.Int64
 	retired    atomic.Bool
 	idle       chan struct{} // Signalled when a retired pass has no request in flight.
-	settled    chan struct{} // Closed when all that follows from its retirement is done.
+	finished   chan struct{} // Closed when it has drained and, if the attachment ended, the volume is released.
 }
 
 // Enter admits one request, or returns nil if the attachment has ended. It neither blocks nor allocates.
@@ -62,8 +62,8 @@ func (p *Pass) Leave() {
 	}
 }
 
-// SetLapsed says whether the client has been silent past its lease. A lapsed attachment lasts only until
-// someone wants the volume: [Volume.Hold] cuts it off, where it would refuse a live one.
+// SetLapsed says whether the client's lease has expired. [Volume.Hold] cuts such a client off, whereas any other client
+// makes it fail.
 func (a *Attachment) SetLapsed(lapsed bool) { a.lapsed.Store(lapsed) }
 
 // Detach ends the attachment. It does not wait, and may be called again.
@@ -81,13 +81,13 @@ func (a *Attachment) AwaitRequests() { a.passes.Wait() }
 // issueLocked gives the attachment new rights.
 func (a *Attachment) issueLocked(rights Rights) {
 	a.passes.Add(1)
-	next := &Pass{Rights: rights, attachment: a, idle: make(chan struct{}, 1), settled: make(chan struct{})}
+	next := &Pass{Rights: rights, attachment: a, idle: make(chan struct{}, 1), finished: make(chan struct{})}
 	if old := a.pass.Swap(next); old != nil {
 		a.retireLocked(old, old.drain)
 	}
 }
 
-// endLocked ends the attachment. A reason means that the gateway has yet to hear of it.
+// endLocked ends the attachment. If there is a reason, the gateway did not ask for this, and is told through cut.
 func (a *Attachment) endLocked(reason error) {
 	delete(a.Volume.attachments, a)
 	table := a.Volume.table
@@ -97,7 +97,7 @@ func (a *Attachment) endLocked(reason error) {
 
 	last := a.pass.Swap(nil)
 	a.retireLocked(last, func() {
-		go last.drain() // Apart, since cut may wait for it.
+		go last.drain() // In parallel, since cut may wait for it.
 		if reason != nil {
 			a.cut(reason)
 		}
@@ -106,8 +106,8 @@ func (a *Attachment) endLocked(reason error) {
 	})
 }
 
-// retireLocked runs settle in the background, and has fences wait for it.
-func (a *Attachment) retireLocked(pass *Pass, settle func()) {
+// retireLocked retires a pass and runs finish in the background. Fences wait until finish has returned.
+func (a *Attachment) retireLocked(pass *Pass, finish func()) {
 	volume := a.Volume
 	if volume.draining == nil {
 		volume.draining = map[*Pass]struct{}{}
@@ -115,11 +115,11 @@ func (a *Attachment) retireLocked(pass *Pass, settle func()) {
 	volume.draining[pass] = struct{}{}
 	pass.retired.Store(true)
 	go func() {
-		settle()
+		finish()
 		volume.mu.Lock()
 		defer volume.mu.Unlock()
 		delete(volume.draining, pass)
-		close(pass.settled)
+		close(pass.finished)
 	}()
 }
 

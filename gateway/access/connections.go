@@ -44,7 +44,8 @@ func appendConnections(connections []Connection, attachments map[*Attachment]str
 	for a := range attachments {
 		if pass := a.pass.Load(); pass != nil {
 			connections = append(connections, Connection{
-				Volume: a.Volume, Client: a.Client, ReadOnly: pass.ReadOnly, Since: a.since, Totals: a.counters.totals(),
+				Volume: a.Volume, Client: a.Client, ReadOnly: pass.ReadOnly, Since: a.since,
+				Totals: a.counters.totals(),
 				Lapsed: a.lapsed.Load(),
 			})
 		}

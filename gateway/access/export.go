@@ -19,7 +19,7 @@ var (
 	ErrProtocol    = errors.New("the volume is not served over this protocol")
 	ErrSourcePort  = errors.New("the source port is above 1023, and the grant lacks --any-port")
 	ErrWithdrawn   = errors.New("the volume has been deleted")
-	ErrUnavailable = errors.New("the volume is unavailable") // For now: the client should try again.
+	ErrUnavailable = errors.New("the volume is unavailable") // Temporary: the client should try again.
 )
 
 // Protocol is a way to reach a volume. The values are those of the REST API.
@@ -39,11 +39,11 @@ const TargetPrefix = "iqn.2026-12.dev.stowage:"
 // firstUnprivilegedPort is the lowest port that any user of a client may send from.
 const firstUnprivilegedPort = 1024
 
-// Client is who asks.
+// Client is the sender of a request.
 type Client struct {
 	Protocol Protocol
 	Address  netip.AddrPort
-	Name     string // The initiator's name for iSCSI. Otherwise what the client calls itself, for show.
+	Name     string // The initiator's name for iSCSI. Otherwise the name that the client gives, for display only.
 }
 
 // Rights is what a grant lets a client do.
@@ -102,7 +102,7 @@ type Backing interface {
 	Release()
 }
 
-// Export is all that the gateways know of a volume. It never changes once published.
+// Export is everything that the gateways know of a volume. It never changes once published.
 type Export struct {
 	ID        store.ID
 	Name      string
@@ -112,7 +112,7 @@ type Export struct {
 	RootToken []byte // From [RootToken]. A file volume with a hidden grant needs one.
 	CHAP      *CHAP
 	Share     *Share
-	Path      string // The image or folder, for a gateway that opens it itself.
+	Path      string // The image or directory, for a gateway that opens it itself.
 	Abilities store.Abilities
 	Backing   Backing
 
@@ -120,7 +120,7 @@ type Export struct {
 	Withdrawn   bool   // Set by [Table.Withdraw].
 }
 
-// Serves reports whether the volume is offered over protocol.
+// Serves reports whether the volume is served over protocol.
 func (e *Export) Serves(protocol Protocol) bool { return slices.Contains(e.Protocols, protocol) }
 
 // Admit returns the rights of client. Of the grants that match, the most specific decides: one with

@@ -22,9 +22,13 @@ func TestAHiddenGrantAddsNothingToAMountByName(t *testing.T) {
 		grants []access.Grant
 		want   error
 	}{
-		"alone":                      {[]access.Grant{hidden(writes)}, access.ErrHidden},
-		"in a read-only network":     {[]access.Grant{hidden(writes), network("192.0.2.0/24", reads)}, access.ErrHidden},
-		"in a squashed network":      {[]access.Grant{hidden(writes), network("192.0.2.0/24", squashed)}, access.ErrHidden},
+		"alone": {[]access.Grant{hidden(writes)}, access.ErrHidden},
+		"in a read-only network": {
+			[]access.Grant{hidden(writes), network("192.0.2.0/24", reads)}, access.ErrHidden,
+		},
+		"in a squashed network": {
+			[]access.Grant{hidden(writes), network("192.0.2.0/24", squashed)}, access.ErrHidden,
+		},
 		"in a network like it":       {[]access.Grant{hidden(writes), network("192.0.2.0/24", writes)}, nil},
 		"in a network that has more": {[]access.Grant{hidden(reads), network("192.0.2.0/24", writes)}, nil},
 	} {

@@ -34,7 +34,7 @@ type Moment time.Duration
 
 var epoch = time.Now()
 
-// Now reads the clock once, where time.Now reads it twice.
+// Now reads the monotonic clock. It is cheaper than time.Now, which reads the wall clock too.
 func Now() Moment { return Moment(time.Since(epoch)) }
 
 // Totals sums the requests of a volume or of one attachment.

@@ -1,9 +1,9 @@
-// Package access decides who may reach which volume, and knows who does.
+// Package access decides which client may reach which volume, and knows which clients are connected.
 //
-// The lifecycle publishes each volume in a [Table]. A gateway finds a [Volume] there, makes an
-// [Attachment] for each client that uses it, and brackets every request with [Attachment.Enter] and
-// [Pass.Leave]. That bracket is the fence: when a change of grants returns, no request that the old
-// grants admitted, and the new ones would not, is in flight.
+// The lifecycle publishes each volume in a [Table]. A gateway finds a [Volume] there, makes an [Attachment] for each
+// client that uses it, and runs every request between [Attachment.Enter] and [Pass.Leave]. That is what makes fencing
+// possible: a change of grants applies to new requests at once, and its [Fence] waits for the requests that the old
+// grants admitted.
 package access
 
 import (
@@ -15,7 +15,7 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// Refusal describes a client that was turned away.
+// Refusal describes a client that was refused.
 type Refusal struct {
 	Client Client
 	Volume store.ID // Zero if there is no such volume.
@@ -23,14 +23,14 @@ type Refusal struct {
 	Reason string
 }
 
-// Reporter hears of refusals. It must limit their rate, and never block.
+// Reporter is told of refusals. It must limit their rate, and never block.
 type Reporter interface {
 	Refused(Refusal)
 }
 
-// Follower is a gateway that has to be told of changes, because its requests pass no [Attachment].
+// Follower is a gateway that must be told of changes, because its requests do not go through an [Attachment].
 type Follower interface {
-	// Follow brings the gateway in line with the volume as it now stands, and fences whom it must.
+	// Follow applies the volume's current export to the gateway, and cuts off the clients that it no longer admits.
 	// Calls for one volume may overlap, and may find nothing changed.
 	Follow(ctx context.Context, volume *Volume) error
 	// Connections lists the gateway's clients. It may be slow.
@@ -58,10 +58,10 @@ func NewTable(reporter Reporter) *Table {
 	}
 }
 
-// Refused reports a client that a gateway turned away.
+// Refused reports a client that a gateway has refused.
 func (t *Table) Refused(refusal Refusal) { t.reporter.Refused(refusal) }
 
-// AddFollower has f told of every change from now on.
+// AddFollower registers f, which every later fence calls.
 func (t *Table) AddFollower(f Follower) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

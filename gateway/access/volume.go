@@ -21,7 +21,7 @@ type Volume struct {
 	held        string             // Why no client may attach, between Hold and its release.
 }
 
-// Export returns the volume as it now stands. The caller must not change it.
+// Export returns the volume's current description. The caller must not change it.
 func (v *Volume) Export() *Export { return v.export.Load() }
 
 // Meter returns the volume's counters, or nil if no client has used it.
@@ -121,15 +121,16 @@ func (v *Volume) drain(ctx context.Context) error {
 	v.mu.Unlock()
 	for _, pass := range passes {
 		select {
-		case <-pass.settled:
+		case <-pass.finished:
 		case <-ctx.Done():
-			return fmt.Errorf("requests of %s are still in flight: %w", pass.attachment.Client.Address.Addr(), ctx.Err())
+			return fmt.Errorf("requests of %s are still in flight: %w", pass.attachment.Client.Address.Addr(),
+				ctx.Err())
 		}
 	}
 	return nil
 }
 
-// ConnectedError is Hold's refusal.
+// ConnectedError is returned by [Volume.Hold] for a volume that is in use.
 type ConnectedError struct {
 	Connections []Connection
 }
@@ -146,16 +147,18 @@ func (e *ConnectedError) Error() string {
 	return fmt.Sprintf("%s is connected over %s", who, first.Protocol)
 }
 
-// Hold keeps clients away from a volume that has no live one, for a delete or a restore, until release is
-// called. It returns a [*ConnectedError] if the volume has some. When it returns, no attachment has the
-// volume open. Followers see a hold only once the caller publishes the volume as unavailable.
+// Hold keeps new clients from attaching until release is called, for a delete or a restore. It returns a
+// [*ConnectedError] if any client is connected whose lease has not expired. When it succeeds, no attachment has the
+// volume open. A [Follower] learns of the hold only once the caller publishes the volume as unavailable.
 func (v *Volume) Hold(ctx context.Context, reason string) (release func(), err error) {
 	followed, err := v.followedConnections(ctx)
 	if err != nil {
 		return nil, err
 	}
 	v.mu.Lock()
-	connections := slices.DeleteFunc(append(v.connectionsLocked(), followed...), func(c Connection) bool { return c.Lapsed })
+	connections := slices.DeleteFunc(append(v.connectionsLocked(), followed...), func(c Connection) bool {
+		return c.Lapsed
+	})
 	if len(connections) == 0 {
 		v.held = reason
 		for a := range v.attachments {

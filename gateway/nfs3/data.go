@@ -15,7 +15,7 @@ func read(r *request) error {
 	}
 	defer file.Close()
 	r.out.Bool(false)
-	countAt, eofAt := r.out.Hole(), r.out.Hole()
+	countAt, eofAt := r.out.Placeholder(), r.out.Placeholder()
 	offset := int64(min(r.offset, math.MaxInt64))
 	n, eof, err := file.Read(r.out.BeginOpaque(int(min(int64(r.count), math.MaxInt64-offset))), offset)
 	if err != nil {
@@ -26,7 +26,7 @@ func read(r *request) error {
 	if eof {
 		r.out.SetUint32(eofAt, 1)
 	}
-	r.moved = n
+	r.transferredBytes = n
 	return nil
 }
 
@@ -44,7 +44,7 @@ func write(r *request) error {
 	r.out.Uint32(uint32(n))
 	r.out.Uint32(uint32(r.stable))
 	r.out.Fixed(verifier[:])
-	r.moved = n
+	r.transferredBytes = n
 	return nil
 }
 

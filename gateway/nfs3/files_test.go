@@ -39,7 +39,8 @@ func TestLibnfs(t *testing.T) {
 	for i := range 999 {
 		must(t, os.WriteFile(filepath.Join(c.volume.Path, "sub", fmt.Sprint("name-", i)), nil, 0o644))
 	}
-	if listing := run("nfs-ls", "/sub"); strings.Count(listing, "name-") != 999 || !strings.Contains(listing, "3750015 copy") {
+	if listing := run("nfs-ls", "/sub"); strings.Count(listing, "name-") != 999 ||
+		!strings.Contains(listing, "3750015 copy") {
 		t.Fatalf("the listing is:\n%.500s", listing)
 	}
 }
@@ -51,7 +52,8 @@ func TestCreate(t *testing.T) {
 	c.write(nfsOK, file, 0, "text")
 	c.call(errExist, procCreate, c.root, "file", guarded, noAttrs)
 	c.call(errExist, procCreate, c.root, "file", exclusive, uint64(7))
-	if c.make(procCreate, c.root, "file", unchecked, withMode(0)); c.attr(file).size != 4 || c.attr(file).mode != 0o644 {
+	if c.make(procCreate, c.root, "file", unchecked, withMode(0)); c.attr(file).size != 4 ||
+		c.attr(file).mode != 0o644 {
 		t.Fatal("an unchecked create changed the file")
 	}
 	if c.make(procCreate, c.root, "file", unchecked, words{0, 0, 0, 1, 0, 0, 0, 0}); c.attr(file).size != 0 {
@@ -71,7 +73,8 @@ func TestWritesSayHowStableTheyAre(t *testing.T) {
 	for stable := range 3 {
 		r := c.write(nfsOK, file, stable, "text")
 		r.Bool()
-		if after, count, committed := readPostOp(r), r.Uint32(), r.Uint32(); after.size != 4 || count != 4 || committed != uint32(stable) {
+		if after, count, committed := readPostOp(r), r.Uint32(), r.Uint32(); after.size != 4 || count != 4 ||
+			committed != uint32(stable) {
 			t.Fatalf("stability %d gave size %d, count %d, committed %d", stable, after.size, count, committed)
 		}
 		verifier = r.Uint64()
@@ -105,7 +108,8 @@ func TestTheLibrarysRepliesCarryTrueAttributes(t *testing.T) {
 	file := c.create(dir, "file")
 	c.call(nfsOK, procSetattr, file, words{1, 0o2755, 0, 0, 1, 0, 1 << 20, 2, 5, 0, 2, 1 << 31, 9}, 0)
 	got := c.attr(file)
-	if got.mode != 0o2755 || got.size != 1<<20 || got.used >= got.size || got.atime != 5<<32 || got.mtime != 1<<63|9 || got.ctime == got.mtime {
+	if got.mode != 0o2755 || got.size != 1<<20 || got.used >= got.size || got.atime != 5<<32 || got.mtime != 1<<63|9 ||
+		got.ctime == got.mtime {
 		t.Fatalf("the file has %+v", got)
 	}
 	c.call(errNotSync, procSetattr, file, noAttrs, 1, got.mtime)
@@ -197,7 +201,8 @@ func TestAListingHoldsWhileNamesGo(t *testing.T) {
 				if cookie = r.Uint64(); !unseen[name] {
 					t.Fatalf("%q came twice", name)
 				}
-				if proc == procReaddirplus && (readPostOp(r).fileID != fileID || !r.Bool() || c.attr(r.Opaque(64)).fileID != fileID) {
+				if proc == procReaddirplus &&
+					(readPostOp(r).fileID != fileID || !r.Bool() || c.attr(r.Opaque(64)).fileID != fileID) {
 					t.Fatalf("%q has another file's details", name)
 				}
 				if delete(unseen, name); name[0] != '.' {

@@ -40,7 +40,7 @@ func (s mountService) Serve(call *rpc.Call) {
 	}
 }
 
-// mnt gives a stranger the same answer whether or not the volume exists.
+// mnt gives a client without a grant the same answer whether or not the volume exists.
 func (s mountService) mnt(call *rpc.Call) {
 	path := string(call.Args.Opaque(mntPathLen))
 	if call.Args.Err() != nil {
@@ -56,7 +56,7 @@ func (s mountService) mnt(call *rpc.Call) {
 	call.Defer(rpc.Work{Volume: volume.Export().ID}, &mounting{server: s.Server, volume: volume, inside: inside})
 }
 
-// mounting finds the handle of a volume, or of a folder inside it.
+// mounting finds the handle of a volume, or of a directory inside it.
 type mounting struct {
 	server *Server
 	volume *access.Volume
@@ -79,7 +79,9 @@ func (m *mounting) walk(call *rpc.Call) (tree.Handle, error) {
 	attachment, pass, err := m.server.enter(call, m.volume)
 	if errors.Is(err, access.ErrUnavailable) {
 		export := m.volume.Export() // MOUNT can't ask a client to wait, so this is a refusal too.
-		m.server.table.Refused(access.Refusal{Client: clientOf(call), Volume: export.ID, Asked: export.Name, Reason: err.Error()})
+		m.server.table.Refused(access.Refusal{
+			Client: clientOf(call), Volume: export.ID, Asked: export.Name, Reason: err.Error(),
+		})
 	}
 	if err != nil {
 		return tree.Handle{}, m.server.refuse(call, m.volume, err)

@@ -31,7 +31,9 @@ func (r *request) takeExisting() (made tree.Made, err error) {
 	case made.Attr.Type != tree.Regular:
 		err = errExist
 	case r.attrs.Fields&tree.SetSize != 0:
-		made.Attr, err = r.tree.SetAttr(r.caller, made.Handle, tree.Changes{Fields: tree.SetSize, SizeBytes: r.attrs.SizeBytes})
+		made.Attr, err = r.tree.SetAttr(r.caller, made.Handle, tree.Changes{
+			Fields: tree.SetSize, SizeBytes: r.attrs.SizeBytes,
+		})
 	}
 	return made, err
 }

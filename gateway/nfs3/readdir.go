@@ -4,7 +4,7 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// A listing starts with "." and "..", which the tree leaves out, so its cookies move up to make room.
+// A listing starts with "." and "..", which the tree leaves out, so its cookies move up to make space for them.
 // Those from hashedCookies on stay: they come from hashes, and the last is the largest that a client takes.
 const (
 	dotCookie     = 1

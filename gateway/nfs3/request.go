@@ -21,10 +21,10 @@ type request struct {
 	volume *access.Volume
 
 	// Set once the call has been admitted.
-	tree     *tree.Tree
-	caller   tree.Caller
-	readOnly bool
-	moved    int // Bytes read or written.
+	tree             *tree.Tree
+	caller           tree.Caller
+	readOnly         bool
+	transferredBytes int // Read or written.
 }
 
 var requests = sync.Pool{New: func() any { return new(request) }}
@@ -33,7 +33,8 @@ type nfsService struct{ *Server }
 
 func (nfsService) Closed(*rpc.Conn) {}
 
-// Serve checks all that needs no I/O, so that a bad call or a stranger costs no worker.
+// Serve makes the checks that need no I/O, so that neither a malformed call nor a client without a grant takes a
+// worker.
 func (s nfsService) Serve(call *rpc.Call) {
 	switch {
 	case call.Proc == procNull:
@@ -53,12 +54,12 @@ func (s nfsService) Serve(call *rpc.Call) {
 	} else if stat := r.locate(); stat != nfsOK {
 		r.fail(stat)
 	} else {
-		work := rpc.Work{Volume: r.file.Volume(), Brief: r.proc.brief}
+		work := rpc.Work{Volume: r.file.Volume(), RarelyBlocks: r.proc.rarelyBlocks}
 		switch call.Proc {
 		case procRead, procReaddir, procReaddirplus:
 			work.ReplyBytes = r.count
 		case procWrite:
-			work.Brief = r.stable == tree.Unstable
+			work.RarelyBlocks = r.stable == tree.Unstable
 		}
 		call.Defer(work, r)
 		return
@@ -118,7 +119,7 @@ func (r *request) Run(call *rpc.Call) {
 		defer func() { cache.end(entry, call.Results()) }()
 	}
 	stat := r.perform()
-	attachment.Count(meterOf(call.Proc), r.moved, r.start, stat == errIO)
+	attachment.Count(meterOf(call.Proc), r.transferredBytes, r.start, stat == errIO)
 }
 
 func callerOf(call *rpc.Call, pass *access.Pass) tree.Caller {
@@ -136,10 +137,10 @@ func (r *request) perform() status {
 	switch {
 	case r.proc.changes && r.readOnly:
 		err = errROFS
-	case r.proc.own != nil:
-		err = r.proc.own(r)
+	case r.proc.native != nil:
+		err = r.proc.native(r)
 	default:
-		err = r.server.lanes.serve(r)
+		err = r.server.goNFS.serve(r)
 	}
 	stat := statusOf(err, r.inDirectory)
 	if stat != nfsOK {

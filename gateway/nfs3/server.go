@@ -1,8 +1,8 @@
 // Package nfs3 serves NFS version 3 and its MOUNT protocol (RFC 1813) over store/tree.
 //
-// It decodes every call, checks the grant, and answers a repeat from its replay cache. Then the table in
-// procedures.go decides: willscott/go-nfs serves the call on a lane, through a billy.Filesystem that acts
-// as the caller, unless the table gives a reason to answer it here.
+// It decodes every call, checks the grant, and answers a retransmission from its replay cache. The table in
+// procedures.go then says who serves the call. Nine procedures, none of which carries file data, go to
+// willscott/go-nfs, through a billy.Filesystem that acts as the caller. This package serves the others, and MOUNT.
 package nfs3
 
 import (
@@ -22,27 +22,28 @@ const (
 	version      = 3
 )
 
-// Server serves the volumes that offer [access.NFS3].
+// Server serves the volumes whose protocols include [access.NFS3].
 type Server struct {
 	table *access.Table
 	lease time.Duration
-	lanes lanes
+	goNFS goNFSPool
 
 	// Writes have their own cache, so that a burst of them can't push out a rename.
 	changes, writes replayCache
 
-	mu   sync.RWMutex // Guards uses. No I/O is done under it.
-	uses map[useKey]*use
+	mu          sync.RWMutex // Guards attachments. No I/O is done under it.
+	attachments map[attachmentKey]*timedAttachment
 }
 
-// use is a client's attachment to a volume. The protocol has no state, so it ends a lease after the last call.
-type use struct {
+// timedAttachment is a client's attachment to a volume. The protocol has no state, so it ends a lease after the last
+// call.
+type timedAttachment struct {
 	attachment *access.Attachment
 	last       atomic.Int64 // An access.Moment.
 	expiry     *time.Timer
 }
 
-type useKey struct {
+type attachmentKey struct {
 	address netip.Addr
 	volume  *access.Volume
 }
@@ -50,7 +51,7 @@ type useKey struct {
 // New returns a server whose clients count as connected for lease after their last call.
 func New(table *access.Table, lease time.Duration) *Server {
 	return &Server{
-		table: table, lease: lease, uses: map[useKey]*use{},
+		table: table, lease: lease, attachments: map[attachmentKey]*timedAttachment{},
 		changes: replayCache{capacity: changeReplies}, writes: replayCache{capacity: writeReplies},
 	}
 }
@@ -61,17 +62,17 @@ func (s *Server) Register(port *rpc.Server) {
 	port.Register(mountProgram, version, mountService{s})
 }
 
-// Close lets go of all volumes. The RPC server must have been shut down.
+// Close detaches from all volumes. The RPC server must have been shut down.
 func (s *Server) Close() {
 	s.mu.Lock()
-	uses := s.uses
-	s.uses = map[useKey]*use{}
+	attachments := s.attachments
+	s.attachments = map[attachmentKey]*timedAttachment{}
 	s.mu.Unlock()
-	for _, u := range uses {
+	for _, u := range attachments {
 		u.expiry.Stop()
 		u.attachment.Detach()
 	}
-	s.lanes.close()
+	s.goNFS.close()
 }
 
 func clientOf(call *rpc.Call) access.Client {
@@ -80,7 +81,7 @@ func clientOf(call *rpc.Call) access.Client {
 
 // enter admits one call to a volume, which may block on the pool. The caller must leave the pass.
 func (s *Server) enter(call *rpc.Call, volume *access.Volume) (*access.Attachment, *access.Pass, error) {
-	key := useKey{call.Conn.RemoteAddr().Addr(), volume}
+	key := attachmentKey{call.Conn.RemoteAddr().Addr(), volume}
 	// A second try is for an attachment that has just expired, or been cut off.
 	for range 2 {
 		u, err := s.attach(call, key)
@@ -102,9 +103,9 @@ func (s *Server) enter(call *rpc.Call, volume *access.Volume) (*access.Attachmen
 	return nil, nil, access.ErrUnavailable
 }
 
-func (s *Server) attach(call *rpc.Call, key useKey) (*use, error) {
+func (s *Server) attach(call *rpc.Call, key attachmentKey) (*timedAttachment, error) {
 	s.mu.RLock()
-	u := s.uses[key]
+	u := s.attachments[key]
 	s.mu.RUnlock()
 	if u != nil {
 		return u, nil
@@ -118,20 +119,20 @@ func (s *Server) attach(call *rpc.Call, key useKey) (*use, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if other := s.uses[key]; other != nil {
+	if other := s.attachments[key]; other != nil {
 		attachment.Detach()
 		return other, nil
 	}
-	u = &use{attachment: attachment}
+	u = &timedAttachment{attachment: attachment}
 	u.expiry = time.AfterFunc(s.lease, func() { s.expire(key, u) })
-	s.uses[key] = u
+	s.attachments[key] = u
 	return u, nil
 }
 
-func (s *Server) expire(key useKey, u *use) {
+func (s *Server) expire(key attachmentKey, u *timedAttachment) {
 	s.mu.Lock()
 	left := s.lease - time.Duration(access.Now()-access.Moment(u.last.Load()))
-	renewed := left > 0 && s.uses[key] == u
+	renewed := left > 0 && s.attachments[key] == u
 	if renewed {
 		u.expiry.Reset(left)
 	}
@@ -141,16 +142,16 @@ func (s *Server) expire(key useKey, u *use) {
 	}
 }
 
-func (s *Server) forget(key useKey, u *use) {
+func (s *Server) forget(key attachmentKey, u *timedAttachment) {
 	s.mu.Lock()
-	if s.uses[key] == u {
-		delete(s.uses, key)
+	if s.attachments[key] == u {
+		delete(s.attachments, key)
 	}
 	s.mu.Unlock()
 	u.attachment.Detach()
 }
 
-// refuse reports a client that was turned away for good, and returns what to tell it.
+// refuse reports a client that was refused permanently, and returns what to tell it.
 func (s *Server) refuse(call *rpc.Call, volume *access.Volume, reason error) status {
 	switch {
 	case errors.Is(reason, access.ErrUnavailable):
@@ -159,6 +160,8 @@ func (s *Server) refuse(call *rpc.Call, volume *access.Volume, reason error) sta
 		return errStale
 	}
 	export := volume.Export()
-	s.table.Refused(access.Refusal{Client: clientOf(call), Volume: export.ID, Asked: export.Name, Reason: reason.Error()})
+	s.table.Refused(access.Refusal{
+		Client: clientOf(call), Volume: export.ID, Asked: export.Name, Reason: reason.Error(),
+	})
 	return errAcces
 }

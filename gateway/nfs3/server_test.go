@@ -22,8 +22,9 @@ func everyCall(dir, file handle) map[uint32][]any {
 	return map[uint32][]any{
 		procGetattr: {file}, procSetattr: {file, withMode(0o600), 0}, procLookup: {dir, "file"}, procAccess: {file, 63},
 		procReadlink: {file}, procRead: {file, uint64(0), 1}, procWrite: {file, uint64(0), 1, 0, "x"},
-		procCreate: {dir, "new", 0, noAttrs}, procMkdir: {dir, "dir", noAttrs}, procSymlink: {dir, "symlink", noAttrs, "x"},
-		procMknod: {dir, "fifo", 7, noAttrs}, procRemove: {dir, "new"}, procRmdir: {dir, "dir"},
+		procCreate: {dir, "new", 0, noAttrs}, procMkdir: {dir, "dir", noAttrs},
+		procSymlink: {dir, "symlink", noAttrs, "x"},
+		procMknod:   {dir, "fifo", 7, noAttrs}, procRemove: {dir, "new"}, procRmdir: {dir, "dir"},
 		procRename: {dir, "new", dir, "old"}, procLink: {file, dir, "link"},
 		procReaddir: {dir, uint64(0), uint64(0), 999}, procReaddirplus: {dir, uint64(0), uint64(0), 999, 999},
 		procFsstat: {dir}, procFsinfo: {dir}, procPathconf: {dir}, procCommit: {file, uint64(0), 0},
@@ -39,12 +40,15 @@ func TestGrantsHoldForEveryCall(t *testing.T) {
 	calls := everyCall(c.root, c.create(c.root, "file"))
 
 	c.grant(access.Rights{ReadOnly: true})
-	for _, proc := range []uint32{procSetattr, procWrite, procCreate, procMkdir, procSymlink, procMknod, procRemove, procRmdir, procRename, procLink} {
+	for _, proc := range []uint32{
+		procSetattr, procWrite, procCreate, procMkdir, procSymlink, procMknod, procRemove, procRmdir, procRename,
+		procLink,
+	} {
 		c.call(errROFS, proc, calls[proc]...)
 	}
 	r := c.call(nfsOK, procAccess, calls[procAccess]...)
 	if readPostOp(r); r.Uint32() != accessRead {
-		t.Error("ACCESS offers more than reading")
+		t.Error("ACCESS allows more than reading")
 	}
 
 	for name, edit := range map[string]func(*access.Export){

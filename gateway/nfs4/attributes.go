@@ -75,12 +75,15 @@ var (
 	// An exclusive create keeps its verifier in the times.
 	exclusiveAttrs = bitmapOf(attrSize, attrMode, attrOwner, attrOwnerGroup)
 	settableAttrs  = exclusiveAttrs.or(writeOnlyAttrs)
-	spaceAttrs     = bitmapOf(attrFilesAvail, attrFilesFree, attrFilesTotal, attrSpaceAvail, attrSpaceFree, attrSpaceTotal)
+	spaceAttrs     = bitmapOf(attrFilesAvail, attrFilesFree, attrFilesTotal, attrSpaceAvail, attrSpaceFree,
+		attrSpaceTotal)
 
 	attrsOf41 = settableAttrs.or(spaceAttrs).or(bitmapOf(
 		attrSupportedAttrs, attrType, attrFHExpireType, attrChange, attrLinkSupport, attrSymlinkSupport, attrNamedAttr,
-		attrFSID, attrUniqueHandles, attrLeaseTime, attrRdattrError, attrACLSupport, attrCanSetTime, attrCaseInsensitive,
-		attrCasePreserving, attrChownRestricted, attrFilehandle, attrFileID, attrHomogeneous, attrMaxFileSize, attrMaxName,
+		attrFSID, attrUniqueHandles, attrLeaseTime, attrRdattrError, attrACLSupport, attrCanSetTime,
+		attrCaseInsensitive,
+		attrCasePreserving, attrChownRestricted, attrFilehandle, attrFileID, attrHomogeneous, attrMaxFileSize,
+		attrMaxName,
 		attrMaxRead, attrMaxWrite, attrNoTrunc, attrNumLinks, attrRawDev, attrSpaceUsed, attrTimeAccess, attrTimeDelta,
 		attrTimeMetadata, attrTimeModify, attrMountedOnFileID, attrSuppattrExclcreat, attrFSCharsetCap,
 	))
@@ -154,7 +157,7 @@ type subject struct {
 // writeAttrs writes a fattr4 of attributes that are supported and readable.
 func (c *compound) writeAttrs(wanted bitmap, of subject) {
 	wanted.write(c.reply)
-	sizeAt := c.reply.Hole()
+	sizeAt := c.reply.Placeholder()
 	valuesAt := c.reply.Len()
 	c.writeValues(c.reply, wanted, of)
 	c.reply.SetUint32(sizeAt, uint32(c.reply.Len()-valuesAt))

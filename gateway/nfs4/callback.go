@@ -28,17 +28,17 @@ type callbackTarget struct {
 // backchannel is a session's way to call its client, on one slot. Server.mu guards it.
 type backchannel struct {
 	callbackTarget
-	minor    uint32
-	wanted   bool      // The client has bound a connection at some time, so it is told when there is none.
-	conn     *rpc.Conn // The latest.
-	sequence uint32    // The last that the client is known to have seen.
-	notices  []notice
-	sending  bool
+	minor         uint32
+	wanted        bool      // The client has bound a connection at some time, so it is told when there is none.
+	conn          *rpc.Conn // The latest.
+	sequence      uint32    // The last that the client is known to have seen.
+	notifications []notification
+	sending       bool
 }
 
 func (b *backchannel) bind(conn *rpc.Conn) { b.conn, b.wanted = conn, true }
 
-type notice struct {
+type notification struct {
 	handle tree.Handle
 	owner  string
 }
@@ -53,7 +53,10 @@ type waiter struct {
 
 func (s *Server) addWaiterLocked(handle tree.Handle, w waiter) {
 	waiters := s.waiters[handle]
-	if i := slices.IndexFunc(waiters, func(old waiter) bool { return old.owner == w.owner && old.wants == w.wants }); i >= 0 {
+	if i := slices.IndexFunc(waiters, func(old waiter) bool {
+		return old.owner == w.owner &&
+			old.wants == w.wants
+	}); i >= 0 {
 		waiters[i] = w
 	} else if len(waiters) < maxFileWaiters && s.waiterCount < maxWaiters {
 		s.waiters[handle] = append(waiters, w)
@@ -68,8 +71,8 @@ func (s *Server) wakeAll(handle tree.Handle) {
 	s.wakeLocked(handle, func(waiter) bool { return true })
 }
 
-// ageWaitersLocked wakes those whom no unlock may ever wake, and those who have waited so long that they may
-// have gone.
+// ageWaitersLocked wakes the waiters that may never see an unlock, because the holder is outside this server or its
+// lease has expired. It also wakes, and so forgets, those that have waited for two leases.
 func (s *Server) ageWaitersLocked() {
 	for handle := range s.waiters {
 		s.wakeLocked(handle, func(w waiter) bool {
@@ -84,7 +87,7 @@ func (s *Server) wakeLocked(handle tree.Handle, due func(waiter) bool) {
 		if !due(w) {
 			return false
 		}
-		s.notifyLocked(w.mount.client, notice{handle, w.name})
+		s.notifyLocked(w.mount.client, notification{handle, w.name})
 		return true
 	})
 	s.waiterCount -= len(before) - len(after)
@@ -95,26 +98,26 @@ func (s *Server) wakeLocked(handle tree.Handle, due func(waiter) bool) {
 	}
 }
 
-func (s *Server) notifyLocked(c *client, n notice) {
+func (s *Server) notifyLocked(c *client, n notification) {
 	for session := range c.sessions {
-		if b := &session.backchannel; b.conn != nil && b.usable && len(b.notices) < maxNotices {
-			b.notices = append(b.notices, n)
+		if b := &session.backchannel; b.conn != nil && b.usable && len(b.notifications) < maxNotifications {
+			b.notifications = append(b.notifications, n)
 			if !b.sending {
 				b.sending = true
-				go s.sendNotices(session)
+				go s.sendNotifications(session)
 			}
 			return
 		}
 	}
 }
 
-func (s *Server) sendNotices(session *session) {
+func (s *Server) sendNotifications(session *session) {
 	b := &session.backchannel
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(b.notices) > 0 && b.conn != nil {
-		n, now := b.notices[0], *b
-		b.notices = b.notices[1:]
+	for len(b.notifications) > 0 && b.conn != nil {
+		n, now := b.notifications[0], *b
+		b.notifications = b.notifications[1:]
 		s.mu.Unlock()
 		seen, err := session.notifyLock(&now, n)
 		s.mu.Lock()
@@ -125,11 +128,11 @@ func (s *Server) sendNotices(session *session) {
 			b.conn = nil
 		}
 	}
-	b.notices, b.sending = nil, false
+	b.notifications, b.sending = nil, false
 }
 
 // notifyLock sends CB_NOTIFY_LOCK (RFC 8881, 20.11), and reports whether the client's slot has moved on.
-func (s *session) notifyLock(b *backchannel, n notice) (seen bool, err error) {
+func (s *session) notifyLock(b *backchannel, n notification) (seen bool, err error) {
 	var args rpc.Writer
 	args.String("") // tag
 	args.Uint32(b.minor)

@@ -10,9 +10,9 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// origin is the one thing about a peer that AUTH_SYS doesn't let it choose. A client, with its sessions and
-// state, exists only for its origin: neither another host nor an ordinary user of the same host can use,
-// replace or destroy it, and two hosts with one hostname never meet.
+// origin is a peer's address and port class, the only thing that AUTH_SYS does not let it choose. A client, with its
+// sessions and state, exists only for its origin: neither another host nor an ordinary user of the same host can use,
+// replace or destroy it, and two hosts with the same host name do not collide.
 type origin struct {
 	address    netip.Addr
 	privileged bool // The source port is one that only root may bind.
@@ -49,14 +49,14 @@ type client struct {
 	// Server.mu guards the rest.
 	confirmed       bool
 	reclaimComplete bool
-	createSequence  uint32        // Of the last CREATE_SESSION: RFC 8881, 18.36.4.
-	lastCreated     *sessionTerms // Its reply.
+	createSequence  uint32         // Of the last CREATE_SESSION: RFC 8881, 18.36.4.
+	lastCreated     *sessionParams // Its reply.
 	sessions        map[*session]struct{}
 	mounts          map[store.ID]*mount
 
 	renewed  time.Duration
-	requests int  // Those under way renew the lease for as long as they last.
-	lapsed   bool // Its state goes to whoever wants it.
+	requests int  // In progress. They keep the lease from expiring.
+	lapsed   bool // Its lease has expired, so a conflicting request revokes its state.
 
 	stateCounter uint64
 	opens        map[stateOther]*openState
@@ -65,9 +65,9 @@ type client struct {
 	revokedAt    time.Duration
 }
 
-// newClientLocked adds an unconfirmed client, or returns nil if there is no room.
+// newClientLocked adds an unconfirmed client, or returns nil if a limit forbids it.
 func (s *Server) newClientLocked(key clientKey, verifier [verifierSize]byte, by principal) *client {
-	if !s.makeRoomLocked(key.origin, clientCount, nil) {
+	if !s.allowOrEvictLocked(key.origin, clientCount, nil) {
 		return nil
 	}
 	var id [8]byte
@@ -83,9 +83,10 @@ func (s *Server) newClientLocked(key clientKey, verifier [verifierSize]byte, by 
 	return c
 }
 
-// makeRoomLocked reports whether host may have one more client or session. A full table gives up the longest
-// silent client that uses no volume and so loses nothing. Hosts without a grant thus can't fill it for good.
-func (s *Server) makeRoomLocked(host origin, what resource, spare *client) bool {
+// allowOrEvictLocked reports whether host may have one more client or session. If the table is full, it evicts the
+// client that has been silent longest among those that use no volume, and so have nothing to lose. Hosts without a
+// grant therefore cannot keep the table full. It never evicts spare.
+func (s *Server) allowOrEvictLocked(host origin, what resource, spare *client) bool {
 	if !s.quota.hostAllows(host, what) {
 		return false
 	}
@@ -95,7 +96,8 @@ func (s *Server) makeRoomLocked(host origin, what resource, spare *client) bool 
 	var oldest *client
 	for _, c := range s.clients {
 		helps := what == clientCount || len(c.sessions) > 0
-		if helps && c != spare && len(c.mounts) == 0 && c.requests == 0 && (oldest == nil || c.renewed < oldest.renewed) {
+		if helps && c != spare && len(c.mounts) == 0 && c.requests == 0 &&
+			(oldest == nil || c.renewed < oldest.renewed) {
 			oldest = c
 		}
 	}

@@ -12,16 +12,17 @@ import (
 const (
 	failureBytes     = 12      // The longest result of an operation that was refused.
 	smallResultBytes = 96      // Enough for the result of any operation that changes something.
-	freeReplyBytes   = 4 << 10 // A reply this small needs no room booked with the workers.
+	freeReplyBytes   = 4 << 10 // A reply this small need not be counted against the workers' memory.
 )
 
-// place is where a compound runs. Each one allows all that the one before does.
-type place uint8
+// blocking says how long an operation may block, which decides where its compound runs. Each level allows all that
+// the one before does.
+type blocking uint8
 
 const (
-	inline   place = iota // On the reader: no system call that could wait.
-	briefly               // On the reader, which is replaced if a call does wait.
-	onWorker              // Syncs, and reads that miss the cache.
+	neverBlocks  blocking = iota // Runs on the connection's reader, and makes no system call that could wait.
+	rarelyBlocks                 // Runs on the reader, which is replaced if a system call does wait.
+	mayBlock                     // Runs on a worker: syncs, and reads that miss the cache.
 )
 
 // position is the current or the saved filehandle, with its stateid: RFC 8881, 16.2.3.1.
@@ -46,7 +47,7 @@ type compound struct {
 	argsBytes               int
 	statusAt, resultCountAt int // Positions in the reply.
 
-	place   place
+	level   blocking
 	work    rpc.Work
 	refused bool // The volume hangs, so the next operation is to get NFS4ERR_DELAY.
 
@@ -77,9 +78,9 @@ func (s *Server) serveCompound(call *rpc.Call) {
 	c := compounds.Get().(*compound)
 	c.Server, c.call, c.args, c.reply, c.start = s, call, &call.Args, &call.Reply, access.Now()
 	c.minor, c.count, c.argsBytes, c.replyLimit = minor, count, len(call.Args.Rest()), maxMessageBytes
-	c.statusAt = c.reply.Hole()
+	c.statusAt = c.reply.Placeholder()
 	c.reply.Opaque(tag)
-	c.resultCountAt = c.reply.Hole()
+	c.resultCountAt = c.reply.Placeholder()
 	if minor != 1 && minor != 2 {
 		c.finish(errMinorVersMismatch)
 		return
@@ -87,7 +88,7 @@ func (s *Server) serveCompound(call *rpc.Call) {
 	c.Run(call)
 }
 
-// Run implements [rpc.Task]. It evaluates operations until one fails or needs another place.
+// Run implements [rpc.Task]. It evaluates operations until one fails or must be deferred.
 func (c *compound) Run(call *rpc.Call) {
 	result := nfsOK
 	for result == nfsOK && c.done < c.count {
@@ -117,7 +118,7 @@ func (c *compound) step() status {
 		code = opIllegal
 	}
 	c.reply.Uint32(uint32(code))
-	statusAt := c.reply.Hole()
+	statusAt := c.reply.Placeholder()
 	bodyAt := c.reply.Len()
 
 	result := c.evaluate(code)
@@ -128,7 +129,7 @@ func (c *compound) step() status {
 		*c.args = args
 		c.reply.Truncate(resultAt)
 		return result
-	case (result == nfsOK || result == errDenied) && c.room() < 0:
+	case (result == nfsOK || result == errDenied) && c.replySpace() < 0:
 		result = c.tooBig()
 	}
 	c.done++
@@ -160,7 +161,7 @@ func (c *compound) evaluate(code opcode) status {
 		return errNotSupp
 	case c.refused:
 		return errDelay
-	case op.traits&(modifies|changesState) != 0 && c.room() < smallResultBytes:
+	case op.traits&(modifies|changesState) != 0 && c.replySpace() < smallResultBytes:
 		return c.tooBig() // Before the change, since the client would never learn of it.
 	case op.traits&onFile == 0:
 		return op.run(c)
@@ -176,15 +177,15 @@ func (c *compound) evaluate(code opcode) status {
 	return errIsDir
 }
 
-// fenced runs an operation under the client's grant as it stands now.
+// fenced runs an operation inside the volume's fence, with the client's current rights.
 func (c *compound) fenced(op *operation) status {
 	m := c.current.mount
-	if !c.reach(op.place, 0) {
+	if !c.canRun(op.blocking, 0) {
 		return wouldBlock
 	}
 	pass := m.attachment.Enter()
 	if pass == nil {
-		return c.shutOut(m)
+		return c.fencedStatus(m)
 	}
 	defer pass.Leave()
 	switch {
@@ -203,45 +204,45 @@ func (c *compound) fenced(op *operation) status {
 	return op.run(c)
 }
 
-// shutOut is the answer for a mount whose fence has closed.
-func (c *compound) shutOut(m *mount) status {
+// fencedStatus returns the status for a request whose attachment has ended.
+func (c *compound) fencedStatus(m *mount) status {
 	if _, err := m.volume.Export().Admit(m.attachment.Client); err != nil {
 		return refusalStatus(err)
 	}
 	return errDelay
 }
 
-// reach reports whether the compound may do such work on the current volume here and now. If not, the
-// operation must return wouldBlock, having changed nothing.
-func (c *compound) reach(needed place, replyBytes int) bool {
-	if needed == inline {
+// canRun reports whether the compound already runs where it may block as much as needed on the current volume. If not,
+// it prepares to move there, and the operation must return wouldBlock without having changed anything.
+func (c *compound) canRun(needed blocking, replyBytes int) bool {
+	if needed == neverBlocks {
 		return true
 	}
 	var volume store.ID
 	if c.current.mount != nil {
 		volume = c.current.handle.Volume()
 	}
-	return c.reachVolume(volume, needed, replyBytes)
+	return c.canRunOn(volume, needed, replyBytes)
 }
 
-func (c *compound) reachVolume(volume store.ID, needed place, replyBytes int) bool {
-	if c.place >= needed && c.work.Volume == volume && replyBytes <= c.work.ReplyBytes+freeReplyBytes {
+func (c *compound) canRunOn(volume store.ID, needed blocking, replyBytes int) bool {
+	if c.level >= needed && c.work.Volume == volume && replyBytes <= c.work.ReplyBytes+freeReplyBytes {
 		return true
 	}
-	if c.place != inline {
-		needed = onWorker // It can't go back to the reader.
+	if c.level != neverBlocks {
+		needed = mayBlock // It can't go back to the reader.
 	}
-	c.place, c.work = needed, rpc.Work{Volume: volume, ReplyBytes: replyBytes, Brief: needed == briefly}
+	c.level, c.work = needed, rpc.Work{Volume: volume, ReplyBytes: replyBytes, RarelyBlocks: needed == rarelyBlocks}
 	return false
 }
 
-// room returns how many more bytes the current result may take.
-func (c *compound) room() int {
-	room := c.replyLimit - rpc.ReplyHeaderBytes - len(c.call.Results())
+// replySpace returns how many more bytes the current result may take.
+func (c *compound) replySpace() int {
+	space := c.replyLimit - rpc.ReplyHeaderBytes - len(c.call.Results())
 	if c.done+1 < c.count {
-		room -= failureBytes
+		space -= failureBytes
 	}
-	return room
+	return space
 }
 
 func (c *compound) tooBig() status {
@@ -295,7 +296,7 @@ func (c *compound) malformed() bool { return c.args.Err() != nil }
 
 func (c *compound) origin() origin { return originOf(c.call.Conn.RemoteAddr()) }
 
-// name reads a component4. store/tree judges it.
+// name reads a component4. store/tree validates it.
 func (c *compound) name() string { return string(c.args.Opaque(maxMessageBytes)) }
 
 func (c *compound) writeChange(change tree.DirChange) {

@@ -29,7 +29,8 @@ func opaque(text string) []byte {
 
 // raw sends operations that the independent codec can't encode after a SEQUENCE, and returns the whole reply.
 func (c *client4) raw(count uint32, ops ...[]byte) []byte {
-	return must(c.Call(slices.Concat(word(0), word(c.Minor), word(count+1), nfsclient.Encode(c.Next()), slices.Concat(ops...))))
+	return must(c.Call(slices.Concat(word(0), word(c.Minor), word(count+1), nfsclient.Encode(c.Next()),
+		slices.Concat(ops...))))
 }
 
 // rawOn sends one such operation on a file, and returns its status and the body of its result.
@@ -42,7 +43,9 @@ func (c *client4) rawOn(h nfsclient.Handle, code opcode, args ...[]byte) (status
 func TestShareReservationsUpgradeAndDowngrade(t *testing.T) {
 	f := parallel(t)
 	a, b := f.mount(1), f.mount(2)
-	file := must(a.Open(a.root, nfsclient.Opening{Name: "file", Access: nfsclient.Read, Create: &nfs.Createhow4_GUARDED4{}}))
+	file := must(a.Open(a.root, nfsclient.Opening{
+		Name: "file", Access: nfsclient.Read, Create: &nfs.Createhow4_GUARDED4{},
+	}))
 	f.want(nfs.NFS4ERR_OPENMODE, only(a.Write(file, 0, []byte("x"), nfs.UNSTABLE4)))
 	upgraded := must(a.Open(file.Handle, nfsclient.Opening{Access: nfsclient.Write, Deny: nfsclient.Write}))
 	equal(f, "the stateid", upgraded.State, nfs.Stateid4{Seqid: 2, Other: file.State.Other})
@@ -52,12 +55,16 @@ func TestShareReservationsUpgradeAndDowngrade(t *testing.T) {
 		Createattrs: nfs.Fattr4{Attrmask: nfsclient.Bitmap(nfs.FATTR4_SIZE), AttrVals: make([]byte, 8)},
 	}}
 	f.want(nfs.NFS4ERR_SHARE_DENIED, only(b.Open(b.root, truncating)))
-	f.want(nfs.NFS4ERR_SHARE_DENIED, only(b.Open(file.Handle, nfsclient.Opening{Access: nfsclient.Read, Deny: nfsclient.Read})))
+	f.want(nfs.NFS4ERR_SHARE_DENIED, only(b.Open(file.Handle, nfsclient.Opening{
+		Access: nfsclient.Read, Deny: nfsclient.Read,
+	})))
 	f.want(nfs.NFS4ERR_LOCKED, b.Truncate(nfsclient.File{Handle: file.Handle}, 0))
 	equal(f, "the data", string(must(b.Read(nfsclient.File{Handle: file.Handle}, 0, 99)).Data), "precious")
 
 	downgrade := func(access, deny uint32) error {
-		args := nfs.OpenDowngrade4args{OpenStateid: nfs.Stateid4{Other: file.State.Other}, ShareAccess: access, ShareDeny: deny}
+		args := nfs.OpenDowngrade4args{
+			OpenStateid: nfs.Stateid4{Other: file.State.Other}, ShareAccess: access, ShareDeny: deny,
+		}
 		return a.On(file.Handle, &nfs.NfsArgop4_OP_OPEN_DOWNGRADE{OpopenDowngrade: args})
 	}
 	f.ok(downgrade(nfsclient.Read, 0))
@@ -67,10 +74,12 @@ func TestShareReservationsUpgradeAndDowngrade(t *testing.T) {
 	equal(f, "the size", must(a.Number(file.Handle, nfs.FATTR4_SIZE)), 0)
 }
 
-func TestALapsedClientsReservationGivesWay(t *testing.T) {
+func TestALapsedClientsReservationIsRevokedOnConflict(t *testing.T) {
 	f := parallel(t)
 	a, b := f.mount(1), f.mount(2)
-	must(a.Open(a.root, nfsclient.Opening{Name: "file", Access: nfsclient.Both, Deny: nfsclient.Both, Create: &nfs.Createhow4_GUARDED4{}}))
+	must(a.Open(a.root, nfsclient.Opening{
+		Name: "file", Access: nfsclient.Both, Deny: nfsclient.Both, Create: &nfs.Createhow4_GUARDED4{},
+	}))
 	f.pass(lease+tick, b)
 	b.create("file")
 	f.want(nfs.NFS4ERR_BADSESSION, only(a.Do()))
@@ -114,7 +123,9 @@ func TestLargeTransfersWithAndWithoutTheCache(t *testing.T) {
 		file := must(c.Create(must(c.Lookup(nil, volume)), "file"))
 		written := must(c.Write(file, 3, data, nfs.FILE_SYNC4))
 		equal(f, "the write", fmt.Sprint(written.Count, written.Committed), fmt.Sprint(len(data), nfs.FILE_SYNC4))
-		for offset, want := range map[uint64][]byte{3: data, 4: data[1:], uint64(len(data)): data[len(data)-3:], 1 << 40: {}, toTheEnd: {}} {
+		for offset, want := range map[uint64][]byte{
+			3: data, 4: data[1:], uint64(len(data)): data[len(data)-3:], 1 << 40: {}, toTheEnd: {},
+		} {
 			if read := must(c.Read(file, offset, 1<<31)); !bytes.Equal(read.Data, want) || !read.Eof {
 				t.Errorf("%s at %d: %d bytes, eof %v", volume, offset, len(read.Data), read.Eof)
 			}
@@ -140,7 +151,9 @@ func TestAttributes(t *testing.T) {
 	file := c.create("file")
 	for _, year := range []int{1960, 2037} { // The guest tests go past 2038, on a filesystem that is known to.
 		when := nfs.Nfstime4{Seconds: time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC).Unix(), Nseconds: 5}
-		f.ok(c.SetAttr(file, nfs.FATTR4_TIME_MODIFY_SET, nfsclient.Encode(&nfs.Settime4_SET_TO_CLIENT_TIME4{Time: when})))
+		f.ok(c.SetAttr(file, nfs.FATTR4_TIME_MODIFY_SET, nfsclient.Encode(&nfs.Settime4_SET_TO_CLIENT_TIME4{
+			Time: when,
+		})))
 		equal(f, "the time", string(must(c.Attr(file.Handle, nfs.FATTR4_TIME_MODIFY))), string(nfsclient.Encode(&when)))
 	}
 	equal(f, "the volume's size", must(c.Number(c.root, nfs.FATTR4_SPACE_TOTAL)), 1<<30)
@@ -161,9 +174,13 @@ func TestAttributes(t *testing.T) {
 	f.want(nfs.NFS4ERR_FBIG, c.Truncate(file, 1<<63))
 
 	size := nfs.Fattr4{Attrmask: nfsclient.Bitmap(nfs.FATTR4_SIZE), AttrVals: make([]byte, 8)}
-	lookup, verify := &nfs.NfsArgop4_OP_LOOKUP{Oplookup: nfs.Lookup4args{Objname: "file"}}, &nfs.NfsArgop4_OP_VERIFY{Opverify: nfs.Verify4args{ObjAttributes: size}}
+	lookup, verify := &nfs.NfsArgop4_OP_LOOKUP{Oplookup: nfs.Lookup4args{Objname: "file"}}, &nfs.NfsArgop4_OP_VERIFY{
+		Opverify: nfs.Verify4args{ObjAttributes: size},
+	}
 	f.ok(c.On(c.root, lookup, verify))
-	f.want(nfs.NFS4ERR_NOT_SAME, c.On(c.root, lookup, &nfs.NfsArgop4_OP_WRITE{Opwrite: nfs.Write4args{Data: []byte("x")}}, verify))
+	f.want(nfs.NFS4ERR_NOT_SAME, c.On(c.root, lookup, &nfs.NfsArgop4_OP_WRITE{
+		Opwrite: nfs.Write4args{Data: []byte("x")},
+	}, verify))
 }
 
 func TestAListingHoldsEachLastingNameOnceWhileTheDirectoryChanges(t *testing.T) {
@@ -200,11 +217,18 @@ func TestHolesAndCopies(t *testing.T) {
 	source, target := c.create("source"), c.create("target")
 	must(c.Write(source, 0, bytes.Repeat([]byte{1}, mib), nfs.UNSTABLE4))
 	must(c.Write(source, mib, []byte("tail"), nfs.UNSTABLE4))
-	f.ok(c.On(source.Handle, &nfs.NfsArgop4_OP_DEALLOCATE{Opdeallocate: nfs.Deallocate4args{DaStateid: source.State, DaLength: mib}}))
-	results := must(c.Do(source.Handle.Put(), &nfs.NfsArgop4_OP_SEEK{Opseek: nfs.Seek4args{SaStateid: source.State, SaWhat: nfs.NFS4_CONTENT_DATA}}))
-	equal(f, "the data", nfsclient.Last[*nfs.NfsResop4_OP_SEEK](results).Opseek.(*nfs.Seek4res_NFS4_OK).Resok4, nfs.SeekRes4{SrOffset: mib})
+	f.ok(c.On(source.Handle, &nfs.NfsArgop4_OP_DEALLOCATE{
+		Opdeallocate: nfs.Deallocate4args{DaStateid: source.State, DaLength: mib},
+	}))
+	results := must(c.Do(source.Handle.Put(), &nfs.NfsArgop4_OP_SEEK{
+		Opseek: nfs.Seek4args{SaStateid: source.State, SaWhat: nfs.NFS4_CONTENT_DATA},
+	}))
+	equal(f, "the data", nfsclient.Last[*nfs.NfsResop4_OP_SEEK](results).Opseek.(*nfs.Seek4res_NFS4_OK).Resok4,
+		nfs.SeekRes4{SrOffset: mib})
 
-	f.ok(c.On(target.Handle, &nfs.NfsArgop4_OP_ALLOCATE{Opallocate: nfs.Allocate4args{AaStateid: target.State, AaLength: 6}}))
+	f.ok(c.On(target.Handle, &nfs.NfsArgop4_OP_ALLOCATE{
+		Opallocate: nfs.Allocate4args{AaStateid: target.State, AaLength: 6},
+	}))
 	copyTo := func(to nfsclient.File) error {
 		args := nfs.Copy4args{CaSrcStateid: source.State, CaDstStateid: to.State, CaSrcOffset: mib, CaDstOffset: 1}
 		return c.On(source.Handle, &nfs.NfsArgop4_OP_SAVEFH{}, to.Handle.Put(), &nfs.NfsArgop4_OP_COPY{Opcopy: args})
@@ -218,7 +242,7 @@ func TestHolesAndCopies(t *testing.T) {
 
 func TestExtendedAttributes(t *testing.T) {
 	f := parallel(t)
-	need.That(t, f.Table.ByID(f.data.ID).Export().Abilities.Xattrs, "a temporary folder with xattrs")
+	need.That(t, f.Table.ByID(f.data.ID).Export().Abilities.Xattrs, "a temporary directory with xattrs")
 	c := f.mount(1)
 	file := c.create("file").Handle
 	expect := func(want status, body []byte, code opcode, args ...[]byte) {
@@ -235,18 +259,23 @@ func TestExtendedAttributes(t *testing.T) {
 	expect(errXattr2Big, nil, opSetXattr, word(either), opaque("c"), opaque(string(make([]byte, 65537))))
 	expect(nfsOK, opaque("1"), opGetXattr, opaque("a"))
 	expect(errTooSmall, nil, opListXattrs, word(0), word(0), word(23))
-	expect(nfsOK, slices.Concat(word(0), word(1), word(1), opaque("a"), word(0)), opListXattrs, word(0), word(0), word(24))
-	expect(nfsOK, slices.Concat(word(0), word(2), word(1), opaque("b"), word(1)), opListXattrs, word(0), word(1), word(24))
+	expect(nfsOK, slices.Concat(word(0), word(1), word(1), opaque("a"), word(0)), opListXattrs, word(0), word(0),
+		word(24))
+	expect(nfsOK, slices.Concat(word(0), word(2), word(1), opaque("b"), word(1)), opListXattrs, word(0), word(1),
+		word(24))
 	expect(nfsOK, nil, opRemoveXattr, opaque("a"))
 	expect(errNoXattr, nil, opGetXattr, opaque("a"))
 }
 
-func TestWhatThePoolLacksIsNotOffered(t *testing.T) {
+func TestWhatThePoolLacksIsNotAdvertised(t *testing.T) {
 	f := parallel(t)
 	f.AddTree("plain", func(e *access.Export) { e.Abilities = store.Abilities{} })
 	c := f.mount(1)
 	file := must(c.Create(must(c.Lookup(nil, "plain")), "file")).Handle
-	for _, op := range []nfsclient.Op{&nfs.NfsArgop4_OP_SEEK{}, &nfs.NfsArgop4_OP_ALLOCATE{}, &nfs.NfsArgop4_OP_DEALLOCATE{}, &nfs.NfsArgop4_OP_CLONE{}, &nfs.NfsArgop4_OP_READ_PLUS{}} {
+	for _, op := range []nfsclient.Op{
+		&nfs.NfsArgop4_OP_SEEK{}, &nfs.NfsArgop4_OP_ALLOCATE{}, &nfs.NfsArgop4_OP_DEALLOCATE{},
+		&nfs.NfsArgop4_OP_CLONE{}, &nfs.NfsArgop4_OP_READ_PLUS{},
+	} {
 		f.want(nfs.NFS4ERR_NOTSUPP, c.On(file, op))
 	}
 	equal(f, "xattr_support", must(c.Number(file, int(attrXattrSupport))), 0)
@@ -261,7 +290,8 @@ func TestWalkingWithinACompound(t *testing.T) {
 	link := must(c.Symlink(dir, "link", "/etc/passwd"))
 	equal(f, "the parent", string(must(c.Walk(dir, &nfs.NfsArgop4_OP_LOOKUPP{}))), string(c.root))
 	results := must(c.Do(link.Put(), &nfs.NfsArgop4_OP_READLINK{}))
-	equal(f, "the target", string(nfsclient.Last[*nfs.NfsResop4_OP_READLINK](results).Opreadlink.(*nfs.Readlink4res_NFS4_OK).Resok4.Link), "/etc/passwd")
+	equal(f, "the target", string(nfsclient.Last[*nfs.NfsResop4_OP_READLINK](
+		results).Opreadlink.(*nfs.Readlink4res_NFS4_OK).Resok4.Link), "/etc/passwd")
 	f.want(nfs.NFS4ERR_WRONG_TYPE, c.On(dir, &nfs.NfsArgop4_OP_READLINK{}))
 
 	// The current stateid and what is known of the file go with the filehandle.

@@ -71,7 +71,7 @@ func (f *fixture) stop() {
 	f.ok(errors.Join(f.rpc.Shutdown(ctx), f.server.Close()))
 }
 
-// restart leaves the state folder as a crash would: Close writes nothing.
+// restart leaves the state directory as a crash would: Close writes nothing.
 func (f *fixture) restart() {
 	f.stop()
 	f.start()
@@ -155,8 +155,11 @@ func (c *client4) reclaim(file nfsclient.File) (nfsclient.File, error) {
 }
 
 func (c *client4) testState(file nfsclient.File) nfs.Nfsstat4 {
-	results := must(c.Do(&nfs.NfsArgop4_OP_TEST_STATEID{OptestStateid: nfs.TestStateid4args{TsStateids: []nfs.Stateid4{file.State}}}))
-	return nfsclient.Last[*nfs.NfsResop4_OP_TEST_STATEID](results).OptestStateid.(*nfs.TestStateid4res_NFS4_OK).TsrResok4.TsrStatusCodes[0]
+	results := must(c.Do(&nfs.NfsArgop4_OP_TEST_STATEID{
+		OptestStateid: nfs.TestStateid4args{TsStateids: []nfs.Stateid4{file.State}},
+	}))
+	return nfsclient.Last[*nfs.NfsResop4_OP_TEST_STATEID](
+		results).OptestStateid.(*nfs.TestStateid4res_NFS4_OK).TsrResok4.TsrStatusCodes[0]
 }
 
 func (c *client4) freeState(file nfsclient.File) error {
@@ -208,7 +211,9 @@ func grant(rights access.Rights, numbers ...byte) func(*access.Export) {
 	return func(e *access.Export) {
 		e.Grants = nil
 		for _, number := range numbers {
-			e.Grants = append(e.Grants, access.Grant{Network: netip.PrefixFrom(host(number).Addr(), 32), Rights: rights})
+			e.Grants = append(e.Grants, access.Grant{
+				Network: netip.PrefixFrom(host(number).Addr(), 32), Rights: rights,
+			})
 		}
 	}
 }

@@ -43,7 +43,9 @@ func (s *Server) mayLock(m *mount, reclaim bool) status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	volume := m.volume.Export().ID
-	claimed := slices.ContainsFunc(s.grace.claims[m.client.clientKey], func(r *record) bool { return r.Volume == volume })
+	claimed := slices.ContainsFunc(s.grace.claims[m.client.clientKey], func(r *record) bool {
+		return r.Volume == volume
+	})
 	switch {
 	case reclaim && (m.client.reclaimComplete || !claimed):
 		return errNoGrace
@@ -53,8 +55,8 @@ func (s *Server) mayLock(m *mount, reclaim bool) status {
 	return nfsOK
 }
 
-// completeReclaim replaces the client's old records with records of what it holds now. Until here the old
-// ones have stood, so a client that is cut short in mid-reclaim can start again, or else has none.
+// completeReclaim replaces the client's records from before the restart with records of what it holds now. The old
+// records stay until here, so that a client can start its reclaim again after another restart.
 func (s *Server) completeReclaim(c *client) status {
 	s.mu.Lock()
 	if c.reclaimComplete {
@@ -113,7 +115,7 @@ func (s *Server) denied(r *record) bool {
 	return err != nil
 }
 
-// closeClaims takes the records off the disk, and only then lets others have what they stood for.
+// closeClaims removes the records from the disk, and only then ends the grace period of their volumes.
 func (s *Server) closeClaims(claims []*record) {
 	if len(claims) == 0 {
 		return

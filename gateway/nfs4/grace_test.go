@@ -37,7 +37,8 @@ func TestLocksAreReclaimedAndGraceEndsWithTheLastClient(t *testing.T) {
 	known := must(f.dial(9, "").ExchangeID())
 	f.restart()
 	again := must(f.dial(9, "").ExchangeID())
-	equal(f, "the server", string(again.EirServerOwner.SoMajorId)+string(again.EirServerScope), string(known.EirServerOwner.SoMajorId)+string(known.EirServerScope))
+	equal(f, "the server", string(again.EirServerOwner.SoMajorId)+string(again.EirServerScope),
+		string(known.EirServerOwner.SoMajorId)+string(known.EirServerScope))
 
 	newcomer := f.mount(3)
 	f.want(nfs.NFS4ERR_GRACE, only(newcomer.Create(newcomer.root, "file")))
@@ -158,7 +159,8 @@ func TestTheStoredFormat(t *testing.T) {
 	f.ok(os.Mkdir(f.dir, 0o700))
 	write := func(name, text string) { f.ok(os.WriteFile(filepath.Join(f.dir, name), []byte(text), 0o600)) }
 	write("server.json", `{"version":1,"owner":"the owner","scope":"the scope"}`)
-	write("a.client", `{"version":1,"address":"127.0.0.1","privileged":false,"owner":"bm9kZQ==","volume":"`+f.data.ID.String()+`","lease_ns":30000000000}`)
+	write("a.client", `{"version":1,"address":"127.0.0.1","privileged":false,"owner":"bm9kZQ==","volume":"`+
+		f.data.ID.String()+`","lease_ns":30000000000}`)
 	write("damaged.client", `{"version":1,"addr`)
 	f.start()
 	equal(f, "the scope", string(must(f.dial(9, "").ExchangeID()).EirServerScope), "the scope")
@@ -174,7 +176,7 @@ func TestTheStoredFormat(t *testing.T) {
 	}
 }
 
-func TestAStateFolderThatFailsIsReportedAndStopsNoVolume(t *testing.T) {
+func TestAStateDirectoryThatFailsIsReportedAndStopsNoVolume(t *testing.T) {
 	f := parallel(t)
 	f.ok(os.Rename(f.dir, f.dir+".away"))
 	c := f.mount(1)
@@ -221,7 +223,8 @@ func TestAFrozenStateDirectoryBlocksNoClient(t *testing.T) {
 	f.eventually("only the newcomer has a record", func() bool {
 		paths := must(filepath.Glob(filepath.Join(f.dir, "*"+recordSuffix)))
 		var r record
-		return len(paths) == 1 && stateDir(f.dir).read(filepath.Base(paths[0]), &r) == nil && r.Address == host(2).Addr()
+		return len(paths) == 1 && stateDir(f.dir).read(filepath.Base(paths[0]), &r) == nil &&
+			r.Address == host(2).Addr()
 	})
 	f.data.Change(grant(anyPort, 1, 2))
 	f.restart()

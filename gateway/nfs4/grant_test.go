@@ -165,8 +165,11 @@ func TestReadOnlyTakesEffectOnFilesThatAreOpen(t *testing.T) {
 	}
 	f.ok(creating("file", &nfs.Createhow4_UNCHECKED4{}))
 	must(c.Lock(file, nfsclient.Locking{Owner: "reader", Type: nfs.READ_LT, Length: 1}))
-	results := must(c.Do(file.Handle.Put(), &nfs.NfsArgop4_OP_ACCESS{Opaccess: nfs.Access4args{Access: nfs.ACCESS4_READ | nfs.ACCESS4_MODIFY}}))
-	equal(f, "access", nfsclient.Last[*nfs.NfsResop4_OP_ACCESS](results).Opaccess.(*nfs.Access4res_NFS4_OK).Resok4.Access, nfs.ACCESS4_READ)
+	results := must(c.Do(file.Handle.Put(), &nfs.NfsArgop4_OP_ACCESS{
+		Opaccess: nfs.Access4args{Access: nfs.ACCESS4_READ | nfs.ACCESS4_MODIFY},
+	}))
+	equal(f, "access", nfsclient.Last[*nfs.NfsResop4_OP_ACCESS](
+		results).Opaccess.(*nfs.Access4res_NFS4_OK).Resok4.Access, nfs.ACCESS4_READ)
 }
 
 func TestRootSquashAndPermissions(t *testing.T) {
@@ -185,7 +188,8 @@ func TestRootSquashAndPermissions(t *testing.T) {
 	f.data.Change(grant(access.Rights{RootSquash: true, AnyPort: true}, 1))
 	f.want(nfs.NFS4ERR_ACCESS, only(c.Create(c.root, "private")))
 	c.create("squashed")
-	equal(f, "the owner", must(os.Stat(filepath.Join(f.data.Path, "squashed"))).Sys().(*syscall.Stat_t).Uid, tree.Nobody)
+	equal(f, "the owner", must(os.Stat(filepath.Join(f.data.Path, "squashed"))).Sys().(*syscall.Stat_t).Uid,
+		tree.Nobody)
 }
 
 func TestAnOrdinaryUserOfAHostCannotActAsItsKernel(t *testing.T) {
@@ -195,7 +199,9 @@ func TestAnOrdinaryUserOfAHostCannotActAsItsKernel(t *testing.T) {
 	var kernel *nfsclient.Client
 	var err error
 	for port := uint16(1023); port > 900 && kernel == nil; port-- {
-		kernel, err = nfsclient.Connect(nfsclient.Options{Address: f.address, From: netip.AddrPortFrom(host(77).Addr(), port), Owner: "node"})
+		kernel, err = nfsclient.Connect(nfsclient.Options{
+			Address: f.address, From: netip.AddrPortFrom(host(77).Addr(), port), Owner: "node",
+		})
 	}
 	f.ok(err)
 	defer kernel.Disconnect()
@@ -270,7 +276,9 @@ func TestAHungPoolStallsNoOtherVolume(t *testing.T) {
 
 	answers := make(chan error, callers)
 	call := func(c *client4) []nfsclient.Op {
-		ops := []nfsclient.Op{c.Next(), nfsclient.Handle(nil).Put(), &nfs.NfsArgop4_OP_LOOKUP{Oplookup: nfs.Lookup4args{Objname: "hung"}}}
+		ops := []nfsclient.Op{
+			c.Next(), nfsclient.Handle(nil).Put(), &nfs.NfsArgop4_OP_LOOKUP{Oplookup: nfs.Lookup4args{Objname: "hung"}},
+		}
 		go func() { answers <- only(c.Compound(ops...)) }()
 		return ops
 	}

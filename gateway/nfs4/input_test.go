@@ -22,7 +22,9 @@ func TestNoChangedHandleReachesAFile(t *testing.T) {
 	file := c.create("file")
 	refused := func(h nfsclient.Handle) {
 		t.Helper()
-		for _, err := range []error{c.On(h), only(c.Number(h, nfs.FATTR4_SIZE)), only(c.Read(nfsclient.File{Handle: h}, 0, 1))} {
+		for _, err := range []error{
+			c.On(h), only(c.Number(h, nfs.FATTR4_SIZE)), only(c.Read(nfsclient.File{Handle: h}, 0, 1)),
+		} {
 			if !errors.Is(err, nfsclient.Status(nfs.NFS4ERR_BADHANDLE)) {
 				f.want(nfs.NFS4ERR_STALE, err)
 			}
@@ -39,7 +41,9 @@ func TestNoChangedHandleReachesAFile(t *testing.T) {
 	elsewhere := must(c.Lookup(nil, "other"))
 	f.want(nfs.NFS4ERR_XDEV, c.Link(file.Handle, elsewhere, "link"))
 	f.want(nfs.NFS4ERR_XDEV, c.Rename(c.root, "file", elsewhere, "moved"))
-	f.want(nfs.NFS4ERR_BAD_STATEID, only(c.Read(nfsclient.File{Handle: must(c.Create(elsewhere, "file")).Handle, State: file.State}, 0, 1)))
+	f.want(nfs.NFS4ERR_BAD_STATEID, only(c.Read(nfsclient.File{
+		Handle: must(c.Create(elsewhere, "file")).Handle, State: file.State,
+	}, 0, 1)))
 }
 
 func TestNoNameOrSymlinkLeadsOutOfAVolume(t *testing.T) {
@@ -47,12 +51,15 @@ func TestNoNameOrSymlinkLeadsOutOfAVolume(t *testing.T) {
 	c := f.mount(1)
 	file := c.create("file")
 	for name, want := range map[string]nfs.Nfsstat4{
-		".": nfs.NFS4ERR_BADNAME, "..": nfs.NFS4ERR_BADNAME, "../up": nfs.NFS4ERR_BADNAME, "a\x00b": nfs.NFS4ERR_BADNAME,
+		".": nfs.NFS4ERR_BADNAME, "..": nfs.NFS4ERR_BADNAME, "../up": nfs.NFS4ERR_BADNAME,
+		"a\x00b":                 nfs.NFS4ERR_BADNAME,
 		strings.Repeat("x", 256): nfs.NFS4ERR_NAMETOOLONG,
 	} {
 		for _, err := range []error{
-			only(c.Lookup(c.root, name)), only(c.Create(c.root, name)), only(c.Mkdir(c.root, name)), c.Remove(c.root, name),
-			c.Link(file.Handle, c.root, name), c.Rename(c.root, "file", c.root, name), c.Rename(c.root, name, c.root, "x"),
+			only(c.Lookup(c.root, name)), only(c.Create(c.root, name)), only(c.Mkdir(c.root, name)),
+			c.Remove(c.root, name),
+			c.Link(file.Handle, c.root, name), c.Rename(c.root, "file", c.root, name),
+			c.Rename(c.root, name, c.root, "x"),
 		} {
 			f.want(want, err)
 		}
@@ -97,7 +104,8 @@ func TestEndlessAndHugeRequestsAreRefused(t *testing.T) {
 	f.ok(c.Truncate(file, 1<<29))
 	read := &nfs.NfsArgop4_OP_READ{Opread: nfs.Read4args{Stateid: file.State, Count: 1 << 20}}
 	f.want(nfs.NFS4ERR_REP_TOO_BIG, c.On(file.Handle, slices.Repeat([]nfsclient.Op{read}, 60)...))
-	f.want(nfs.NFS4ERR_TOO_MANY_OPS, only(nfsclient.Decode(c.raw(1<<32-2, bytes.Repeat(word(uint32(opPutRootFH)), 200_000)))))
+	f.want(nfs.NFS4ERR_TOO_MANY_OPS,
+		only(nfsclient.Decode(c.raw(1<<32-2, bytes.Repeat(word(uint32(opPutRootFH)), 200_000)))))
 }
 
 // sampleOps holds one of nearly every operation, on a file with the current stateid.
@@ -109,13 +117,17 @@ func sampleOps() [][]byte {
 		slices.Concat(word(uint32(opListXattrs)), make([]byte, 8), word(99)),
 	}
 	for _, op := range []nfsclient.Op{
-		nfsclient.Opening{Name: "x", Access: nfsclient.Both, Create: &nfs.Createhow4_GUARDED4{Createattrs: mode}}.Op(), mkdirOp("dir"), bindOp([16]byte{}),
+		nfsclient.Opening{Name: "x", Access: nfsclient.Both, Create: &nfs.Createhow4_GUARDED4{Createattrs: mode}}.Op(),
+		mkdirOp("dir"), bindOp([16]byte{}),
 		&nfs.NfsArgop4_OP_ACCESS{}, &nfs.NfsArgop4_OP_COMMIT{}, &nfs.NfsArgop4_OP_LINK{}, &nfs.NfsArgop4_OP_LOOKUP{},
-		&nfs.NfsArgop4_OP_REMOVE{}, &nfs.NfsArgop4_OP_RENAME{}, &nfs.NfsArgop4_OP_SECINFO{}, &nfs.NfsArgop4_OP_SECINFO_NO_NAME{},
+		&nfs.NfsArgop4_OP_REMOVE{}, &nfs.NfsArgop4_OP_RENAME{}, &nfs.NfsArgop4_OP_SECINFO{},
+		&nfs.NfsArgop4_OP_SECINFO_NO_NAME{},
 		&nfs.NfsArgop4_OP_SEEK{}, &nfs.NfsArgop4_OP_ALLOCATE{}, &nfs.NfsArgop4_OP_COPY{}, &nfs.NfsArgop4_OP_CLONE{},
 		&nfs.NfsArgop4_OP_FREE_STATEID{}, &nfs.NfsArgop4_OP_DESTROY_SESSION{}, &nfs.NfsArgop4_OP_DESTROY_CLIENTID{},
 		&nfs.NfsArgop4_OP_CREATE_SESSION{}, &nfs.NfsArgop4_OP_BACKCHANNEL_CTL{}, &nfs.NfsArgop4_OP_RECLAIM_COMPLETE{},
-		&nfs.NfsArgop4_OP_EXCHANGE_ID{OpexchangeId: nfs.ExchangeId4args{EiaStateProtect: &nfs.StateProtect4A_SP4_NONE{}}},
+		&nfs.NfsArgop4_OP_EXCHANGE_ID{
+			OpexchangeId: nfs.ExchangeId4args{EiaStateProtect: &nfs.StateProtect4A_SP4_NONE{}},
+		},
 		&nfs.NfsArgop4_OP_CLOSE{Opclose: nfs.Close4args{OpenStateid: current}},
 		&nfs.NfsArgop4_OP_OPEN_DOWNGRADE{OpopenDowngrade: nfs.OpenDowngrade4args{OpenStateid: current, ShareAccess: 1}},
 		&nfs.NfsArgop4_OP_GETATTR{Opgetattr: nfs.Getattr4args{AttrRequest: []uint32{1<<32 - 1}}},
@@ -128,7 +140,8 @@ func sampleOps() [][]byte {
 		&nfs.NfsArgop4_OP_LOCKT{Oplockt: nfs.Lockt4args{Locktype: nfs.READ_LT, Length: 1}},
 		&nfs.NfsArgop4_OP_LOCKU{Oplocku: nfs.Locku4args{Locktype: nfs.READ_LT, LockStateid: current, Length: 1}},
 		&nfs.NfsArgop4_OP_LOCK{Oplock: nfs.Lock4args{
-			Locktype: nfs.WRITEW_LT, Length: 9, Locker: &nfs.Locker4_TRUE{OpenOwner: nfs.OpenToLockOwner4{OpenStateid: current}},
+			Locktype: nfs.WRITEW_LT, Length: 9,
+			Locker: &nfs.Locker4_TRUE{OpenOwner: nfs.OpenToLockOwner4{OpenStateid: current}},
 		}},
 	} {
 		samples = append(samples, nfsclient.Encode(op))

@@ -6,11 +6,11 @@ import (
 	"stowage.dev/stowage/gateway/access"
 )
 
-// tick is the step of the server's clock. Leases are counted in ticks and not read off the wall, so a server
-// that was frozen for a while blames no client for the silence.
+// tick is the step of the server's clock. Leases are counted in ticks and not in wall-clock time, so that they do not
+// expire while the server itself is suspended.
 const tick = 500 * time.Millisecond
 
-func (s *Server) keepTime() {
+func (s *Server) runClock() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for {
@@ -23,7 +23,7 @@ func (s *Server) keepTime() {
 	}
 }
 
-// advance moves the clock, and ends what has run out.
+// advance moves the clock, and expires leases, claims and waiters.
 func (s *Server) advance(step time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,8 +74,9 @@ func (s *Server) ageLocked(c *client) {
 	}
 }
 
-// mayBlockSMB reports whether the client holds a lock that Samba's users could want. They ask the kernel,
-// where this server can't see them, so such a client gets no courtesy.
+// mayBlockSMB reports whether the client holds a lock on a volume that is also served over SMB. Samba asks the kernel
+// for its locks, so this server cannot see a conflict, and must revoke such a client's state as soon as its lease
+// expires.
 func (c *client) mayBlockSMB() bool {
 	for _, lock := range c.locks {
 		if len(lock.ranges) > 0 && lock.mount.volume.Export().Serves(access.SMB) {
@@ -85,7 +86,8 @@ func (c *client) mayBlockSMB() bool {
 	return false
 }
 
-// expire takes all state from a client that is still lapsed, because someone wants what holder has.
+// expire revokes all state of holder's client if its lease is still expired. It is called when another request
+// conflicts with that state.
 func (s *Server) expire(holder *mount) {
 	s.mu.Lock()
 	c := holder.client
@@ -96,6 +98,6 @@ func (s *Server) expire(holder *mount) {
 	s.mu.Unlock()
 	if lapsed {
 		s.log.Info("an NFS client past its lease lost its locks to another", "address", c.address, "client", c.owner)
-		<-holder.settled
+		<-holder.done
 	}
 }

@@ -16,16 +16,16 @@ const (
 	maxBitmapWords   = 8
 
 	maxSlots          = 64
-	fewSlots          = 8 // For sessions past roomySessions, so that the reply caches stay bounded.
-	roomySessions     = 1024
+	fewSlots          = 8 // For sessions past maxFullSessions, so that the reply caches stay bounded.
+	maxFullSessions   = 1024
 	maxClientSessions = 16
 
-	maxOwnerRanges = 16384 // The kernel walks a file's locks in a list.
-	maxWaiters     = 16384
-	maxFileWaiters = 1024
-	maxNotices     = 256 // Callbacks that wait for one session's backchannel.
+	maxOwnerRanges   = 16384 // The kernel walks a file's locks in a list.
+	maxWaiters       = 16384
+	maxFileWaiters   = 1024
+	maxNotifications = 256 // Callbacks that wait for one session's backchannel.
 
-	// courtesy is how long a silent client keeps, past its lease, state that nobody has asked for.
+	// courtesy is how long a client keeps its state after its lease has expired, if no request conflicts with it.
 	courtesy = 10 * time.Minute
 )
 

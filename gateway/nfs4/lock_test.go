@@ -22,8 +22,8 @@ func (c *client4) wait(file nfsclient.File) error {
 func (f *fixture) notified(c *client4, file nfsclient.File) {
 	f.t.Helper()
 	select {
-	case notice := <-c.Notices:
-		equal(f, "the notice", fmt.Sprint(notice), fmt.Sprint(nfs.CbNotifyLock4args{
+	case notification := <-c.Notices:
+		equal(f, "the notification", fmt.Sprint(notification), fmt.Sprint(nfs.CbNotifyLock4args{
 			CnlaFh: file.Handle, CnlaLockOwner: nfs.StateOwner4{Clientid: c.ID, Owner: []byte("waiter")},
 		}))
 	case <-time.After(time.Minute):
@@ -41,7 +41,9 @@ func TestADenialNamesTheHolder(t *testing.T) {
 		Offset: 100, Length: 50, Locktype: nfs.WRITE_LT, Owner: nfs.StateOwner4{Clientid: a.ID, Owner: []byte("db")},
 	}))
 
-	test := &nfs.NfsArgop4_OP_LOCKT{Oplockt: nfs.Lockt4args{Locktype: nfs.READ_LT, Length: toTheEnd, Owner: nfs.StateOwner4{Owner: []byte("db")}}}
+	test := &nfs.NfsArgop4_OP_LOCKT{
+		Oplockt: nfs.Lockt4args{Locktype: nfs.READ_LT, Length: toTheEnd, Owner: nfs.StateOwner4{Owner: []byte("db")}},
+	}
 	f.want(nfs.NFS4ERR_DENIED, b.On(file.Handle, test))
 	f.ok(a.On(file.Handle, test))
 

@@ -17,7 +17,8 @@ import (
 
 func init() {
 	// Flags on the command line still win.
-	_ = errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "15"), flag.Set("rapid.steps", "60"), flag.Set("rapid.nofailfile", "true"))
+	_ = errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "15"), flag.Set("rapid.steps", "60"),
+		flag.Set("rapid.nofailfile", "true"))
 }
 
 const (
@@ -93,8 +94,13 @@ func (m *model) openAs(t *rapid.T, host int, name string, access, deny uint32) {
 		m.names[name] = &modelFile{}
 	}
 	file := m.names[name]
-	opened, err := m.clients[host].Open(m.dir, nfsclient.Opening{Name: name, Access: access, Deny: deny, Create: &nfs.Createhow4_UNCHECKED4{}})
-	conflict := slices.ContainsFunc(m.opens, func(o *modelOpen) bool { return o.file == file && o.deny&access|o.access&deny != 0 })
+	opened, err := m.clients[host].Open(m.dir, nfsclient.Opening{
+		Name: name, Access: access, Deny: deny, Create: &nfs.Createhow4_UNCHECKED4{},
+	})
+	conflict := slices.ContainsFunc(m.opens, func(o *modelOpen) bool {
+		return o.file == file &&
+			o.deny&access|o.access&deny != 0
+	})
 	if !expect(t, err, conflict, nfs.NFS4ERR_SHARE_DENIED) {
 		return
 	}
@@ -115,7 +121,8 @@ func (m *model) close(t *rapid.T) {
 func (m *model) write(t *rapid.T) {
 	open, c := m.pick(t)
 	offset, data := rapid.IntRange(0, 9000).Draw(t, "offset"), rapid.SliceOfN(rapid.Byte(), 1, 20).Draw(t, "data")
-	if expect(t, only(c.Write(open.File, uint64(offset), data, nfs.UNSTABLE4)), open.access&nfsclient.Write == 0, nfs.NFS4ERR_OPENMODE) {
+	if expect(t, only(c.Write(open.File, uint64(offset), data, nfs.UNSTABLE4)), open.access&nfsclient.Write == 0,
+		nfs.NFS4ERR_OPENMODE) {
 		file := open.file
 		file.data = append(file.data, make([]byte, max(0, offset+len(data)-len(file.data)))...)
 		copy(file.data[offset:], data)
@@ -129,7 +136,8 @@ func (m *model) read(t *rapid.T) {
 	}
 	offset, count := rapid.IntRange(0, 9000).Draw(t, "offset"), rapid.IntRange(0, 9000).Draw(t, "count")
 	read, size := must(c.Read(open.File, uint64(offset), uint32(count))), len(open.file.data)
-	if want := open.file.data[min(offset, size):min(offset+count, size)]; !bytes.Equal(read.Data, want) || read.Eof != (offset+count >= size) {
+	if want := open.file.data[min(offset, size):min(offset+count, size)]; !bytes.Equal(read.Data, want) ||
+		read.Eof != (offset+count >= size) {
 		t.Fatalf("read %x, eof %v; want %x of %d bytes", read.Data, read.Eof, want, size)
 	}
 }
@@ -143,7 +151,9 @@ func (m *model) lock(t *rapid.T) {
 	open, c := m.pick(t)
 	kind := rapid.SampledFrom([]nfs.NfsLockType4{nfs.READ_LT, nfs.WRITE_LT}).Draw(t, "kind")
 	from, to := drawRange(t)
-	lock, err := c.Lock(open.File, nfsclient.Locking{Owner: "p", Type: kind, Offset: uint64(from), Length: uint64(to - from)})
+	lock, err := c.Lock(open.File, nfsclient.Locking{
+		Owner: "p", Type: kind, Offset: uint64(from), Length: uint64(to - from),
+	})
 	if open.access&uint32(kind) == 0 {
 		expect(t, err, true, nfs.NFS4ERR_OPENMODE)
 		return

@@ -13,10 +13,10 @@ type mount struct {
 	client     *client
 	volume     *access.Volume
 	attachment *access.Attachment // Set before the mount is in client.mounts.
-	settled    chan struct{}      // Closed once it has ended and its state is gone.
+	done       chan struct{}      // Closed once it has ended and its state is gone.
 
 	// Server.mu guards the rest.
-	ended  status       // Once set, what its requests get.
+	ended  status       // Once it has ended, the status that its requests get.
 	record *recordWrite // It does not change once ended is set.
 	used   time.Duration
 	opens  map[*openState]struct{}
@@ -24,7 +24,7 @@ type mount struct {
 
 // attach returns the client's mount of volume, and makes one if need be, which may block on the pool.
 func (s *Server) attach(c *client, volume *access.Volume, who access.Client) (*mount, status) {
-	m := &mount{client: c, volume: volume, settled: make(chan struct{}), opens: map[*openState]struct{}{}}
+	m := &mount{client: c, volume: volume, done: make(chan struct{}), opens: map[*openState]struct{}{}}
 	attachment, err := volume.Attach(who, func(reason error) { s.cut(m, reason) })
 	if err != nil {
 		return nil, refusalStatus(err)
@@ -61,9 +61,9 @@ func refusalStatus(reason error) status {
 	return errAccess
 }
 
-// cut revokes the state of a mount that has lost its grant or its volume. The connection stays open, since
-// it carries other volumes too. Its requests end first, or a slow write could land on what the lock's next
-// holder has written.
+// cut revokes the state of a mount that has lost its grant or its volume. The connection stays open, since it carries
+// other volumes too. It waits for the mount's requests before it frees any lock; otherwise a slow write could overwrite
+// what the lock's next holder has written.
 func (s *Server) cut(m *mount, reason error) {
 	s.mu.Lock()
 	if attachment := m.attachment; attachment != nil {
@@ -73,7 +73,7 @@ func (s *Server) cut(m *mount, reason error) {
 	}
 	s.retireLocked(m, refusalStatus(reason))
 	s.mu.Unlock()
-	<-m.settled
+	<-m.done
 }
 
 // retireLocked ends a mount, and gives up its state in the background.
@@ -83,17 +83,18 @@ func (s *Server) retireLocked(m *mount, answer status) {
 	}
 	m.ended = answer
 	if m.attachment == nil {
-		close(m.settled)
+		close(m.done)
 		return
 	}
 	delete(m.client.mounts, m.volume.Export().ID)
 	keepRecord := s.closed
-	s.background.Go(func() { s.settle(m, keepRecord) })
+	s.background.Go(func() { s.releaseMount(m, keepRecord) })
 }
 
-// settle removes the record before the state, so that what the client has lost it can never reclaim.
-func (s *Server) settle(m *mount, keepRecord bool) {
-	defer close(m.settled)
+// releaseMount frees the state of a mount that has ended. It removes the record first, so that the client cannot
+// reclaim after a restart what it has lost here.
+func (s *Server) releaseMount(m *mount, keepRecord bool) {
+	defer close(m.done)
 	if m.record != nil && !keepRecord {
 		s.records.undo(m.record)
 	}
@@ -132,9 +133,9 @@ func (s *Server) recordMount(m *mount) {
 	}
 }
 
-// mayBelieveInRevoked reports whether the client has revoked state that it has not freed. It may not have heard
-// of the loss, and a new record would let it reclaim that state: RFC 8881, 8.4.3.
-func (s *Server) mayBelieveInRevoked(c *client) bool {
+// hasRevokedState reports whether the client has revoked state that it has not freed. It may not know of the loss, and
+// a new record would let it reclaim that state: RFC 8881, 8.4.3.
+func (s *Server) hasRevokedState(c *client) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(c.revoked) > 0

@@ -103,7 +103,7 @@ func (c *compound) destroyClientID() status {
 	if c.malformed() {
 		return errBadXDR
 	}
-	if !c.reachVolume(store.ID{}, onWorker, 0) {
+	if !c.canRunOn(store.ID{}, mayBlock, 0) {
 		return wouldBlock
 	}
 	var mounts []*mount
@@ -119,7 +119,7 @@ func (c *compound) destroyClientID() status {
 	}
 	c.mu.Unlock()
 	for _, m := range mounts {
-		<-m.settled
+		<-m.done
 	}
 	return result
 }
@@ -134,7 +134,7 @@ func (c *compound) reclaimComplete() status {
 		return errNoFileHandle
 	case oneFS: // It matters only after a migration.
 		return nfsOK
-	case !c.reachVolume(store.ID{}, onWorker, 0):
+	case !c.canRunOn(store.ID{}, mayBlock, 0):
 		return wouldBlock
 	}
 	return c.completeReclaim(c.client)

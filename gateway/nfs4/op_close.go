@@ -9,7 +9,7 @@ func (c *compound) openDowngrade() status {
 		if access == 0 || access&^open.access != 0 || deny&^open.deny != 0 {
 			return errInval
 		}
-		open.reshare(access, deny, nil, freed)
+		open.setShare(access, deny, nil, freed)
 		open.id.advance()
 		c.writeStateID(open.id)
 		return nfsOK

@@ -28,7 +28,7 @@ func (c *compound) readdir() status {
 	c.args.Uint32() // dircount is only a hint.
 	maxCount := int(min(c.args.Uint32(), maxListingBytes))
 	wanted, result := c.readWanted()
-	size := min(maxCount, c.room())
+	size := min(maxCount, c.replySpace())
 	switch {
 	case result != nfsOK:
 		return result
@@ -36,7 +36,7 @@ func (c *compound) readdir() status {
 		return errBadCookie
 	case maxCount < verifierSize+listingTailBytes:
 		return errTooSmall
-	case !c.reach(onWorker, size):
+	case !c.canRun(mayBlock, size):
 		return wouldBlock
 	}
 	list := listing{compound: c, wanted: wanted, end: c.reply.Len() + size - listingTailBytes}

@@ -114,7 +114,8 @@ func (c *compound) copy() status {
 		return errInval
 	}
 	return c.betweenFiles(t, func(source, target *tree.File) status {
-		n, verifier, err := target.CopyFrom(c.caller, source, int64(t.sourceOffset), int64(t.targetOffset), int64(t.length))
+		n, verifier, err := target.CopyFrom(c.caller, source, int64(t.sourceOffset), int64(t.targetOffset),
+			int64(t.length))
 		c.reply.Uint32(0) // wr_callback_id
 		c.reply.Uint64(uint64(n))
 		c.reply.Uint32(unstable)
@@ -135,6 +136,7 @@ func (c *compound) clone() status {
 		return errNotSupp
 	}
 	return c.betweenFiles(t, func(source, target *tree.File) status {
-		return statusOf(target.CloneFrom(c.caller, source, int64(t.sourceOffset), int64(t.targetOffset), int64(t.length)))
+		return statusOf(target.CloneFrom(c.caller, source, int64(t.sourceOffset), int64(t.targetOffset),
+			int64(t.length)))
 	})
 }

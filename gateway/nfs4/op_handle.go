@@ -34,7 +34,7 @@ func (c *compound) putFH() status {
 		if volume == nil {
 			return errStale
 		}
-		if err := volume.Export().AdmitHandle(c.asker(), handle, token); err != nil {
+		if err := volume.Export().AdmitHandle(c.accessClient(), handle, token); err != nil {
 			return c.refuse(volume, err)
 		}
 	}
@@ -67,24 +67,26 @@ func (c *compound) newMount(id store.ID) (*mount, status) {
 	if volume == nil {
 		return nil, errStale
 	}
-	if _, err := volume.Export().Admit(c.asker()); err != nil {
+	if _, err := volume.Export().Admit(c.accessClient()); err != nil {
 		return nil, c.refuse(volume, err)
 	}
-	if !c.reachVolume(id, onWorker, 0) {
+	if !c.canRunOn(id, mayBlock, 0) {
 		return nil, wouldBlock
 	}
-	return c.attach(c.client, volume, c.asker())
+	return c.attach(c.client, volume, c.accessClient())
 }
 
-// asker describes the caller to gateway/access.
-func (c *compound) asker() access.Client {
+// accessClient describes the caller to gateway/access.
+func (c *compound) accessClient() access.Client {
 	return access.Client{Protocol: access.NFS4, Address: c.call.Conn.RemoteAddr(), Name: c.client.owner}
 }
 
 // refuse reports that the volume does not admit the caller, and returns the status to answer with.
 func (c *compound) refuse(volume *access.Volume, reason error) status {
 	export := volume.Export()
-	c.table.Refused(access.Refusal{Client: c.asker(), Volume: export.ID, Asked: export.Name, Reason: reason.Error()})
+	c.table.Refused(access.Refusal{
+		Client: c.accessClient(), Volume: export.ID, Asked: export.Name, Reason: reason.Error(),
+	})
 	return refusalStatus(reason)
 }
 
@@ -101,7 +103,7 @@ func (c *compound) handleBytes(handle *tree.Handle) []byte {
 	if c.current.mount == nil {
 		return rootHandle
 	}
-	return c.current.mount.volume.Export().HandleBytes(c.asker(), handle)
+	return c.current.mount.volume.Export().HandleBytes(c.accessClient(), handle)
 }
 
 func (c *compound) saveFH() status {

@@ -14,13 +14,13 @@ func (c *compound) read() status {
 	if c.malformed() {
 		return errBadXDR
 	}
-	eofAt := c.reply.Hole()
-	room := (c.room() - 4) &^ 3
-	if room < 0 || room == 0 && count > 0 {
+	eofAt := c.reply.Placeholder()
+	space := (c.replySpace() - 4) &^ 3
+	if space < 0 || space == 0 && count > 0 {
 		return c.tooBig()
 	}
-	size := int(min(uint64(count), uint64(room), maxTransferBytes, math.MaxInt64-offset))
-	if c.place != inline && !c.reach(briefly, size) {
+	size := int(min(uint64(count), uint64(space), maxTransferBytes, math.MaxInt64-offset))
+	if c.level != neverBlocks && !c.canRun(rarelyBlocks, size) {
 		return wouldBlock
 	}
 	file, result := c.fileFor(&c.current, id, shareRead)
@@ -31,9 +31,9 @@ func (c *compound) read() status {
 
 	var n int
 	var eof, cached bool
-	if data := c.reply.BeginOpaque(size); c.place == inline {
+	if data := c.reply.BeginOpaque(size); c.level == neverBlocks {
 		if n, eof, cached = file.descriptor.ReadCached(data, int64(offset)); !cached {
-			c.reach(onWorker, size)
+			c.canRun(mayBlock, size)
 			return wouldBlock
 		}
 	} else {
@@ -52,16 +52,16 @@ func (c *compound) read() status {
 func (c *compound) write() status {
 	id, offset, stable, data := c.stateID(), c.args.Uint64(), c.args.Uint32(), c.args.Opaque(maxMessageBytes)
 	data = data[:min(len(data), maxTransferBytes)]
-	needed := onWorker
+	needed := mayBlock
 	if stable == unstable {
-		needed = briefly
+		needed = rarelyBlocks
 	}
 	switch {
 	case c.malformed() || stable > fileSync:
 		return errBadXDR
 	case offset > math.MaxInt64-uint64(len(data)):
 		return errFBig
-	case !c.reach(needed, 0):
+	case !c.canRun(needed, 0):
 		return wouldBlock
 	}
 	file, result := c.fileFor(&c.current, id, shareWrite)

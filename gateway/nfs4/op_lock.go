@@ -25,7 +25,7 @@ type lockRequest struct {
 
 // denial is LOCK4denied.
 type denial struct {
-	obstacle
+	conflictingState
 	byteRange
 	clientID uint64
 	owner    string
@@ -62,7 +62,7 @@ func (c *compound) lock() status {
 	if result = cmp.Or(result, c.mayLock(c.current.mount, reclaim)); result != nfsOK {
 		return result
 	}
-	result = c.contend(func(f *file) (*denial, status) { return c.tryLock(f, &request) })
+	result = c.resolveLockConflicts(func(f *file) (*denial, status) { return c.tryLock(f, &request) })
 	switch {
 	case result == errDenied && reclaim:
 		return errReclaimConflict
@@ -72,9 +72,10 @@ func (c *compound) lock() status {
 	return result
 }
 
-// contend runs attempt with the current file's locks held still, again after each lapsed client that it had
-// to clear away. It writes the denial if there is one. The file is nil if no client has it open.
-func (c *compound) contend(attempt func(*file) (*denial, status)) status {
+// resolveLockConflicts runs attempt while no other lock of the current file can change. If attempt is denied by a
+// client whose lease has expired, it revokes that client's state and tries again; any other denial goes into the reply.
+// The file that attempt gets is nil if no client has it open.
+func (c *compound) resolveLockConflicts(attempt func(*file) (*denial, status)) status {
 	for {
 		c.mu.Lock()
 		f := c.files[c.current.handle]
@@ -108,7 +109,7 @@ func (c *compound) tryLock(f *file, r *lockRequest) (*denial, status) {
 	}
 	by := owner{open.mount, r.owner}
 	var locker *sharedLocker
-	if denied := f.lockObstacle(by, r.byteRange); denied != nil {
+	if denied := f.lockConflict(by, r.byteRange); denied != nil {
 		c.awaitLocked(by, r, denied)
 		c.mu.Unlock()
 		return denied, nfsOK
@@ -167,13 +168,13 @@ func (c *compound) lockerLocked(f *file, r *lockRequest) (*openState, *lockState
 	switch host := c.client.origin; {
 	case r.exclusive && open.access&shareWrite == 0, !r.exclusive && open.access&shareRead == 0:
 		return nil, nil, errOpenMode
-	case lock == nil && !c.quota.allows(host, stateCount), !c.roomForRangeLocked(lock):
+	case lock == nil && !c.quota.allows(host, stateCount), !c.allowsRangeLocked(lock):
 		return nil, nil, errDelay
 	}
 	return open, lock, nfsOK
 }
 
-func (c *compound) roomForRangeLocked(lock *lockState) bool {
+func (c *compound) allowsRangeLocked(lock *lockState) bool {
 	return c.quota.allows(c.client.origin, rangeCount) && (lock == nil || len(lock.ranges) < maxOwnerRanges)
 }
 
@@ -183,13 +184,13 @@ func (c *compound) awaitLocked(by owner, r *lockRequest, denied *denial) {
 	}
 }
 
-// lockObstacle returns another owner's lock that conflicts with r, of a live client if there is such a one.
+// lockConflict returns another owner's lock that conflicts with r, of a live client if there is such a one.
 // Hold Server.mu.
-func (f *file) lockObstacle(asker owner, r byteRange) (denied *denial) {
+func (f *file) lockConflict(asker owner, r byteRange) (denied *denial) {
 	for by, lock := range f.locks {
 		if held, conflicts := lock.ranges.conflict(r); conflicts && by != asker {
 			holder := by.mount.client
-			if denied = (&denial{obstacle{by.mount, holder.lapsed}, held, holder.id, by.name}); !denied.lapsed {
+			if denied = (&denial{conflictingState{by.mount, holder.lapsed}, held, holder.id, by.name}); !denied.lapsed {
 				break
 			}
 		}
@@ -236,11 +237,11 @@ func (c *compound) lockTest() status {
 	case c.inGrace(by.mount):
 		return errGrace
 	}
-	return c.contend(func(f *file) (*denial, status) {
+	return c.resolveLockConflicts(func(f *file) (*denial, status) {
 		var locker *sharedLocker
 		if f != nil {
 			c.mu.Lock()
-			denied := f.lockObstacle(by, wanted)
+			denied := f.lockConflict(by, wanted)
 			if own := f.locks[by]; own != nil && denied == nil {
 				locker = own.locker.hold()
 			}
@@ -282,7 +283,7 @@ func (c *compound) unlock() status {
 	case result != nfsOK:
 		return result
 	}
-	return c.contend(func(f *file) (*denial, status) { return nil, c.unlockRange(f, id, freed) })
+	return c.resolveLockConflicts(func(f *file) (*denial, status) { return nil, c.unlockRange(f, id, freed) })
 }
 
 func (c *compound) unlockRange(f *file, id stateID, freed byteRange) status {
@@ -294,7 +295,7 @@ func (c *compound) unlockRange(f *file, id stateID, freed byteRange) status {
 		return result
 	case lock == nil || lock.file != f:
 		return errBadStateID
-	case lock.ranges.splitBy(freed) && !c.roomForRangeLocked(lock):
+	case lock.ranges.splitBy(freed) && !c.allowsRangeLocked(lock):
 		return errDelay
 	}
 

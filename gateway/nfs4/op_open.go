@@ -127,21 +127,21 @@ func (c *compound) open() status {
 	if result != nfsOK {
 		return result
 	}
-	needed := briefly
+	needed := rarelyBlocks
 	if request.create {
-		needed = onWorker
+		needed = mayBlock
 	}
-	if !c.reach(needed, 0) {
+	if !c.canRun(needed, 0) {
 		return wouldBlock
 	}
 	if c.rights.ReadOnly && request.access&shareWrite != 0 {
 		return errROFS
 	}
 	by, reclaim := owner{c.current.mount, request.owner}, request.claim == claimPrevious
-	if result := cmp.Or(c.mayLock(by.mount, reclaim), c.roomForOpen()); result != nfsOK {
+	if result := cmp.Or(c.mayLock(by.mount, reclaim), c.checkOpenLimit()); result != nfsOK {
 		return result
 	}
-	if !reclaim && !c.mayBelieveInRevoked(c.client) {
+	if !reclaim && !c.hasRevokedState(c.client) {
 		c.recordMount(by.mount)
 	}
 
@@ -184,8 +184,8 @@ func (c *compound) open() status {
 	return nfsOK
 }
 
-// roomForOpen is checked before a file is made. OPENs that race may pass the limit by one for each worker.
-func (c *compound) roomForOpen() status {
+// checkOpenLimit is checked before a file is made. OPENs that race may pass the limit by one for each worker.
+func (c *compound) checkOpenLimit() status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.quota.allows(c.client.origin, stateCount) {
@@ -247,7 +247,9 @@ func (c *compound) openByName(name string, mode tree.OpenMode) (*tree.File, tree
 }
 
 // reserve adds the bits to the owner's open of the file, and returns a way to take them back.
-func (s *Server) reserve(by owner, descriptor *sharedFile, access, deny share) (id stateID, undo func(), result status) {
+func (s *Server) reserve(
+	by owner, descriptor *sharedFile, access, deny share,
+) (id stateID, undo func(), result status) {
 	handle := descriptor.descriptor.Handle()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -265,7 +267,7 @@ func (s *Server) reserve(by owner, descriptor *sharedFile, access, deny share) (
 		open = s.newOpenLocked(by, handle)
 	}
 	before := *open
-	open.reshare(open.access|access, open.deny|deny, descriptor, nil)
+	open.setShare(open.access|access, open.deny|deny, descriptor, nil)
 	open.id.advance()
 	id = open.id
 	return id, func() { s.restore(open, id, &before) }, nfsOK
@@ -281,7 +283,7 @@ func (s *Server) restore(open *openState, id stateID, before *openState) {
 		s.dropOpenLocked(open, &freed)
 	default:
 		open.id = before.id
-		open.reshare(before.access, before.deny, nil, &freed)
+		open.setShare(before.access, before.deny, nil, &freed)
 	}
 	s.mu.Unlock()
 	s.release(&freed)
@@ -291,7 +293,7 @@ func (s *Server) restore(open *openState, id stateID, before *openState) {
 // gone. It lets go of Server.mu to expire them.
 func (s *Server) clearSharesLocked(handle tree.Handle, access, deny share) bool {
 	for {
-		found, conflicts := s.files[handle].shareObstacle(access, deny)
+		found, conflicts := s.files[handle].shareConflict(access, deny)
 		if !found.lapsed {
 			return !conflicts
 		}

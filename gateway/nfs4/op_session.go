@@ -39,7 +39,9 @@ func readChannelAttrs(r *rpc.Reader) channelAttrs {
 }
 
 func (a channelAttrs) write(w *rpc.Writer) {
-	for _, word := range [...]uint32{0, a.maxRequestSize, a.maxResponseSize, a.maxResponseSizeCached, a.maxOperations, a.maxRequests, 0} {
+	for _, word := range [...]uint32{
+		0, a.maxRequestSize, a.maxResponseSize, a.maxResponseSizeCached, a.maxOperations, a.maxRequests, 0,
+	} {
 		w.Uint32(word)
 	}
 }
@@ -75,7 +77,7 @@ func readCallbackCred(r *rpc.Reader) (target callbackTarget) {
 // createSession is CREATE_SESSION: RFC 8881, 18.36.
 func (c *compound) createSession() status {
 	id, sequence := c.args.Uint64(), c.args.Uint32()
-	asked := sessionTerms{flags: c.args.Uint32(), fore: readChannelAttrs(c.args), back: readChannelAttrs(c.args)}
+	asked := sessionParams{flags: c.args.Uint32(), fore: readChannelAttrs(c.args), back: readChannelAttrs(c.args)}
 	target := readCallbackCred(c.args)
 	switch {
 	case c.malformed():
@@ -97,7 +99,7 @@ func (c *compound) createSession() status {
 		return errSeqMisordered
 	case !client.confirmed && client.principal != c.principal():
 		return errClidInUse
-	case len(client.sessions) >= maxClientSessions || !c.makeRoomLocked(client.origin, sessionCount, client):
+	case len(client.sessions) >= maxClientSessions || !c.allowOrEvictLocked(client.origin, sessionCount, client):
 		return errNoSpc
 	default:
 		c.confirmLocked(client)
@@ -113,7 +115,7 @@ func (c *compound) createSession() status {
 	return nfsOK
 }
 
-// confirmLocked makes client the one of its name. What it held before it restarted is given up.
+// confirmLocked makes client the confirmed one for its name, and drops the state that it held before it restarted.
 func (s *Server) confirmLocked(client *client) {
 	s.renewLocked(client)
 	if client.confirmed {
@@ -126,12 +128,12 @@ func (s *Server) confirmLocked(client *client) {
 	s.confirmed[client.clientKey], client.confirmed = client, true
 }
 
-func (c *compound) newSessionLocked(client *client, asked sessionTerms, target callbackTarget) sessionTerms {
+func (c *compound) newSessionLocked(client *client, asked sessionParams, target callbackTarget) sessionParams {
 	slots := uint32(maxSlots)
-	if len(c.sessions) >= roomySessions {
+	if len(c.sessions) >= maxFullSessions {
 		slots = fewSlots
 	}
-	session := &session{client: client, sessionTerms: sessionTerms{
+	session := &session{client: client, sessionParams: sessionParams{
 		flags: asked.flags & sessionConnBackChan,
 		back:  asked.back,
 		fore: channelAttrs{
@@ -151,7 +153,7 @@ func (c *compound) newSessionLocked(client *client, asked sessionTerms, target c
 	c.sessions[session.id] = session
 	client.sessions[session] = struct{}{}
 	c.quota.add(client.origin, sessionCount, 1)
-	return session.sessionTerms
+	return session.sessionParams
 }
 
 // destroySession is DESTROY_SESSION: RFC 8881, 18.37.

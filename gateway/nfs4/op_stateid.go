@@ -62,7 +62,7 @@ func (c *compound) fileFor(p *position, id stateID, access share) (*sharedFile, 
 
 // openStateless opens a file for one operation, if neither a reservation nor the mode forbids it.
 func (c *compound) openStateless(handle tree.Handle, access share) (*sharedFile, status) {
-	if !c.reach(briefly, 0) {
+	if !c.canRun(rarelyBlocks, 0) {
 		return nil, wouldBlock
 	}
 	if c.inGrace(c.current.mount) {
@@ -116,7 +116,7 @@ func (c *compound) freeStateID() status {
 		return result
 	case lock == nil || len(lock.ranges) > 0:
 		return errLocksHeld
-	case !c.reachVolume(lock.file.handle.Volume(), briefly, 0):
+	case !c.canRunOn(lock.file.handle.Volume(), rarelyBlocks, 0):
 		return wouldBlock
 	default:
 		c.dropLockLocked(lock, &freed)

@@ -67,13 +67,13 @@ func (c *compound) listXattrs() status {
 	}
 	names = names[min(cookie, uint64(len(names))):]
 	const frameBytes = 16 // The cookie, the count and eof.
-	room, count := int64(maxCount)-frameBytes, 0
+	space, count := int64(maxCount)-frameBytes, 0
 	for ; count < len(names); count++ {
-		if room -= int64(4 + rpc.Padded(len(names[count]))); room < 0 {
+		if space -= int64(4 + rpc.Padded(len(names[count]))); space < 0 {
 			break
 		}
 	}
-	if count == 0 && room < 0 {
+	if count == 0 && space < 0 {
 		return errTooSmall
 	}
 	c.reply.Uint64(cookie + uint64(count))

@@ -7,15 +7,15 @@ const (
 	sessionless  traits = 1 << iota // It may come alone, without SEQUENCE.
 	onFile                          // It needs a current filehandle, and runs inside that volume's fence.
 	modifies                        // A read-only grant refuses it.
-	changesState                    // Its result must reach the client, as for modifies.
+	changesState                    // Its result must reach the client, so the reply must have space for it.
 )
 
 // operation decodes its arguments and writes the body of its result, which is dropped if it fails.
 type operation struct {
-	run    func(*compound) status
-	traits traits
-	place  place                  // The least that an onFile operation needs. It may ask for more.
-	atRoot func(*compound) status // Runs in place of run at the server's root.
+	run      func(*compound) status
+	traits   traits
+	blocking blocking               // The lowest level that an onFile operation needs. It may ask for a higher one.
+	atRoot   func(*compound) status // Runs in place of run at the server's root.
 }
 
 var operations = [opRemoveXattr + 1]operation{
@@ -34,46 +34,46 @@ var operations = [opRemoveXattr + 1]operation{
 	opGetFH:         {run: (*compound).getFH},
 	opSaveFH:        {run: (*compound).saveFH},
 	opRestoreFH:     {run: (*compound).restoreFH},
-	opLookup:        {(*compound).lookup, onFile, briefly, (*compound).lookupVolume},
-	opLookupP:       {(*compound).lookupParent, onFile, briefly, answer(errNoEnt)},
-	opSecinfo:       {(*compound).secinfo, onFile, briefly, (*compound).secinfo},
-	opSecinfoNoName: {(*compound).secinfoNoName, onFile, briefly, (*compound).secinfoNoName},
+	opLookup:        {(*compound).lookup, onFile, rarelyBlocks, (*compound).lookupVolume},
+	opLookupP:       {(*compound).lookupParent, onFile, rarelyBlocks, answer(errNoEnt)},
+	opSecinfo:       {(*compound).secinfo, onFile, rarelyBlocks, (*compound).secinfo},
+	opSecinfoNoName: {(*compound).secinfoNoName, onFile, rarelyBlocks, (*compound).secinfoNoName},
 
-	opAccess:  {(*compound).access, onFile, briefly, (*compound).access},
-	opGetattr: {(*compound).getattr, onFile, briefly, (*compound).getattr},
-	opVerify:  {(*compound).verify, onFile, briefly, (*compound).verify},
-	opNVerify: {(*compound).nverify, onFile, briefly, (*compound).nverify},
-	opSetattr: {(*compound).setattr, onFile | modifies, onWorker, nil},
+	opAccess:  {(*compound).access, onFile, rarelyBlocks, (*compound).access},
+	opGetattr: {(*compound).getattr, onFile, rarelyBlocks, (*compound).getattr},
+	opVerify:  {(*compound).verify, onFile, rarelyBlocks, (*compound).verify},
+	opNVerify: {(*compound).nverify, onFile, rarelyBlocks, (*compound).nverify},
+	opSetattr: {(*compound).setattr, onFile | modifies, mayBlock, nil},
 
-	opReaddir:  {(*compound).readdir, onFile, inline, (*compound).readdir},
-	opReadlink: {(*compound).readlink, onFile, briefly, answer(errWrongType)},
-	opCreate:   {(*compound).create, onFile | modifies, onWorker, nil},
-	opLink:     {(*compound).link, onFile | modifies, onWorker, nil},
-	opRemove:   {(*compound).remove, onFile | modifies, onWorker, nil},
-	opRename:   {(*compound).rename, onFile | modifies, onWorker, nil},
+	opReaddir:  {(*compound).readdir, onFile, neverBlocks, (*compound).readdir},
+	opReadlink: {(*compound).readlink, onFile, rarelyBlocks, answer(errWrongType)},
+	opCreate:   {(*compound).create, onFile | modifies, mayBlock, nil},
+	opLink:     {(*compound).link, onFile | modifies, mayBlock, nil},
+	opRemove:   {(*compound).remove, onFile | modifies, mayBlock, nil},
+	opRename:   {(*compound).rename, onFile | modifies, mayBlock, nil},
 
-	opOpen:          {(*compound).open, onFile | changesState, inline, (*compound).openAtRoot},
-	opOpenDowngrade: {(*compound).openDowngrade, onFile | changesState, briefly, nil},
-	opClose:         {(*compound).close, onFile | changesState, briefly, nil},
-	opLock:          {(*compound).lock, onFile | changesState, briefly, nil},
-	opLockT:         {(*compound).lockTest, onFile, briefly, nil},
-	opLockU:         {(*compound).unlock, onFile | changesState, briefly, nil},
+	opOpen:          {(*compound).open, onFile | changesState, neverBlocks, (*compound).openAtRoot},
+	opOpenDowngrade: {(*compound).openDowngrade, onFile | changesState, rarelyBlocks, nil},
+	opClose:         {(*compound).close, onFile | changesState, rarelyBlocks, nil},
+	opLock:          {(*compound).lock, onFile | changesState, rarelyBlocks, nil},
+	opLockT:         {(*compound).lockTest, onFile, rarelyBlocks, nil},
+	opLockU:         {(*compound).unlock, onFile | changesState, rarelyBlocks, nil},
 	opTestStateID:   {run: (*compound).testStateID},
 	opFreeStateID:   {run: (*compound).freeStateID},
 
-	opRead:       {(*compound).read, onFile, inline, nil},
-	opWrite:      {(*compound).write, onFile | modifies, inline, nil},
-	opCommit:     {(*compound).commit, onFile, onWorker, nil},
-	opSeek:       {(*compound).seek, onFile, briefly, nil},
-	opAllocate:   {(*compound).allocate, onFile | modifies, onWorker, nil},
-	opDeallocate: {(*compound).deallocate, onFile | modifies, onWorker, nil},
-	opCopy:       {(*compound).copy, onFile | modifies, onWorker, nil},
-	opClone:      {(*compound).clone, onFile | modifies, onWorker, nil},
+	opRead:       {(*compound).read, onFile, neverBlocks, nil},
+	opWrite:      {(*compound).write, onFile | modifies, neverBlocks, nil},
+	opCommit:     {(*compound).commit, onFile, mayBlock, nil},
+	opSeek:       {(*compound).seek, onFile, rarelyBlocks, nil},
+	opAllocate:   {(*compound).allocate, onFile | modifies, mayBlock, nil},
+	opDeallocate: {(*compound).deallocate, onFile | modifies, mayBlock, nil},
+	opCopy:       {(*compound).copy, onFile | modifies, mayBlock, nil},
+	opClone:      {(*compound).clone, onFile | modifies, mayBlock, nil},
 
-	opGetXattr:    {(*compound).getXattr, onFile, briefly, answer(errNotSupp)},
-	opListXattrs:  {(*compound).listXattrs, onFile, briefly, answer(errNotSupp)},
-	opSetXattr:    {(*compound).setXattr, onFile | modifies, onWorker, nil},
-	opRemoveXattr: {(*compound).removeXattr, onFile | modifies, onWorker, nil},
+	opGetXattr:    {(*compound).getXattr, onFile, rarelyBlocks, answer(errNotSupp)},
+	opListXattrs:  {(*compound).listXattrs, onFile, rarelyBlocks, answer(errNotSupp)},
+	opSetXattr:    {(*compound).setXattr, onFile | modifies, mayBlock, nil},
+	opRemoveXattr: {(*compound).removeXattr, onFile | modifies, mayBlock, nil},
 }
 
 func answer(result status) func(*compound) status {

@@ -25,7 +25,7 @@ const (
 
 var errNewerFormat = errors.New("a newer Stowage wrote it; run that version again")
 
-// versioned opens every file of the state folder.
+// versioned opens every file of the state directory.
 type versioned struct {
 	Version int `json:"version"`
 }
@@ -55,10 +55,10 @@ func (r *record) client() clientKey {
 	return clientKey{origin{r.Address, r.Privileged}, string(r.Owner)}
 }
 
-// stateDir is the folder of what must outlive the process.
+// stateDir is the directory of what must outlive the process.
 type stateDir string
 
-// identity reads the server's identity, or makes the folder and a new one.
+// identity reads the server's identity, or makes the directory and a new one.
 func (d stateDir) identity() (identity, error) {
 	var id identity
 	err := d.read(identityFile, &id)

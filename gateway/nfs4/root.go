@@ -21,7 +21,7 @@ const (
 	firstCookie = 3 // Lower ones are reserved.
 )
 
-// rootAttr says that the root has just changed. No client then caches its entries, which follow the grants.
+// rootAttr says that the root has just changed, so that no client caches its entries, which change with the grants.
 func rootAttr() tree.Attr {
 	now := time.Now()
 	return tree.Attr{
@@ -60,7 +60,7 @@ func (c *compound) findVolume(name string) (*access.Volume, status) {
 	case len(name) > tree.MaxNameBytes:
 		return nil, errNameTooLong
 	}
-	volume, err := c.table.Lookup(c.asker(), name)
+	volume, err := c.table.Lookup(c.accessClient(), name)
 	if err != nil {
 		return nil, refusalStatus(err)
 	}
@@ -87,7 +87,7 @@ var entryAttrs = bitmapOf(attrType, attrFSID, attrRdattrError, attrMountedOnFile
 
 func (c *compound) listVolumes(list *listing, cookie uint64) (eof bool) {
 	var exports []*access.Export
-	for _, volume := range c.table.Listed(c.asker()) {
+	for _, volume := range c.table.Listed(c.accessClient()) {
 		if export := volume.Export(); entryID(export.ID) > cookie {
 			exports = append(exports, export)
 		}
@@ -95,7 +95,9 @@ func (c *compound) listVolumes(list *listing, cookie uint64) (eof bool) {
 	slices.SortFunc(exports, func(a, b *access.Export) int { return cmp.Compare(entryID(a.ID), entryID(b.ID)) })
 	list.wanted = list.wanted.and(entryAttrs)
 	for _, export := range exports {
-		entry := tree.Entry{Name: export.Name, Cookie: entryID(export.ID), Type: tree.Directory, Handle: tree.RootHandle(export.ID)}
+		entry := tree.Entry{
+			Name: export.Name, Cookie: entryID(export.ID), Type: tree.Directory, Handle: tree.RootHandle(export.ID),
+		}
 		if !list.add(&entry) {
 			return false
 		}

@@ -1,7 +1,7 @@
 // Package nfs4 serves file volumes over NFS versions 4.1 and 4.2 (RFC 8881, 7862 and 8276).
 //
 // It owns the protocol and its state: clients, sessions, opens, locks, leases and the grace period. The rules
-// of files are in store/tree, and grants in gateway/access. It offers no delegations, pNFS, ACLs or Kerberos.
+// of files are in store/tree, and grants in gateway/access. It supports no delegations, pNFS, ACLs or Kerberos.
 //
 // A request is a [compound], which runs on its connection's reader until an operation may block, and from
 // there on a worker. Each operation on a volume passes that volume's fence.
@@ -27,7 +27,7 @@ type Config struct {
 	StateDir string        // For the server's identity and its client records. It is made if need be.
 	Lease    time.Duration // Rounded up to whole seconds. Zero means 30 s.
 	Log      *slog.Logger
-	OnFault  func(error) // Optional. Hears that StateDir could not be written.
+	OnFault  func(error) // Optional. It is told when StateDir could not be written.
 }
 
 // Server is the [rpc.Program] of NFS version 4.
@@ -41,7 +41,8 @@ type Server struct {
 	stop       chan struct{}
 	background sync.WaitGroup // Mounts and claims that are being closed.
 
-	mu                     sync.Mutex // Guards the rest, and what changes in clients, mounts and state. Do no I/O under it.
+	// Guards the rest, and what changes in clients, mounts and state. Do no I/O under it.
+	mu                     sync.Mutex
 	closed                 bool
 	now                    time.Duration // Moves in ticks.
 	quota                  quota
@@ -61,7 +62,7 @@ func New(config Config) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("NFS state: %w", err)
 	}
-	go s.keepTime()
+	go s.runClock()
 	return s, nil
 }
 
@@ -87,7 +88,8 @@ func newServer(config Config) (*Server, error) {
 		dir: dir, timeout: recordTimeout, fault: s.fault, slots: make(chan struct{}, maxRecordWrites),
 	}
 	if len(records) > 0 {
-		s.log.Info("waiting for NFS clients to reclaim their locks", "clients", len(s.grace.claims), "volumes", len(s.grace.awaited))
+		s.log.Info("waiting for NFS clients to reclaim their locks", "clients", len(s.grace.claims), "volumes",
+			len(s.grace.awaited))
 	}
 	return s, nil
 }

@@ -12,8 +12,8 @@ const sequenceResultBytes = sessionIDSize + 5*4
 
 type sessionID [sessionIDSize]byte
 
-// sessionTerms is what CREATE_SESSION agreed.
-type sessionTerms struct {
+// sessionParams is what CREATE_SESSION agreed.
+type sessionParams struct {
 	id         sessionID
 	flags      uint32
 	fore, back channelAttrs
@@ -21,7 +21,7 @@ type sessionTerms struct {
 
 // session is RFC 8881, 2.10. Any connection of its client's origin may use it.
 type session struct {
-	sessionTerms
+	sessionParams
 	client      *client
 	slots       []slot
 	backchannel backchannel
@@ -126,7 +126,7 @@ func (c *compound) enterSlotLocked(id sessionID, sequence, slotID uint32, cacheT
 	request := fingerprint{c.call.Cred.UID, c.count, c.argsBytes}
 	retried := slot.used && sequence == slot.sequence
 	switch {
-	case c.room() < sequenceResultBytes:
+	case c.replySpace() < sequenceResultBytes:
 		return c.tooBig()
 	case retried && slot.busy:
 		return errDelay

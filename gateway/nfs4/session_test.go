@@ -20,7 +20,9 @@ func TestARetryIsAnsweredFromTheCacheAndNeverRunsTwice(t *testing.T) {
 	c := f.mount(1)
 	sequence := c.Next()
 	sequence.Opsequence.SaCachethis = true
-	request := nfsclient.Encode(&nfs.Compound4args{Minorversion: 2, Argarray: []nfsclient.Op{sequence, c.root.Put(), mkdirOp("once")}})
+	request := nfsclient.Encode(&nfs.Compound4args{
+		Minorversion: 2, Argarray: []nfsclient.Op{sequence, c.root.Put(), mkdirOp("once")},
+	})
 	first := must(c.Call(request))
 	must(nfsclient.Decode(first))
 
@@ -37,10 +39,13 @@ func TestARetryIsAnsweredFromTheCacheAndNeverRunsTwice(t *testing.T) {
 	equal(f, "names", len(must(c.List(c.root))), 2)
 }
 
-func TestASessionHoldsItsClientToItsTerms(t *testing.T) {
+func TestASessionEnforcesItsNegotiatedLimits(t *testing.T) {
 	f := parallel(t)
 	c := f.dial(1, "small")
-	terms := nfs.ChannelAttrs4{CaMaxrequestsize: 512, CaMaxresponsesize: 1024, CaMaxresponsesizeCached: 120, CaMaxoperations: 4, CaMaxrequests: 2}
+	terms := nfs.ChannelAttrs4{
+		CaMaxrequestsize: 512, CaMaxresponsesize: 1024, CaMaxresponsesizeCached: 120, CaMaxoperations: 4,
+		CaMaxrequests: 2,
+	}
 	f.ok(c.CreateSession(must(c.ExchangeID()).EirSequenceid, terms))
 	f.ok(c.ReclaimComplete())
 	c.root = must(c.Lookup(nil, "data"))
@@ -52,7 +57,9 @@ func TestASessionHoldsItsClientToItsTerms(t *testing.T) {
 	f.want(nfs.NFS4ERR_REQ_TOO_BIG, only(c.Lookup(nil, strings.Repeat("x", 500))))
 	f.want(nfs.NFS4ERR_SEQUENCE_POS, only(c.Do(&nfs.NfsArgop4_OP_SEQUENCE{})))
 	f.want(nfs.NFS4ERR_OP_NOT_IN_SESSION, only(c.Compound(root)))
-	f.want(nfs.NFS4ERR_BADSLOT, only(c.Compound(&nfs.NfsArgop4_OP_SEQUENCE{Opsequence: nfs.Sequence4args{SaSessionid: c.Session, SaSlotid: 2}})))
+	f.want(nfs.NFS4ERR_BADSLOT, only(c.Compound(&nfs.NfsArgop4_OP_SEQUENCE{
+		Opsequence: nfs.Sequence4args{SaSessionid: c.Session, SaSlotid: 2},
+	})))
 	if read := must(c.Read(file, 0, 1<<20)); len(read.Data) < 900 || len(read.Data) > 1024 || read.Eof {
 		t.Fatalf("a read gave %d bytes, eof %v", len(read.Data), read.Eof)
 	}
@@ -83,10 +90,14 @@ func TestAnotherHostCanNeitherUseNorDestroyAClient(t *testing.T) {
 	other := f.dial(2, owner.Owner)
 	other.ID, other.Session, other.Sequence = owner.ID, owner.Session, owner.Sequence
 	f.want(nfs.NFS4ERR_BADSESSION, only(other.Do()))
-	f.want(nfs.NFS4ERR_BADSESSION, only(other.Compound(&nfs.NfsArgop4_OP_DESTROY_SESSION{OpdestroySession: nfs.DestroySession4args{DsaSessionid: owner.Session}})))
+	f.want(nfs.NFS4ERR_BADSESSION, only(other.Compound(&nfs.NfsArgop4_OP_DESTROY_SESSION{
+		OpdestroySession: nfs.DestroySession4args{DsaSessionid: owner.Session},
+	})))
 	f.want(nfs.NFS4ERR_BADSESSION, only(other.Compound(bindOp(owner.Session))))
 	f.want(nfs.NFS4ERR_STALE_CLIENTID, other.CreateSession(2, nfsclient.Channel))
-	f.want(nfs.NFS4ERR_STALE_CLIENTID, only(other.Compound(&nfs.NfsArgop4_OP_DESTROY_CLIENTID{OpdestroyClientid: nfs.DestroyClientid4args{DcaClientid: owner.ID}})))
+	f.want(nfs.NFS4ERR_STALE_CLIENTID, only(other.Compound(&nfs.NfsArgop4_OP_DESTROY_CLIENTID{
+		OpdestroyClientid: nfs.DestroyClientid4args{DcaClientid: owner.ID},
+	})))
 
 	other.Verifier = [8]byte{1} // From the owner's host, this would say that it had restarted.
 	f.ok(other.Start())
@@ -97,7 +108,9 @@ func TestAnotherHostCanNeitherUseNorDestroyAClient(t *testing.T) {
 }
 
 func bindOp(session [16]byte) nfsclient.Op {
-	return &nfs.NfsArgop4_OP_BIND_CONN_TO_SESSION{OpbindConnToSession: nfs.BindConnToSession4args{BctsaSessid: session, BctsaDir: nfs.CDFC4_FORE_OR_BOTH}}
+	return &nfs.NfsArgop4_OP_BIND_CONN_TO_SESSION{
+		OpbindConnToSession: nfs.BindConnToSession4args{BctsaSessid: session, BctsaDir: nfs.CDFC4_FORE_OR_BOTH},
+	}
 }
 
 func TestARestartedClientLosesItsStateOnceConfirmed(t *testing.T) {

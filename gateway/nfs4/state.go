@@ -67,9 +67,9 @@ type file struct {
 	locking sync.Mutex // Held while a lock changes, so that the kernel and the copy agree. Take it before Server.mu.
 
 	// Server.mu guards the rest.
-	opens          map[owner]*openState
-	locks          map[owner]*lockState
-	accessed, kept shareCounts // The sums of the opens' access and deny bits.
+	opens            map[owner]*openState
+	locks            map[owner]*lockState
+	accessed, denied shareCounts // The sums of the opens' access and deny bits.
 }
 
 // shareCounts counts the opens that have each bit.
@@ -111,7 +111,7 @@ type lockState struct {
 	ranges rangeSet
 }
 
-// released is what is left to do for dropped state, once Server.mu is free.
+// released collects the work that dropped state leaves for after Server.mu has been unlocked.
 type released struct {
 	descriptors []interface{ Release() }
 	unlocked    []*file
@@ -150,13 +150,13 @@ func (s *Server) newOpenLocked(by owner, handle tree.Handle) *openState {
 	return open
 }
 
-// reshare sets an open's bits. Access that is new to it is served by descriptor.
-func (o *openState) reshare(access, deny share, descriptor *sharedFile, freed *released) {
+// setShare sets an open's bits. Access that is new to it is served by descriptor.
+func (o *openState) setShare(access, deny share, descriptor *sharedFile, freed *released) {
 	o.file.accessed.add(o.access, -1)
-	o.file.kept.add(o.deny, -1)
+	o.file.denied.add(o.deny, -1)
 	o.access, o.deny = access, deny
 	o.file.accessed.add(access, 1)
-	o.file.kept.add(deny, 1)
+	o.file.denied.add(deny, 1)
 
 	follow := func(held **sharedFile, wanted bool) {
 		switch {
@@ -176,7 +176,7 @@ func (s *Server) dropOpenLocked(open *openState, freed *released) {
 	for lock := range open.locks {
 		s.dropLockLocked(lock, freed)
 	}
-	open.reshare(0, 0, nil, freed)
+	open.setShare(0, 0, nil, freed)
 	c := open.mount.client
 	delete(c.opens, open.id.other)
 	delete(open.mount.opens, open)
@@ -244,20 +244,21 @@ func (c *client) find(id stateID) (*openState, *lockState, status) {
 	return nil, nil, errBadStateID
 }
 
-// obstacle is state that stands in a request's way. If its client has lapsed, it can be cleared away.
-type obstacle struct {
+// conflictingState is an open or a lock that conflicts with a request. If its client's lease has expired, it can be
+// revoked.
+type conflictingState struct {
 	holder *mount // Nil for a program outside this server.
 	lapsed bool
 }
 
-// shareObstacle returns an open that conflicts with these bits: RFC 8881, 9.7. Hold Server.mu.
-func (f *file) shareObstacle(access, deny share) (found obstacle, conflicts bool) {
-	if f == nil || !f.kept.overlaps(access) && !f.accessed.overlaps(deny) {
-		return obstacle{}, false
+// shareConflict returns an open that conflicts with these bits: RFC 8881, 9.7. Hold Server.mu.
+func (f *file) shareConflict(access, deny share) (found conflictingState, conflicts bool) {
+	if f == nil || !f.denied.overlaps(access) && !f.accessed.overlaps(deny) {
+		return conflictingState{}, false
 	}
 	for _, open := range f.opens {
 		if open.deny&access != 0 || open.access&deny != 0 {
-			if found = (obstacle{open.mount, open.mount.client.lapsed}); !found.lapsed {
+			if found = (conflictingState{open.mount, open.mount.client.lapsed}); !found.lapsed {
 				break
 			}
 		}

@@ -10,14 +10,14 @@ import (
 // Program serves one version of an RPC program.
 type Program interface {
 	// Serve runs on the connection's reader, and must not block. It writes the results to call.Reply, or
-	// calls Defer or Reject. The reply leaves when it returns.
+	// calls Defer or Reject. The reply is sent when it returns.
 	Serve(call *Call)
 	// Closed is called once for every connection, after its last call has ended.
 	Closed(conn *Conn)
 }
 
 // Task is the part of a call that may block. Exactly one of its methods is called, even if the connection
-// has closed. The reply leaves when that returns, unless it calls Defer again.
+// has closed. The reply is sent when that returns, unless it calls Defer again.
 type Task interface {
 	// Run carries on where Serve left off.
 	Run(call *Call)
@@ -27,16 +27,16 @@ type Task interface {
 
 // Work describes a deferred call to the workers.
 type Work struct {
-	Volume     store.ID // Whose turn it takes. It must exist; work for no volume uses the zero ID.
+	Volume     store.ID // The volume whose limits apply. It must exist; work for no volume uses the zero ID.
 	ReplyBytes int      // About how large the reply may get, if above a few KiB.
 
-	// Brief says that the task seldom blocks, like a buffered write or a look at cached attributes. The
+	// RarelyBlocks says that the task seldom blocks, like a buffered write or a read of cached attributes. The
 	// reader then runs it, and is replaced if it does block. Never set it for a sync.
-	Brief bool
+	RarelyBlocks bool
 }
 
 // Call is one request and its reply. The Call, and every slice read from Args, is valid until the reply
-// leaves, also across Defer.
+// is sent, also across Defer.
 type Call struct {
 	Procedure
 	Conn    *Conn
@@ -167,9 +167,9 @@ func (c *Call) resume(step func(Task, *Call)) {
 	}
 	send := conn.outbox.Post
 	if last := conn.unanswered.Add(-1) == 0; c.onReader {
-		send = conn.outbox.Keep
+		send = conn.outbox.Enqueue
 	} else if last {
-		send = conn.outbox.Offer
+		send = conn.outbox.PostLast
 	}
 	if reply := c.finish(); reply != nil {
 		send(reply)

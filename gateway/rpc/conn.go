@@ -29,7 +29,7 @@ type Conn struct {
 	remote  netip.AddrPort
 	account *wire.Account
 	outbox  *wire.Outbox
-	relay   *wire.Relay
+	inline  *wire.InlineRunner
 
 	// The reader owns these.
 	input *wire.Reader
@@ -63,7 +63,7 @@ func (c *Conn) stop() {
 	}
 }
 
-// read is the connection's reader. It returns early if the relay has started another in its place.
+// read is the connection's reader. It returns early if a job blocked it, and another reader has taken over.
 func (c *Conn) read() {
 	for !c.stopping.Load() {
 		call, err := c.receive()
@@ -74,7 +74,7 @@ func (c *Conn) read() {
 			break
 		}
 		if call != nil && !c.dispatch(call) {
-			c.outbox.Kick()
+			c.outbox.FlushAsync()
 			return
 		}
 	}
@@ -114,11 +114,12 @@ func (c *Conn) receive() (*Call, error) {
 	return nil, err
 }
 
-// reserveQueued waits until the account has room for a deferred call. That holds back a client that
+// reserveQueued waits until the account has space for a deferred call. That slows down a client that
 // sends faster than its disk works, or than it reads.
 func (c *Conn) reserveQueued(call *Call, rec record) {
 	bytes := callOverheadBytes + call.work.ReplyBytes + rec.pinned
-	if call.reserved > 0 || !c.reserve(bytes) { // It must not wait for itself, and its task must be called.
+	// A call that holds a reservation would wait for itself. On a closed connection, its task must still be called.
+	if call.reserved > 0 || !c.reserve(bytes) {
 		c.account.Charge(bytes)
 	}
 	call.reserved += bytes
@@ -137,13 +138,13 @@ func (c *Conn) dispatch(call *Call) bool {
 	c.deferred.Add(1)
 	c.unanswered.Add(1)
 	job := call.prepareJob()
-	if call.work.Brief {
-		if turn, ok := c.relay.Begin(job); ok {
+	if call.work.RarelyBlocks {
+		if slot, ok := c.inline.Begin(job); ok {
 			call.onReader = true
-			if !c.relay.Run(turn) {
+			if !c.inline.Run(slot) {
 				return false
 			}
-			c.outbox.Relieve()
+			c.outbox.DrainIfFull()
 			return true
 		}
 	}

@@ -4,6 +4,6 @@ import (
 	"time"
 )
 
-func (s *Server) SetMaxConnections(count int) { s.maxConns = count }
-func (s *Server) SetPatience(d time.Duration) { s.workers.Patience = d }
-func (s *Server) SetGreeting(d time.Duration) { s.greeting = d }
+func (s *Server) SetMaxConnections(count int)         { s.maxConns = count }
+func (s *Server) SetStallTimeout(d time.Duration)     { s.workers.StallTimeout = d }
+func (s *Server) SetFirstCallTimeout(d time.Duration) { s.firstCallTimeout = d }

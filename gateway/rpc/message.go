@@ -6,7 +6,7 @@ import (
 	"stowage.dev/stowage/gateway/wire"
 )
 
-// MaxRecordBytes bounds a call or a reply: a payload of 1 MiB, and room for what surrounds it.
+// MaxRecordBytes bounds a call or a reply: a payload of 1 MiB, and space for what surrounds it.
 const MaxRecordBytes = 1<<20 + 16<<10
 
 // The constants of RFC 5531, sections 9 and 11, and appendix A.
@@ -94,7 +94,7 @@ func (c *Cred) ReadAuthSys(r *Reader) (machine []byte) {
 // write encodes the credential as an opaque_auth.
 func (c *Cred) write(w *Writer) {
 	w.Uint32(uint32(c.Flavor))
-	size := w.Hole()
+	size := w.Placeholder()
 	if c.Flavor != AuthSys {
 		return
 	}
@@ -131,7 +131,7 @@ func writeNoVerifier(w *Writer) {
 	w.Uint32(0)
 }
 
-// beginRecord returns a pooled writer that starts with room for a record mark.
+// beginRecord returns a pooled writer that starts with space for a record mark.
 func beginRecord() Writer {
 	pooled := wire.Get(markBytes)
 	return Writer{data: pooled.B, pooled: pooled}

@@ -15,15 +15,15 @@ import (
 
 // The procedures of the test program. All that echo return their arguments.
 var (
-	echoInline  = procedure(0)
-	echoWorker  = procedure(1)
-	echoBrief   = procedure(2)
-	echoTwice   = procedure(3) // Defers again, to another volume.
-	hangWorker  = procedure(4) // Echoes once the gate is open.
-	hangBrief   = procedure(5)
-	produce     = procedure(6) // Returns 1 MiB.
-	whoAmI      = procedure(7)
-	offerCaller = procedure(8)
+	echoInline       = procedure(0)
+	echoWorker       = procedure(1)
+	echoRarelyBlocks = procedure(2)
+	echoTwice        = procedure(3) // Defers again, to another volume.
+	hangWorker       = procedure(4) // Echoes once the gate is open.
+	hangRarelyBlocks = procedure(5)
+	produce          = procedure(6) // Returns 1 MiB.
+	whoAmI           = procedure(7)
+	offerCaller      = procedure(8)
 )
 
 const refusal = 0xdead
@@ -46,10 +46,10 @@ func (p *program) Serve(call *rpc.Call) {
 	switch call.Procedure {
 	case echoInline:
 		call.Reply.Fixed(call.Args.Rest())
-	case echoWorker, echoBrief, echoTwice:
-		call.Defer(rpc.Work{Brief: call.Procedure != echoWorker}, p)
-	case hangWorker, hangBrief:
-		call.Defer(rpc.Work{Volume: store.ID{1}, Brief: call.Procedure == hangBrief}, p)
+	case echoWorker, echoRarelyBlocks, echoTwice:
+		call.Defer(rpc.Work{RarelyBlocks: call.Procedure != echoWorker}, p)
+	case hangWorker, hangRarelyBlocks:
+		call.Defer(rpc.Work{Volume: store.ID{1}, RarelyBlocks: call.Procedure == hangRarelyBlocks}, p)
 	case produce:
 		call.Defer(rpc.Work{ReplyBytes: 1 << 20}, p)
 	case whoAmI:
@@ -69,7 +69,7 @@ func (p *program) Run(call *rpc.Call) {
 		call.Procedure = echoWorker
 		call.Defer(rpc.Work{Volume: store.ID{2}}, p)
 		return
-	case hangWorker, hangBrief:
+	case hangWorker, hangRarelyBlocks:
 		p.hung.Add(1)
 		<-p.gate
 	case produce:

@@ -73,12 +73,12 @@ func (c *Conn) readLarge(size int, last bool, limit int) (record, error) {
 	return record{data: buffer.B[:total], buffer: buffer, reserved: limit}, nil
 }
 
-func (c *Conn) readFragments(room []byte, size int, last bool) (total int, err error) {
+func (c *Conn) readFragments(space []byte, size int, last bool) (total int, err error) {
 	for range maxFragments {
-		if size > len(room)-total {
-			return 0, fmt.Errorf("a record's fragments are above the limit of %d bytes", len(room))
+		if size > len(space)-total {
+			return 0, fmt.Errorf("a record's fragments are above the limit of %d bytes", len(space))
 		}
-		if err := c.input.ReadFull(room[total : total+size]); err != nil {
+		if err := c.input.ReadFull(space[total : total+size]); err != nil {
 			return 0, err
 		}
 		if total += size; last {

@@ -33,7 +33,10 @@ func TestHeaders(t *testing.T) {
 		{"RPC version 3", []uint32{3, 7, 2, 0}, none, []uint32{1, 0, 2, 2}},
 		{"RPCSEC_GSS", []uint32{2, 7, 2, 0}, []uint32{6, 0}, []uint32{1, 1, 1}},
 		{"short AUTH_SYS", []uint32{2, 7, 2, 0}, []uint32{1, 4, 0}, []uint32{1, 1, 1}},
-		{"17 groups", []uint32{2, 7, 2, 0}, append([]uint32{1, 88, 0, 0, 0, 0, 17}, make([]uint32, 17)...), []uint32{1, 1, 1}},
+		{
+			"17 groups", []uint32{2, 7, 2, 0}, append([]uint32{1, 88, 0, 0, 0, 0, 17}, make([]uint32, 17)...),
+			[]uint32{1, 1, 1},
+		},
 	} {
 		c.SendRaw(rpctest.Fragment(words(slices.Concat([]uint32{5, 0}, test.head, test.cred, none)...), true))
 		if got, want := c.Record(), words(append([]uint32{5, 1}, test.want...)...); !bytes.Equal(got, want) {
@@ -42,7 +45,7 @@ func TestHeaders(t *testing.T) {
 	}
 }
 
-// Calls of all sizes, fragmented and cut at random, must come back whole on every path.
+// Calls of all sizes, fragmented and cut at random, must come back complete on every path.
 func TestPipelinedCallsKeepTheirBytes(t *testing.T) {
 	_, _, address := start(t)
 	c := dial(t, address)
@@ -116,7 +119,8 @@ func FuzzRecords(f *testing.F) {
 	}
 	for proc := range uint32(4) {
 		call := words(1, 0, 2, 7, 2, proc, 1, 20, 0, 0, 0, 0, 0, 0, 0, 42)
-		f.Add(slices.Concat(rpctest.Fragment(call[:9], false), rpctest.Fragment(call[9:], true), rpctest.Fragment(call, true)))
+		f.Add(slices.Concat(rpctest.Fragment(call[:9], false), rpctest.Fragment(call[9:], true),
+			rpctest.Fragment(call, true)))
 	}
 	f.Add(rpctest.Fragment(words(1, 1, 0, 0, 0, 0), true))
 
@@ -164,14 +168,15 @@ func TestXDR(t *testing.T) {
 	w.EndOpaque(copy(w.BeginOpaque(16), "bc"))
 	w.Opaque([]byte("def"))
 	w.Uint64(1<<32 | 2)
-	w.SetUint32(w.Hole(), 1)
+	w.SetUint32(w.Placeholder(), 1)
 	want := words(1, 'a'<<24, 2, 'b'<<24|'c'<<16, 3, 'd'<<24|'e'<<16|'f'<<8, 1, 2, 1)
 	if !bytes.Equal(w.Bytes(), want) {
 		t.Fatalf("wrote %x, want %x", w.Bytes(), want)
 	}
 	for size := range len(want) + 1 {
 		r := rpc.NewReader(want[:size])
-		same := string(r.Opaque(1))+string(r.Opaque(2))+string(r.Opaque(3)) == "abcdef" && r.Uint64() == 1<<32|2 && r.Bool()
+		same := string(r.Opaque(1))+string(r.Opaque(2))+string(r.Opaque(3)) == "abcdef" && r.Uint64() == 1<<32|2 &&
+			r.Bool()
 		if whole := size == len(want); same != whole || (r.Err() == nil) != whole {
 			t.Errorf("%d bytes read as the same: %v, with %v", size, same, r.Err())
 		}

@@ -2,8 +2,8 @@
 // programs.
 //
 // Each connection has one reader, which parses many calls in place from one read and gives each to
-// [Program.Serve]. That answers at once or calls [Call.Defer]. Replies gather, and leave when the input
-// runs dry.
+// [Program.Serve]. That answers at once or calls [Call.Defer]. Replies are batched, and sent when no more
+// input is waiting.
 package rpc
 
 import (
@@ -28,13 +28,13 @@ const (
 
 // Server serves RPC programs over TCP.
 type Server struct {
-	log      *slog.Logger
-	routes   []route
-	maxConns int
-	greeting time.Duration // How long a new connection may be silent.
-	workers  wire.Workers
-	budget   wire.Budget
-	open     sync.WaitGroup // Connections whose programs have yet to hear that they closed.
+	log              *slog.Logger
+	routes           []route
+	maxConns         int
+	firstCallTimeout time.Duration // How long a new connection may be silent.
+	workers          wire.Workers
+	budget           wire.Budget
+	open             sync.WaitGroup // Connections whose programs have not been told of their end.
 
 	mu        sync.Mutex // Guards the rest.
 	listeners []net.Listener
@@ -49,7 +49,7 @@ type route struct {
 
 // NewServer returns a server with no programs.
 func NewServer(log *slog.Logger) *Server {
-	return &Server{log: log, maxConns: maxConnections, greeting: wire.Patience, conns: map[*Conn]struct{}{}}
+	return &Server{log: log, maxConns: maxConnections, firstCallTimeout: wire.PeerTimeout, conns: map[*Conn]struct{}{}}
 }
 
 // Register routes one version of a program. It must come before Serve.
@@ -104,7 +104,7 @@ func (s *Server) admit(accepted net.Conn) error {
 	if !ok {
 		return fmt.Errorf("%T is not a socket", accepted)
 	}
-	c := &Conn{server: s, socket: socket, idle: s.greeting, ended: make(chan struct{})}
+	c := &Conn{server: s, socket: socket, idle: s.firstCallTimeout, ended: make(chan struct{})}
 	if tcp, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
 		c.remote = netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
 	}
@@ -122,7 +122,7 @@ func (s *Server) admit(accepted net.Conn) error {
 		s.evictLocked()
 	}
 	c.input, c.account = input, s.budget.Open(c.remote.Addr())
-	c.outbox, c.relay = wire.NewOutbox(socket, c.account), wire.NewRelay(&s.workers, c.read)
+	c.outbox, c.inline = wire.NewOutbox(socket, c.account), wire.NewInlineRunner(&s.workers, c.read)
 	s.conns[c] = struct{}{}
 	s.open.Add(1)
 	go c.read()

@@ -19,7 +19,7 @@ import (
 	"stowage.dev/stowage/test/await"
 )
 
-func impatient(s *rpc.Server) { s.SetPatience(100 * time.Millisecond) }
+func impatient(s *rpc.Server) { s.SetStallTimeout(100 * time.Millisecond) }
 
 func TestAHungVolumeStallsNoOtherOnItsSocket(t *testing.T) {
 	p, _, address := start(t, impatient)
@@ -42,12 +42,12 @@ func TestAHungVolumeStallsNoOtherOnItsSocket(t *testing.T) {
 	}
 }
 
-func TestABriefTaskThatBlocksIsNotWaitedFor(t *testing.T) {
+func TestATaskOnTheReaderThatBlocksIsNotWaitedFor(t *testing.T) {
 	p, _, address := start(t)
 	c := dial(t, address)
 	c.SendRaw(slices.Concat(
 		rpctest.Fragment(c.Message(echoInline, nil), true),
-		rpctest.Fragment(c.Message(hangBrief, words(42)), true),
+		rpctest.Fragment(c.Message(hangRarelyBlocks, words(42)), true),
 		rpctest.Fragment(c.Message(echoInline, nil), true),
 	))
 	for _, want := range []uint32{1, 3} {
@@ -56,7 +56,7 @@ func TestABriefTaskThatBlocksIsNotWaitedFor(t *testing.T) {
 		}
 	}
 	for range 100 { // Enough to overwrite its arguments, if they were not held.
-		c.Call(echoBrief, make([]byte, 4096))
+		c.Call(echoRarelyBlocks, make([]byte, 4096))
 	}
 	close(p.gate)
 	if xid, results := c.Receive(); xid != 2 || results.Uint32() != 42 {
@@ -86,7 +86,7 @@ func TestPeersThatDoNotReadHoldBoundedMemory(t *testing.T) {
 }
 
 func TestASilentPeerIsDropped(t *testing.T) {
-	_, _, address := start(t, func(s *rpc.Server) { s.SetGreeting(50 * time.Millisecond) })
+	_, _, address := start(t, func(s *rpc.Server) { s.SetFirstCallTimeout(50 * time.Millisecond) })
 	requireClosed(t, dial(t, address))
 }
 
@@ -181,7 +181,8 @@ func TestNothingLeaksAfterManyConnections(t *testing.T) {
 		_ = c.Close()
 	}
 	await.Until(t, "all is given back", func() bool {
-		return p.closed.Load() == connections && wire.Loans() == 0 && runtime.NumGoroutine() <= goroutines && descriptors() <= open
+		return p.closed.Load() == connections && wire.Loans() == 0 && runtime.NumGoroutine() <= goroutines &&
+			descriptors() <= open
 	})
 }
 
@@ -206,7 +207,7 @@ func TestSteadyCallsAllocateNothing(t *testing.T) {
 	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		allowed = 8 // The race detector makes pools forget a quarter of what they are given.
 	}
-	for _, procedure := range []rpc.Procedure{echoInline, echoWorker, echoBrief, produce} {
+	for _, procedure := range []rpc.Procedure{echoInline, echoWorker, echoRarelyBlocks, produce} {
 		for _, size := range []int{4096, 1 << 18} {
 			if procedure == produce {
 				size = 0
@@ -219,7 +220,9 @@ func TestSteadyCallsAllocateNothing(t *testing.T) {
 }
 
 func BenchmarkSmallCalls(b *testing.B) {
-	for name, procedure := range map[string]rpc.Procedure{"inline": echoInline, "worker": echoWorker, "brief": echoBrief} {
+	for name, procedure := range map[string]rpc.Procedure{
+		"inline": echoInline, "worker": echoWorker, "rarely blocks": echoRarelyBlocks,
+	} {
 		b.Run(name, func(b *testing.B) {
 			const depth = 32
 			run := roundTrips(b, procedure, 128, depth)

@@ -13,7 +13,7 @@ var errXDR = errors.New("malformed XDR")
 // Padded rounds size up to XDR's unit of four bytes.
 func Padded(size int) int { return (size + 3) &^ 3 }
 
-// Reader decodes XDR (RFC 4506) in place. After a fault all reads return zero values, so a caller decodes
+// Reader decodes XDR (RFC 4506) in place. After an error all reads return zero values, so a caller decodes
 // a whole structure and then checks Err. A copy of a Reader reads ahead without moving the original.
 type Reader struct {
 	rest   []byte
@@ -68,7 +68,7 @@ func (r *Reader) Bool() bool {
 	return v == 1
 }
 
-// Fixed reads size bytes and their padding. The result points into the input, and is nil after a fault.
+// Fixed reads size bytes and their padding. The result points into the input, and is nil after an error.
 func (r *Reader) Fixed(size int) []byte {
 	if size < 0 || Padded(size) > len(r.rest) {
 		r.Fail()
@@ -132,8 +132,8 @@ func (w *Writer) Bool(v bool) {
 
 // Fixed writes bytes and their padding.
 func (w *Writer) Fixed(v []byte) {
-	room := w.extend(Padded(len(v)))
-	clear(room[copy(room, v):])
+	space := w.extend(Padded(len(v)))
+	clear(space[copy(space, v):])
 }
 
 // Opaque writes a length, bytes and their padding.
@@ -145,12 +145,12 @@ func (w *Writer) Opaque(v []byte) {
 // String writes a string.
 func (w *Writer) String(v string) {
 	w.Uint32(uint32(len(v)))
-	room := w.extend(Padded(len(v)))
-	clear(room[copy(room, v):])
+	space := w.extend(Padded(len(v)))
+	clear(space[copy(space, v):])
 }
 
-// Hole writes a zero for SetUint32 to replace, and returns its position.
-func (w *Writer) Hole() int {
+// Placeholder writes a zero for SetUint32 to replace, and returns its position.
+func (w *Writer) Placeholder() int {
 	w.Uint32(0)
 	return len(w.data) - 4
 }
@@ -158,16 +158,16 @@ func (w *Writer) Hole() int {
 // SetUint32 replaces the word at position.
 func (w *Writer) SetUint32(position int, v uint32) { binary.BigEndian.PutUint32(w.data[position:], v) }
 
-// BeginOpaque returns room for opaque data of at most limit bytes, so that a file can be read straight
+// BeginOpaque returns space for opaque data of at most limit bytes, so that a file can be read straight
 // into the reply. Nothing counts as written until EndOpaque, and no other write may come in between.
 func (w *Writer) BeginOpaque(limit int) []byte {
 	position := len(w.data)
-	room := w.extend(4 + Padded(limit))
+	space := w.extend(4 + Padded(limit))
 	w.Truncate(position)
-	return room[4 : 4+limit]
+	return space[4 : 4+limit]
 }
 
-// EndOpaque keeps the first size bytes of the room that BeginOpaque returned.
+// EndOpaque keeps the first size bytes of the space that BeginOpaque returned.
 func (w *Writer) EndOpaque(size int) {
 	w.Uint32(uint32(size))
 	clear(w.extend(Padded(size))[size:])

@@ -9,7 +9,7 @@ import (
 const (
 	budgetBytes  = 64 << 20  // For all connections together.
 	accountBytes = 16 << 20  // For one connection.
-	floorBytes   = 192 << 10 // What a connection may hold whatever others do: enough for a small request.
+	floorBytes   = 192 << 10 // A connection may always hold this much: enough for a small request.
 )
 
 // Budget bounds the memory of requests that are arriving or queued, and of replies not yet sent.
@@ -53,7 +53,7 @@ func (b *Budget) Open(address netip.Addr) *Account {
 	return &Account{budget: b, address: address, host: h, granted: make(chan bool, 1)}
 }
 
-// TryReserve takes bytes from the budget, if they are there.
+// TryReserve takes bytes from the budget, if they are available.
 func (a *Account) TryReserve(bytes int) bool {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()

@@ -21,7 +21,7 @@ var (
 	loans atomic.Int64
 )
 
-// Buffer is pooled memory with a count of holders.
+// Buffer is pooled memory with a reference count.
 type Buffer struct {
 	B []byte // Holders may reslice its end. It comes with old contents.
 
@@ -32,7 +32,7 @@ type Buffer struct {
 // classBytes is a power of two, for a payload, and a page for the headers around it.
 func classBytes(class int) int { return pageBytes<<class + pageBytes }
 
-// Get lends a buffer whose length is size, which must not pass [MaxBufferBytes].
+// Get returns a buffer of size bytes, at most [MaxBufferBytes]. The caller must release it.
 func Get(size int) *Buffer {
 	class := 0
 	for classBytes(class) < size {
@@ -65,5 +65,5 @@ func (b *Buffer) Release() {
 // Shared reports whether the buffer has more than one holder.
 func (b *Buffer) Shared() bool { return b.holders.Load() > 1 }
 
-// Loans counts the buffers that are out, so that tests can find leaks.
+// Loans counts the buffers that have not been released, so that tests can find leaks.
 func Loans() int64 { return loans.Load() }

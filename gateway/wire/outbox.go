@@ -8,59 +8,60 @@ import (
 	"time"
 )
 
-// gatherBytes is how much is worth one write. More only pushes the first reply out of the CPU's cache.
+// gatherBytes is the size of one write. A larger batch would only push its first reply out of the CPU cache.
 const gatherBytes = 256 << 10
 
 // Outbox gathers a connection's replies, and sends them in order with few writes. It closes the socket if
-// a write fails or the peer takes longer than [Patience]. It is safe for concurrent use.
+// a write fails or the peer takes longer than [PeerTimeout]. It is safe for concurrent use.
 type Outbox struct {
 	socket  Socket
 	account *Account
 	raw     syscall.RawConn
 	send    func()                // o.sendAll, bound once.
-	offer   func(fd uintptr) bool // o.offerPart, likewise.
+	trySend func(fd uintptr) bool // o.sendFirstPart, likewise.
 
 	mu      sync.Mutex // Guards the next group.
 	sent    sync.Cond  // Signalled when sending ends.
-	queue   []letter
+	queue   []queuedReply
 	bytes   int // In queue.
 	sending bool
 
-	// Whoever set sending owns these.
-	spare        []letter
+	// Only the goroutine that set sending uses these.
+	spare        []queuedReply
 	parts, batch net.Buffers
 	deadlineFrom time.Duration
 	failed       bool
 }
 
-type letter struct {
+type queuedReply struct {
 	buffer  *Buffer
-	sent    int // So much of it has left already.
+	sent    int // How many of its bytes have been sent.
 	charged int
 }
 
 // NewOutbox returns an outbox that charges account for the replies of workers until they are sent.
 func NewOutbox(socket Socket, account *Account) *Outbox {
-	o := &Outbox{socket: socket, account: account, deadlineFrom: -Patience}
+	o := &Outbox{socket: socket, account: account, deadlineFrom: -PeerTimeout}
 	o.sent.L = &o.mu
-	o.send, o.offer = o.sendAll, o.offerPart
+	o.send, o.trySend = o.sendAll, o.sendFirstPart
 	o.raw, _ = socket.SyscallConn() // It fails only for a nil socket.
 	return o
 }
 
-// Gather takes over a reply from the connection's reader, who must call Flush before it waits for
-// anything. Once much has gathered, it waits for the peer to take it.
+// Gather queues a reply from the connection's reader, which must call Flush before it waits for anything. If the outbox
+// is full, Gather waits until the peer has taken its contents. Like all methods that are given a reply, it releases the
+// buffer once that has been sent.
 func (o *Outbox) Gather(reply *Buffer) {
-	if o.add(letter{buffer: reply}) >= gatherBytes {
+	if o.add(queuedReply{buffer: reply}) >= gatherBytes {
 		o.Drain()
 	}
 }
 
-// Keep takes over a reply, and neither sends it nor blocks. Relieve or Kick must follow.
-func (o *Outbox) Keep(reply *Buffer) { o.add(letter{buffer: reply}) }
+// Enqueue queues a reply, and neither sends it nor blocks. A call of DrainIfFull or FlushAsync must follow.
+func (o *Outbox) Enqueue(reply *Buffer) { o.add(queuedReply{buffer: reply}) }
 
-// Relieve waits for the peer to take what has gathered, if that is much.
-func (o *Outbox) Relieve() {
+// DrainIfFull calls Drain if the queued replies have reached the size of one write.
+func (o *Outbox) DrainIfFull() {
 	o.mu.Lock()
 	full := o.bytes >= gatherBytes
 	o.mu.Unlock()
@@ -69,22 +70,22 @@ func (o *Outbox) Relieve() {
 	}
 }
 
-// Post takes over a reply from any goroutine, and sends it in the background. It never blocks.
+// Post queues a reply from any goroutine, and sends it in the background. It never blocks.
 func (o *Outbox) Post(reply *Buffer) {
 	o.account.Charge(cap(reply.B))
-	o.add(letter{buffer: reply, charged: cap(reply.B)})
-	o.Kick()
+	o.add(queuedReply{buffer: reply, charged: cap(reply.B)})
+	o.FlushAsync()
 }
 
-// Offer is Post for the only reply that the peer awaits. No other will join it, so what the socket takes
-// at once leaves without a hand-off.
-func (o *Outbox) Offer(reply *Buffer) {
+// PostLast is Post for the only reply that the peer is waiting for. Since no other reply can share its write, PostLast
+// writes what the socket accepts at once, and starts a goroutine only for the rest.
+func (o *Outbox) PostLast(reply *Buffer) {
 	if !o.claimEmpty() {
 		o.Post(reply)
 		return
 	}
 	o.parts = append(o.parts[:0], reply.B)
-	_ = o.raw.Write(o.offer) // The write of the rest meets an error again, or moves a stale deadline.
+	_ = o.raw.Write(o.trySend) // After an error, such as an old deadline, the normal path sends the rest.
 	sent := len(reply.B) - len(o.parts[0])
 	clear(o.parts)
 
@@ -94,15 +95,15 @@ func (o *Outbox) Offer(reply *Buffer) {
 		reply.Release()
 	} else {
 		o.account.Charge(cap(reply.B))
-		o.queue = slices.Insert(o.queue, 0, letter{buffer: reply, sent: sent, charged: cap(reply.B)})
+		o.queue = slices.Insert(o.queue, 0, queuedReply{buffer: reply, sent: sent, charged: cap(reply.B)})
 	}
-	if !o.restLocked() {
+	if !o.stopIfEmptyLocked() {
 		go o.send()
 	}
 }
 
-// Kick sends what has gathered in the background.
-func (o *Outbox) Kick() {
+// FlushAsync sends what has gathered in the background.
+func (o *Outbox) FlushAsync() {
 	if o.claim() {
 		go o.send()
 	}
@@ -114,7 +115,7 @@ func (o *Outbox) Flush() {
 		o.sendBatch()
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		if !o.restLocked() {
+		if !o.stopIfEmptyLocked() {
 			go o.send() // The reader has other work.
 		}
 	}
@@ -130,7 +131,7 @@ func (o *Outbox) Drain() {
 	}
 }
 
-func (o *Outbox) add(l letter) (gathered int) {
+func (o *Outbox) add(l queuedReply) (gathered int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.queue = append(o.queue, l)
@@ -138,6 +139,7 @@ func (o *Outbox) add(l letter) (gathered int) {
 	return o.bytes
 }
 
+// claim makes the caller the sender, if there is something to send and no other sender.
 func (o *Outbox) claim() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -148,6 +150,7 @@ func (o *Outbox) claim() bool {
 	return true
 }
 
+// claimEmpty makes the caller the sender, if the outbox is empty and idle.
 func (o *Outbox) claimEmpty() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -158,8 +161,8 @@ func (o *Outbox) claimEmpty() bool {
 	return true
 }
 
-// restLocked ends sending if there is nothing to send.
-func (o *Outbox) restLocked() bool {
+// stopIfEmptyLocked ends the caller's role as sender if the queue is empty, and reports whether it was.
+func (o *Outbox) stopIfEmptyLocked() bool {
 	if len(o.queue) > 0 {
 		return false
 	}
@@ -172,22 +175,22 @@ func (o *Outbox) sendAll() {
 	for done := false; !done; {
 		o.sendBatch()
 		o.mu.Lock()
-		done = o.restLocked()
+		done = o.stopIfEmptyLocked()
 		o.mu.Unlock()
 	}
 }
 
 func (o *Outbox) sendBatch() {
 	o.mu.Lock()
-	letters := o.queue
+	replies := o.queue
 	o.queue, o.bytes = o.spare[:0], 0
 	o.mu.Unlock()
-	o.spare = letters
+	o.spare = replies
 
-	for len(letters) > 0 {
+	for len(replies) > 0 {
 		o.parts = o.parts[:0]
-		for bytes := 0; len(o.parts) < len(letters) && bytes < gatherBytes; {
-			l := letters[len(o.parts)]
+		for bytes := 0; len(o.parts) < len(replies) && bytes < gatherBytes; {
+			l := replies[len(o.parts)]
 			part := l.buffer.B[l.sent:]
 			o.parts = append(o.parts, part)
 			bytes += len(part)
@@ -198,13 +201,13 @@ func (o *Outbox) sendBatch() {
 			o.account.Close()
 		}
 		charged := 0
-		for _, l := range letters[:len(o.parts)] {
+		for _, l := range replies[:len(o.parts)] {
 			l.buffer.Release()
 			charged += l.charged
 		}
 		o.account.Release(charged)
-		clear(letters[:len(o.parts)])
-		letters = letters[len(o.parts):]
+		clear(replies[:len(o.parts)])
+		replies = replies[len(o.parts):]
 		clear(o.parts)
 	}
 }
@@ -212,12 +215,12 @@ func (o *Outbox) sendBatch() {
 func (o *Outbox) write() (err error) {
 	if now := sinceStart(); now-o.deadlineFrom > deadlineSlack {
 		o.deadlineFrom = now
-		if err := o.socket.SetWriteDeadline(start.Add(now + Patience)); err != nil {
+		if err := o.socket.SetWriteDeadline(start.Add(now + PeerTimeout)); err != nil {
 			return err
 		}
 	}
 	if len(o.parts) == 1 {
-		if err := o.raw.Write(o.offer); err != nil || len(o.parts[0]) == 0 {
+		if err := o.raw.Write(o.trySend); err != nil || len(o.parts[0]) == 0 {
 			return err
 		}
 	}
@@ -226,8 +229,9 @@ func (o *Outbox) write() (err error) {
 	return err
 }
 
-// offerPart sends what the socket takes of the only part. An error is left for the write of the rest to meet.
-func (o *Outbox) offerPart(fd uintptr) bool {
+// sendFirstPart writes as much of parts[0] as the socket accepts. It ignores an error, which the write of the rest will
+// get again.
+func (o *Outbox) sendFirstPart(fd uintptr) bool {
 	n, _ := Send(fd, o.parts[0], 0)
 	o.parts[0] = o.parts[0][n:]
 	return true

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func TestOfferedRepliesArriveWholeAndInOrder(t *testing.T) {
+func TestRepliesFromPostLastArriveCompleteAndInOrder(t *testing.T) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		t.Fatal(err)
@@ -34,21 +34,22 @@ func TestOfferedRepliesArriveWholeAndInOrder(t *testing.T) {
 	for round, sizes := range [][]int{{100}, {1 << 20}, {1 << 20, 100, 1 << 20}, {100, 200}} {
 		if round == 3 {
 			_ = socket.SetWriteDeadline(start)
-			outbox.deadlineFrom = -Patience // As after a long silence.
+			outbox.deadlineFrom = -PeerTimeout // As after a long silence.
 		}
 		var want []byte
 		for _, size := range sizes {
 			reply := Get(size)
 			_, _ = random.Read(reply.B)
 			want = append(want, reply.B...)
-			outbox.Offer(reply)
+			outbox.PostLast(reply)
 		}
 		got := make([]byte, len(want))
 		if _, err := io.ReadFull(peer, got); err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("replies of %v bytes came changed, or not at all: %v", sizes, err)
 		}
 		if outbox.Drain(); account.held != 0 || Loans() != loans {
-			t.Fatalf("replies of %v bytes left %d bytes charged, and %d buffers out", sizes, account.held, Loans()-loans)
+			t.Fatalf("replies of %v bytes left %d bytes charged, and %d buffers out", sizes, account.held,
+				Loans()-loans)
 		}
 	}
 }

@@ -12,19 +12,19 @@ const (
 	// ChunkBytes is the size of one large read, and the most that Peek can show.
 	ChunkBytes = 128 << 10
 
-	// Patience is how long a peer may take to send the rest of a request, or to take a batch of replies.
-	Patience = 30 * time.Second
+	// PeerTimeout is how long a peer may take to send the rest of a request, or to take a batch of replies.
+	PeerTimeout = 30 * time.Second
 
-	// sipBytes bounds the read that follows a large payload. Another is likely to follow, and what a
-	// read takes of that one has to be copied.
-	sipBytes = 512
+	// shortReadBytes bounds the read that follows a large payload. Another large payload is likely to follow, and
+	// whatever this read takes of it must be copied to its own buffer.
+	shortReadBytes = 512
 
-	deadlineSlack = time.Second // A deadline is moved only once it is this stale: moving it costs.
+	deadlineSlack = time.Second // A deadline is costly to move, so it may lag by this much.
 )
 
 var start = time.Now()
 
-// sinceStart reads the clock once, where time.Now reads it twice.
+// sinceStart reads only the monotonic clock. It is cheaper than time.Now, which reads the wall clock too.
 func sinceStart() time.Duration { return time.Since(start) }
 
 // Socket is a TCP or Unix connection.
@@ -33,43 +33,44 @@ type Socket interface {
 	syscall.Conn
 }
 
-// Reader takes many requests from one read, and lends them in place. While its peer is silent it holds no
-// buffer. It is for one goroutine at a time.
+// Reader takes many requests from one read, and returns them without a copy. While its peer is silent it holds no
+// buffer. Only one goroutine may use it at a time.
 type Reader struct {
-	socket   Socket
-	raw      syscall.RawConn
-	dry      func()
-	readOnce func(fd uintptr) bool // r.tryRead, bound once.
+	socket     Socket
+	raw        syscall.RawConn
+	beforeRead func()
+	readOnce   func(fd uintptr) bool // r.tryRead, bound once.
 
 	chunk      *Buffer // Nil, or holds the unread bytes between head and tail.
 	head, tail int
 	want       int // How many unread bytes must fit in chunk.
-	sip        bool
+	shortRead  bool
 	err        error
 
-	idle     time.Duration // The last deadline's length, if it was Await's.
-	idleFrom time.Duration
-	hurried  bool // The current request has its deadline.
+	idle      time.Duration // The last deadline's length, if it was Await's.
+	idleFrom  time.Duration
+	inRequest bool // The deadline for the rest of the current request has been set.
 }
 
-// NewReader returns a reader that calls dry before each read from the socket: the time to send replies.
-func NewReader(socket Socket, dry func()) (*Reader, error) {
+// NewReader returns a reader that calls beforeRead before each read from the socket, so that the caller can send its
+// replies first.
+func NewReader(socket Socket, beforeRead func()) (*Reader, error) {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{socket: socket, raw: raw, dry: dry}
+	r := &Reader{socket: socket, raw: raw, beforeRead: beforeRead}
 	r.readOnce = r.tryRead
 	return r, nil
 }
 
-// Await waits up to idle for the first byte of the next request. The rest must follow within [Patience].
+// Await waits up to idle for the first byte of the next request. The rest must follow within [PeerTimeout].
 func (r *Reader) Await(idle time.Duration) error {
-	r.hurried = false
+	r.inRequest = false
 	if r.head < r.tail {
 		return nil
 	}
-	r.dry()
+	r.beforeRead()
 	if now := sinceStart(); idle != r.idle || now-r.idleFrom > min(deadlineSlack, idle/8) {
 		r.idle, r.idleFrom = idle, now
 		if err := r.socket.SetReadDeadline(start.Add(now + idle)); err != nil {
@@ -86,7 +87,7 @@ func (r *Reader) Peek(size int) ([]byte, error) {
 		return nil, nil
 	}
 	for r.tail-r.head < size {
-		if err := r.hurry(); err != nil {
+		if err := r.awaitRest(); err != nil {
 			return nil, err
 		}
 		if err := r.fill(size); err != nil {
@@ -113,8 +114,8 @@ func (r *Reader) ReadFull(p []byte) error {
 		return nil
 	}
 	r.Release()
-	r.sip = true
-	if err := r.hurry(); err != nil {
+	r.shortRead = true
+	if err := r.awaitRest(); err != nil {
 		return err
 	}
 	_, err := io.ReadFull(r.socket, p)
@@ -129,13 +130,14 @@ func (r *Reader) Release() {
 	}
 }
 
-func (r *Reader) hurry() error {
-	r.dry()
-	if r.hurried {
+// awaitRest prepares a read in the middle of a request: the rest of it must arrive within PeerTimeout.
+func (r *Reader) awaitRest() error {
+	r.beforeRead()
+	if r.inRequest {
 		return nil
 	}
-	r.hurried, r.idle = true, 0
-	return r.socket.SetReadDeadline(time.Now().Add(Patience))
+	r.inRequest, r.idle = true, 0
+	return r.socket.SetReadDeadline(time.Now().Add(PeerTimeout))
 }
 
 func (r *Reader) fill(want int) error {
@@ -148,12 +150,12 @@ func (r *Reader) fill(want int) error {
 
 // tryRead reads once, and returns false to wait for input.
 func (r *Reader) tryRead(fd uintptr) bool {
-	r.makeRoom()
-	room := r.chunk.B[r.tail:]
-	if r.sip {
-		room = room[:min(len(room), max(sipBytes, r.want))]
+	r.compact()
+	space := r.chunk.B[r.tail:]
+	if r.shortRead {
+		space = space[:min(len(space), max(shortReadBytes, r.want))]
 	}
-	n, err := receive(fd, room)
+	n, err := receive(fd, space)
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
 		if r.head == r.tail {
@@ -168,13 +170,14 @@ func (r *Reader) tryRead(fd uintptr) bool {
 		r.err = io.EOF
 	default:
 		r.tail += n
-		r.sip = false
+		r.shortRead = false
 	}
 	return true
 }
 
-// makeRoom moves the unread bytes to the front of a chunk that nobody else holds, if that is free or needed.
-func (r *Reader) makeRoom() {
+// compact moves the unread bytes to the front of a chunk that nobody else holds. It does so only if that costs no copy,
+// or if the wanted bytes would not fit otherwise.
+func (r *Reader) compact() {
 	old := r.chunk
 	switch {
 	case old == nil:

@@ -6,25 +6,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// quickBytes is the most that a call may send and still not tell the scheduler of it.
+// quickBytes is the largest send that is quick enough for a raw system call.
 const quickBytes = 16 << 10
 
-// Go's sockets never block, so these calls need not offer their CPU to other goroutines. That matters to a
-// client that waits for each answer: the offer wakes the runtime's monitor thread, once for each request.
+// Go's sockets never block, so these functions make raw system calls, which bypass the scheduler. That matters to a
+// client that waits for each answer: a normal system call wakes the runtime's monitor thread once for each request.
 
 func receive(socket uintptr, p []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))),
+		uintptr(len(p)), 0, 0, 0)
 	return transferred(n, errno)
 }
 
-// Send gives a socket as much of p as it has room for. A full one gives a bare EAGAIN.
+// Send writes as much of p as the socket accepts. If the socket is full, it returns EAGAIN, not wrapped.
 func Send(socket uintptr, p []byte, flags uintptr) (int, error) {
 	var n uintptr
 	var errno unix.Errno
 	if flags |= unix.MSG_NOSIGNAL; len(p) <= quickBytes {
-		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
+		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))),
+			uintptr(len(p)), flags, 0, 0)
 	} else {
-		n, _, errno = unix.Syscall6(unix.SYS_SENDTO, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
+		n, _, errno = unix.Syscall6(unix.SYS_SENDTO, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))),
+			uintptr(len(p)), flags, 0, 0)
 	}
 	return transferred(n, errno)
 }

@@ -10,16 +10,16 @@ import (
 )
 
 const (
-	heavyBytes = 72 << 10 // A job that holds more is heavy.
+	heavyBytes = 72 << 10 // A job that holds more memory is heavy, and has lower limits.
 
 	maxRunning       = 256
 	maxHeavy         = 32
 	maxVolumeRunning = 64
 	maxVolumeHeavy   = 8
-	maxThreads       = 2048 // With those that hang. Go ends a program at 10,000.
+	maxThreads       = 2048 // Includes the jobs of stalled volumes. The Go runtime aborts at 10,000 threads.
 
-	defaultPatience = 3 * time.Second
-	sweepsToStall   = 4
+	defaultStallTimeout = 3 * time.Second
+	sweepsToStall       = 4
 )
 
 // Task is the work of a [Job]. Exactly one of its methods is called.
@@ -30,207 +30,208 @@ type Task interface {
 	Refuse()
 }
 
-// Job is a place in the queue. Embed it in the request; it is free again once a method of Task is called.
+// Job is an entry in the queue of [Workers]. Embed it in the request. It may be reused once a method of its Task has
+// been called.
 type Job struct {
 	Task   Task
 	Volume store.ID // Work for no volume shares the zero ID.
-	Owner  *Account // Owners take turns.
+	Owner  *Account // The connection that sent the request.
 	Bytes  int      // About how much memory it holds while it runs.
 
 	next *Job
 }
 
-// Workers runs jobs that may block. Volumes take turns, as do the connections that wait for one volume,
-// and heavy jobs never take all the places of light ones.
+// Workers runs jobs that may block. It serves volumes in round-robin order, and within a volume the connections. Heavy
+// jobs have limits of their own, so that they cannot keep light ones waiting.
 //
-// A volume that finishes no job for a while is stalled. Its running jobs then stop counting against other
-// volumes, and its jobs that can't start are refused. The zero Workers is ready for use, and an idle one
-// has no goroutine.
+// A volume that finishes no job within StallTimeout is stalled. Its running jobs then stop counting against other
+// volumes, and its jobs that cannot start are refused. The zero Workers is ready for use, and an idle one has no
+// goroutine.
 type Workers struct {
-	Patience time.Duration // How long until a volume is stalled. Zero means 3 s.
+	StallTimeout time.Duration // How long a volume may finish no job before it counts as stalled. Zero means 3 s.
 
-	mu       sync.Mutex // Guards the rest, and all lanes. No Task is called under it.
-	lanes    map[store.ID]*lane
-	waiting  []*lane // Those with queued jobs; the next turn first.
-	load     load    // Of the lanes that are not stalled.
-	threads  int     // All running jobs.
-	idle     []chan Turn
+	mu       sync.Mutex // Guards the rest, and all queues. No Task is called under it.
+	volumes  map[store.ID]*volumeQueue
+	waiting  []*volumeQueue // The volumes with queued jobs, in round-robin order.
+	load     load           // The running jobs of the volumes that are not stalled.
+	threads  int            // All running jobs.
+	idle     []chan Slot
 	sweeping bool
 }
 
 type load struct{ running, heavy int }
 
-func (l *load) add(other load, sign int) {
-	l.running += sign * other.running
-	l.heavy += sign * other.heavy
+func (v *load) add(other load, sign int) {
+	v.running += sign * other.running
+	v.heavy += sign * other.heavy
 }
 
-// lane is one volume's jobs.
-type lane struct {
-	load    load
-	queues  []queue // One for each owner; the next turn first.
-	quiet   int     // Sweeps since a job ended or the lane woke.
-	stalled bool
+// volumeQueue holds the queued jobs of one volume, and counts its running ones.
+type volumeQueue struct {
+	load        load
+	queues      []ownerQueue // One for each owner, in round-robin order.
+	quietSweeps int          // Sweeps since a job ended, or since the first of the running jobs began.
+	stalled     bool
 }
 
-type queue struct {
+type ownerQueue struct {
 	owner      *Account
 	head, tail *Job
 }
 
-// Turn is a job that has been given a place.
-type Turn struct {
-	task Task
-	lane *lane
-	load load
+// Slot is a job that has been counted against the limits, and may now run.
+type Slot struct {
+	task   Task
+	volume *volumeQueue
+	load   load
 }
 
 // Submit queues a job, and never blocks. Bound the queue with the owner's [Account].
 func (w *Workers) Submit(job *Job) {
 	w.mu.Lock()
-	l := w.laneLocked(job.Volume)
+	v := w.volumeLocked(job.Volume)
 	switch {
-	case w.fitsLocked(l, job):
-		w.handLocked(w.beginLocked(l, job))
-	case l.stalled:
+	case w.fitsLocked(v, job):
+		w.handLocked(w.beginLocked(v, job))
+	case v.stalled:
 		w.mu.Unlock()
 		job.Task.Refuse()
 		return
 	default:
-		if len(l.queues) == 0 {
-			w.waiting = append(w.waiting, l)
+		if len(v.queues) == 0 {
+			w.waiting = append(w.waiting, v)
 		}
-		l.push(job)
+		v.push(job)
 	}
 	w.mu.Unlock()
 }
 
-// tryBegin gives job a place if there is one, for the caller to run it in and then pass to end.
-func (w *Workers) tryBegin(job *Job) (Turn, bool) {
+// tryBegin gives job a slot if one is free. The caller runs the job itself, and then passes the slot to end.
+func (w *Workers) tryBegin(job *Job) (Slot, bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	l := w.laneLocked(job.Volume)
-	if l.stalled || !w.fitsLocked(l, job) {
-		return Turn{}, false
+	v := w.volumeLocked(job.Volume)
+	if v.stalled || !w.fitsLocked(v, job) {
+		return Slot{}, false
 	}
-	return w.beginLocked(l, job), true
+	return w.beginLocked(v, job), true
 }
 
-func (w *Workers) end(t Turn) {
+func (w *Workers) end(slot Slot) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.endLocked(t)
+	w.endLocked(slot)
 	w.dispatchLocked()
 }
 
-func (w *Workers) laneLocked(volume store.ID) *lane {
-	l := w.lanes[volume]
-	if l == nil {
-		if w.lanes == nil {
-			w.lanes = map[store.ID]*lane{}
+func (w *Workers) volumeLocked(volume store.ID) *volumeQueue {
+	v := w.volumes[volume]
+	if v == nil {
+		if w.volumes == nil {
+			w.volumes = map[store.ID]*volumeQueue{}
 		}
-		l = new(lane)
-		w.lanes[volume] = l
+		v = new(volumeQueue)
+		w.volumes[volume] = v
 		if !w.sweeping {
 			w.sweeping = true
 			go w.sweepUntilIdle()
 		}
 	}
-	return l
+	return v
 }
 
-func (w *Workers) fitsLocked(l *lane, job *Job) bool {
-	if w.threads >= maxThreads || l.load.running >= maxVolumeRunning {
+func (w *Workers) fitsLocked(v *volumeQueue, job *Job) bool {
+	if w.threads >= maxThreads || v.load.running >= maxVolumeRunning {
 		return false
 	}
 	if job.Bytes > heavyBytes {
-		return l.load.heavy < maxVolumeHeavy && w.load.heavy < maxHeavy && w.load.running < maxRunning
+		return v.load.heavy < maxVolumeHeavy && w.load.heavy < maxHeavy && w.load.running < maxRunning
 	}
-	return w.load.running < maxRunning || l.load.running == 0
+	return w.load.running < maxRunning || v.load.running == 0
 }
 
-func (w *Workers) beginLocked(l *lane, job *Job) Turn {
-	t := Turn{task: job.Task, lane: l, load: load{running: 1}}
+func (w *Workers) beginLocked(v *volumeQueue, job *Job) Slot {
+	slot := Slot{task: job.Task, volume: v, load: load{running: 1}}
 	if job.Bytes > heavyBytes {
-		t.load.heavy = 1
+		slot.load.heavy = 1
 	}
-	if l.load.running == 0 {
-		l.quiet = 0
+	if v.load.running == 0 {
+		v.quietSweeps = 0
 	}
 	w.threads++
-	l.load.add(t.load, 1)
-	if !l.stalled {
-		w.load.add(t.load, 1)
+	v.load.add(slot.load, 1)
+	if !v.stalled {
+		w.load.add(slot.load, 1)
 	}
-	return t
+	return slot
 }
 
-func (w *Workers) endLocked(t Turn) {
-	l := t.lane
-	if l.stalled {
-		l.stalled = false
-		w.load.add(l.load, 1)
+func (w *Workers) endLocked(slot Slot) {
+	v := slot.volume
+	if v.stalled {
+		v.stalled = false
+		w.load.add(v.load, 1)
 	}
-	l.quiet = 0
+	v.quietSweeps = 0
 	w.threads--
-	l.load.add(t.load, -1)
-	w.load.add(t.load, -1)
+	v.load.add(slot.load, -1)
+	w.load.add(slot.load, -1)
 }
 
-// nextLocked gives a place to the queued job whose turn it is, if any fits.
-func (w *Workers) nextLocked() (Turn, bool) {
-	for i, l := range w.waiting {
-		for j := range l.queues {
-			if !w.fitsLocked(l, l.queues[j].head) {
+// nextLocked gives a slot to the next queued job that fits within the limits, if there is one.
+func (w *Workers) nextLocked() (Slot, bool) {
+	for i, v := range w.waiting {
+		for j := range v.queues {
+			if !w.fitsLocked(v, v.queues[j].head) {
 				continue
 			}
-			job := l.pop(j)
-			if w.waiting = slices.Delete(w.waiting, i, i+1); len(l.queues) > 0 {
-				w.waiting = append(w.waiting, l)
+			job := v.pop(j)
+			if w.waiting = slices.Delete(w.waiting, i, i+1); len(v.queues) > 0 {
+				w.waiting = append(w.waiting, v)
 			}
-			return w.beginLocked(l, job), true
+			return w.beginLocked(v, job), true
 		}
 	}
-	return Turn{}, false
+	return Slot{}, false
 }
 
 func (w *Workers) dispatchLocked() {
-	for t, ok := w.nextLocked(); ok; t, ok = w.nextLocked() {
-		w.handLocked(t)
+	for slot, ok := w.nextLocked(); ok; slot, ok = w.nextLocked() {
+		w.handLocked(slot)
 	}
 }
 
-// handLocked wakes the worker that rested last, whose stack is the warmest.
-func (w *Workers) handLocked(t Turn) {
+// handLocked passes a job to the worker that became idle last, whose stack is most likely still in the CPU cache.
+func (w *Workers) handLocked(slot Slot) {
 	last := len(w.idle) - 1
 	if last < 0 {
-		go w.work(t)
+		go w.work(slot)
 		return
 	}
-	w.idle[last] <- t
+	w.idle[last] <- slot
 	w.idle = w.idle[:last]
 }
 
-func (w *Workers) work(t Turn) {
-	inbox := make(chan Turn, 1)
+func (w *Workers) work(slot Slot) {
+	inbox := make(chan Slot, 1)
 	for ok := true; ok; {
-		t.task.Run()
+		slot.task.Run()
 		w.mu.Lock()
-		w.endLocked(t)
-		if t, ok = w.nextLocked(); ok {
+		w.endLocked(slot)
+		if slot, ok = w.nextLocked(); ok {
 			w.dispatchLocked()
 			w.mu.Unlock()
 			continue
 		}
 		w.idle = append(w.idle, inbox)
 		w.mu.Unlock()
-		t, ok = <-inbox
+		slot, ok = <-inbox
 	}
 }
 
 func (w *Workers) sweepUntilIdle() {
 	for more := true; more; {
-		time.Sleep(cmp.Or(w.Patience, defaultPatience) / sweepsToStall)
+		time.Sleep(cmp.Or(w.StallTimeout, defaultStallTimeout) / sweepsToStall)
 		var refused []Task
 		refused, more = w.sweep()
 		for _, task := range refused {
@@ -239,27 +240,27 @@ func (w *Workers) sweepUntilIdle() {
 	}
 }
 
-// sweep finds the lanes that have stalled, and forgets the idle ones.
+// sweep marks the volumes that have stalled, and forgets the idle ones. It returns the tasks that must be refused.
 func (w *Workers) sweep() (refused []Task, more bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for volume, l := range w.lanes {
-		l.quiet++
+	for volume, v := range w.volumes {
+		v.quietSweeps++
 		switch {
-		case l.quiet <= sweepsToStall || l.stalled:
-		case l.load.running > 0 || w.threads >= maxThreads && len(l.queues) > 0:
-			l.stalled = l.load.running > 0
-			w.load.add(l.load, -1)
-			for len(l.queues) > 0 {
-				refused = append(refused, l.pop(0).Task)
+		case v.quietSweeps <= sweepsToStall || v.stalled:
+		case v.load.running > 0 || w.threads >= maxThreads && len(v.queues) > 0:
+			v.stalled = v.load.running > 0
+			w.load.add(v.load, -1)
+			for len(v.queues) > 0 {
+				refused = append(refused, v.pop(0).Task)
 			}
-		case len(l.queues) == 0:
-			delete(w.lanes, volume)
+		case len(v.queues) == 0:
+			delete(w.volumes, volume)
 		}
 	}
-	w.waiting = slices.DeleteFunc(w.waiting, func(l *lane) bool { return len(l.queues) == 0 })
+	w.waiting = slices.DeleteFunc(w.waiting, func(v *volumeQueue) bool { return len(v.queues) == 0 })
 	w.dispatchLocked()
-	if w.sweeping = len(w.lanes) > 0; !w.sweeping {
+	if w.sweeping = len(w.volumes) > 0; !w.sweeping {
 		for _, inbox := range w.idle {
 			close(inbox)
 		}
@@ -268,24 +269,24 @@ func (w *Workers) sweep() (refused []Task, more bool) {
 	return refused, w.sweeping
 }
 
-func (l *lane) push(job *Job) {
+func (v *volumeQueue) push(job *Job) {
 	job.next = nil
-	for i := range l.queues {
-		if q := &l.queues[i]; q.owner == job.Owner {
+	for i := range v.queues {
+		if q := &v.queues[i]; q.owner == job.Owner {
 			q.tail.next, q.tail = job, job
 			return
 		}
 	}
-	l.queues = append(l.queues, queue{owner: job.Owner, head: job, tail: job})
+	v.queues = append(v.queues, ownerQueue{owner: job.Owner, head: job, tail: job})
 }
 
 // pop takes the first job of a queue, and sends that queue to the back.
-func (l *lane) pop(i int) *Job {
-	q := l.queues[i]
+func (v *volumeQueue) pop(i int) *Job {
+	q := v.queues[i]
 	job := q.head
-	l.queues = slices.Delete(l.queues, i, i+1)
+	v.queues = slices.Delete(v.queues, i, i+1)
 	if q.head = job.next; q.head != nil {
-		l.queues = append(l.queues, q)
+		v.queues = append(v.queues, q)
 	}
 	return job
 }

@@ -37,14 +37,14 @@ func runOne(t *testing.T, w *Workers, volume store.ID, bytes int) {
 }
 
 func TestHungVolumesStopNoOther(t *testing.T) {
-	w := &Workers{Patience: time.Hour}
+	w := &Workers{StallTimeout: time.Hour}
 	for volume := range byte(8) {
 		hang(t, w, store.ID{volume}, 20, 1<<20)
 		hang(t, w, store.ID{volume}, 100, 100)
 	}
 	runOne(t, w, store.ID{99}, 100)
 
-	// Heavy jobs have to wait until the hung volumes are found out: first those that took the places.
+	// Heavy jobs have to wait until the hung volumes count as stalled, starting with those that hold the slots.
 	var ran atomic.Bool
 	w.Submit(&Job{Volume: store.ID{98}, Bytes: 1 << 20, Task: task{run: func() { ran.Store(true) }}})
 	for range 2 * (sweepsToStall + 1) {
@@ -57,23 +57,26 @@ func TestHungVolumesStopNoOther(t *testing.T) {
 }
 
 func TestAStalledVolumeRefusesWhatCannotStart(t *testing.T) {
-	w := &Workers{Patience: 200 * time.Millisecond}
+	w := &Workers{StallTimeout: 200 * time.Millisecond}
 	started, refused := hang(t, w, store.ID{1}, maxVolumeRunning+10, 100)
-	await.Until(t, "the queue is refused", func() bool { return started.Load() == maxVolumeRunning && refused.Load() == 10 })
+	await.Until(t, "the queue is refused", func() bool {
+		return started.Load() == maxVolumeRunning &&
+			refused.Load() == 10
+	})
 	if _, refused := hang(t, w, store.ID{1}, 1, 100); refused.Load() != 1 {
 		t.Fatal("a further job was not refused at once")
 	}
 }
 
-func TestHeavyJobsLeaveRoomForLightOnes(t *testing.T) {
-	w := &Workers{Patience: time.Hour}
+func TestHeavyJobsDoNotBlockLightOnes(t *testing.T) {
+	w := &Workers{StallTimeout: time.Hour}
 	started, _ := hang(t, w, store.ID{1}, 100, 1<<20)
 	runOne(t, w, store.ID{1}, 4096)
-	await.Until(t, "the heavy places are taken", func() bool { return started.Load() == maxVolumeHeavy })
+	await.Until(t, "the heavy slots are taken", func() bool { return started.Load() == maxVolumeHeavy })
 }
 
-func TestOwnersTakeTurns(t *testing.T) {
-	w := &Workers{Patience: time.Hour}
+func TestOwnersAreServedInRoundRobinOrder(t *testing.T) {
+	w := &Workers{StallTimeout: time.Hour}
 	hang(t, w, store.ID{}, maxVolumeRunning-1, 0)
 	gate := make(chan struct{})
 	w.Submit(&Job{Task: task{run: func() { <-gate }}})
@@ -97,12 +100,12 @@ func TestOwnersTakeTurns(t *testing.T) {
 }
 
 func TestIdleWorkersEnd(t *testing.T) {
-	w := &Workers{Patience: 20 * time.Millisecond}
+	w := &Workers{StallTimeout: 20 * time.Millisecond}
 	runOne(t, w, store.ID{1}, 0)
 	await.Until(t, "nothing is left", func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		return !w.sweeping && len(w.idle) == 0 && len(w.lanes) == 0 && w.load == load{}
+		return !w.sweeping && len(w.idle) == 0 && len(w.volumes) == 0 && w.load == load{}
 	})
 }
 

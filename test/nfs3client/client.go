@@ -56,7 +56,9 @@ func (c *Client) Disconnect() { _ = c.socket.Close() }
 func (c *Client) call(program, proc uint32, encode func(*rpc.Writer), decode func(*rpc.Reader)) error {
 	var w rpc.Writer
 	c.xid++
-	rpc.WriteCall(&w, c.xid, rpc.Procedure{Program: program, Version: version, Proc: proc}, &rpc.Cred{Flavor: rpc.AuthSys})
+	rpc.WriteCall(&w, c.xid, rpc.Procedure{Program: program, Version: version, Proc: proc}, &rpc.Cred{
+		Flavor: rpc.AuthSys,
+	})
 	encode(&w)
 	record, err := c.exchange(w.Bytes())
 	if err != nil {
@@ -115,7 +117,9 @@ func skipWCC(r *rpc.Reader) {
 
 // Mount returns the handle of a volume's top directory.
 func (c *Client) Mount(volume string) (root []byte, err error) {
-	err = c.call(mountProgram, procMnt, func(w *rpc.Writer) { w.String("/" + volume) }, func(r *rpc.Reader) { root = r.Opaque(maxHandleBytes) })
+	err = c.call(mountProgram, procMnt, func(w *rpc.Writer) { w.String("/" + volume) }, func(r *rpc.Reader) {
+		root = r.Opaque(maxHandleBytes)
+	})
 	return root, err
 }
 
@@ -138,7 +142,10 @@ func (c *Client) Stat(file []byte) (attr Attr, err error) {
 
 // Chmod sets a file's mode.
 func (c *Client) Chmod(file []byte, mode uint32) error {
-	return c.call(nfsProgram, procSetattr, func(w *rpc.Writer) { w.Opaque(file); words(w, 1, mode, 0, 0, 0, 0, 0, 0) }, nil)
+	return c.call(nfsProgram, procSetattr, func(w *rpc.Writer) {
+		w.Opaque(file)
+		words(w, 1, mode, 0, 0, 0, 0, 0, 0)
+	}, nil)
 }
 
 // Truncate sets a file's size.
@@ -151,17 +158,20 @@ func (c *Client) Truncate(file []byte, size uint64) error {
 
 // Lookup finds a name.
 func (c *Client) Lookup(dir []byte, name string) (file []byte, err error) {
-	err = c.call(nfsProgram, procLookup, func(w *rpc.Writer) { putName(w, dir, name) }, func(r *rpc.Reader) { file = r.Opaque(maxHandleBytes) })
+	err = c.call(nfsProgram, procLookup, func(w *rpc.Writer) { putName(w, dir, name) }, func(r *rpc.Reader) {
+		file = r.Opaque(maxHandleBytes)
+	})
 	return file, err
 }
 
 // Read reads at most count bytes.
 func (c *Client) Read(file []byte, offset uint64, count uint32) (data []byte, err error) {
-	err = c.call(nfsProgram, procRead, func(w *rpc.Writer) { w.Opaque(file); w.Uint64(offset); w.Uint32(count) }, func(r *rpc.Reader) {
-		skipOptional(r, fattrBytes)
-		r.Fixed(8) // count and eof.
-		data = r.Opaque(int(count))
-	})
+	err = c.call(nfsProgram, procRead, func(w *rpc.Writer) { w.Opaque(file); w.Uint64(offset); w.Uint32(count) },
+		func(r *rpc.Reader) {
+			skipOptional(r, fattrBytes)
+			r.Fixed(8) // count and eof.
+			data = r.Opaque(int(count))
+		})
 	return data, err
 }
 
@@ -188,10 +198,11 @@ func (c *Client) Write(file []byte, offset uint64, data []byte, stable bool) (ve
 
 // Commit makes stable the writes that returned the same verifier.
 func (c *Client) Commit(file []byte) (verifier uint64, err error) {
-	err = c.call(nfsProgram, procCommit, func(w *rpc.Writer) { w.Opaque(file); words(w, 0, 0, 0) }, func(r *rpc.Reader) {
-		skipWCC(r)
-		verifier = r.Uint64()
-	})
+	err = c.call(nfsProgram, procCommit, func(w *rpc.Writer) { w.Opaque(file); words(w, 0, 0, 0) },
+		func(r *rpc.Reader) {
+			skipWCC(r)
+			verifier = r.Uint64()
+		})
 	return verifier, err
 }
 
@@ -206,12 +217,13 @@ func (c *Client) Mkdir(dir []byte, name string) ([]byte, error) {
 }
 
 func (c *Client) make(proc uint32, dir []byte, name string, how ...uint32) (made []byte, err error) {
-	err = c.call(nfsProgram, proc, func(w *rpc.Writer) { putName(w, dir, name); words(w, how...) }, func(r *rpc.Reader) {
-		if !r.Bool() {
-			r.Fail()
-		}
-		made = r.Opaque(maxHandleBytes)
-	})
+	err = c.call(nfsProgram, proc, func(w *rpc.Writer) { putName(w, dir, name); words(w, how...) },
+		func(r *rpc.Reader) {
+			if !r.Bool() {
+				r.Fail()
+			}
+			made = r.Opaque(maxHandleBytes)
+		})
 	return made, err
 }
 
@@ -237,17 +249,18 @@ func (c *Client) Link(file, dir []byte, name string) error {
 
 // List returns the names in a directory that fits one reply, without . and ..
 func (c *Client) List(dir []byte) (names []string, err error) {
-	err = c.call(nfsProgram, procReaddir, func(w *rpc.Writer) { w.Opaque(dir); words(w, 0, 0, 0, 0, 32<<10) }, func(r *rpc.Reader) {
-		skipOptional(r, fattrBytes)
-		r.Uint64() // cookieverf.
-		for r.Bool() {
-			if _, name, _ := r.Uint64(), string(r.Opaque(maxNameBytes)), r.Uint64(); name != "." && name != ".." {
-				names = append(names, name)
+	err = c.call(nfsProgram, procReaddir, func(w *rpc.Writer) { w.Opaque(dir); words(w, 0, 0, 0, 0, 32<<10) },
+		func(r *rpc.Reader) {
+			skipOptional(r, fattrBytes)
+			r.Uint64() // cookieverf.
+			for r.Bool() {
+				if _, name, _ := r.Uint64(), string(r.Opaque(maxNameBytes)), r.Uint64(); name != "." && name != ".." {
+					names = append(names, name)
+				}
 			}
-		}
-		if eof := r.Bool(); !eof {
-			r.Fail()
-		}
-	})
+			if eof := r.Bool(); !eof {
+				r.Fail()
+			}
+		})
 	return names, err
 }

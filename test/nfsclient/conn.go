@@ -68,12 +68,14 @@ func Dial(options Options) (*Client, error) {
 	if options.Minor == 0 {
 		options.Minor = 2
 	}
-	c := &Client{Options: options, Notices: make(chan nfs.CbNotifyLock4args, 64), socket: socket, replies: make(chan []byte, 1)}
+	c := &Client{
+		Options: options, Notices: make(chan nfs.CbNotifyLock4args, 64), socket: socket, replies: make(chan []byte, 1),
+	}
 	go c.receive()
 	return c, nil
 }
 
-// Disconnect closes the connection without a word, as a crash would.
+// Disconnect closes the connection abruptly, as a crash would.
 func (c *Client) Disconnect() {
 	_ = c.socket.(*net.TCPConn).SetLinger(0) // A source port can be used again at once.
 	_ = c.socket.Close()
@@ -95,7 +97,8 @@ func (c *Client) Call(args []byte) ([]byte, error) {
 	c.xid++
 	cred := Encode(&rpcv2.AuthsysParms{Machinename: "nfsclient", Uid: c.UID, Gid: c.GID})
 	header := &rpcv2.RpcMsg{Xid: c.xid, Body: &rpcv2.RpcMsgBody_CALL{Cbody: rpcv2.CallBody{
-		Rpcvers: 2, Prog: program, Vers: version, Proc: procCompound, Cred: rpcv2.OpaqueAuth{Flavor: rpcv2.AUTH_SYS, Body: cred},
+		Rpcvers: 2, Prog: program, Vers: version, Proc: procCompound,
+		Cred: rpcv2.OpaqueAuth{Flavor: rpcv2.AUTH_SYS, Body: cred},
 	}}}
 	if err := c.send(header, args); err != nil {
 		return nil, err
@@ -114,7 +117,7 @@ func (c *Client) Call(args []byte) ([]byte, error) {
 	}
 }
 
-// errRejected means that the RPC layer turned a call down.
+// errRejected means that the RPC layer rejected a call.
 var errRejected = errors.New("the call was rejected")
 
 func (c *Client) send(header *rpcv2.RpcMsg, body []byte) error {
@@ -147,7 +150,8 @@ func (c *Client) receive() {
 			if c.answerCallback(message.Xid, record[n:]) != nil {
 				return
 			}
-		} else if accepted, ok := reply.Rbody.(*rpcv2.ReplyBody_MSG_ACCEPTED); ok && accepted.Areply.ReplyData.GetStat() == rpcv2.SUCCESS {
+		} else if accepted, ok := reply.Rbody.(*rpcv2.ReplyBody_MSG_ACCEPTED); ok &&
+			accepted.Areply.ReplyData.GetStat() == rpcv2.SUCCESS {
 			c.replies <- record[n:]
 		} else {
 			c.replies <- nil
@@ -164,9 +168,12 @@ func (c *Client) answerCallback(xid uint32, body []byte) error {
 	for _, op := range args.Argarray {
 		switch op := op.(type) {
 		case *nfs.NfsCbArgop4_OP_CB_SEQUENCE:
-			results.Resarray = append(results.Resarray, &nfs.NfsCbResop4_OP_CB_SEQUENCE{Opcbsequence: &nfs.CbSequence4res_NFS4_OK{
-				CsrResok4: nfs.CbSequence4resok{CsrSessionid: op.Opcbsequence.CsaSessionid, CsrSequenceid: op.Opcbsequence.CsaSequenceid},
-			}})
+			results.Resarray = append(results.Resarray,
+				&nfs.NfsCbResop4_OP_CB_SEQUENCE{Opcbsequence: &nfs.CbSequence4res_NFS4_OK{
+					CsrResok4: nfs.CbSequence4resok{
+						CsrSessionid: op.Opcbsequence.CsaSessionid, CsrSequenceid: op.Opcbsequence.CsaSequenceid,
+					},
+				}})
 		case *nfs.NfsCbArgop4_OP_CB_NOTIFY_LOCK:
 			results.Resarray = append(results.Resarray, &nfs.NfsCbResop4_OP_CB_NOTIFY_LOCK{})
 			select {
@@ -177,6 +184,8 @@ func (c *Client) answerCallback(xid uint32, body []byte) error {
 			return fmt.Errorf("unexpected callback %T", op)
 		}
 	}
-	accepted := &rpcv2.ReplyBody_MSG_ACCEPTED{Areply: rpcv2.AcceptedReply{ReplyData: &rpcv2.AcceptedReplyData_SUCCESS{}}}
+	accepted := &rpcv2.ReplyBody_MSG_ACCEPTED{
+		Areply: rpcv2.AcceptedReply{ReplyData: &rpcv2.AcceptedReplyData_SUCCESS{}},
+	}
 	return c.send(&rpcv2.RpcMsg{Xid: xid, Body: &rpcv2.RpcMsgBody_REPLY{Rbody: accepted}}, Encode(&results))
 }

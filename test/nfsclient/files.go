@@ -51,7 +51,9 @@ func (c *Client) Open(h Handle, how Opening) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	return File{handleIn(results), Last[*nfs.NfsResop4_OP_OPEN](results).Opopen.(*nfs.Open4res_NFS4_OK).Resok4.Stateid}, nil
+	return File{
+		handleIn(results), Last[*nfs.NfsResop4_OP_OPEN](results).Opopen.(*nfs.Open4res_NFS4_OK).Resok4.Stateid,
+	}, nil
 }
 
 // Create opens a file for reading and writing, and makes it if need be.
@@ -66,7 +68,9 @@ func (c *Client) Close(f File) error {
 
 // Read reads at most count bytes.
 func (c *Client) Read(f File, offset uint64, count uint32) (nfs.Read4resok, error) {
-	results, err := c.Do(f.Handle.Put(), &nfs.NfsArgop4_OP_READ{Opread: nfs.Read4args{Stateid: f.State, Offset: offset, Count: count}})
+	results, err := c.Do(f.Handle.Put(), &nfs.NfsArgop4_OP_READ{
+		Opread: nfs.Read4args{Stateid: f.State, Offset: offset, Count: count},
+	})
 	if err != nil {
 		return nfs.Read4resok{}, err
 	}
@@ -105,7 +109,7 @@ type Locking struct {
 	Reclaim        bool
 }
 
-// Denied is the error of a lock that another owner's is in the way of. It wraps its [Status].
+// Denied is the error of a lock that conflicts with another owner's. It wraps its [Status].
 type Denied nfs.Lock4denied
 
 func (d *Denied) Error() string { return d.Unwrap().Error() }
@@ -118,7 +122,9 @@ func (c *Client) Lock(f File, how Locking) (File, error) {
 		Locker: &nfs.Locker4_FALSE{LockOwner: nfs.ExistLockOwner4{LockStateid: f.State}},
 	}
 	if how.Owner != "" {
-		args.Locker = &nfs.Locker4_TRUE{OpenOwner: nfs.OpenToLockOwner4{OpenStateid: f.State, LockOwner: nfs.StateOwner4{Owner: []byte(how.Owner)}}}
+		args.Locker = &nfs.Locker4_TRUE{
+			OpenOwner: nfs.OpenToLockOwner4{OpenStateid: f.State, LockOwner: nfs.StateOwner4{Owner: []byte(how.Owner)}},
+		}
 	}
 	results, err := c.Do(f.Handle.Put(), &nfs.NfsArgop4_OP_LOCK{Oplock: args})
 	if result := Last[*nfs.NfsResop4_OP_LOCK](results); result != nil {

@@ -44,7 +44,9 @@ func (c *Client) Lookup(dir Handle, name string) (Handle, error) {
 
 // Mkdir makes a directory.
 func (c *Client) Mkdir(dir Handle, name string) (Handle, error) {
-	return c.Walk(dir, &nfs.NfsArgop4_OP_CREATE{Opcreate: nfs.Create4args{Objtype: &nfs.Createtype4_NF4DIR{}, Objname: name}})
+	return c.Walk(dir, &nfs.NfsArgop4_OP_CREATE{
+		Opcreate: nfs.Create4args{Objtype: &nfs.Createtype4_NF4DIR{}, Objname: name},
+	})
 }
 
 // Symlink makes a symlink.
@@ -55,7 +57,9 @@ func (c *Client) Symlink(dir Handle, name, target string) (Handle, error) {
 
 // Link gives a file one more name.
 func (c *Client) Link(file, dir Handle, name string) error {
-	return c.On(file, &nfs.NfsArgop4_OP_SAVEFH{}, dir.Put(), &nfs.NfsArgop4_OP_LINK{Oplink: nfs.Link4args{Newname: name}})
+	return c.On(file, &nfs.NfsArgop4_OP_SAVEFH{}, dir.Put(), &nfs.NfsArgop4_OP_LINK{
+		Oplink: nfs.Link4args{Newname: name},
+	})
 }
 
 // Remove removes a file or an empty directory.
@@ -81,7 +85,8 @@ func Bitmap(attributes ...int) []uint32 {
 // Page returns the entries that follow a cookie, in a reply of at most maxBytes.
 func (c *Client) Page(dir Handle, cookie uint64, maxBytes uint32) (entries []*nfs.Entry4, eof bool, err error) {
 	results, err := c.Do(dir.Put(), &nfs.NfsArgop4_OP_READDIR{Opreaddir: nfs.Readdir4args{
-		Cookie: cookie, Dircount: maxBytes, Maxcount: maxBytes, AttrRequest: Bitmap(nfs.FATTR4_TYPE, nfs.FATTR4_RDATTR_ERROR),
+		Cookie: cookie, Dircount: maxBytes, Maxcount: maxBytes,
+		AttrRequest: Bitmap(nfs.FATTR4_TYPE, nfs.FATTR4_RDATTR_ERROR),
 	}})
 	if err != nil {
 		return nil, false, err
@@ -111,11 +116,14 @@ func (c *Client) List(dir Handle) (names []string, err error) {
 
 // Attr returns the XDR of one attribute.
 func (c *Client) Attr(h Handle, attribute int) ([]byte, error) {
-	results, err := c.Do(h.Put(), &nfs.NfsArgop4_OP_GETATTR{Opgetattr: nfs.Getattr4args{AttrRequest: Bitmap(attribute)}})
+	results, err := c.Do(h.Put(), &nfs.NfsArgop4_OP_GETATTR{
+		Opgetattr: nfs.Getattr4args{AttrRequest: Bitmap(attribute)},
+	})
 	if err != nil {
 		return nil, err
 	}
-	return Last[*nfs.NfsResop4_OP_GETATTR](results).Opgetattr.(*nfs.Getattr4res_NFS4_OK).Resok4.ObjAttributes.AttrVals, nil
+	return Last[*nfs.NfsResop4_OP_GETATTR](
+		results).Opgetattr.(*nfs.Getattr4res_NFS4_OK).Resok4.ObjAttributes.AttrVals, nil
 }
 
 // Number returns an attribute of 32 or 64 bits, such as the size.
@@ -135,5 +143,7 @@ func (c *Client) Number(h Handle, attribute int) (uint64, error) {
 // SetAttr sets one attribute to a value in XDR.
 func (c *Client) SetAttr(f File, attribute int, value []byte) error {
 	attrs := nfs.Fattr4{Attrmask: Bitmap(attribute), AttrVals: value}
-	return c.On(f.Handle, &nfs.NfsArgop4_OP_SETATTR{Opsetattr: nfs.Setattr4args{Stateid: f.State, ObjAttributes: attrs}})
+	return c.On(f.Handle, &nfs.NfsArgop4_OP_SETATTR{
+		Opsetattr: nfs.Setattr4args{Stateid: f.State, ObjAttributes: attrs},
+	})
 }

@@ -64,7 +64,8 @@ func (c *Client) Next() *nfs.NfsArgop4_OP_SEQUENCE {
 func (c *Client) Do(ops ...Op) (Results, error) {
 	results, err := c.Compound(append([]Op{c.Next()}, ops...)...)
 	if len(results) > 0 {
-		if ok, entered := Last[*nfs.NfsResop4_OP_SEQUENCE](results[:1]).Opsequence.(*nfs.Sequence4res_NFS4_OK); entered {
+		if ok, entered := Last[*nfs.NfsResop4_OP_SEQUENCE](
+			results[:1]).Opsequence.(*nfs.Sequence4res_NFS4_OK); entered {
 			c.Flags = ok.SrResok4.SrStatusFlags
 		} else {
 			c.Sequence--
@@ -141,9 +142,13 @@ func (c *Client) ReclaimComplete() error {
 // Stop destroys the session and the client ID, as an unmount does, and disconnects.
 func (c *Client) Stop() error {
 	defer c.Disconnect()
-	_, err := c.Compound(&nfs.NfsArgop4_OP_DESTROY_SESSION{OpdestroySession: nfs.DestroySession4args{DsaSessionid: c.Session}})
+	_, err := c.Compound(&nfs.NfsArgop4_OP_DESTROY_SESSION{
+		OpdestroySession: nfs.DestroySession4args{DsaSessionid: c.Session},
+	})
 	if err == nil {
-		_, err = c.Compound(&nfs.NfsArgop4_OP_DESTROY_CLIENTID{OpdestroyClientid: nfs.DestroyClientid4args{DcaClientid: c.ID}})
+		_, err = c.Compound(&nfs.NfsArgop4_OP_DESTROY_CLIENTID{
+			OpdestroyClientid: nfs.DestroyClientid4args{DcaClientid: c.ID},
+		})
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-// Package accesstest publishes real volumes from temporary folders, for the tests of the gateways.
+// Package accesstest publishes real volumes from temporary directories, for the tests of the gateways.
 package accesstest
 
 import (
@@ -26,7 +26,7 @@ const (
 	fenceTimeout     = time.Minute
 )
 
-// Store stands where the lifecycle would: it owns a table, and the volumes in it.
+// Store replaces the lifecycle in a test: it owns a table, and the volumes in it.
 type Store struct {
 	Table *access.Table
 	// Folder is where new volumes are made. Set it to use another filesystem.
@@ -120,7 +120,7 @@ func (s *Store) newVolume(name string, protocols []access.Protocol, edits []func
 	return v
 }
 
-// abilities tries what differs between the filesystems that hold temporary folders.
+// abilities probes what differs between the filesystems that hold temporary directories.
 func (s *Store) abilities() store.Abilities {
 	var fds [2]int
 	for i := range fds {

@@ -13,7 +13,7 @@ import (
 // Volume is a published volume, and its [access.Backing]. It is open only while it is acquired.
 type Volume struct {
 	ID   store.ID
-	Path string // Its folder or image.
+	Path string // Its directory or image.
 
 	store  *Store
 	open   func(*access.Export) (access.Data, error)

@@ -15,108 +15,109 @@ import (
 )
 
 const (
-	maxIdleLanes = 16
-	lastFragment = 1 << 31
+	maxIdleServers = 16
+	lastFragment   = 1 << 31
 )
 
-// go-nfs prints each failure, names included, to standard error. Ours reach the client and the meters.
+// go-nfs prints each failure, names included, to standard error. Stowage reports failures to the client and
+// counts them instead.
 func init() { nfs.Log.SetLevel(nfs.PanicLevel) }
 
-// lanes lends each call a go-nfs server of its own, since the library tells its Handler nothing of the
-// caller. Only workers borrow lanes, which bounds their number.
-type lanes struct {
+// goNFSPool gives each call a go-nfs server of its own, because the library does not tell its Handler who is calling.
+// Only workers take servers from the pool, which bounds their number.
+type goNFSPool struct {
 	mu     sync.Mutex
-	idle   []*lane
+	idle   []*goNFSServer
 	closed bool
 }
 
-// lane is one go-nfs server on a pipe in memory. It serves one call at a time.
-type lane struct {
+// goNFSServer is one go-nfs server on a pipe in memory. It serves one call at a time.
+type goNFSServer struct {
 	pipe  net.Conn
-	view  view
+	fs    callFS
 	call  rpc.Writer
 	reply []byte
 }
 
 // serve has go-nfs carry out a call, and writes its results.
-func (p *lanes) serve(r *request) error {
-	l := p.borrow()
-	l.view = view{request: r, known: l.view.known[:0]}
-	results, err := l.exchange(r)
+func (p *goNFSPool) serve(r *request) error {
+	s := p.get()
+	s.fs = callFS{request: r, known: s.fs.known[:0]}
+	results, err := s.exchange(r)
 	if err != nil {
-		_ = l.pipe.Close() // A pipe's Close can't fail.
+		_ = s.pipe.Close() // A pipe's Close can't fail.
 		return fmt.Errorf("%w: %w", errServerFault, err)
 	}
-	defer p.giveBack(l)
+	defer p.put(s)
 	// The library's status is a guess: it reads ENOSPC as EACCES, and EIO as ENOENT.
 	if stat := status(results.Uint32()); stat != nfsOK {
-		return cmp.Or(l.view.failure, error(stat))
+		return cmp.Or(s.fs.failure, error(stat))
 	}
-	return l.copyResults(r, &results)
+	return s.copyResults(r, &results)
 }
 
-func (p *lanes) borrow() *lane {
+func (p *goNFSPool) get() *goNFSServer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if last := len(p.idle) - 1; last >= 0 {
-		l := p.idle[last]
+		s := p.idle[last]
 		p.idle = p.idle[:last]
-		return l
+		return s
 	}
 	ours, theirs := net.Pipe()
-	l := &lane{pipe: ours}
+	s := &goNFSServer{pipe: ours}
 	// The ID is the library's write verifier, which no call that it serves here returns.
-	server := &nfs.Server{Handler: handler{&l.view}}
+	server := &nfs.Server{Handler: handler{&s.fs}}
 	_ = server.Serve(&oneConn{theirs}) // It returns at once, and serves the pipe until that is closed.
-	return l
+	return s
 }
 
-func (p *lanes) giveBack(l *lane) {
-	l.view.request = nil
+func (p *goNFSPool) put(s *goNFSServer) {
+	s.fs.request = nil
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed || len(p.idle) == maxIdleLanes {
-		_ = l.pipe.Close()
+	if p.closed || len(p.idle) == maxIdleServers {
+		_ = s.pipe.Close()
 		return
 	}
-	p.idle = append(p.idle, l)
+	p.idle = append(p.idle, s)
 }
 
-func (p *lanes) close() {
+func (p *goNFSPool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, l := range p.idle {
-		_ = l.pipe.Close()
+	for _, s := range p.idle {
+		_ = s.pipe.Close()
 	}
 	p.idle, p.closed = nil, true
 }
 
-func (l *lane) exchange(r *request) (rpc.Reader, error) {
-	w := &l.call
+func (s *goNFSServer) exchange(r *request) (rpc.Reader, error) {
+	w := &s.call
 	w.Truncate(0)
-	markAt := w.Hole()
+	markAt := w.Placeholder()
 	rpc.WriteCall(w, r.call.XID, r.call.Procedure, &rpc.Cred{})
 	w.Fixed(r.raw[:len(r.raw)-len(r.in.Rest())]) // Only what has been checked.
 	w.SetUint32(markAt, lastFragment|uint32(w.Len()-4))
-	if _, err := l.pipe.Write(w.Bytes()); err != nil {
+	if _, err := s.pipe.Write(w.Bytes()); err != nil {
 		return rpc.Reader{}, err
 	}
 	var mark [4]byte
-	if _, err := io.ReadFull(l.pipe, mark[:]); err != nil {
+	if _, err := io.ReadFull(s.pipe, mark[:]); err != nil {
 		return rpc.Reader{}, err
 	}
 	size := int(binary.BigEndian.Uint32(mark[:]) &^ lastFragment)
-	l.reply = slices.Grow(l.reply[:0], size)[:size]
-	if _, err := io.ReadFull(l.pipe, l.reply); err != nil {
+	s.reply = slices.Grow(s.reply[:0], size)[:size]
+	if _, err := io.ReadFull(s.pipe, s.reply); err != nil {
 		return rpc.Reader{}, err
 	}
-	_, results, err := rpc.ReadReply(l.reply)
+	_, results, err := rpc.ReadReply(s.reply)
 	return results, err
 }
 
 // copyResults passes the library's results on with the attributes as the tree gave them. The library's
 // own lack the ctime, the atime and the space used, by which clients notice changes and holes.
-func (l *lane) copyResults(r *request, results *rpc.Reader) error {
+func (s *goNFSServer) copyResults(r *request, results *rpc.Reader) error {
 	for _, part := range r.proc.results {
 		if part == wccData {
 			if results.Bool() {
@@ -133,7 +134,7 @@ func (l *lane) copyResults(r *request, results *rpc.Reader) error {
 		if part == nfsFH3 || part == postOpFH3 {
 			handle := results.Opaque(rpc.MaxRecordBytes)
 			if len(handle) == 0 { // ToHandle has no way to fail.
-				return cmp.Or(l.view.failure, error(errServerFault))
+				return cmp.Or(s.fs.failure, error(errServerFault))
 			}
 			r.out.Opaque(handle)
 			continue
@@ -142,7 +143,7 @@ func (l *lane) copyResults(r *request, results *rpc.Reader) error {
 		if theirs == nil {
 			return errServerFault
 		}
-		attr := l.view.attrOf(binary.BigEndian.Uint64(theirs[fattrFileIDStart:]))
+		attr := s.fs.attrOf(binary.BigEndian.Uint64(theirs[fattrFileIDStart:]))
 		if attr == nil {
 			return errServerFault
 		}
@@ -155,9 +156,9 @@ func (l *lane) copyResults(r *request, results *rpc.Reader) error {
 // oneConn is a listener with one connection.
 type oneConn struct{ conn net.Conn }
 
-func (l *oneConn) Accept() (net.Conn, error) {
-	conn := l.conn
-	if l.conn = nil; conn == nil {
+func (s *oneConn) Accept() (net.Conn, error) {
+	conn := s.conn
+	if s.conn = nil; conn == nil {
 		return nil, net.ErrClosed
 	}
 	return conn, nil

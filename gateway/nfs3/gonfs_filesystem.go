@@ -16,11 +16,11 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// view is a volume as go-nfs sees it during one call: a billy.Filesystem that acts as that call's caller.
+// callFS is a volume as go-nfs sees it during one call: a billy.Filesystem that acts as that call's caller.
 //
 // Its paths are made up, so that a rename can't make a handle stale. With H for a handle in hex, "H/." is
 // that file and "H/./NAME" is a name in it. The library finds ".." by cutting a path, so "H" is the parent.
-type view struct {
+type callFS struct {
 	*request
 	known   []known // What has been looked up since the last change.
 	failure error   // The true error of the last step that failed.
@@ -47,7 +47,7 @@ func splitName(path string) (dir tree.Handle, name string) {
 	return dir, strings.TrimPrefix(rest, "./")
 }
 
-func (v *view) find(path string) (known, error) {
+func (v *callFS) find(path string) (known, error) {
 	for _, k := range v.known {
 		if k.path == path {
 			return k, nil
@@ -64,13 +64,13 @@ func (v *view) find(path string) (known, error) {
 	default:
 		k.handle, k.attr, err = v.tree.Lookup(v.caller, handle, strings.TrimPrefix(rest, "./"))
 	}
-	if v.note(err) == nil {
+	if v.recordError(err) == nil {
 		v.known = append(v.known, k)
 	}
 	return k, err
 }
 
-func (v *view) attrOf(fileID uint64) *tree.Attr {
+func (v *callFS) attrOf(fileID uint64) *tree.Attr {
 	for i := range v.known {
 		if attr := &v.known[i].attr; attr.FileID == fileID {
 			return attr
@@ -79,29 +79,29 @@ func (v *view) attrOf(fileID uint64) *tree.Attr {
 	return nil
 }
 
-func (v *view) note(err error) error {
+func (v *callFS) recordError(err error) error {
 	if err != nil {
 		v.failure = err
 	}
 	return err
 }
 
-func (v *view) changed(err error) error {
+func (v *callFS) changed(err error) error {
 	v.known = v.known[:0]
-	return v.note(err)
+	return v.recordError(err)
 }
 
 // made remembers a new file, so that the reply names it even if someone has renamed it since.
-func (v *view) made(path string, made tree.Made, err error) error {
+func (v *callFS) made(path string, made tree.Made, err error) error {
 	if v.changed(err) == nil {
 		v.known = append(v.known, known{path, made.Handle, made.Attr})
 	}
 	return err
 }
 
-func (*view) Join(elements ...string) string { return strings.Join(elements, "/") }
+func (*callFS) Join(elements ...string) string { return strings.Join(elements, "/") }
 
-func (v *view) Lstat(path string) (fs.FileInfo, error) {
+func (v *callFS) Lstat(path string) (fs.FileInfo, error) {
 	k, err := v.find(path)
 	if err != nil {
 		return nil, err
@@ -110,29 +110,29 @@ func (v *view) Lstat(path string) (fs.FileInfo, error) {
 }
 
 // Stat follows no symlink either.
-func (v *view) Stat(path string) (fs.FileInfo, error) { return v.Lstat(path) }
+func (v *callFS) Stat(path string) (fs.FileInfo, error) { return v.Lstat(path) }
 
-func (v *view) Readlink(path string) (string, error) {
+func (v *callFS) Readlink(path string) (string, error) {
 	handle, _ := split(path)
 	target, err := v.tree.Readlink(handle)
-	return target, v.note(err)
+	return target, v.recordError(err)
 }
 
 // MkdirAll makes one directory, or fails if it exists. It takes all the attributes from the call.
-func (v *view) MkdirAll(path string, _ fs.FileMode) error {
+func (v *callFS) MkdirAll(path string, _ fs.FileMode) error {
 	dir, name := splitName(path)
 	made, err := v.tree.Mkdir(v.caller, dir, name, v.attrs)
 	return v.made(path, made, err)
 }
 
-func (v *view) Symlink(target, path string) error {
+func (v *callFS) Symlink(target, path string) error {
 	dir, name := splitName(path)
 	made, err := v.tree.Symlink(v.caller, dir, name, target, v.attrs)
 	return v.made(path, made, err)
 }
 
 // Remove serves both REMOVE and RMDIR, which the library does not tell apart.
-func (v *view) Remove(path string) error {
+func (v *callFS) Remove(path string) error {
 	what := tree.RemoveFile
 	if v.call.Proc == procRmdir {
 		what = tree.RemoveDirectory
@@ -142,7 +142,7 @@ func (v *view) Remove(path string) error {
 	return v.changed(err)
 }
 
-func (v *view) Rename(from, to string) error {
+func (v *callFS) Rename(from, to string) error {
 	fromDir, fromName := splitName(from)
 	toDir, toName := splitName(to)
 	_, _, err := v.tree.Rename(v.caller, fromDir, fromName, toDir, toName)
@@ -151,19 +151,19 @@ func (v *view) Rename(from, to string) error {
 
 // The procedures that go-nfs serves use none of these.
 
-func (*view) Create(string) (billy.File, error)           { return nil, billy.ErrNotSupported }
-func (*view) Open(string) (billy.File, error)             { return nil, billy.ErrNotSupported }
-func (*view) TempFile(string, string) (billy.File, error) { return nil, billy.ErrNotSupported }
-func (*view) ReadDir(string) ([]fs.FileInfo, error)       { return nil, billy.ErrNotSupported }
-func (*view) Chroot(string) (billy.Filesystem, error)     { return nil, billy.ErrNotSupported }
-func (*view) Root() string                                { return "/" }
+func (*callFS) Create(string) (billy.File, error)           { return nil, billy.ErrNotSupported }
+func (*callFS) Open(string) (billy.File, error)             { return nil, billy.ErrNotSupported }
+func (*callFS) TempFile(string, string) (billy.File, error) { return nil, billy.ErrNotSupported }
+func (*callFS) ReadDir(string) ([]fs.FileInfo, error)       { return nil, billy.ErrNotSupported }
+func (*callFS) Chroot(string) (billy.Filesystem, error)     { return nil, billy.ErrNotSupported }
+func (*callFS) Root() string                                { return "/" }
 
-func (*view) OpenFile(string, int, fs.FileMode) (billy.File, error) {
+func (*callFS) OpenFile(string, int, fs.FileMode) (billy.File, error) {
 	return nil, billy.ErrNotSupported
 }
 
 // fileInfo tells the library which file this is, and whether it is a directory or a symlink.
-// [lane.copyResults] fills in the rest.
+// [goNFSServer.copyResults] fills in the rest.
 type fileInfo struct{ attr tree.Attr }
 
 func (fileInfo) Name() string         { return "" }
@@ -183,41 +183,42 @@ func (i fileInfo) Mode() fs.FileMode {
 	return mode
 }
 
-// handler is a lane's nfs.Handler.
-type handler struct{ view *view }
+// handler is the nfs.Handler of one go-nfs server.
+type handler struct{ fs *callFS }
 
 func (h handler) FromHandle(handle []byte) (billy.Filesystem, []string, error) {
-	return h.view, []string{hex.EncodeToString(handle), "."}, nil
+	return h.fs, []string{hex.EncodeToString(handle), "."}, nil
 }
 
 func (h handler) ToHandle(_ billy.Filesystem, path []string) []byte {
-	switch h.view.call.Proc {
+	switch h.fs.call.Proc {
 	case procRemove, procRmdir, procRename: // They only want it for InvalidateHandle.
 		return nil
 	}
-	k, err := h.view.find(h.view.Join(path...))
+	k, err := h.fs.find(h.fs.Join(path...))
 	if err != nil {
 		return nil
 	}
-	return h.view.handleBytes(&k.handle)
+	return h.fs.handleBytes(&k.handle)
 }
 
 func (h handler) FSStat(_ context.Context, _ billy.Filesystem, stat *nfs.FSStat) error {
-	if _, err := h.view.tree.GetAttr(h.view.file); h.view.note(err) != nil {
+	if _, err := h.fs.tree.GetAttr(h.fs.file); h.fs.recordError(err) != nil {
 		return &nfs.NFSStatusError{NFSStatus: nfs.NFSStatusStale}
 	}
-	space, err := h.view.tree.Space()
-	if h.view.note(err) != nil {
+	space, err := h.fs.tree.Space()
+	if h.fs.recordError(err) != nil {
 		return &nfs.NFSStatusError{NFSStatus: nfs.NFSStatusIO}
 	}
 	*stat = nfs.FSStat{
 		TotalSize: uint64(space.TotalBytes), FreeSize: uint64(space.FreeBytes), AvailableSize: uint64(space.FreeBytes),
-		TotalFiles: uint64(space.TotalInodes), FreeFiles: uint64(space.FreeInodes), AvailableFiles: uint64(space.FreeInodes),
+		TotalFiles: uint64(space.TotalInodes), FreeFiles: uint64(space.FreeInodes),
+		AvailableFiles: uint64(space.FreeInodes),
 	}
 	return nil
 }
 
-// Change returns nil, so that the library applies no attribute: the view has, with the creation.
+// Change returns nil, so that the library applies no attribute: callFS has applied them when it created the file.
 func (handler) Change(billy.Filesystem) billy.Change { return nil }
 
 // InvalidateHandle has nothing to do: a handle lasts as long as its file.
@@ -227,6 +228,8 @@ func (handler) InvalidateHandle(billy.Filesystem, []byte) error { return nil }
 func (handler) HandleLimit() int { return 0 }
 
 // Mount is never reached: see mountService.
-func (h handler) Mount(context.Context, net.Conn, nfs.MountRequest) (nfs.MountStatus, billy.Filesystem, []nfs.AuthFlavor) {
-	return nfs.MountStatusErrNotSupp, h.view, nil
+func (h handler) Mount(
+	context.Context, net.Conn, nfs.MountRequest,
+) (nfs.MountStatus, billy.Filesystem, []nfs.AuthFlavor) {
+	return nfs.MountStatusErrNotSupp, h.fs, nil
 }
