@@ -17,35 +17,36 @@ import (
 
 const (
 	// minChunkBytes is the least that a writer saves before it overwrites old data. A larger reflink of a
-	// fragmented image would hold all writers up for longer.
+	// fragmented image would block all writers for longer.
 	minChunkBytes = 256 << 10
-	// maxChunks bounds a copy's map at 4 MiB. Disks above 8 TiB get larger chunks.
+	// maxChunks bounds a copy's bitmap at 4 MiB. Disks above 8 TiB get larger chunks.
 	maxChunks = 32 << 20
 	// chunkLocks is how many chunks can be saved at once.
 	chunkLocks = 64
 
-	// A reflink holds writers up while it writes dirty pages out, and then for each extent. An image is
-	// reflinked in one go only after a quick flush and if it has few extents; else chunk by chunk.
+	// A reflink blocks writers while it writes out dirty pages, and then for a time that grows with the number of
+	// extents. So an image is reflinked in one call only if it flushes quickly and has few extents. Any other image
+	// is reflinked chunk by chunk.
 	quickFlush       = 10 * time.Millisecond
 	maxExtentsAtOnce = 1024
 )
 
-// Copy is a copy of a disk as it was at one moment. Until it is finished, writers save the old data
-// that it lacks before they overwrite it.
+// Copy is a point-in-time copy of a disk. Until it is finished, a writer first saves the old data of each chunk that
+// has not been copied yet.
 type Copy struct {
 	disk       *Disk
 	dst        *os.File
 	reflink    bool
 	sizeBytes  int64
 	chunkBytes int64
-	saved      []atomic.Uint64 // A bit for each chunk, set under its lock. Nil after a reflink of the whole.
+	saved      []atomic.Uint64 // A bit for each chunk, set under its lock. Nil if one reflink copied the image.
 	locks      [chunkLocks]sync.Mutex
 	failure    atomic.Pointer[error]
 
 	earlierSyncFailure *error // The disk's latest failed sync when the copy started.
 }
 
-// StartCopy fixes the moment of a copy into the empty file dst: it holds every write that has returned,
+// StartCopy begins a point-in-time copy into the empty file dst. The copy holds every write that has returned,
 // and none that starts later. The caller must call [Copy.Finish].
 func (d *Disk) StartCopy(dst *os.File) (*Copy, error) {
 	earlierSyncFailure := d.syncFailure.Load()
@@ -82,7 +83,8 @@ func (d *Disk) canReflinkTo(dst *os.File) (bool, error) {
 	return d.options.Abilities.Reflink && from.Dev == to.Dev, nil
 }
 
-// reflinksQuickly flushes twice: the second shows how much writers dirty meanwhile.
+// reflinksQuickly estimates whether a reflink of the whole image would block writers only briefly. It flushes twice,
+// because the second flush shows how fast writers dirty pages.
 func (d *Disk) reflinksQuickly() bool {
 	if d.Flush() != nil {
 		return false
@@ -92,8 +94,8 @@ func (d *Disk) reflinksQuickly() bool {
 	return err == nil && extents <= maxExtentsAtOnce && d.Flush() == nil && time.Since(began) < quickFlush
 }
 
-// Finish copies what is left and syncs dst; only if it succeeds is dst whole. Progress, if not nil, is
-// told of each further number of bytes dealt with, holes included. Cancel ctx to give the copy up.
+// Finish copies what is left and syncs dst, which is complete only if Finish succeeds. Progress, if not nil,
+// receives each further number of bytes that are done, holes included. Cancel ctx to abandon the copy.
 func (c *Copy) Finish(ctx context.Context, progress func(bytes int64)) error {
 	if progress == nil {
 		progress = func(int64) {}
@@ -118,8 +120,8 @@ func (c *Copy) Finish(ctx context.Context, progress func(bytes int64)) error {
 	return c.dst.Sync()
 }
 
-// saveAll may skip what is a hole now: either it was one at the copy's moment, or whoever punched it has
-// saved it.
+// saveAll copies the chunks that no writer has saved. It may skip what is a hole now: either that was a hole when the
+// copy started, or the writer that punched it has saved the old data.
 func (c *Copy) saveAll(ctx context.Context, progress func(int64)) error {
 	var scanner sparse.Scanner
 	var backlog sparse.Backlog
@@ -170,7 +172,7 @@ func (c *Copy) lacks(offset, length int64) bool {
 
 func (c *Copy) has(chunk int64) bool { return c.saved[chunk/64].Load()&(1<<(chunk%64)) != 0 }
 
-// preserve saves a range that is about to change. If that fails the copy is lost, and the write goes on.
+// preserve saves a range that is about to change. If that fails the copy fails, but the write goes on.
 func (c *Copy) preserve(offset, length int64) {
 	end := min(offset+length, c.sizeBytes)
 	for chunk := offset / c.chunkBytes; chunk*c.chunkBytes < end && c.err() == nil; chunk++ {

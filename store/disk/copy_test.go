@@ -33,7 +33,7 @@ func contents(t *testing.T, file *os.File) []byte {
 	return data
 }
 
-func TestEachCopyKeepsItsOwnMoment(t *testing.T) {
+func TestEachCopyKeepsItsOwnPointInTime(t *testing.T) {
 	d := newDisk(t, 4*mib+512, Options{Abilities: store.Abilities{PunchHole: true}})
 	fill(t, d, 1, 0, 2*mib)
 	fill(t, d, 2, 4*mib, 512)
@@ -64,7 +64,7 @@ func TestEachCopyKeepsItsOwnMoment(t *testing.T) {
 	must(t, first.Finish(t.Context(), func(n int64) { done += n }))
 	must(t, second.Finish(t.Context(), nil))
 	if !bytes.Equal(contents(t, firstFile), wantFirst) || !bytes.Equal(contents(t, secondFile), wantSecond) {
-		t.Error("a copy differs from the disk at its moment")
+		t.Error("a copy differs from the disk as it was when the copy started")
 	}
 	if done != int64(len(wantFirst)) {
 		t.Errorf("progress came to %d", done)
@@ -110,7 +110,7 @@ func TestACopyUnderAWriterHoldsAnUnbrokenPrefix(t *testing.T) {
 	}
 }
 
-func TestACopyThatFailsCostsTheWriterNothing(t *testing.T) {
+func TestAFailedCopyDoesNotFailTheWriter(t *testing.T) {
 	d := newDisk(t, mib, Options{})
 	fill(t, d, 1, 0, mib)
 	path := filepath.Join(t.TempDir(), "copy")
@@ -126,7 +126,7 @@ func TestACopyThatFailsCostsTheWriterNothing(t *testing.T) {
 	}
 }
 
-func TestACancelledCopyLetsGoOfTheDisk(t *testing.T) {
+func TestACancelledCopyNoLongerDelaysWrites(t *testing.T) {
 	d := newDisk(t, mib, Options{})
 	fill(t, d, 1, 0, mib)
 	c, _ := startCopy(t, d)

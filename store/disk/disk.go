@@ -1,4 +1,4 @@
-// Package disk owns a block volume's image: reads, writes, flushes, holes, and copies of it while in use.
+// Package disk owns a block volume's image: reads, writes, flushes, holes, and point-in-time copies while it is in use.
 //
 // Errors wrap the kernel's errno. A full pool (ENOSPC, EDQUOT) fails only the write that met it. A failed
 // sync, whatever its cause, means that earlier writes may be lost, and a later sync won't say so. Every later call
@@ -19,13 +19,13 @@ import (
 	"stowage.dev/stowage/store/syncgroup"
 )
 
-// Errors that are not the kernel's.
+// The errors of this package that wrap no errno of their own.
 var (
 	ErrFailed     = errors.New("the disk has failed")
 	ErrOutOfRange = errors.New("the range lies outside the disk")
 )
 
-// IsFull reports whether err means that the pool has no room, so that a later write may succeed.
+// IsFull reports whether err means that the pool is out of space, so that a later write may succeed.
 func IsFull(err error) bool {
 	return !errors.Is(err, ErrFailed) && (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT))
 }
@@ -35,8 +35,8 @@ type Options struct {
 	Path      string
 	Abilities store.Abilities
 	Lease     *store.Lease // May be nil.
-	// OnFault, if set, is told when a sync fails the disk, and of the first read or write that the device
-	// refuses for a reason other than room. It must not wait for the disk's users.
+	// OnFault, if set, is called for a failed sync, and for the first read or write that fails for a reason other
+	// than lack of space. It must not wait for the disk's users.
 	OnFault func(error)
 	// OnSyncFailure, if set, is called in place of OnFault before a failed sync returns. It must see to it that
 	// whoever wrote to the disk learns of the failure, because the disk then goes on working. It must not flush.
@@ -52,15 +52,15 @@ type Disk struct {
 	fd      int
 	size    atomic.Int64
 	failure atomic.Pointer[error]
-	told    atomic.Bool // OnFault has heard of a failed read or write.
 
-	syncFailure atomic.Pointer[error] // The latest failed sync. It fails the copies that are in progress.
+	reportedIOError atomic.Bool           // OnFault has been called for a failed read or write.
+	syncFailure     atomic.Pointer[error] // The latest failed sync. It fails the copies that are in progress.
 
 	flushes syncgroup.Group
 
-	// Whatever changes the image holds gate for reading. A snapshot takes it to fix its moment.
+	// Every change of the image holds gate for reading. StartCopy locks it to choose a point in time between changes.
 	gate   sync.RWMutex
-	copies []*Copy // Guarded by gate. Those that still need old data.
+	copies []*Copy // Guarded by gate. The copies that still need old data to be saved before a write.
 }
 
 // Open opens an existing image, whose length is the disk's size.
@@ -107,7 +107,7 @@ func (d *Disk) Stop(reason error) {
 	d.failure.CompareAndSwap(nil, &failure)
 }
 
-// Grow makes the disk sizeBytes long, so that this survives a power cut. It never shrinks it.
+// Grow durably extends the disk to sizeBytes. It never shrinks the disk.
 func (d *Disk) Grow(sizeBytes int64) error {
 	if err := d.extend(sizeBytes); err != nil {
 		return err
@@ -162,7 +162,7 @@ func (d *Disk) TagCache() error { return pagecache.Tag(d.fd) }
 // CacheTagged reports whether the page cache that [Disk.TagCache] labelled has survived.
 func (d *Disk) CacheTagged() bool { return pagecache.Tagged(d.fd) }
 
-// check admits an operation on a range.
+// check returns an error if a range lies outside the disk, or the disk has failed.
 func (d *Disk) check(offset, length int64) error {
 	if offset < 0 || length < 0 || length > d.Size()-offset {
 		return ErrOutOfRange
@@ -170,10 +170,10 @@ func (d *Disk) check(offset, length int64) error {
 	return d.Err()
 }
 
-// fault words the error of a read or write, and reports the first that is the device's.
+// fault wraps the error of a read or write. It reports the first one that is not for lack of space to OnFault.
 func (d *Disk) fault(operation string, offset int64, err error) error {
 	err = fmt.Errorf("%s at byte %d: %w", operation, offset, err)
-	if !IsFull(err) && !d.told.Swap(true) {
+	if !IsFull(err) && !d.reportedIOError.Swap(true) {
 		d.report(err)
 	}
 	return err

@@ -46,7 +46,8 @@ func TestRangesEndWithTheDiskUntilItGrows(t *testing.T) {
 		_, readErr := d.ReadAt(make([]byte, 2), offset)
 		_, writeErr := d.WriteAt(make([]byte, 2), offset)
 		_, tryErr := d.TryWriteAt(make([]byte, 2), offset)
-		for _, err := range []error{readErr, writeErr, tryErr, d.Discard(offset, 2), d.Zero(offset, 2), d.Prefetch(offset, 2)} {
+		others := []error{d.Discard(offset, 2), d.Zero(offset, 2), d.Prefetch(offset, 2)}
+		for _, err := range append(others, readErr, writeErr, tryErr) {
 			if !errors.Is(err, ErrOutOfRange) {
 				t.Errorf("at %d: %v", offset, err)
 			}
@@ -76,7 +77,7 @@ func TestDiscardReadsAsZerosWithOrWithoutHoles(t *testing.T) {
 	}
 }
 
-func TestAFailedSyncFailsTheDiskForGood(t *testing.T) {
+func TestAFailedSyncFailsEveryLaterCall(t *testing.T) {
 	for _, cause := range []error{unix.EIO, unix.ENOSPC} {
 		faults := 0
 		d := newDisk(t, mib, Options{Abilities: store.Abilities{NoWaitRead: true}, OnFault: func(error) { faults++ }})
@@ -97,7 +98,7 @@ func TestAFailedSyncFailsTheDiskForGood(t *testing.T) {
 	}
 }
 
-func TestAnImageCutShortIsAFault(t *testing.T) {
+func TestATruncatedImageIsAFault(t *testing.T) {
 	faults := 0
 	d := newDisk(t, mib, Options{OnFault: func(error) { faults++ }})
 	must(t, os.Truncate(d.options.Path, 512))

@@ -22,7 +22,7 @@ func (d *Disk) ReadAt(p []byte, offset int64) (int, error) {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return done, d.fault("read", offset, err)
-		case n == 0: // Another program has cut the image short.
+		case n == 0: // Another program has truncated the image.
 			return done, d.fault("read", offset, io.ErrUnexpectedEOF)
 		default:
 			done += n
@@ -31,8 +31,8 @@ func (d *Disk) ReadAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// ReadCached fills p from the page cache without waiting, and reports whether it could. If not, p holds
-// anything, and ReadAt gives the data or the error.
+// ReadCached fills p from the page cache without waiting, and reports whether it could. If not, the contents
+// of p are undefined, and the caller should use ReadAt.
 func (d *Disk) ReadCached(p []byte, offset int64) bool {
 	if !d.options.Abilities.NoWaitRead || len(p) == 0 || d.check(offset, int64(len(p))) != nil {
 		return false
@@ -56,7 +56,7 @@ type Extent struct {
 }
 
 // ExtentAt returns the run that starts at offset. It is never empty, and ends with the disk at the latest.
-// Where the filesystem can't find holes, all is allocated.
+// On a filesystem that can't find holes, the whole disk counts as allocated.
 func (d *Disk) ExtentAt(offset int64) (Extent, error) {
 	if err := d.check(offset, 1); err != nil {
 		return Extent{}, err

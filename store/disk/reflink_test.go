@@ -31,10 +31,11 @@ func mountXFS(t testing.TB) string {
 	return dir
 }
 
-// diskInPieces returns a disk whose data lies in that many extents, and whose end is not that of a block.
-func diskInPieces(t testing.TB, dir string, extents int64, abilities store.Abilities) *Disk {
+// fragmentedDisk returns a disk whose data lies in that many extents, and whose size is no multiple of a block.
+func fragmentedDisk(t testing.TB, dir string, extents int64, abilities store.Abilities) *Disk {
 	t.Helper()
-	d := newDisk(t, 2*extents*blockBytes+512, Options{Path: filepath.Join(dir, store.NewID().String()), Abilities: abilities})
+	options := Options{Path: filepath.Join(dir, store.NewID().String()), Abilities: abilities}
+	d := newDisk(t, 2*extents*blockBytes+512, options)
 	for n := range extents + 1 {
 		fill(t, d, 1, 2*n*blockBytes, 512)
 	}
@@ -42,7 +43,7 @@ func diskInPieces(t testing.TB, dir string, extents int64, abilities store.Abili
 	return d
 }
 
-func TestAReflinkedCopySharesBlocksAndKeepsItsMoment(t *testing.T) {
+func TestAReflinkedCopySharesBlocksAndKeepsItsPointInTime(t *testing.T) {
 	dir := mountXFS(t)
 	free := func() int64 {
 		var stat unix.Statfs_t
@@ -50,7 +51,7 @@ func TestAReflinkedCopySharesBlocksAndKeepsItsMoment(t *testing.T) {
 		return int64(stat.Bfree) * stat.Frsize
 	}
 	for _, extents := range []int64{maxExtentsAtOnce / 2, 2 * maxExtentsAtOnce} {
-		d := diskInPieces(t, dir, extents, store.Abilities{Reflink: true})
+		d := fragmentedDisk(t, dir, extents, store.Abilities{Reflink: true})
 		want, before := contents(t, d.file), free()
 		c, file := startCopy(t, d)
 		if extents > maxExtentsAtOnce && c.saved == nil {
@@ -72,14 +73,19 @@ func BenchmarkCopyUnderAWriter(b *testing.B) {
 		name    string
 		extents int64
 		reflink bool
-	}{{"reflink/1000-extents", 1000, true}, {"reflink/100000-extents", 100_000, true}, {"plain/100000-extents", 100_000, false}} {
+	}{
+		{"reflink/1000-extents", 1000, true},
+		{"reflink/100000-extents", 100_000, true},
+		{"plain/100000-extents", 100_000, false},
+	} {
 		b.Run(c.name, func(b *testing.B) {
-			d := diskInPieces(b, mountXFS(b), c.extents, store.Abilities{Reflink: c.reflink})
+			d := fragmentedDisk(b, mountXFS(b), c.extents, store.Abilities{Reflink: c.reflink})
 			ctx, stop := context.WithCancel(b.Context())
 			longest := make(chan time.Duration)
 			go func() {
 				var worst time.Duration
-				for page := bytes.Repeat([]byte{2}, blockBytes); ctx.Err() == nil; time.Sleep(100 * time.Microsecond) {
+				page := bytes.Repeat([]byte{2}, blockBytes)
+				for ; ctx.Err() == nil; time.Sleep(100 * time.Microsecond) {
 					began := time.Now()
 					if _, err := d.WriteAt(page, 2*rand.Int64N(c.extents)*blockBytes); err != nil {
 						b.Error(err)

@@ -13,9 +13,9 @@ func (d *Disk) Resident(offset, length int64) bool {
 	return d.check(offset, length) == nil && pagecache.Holds(d.fd, offset, length)
 }
 
-// SendTo lends the pages of a range to a socket, and returns how many bytes it took; a full socket gives
-// a bare EAGAIN. It blocks on a range that is not [Disk.Resident]. Until the peer has read the bytes, a
-// later write to the range may show in them.
+// SendTo sends a range to a socket with sendfile, and returns how many bytes the socket took. A full socket gives
+// an unwrapped EAGAIN. SendTo blocks on a range that is not [Disk.Resident]. The socket refers to the page cache, so
+// a later write to the range may change the bytes until the peer has read them.
 func (d *Disk) SendTo(socket int, offset int64, length int) (int, error) {
 	if err := d.check(offset, int64(length)); err != nil {
 		return 0, err

@@ -42,7 +42,7 @@ func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
 	return true, err
 }
 
-// Discard makes a range read as zeros, and gives its room back to a pool that can punch holes.
+// Discard makes a range read as zeros, and frees its blocks if the pool can punch holes.
 func (d *Disk) Discard(offset, length int64) error {
 	if err := d.beginChange(offset, length); err != nil {
 		return err
@@ -73,7 +73,7 @@ func (d *Disk) Zero(offset, length int64) error {
 	return d.writeZeros(offset, offset+length)
 }
 
-// beginChange readies a range to be overwritten. On success the caller holds gate for reading.
+// beginChange saves the old data of a range for the copies in progress. On success the caller holds gate for reading.
 func (d *Disk) beginChange(offset, length int64) error {
 	if err := d.check(offset, length); err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// WriteFile replaces the file at path, all or nothing, and syncs it and its folder.
+// WriteFile atomically replaces the file at path, and syncs the file and its directory.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
@@ -26,11 +26,11 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	return SyncDir(dir)
 }
 
-// MkdirAll makes a folder and its missing parents, and syncs the name of each that it makes.
+// MkdirAll creates a directory and its missing parents, and syncs the parent of each one that it creates.
 func MkdirAll(path string, mode fs.FileMode) error {
 	parent := filepath.Dir(filepath.Clean(path))
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
-		return os.MkdirAll(path, mode) // It says what is in the way, if anything.
+		return os.MkdirAll(path, mode) // The path exists or is unusable, and os.MkdirAll reports which.
 	}
 	if err := MkdirAll(parent, mode); err != nil {
 		return err
@@ -41,7 +41,7 @@ func MkdirAll(path string, mode fs.FileMode) error {
 	return SyncDir(parent)
 }
 
-// SyncDir makes the names in a folder survive a power cut.
+// SyncDir makes the entries of a directory survive a power cut.
 func SyncDir(path string) error {
 	dir, err := os.Open(filepath.Clean(path))
 	if err != nil {

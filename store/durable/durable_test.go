@@ -9,7 +9,9 @@ import (
 func TestWriteFileSetsTheModeAndLeavesNothingElse(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "a", "b")
 	path := filepath.Join(dir, "secret")
-	for _, err := range []error{MkdirAll(dir, 0o700), WriteFile(path, []byte("old"), 0o644), WriteFile(path, []byte("new"), 0o600)} {
+	for _, err := range []error{
+		MkdirAll(dir, 0o700), WriteFile(path, []byte("old"), 0o644), WriteFile(path, []byte("new"), 0o600),
+	} {
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -21,6 +23,6 @@ func TestWriteFileSetsTheModeAndLeavesNothingElse(t *testing.T) {
 		t.Errorf("the file holds %q with mode %v, among %v", data, info.Mode(), names)
 	}
 	if MkdirAll(path, 0o700) == nil {
-		t.Error("a file passed for a folder")
+		t.Error("MkdirAll accepted a file in place of a directory")
 	}
 }

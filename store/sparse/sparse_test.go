@@ -38,7 +38,8 @@ func TestCopyKeepsContentsAndLength(t *testing.T) {
 		err = errors.Join(err, Copy(context.Background(), dst, src, func(n int64) { done += n }))
 		got, readErr := os.ReadFile(dst.Name())
 		if err != nil || readErr != nil || !bytes.Equal(got, want) || done != int64(len(want)) {
-			t.Fatalf("%d of %d bytes, progress %d, equal %v: %v, %v", len(got), len(want), done, bytes.Equal(got, want), err, readErr)
+			t.Fatalf("%d of %d bytes, progress %d, equal %v: %v, %v",
+				len(got), len(want), done, bytes.Equal(got, want), err, readErr)
 		}
 	})
 }
@@ -62,7 +63,7 @@ func TestCopyLeavesHolesUnfilled(t *testing.T) {
 	}
 }
 
-func TestABacklogSyncsOnceItIsLargeAndTellsOfAFailure(t *testing.T) {
+func TestABacklogSyncsOnceItIsLargeAndReportsAFailure(t *testing.T) {
 	closed := create(t, filepath.Join(t.TempDir(), "dst"))
 	_ = closed.Close()
 	var backlog Backlog

@@ -13,11 +13,11 @@ type Group struct {
 	lastErr  error
 }
 
-// Do returns once a sync that started after this call has ended. That is either flush, run by this
-// goroutine, or the flush of another caller, so all callers must pass functions that do the same.
+// Do returns once a sync that started after this call has ended. That sync is either this caller's flush or
+// another caller's, so all callers must pass equivalent functions.
 //
-// It fails if any sync ends in failure meanwhile, even one that had started earlier: the kernel reports
-// a lost write once, to whichever sync comes first. Remembering a failure for later calls is flush's job.
+// Do fails if any sync fails while it waits, even one that had started earlier, because the kernel reports a lost
+// write only once, to whichever sync comes first. The flush function must remember a failure for later calls.
 func (g *Group) Do(flush func() error) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()

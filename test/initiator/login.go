@@ -155,7 +155,8 @@ func (s *Session) chap(config Config, hello Keys) error {
 		return err
 	}
 	s.Algorithm = asked["CHAP_A"]
-	proof := Keys{"CHAP_N": config.User, "CHAP_R": chapResponse(s.Algorithm, asked["CHAP_I"], config.Secret, asked["CHAP_C"])}
+	response := chapResponse(s.Algorithm, asked["CHAP_I"], config.Secret, asked["CHAP_C"])
+	proof := Keys{"CHAP_N": config.User, "CHAP_R": response}
 	if config.TargetSecret == "" {
 		_, err = s.loginStep(leaveSecurity, proof)
 		return err
