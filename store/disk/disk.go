@@ -35,6 +35,8 @@ type Options struct {
 	Path      string
 	Abilities store.Abilities
 	Lease     *store.Lease // May be nil.
+	// WaitForSpace, if set, lets a write that finds the pool full wait until the trash has been purged.
+	WaitForSpace store.SpaceWaiter
 	// OnFault, if set, is called for a failed sync, and for the first read or write that fails for a reason other
 	// than lack of space. It must not wait for the disk's users.
 	OnFault func(error)

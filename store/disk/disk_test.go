@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/test/need"
 )
 
 const mib = 1 << 20
@@ -109,6 +110,24 @@ func TestATruncatedImageIsAFault(t *testing.T) {
 	}
 	if faults != 1 {
 		t.Errorf("%d faults were reported", faults)
+	}
+}
+
+func TestAWriteToAFullPoolWaitsForSpace(t *testing.T) {
+	need.Root(t)
+	dir := t.TempDir()
+	need.That(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=1m") == nil, "the right to mount a tmpfs")
+	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
+	trash := filepath.Join(dir, "trash")
+	must(t, os.WriteFile(trash, make([]byte, mib), 0o600))
+	purge := func(int64) bool { return os.Remove(trash) == nil }
+	d := newDisk(t, 2*mib, Options{Path: filepath.Join(dir, "image"), WaitForSpace: purge})
+	if done, err := d.TryWriteAt(make([]byte, 512), 0); done || err != nil {
+		t.Errorf("TryWriteAt to a full pool gave %t and %v", done, err)
+	}
+	fill(t, d, 1, 0, mib)
+	if _, err := d.WriteAt(make([]byte, 512), mib); !IsFull(err) {
+		t.Errorf("with nothing left to purge, a write gave %v", err)
 	}
 }
 

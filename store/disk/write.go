@@ -20,8 +20,8 @@ func (d *Disk) WriteAt(p []byte, offset int64) (int, error) {
 	return d.write(p, offset)
 }
 
-// TryWriteAt is WriteAt, but reports false and does nothing where it would wait for a snapshot or
-// the lease. The kernel may still make it wait.
+// TryWriteAt is WriteAt, but reports false where it would wait for a snapshot, the lease or free space. The caller
+// must then use WriteAt. The kernel may still make TryWriteAt wait.
 func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
 	if !d.gate.TryRLock() {
 		return false, nil
@@ -38,7 +38,10 @@ func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
 			return false, nil
 		}
 	}
-	_, err := d.write(p, offset)
+	_, err := d.writeOnce(p, offset)
+	if errors.Is(err, unix.ENOSPC) {
+		return false, nil
+	}
 	return true, err
 }
 
@@ -49,7 +52,9 @@ func (d *Disk) Discard(offset, length int64) error {
 	}
 	defer d.gate.RUnlock()
 	if d.options.Abilities.PunchHole && length > 0 {
-		return d.punch(offset, length)
+		// Splitting an extent can take a new block.
+		punch := func() error { return d.punch(offset, length) }
+		return d.options.WaitForSpace.Retry(punch(), 0, punch)
 	}
 	for limit := offset + length; offset < limit; {
 		start, end, err := sparse.NextData(d.fd, offset, limit)
@@ -90,7 +95,20 @@ func (d *Disk) beginChange(offset, length int64) error {
 	return nil
 }
 
-func (d *Disk) write(p []byte, offset int64) (int, error) {
+// write is writeOnce, but waits for space if the pool is full.
+func (d *Disk) write(p []byte, offset int64) (n int, err error) {
+	write := func() (err error) {
+		n, err = d.writeOnce(p, offset)
+		return err
+	}
+	err = d.options.WaitForSpace.Retry(write(), int64(len(p)), write)
+	return n, err
+}
+
+func (d *Disk) writeOnce(p []byte, offset int64) (int, error) {
+	if err := d.Err(); err != nil { // The disk may have been stopped during a wait for space.
+		return 0, err
+	}
 	if err := d.options.Lease.Hold(); err != nil {
 		return 0, err
 	}
