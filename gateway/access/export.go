@@ -115,6 +115,7 @@ type Export struct {
 	Path      string // The image or directory, for a gateway that opens it itself.
 	Abilities store.Abilities
 	Backing   Backing
+	Lease     *store.Lease // Of the pool, for a gateway that opens Path itself. Nil if its lock can't be lost.
 
 	Unavailable string // If set, why no client may attach for now. Setting it ends all attachments.
 	Withdrawn   bool   // Set by [Table.Withdraw].

@@ -80,7 +80,7 @@ include = %[1]s/clients/%%I.conf
 
 // writeSection always writes the same parameters: in a process that has the share open, one that is left
 // out would keep its old value.
-func (f folder) writeSection(text *strings.Builder, id store.ID, o offer) {
+func (f stateDir) writeSection(text *strings.Builder, id store.ID, o offer) {
 	set := func(name, value string) { fmt.Fprintf(text, "%s = %s\n", name, value) }
 	choose := func(name string, holds bool, then, otherwise string) {
 		if !holds {

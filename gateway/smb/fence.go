@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -14,43 +15,54 @@ import (
 
 const (
 	fencePoll = 20 * time.Millisecond
-	// closePatience is how long a process has to close a share before it is killed, with its other shares.
-	closePatience = 5 * time.Second
+	// closeTimeout is how long a process has to close a share before it is killed, with its other shares.
+	closeTimeout = 5 * time.Second
+	// unavailableTimeout replaces closeTimeout for a volume that is unavailable. Its pool may be about to get
+	// another owner, so Samba must be gone before the appliance releases the pool's lock.
+	unavailableTimeout = 500 * time.Millisecond
 )
 
-// fence returns once no process is connected to the volume on terms that are no longer offered.
+// fence returns once no process is connected to the volume with outdated settings. It asks each such process to
+// close the share, and kills those that don't do so in time.
 func (g *Gateway) fence(ctx context.Context, volume *access.Volume) error {
 	export := volume.Export()
+	timeout := g.closeTimeout
+	if export.Unavailable != "" {
+		timeout = g.unavailableTimeout
+	}
+	var requests sync.WaitGroup
+	defer requests.Wait()
 	asked := map[int]time.Time{}
 	for {
-		stale, err := g.staleMarks(export.ID)
+		stale, err := g.staleConnects(export.ID)
 		if err != nil || len(stale) == 0 {
 			return err
 		}
 		for _, m := range stale {
-			pid := strconv.Itoa(m.pid)
 			if since, ok := asked[m.pid]; !ok {
-				// In this order, so that a client that connects again at once finds the new terms.
-				g.smbd.control(ctx, pid, "reload-config")
-				g.smbd.control(ctx, pid, "close-share", export.Name)
 				asked[m.pid] = time.Now()
-			} else if time.Since(since) > g.closePatience && g.smbd.owns(m.pid) {
+				requests.Go(func() { g.smbd.closeShare(ctx, m.pid, export.Name) })
+			} else if time.Since(since) > timeout && g.smbd.owns(m.pid) {
 				_ = syscall.Kill(m.pid, syscall.SIGKILL) // It may just have ended.
 			}
 		}
-		select {
-		case <-time.After(fencePoll):
-		case <-ctx.Done():
+		if !sleep(ctx, fencePoll) {
 			return fmt.Errorf("smbd process %d still has volume %q open: %w", stale[0].pid, export.Name, ctx.Err())
 		}
 	}
 }
 
-func (g *Gateway) staleMarks(id store.ID) ([]mark, error) {
-	marks, err := g.marks(&id)
+// closeShare reloads the settings first, so that a client that reconnects at once gets the new ones.
+func (s *supervisor) closeShare(ctx context.Context, pid int, name string) {
+	s.control(ctx, strconv.Itoa(pid), "reload-config")
+	s.control(ctx, strconv.Itoa(pid), "close-share", name)
+}
+
+func (g *Gateway) staleConnects(id store.ID) ([]connectLog, error) {
+	logs, err := g.connectLogs(func(m connectLog) bool { return m.volume == id })
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.DeleteFunc(marks, func(m mark) bool {
+	return slices.DeleteFunc(logs, func(m connectLog) bool {
 		current := ""
 		if c := g.byAliasLocked(m.alias); c != nil {
 			current = c.offers[id].token

@@ -36,11 +36,12 @@ type Config struct {
 // Gateway serves the volumes that offer [access.SMB]. It is an [access.Follower].
 type Gateway struct {
 	Config
-	dir  folder
-	smbd *supervisor
+	dir    stateDir
+	smbd   *supervisor
+	leases *leaseSet
 
-	closePatience time.Duration
-	graceLifted   chan struct{} // Closed once the shares that waited for GraceOver have been offered.
+	closeTimeout, unavailableTimeout time.Duration
+	graceLifted                      chan struct{} // Closed once the shares that waited for GraceOver have been offered.
 
 	ctx        context.Context // Ends at Close.
 	cancel     context.CancelFunc
@@ -49,7 +50,6 @@ type Gateway struct {
 	mu          sync.Mutex // Guards the rest, and the files that smbd reads. No pool is touched under it.
 	clients     map[netip.Addr]*client
 	shares      map[store.ID]*share // Those that have been offered to a client.
-	searched    map[store.ID]bool   // Those that the hook had searched before this start.
 	connections int
 	lastAlias   netip.Addr
 	lastUID     uint32
@@ -67,18 +67,23 @@ func Start(ctx context.Context, config Config) (*Gateway, error) {
 	}
 	g := &Gateway{
 		Config: config, clients: map[netip.Addr]*client{}, shares: map[store.ID]*share{},
-		lastAlias: aliases.Addr(), lastUID: firstUID, graceLifted: make(chan struct{}), closePatience: closePatience,
+		lastAlias: aliases.Addr(), lastUID: firstUID, graceLifted: make(chan struct{}), leases: newLeaseSet(),
+		closeTimeout: closeTimeout, unavailableTimeout: unavailableTimeout,
 	}
-	if g.dir, err = newFolder(config.StateDir); err != nil {
+	if g.dir, err = newStateDir(config.StateDir); err != nil {
 		return nil, err
 	}
-	if g.searched, err = g.dir.searched(); err != nil {
+	guard, err := chooseDeviceGuard(g.dir, programs.smbd)
+	if err != nil {
+		return nil, err
+	}
+	if err := g.dir.writeHook(guard); err != nil {
 		return nil, err
 	}
 	if err := g.writeAccountsLocked(); err != nil {
 		return nil, err
 	}
-	g.smbd = &supervisor{programs: programs, dir: g.dir, log: config.Log, onFault: config.OnFault}
+	g.smbd = &supervisor{programs: programs, dir: g.dir, guard: guard, log: config.Log, onFault: config.OnFault}
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	first := make(chan error, 1)
 	g.background.Go(func() { g.smbd.supervise(g.ctx, first) })
@@ -95,6 +100,14 @@ func Start(ctx context.Context, config Config) (*Gateway, error) {
 	}
 	config.Table.AddFollower(g)
 	return g, nil
+}
+
+// Err says why smbd is not running, or returns nil.
+func (g *Gateway) Err() error {
+	if failure := g.smbd.failure.Load(); failure != nil {
+		return *failure
+	}
+	return nil
 }
 
 // Close ends smbd and all connections.
@@ -115,17 +128,9 @@ func (g *Gateway) Follow(ctx context.Context, volume *access.Volume) error {
 	g.mu.Lock()
 	export := volume.Export()
 	offered, gone := g.shares[export.ID] != nil, export.Withdrawn || !export.Serves(access.SMB)
-	searched, idle := g.searched[export.ID], len(g.clients) == 0
-	if gone {
-		delete(g.searched, export.ID)
-	}
+	idle := len(g.clients) == 0
 	g.mu.Unlock()
-	switch {
-	case g.ctx.Err() != nil:
-		return nil
-	case !offered && gone && searched:
-		return g.dir.forget(export.ID)
-	case !offered && (gone || idle):
+	if g.ctx.Err() != nil || !offered && (gone || idle) {
 		return nil
 	}
 	if err := g.refresh(ctx, volume); err != nil {
@@ -139,8 +144,10 @@ func (g *Gateway) refresh(ctx context.Context, volume *access.Volume) error {
 	g.mu.Lock()
 	changed, err := g.offerLocked(volume)
 	g.mu.Unlock()
+	var reload sync.WaitGroup
+	defer reload.Wait()
 	if changed {
-		g.smbd.control(ctx, "smbd", "reload-config")
+		reload.Go(func() { g.smbd.control(ctx, "smbd", "reload-config") })
 	}
 	return errors.Join(err, g.fence(ctx, volume))
 }
@@ -182,7 +189,7 @@ func (g *Gateway) awaitGrace() {
 
 // Connections lists each client once for each share that it is connected to.
 func (g *Gateway) Connections(context.Context) ([]access.Connection, error) {
-	marks, err := g.marks(nil)
+	logs, err := g.connectLogs(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +201,7 @@ func (g *Gateway) Connections(context.Context) ([]access.Connection, error) {
 	}
 	seen := map[key]bool{}
 	var connections []access.Connection
-	for _, m := range marks {
+	for _, m := range logs {
 		c, s := g.byAliasLocked(m.alias), g.shares[m.volume]
 		if len(m.tokens) == 0 || c == nil || s == nil || seen[key{m.alias, m.volume}] {
 			continue

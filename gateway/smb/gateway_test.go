@@ -67,20 +67,6 @@ func TestSigningAndEncryption(t *testing.T) {
 	}
 }
 
-func TestAVolumeThatHoldsADeviceIsNotShared(t *testing.T) {
-	need.Root(t)
-	r := newRig(t)
-	a := r.add("a")
-	r.works(here, "a", "mkdir dev")
-	a.Change(func(e *access.Export) { e.Protocols = []access.Protocol{access.NFS4} })
-	null := filepath.Join(a.Path, "dev", "null")
-	must(t, unix.Mknod(null, unix.S_IFCHR|0o666, int(unix.Mkdev(1, 3))))
-	a.Change(func(e *access.Export) { e.Protocols = []access.Protocol{access.NFS4, access.SMB} })
-	r.fails("ACCESS_DENIED", here, "a", "get dev/null -")
-	must(t, os.Remove(null))
-	r.works(here, "a", "ls")
-}
-
 func TestEachAddressHasItsOwnRights(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a", grants(grant(here+"/32", access.Rights{})))
@@ -130,12 +116,12 @@ func TestTheFenceKillsAProcessThatDoesNotAnswer(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a")
 	r.stay(here, "a")
-	r.closePatience = 0
-	marks, err := r.marks(nil)
+	r.closeTimeout = 0
+	logs, err := r.connectLogs(nil)
 	must(t, err)
-	must(t, syscall.Kill(marks[0].pid, syscall.SIGSTOP))
+	must(t, syscall.Kill(logs[0].pid, syscall.SIGSTOP))
 	a.Change(grants())
-	if r.smbd.owns(marks[0].pid) {
+	if r.smbd.owns(logs[0].pid) {
 		t.Fatal("the process outlived the fence")
 	}
 }
@@ -253,7 +239,7 @@ func TestNoNameReachesTheConfig(t *testing.T) {
 		t.Fatalf("the client's shares are:\n%s", text)
 	}
 	for _, path := range []string{"/a%U", "/a\nb", "/a'b", "/a  b", `/a\`, "relative", "/" + strings.Repeat("a", 80)} {
-		if _, err := newFolder(strings.Replace(path, "/", filepath.Dir(r.StateDir)+"/", 1)); err == nil {
+		if _, err := newStateDir(strings.Replace(path, "/", filepath.Dir(r.StateDir)+"/", 1)); err == nil {
 			t.Errorf("%q was taken as a state folder", path)
 		}
 	}

@@ -1,24 +1,30 @@
-# smbd runs this as `hook PID ALIAS VOLUME TOKEN` before a tree connect, and without TOKEN after its end.
+# smbd runs this script as `hook PID ALIAS VOLUME TOKEN` before a tree connect, and without TOKEN after a tree
+# disconnect. The gateway puts a line in front of it that sets $device_guard: see devices.go.
 dir=${0%/*}
-mark=$dir/marks/$3_$1_$2
+log=$dir/connects/$3_$1_$2
 
-# Samba would open a device node, and so lead out of the volume. None can be made once a volume is shared,
-# so each folder is searched only once.
-holds_no_device() {
-  folder=$(stat -Lc %i-%W "$dir/shares/$1") || return
-  grep -qsxF "$folder" "$dir/searched/$1" && return
-  if [ -n "$(find "$dir/shares/$1/" \( -type b -o -type c \) -printf x -quit 2>/dev/null)" ]; then
-    echo "volume $1 holds a device node, so it is not shared; remove what 'find -type b,c' lists in it" >&2
-    return 1
-  fi
-  echo "$folder" >"$dir/searched/$1"
+# Succeeds if every mount that holds files of the volume has the option nodev. With the guard "remount" it adds
+# that option, which affects only smbd's own mount namespace.
+forbid_devices() {
+  [ "$device_guard" = none ] && return
+  cd -P "$dir/shares/$1" || return
+  enclosing=$(findmnt --raw --noheadings --uniq --output TARGET --target "$PWD") || return
+  mounts=$(findmnt --raw --noheadings --uniq --output TARGET,VFS-OPTIONS) || return
+  printf '%s\n' "$mounts" | while read -r target options; do
+    case ,$options, in *,nodev,*) continue ;; esac
+    path=$(env printf %b/ "$target") || exit 1 # findmnt writes special characters as \xHH.
+    [ "$target" = "$enclosing" ] || case $path in "$PWD"/*) ;; *) continue ;; esac
+    [ "$device_guard" = remount ] && mount -n --options-source mtab -o remount,bind,nodev "$path" && continue
+    echo "volume $1 is not shared, because Samba could open device nodes in it; mount $target with nodev" >&2
+    exit 1
+  done
 }
 
-# The mark comes before the check. The gateway does the two the other way round, so either it sees the
-# mark, or this sees that the token is gone.
+# The hook logs the tree connect first, and then checks the token. The gateway removes the token first, and then
+# reads the logs. So either the gateway sees this connect, or the hook sees that the token is gone.
 if [ $# -eq 4 ]; then
-  echo "$4" >>"$mark" || exit 1
-  grep -qsF "$4" "$dir/clients/$2.conf" && holds_no_device "$3" && exit 0
+  echo "$4" >>"$log" || exit 1
+  grep -qsF "$4" "$dir/clients/$2.conf" && forbid_devices "$3" && exit 0
 fi
-echo - >>"$mark"
+echo - >>"$log"
 [ $# -eq 3 ]

@@ -20,7 +20,8 @@ const (
 	maxConnections       = 1024
 	maxClientConnections = 256
 
-	acceptRetry = 50 * time.Millisecond
+	relayBufferBytes = 128 << 10
+	acceptRetry      = 50 * time.Millisecond
 )
 
 var errNoShare = errors.New("no volume that is shared over SMB admits this client")
@@ -125,12 +126,14 @@ func (g *Gateway) relay(conn net.Conn, c *client, granted []*access.Volume) erro
 		_ = backend.Close()
 	}
 	defer context.AfterFunc(g.ctx, hangUp)()
-	// Between two sockets the kernel moves the bytes. Whichever side ends first ends both.
+	// The direction that ends first closes both connections.
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		defer hangUp()
-		_, _ = io.Copy(backend, conn)
+		// The wrapper hides conn's WriteTo, which would ignore the buffer.
+		requests := struct{ io.Reader }{conn}
+		_, _ = io.CopyBuffer(leasedWriter{g, c.alias, backend}, requests, make([]byte, relayBufferBytes))
 	}()
 	_, _ = io.Copy(conn, backend)
 	hangUp()

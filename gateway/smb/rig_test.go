@@ -28,6 +28,7 @@ type rig struct {
 	store  *accesstest.Store
 	ports  map[string]string // By the client's address.
 	faults atomic.Int64
+	log    syncBuffer
 	full   atomic.Pointer[string] // The last advice.
 	sent   syncBuffer             // All that went to clients.
 }
@@ -90,9 +91,9 @@ func newRig(t *testing.T, edits ...func(*Config)) *rig {
 	r := &rig{t: t, store: accesstest.New(t), ports: map[string]string{}}
 	r.store.Folder = filepath.Join(dir, "pool %U\n[evil]\\ \"$x")
 	must(t, os.Mkdir(r.store.Folder, 0o711))
-	var log syncBuffer
+
 	config := Config{
-		Table: r.store.Table, StateDir: filepath.Join(dir, "smb"), Log: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		Table: r.store.Table, StateDir: filepath.Join(dir, "smb"), Log: slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		OnFault: func(error) { r.faults.Add(1) }, OnFull: func(_ store.ID, advice string) { r.full.Store(&advice) },
 	}
 	for _, edit := range edits {
@@ -100,11 +101,12 @@ func newRig(t *testing.T, edits ...func(*Config)) *rig {
 	}
 	r.Gateway, err = Start(t.Context(), config)
 	must(t, err)
-	r.closePatience = time.Minute // So that a slow machine does not turn a fence into a kill.
+	// A slow machine must not turn a fence into a kill.
+	r.closeTimeout, r.unavailableTimeout = time.Minute, time.Minute
 	t.Cleanup(func() {
 		must(t, r.Close())
 		if t.Failed() {
-			t.Log(log.String())
+			t.Log(r.log.String())
 		}
 	})
 	for _, address := range []string{here, there} {

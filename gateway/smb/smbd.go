@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -62,12 +63,41 @@ func findPrograms() (programs, error) {
 // supervisor keeps smbd running on a loopback port.
 type supervisor struct {
 	programs
-	dir     folder
+	dir     stateDir
+	guard   deviceGuard
 	log     *slog.Logger
 	onFault func(error)
 
-	group atomic.Int64  // The ID of smbd and of its process group, or 0.
-	port  atomic.Uint32 // Or 0, until it answers.
+	group   atomic.Int64          // The ID of smbd and of its process group, or 0.
+	port    atomic.Uint32         // Or 0, until it answers.
+	failure atomic.Pointer[error] // Why smbd ended, until it answers again.
+
+	starting   sync.Mutex // Held while smbd is being started. Guards the rest.
+	restarting bool       // The running smbd has been killed in order to be replaced.
+}
+
+var errRestarted = errors.New("smbd was restarted on purpose")
+
+// restartLocked kills smbd. New connections wait for the next one.
+func (s *supervisor) restartLocked() {
+	s.restarting = true
+	s.port.Store(0)
+	_ = syscall.Kill(-int(s.group.Load()), syscall.SIGKILL) // It may just have ended.
+}
+
+// start runs the command, and records its process group.
+func (s *supervisor) start(command *exec.Cmd) error {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if s.guard == guardRemount {
+		command.SysProcAttr.Cloneflags = syscall.CLONE_NEWNS
+	}
+	if err := command.Start(); err != nil {
+		return err
+	}
+	s.group.Store(int64(command.Process.Pid))
+	return nil
 }
 
 // supervise runs smbd until ctx ends. It sends the outcome of the first start to first, and gives up if that
@@ -96,6 +126,10 @@ func (s *supervisor) supervise(ctx context.Context, first chan<- error) {
 		if ctx.Err() != nil {
 			return
 		}
+		if errors.Is(err, errRestarted) {
+			continue
+		}
+		s.failure.Store(&err)
 		if time.Since(began) > lastBackOff {
 			backOff = firstBackOff
 		}
@@ -124,17 +158,15 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 	defer ended()
 	command := s.command(running, s.smbd, "--foreground", "--no-process-group", "--debug-stdout", "--log-basename", s.dir.path("samba"))
 	command.Stdout, command.Stderr = outputEnd, outputEnd
-	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }
 	// smbd ends when this pipe closes, as it does however Stowage ends. Its children end with it.
 	if _, err = command.StdinPipe(); err == nil {
-		err = command.Start()
+		err = s.start(command)
 	}
 	_ = outputEnd.Close() // smbd has its own copy.
 	if err != nil {
 		return fmt.Errorf("start smbd: %w", err)
 	}
-	s.group.Store(int64(command.Process.Pid))
 	lastLine, exited := make(chan string, 1), make(chan struct{})
 	go func() { lastLine <- s.passLogOn(output) }()
 	go func() {
@@ -145,6 +177,7 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 
 	if awaitPort(running, port) {
 		s.port.Store(uint32(port))
+		s.failure.Store(nil)
 		ready()
 	} else {
 		ended()
@@ -155,7 +188,13 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 	// The pipe closes when the last of them has gone, and only then may a fence stop looking for them.
 	_ = output.SetReadDeadline(time.Now().Add(stopPatience))
 	last := <-lastLine
+	s.starting.Lock()
+	defer s.starting.Unlock()
 	s.group.Store(0)
+	if s.restarting {
+		s.restarting = false
+		return errRestarted
+	}
 	return fmt.Errorf("smbd has ended (%v); its last words were %q", command.ProcessState, last)
 }
 

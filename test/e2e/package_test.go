@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"stowage.dev/stowage/api"
@@ -34,7 +35,7 @@ inside systemctl start systemd-journald.socket
 // The packages are installed in a guest, where the real unit runs under systemd with its hardening in force.
 func TestPackages(t *testing.T) {
 	t.Parallel()
-	need.Program(t, "make", "dpkg", "rpm", "nfpm", "systemd-analyze", "qemu-io")
+	need.Program(t, "make", "dpkg", "rpm", "nfpm", "systemd-analyze", "qemu-io", "smbd", "smbclient")
 	dist := rig.TempDir(t)
 	for _, version := range []string{"1.0.0", "1.0.1"} {
 		rig.Run(t, "make", "-C", rig.Path(t), "package", "NFPM=nfpm", "DIST="+dist, "VERSION="+version)
@@ -94,6 +95,26 @@ func TestPackages(t *testing.T) {
 		test ! -e /usr/bin/stowage
 		inside rpm --nodeps -U `+one("*1.0.0*.rpm"), "1.0.0")
 	stillServes("after an upgrade of the .rpm", "inside rpm --nodeps -U "+one("*1.0.1*.rpm"), "1.0.1")
+	// The unit lets the service create device nodes, as a snapshot must, but Samba can't open one.
+	guest.Runf(t, `echo 'smb: ":445"' >>/etc/stowage/stowage.yaml
+		inside systemctl restart stowage
+		stowage volume create share --type file --size 64MiB --protocols smb --allow %s
+		cd "$(find /var/lib/stowage/pool -name note -path '*/volumes/*' -printf %%h)"
+		id() { stowage volume show $1 -o json | sed -n 's/^ *"id": "\(.*\)",/\1/p' | head -n 1; }
+		cd "${PWD/$(id files)/$(id share)}"
+		modprobe loop; truncate -s 1M /tmp/disk; device=$(losetup --find --show /tmp/disk)
+		mknod disk b $(stat -c '%%Hr %%Lr' $device); echo shared >plain; head -c 1 disk >/dev/null
+		stowage snapshot create share@nodes`, rig.HostAddress)
+	var shared api.Volume
+	if err := json.Unmarshal([]byte(guest.Run(t, "stowage volume show share --show-secrets -o json")), &shared); err != nil {
+		t.Fatal(err)
+	}
+	shared.SMB.Host = guest.Address
+	output, _ := smbclient(shared.SMB, shared.SMB, "get plain -; get disk -")
+	if !strings.Contains(output, "shared") || !strings.Contains(output, `NT_STATUS_ACCESS_DENIED opening remote file \disk`) {
+		t.Errorf("Samba must open the file and not the device:\n%s", output)
+	}
+
 	guest.Run(t, `inside rpm -e stowage
 		test "$(inside systemctl is-active stowage)" = inactive
 		grep -q '^trash-keep: 5h' /etc/stowage/stowage.yaml*

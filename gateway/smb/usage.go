@@ -33,17 +33,17 @@ func (g *Gateway) watchLocked() {
 	}
 }
 
-// watch reads the marks while there are any. A mark outlasts its process, so no use is too short to be seen.
+// watch reads the logs while there are any. A connectLog outlasts its process, so no use is too short to be seen.
 func (g *Gateway) watch() {
-	seen := map[string]int{} // How many lines each mark had.
+	seen := map[string]int{} // How many lines each connectLog had.
 	for more := true; more && sleep(g.ctx, watchPause); {
-		marks, err := g.marks(nil)
+		logs, err := g.connectLogs(nil)
 		if err != nil {
 			g.Log.Warn("cannot tell which volumes are in use over SMB", "cause", err)
 			continue
 		}
 		g.mu.Lock()
-		for _, m := range marks {
+		for _, m := range logs {
 			if len(m.tokens) > 0 || !m.alive || m.lines != seen[m.path] {
 				g.measureLocked(m.volume)
 			}
@@ -51,7 +51,7 @@ func (g *Gateway) watch() {
 				delete(seen, m.path)
 			}
 		}
-		more = len(marks) > 0 || g.connections > 0
+		more = len(logs) > 0 || g.connections > 0
 		g.watching = more
 		g.mu.Unlock()
 	}

@@ -17,9 +17,9 @@ import (
 //go:embed hook.sh
 var hookScript string
 
-// mark is what the hook has recorded of one smbd process on one volume: a line with the token for each tree
+// connectLog is what the hook has recorded of one smbd process on one volume: a line with the token for each tree
 // connect, and a line with a dash for each end of one.
-type mark struct {
+type connectLog struct {
 	path   string
 	volume store.ID
 	pid    int
@@ -30,19 +30,19 @@ type mark struct {
 	since  time.Time
 }
 
-// marks reads the marks of one volume, or of all for nil.
-func (g *Gateway) marks(only *store.ID) ([]mark, error) {
-	entries, err := os.ReadDir(g.dir.path("marks"))
+// logs reads the logs of one volume, or of all for nil.
+func (g *Gateway) connectLogs(wanted func(connectLog) bool) ([]connectLog, error) {
+	entries, err := os.ReadDir(g.dir.path("connects"))
 	if err != nil {
 		return nil, fmt.Errorf("list the SMB clients: %w", err)
 	}
-	var marks []mark
+	var logs []connectLog
 	for _, entry := range entries {
-		m, ok := parseMarkName(entry.Name())
-		if !ok || only != nil && m.volume != *only {
+		m, ok := parseLogName(entry.Name())
+		if !ok || wanted != nil && !wanted(m) {
 			continue
 		}
-		m.path, m.alive = g.dir.path("marks", entry.Name()), g.smbd.owns(m.pid)
+		m.path, m.alive = g.dir.path("connects", entry.Name()), g.smbd.owns(m.pid)
 		text, err := os.ReadFile(m.path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
@@ -57,15 +57,15 @@ func (g *Gateway) marks(only *store.ID) ([]mark, error) {
 		if info, err := entry.Info(); err == nil {
 			m.since = info.ModTime()
 		}
-		marks = append(marks, m)
+		logs = append(logs, m)
 	}
-	return marks, nil
+	return logs, nil
 }
 
-func parseMarkName(name string) (m mark, ok bool) {
+func parseLogName(name string) (m connectLog, ok bool) {
 	parts := strings.Split(name, "_")
 	if len(parts) != 3 {
-		return mark{}, false
+		return connectLog{}, false
 	}
 	var pidErr, aliasErr error
 	m.volume, ok = store.ParseID(parts[0])

@@ -29,6 +29,7 @@ type client struct {
 // share is what the gateway keeps about a volume.
 type share struct {
 	volume  *access.Volume
+	backing access.Backing // Changes when the pool is opened again.
 	path    string
 	account access.Share
 	uid     uint32
@@ -144,6 +145,13 @@ func (g *Gateway) shareLocked(volume *access.Volume, export *access.Export) (*sh
 	}
 	s.volume = volume
 	g.setAccountLocked(s, *export.Share)
+	g.leases.set(export.ID, export.Lease)
+	if s.backing != export.Backing || s.path != export.Path {
+		if err := g.smbd.refreshMounts(export.Path); err != nil {
+			return nil, err
+		}
+		s.backing = export.Backing
+	}
 	if s.path != export.Path {
 		if err := g.dir.link(export.ID, export.Path); err != nil {
 			return nil, err
@@ -194,6 +202,7 @@ func (g *Gateway) retire(ctx context.Context, volume *access.Volume) error {
 	if export = volume.Export(); shared(export) || g.shares[export.ID] != s {
 		return nil
 	}
+	g.leases.set(export.ID, nil)
 	if !export.Withdrawn && export.Serves(access.SMB) {
 		s.usage = tree.Usage{} // It may come back restored. It keeps its user, whose sessions carry on.
 		return nil
