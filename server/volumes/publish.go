@@ -82,6 +82,7 @@ func (m *Manager) export(v *volume) (access.Export, bool) {
 	}
 	if p != nil {
 		export.Path, export.Abilities = p.DataPath(r.Manifest), p.Info().Abilities
+		export.Lease = p.Lease()
 		export.Abilities.ProjectQuota = p.Method(r.Manifest) == pool.ByQuota
 	}
 	// A hang alone cuts nobody off: it may be a failover, and clients would lose their locks over it.

@@ -133,3 +133,6 @@ func (p *Pool) verify() error {
 	}
 	return nil
 }
+
+// Lease returns the lease that must hold before each change to the pool, or nil if the pool's lock can't be lost.
+func (p *Pool) Lease() *store.Lease { return p.lease }
