@@ -76,7 +76,8 @@ func (e *edge) intercept(ctx context.Context, request any, info *grpc.UnaryServe
 		if !known {
 			code = codes.Internal
 		}
-		err = status.Error(code, err.Error())
+		// Messages quote mount sources, and the kubelet copies them into events.
+		err = status.Error(code, api.WithoutNFSSecrets(err.Error()))
 	}
 	e.log.Warn("CSI call failed", "method", method, "subject", subject, "code", status.Code(err), "error", status.Convert(err).Message())
 	return nil, err

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/csi/class"
 	"stowage.dev/stowage/server/csi/host"
 )
@@ -31,7 +32,8 @@ func stageShare(st staging) error {
 		return err
 	}
 	if mount, ok := stagedAt(table, st.path); ok {
-		if mount.FSType != request.Type || !strings.HasSuffix(mount.Source, export) || mount.ReadOnly() != st.access.ReadOnly {
+		sameVolume := isSource(mount.Source, export, st.volume)
+		if mount.FSType != request.Type || !sameVolume || mount.ReadOnly() != st.access.ReadOnly {
 			return st.taken(mount)
 		}
 		return nil
@@ -40,6 +42,14 @@ func stageShare(st staging) error {
 		return err
 	}
 	return host.MountFilesystem(request)
+}
+
+// isSource reports whether a mount's source is the volume's export. The secret in an NFS path does not count: the
+// kernel shows the path by which the node first mounted the volume, which may be that of an earlier grant, or the
+// volume's name if the mount is older than secret paths.
+func isSource(source, export string, volume api.Volume) bool {
+	return strings.HasSuffix(api.WithoutNFSSecrets(source), api.WithoutNFSSecrets(export)) ||
+		strings.HasSuffix(source, ":/"+volume.Name)
 }
 
 // shareMount returns how to mount an NFS or SMB volume, and the end of the source, which names it.

@@ -1,0 +1,26 @@
+package api
+
+import "regexp"
+
+// PendingGrant is a change that takes access away, and is not yet known to hold. New requests are already checked
+// against it, but older ones may still be in flight, or the volume's manifest has not been synced.
+type PendingGrant struct {
+	Who   string `json:"who"`
+	Grant *Grant `json:"grant,omitempty" doc:"What the grant is becoming. Absent for a deny."`
+}
+
+// DenyOptions changes what a deny may do.
+type DenyOptions struct {
+	// Widen confirms a deny after which a less specific grant gives the same clients more rights than they had.
+	Widen bool
+}
+
+// WidenField is the [Error.Field] of the refusal of a deny that needs [DenyOptions.Widen].
+const WidenField = "widen"
+
+// nfsSecret matches the path that a node is told to mount: the volume's ID, a plus sign and a secret.
+var nfsSecret = regexp.MustCompile(`(/[0-9a-f]{24})\+[0-9A-Za-z]+`)
+
+// WithoutNFSSecrets returns text with the secret removed from each node's NFS path in it. What remains of such a path
+// is /ID.
+func WithoutNFSSecrets(text string) string { return nfsSecret.ReplaceAllString(text, "$1") }
