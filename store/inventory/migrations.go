@@ -83,6 +83,14 @@ var migrations = []string{
 	// 3: a search in order of name reads the index alone.
 	`DROP INDEX volumes_by_name;
 	CREATE INDEX volumes_by_name ON volumes (trashed, name, id, search);`,
+
+	// 4: changes of grants that are not yet known to hold.
+	`CREATE TABLE revocations (
+		volume_id TEXT NOT NULL,
+		who       TEXT NOT NULL,
+		change    TEXT NOT NULL,
+		PRIMARY KEY (volume_id, who)
+	);`,
 }
 
 // migrate applies the steps that the file lacks, all or none.
