@@ -3,13 +3,10 @@ package pool
 import (
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"sync/atomic"
 
 	"stowage.dev/stowage/store/durable"
-	"stowage.dev/stowage/store/sparse"
-	"stowage.dev/stowage/store/tree"
 )
 
 // Source is the volume or snapshot that a copy reads. A volume may be in use.
@@ -75,7 +72,7 @@ func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
 	if err := p.RemoveSnapshot(s.ID); err != nil {
 		return nil, err
 	}
-	if err := p.makeFolder(dir, privateDirMode); err != nil {
+	if err := p.createDir(dir, privateDirMode); err != nil {
 		return nil, err
 	}
 	if err := saveManifest(p, dir, s.ID, s); err != nil {
@@ -85,7 +82,7 @@ func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
 	// does not count against the volume's quota.
 	shape := Manifest{Type: m.Type, Stripes: m.Stripes}
 	return p.begin(p.VolumeSource(m), dir, shape, func(used Usage) error {
-		s.UsedBytes = used.Bytes
+		s.UsedBytes, s.UsedInodes = used.Bytes, used.Inodes
 		if err := saveManifest(p, dir, s.ID, s); err != nil {
 			return err
 		}
@@ -120,94 +117,12 @@ func (p *Pool) begin(from Source, dir string, shape Manifest, commit func(Usage)
 		return nil, err
 	}
 	j := &Job{from: from.pool, to: p, commit: commit}
-	if shape.Type == Block {
-		err = j.beginImage(from, incoming, shape.SizeBytes)
-	} else {
-		err = j.beginTree(from, incoming)
-	}
-	if err != nil {
+	if err := drivers[shape.Type].beginCopy(j, from, incoming, shape.SizeBytes); err != nil {
 		return nil, err
 	}
 	return j, nil
 }
 
 func (s Source) snapshotContent() string {
-	return contentIn(filepath.Join(s.pool.snapshotDir(s.snapshot.ID), dataName), s.snapshot.Type)
-}
-
-func (j *Job) beginImage(from Source, incoming string, sizeBytes int64) error {
-	image, err := createImage(incoming)
-	if err != nil {
-		return err
-	}
-	copyData, err := j.beginImageData(from, image)
-	if err != nil {
-		return errors.Join(err, image.Close())
-	}
-	j.fill = func(ctx context.Context) (Usage, error) {
-		err := copyData(ctx)
-		if err == nil {
-			err = growImage(image, sizeBytes)
-		}
-		if err := errors.Join(explainTooLarge(err), image.Close(), durable.SyncDir(incoming)); err != nil {
-			return Usage{}, err
-		}
-		return imageUsage(image.Name())
-	}
-	return nil
-}
-
-func (j *Job) beginImageData(from Source, image *os.File) (func(context.Context) error, error) {
-	if from.snapshot != nil {
-		source, err := os.Open(from.snapshotContent())
-		j.totalBytes = from.snapshot.SizeBytes
-		return func(ctx context.Context) error {
-			defer source.Close()
-			return sparse.Copy(ctx, image, source, j.advance)
-		}, err
-	}
-	opened, err := from.pool.Acquire(*from.volume)
-	if err != nil {
-		return nil, err
-	}
-	live, err := opened.Disk.StartCopy(image)
-	if err != nil {
-		opened.Release()
-		return nil, err
-	}
-	j.totalBytes = opened.Disk.Size()
-	return func(ctx context.Context) error {
-		defer opened.Release()
-		return live.Finish(ctx, j.advance)
-	}, nil
-}
-
-func (j *Job) beginTree(from Source, incoming string) error {
-	options := tree.CopyOptions{Reflink: j.to.info.Abilities.Reflink, Progress: j.report}
-	if from.snapshot != nil {
-		j.totalBytes = from.snapshot.UsedBytes
-		j.fill = func(ctx context.Context) (Usage, error) {
-			return tree.Copy(ctx, from.snapshotContent(), incoming, options)
-		}
-		return nil
-	}
-	opened, err := from.pool.Acquire(*from.volume)
-	if err != nil {
-		return err
-	}
-	used, err := opened.Tree.Usage()
-	var live *tree.Snapshot
-	if err == nil {
-		j.totalBytes = used.Bytes
-		live, err = opened.Tree.StartSnapshot(incoming, options)
-	}
-	if err != nil {
-		opened.Release()
-		return err
-	}
-	j.fill = func(ctx context.Context) (Usage, error) {
-		defer opened.Release()
-		return live.Finish(ctx)
-	}
-	return nil
+	return drivers[s.snapshot.Type].contentPath(filepath.Join(s.pool.snapshotDir(s.snapshot.ID), dataName))
 }

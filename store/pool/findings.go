@@ -7,21 +7,21 @@ import (
 	"stowage.dev/stowage/store/lustre"
 )
 
-// CheckSystemDisk is the check of whether a pool shares the filesystem of the system itself.
+// CheckSystemDisk names the check of whether a pool is on the root filesystem.
 const CheckSystemDisk = "system-disk"
 
-// Finding is the result of one check of how a pool is set up.
+// Finding is the result of one check of a pool's configuration.
 type Finding struct {
-	Check   string // What was checked, such as "system-disk". Programs may rely on it.
+	Check   string // The check's stable name, such as "system-disk".
 	Summary string
-	Remedy  string // The command that mends it; empty if the check has passed.
-	// LosesData says that failing this check can cost writes that were accepted.
+	Remedy  string // The command that fixes the problem. It is empty if the check passed.
+	// LosesData is set if failing this check can lose acknowledged writes.
 	LosesData bool
-	// Inconclusive says that the check could not be made. Remedy is then a command that makes it by hand.
+	// Inconclusive is set if the check could not be run. Remedy then says how to check by hand.
 	Inconclusive bool
 }
 
-// Warnings returns the findings that need attention, each as one text.
+// Warnings returns a line of text for each finding that needs attention.
 func (i Info) Warnings() []string {
 	var warnings []string
 	for _, finding := range i.Findings {
@@ -32,7 +32,7 @@ func (i Info) Warnings() []string {
 	return warnings
 }
 
-func judge(check string, passed bool, good, bad, remedy string) Finding {
+func newFinding(check string, passed bool, good, bad, remedy string) Finding {
 	if passed {
 		return Finding{Check: check, Summary: good}
 	}
@@ -40,13 +40,13 @@ func judge(check string, passed bool, good, bad, remedy string) Finding {
 }
 
 func (p *Pool) findings(found probed) []Finding {
-	const elsewhere = "stowage pool add NAME FOLDER && stowage pool set-default NAME"
+	const elsewhere = "stowage pool add NAME DIRECTORY && stowage pool set-default NAME"
 	kind := p.info.Filesystem
 	findings := []Finding{
-		judge(CheckSystemDisk, !sameFilesystem(p.info.Path, "/"), "it is apart from the system's disk",
+		newFinding(CheckSystemDisk, !sameFilesystem(p.info.Path, "/"), "it is not on the system's disk",
 			"it is on the system's own disk, which its volumes could fill; add a pool on another", elsewhere),
-		judge("durable", kind != "tmpfs" && kind != "ramfs" && kind != "overlay", "its filesystem is "+kind,
-			fmt.Sprintf("it is on %s, so its data ends with the machine's uptime or the container; add a pool on a disk", kind), elsewhere),
+		newFinding("durable", kind != "tmpfs" && kind != "ramfs" && kind != "overlay", "its filesystem is "+kind,
+			"it is on "+kind+", so a reboot or the end of the container erases it; add a pool on a disk", elsewhere),
 	}
 	if p.info.Lustre != nil {
 		findings = append(findings, p.lustreFindings(found)...)
@@ -56,23 +56,25 @@ func (p *Pool) findings(found probed) []Finding {
 
 func (p *Pool) lustreFindings(found probed) []Finding {
 	name, mountPoint := p.info.Lustre.FSName, ShellWord(p.mount.Mountpoint)
-	remount := fmt.Sprintf("umount %s && mount -t lustre -o flock,user_xattr %s %[1]s", mountPoint, ShellWord(p.mount.Source))
-	mendProjects := "install Lustre's client tools, and try `lfs quota -p 1 " + mountPoint + "`"
+	remount := fmt.Sprintf("umount %s && mount -t lustre -o flock,user_xattr %s %[1]s",
+		mountPoint, ShellWord(p.mount.Source))
+	projectsRemedy := "install Lustre's client tools, and try `lfs quota -p 1 " + mountPoint + "`"
 	if os.Geteuid() != 0 {
-		mendProjects = "run the appliance as root, as `systemctl start stowage` does"
+		projectsRemedy = "run the appliance as root, as `systemctl start stowage` does"
 	}
 	findings := []Finding{
-		judge("lustre-locks", p.info.Lustre.SharedLocks, "locks are seen by all clients",
-			"it is mounted with localflock or noflock, so other clients don't see its locks and no appliance can take it over", remount),
-		judge("lustre-xattrs", found.Xattrs, "extended attributes are on",
+		newFinding("lustre-locks", p.info.Lustre.SharedLocks, "locks are seen by all clients",
+			"it is mounted with localflock or noflock, so other clients don't see its locks "+
+				"and no appliance can take it over", remount),
+		newFinding("lustre-xattrs", found.Xattrs, "extended attributes are on",
 			"it is mounted without user_xattr, so files have no extended attributes", remount),
 		identityFinding(name, found.RefusesUnknownUsers),
-		judge("lustre-projects", found.Projects, "volumes get project IDs",
-			fmt.Sprintf("volumes get no project IDs (%s)", found.ProjectsError), mendProjects),
+		newFinding("lustre-projects", found.Projects, "volumes get project IDs",
+			fmt.Sprintf("volumes get no project IDs (%s)", found.ProjectsError), projectsRemedy),
 	}
 	if found.Projects {
-		findings = append(findings, judge("lustre-enforcement", found.Enforced, "project quotas are enforced",
-			"project quotas are not enforced, so nothing holds a node that mounts a volume directly to its size",
+		findings = append(findings, newFinding("lustre-enforcement", found.Enforced, "project quotas are enforced",
+			"project quotas are not enforced, so a node that mounts a volume directly can exceed its size",
 			fmt.Sprintf("on the MGS, lctl conf_param %[1]s.quota.ost=p && lctl conf_param %[1]s.quota.mdt=p", name)))
 	}
 	if found.Enforced {
@@ -93,7 +95,8 @@ func identityFinding(fsName string, refusesUnknownUsers lustre.Answer) Finding {
 		}
 	}
 	// `lctl set_param -P` would cover all targets at once, but it does nothing without Lustre's udev rule.
-	return judge(check, refusesUnknownUsers == lustre.No, "users whom the metadata server doesn't know are accepted",
+	return newFinding(check, refusesUnknownUsers == lustre.No,
+		"users whom the metadata server doesn't know are accepted",
 		"users whom the metadata server doesn't know, as in many pods, are refused",
 		fmt.Sprintf("on the MGS, lctl conf_param %s-MDT0000.mdt.identity_upcall=NONE, and the same for each "+
 			"further MDT", fsName))
@@ -110,7 +113,7 @@ func rootQuotaFinding(fsName string, limitsRoot lustre.Answer) Finding {
 			Remedy: fmt.Sprintf("on every server, check that lctl get_param '%s' prints 0", parameter),
 		}
 	}
-	finding := judge(check, limitsRoot == lustre.No, "root_prj_enable is not set",
+	finding := newFinding(check, limitsRoot == lustre.No, "root_prj_enable is not set",
 		"root_prj_enable is set, so at a volume's limit Lustre loses writes that it had accepted",
 		fmt.Sprintf("on every server, lctl set_param '%s=0'", parameter))
 	finding.LosesData = true

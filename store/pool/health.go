@@ -35,7 +35,7 @@ func (p *Pool) CheckData(m Manifest) error {
 }
 
 // waitWhileFrozen blocks while the filesystem is frozen, without writing to it. The kernel takes write access to a
-// filesystem before it looks up the name that rmdir is given, and the marker is not a directory, so the call then fails.
+// filesystem before it looks up the name that rmdir is given. The call then fails, since the marker is a file.
 func (p *Pool) waitWhileFrozen() { _ = unix.Rmdir(p.path(markerName)) }
 
 // waitForDevice blocks while the storage under the filesystem does not answer, by reading the marker past the page

@@ -51,20 +51,12 @@ func (p *Pool) path(elements ...string) string {
 func (p *Pool) volumeDir(id store.ID) string   { return p.path(volumesName, id.String()) }
 func (p *Pool) snapshotDir(id store.ID) string { return p.path(snapshotsName, id.String()) }
 
-// contentIn returns the path of the image or the directory tree in a data directory.
-func contentIn(dir string, kind Type) string {
-	if kind == Block {
-		return filepath.Join(dir, imageName)
-	}
-	return dir
-}
-
 // DataPath returns the path of a volume's image or exported directory. It does no I/O.
 func (p *Pool) DataPath(m Manifest) string {
 	if m.AdoptedPath != "" {
 		return m.AdoptedPath
 	}
-	return contentIn(filepath.Join(p.volumeDir(m.ID), dataName), m.Type)
+	return drivers[m.Type].contentPath(filepath.Join(p.volumeDir(m.ID), dataName))
 }
 
 // LustrePath returns a file volume's directory relative to the root of the pool's Lustre filesystem, or "" if it is not

@@ -14,16 +14,7 @@ import (
 
 const handleKeyBytes = 32
 
-// Type tells a disk from a shared folder.
-type Type string
-
-// The types of volume.
-const (
-	Block Type = "block"
-	File  Type = "file"
-)
-
-// Manifest is all that is needed to serve a volume again on a fresh machine.
+// Manifest describes a volume completely, so that a fresh appliance can serve it from the pool alone.
 type Manifest struct {
 	ID          store.ID       `json:"id"`
 	Name        string         `json:"name"`
@@ -37,15 +28,15 @@ type Manifest struct {
 	// Generation counts how often the manifest has been rewritten. The caller raises it with each change, and can
 	// then tell whether a copy of the manifest is out of date.
 	Generation int64 `json:"generation,omitempty"`
-	// OutsideWriters says that Samba or Lustre clients write to the folder, past the gateway's count.
+	// OutsideWriters is set if Samba or Lustre clients write to the directory, which the gateway can't count.
 	OutsideWriters bool       `json:"outside_writers,omitempty"`
 	CreatedAt      time.Time  `json:"created_at"`
 	DeletedAt      *time.Time `json:"deleted_at,omitempty"` // Set while the volume is in the trash.
-	// Settings is the caller's: labels, grants, secrets and the like. The pool only keeps it.
+	// Settings holds the caller's data, such as labels, grants and secrets. The pool only stores it.
 	Settings json.RawMessage `json:"settings,omitempty"`
 }
 
-// Snapshot is a snapshot's manifest. It lies apart from its volume, and outlives it.
+// Snapshot is a snapshot's manifest. A snapshot is stored separately from its volume, and can outlive it.
 type Snapshot struct {
 	ID         store.ID        `json:"id"`
 	Name       string          `json:"name"`
@@ -54,7 +45,8 @@ type Snapshot struct {
 	SizeBytes  int64           `json:"size_bytes"`
 	InodeLimit int64           `json:"inode_limit,omitempty"`
 	Stripes    lustre.Stripes  `json:"stripes,omitzero"` // The volume's layout, for clones of the snapshot.
-	UsedBytes  int64           `json:"used_bytes"`       // [Job.Run] sets it on disk.
+	UsedBytes  int64           `json:"used_bytes"`       // [Job.Run] sets the usage in the saved manifest.
+	UsedInodes int64           `json:"used_inodes,omitempty"`
 	CreatedAt  time.Time       `json:"created_at"`
 	Settings   json.RawMessage `json:"settings,omitempty"`
 }
@@ -72,15 +64,15 @@ func NewHandleKey() []byte {
 // manifest is a [Manifest] or a [Snapshot].
 type manifest interface {
 	document
-	// validate checks it as the manifest of the folder that id names.
+	// validate checks the manifest, which was found in the directory named by id.
 	validate(id store.ID) error
 }
 
-func validateCommon(folder, id store.ID, kind Type, sizeBytes, inodeLimit int64) error {
+func validateCommon(dirID, id store.ID, kind Type, sizeBytes, inodeLimit int64) error {
 	switch {
-	case id != folder:
-		return fmt.Errorf("it is that of %s", id)
-	case kind != Block && kind != File:
+	case id != dirID:
+		return fmt.Errorf("it belongs to %s", id)
+	case drivers[kind] == nil:
 		return fmt.Errorf("its type is %.20q", kind)
 	case sizeBytes <= 0 || inodeLimit < 0:
 		return fmt.Errorf("its size is %d bytes and %d inodes", sizeBytes, inodeLimit)
@@ -89,13 +81,13 @@ func validateCommon(folder, id store.ID, kind Type, sizeBytes, inodeLimit int64)
 }
 
 func (m Manifest) validate(id store.ID) error {
-	switch {
-	case m.Type == File && len(m.HandleKey) == 0:
-		return errors.New("it has no handle key")
-	case m.AdoptedPath != "" && (!filepath.IsAbs(m.AdoptedPath) || m.ProjectID != 0):
+	if err := validateCommon(id, m.ID, m.Type, m.SizeBytes, m.InodeLimit); err != nil {
+		return err
+	}
+	if m.AdoptedPath != "" && (!filepath.IsAbs(m.AdoptedPath) || m.ProjectID != 0) {
 		return errors.New("an adopted volume needs an absolute path and no project ID")
 	}
-	return errors.Join(validateCommon(id, m.ID, m.Type, m.SizeBytes, m.InodeLimit), m.Stripes.Validate())
+	return errors.Join(drivers[m.Type].validate(m), m.Stripes.Validate())
 }
 
 func (s Snapshot) validate(id store.ID) error {
@@ -104,7 +96,7 @@ func (s Snapshot) validate(id store.ID) error {
 
 func saveManifest[M manifest](p *Pool, dir string, id store.ID, m M) error {
 	if err := m.validate(id); err != nil {
-		return errorf(ErrUnsuitable, "the manifest of %s is not sound: %w", id, err)
+		return errorf(ErrUnsuitable, "the manifest of %s is invalid: %w", id, err)
 	}
 	return save(p.record(dir, manifestName), m)
 }

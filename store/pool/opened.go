@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"sync"
 	"sync/atomic"
 
@@ -12,11 +13,12 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// slot exists while a volume is open or being worked on, so that an idle volume costs nothing.
+// slot holds a volume's lock and its open content. It exists only while the volume is open or being modified, so an
+// idle volume costs no memory.
 type slot struct {
-	users int // Guarded by Pool.mu. Those who hold or await mu, and those who have acquired the volume.
+	users int // Guarded by Pool.mu. Counts the callers that hold or wait for mu, or have acquired the volume.
 
-	mu     sync.Mutex // Held while the volume is opened, closed, swapped or removed, or its manifest saved.
+	mu     sync.Mutex // Held to open, close, restore or remove the volume, or to save its manifest.
 	refs   int
 	opened atomic.Pointer[Opened] // Set under mu.
 }
@@ -45,23 +47,24 @@ func (p *Pool) unlockSlot(id store.ID, s *slot) {
 
 func (s *slot) requireClosed(m Manifest) error {
 	if s.refs > 0 {
-		return errorf(ErrInUse, "volume %q is open for a client or a copy; repeat this when that has ended", m.Name)
+		return errorf(ErrInUse, "volume %q is open for a client or a copy; try again when that has ended", m.Name)
 	}
 	return nil
 }
 
-// Opened is an open volume, shared by all who have acquired it.
+// Opened is an open volume. All callers that have acquired the volume share it.
 type Opened struct {
 	Disk         *disk.Disk // Set for a block volume.
 	Reservations Record     // Set for a block volume.
 	Tree         *tree.Tree // Set for a file volume.
 
-	pool *Pool
-	id   store.ID
-	slot *slot
+	content openContent
+	pool    *Pool
+	id      store.ID
+	slot    *slot
 }
 
-// Acquire opens a volume, or shares it if it is open. Each call needs one [Opened.Release].
+// Acquire opens a volume, or shares it if it is already open. Call [Opened.Release] once for each Acquire.
 func (p *Pool) Acquire(m Manifest) (*Opened, error) {
 	s := p.lock(m.ID)
 	opened, err := s.opened.Load(), p.Err()
@@ -77,33 +80,18 @@ func (p *Pool) Acquire(m Manifest) (*Opened, error) {
 	return opened, nil
 }
 
-// Release undoes one Acquire. The last one flushes and closes the volume; a failure goes to OnFault.
+// Release undoes one Acquire. The last Release flushes and closes the volume, and reports a failure to OnFault.
 func (o *Opened) Release() {
 	o.slot.mu.Lock()
 	defer o.pool.unlockSlot(o.id, o.slot)
 	if o.slot.refs--; o.slot.refs > 0 {
 		return
 	}
-	// A disk has told of its own failure, and a stopped pool fails every close.
-	if err := o.close(); err != nil && !errors.Is(err, disk.ErrFailed) && o.pool.Err() == nil {
+	// A failed disk has already reported its fault, and on a stopped pool every close fails.
+	if err := o.content.Close(); err != nil && !errors.Is(err, disk.ErrFailed) && o.pool.Err() == nil {
 		o.pool.fault(o.id, err)
 	}
 	o.slot.opened.Store(nil)
-}
-
-func (o *Opened) close() error {
-	if o.Disk != nil {
-		return o.Disk.Close()
-	}
-	return o.Tree.Close()
-}
-
-func (o *Opened) stop(reason error) {
-	if o.Disk != nil {
-		o.Disk.Stop(reason)
-	} else {
-		o.Tree.Stop(reason)
-	}
 }
 
 func (p *Pool) fault(id store.ID, err error) {
@@ -112,12 +100,19 @@ func (p *Pool) fault(id store.ID, err error) {
 	}
 }
 
+func (p *Pool) spaceWaiter(id store.ID) store.SpaceWaiter {
+	if p.options.WaitForSpace == nil {
+		return nil
+	}
+	return func(bytes int64) bool { return p.options.WaitForSpace(id, bytes) }
+}
+
 func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 	if err := p.ready(); err != nil {
 		return nil, err
 	}
 	dir := p.volumeDir(m.ID)
-	// The caller's copy may be from before a resize. It serves if the one on disk is damaged.
+	// The caller's manifest may predate a resize, so prefer the stored one unless that is damaged.
 	if saved, err := loadManifest[Manifest](p, dir, m.ID); err == nil {
 		m.SizeBytes, m.InodeLimit, m.OutsideWriters = saved.SizeBytes, saved.InodeLimit, saved.OutsideWriters
 	} else if errors.Is(err, ErrNewer) {
@@ -125,20 +120,17 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 	} else {
 		p.fault(m.ID, err)
 	}
+	// An adopted path outlives its volume, which another copy of the inventory may have purged.
+	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+		return nil, errorf(ErrDamaged, "the directory of volume %q is missing: %w", m.Name, err)
+	}
 	if err := p.finishSwap(m); err != nil {
 		return nil, err
 	}
 	opened := &Opened{pool: p, id: m.ID, slot: s}
 	abilities, err := p.abilitiesFor(m)
-	switch {
-	case err != nil:
-	case m.Type == Block:
-		opened.Reservations = p.record(dir, reservationsName)
-		opened.Disk, err = disk.Open(disk.Options{
-			Path: p.DataPath(m), Abilities: abilities, Lease: p.lease, OnFault: func(err error) { p.fault(m.ID, err) },
-		})
-	default:
-		opened.Tree, err = p.openTree(m, abilities)
+	if err == nil {
+		opened.content, err = drivers[m.Type].open(opened, m, abilities)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errorf(ErrDamaged, "the data of volume %q is missing: %w", m.Name, err)
@@ -146,30 +138,8 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 		return nil, fmt.Errorf("open volume %q: %w", m.Name, err)
 	}
 	s.opened.Store(opened)
-	if err := p.Err(); err != nil { // Stop may have missed it.
-		opened.stop(err)
+	if err := p.Err(); err != nil { // A concurrent Stop may have missed this volume.
+		opened.content.Stop(err)
 	}
 	return opened, nil
 }
-
-func (p *Pool) openTree(m Manifest, abilities store.Abilities) (*tree.Tree, error) {
-	if err := p.checkTag(m); err != nil {
-		return nil, err
-	}
-	record, count := p.usageRecord(m), p.Method(m) != ByQuota
-	if !count {
-		// The size may have changed while quotas were off; and should they go off, an old count is wrong.
-		if err := errors.Join(p.holdToSize(m), record.remove()); err != nil {
-			return nil, err
-		}
-	}
-	return tree.Open(tree.Options{
-		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Abilities: abilities, Lease: p.lease,
-		Limits: limitsOf(m), Count: count, Shared: p.HasOutsideWriters(m), Record: record,
-		// An adopted directory may be on any filesystem.
-		LazyBlockCount: p.info.hasLazyBlockCount() || m.AdoptedPath != "",
-		OnFault:        func(err error) { p.fault(m.ID, err) },
-	})
-}
-
-func limitsOf(m Manifest) tree.Limits { return tree.Limits{Bytes: m.SizeBytes, Inodes: m.InodeLimit} }

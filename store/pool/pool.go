@@ -51,6 +51,8 @@ type Options struct {
 	Path string
 	// OnFault, if set, is called when a sync, read or write of a volume fails. It must not block.
 	OnFault func(volume store.ID, err error)
+	// WaitForSpace, if set, is the [store.SpaceWaiter] of every volume: it is called when a write finds the pool full.
+	WaitForSpace func(volume store.ID, bytes int64) bool
 	// Step, if set, is called before each modification of the pool and each Check. Tests use it to inject failures and
 	// delays.
 	Step func(name string) error
@@ -176,7 +178,7 @@ func (p *Pool) Stop(reason error) {
 	defer p.mu.Unlock()
 	for _, s := range p.slots {
 		if opened := s.opened.Load(); opened != nil {
-			opened.stop(p.Err())
+			opened.content.Stop(p.Err())
 		}
 	}
 }

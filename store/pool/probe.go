@@ -15,10 +15,10 @@ import (
 	"stowage.dev/stowage/store/sparse"
 )
 
-// sampleBytes is above the block size of any filesystem, so that a hole of this size shows.
+// sampleBytes exceeds the block size of every filesystem, so that a hole of this size is never rounded away.
 const sampleBytes = 128 << 10
 
-// probed is what experiments have shown. The last result is kept for when the pool is too full for them.
+// probed holds the results of probing a filesystem. The latest are stored, for when the pool is too full to probe.
 type probed struct {
 	Reflink    bool `json:"reflink"`
 	PunchHole  bool `json:"punch_hole"`
@@ -27,8 +27,8 @@ type probed struct {
 	NoWaitRead bool `json:"no_wait_read"`
 	Xattrs     bool `json:"xattrs"`
 
-	Projects      bool   `json:"projects"`                 // IDs and limits can be set.
-	ProjectsError string `json:"projects_error,omitempty"` // Why not.
+	Projects      bool   `json:"projects"`                 // Project IDs and limits can be set.
+	ProjectsError string `json:"projects_error,omitempty"` // Why they can't.
 	Enforced      bool   `json:"enforced"`
 
 	LimitsRoot          lustre.Answer `json:"root_obeys_quota,omitempty"`
@@ -37,11 +37,12 @@ type probed struct {
 
 func (probed) formatVersion() int { return 1 }
 
-// probe runs each time the pool is opened, since mount options, the kernel and our privileges can change.
+// probe tests what the filesystem supports. It runs each time the pool is opened, because mount options, the kernel and
+// the process's privileges can change.
 func (p *Pool) probe() error {
 	record := p.record(p.info.Path, abilitiesName)
-	last, _ := load[probed](record) // Without one, a full pool is taken to be able to do nothing.
-	found, err := p.experiment()
+	last, _ := load[probed](record) // Without it, a full pool has no optional capability.
+	found, err := p.runProbes()
 	if disk.IsFull(err) {
 		found, err = last, nil
 	}
@@ -63,7 +64,7 @@ func (p *Pool) probe() error {
 	return nil
 }
 
-func (p *Pool) experiment() (found probed, err error) {
+func (p *Pool) runProbes() (found probed, err error) {
 	scratch := p.path(scratchName)
 	clean := func() error { return removeAll(p.life, scratch) }
 	if err := clean(); err != nil {
@@ -106,7 +107,7 @@ func probeFiles(scratch string, found *probed) error {
 	if _, err := sample.WriteAt(data, sampleBytes); err != nil {
 		return err
 	}
-	// A call that fails for want of room says nothing of what the filesystem can do.
+	// A call that fails for lack of space says nothing about what the filesystem supports.
 	var full error
 	works := func(err error) bool {
 		if disk.IsFull(err) {
@@ -123,7 +124,8 @@ func probeFiles(scratch string, found *probed) error {
 	found.Reflink = works(err) && shared
 	found.Xattrs = works(unix.Fsetxattr(fd, "user.stowage", data[:1], 0))
 	found.Allocate = works(unix.Fallocate(fd, 0, 0, sampleBytes))
-	found.PunchHole = works(unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, sampleBytes, sampleBytes))
+	const punchHole = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+	found.PunchHole = works(unix.Fallocate(fd, punchHole, sampleBytes, sampleBytes))
 	return full
 }
 
@@ -146,12 +148,12 @@ func (p *Pool) probeProjects(dir string, found *probed) (err error) {
 	if err := errors.Join(err, driver.SetLimit(id, quota.Amount{})); err != nil {
 		return err
 	}
-	// On Lustre a project that isn't enforced still counts a volume's use, and makes df show it.
+	// On Lustre, a project is useful even without enforcement: it measures the volume's usage, which df then shows.
 	found.Enforced, found.Projects = enforced, enforced || p.info.Lustre != nil
 	return nil
 }
 
-// opensByHandle reports whether this process can open file by the kernel's handle.
+// opensByHandle reports whether this process can open the file with open_by_handle_at.
 func opensByHandle(file *os.File) bool {
 	handle, _, err := unix.NameToHandleAt(int(file.Fd()), "", unix.AT_EMPTY_PATH)
 	if err != nil {

@@ -19,10 +19,6 @@ const (
 
 	// maxProjectLookups limits how many IDs one search looks up in the filesystem.
 	maxProjectLookups = 256
-
-	// imageSlackBytes is the least by which a block volume's quota exceeds its size. Lustre refuses writes up to a MiB
-	// early for each storage target, and the image's length already enforces the size.
-	imageSlackBytes = 2 << 30
 )
 
 // projects manages a filesystem's project quotas, through the kernel or through Lustre's tools.
@@ -64,7 +60,7 @@ func defaultProjects(id store.ID) ProjectRange {
 // filesystem has no files and no limits for it, and taken returns false. The caller uses taken to exclude the IDs of
 // volumes that it has recorded but not yet created.
 func (p *Pool) ClaimProject(kind Type, taken func(id uint32) bool) (uint32, error) {
-	if p.projects == nil || kind == Block && p.info.Lustre == nil {
+	if p.projects == nil || !drivers[kind].usesProject(p.info) {
 		return 0, nil
 	}
 	p.projectMu.Lock()
@@ -128,12 +124,9 @@ func (p *Pool) isUntagged(id store.ID) bool {
 	return p.untagged[id]
 }
 
-// holdToSize sets the quota of a volume's project, if it has one.
-func (p *Pool) holdToSize(m Manifest) error {
-	if m.Type == Block {
-		return p.setLimit(m, quota.Amount{Bytes: m.SizeBytes + max(m.SizeBytes/8, imageSlackBytes)})
-	}
-	return p.setLimit(m, quota.Amount{Bytes: m.SizeBytes, Inodes: m.InodeLimit})
+// enforceQuota sets the quota of a volume's project, if it has one.
+func (p *Pool) enforceQuota(m Manifest) error {
+	return p.setLimit(m, drivers[m.Type].projectLimit(m))
 }
 
 func (p *Pool) setLimit(m Manifest, limit quota.Amount) error {

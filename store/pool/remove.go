@@ -20,7 +20,7 @@ func (p *Pool) Remove(m Manifest) error {
 	if err := s.requireClosed(m); err != nil {
 		return err
 	}
-	if err := p.removeFolder(p.volumeDir(m.ID)); err != nil {
+	if err := p.removeWithManifest(p.volumeDir(m.ID)); err != nil {
 		return err
 	}
 	return p.setLimit(m, quota.Amount{})
@@ -31,11 +31,11 @@ func (p *Pool) RemoveSnapshot(id store.ID) error {
 	if err := p.ready(); err != nil {
 		return err
 	}
-	return p.removeFolder(p.snapshotDir(id))
+	return p.removeWithManifest(p.snapshotDir(id))
 }
 
-// removeFolder deletes the manifest first, so that recovery never imports something that is partly removed.
-func (p *Pool) removeFolder(dir string) error {
+// removeWithManifest deletes the manifest first, so that recovery never imports something that is partly removed.
+func (p *Pool) removeWithManifest(dir string) error {
 	if err := p.record(dir, manifestName).remove(); err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (p *Pool) removeTree(dir string) error {
 	if found, err := exists(dir); !found {
 		return err
 	}
-	if err := p.step("remove a folder"); err != nil {
+	if err := p.step("remove a directory"); err != nil {
 		return err
 	}
 	return p.withReserve(func() error { return removeAll(p.life, dir) })

@@ -26,7 +26,8 @@ func (p *Pool) Restore(ctx context.Context, m Manifest, s Snapshot, progress fun
 		return err
 	}
 	copyAndSwap := func(dir string, beforeCommit func() error) error {
-		job, err := p.begin(p.SnapshotSource(s), dir, m, func(used Usage) error { return p.swap(m, used, beforeCommit) })
+		commit := func(used Usage) error { return p.swap(m, used, beforeCommit) }
+		job, err := p.begin(p.SnapshotSource(s), dir, m, commit)
 		if err != nil {
 			return err
 		}
@@ -37,7 +38,7 @@ func (p *Pool) Restore(ctx context.Context, m Manifest, s Snapshot, progress fun
 		return copyAndSwap(p.volumeDir(m.ID), func() error { return nil })
 	}
 	return p.withStaging(m, func(staged *staging) error {
-		if err := p.makeFolder(filepath.Join(p.volumeDir(m.ID), incomingName), privateDirMode); err != nil {
+		if err := p.createDir(filepath.Join(p.volumeDir(m.ID), incomingName), privateDirMode); err != nil {
 			return err
 		}
 		if err := staged.create(); err != nil {
@@ -135,7 +136,7 @@ func (p *Pool) Tidy(m Manifest) error {
 			return err
 		}
 	}
-	return errors.Join(p.holdToSize(m), durable.SyncDir(dir))
+	return errors.Join(p.enforceQuota(m), durable.SyncDir(dir))
 }
 
 // hasRestoreLeftovers reports whether the directory of a complete volume shows a restore that has not been tidied.

@@ -97,9 +97,8 @@ func (p *Pool) scanVolume(id store.ID) (Manifest, error) {
 		return m, explainNoManifest(dir, err)
 	}
 	info, err := statContent(dir, m.Name, m.Type)
-	if err == nil && m.Type == Block {
-		// A resize grows the image before it saves the manifest.
-		m.SizeBytes = max(m.SizeBytes, info.Size())
+	if err == nil {
+		m.SizeBytes = drivers[m.Type].storedSize(m, info)
 	}
 	return m, err
 }
@@ -148,7 +147,7 @@ func explainNoManifest(dir string, err error) error {
 
 func statContent(dir, title string, kind Type) (fs.FileInfo, error) {
 	for _, name := range []string{restoredName, dataName} {
-		if info, err := os.Lstat(contentIn(filepath.Join(dir, name), kind)); !errors.Is(err, fs.ErrNotExist) {
+		if info, err := os.Lstat(drivers[kind].contentPath(filepath.Join(dir, name))); !errors.Is(err, fs.ErrNotExist) {
 			return info, err
 		}
 	}

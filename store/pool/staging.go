@@ -161,7 +161,8 @@ func (s *staging) rollBack() error {
 // moveNewIn completes a restore that has committed. It is safe to repeat.
 func (s *staging) moveNewIn() error {
 	if s.dir == nil {
-		return errorf(ErrDamaged, "it is gone; put it back, or create it with an empty directory %q in it", incomingName)
+		return errorf(ErrDamaged, "it is gone; put it back, or to keep the files as they are now, "+
+			"create it with mode 0700 and with an empty directory %q in it", incomingName)
 	}
 	incoming, parent := pathIn(s.dir, incomingName), pathIn(s.parent, ".")
 	names, err := namesIn(incoming)

@@ -23,17 +23,7 @@ const (
 )
 
 // Method returns what holds a volume to its size. It does no I/O.
-func (p *Pool) Method(m Manifest) Method {
-	switch {
-	case m.Type == Block:
-		return ByImage
-	case m.ProjectID != 0 && p.info.Abilities.ProjectQuota && !p.isUntagged(m.ID):
-		return ByQuota
-	case p.HasOutsideWriters(m):
-		return ByMeasure
-	}
-	return ByCounting
-}
+func (p *Pool) Method(m Manifest) Method { return drivers[m.Type].sizeMethod(p, m) }
 
 // Usage is the room that a volume or a snapshot takes. An image has no inodes.
 type Usage = tree.Usage

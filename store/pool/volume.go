@@ -5,17 +5,16 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/lustre"
 )
 
-// CheckStripes refuses a layout that the pool can't give. It does no I/O.
+// CheckStripes refuses a Lustre layout that the pool does not support. It does no I/O.
 func (p *Pool) CheckStripes(stripes lustre.Stripes) error {
 	if stripes != (lustre.Stripes{}) && p.info.Lustre == nil {
-		return errorf(ErrUnsuitable, "stripes need Lustre, and %s is on %s; leave them out or choose another pool", p.info.Path, p.info.Filesystem)
+		return errorf(ErrUnsuitable, "stripes need Lustre, and %s is on %s; leave them out or choose another pool",
+			p.info.Path, p.info.Filesystem)
 	}
 	if err := stripes.Validate(); err != nil {
 		return errorf(ErrUnsuitable, "%w", err)
@@ -23,12 +22,12 @@ func (p *Pool) CheckStripes(stripes lustre.Stripes) error {
 	return nil
 }
 
-// Create makes an empty volume, or adopts m.AdoptedPath. Data that an earlier call made is kept.
+// Create creates an empty volume, or adopts m.AdoptedPath. It keeps the data of an earlier attempt that completed.
 // [Pool.Remove] undoes it.
 func (p *Pool) Create(m Manifest) error {
-	dir, whole, err := p.beginVolume(m)
+	dir, complete, err := p.beginVolume(m)
 	switch {
-	case err != nil || whole:
+	case err != nil || complete:
 		return err
 	case m.AdoptedPath != "":
 		return p.noteAdoptedMount(m)
@@ -37,10 +36,7 @@ func (p *Pool) Create(m Manifest) error {
 	if err != nil {
 		return err
 	}
-	if m.Type == Block {
-		err = makeImage(incoming, m.SizeBytes)
-	}
-	if err != nil {
+	if err := drivers[m.Type].initialize(incoming, m); err != nil {
 		return err
 	}
 	if err := durable.SyncDir(incoming); err != nil {
@@ -49,27 +45,27 @@ func (p *Pool) Create(m Manifest) error {
 	return p.commitVolume(m, Usage{})
 }
 
-// beginVolume makes a volume's folder and manifest, and reports whether its data is there already.
-func (p *Pool) beginVolume(m Manifest) (dir string, whole bool, err error) {
+// beginVolume creates a volume's directory and manifest, and reports whether its data already exists.
+func (p *Pool) beginVolume(m Manifest) (dir string, complete bool, err error) {
 	if err := p.CheckStripes(m.Stripes); err != nil {
 		return "", false, err
 	}
 	dir = p.volumeDir(m.ID)
-	if err := p.makeFolder(dir, passMode); err != nil {
+	if err := p.createDir(dir, passMode); err != nil {
 		return "", false, err
 	}
 	if err := saveManifest(p, dir, m.ID, m); err != nil {
 		return "", false, err
 	}
-	whole, err = exists(filepath.Join(dir, dataName))
-	return dir, whole, err
+	complete, err = exists(filepath.Join(dir, dataName))
+	return dir, complete, err
 }
 
-func (p *Pool) makeFolder(dir string, mode os.FileMode) error {
+func (p *Pool) createDir(dir string, mode os.FileMode) error {
 	if err := p.ready(); err != nil {
 		return err
 	}
-	if err := p.step("make the folder"); err != nil {
+	if err := p.step("make the directory"); err != nil {
 		return err
 	}
 	if err := makeDir(dir, mode); err != nil {
@@ -78,21 +74,18 @@ func (p *Pool) makeFolder(dir string, mode os.FileMode) error {
 	return durable.SyncDir(filepath.Dir(dir))
 }
 
-// makeIncoming makes a fresh folder for m's data, whose project and stripes all in it will inherit.
+// makeIncoming creates an empty directory for m's data. The files in it inherit its project and stripes.
 func (p *Pool) makeIncoming(dir string, m Manifest) (string, error) {
 	incoming := filepath.Join(dir, incomingName)
 	if err := p.removeTree(incoming); err != nil {
 		return "", err
 	}
-	mode := exportMode
-	if m.Type == Block {
-		mode = privateDirMode
-	}
-	if err := makeDir(incoming, mode); err != nil {
+	if err := makeDir(incoming, drivers[m.Type].dataMode()); err != nil {
 		return "", err
 	}
 	if p.hasProject(m) {
-		// If the pool lies in a project of its own, dir has inherited it, and would refuse the rename.
+		// If the pool itself is inside a project, dir has inherited that ID, and the kernel would refuse to rename a
+		// directory of another project in it.
 		if err := errors.Join(p.projects.Tag(dir, 0), p.projects.Tag(incoming, m.ProjectID)); err != nil {
 			return "", err
 		}
@@ -100,40 +93,9 @@ func (p *Pool) makeIncoming(dir string, m Manifest) (string, error) {
 	return incoming, m.Stripes.Apply(incoming)
 }
 
-func createImage(folder string) (*os.File, error) {
-	return os.OpenFile(filepath.Join(folder, imageName), os.O_RDWR|os.O_CREATE|os.O_EXCL, privateMode)
-}
-
-func makeImage(folder string, sizeBytes int64) error {
-	image, err := createImage(folder)
-	if err != nil {
-		return err
-	}
-	return errors.Join(growImage(image, sizeBytes), image.Close())
-}
-
-// growImage makes an image at least sizeBytes long, and syncs it.
-func growImage(image *os.File, sizeBytes int64) error {
-	info, err := image.Stat()
-	if err == nil && info.Size() < sizeBytes {
-		err = image.Truncate(sizeBytes)
-	}
-	if err != nil {
-		return explainTooLarge(err)
-	}
-	return image.Sync()
-}
-
-func explainTooLarge(err error) error {
-	if errors.Is(err, unix.EFBIG) {
-		return errorf(ErrUnsuitable, "the pool's filesystem can't hold a file of that size; ask for less, or on Lustre for more stripes: %w", err)
-	}
-	return err
-}
-
-// commitVolume makes the incoming folder, which is whole and synced, the data of a new volume.
+// commitVolume turns the incoming directory, which is complete and synced, into the data of a new volume.
 func (p *Pool) commitVolume(m Manifest, used Usage) error {
-	if err := p.holdToSize(m); err != nil {
+	if err := p.enforceQuota(m); err != nil {
 		return err
 	}
 	if err := p.saveUsage(m, used); err != nil {
@@ -142,7 +104,7 @@ func (p *Pool) commitVolume(m Manifest, used Usage) error {
 	return p.rename(p.volumeDir(m.ID), incomingName, dataName)
 }
 
-// LoadManifest returns a volume's manifest as it lies on the pool.
+// LoadManifest reads a volume's manifest from the pool.
 func (p *Pool) LoadManifest(id store.ID) (Manifest, error) {
 	if err := p.ready(); err != nil {
 		return Manifest{}, err
@@ -150,8 +112,8 @@ func (p *Pool) LoadManifest(id store.ID) (Manifest, error) {
 	return loadManifest[Manifest](p, p.volumeDir(id), id)
 }
 
-// SaveManifest replaces the manifest of a volume that exists. That is all there is to moving it to the
-// trash and back. It works on a full pool. A new size or inode limit needs [Pool.Resize] instead.
+// SaveManifest replaces the manifest of an existing volume. Moving a volume to the trash or back needs nothing more. It
+// works on a full pool. To change the size or the inode limit, use [Pool.Resize] instead.
 func (p *Pool) SaveManifest(m Manifest) error {
 	if err := p.ready(); err != nil {
 		return err
@@ -171,41 +133,26 @@ func (p *Pool) saveLocked(s *slot, m Manifest) error {
 	if err := saveManifest(p, p.volumeDir(m.ID), m.ID, m); err != nil {
 		return err
 	}
-	if opened != nil && opened.Tree != nil {
-		opened.Tree.SetLimits(limitsOf(m))
-		opened.Tree.SetShared(p.HasOutsideWriters(m))
+	if opened != nil {
+		opened.content.apply(p, m)
 	}
 	return nil
 }
 
-// Resize gives a volume, in use or not, the size and inode limit in m, and saves m. A disk never shrinks.
-// Whether a file volume may is for the caller to judge, by its [Pool.Usage].
+// Resize gives a volume the size and inode limit in m, and saves m. The volume may be in use. A block volume never
+// shrinks. Before shrinking a file volume, the caller must check its [Pool.Usage].
 func (p *Pool) Resize(m Manifest) error {
 	if err := p.ready(); err != nil {
 		return err
 	}
-	if m.Type == Block {
-		if err := p.growDisk(m); err != nil {
-			return err
-		}
+	if err := drivers[m.Type].resize(p, m); err != nil {
+		return err
 	}
-	// Between the two, an opening would put the old manifest's limits back.
+	// Hold the lock across both steps: opening the volume between them would reapply the old manifest's quota.
 	s := p.lock(m.ID)
 	defer p.unlockSlot(m.ID, s)
-	if err := p.holdToSize(m); err != nil {
+	if err := p.enforceQuota(m); err != nil {
 		return err
 	}
 	return p.saveLocked(s, m)
-}
-
-func (p *Pool) growDisk(m Manifest) error {
-	opened, err := p.Acquire(m)
-	if err != nil {
-		return err
-	}
-	defer opened.Release()
-	if err := p.step("grow the image"); err != nil {
-		return err
-	}
-	return explainTooLarge(opened.Disk.Grow(m.SizeBytes))
 }

@@ -1,0 +1,144 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/durable"
+	"stowage.dev/stowage/store/quota"
+	"stowage.dev/stowage/store/sparse"
+)
+
+// imageSlackBytes is the least by which a block volume's quota exceeds its size. Lustre refuses writes up to a MiB
+// early for each storage target, and the image's length already enforces the size.
+const imageSlackBytes = 2 << 30
+
+// blockDriver stores a volume as one sparse raw image.
+type blockDriver struct{}
+
+func (blockDriver) contentPath(dataDir string) string { return filepath.Join(dataDir, imageName) }
+func (blockDriver) dataMode() fs.FileMode             { return privateDirMode }
+func (blockDriver) validate(Manifest) error           { return nil }
+func (blockDriver) usesProject(pool Info) bool        { return pool.Lustre != nil }
+func (blockDriver) sizeMethod(*Pool, Manifest) Method { return ByImage }
+
+// storedSize trusts a longer image, because a resize grows the image before it saves the manifest.
+func (blockDriver) storedSize(m Manifest, image fs.FileInfo) int64 {
+	return max(m.SizeBytes, image.Size())
+}
+
+func (blockDriver) projectLimit(m Manifest) quota.Amount {
+	return quota.Amount{Bytes: m.SizeBytes + max(m.SizeBytes/8, imageSlackBytes)}
+}
+
+func (blockDriver) initialize(dataDir string, m Manifest) error {
+	image, err := createImage(dataDir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(growImage(image, m.SizeBytes), image.Close())
+}
+
+func (blockDriver) open(o *Opened, m Manifest, abilities store.Abilities) (_ openContent, err error) {
+	p := o.pool
+	o.Reservations = p.record(p.volumeDir(m.ID), reservationsName)
+	o.Disk, err = disk.Open(disk.Options{
+		Path: p.DataPath(m), Abilities: abilities, Lease: p.lease, WaitForSpace: p.spaceWaiter(m.ID),
+		OnFault: func(err error) { p.fault(m.ID, err) },
+	})
+	return openImage{o.Disk}, err
+}
+
+type openImage struct{ *disk.Disk }
+
+func (openImage) apply(*Pool, Manifest) {}
+
+func (blockDriver) resize(p *Pool, m Manifest) error {
+	opened, err := p.Acquire(m)
+	if err != nil {
+		return err
+	}
+	defer opened.Release()
+	if err := p.step("grow the image"); err != nil {
+		return err
+	}
+	return explainTooLarge(opened.Disk.Grow(m.SizeBytes))
+}
+
+func (blockDriver) beginCopy(j *Job, from Source, dataDir string, sizeBytes int64) error {
+	image, err := createImage(dataDir)
+	if err != nil {
+		return err
+	}
+	copyData, err := beginImageData(j, from, image)
+	if err != nil {
+		return errors.Join(err, image.Close())
+	}
+	j.fill = func(ctx context.Context) (Usage, error) {
+		err := copyData(ctx)
+		if err == nil {
+			err = growImage(image, sizeBytes)
+		}
+		if err := errors.Join(explainTooLarge(err), image.Close(), durable.SyncDir(dataDir)); err != nil {
+			return Usage{}, err
+		}
+		return imageUsage(image.Name())
+	}
+	return nil
+}
+
+func beginImageData(j *Job, from Source, image *os.File) (func(context.Context) error, error) {
+	if from.snapshot != nil {
+		source, err := os.Open(from.snapshotContent())
+		j.totalBytes = from.snapshot.SizeBytes
+		return func(ctx context.Context) error {
+			defer source.Close()
+			return sparse.Copy(ctx, image, source, j.advance)
+		}, err
+	}
+	opened, err := from.pool.Acquire(*from.volume)
+	if err != nil {
+		return nil, err
+	}
+	live, err := opened.Disk.StartCopy(image)
+	if err != nil {
+		opened.Release()
+		return nil, err
+	}
+	j.totalBytes = opened.Disk.Size()
+	return func(ctx context.Context) error {
+		defer opened.Release()
+		return live.Finish(ctx, j.advance)
+	}, nil
+}
+
+func createImage(dataDir string) (*os.File, error) {
+	return os.OpenFile(filepath.Join(dataDir, imageName), os.O_RDWR|os.O_CREATE|os.O_EXCL, privateMode)
+}
+
+// growImage makes an image at least sizeBytes long, and syncs it.
+func growImage(image *os.File, sizeBytes int64) error {
+	info, err := image.Stat()
+	if err == nil && info.Size() < sizeBytes {
+		err = image.Truncate(sizeBytes)
+	}
+	if err != nil {
+		return explainTooLarge(err)
+	}
+	return image.Sync()
+}
+
+func explainTooLarge(err error) error {
+	if errors.Is(err, unix.EFBIG) {
+		return errorf(ErrUnsuitable, "the pool's filesystem can't hold a file of that size; "+
+			"ask for less, or on Lustre for more stripes: %w", err)
+	}
+	return err
+}

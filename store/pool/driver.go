@@ -1,0 +1,57 @@
+package pool
+
+import (
+	"io/fs"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/quota"
+)
+
+// Type is the type of a volume.
+type Type string
+
+// The types of volume.
+const (
+	Block Type = "block" // A raw disk image.
+	File  Type = "file"  // A directory tree.
+)
+
+// driver is everything that differs between the types of volume. The pool's operations are written once, against it.
+type driver interface {
+	// contentPath returns the path of the image or the directory tree in a data directory.
+	contentPath(dataDir string) string
+	// dataMode returns the permissions of a new data directory.
+	dataMode() fs.FileMode
+	// validate checks the fields of a manifest that only this type uses.
+	validate(m Manifest) error
+	// storedSize returns a volume's size, given its manifest and its content. They differ after an interrupted resize.
+	storedSize(m Manifest, content fs.FileInfo) int64
+
+	// usesProject reports whether a volume needs a project ID in a pool that has them.
+	usesProject(pool Info) bool
+	// projectLimit returns the quota for a volume's project.
+	projectLimit(m Manifest) quota.Amount
+	// sizeMethod returns what enforces a volume's size. It does no I/O.
+	sizeMethod(p *Pool, m Manifest) Method
+
+	// initialize durably creates the content of an empty volume in a new data directory.
+	initialize(dataDir string, m Manifest) error
+	// open opens a volume's content, and sets the fields of o that belong to this type.
+	open(o *Opened, m Manifest, abilities store.Abilities) (openContent, error)
+	// resize gives the content the size in m. The volume may be in use.
+	resize(p *Pool, m Manifest) error
+	// beginCopy fixes the source's point in time, and prepares j to copy it to a new data directory.
+	beginCopy(j *Job, from Source, dataDir string, sizeBytes int64) error
+}
+
+// openContent is the image or the directory tree of an open volume.
+type openContent interface {
+	// apply makes a manifest that has just been saved take effect.
+	apply(p *Pool, m Manifest)
+	// Stop fails all further I/O, without waiting.
+	Stop(reason error)
+	// Close flushes and closes the content.
+	Close() error
+}
+
+var drivers = map[Type]driver{Block: blockDriver{}, File: fileDriver{}}
