@@ -65,7 +65,7 @@ func TestNoNameOrSymlinkLeadsOutOfAVolume(t *testing.T) {
 		}
 	}
 
-	f.ok(os.WriteFile(filepath.Join(f.Folder, "secret"), []byte("secret"), 0o666))
+	f.ok(os.WriteFile(filepath.Join(f.Dir, "secret"), []byte("secret"), 0o666))
 	up := must(c.Symlink(c.root, "up", ".."))
 	out := must(c.Symlink(c.root, "out", "../secret"))
 	for _, err := range []error{

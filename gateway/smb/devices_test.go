@@ -33,7 +33,7 @@ func makeNullDevice(t *testing.T, path string) {
 // The pool is also mounted after smbd has started, so smbd must come to see it.
 func TestADeviceNodeCannotBeOpenedWheneverItAppears(t *testing.T) {
 	r := newRemountingRig(t)
-	mountTmpfs(t, r.store.Folder, 0)
+	mountTmpfs(t, r.store.Dir, 0)
 	a := r.add("a")
 	mountTmpfs(t, filepath.Join(a.Path, "nested mount"), 0)
 	r.works(here, "a", "mkdir first")
@@ -53,10 +53,10 @@ func TestADeviceNodeCannotBeOpenedWheneverItAppears(t *testing.T) {
 func TestWithoutANamespaceOnlyANodevMountIsShared(t *testing.T) {
 	r := newRemountingRig(t)
 	must(t, r.dir.writeHook(guardRequire))
-	pools := r.store.Folder
+	pools := r.store.Dir
 	for name, flags := range map[string]uintptr{"plain": 0, "nodev": unix.MS_NODEV} {
-		r.store.Folder = filepath.Join(pools, name)
-		mountTmpfs(t, r.store.Folder, flags)
+		r.store.Dir = filepath.Join(pools, name)
+		mountTmpfs(t, r.store.Dir, flags)
 		r.add(name)
 	}
 	r.works(here, "nodev", "ls")

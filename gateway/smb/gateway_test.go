@@ -129,7 +129,7 @@ func TestTheFenceKillsAProcessThatDoesNotAnswer(t *testing.T) {
 func TestNothingLeadsOutOfTheVolume(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a", func(e *access.Export) { e.Abilities.Xattrs = false })
-	secret := filepath.Join(r.store.Folder, "secret")
+	secret := filepath.Join(r.store.Dir, "secret")
 	must(t, os.WriteFile(secret, []byte("outside"), 0o644))
 	must(t, os.WriteFile(filepath.Join(a.Path, "file"), []byte("inside"), 0o644))
 	for name, target := range map[string]string{"absolute": secret, "up": "..", "near": "file"} {
@@ -163,7 +163,7 @@ func TestRootSquash(t *testing.T) {
 func TestAVolumeOverItsSizeTakesNoWrites(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a", func(e *access.Export) { e.SizeBytes = 4 << 20 })
-	must(t, os.WriteFile(filepath.Join(r.store.Folder, "large"), []byte(strings.Repeat("x", 5<<20)), 0o644))
+	must(t, os.WriteFile(filepath.Join(r.store.Dir, "large"), []byte(strings.Repeat("x", 5<<20)), 0o644))
 	if output := r.works(here, "a", "ls"); !strings.Contains(output, "4096 blocks of size 1024") {
 		t.Fatalf("the client was not shown the volume's size:\n%s", output)
 	}

@@ -31,7 +31,7 @@ func TestNoRequestReachesSambaUntilTheLeaseIsConfirmed(t *testing.T) {
 	must(t, err)
 	must(t, client.Start())
 	_, _ = fmt.Fprint(input, "mkdir before\n!touch idle\n")
-	await(t, "the client is idle", func() bool { return exists(filepath.Join(r.store.Folder, "idle")) })
+	await(t, "the client is idle", func() bool { return exists(filepath.Join(r.store.Dir, "idle")) })
 
 	hanging.Store(true)
 	_, _ = fmt.Fprint(input, "mkdir after\n")

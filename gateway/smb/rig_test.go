@@ -89,8 +89,8 @@ func newRig(t *testing.T, edits ...func(*Config)) *rig {
 	must(t, os.Chmod(dir, 0o711))
 
 	r := &rig{t: t, store: accesstest.New(t), ports: map[string]string{}}
-	r.store.Folder = filepath.Join(dir, "pool %U\n[evil]\\ \"$x")
-	must(t, os.Mkdir(r.store.Folder, 0o711))
+	r.store.Dir = filepath.Join(dir, "pool %U\n[evil]\\ \"$x")
+	must(t, os.Mkdir(r.store.Dir, 0o711))
 
 	config := Config{
 		Table: r.store.Table, StateDir: filepath.Join(dir, "smb"), Log: slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
@@ -138,7 +138,7 @@ func (r *rig) smbclient(from, name string, args ...string) *exec.Cmd {
 		"--input=0", "smbclient", // Else it waits for input that it has already read.
 		"//127.0.0.1/" + name, "--configfile", os.DevNull, "--port", r.ports[from], "--timeout", "60", "--user", "u-" + name + "%p-" + name,
 	}, args...)...)
-	command.Dir = r.store.Folder
+	command.Dir = r.store.Dir
 	return command
 }
 
@@ -179,7 +179,7 @@ func (r *rig) stay(from, name string) (canWrite func() bool) {
 		step := fmt.Sprintf("%s-%d-%d", name, command.Process.Pid, steps)
 		_, err := fmt.Fprintf(input, "mkdir %s\n!touch %[1]s\n", step)
 		must(r.t, err)
-		await(r.t, "smbclient has run its command", func() bool { return exists(filepath.Join(r.store.Folder, step)) })
+		await(r.t, "smbclient has run its command", func() bool { return exists(filepath.Join(r.store.Dir, step)) })
 		return exists(filepath.Join(r.Table.ByName(name).Export().Path, step))
 	}
 	if !canWrite() {

@@ -29,8 +29,8 @@ const (
 // Store replaces the lifecycle in a test: it owns a table, and the volumes in it.
 type Store struct {
 	Table *access.Table
-	// Folder is where new volumes are made. Set it to use another filesystem.
-	Folder string
+	// Dir is where new volumes are made. Set it to use another filesystem.
+	Dir string
 
 	t testing.TB
 
@@ -40,7 +40,7 @@ type Store struct {
 
 // New returns an empty store. Its volumes are withdrawn when the test ends.
 func New(t testing.TB) *Store {
-	s := &Store{t: t, Folder: need.TempDir(t)}
+	s := &Store{t: t, Dir: need.TempDir(t)}
 	s.Table = access.NewTable(s)
 	return s
 }
@@ -110,7 +110,7 @@ func (s *Store) newVolume(name string, protocols []access.Protocol, edits []func
 	v := &Volume{store: s}
 	v.export = access.Export{
 		ID: id, Name: name, SizeBytes: defaultSizeBytes, Protocols: protocols, Grants: Loopback(access.Rights{}),
-		Path: filepath.Join(s.Folder, id.String()), Abilities: s.abilities(), Backing: v,
+		Path: filepath.Join(s.Dir, id.String()), Abilities: s.abilities(), Backing: v,
 	}
 	for _, edit := range edits {
 		edit(&v.export)
@@ -124,7 +124,7 @@ func (s *Store) newVolume(name string, protocols []access.Protocol, edits []func
 func (s *Store) abilities() store.Abilities {
 	var fds [2]int
 	for i := range fds {
-		file, err := os.CreateTemp(s.Folder, "probe")
+		file, err := os.CreateTemp(s.Dir, "probe")
 		s.must(err)
 		defer os.Remove(file.Name())
 		defer file.Close()
