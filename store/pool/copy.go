@@ -82,7 +82,7 @@ func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
 	// does not count against the volume's quota.
 	shape := Manifest{Type: m.Type, Stripes: m.Stripes}
 	return p.begin(p.VolumeSource(m), dir, shape, func(used Usage) error {
-		s.UsedBytes, s.UsedInodes = used.Bytes, used.Inodes
+		s.UsedBytes = used.Bytes
 		if err := saveManifest(p, dir, s.ID, s); err != nil {
 			return err
 		}
