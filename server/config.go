@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"stowage.dev/stowage/web"
 )
 
 // SystemDataDir is the data folder of a server that root runs.
@@ -31,6 +33,7 @@ type Config struct {
 	Advertise            Host
 	TLSCert, TLSKey      string
 	InsecureHTTP         bool
+	ExternalURL          web.ExternalURL
 
 	NFSLease, TrashKeep time.Duration
 
@@ -51,6 +54,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(&c.SMB, "smb", "where SMB listens, such as :445; it needs Samba")
 	flags.StringVar(&c.CSI, "csi", "", "`socket` on which to serve the CSI driver too, such as unix:///run/stowage/csi.sock")
 	flags.Var(&c.Advertise, "advertise", "name or address at which clients reach the appliance (default: that of the default route)")
+	flags.Var(&c.ExternalURL, "external-url",
+		"where browsers reach the web UI through a reverse proxy that strips the path, such as https://example.org/storage/")
 	flags.StringVar(&c.TLSCert, "tls-cert", "", "PEM `file` of the API's certificate and its chain (default: one from the appliance's own CA)")
 	flags.StringVar(&c.TLSKey, "tls-key", "", "PEM `file` of that certificate's key")
 	flags.BoolVar(&c.InsecureHTTP, "insecure-http", false, "serve the API as plain HTTP even beyond loopback")

@@ -83,6 +83,7 @@ func (f *front) routes() http.Handler {
 	mux := http.NewServeMux()
 	handler := rest.New(rest.Config{
 		Volumes: f.volumes, Tokens: f.tokens, Logger: f.log, Info: f.info, Checkup: f.checkup, Ready: f.ready,
+		PathPrefix: f.config.ExternalURL.Prefix(),
 		Metrics: metrics.Handler(metrics.Sources{
 			Version: f.version, Volumes: f.volumes, Access: f.access, Certificate: f.certificate.Load,
 		}),
@@ -90,7 +91,10 @@ func (f *front) routes() http.Handler {
 	for _, path := range rest.Paths {
 		mux.Handle(path, handler)
 	}
-	site := web.New(web.Config{Volumes: f.volumes, Tokens: f.tokens, Access: f.access, Logger: f.log, Version: f.version})
+	site := web.New(web.Config{
+		Volumes: f.volumes, Tokens: f.tokens, Access: f.access, Logger: f.log, Version: f.version,
+		ExternalURL: f.config.ExternalURL,
+	})
 	f.every("the page's charts", web.SampleEvery, site.Sample)
 	mux.Handle("/", site)
 	return mux
@@ -178,7 +182,9 @@ func (f *front) publicURL() string {
 	return f.url(host)
 }
 
-func (f *front) browserURL() string { return cmp.Or(f.publicURL(), f.Local().Server) + "/" }
+func (f *front) browserURL() string {
+	return cmp.Or(f.config.ExternalURL.String(), f.publicURL(), f.Local().Server) + "/"
+}
 
 func (f *front) localHost() string {
 	if address := f.apiPort.address.Addr(); !address.IsUnspecified() {

@@ -43,7 +43,7 @@ func (s *Site) addPool(v *visit) (*form, error) {
 				}
 			}
 			pool, err := s.config.Volumes.AddPool(v.ctx, request)
-			return noticef("Pool “%s” is added.", pool.Name), err
+			return noticef("Pool “%s” is added.", pool.Name).with(pool.Problem).with(pool.Warnings...), err
 		},
 	}, nil
 }
@@ -58,18 +58,18 @@ func (s *Site) editPool(v *visit) (*form, error) {
 	if !pool.Default {
 		fields = append(fields, makeDefault)
 	}
-	return &form{
+	return (&form{
 		Title: "Edit pool " + pool.Name, Submit: "Save", Back: "/pools", Fields: fields,
 		apply: func(f *form) (notice, error) {
 			overcommit, err := f.number("overcommit")
 			if err == nil {
 				_, err = s.config.Volumes.UpdatePool(v.ctx, pool.Name, api.UpdatePool{
-					Default: makeDefault.Has("on"), Overcommit: &overcommit,
+					Default: makeDefault.Has("on"), Overcommit: ifChanged(pool.Overcommit, overcommit),
 				})
 			}
 			return noticef("Pool “%s” is saved.", pool.Name), err
 		},
-	}, err
+	}).edits(fmt.Sprintf("pool %q", pool.Name), pool.ID), err
 }
 
 func (s *Site) removePool(v *visit) (*form, error) {
@@ -91,8 +91,7 @@ func (s *Site) recoverInventory(v *visit) (*form, error) {
 		apply: func(*form) (notice, error) {
 			found, err := s.config.Volumes.Recover(v.ctx)
 			done := noticef("Volumes recovered: %d. Snapshots: %d.", len(found.Volumes), len(found.Snapshots))
-			done.Details = found.Problems
-			return done, err
+			return done.with(found.Problems...), err
 		},
 	}, nil
 }

@@ -116,10 +116,7 @@ func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, erro
 		return notice{}, err
 	}
 	f.Back = volumePath(volume)
-	if volume.State == api.StateCreating {
-		return noticef("Volume “%s” is being copied.", volume.Name), nil
-	}
-	return noticef("Volume “%s” is ready.", volume.Name), nil
+	return volumeNotice(volume, "is ready"), nil
 }
 
 func (s *Site) createVolume(v *visit) (*form, error) {

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,32 +29,16 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 			Hint: fmt.Sprintf("It stays at %d if left empty.", volume.InodeLimit),
 		})
 	}
-	// The form replaces all that it shows, so one that was opened before another's change would undo that.
-	present := fingerprint(fields)
-	basis := &field{Name: "basis", Kind: hiddenField, Values: []string{present}}
-	return &form{
-		Title: "Edit " + volume.Name, Submit: "Save", Back: volumePath(volume), Fields: append(fields, basis),
+	return (&form{
+		Title: "Edit " + volume.Name, Submit: "Save", Back: volumePath(volume), Fields: fields,
 		apply: func(f *form) (notice, error) {
-			if basis.Value() != present {
-				return notice{}, api.Errorf(api.CodePrecondition,
-					"volume %q has changed since this form was opened, so nothing was saved; cancel, and edit it again",
-					volume.Name)
-			}
 			update, err := f.update(volume)
 			if err == nil {
 				_, err = s.config.Volumes.UpdateVolume(v.ctx, volume.ID, update)
 			}
 			return noticef("Volume “%s” is saved.", volume.Name), err
 		},
-	}, err
-}
-
-func fingerprint(fields []*field) string {
-	hash := sha256.New()
-	for _, field := range fields {
-		fmt.Fprintf(hash, "%q", field.Values)
-	}
-	return fmt.Sprintf("%x", hash.Sum(nil))
+	}).edits(fmt.Sprintf("volume %q", volume.Name), strconv.FormatInt(volume.InodeLimit, 10)), err
 }
 
 // update reads the form of editVolume.

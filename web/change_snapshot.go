@@ -17,6 +17,18 @@ func (s *Site) snapshotHome(v *visit, snapshot api.Snapshot) string {
 	return "/snapshots"
 }
 
+// snapshotNotice reports the outcome of taking a snapshot.
+func snapshotNotice(snapshot api.Snapshot) notice {
+	outcome := "is taken"
+	switch snapshot.State {
+	case api.StateCreating:
+		outcome = "is taken, and is being copied"
+	case api.StateFailed:
+		outcome = "has failed"
+	}
+	return noticef("Snapshot “%s” %s.", snapshotName(snapshot), outcome).with(snapshot.Problem, snapshot.Caveat)
+}
+
 func (s *Site) createSnapshot(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	name := nameField("")
@@ -28,10 +40,7 @@ func (s *Site) createSnapshot(v *visit) (*form, error) {
 			snapshot, err := s.config.Volumes.CreateSnapshot(v.ctx, api.CreateSnapshot{
 				Volume: volume.ID, Name: f.text("name"), MustBeNew: true,
 			})
-			if snapshot.State == api.StateCreating {
-				return noticef("Snapshot “%s” is taken, and is being copied.", snapshotName(snapshot)), err
-			}
-			return noticef("Snapshot “%s” is taken.", snapshotName(snapshot)), err
+			return snapshotNotice(snapshot), err
 		},
 	}, err
 }
@@ -45,10 +54,7 @@ func (s *Site) restoreSnapshot(v *visit) (*form, error) {
 			snapshot.VolumeName, snapshot.CreatedAt.UTC().Format("2 January 2006, 15:04 UTC")),
 		apply: func(*form) (notice, error) {
 			volume, err := s.config.Volumes.RestoreSnapshot(v.ctx, snapshot.ID)
-			if volume.State == api.StateRestoring {
-				return noticef("Volume “%s” is being restored.", volume.Name), err
-			}
-			return noticef("Volume “%s” is restored.", volume.Name), err
+			return volumeNotice(volume, "is restored"), err
 		},
 	}).confirmed(snapshot.VolumeName), err
 }

@@ -2,6 +2,7 @@ package web
 
 import (
 	"fmt"
+	"strconv"
 
 	"stowage.dev/stowage/api"
 )
@@ -13,13 +14,28 @@ func (s *Site) volumeOf(v *visit) (api.Volume, error) {
 	return s.config.Volumes.Volume(v.ctx, v.PathValue("volume"))
 }
 
+// volumeNotice reports the outcome of a call that returned volume. It uses the words of success only if the volume is
+// ready and has no problem: a copy can still be running, or have failed, when the call returns.
+func volumeNotice(volume api.Volume, success string) notice {
+	outcome := success
+	switch {
+	case volume.State == api.StateCreating:
+		outcome = "is being copied"
+	case volume.State == api.StateRestoring:
+		outcome = "is being restored"
+	case volume.Problem != "":
+		outcome = "has a problem"
+	}
+	return noticef("Volume “%s” %s.", volume.Name, outcome).with(volume.Problem)
+}
+
 func (s *Site) resizeVolume(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	hint := "A disk can only grow. Grow the filesystem on it afterwards."
 	if volume.Type == api.TypeFile {
 		hint = "A file volume can shrink, but not below its used space."
 	}
-	return &form{
+	return (&form{
 		Title: "Resize " + volume.Name, Submit: "Resize", Back: volumePath(volume),
 		Intro: fmt.Sprintf("Its size is %s, of which %s is used. Clients stay connected.",
 			api.FormatSize(volume.SizeBytes), api.FormatSize(volume.UsedBytes)),
@@ -32,7 +48,7 @@ func (s *Site) resizeVolume(v *visit) (*form, error) {
 			resized, err := s.config.Volumes.UpdateVolume(v.ctx, volume.ID, api.UpdateVolume{SizeBytes: &sizeBytes})
 			return noticef("Volume “%s” now has %s.", volume.Name, api.FormatSize(resized.SizeBytes)), err
 		},
-	}, err
+	}).edits(fmt.Sprintf("the size of volume %q", volume.Name), strconv.FormatInt(volume.SizeBytes, 10)), err
 }
 
 func (s *Site) rotatePassword(v *visit) (*form, error) {
@@ -135,7 +151,7 @@ func (s *Site) undeleteVolume(v *visit) (*form, error) {
 				return notice{}, err
 			}
 			f.Back = volumePath(back)
-			return noticef("Volume “%s” is back.", back.Name), nil
+			return noticef("Volume “%s” is back.", back.Name).with(back.Problem), nil
 		},
 	}, err
 }

@@ -2,7 +2,6 @@ package web
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -104,7 +103,7 @@ func (c change) submit(v *visit) error {
 	}
 	if err == nil {
 		v.session.notice.Store(&done)
-		http.Redirect(v.w, v.Request, f.Back, http.StatusSeeOther)
+		v.site.redirect(v.w, v.Request, f.Back)
 		return nil
 	}
 	problem := v.site.problemOf(v.Request, err)
@@ -176,3 +175,13 @@ func (f *form) labels() (map[string]string, error) {
 }
 
 func noticef(format string, args ...any) notice { return notice{Text: fmt.Sprintf(format, args...)} }
+
+// with adds the problems that are not empty to n.
+func (n notice) with(problems ...string) notice {
+	for _, problem := range problems {
+		if problem != "" {
+			n.Problems = append(n.Problems, problem)
+		}
+	}
+	return n
+}

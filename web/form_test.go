@@ -1,10 +1,24 @@
 package web
 
 import (
+	"strings"
 	"testing"
 
 	"stowage.dev/stowage/api"
 )
+
+func TestANoticeDoesNotCallAFailureASuccess(t *testing.T) {
+	const problem = "the pool is full"
+	for _, n := range []notice{
+		volumeNotice(api.Volume{State: api.StateFailed, Problem: problem}, "is ready"),
+		volumeNotice(api.Volume{State: api.StateReady, Problem: problem}, "is ready"),
+		snapshotNotice(api.Snapshot{State: api.StateFailed, Problem: problem}),
+	} {
+		if strings.Contains(n.Text, " is ") || len(n.Problems) != 1 || n.Problems[0] != problem {
+			t.Errorf("the notice is %+v", n)
+		}
+	}
+}
 
 func TestStripesAreAskedForOnlyOnLustre(t *testing.T) {
 	plain := &form{Fields: stripeFields([]api.Pool{{}})}

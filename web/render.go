@@ -4,10 +4,11 @@ import (
 	"bytes"
 	"fmt"
 	"html/template"
+	"io/fs"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -19,8 +20,14 @@ import (
 // liveHeader marks the script's refreshes, which must not consume a pending notice.
 const liveHeader = "Stowage-Live"
 
-var templates = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("").Funcs(template.FuncMap{
+// rootedLink matches the start of a link, in a template's source, that begins at the root of the web UI.
+var rootedLink = regexp.MustCompile(`\b(href|src|action)="/`)
+
+// parseTemplates parses the embedded templates, and puts prefix before every link that is written from the root, so
+// that no page can leave the path of a reverse proxy. A link that is computed must start with {{prefix}} itself.
+func parseTemplates(prefix string) *template.Template {
+	templates := template.New("").Funcs(template.FuncMap{
+		"prefix":   func() string { return prefix },
 		"size":     api.FormatSize,
 		"traffic":  func(bytes uint64) string { return api.FormatSize(int64(bytes)) },
 		"rate":     formatRate,
@@ -32,8 +39,14 @@ var templates = sync.OnceValue(func() *template.Template {
 		"lines":    func(lines []string) string { return strings.Join(lines, "\n") },
 		"claim":    api.Volume.Claim,
 		"spaceBar": spaceBar,
-	}).ParseFS(files, "templates/*.html"))
-})
+	})
+	names, _ := fs.Glob(files, "templates/*.html") // Neither this nor ReadFile can fail on embedded files.
+	for _, name := range names {
+		source, _ := files.ReadFile(name)
+		template.Must(templates.New(name).Parse(rootedLink.ReplaceAllString(string(source), `$1="{{prefix}}/`)))
+	}
+	return templates
+}
 
 // frame is the argument of every template. Data holds what is specific to the page.
 type frame struct {
@@ -45,7 +58,7 @@ type frame struct {
 	Data    any
 	Content template.HTML
 
-	url *url.URL
+	url *url.URL // As the browser sees it, with the path of a reverse proxy.
 }
 
 // May reports whether to show the controls for an action. A misspelt action fails the page instead of hiding them.
@@ -99,16 +112,16 @@ func (v *visit) render(name, title string, data any) { v.renderAs(http.StatusOK,
 func (v *visit) renderAs(status int, name, title string, data any) {
 	f := frame{
 		Title: title, Section: section(v.URL.Path), Version: v.site.config.Version, Caller: v.caller, Data: data,
-		url: v.URL,
+		url: &url.URL{Path: v.site.config.ExternalURL.prefix + v.URL.Path, RawQuery: v.URL.RawQuery},
 	}
 	if v.session != nil && v.Header.Get(liveHeader) == "" {
 		f.Notice = v.session.notice.Swap(nil)
 	}
 	var content, document bytes.Buffer
-	err := templates().ExecuteTemplate(&content, name, f)
+	err := v.site.templates().ExecuteTemplate(&content, name, f)
 	if err == nil {
 		f.Content = template.HTML(content.String()) // Escaped by the template above.
-		err = templates().ExecuteTemplate(&document, "frame", f)
+		err = v.site.templates().ExecuteTemplate(&document, "frame", f)
 	}
 	if err != nil {
 		http.Error(v.w, v.site.problemOf(v.Request, err).Detail, http.StatusInternalServerError)

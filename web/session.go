@@ -26,9 +26,9 @@ type session struct {
 
 // notice is the outcome of a change. It is shown once, on the next page.
 type notice struct {
-	Text    string
-	Details []string
-	Secret  string
+	Text     string
+	Problems []string // What failed or needs attention. With any, the banner is a warning.
+	Secret   string
 }
 
 // sessions lives in memory: a restart signs everyone out.
@@ -87,10 +87,10 @@ func (s *sessions) end(r *http.Request) {
 	}
 }
 
-func setCookie(w http.ResponseWriter, r *http.Request, key string, maxAge int) {
+func (s *Site) setCookie(w http.ResponseWriter, r *http.Request, key string, maxAge int) {
 	http.SetCookie(w, &http.Cookie{
-		Name: cookieName, Value: key, Path: "/", MaxAge: maxAge,
-		HttpOnly: true, SameSite: http.SameSiteStrictMode, Secure: r.TLS != nil,
+		Name: cookieName, Value: key, Path: s.config.ExternalURL.prefix + "/", MaxAge: maxAge,
+		HttpOnly: true, SameSite: http.SameSiteStrictMode, Secure: s.browserUsesTLS(r),
 	})
 }
 
@@ -110,12 +110,12 @@ func (s *Site) signIn(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	s.sessions.end(r)
-	setCookie(w, r, s.sessions.begin(token), int(sessionLifetime.Seconds()))
-	http.Redirect(w, r, "/", http.StatusSeeOther)
+	s.setCookie(w, r, s.sessions.begin(token), int(sessionLifetime.Seconds()))
+	s.redirect(w, r, "/")
 }
 
 func (s *Site) signOut(w http.ResponseWriter, r *http.Request) {
 	s.sessions.end(r)
-	setCookie(w, r, "", -1)
-	http.Redirect(w, r, "/sign-in", http.StatusSeeOther)
+	s.setCookie(w, r, "", -1)
+	s.redirect(w, r, "/sign-in")
 }

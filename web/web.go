@@ -8,9 +8,11 @@ import (
 	"context"
 	"embed"
 	"errors"
+	"html/template"
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"sync"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -39,14 +41,17 @@ type Config struct {
 	Access  *access.Table
 	Logger  *slog.Logger
 	Version string
+
+	ExternalURL ExternalURL
 }
 
 // Site serves the pages.
 type Site struct {
-	config   Config
-	handler  http.Handler
-	sessions *sessions
-	history  *history
+	config    Config
+	handler   http.Handler
+	sessions  *sessions
+	history   *history
+	templates func() *template.Template // Parses them on first use.
 
 	sampledAt time.Time // Used only by Sample.
 }
@@ -54,6 +59,7 @@ type Site struct {
 // New returns the site. Call Sample to feed its charts.
 func New(config Config) *Site {
 	s := &Site{config: config, sessions: newSessions(time.Now), history: newHistory(), sampledAt: time.Now()}
+	s.templates = sync.OnceValue(func() *template.Template { return parseTemplates(config.ExternalURL.prefix) })
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /assets/{file}", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, files, "assets/"+r.PathValue("file"))
@@ -71,7 +77,7 @@ func New(config Config) *Site {
 	mux.Handle("/", s.guard(auth.Read, func(*visit) error {
 		return api.Errorf(api.CodeNotFound, "there is no such page; start again from the overview")
 	}))
-	s.handler = http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, maxFormBytes))
+	s.handler = config.ExternalURL.crossOriginProtection().Handler(http.MaxBytesHandler(mux, maxFormBytes))
 	return s
 }
 
@@ -149,7 +155,7 @@ func (s *Site) guard(needs auth.Action, handle func(*visit) error) http.Handler 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		v := &visit{Request: r, w: w, site: s, session: s.sessions.find(r)}
 		if v.session == nil {
-			http.Redirect(w, r, "/sign-in", http.StatusSeeOther)
+			s.redirect(w, r, "/sign-in")
 			return
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), callTimeout)

@@ -22,14 +22,14 @@ import (
 // user is a browser without scripts.
 type user struct {
 	testing.TB
-	appliance *servertest.Appliance
-	http      *http.Client
-	header    http.Header
+	http   *http.Client
+	server string // The URL that paths are relative to.
+	header http.Header
 }
 
 func signIn(t testing.TB, appliance *servertest.Appliance, token string) *user {
 	jar, _ := cookiejar.New(nil)
-	u := &user{TB: t, appliance: appliance, http: &http.Client{Jar: jar}, header: http.Header{}}
+	u := &user{TB: t, server: appliance.URL, http: &http.Client{Jar: jar}, header: http.Header{}}
 	u.post(http.StatusOK, "/sign-in", "token", "\uFEFF"+token+"\r\n").has("Overview")
 	return u
 }
@@ -42,7 +42,7 @@ type page struct {
 
 func (u *user) do(status int, method, path, body string) page {
 	u.Helper()
-	request, _ := http.NewRequest(method, u.appliance.URL+path, strings.NewReader(body))
+	request, _ := http.NewRequest(method, u.server+path, strings.NewReader(body))
 	request.Header = u.header.Clone()
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	response, err := u.http.Do(request)
@@ -235,6 +235,50 @@ func TestAnEditLosesNothingThatItWasNotAskedToChange(t *testing.T) {
 	}
 }
 
+func TestAFormDoesNotUndoAChangeMadeWhileItWasOpen(t *testing.T) {
+	a := servertest.Start(t)
+	u, ctx := signIn(t, a, a.Token), t.Context()
+	must(a.Client.CreateVolume(ctx, api.CreateVolume{Name: "web", Type: api.TypeFile, SizeBytes: 8 << 20}))
+	u.submit("/new/pool", "name", "fast", "path", t.TempDir(), "overcommit", "1")
+
+	const edit, resize = "/pools/fast/edit", "/volumes/web/resize"
+	poolForm, resizeForm := u.get(edit).hidden(), u.get(resize).hidden()
+	must(a.Client.UpdatePool(ctx, "fast", api.UpdatePool{Overcommit: new(3.0)}))
+	must(a.Client.UpdateVolume(ctx, "web", api.UpdateVolume{SizeBytes: new(int64(64 << 20))}))
+	u.post(http.StatusConflict, edit, append(poolForm, "overcommit", "1", "default", "on")...).has("has changed since")
+	u.post(http.StatusConflict, resize, append(resizeForm, "size_bytes", "16Mi")...).has("has changed since")
+
+	if pool := must(a.Client.Pool(ctx, "fast")); pool.Overcommit != 3 || pool.Default {
+		t.Errorf("the pool is %+v", pool)
+	}
+	if size := must(a.Client.Volume(ctx, "web")).SizeBytes; size != 64<<20 {
+		t.Errorf("the volume has %d bytes", size)
+	}
+}
+
+func TestARecoveryWithProblemsIsAWarning(t *testing.T) {
+	a := servertest.Start(t)
+	u := signIn(t, a, a.Token)
+	const banner = `class="banner (\w+)"[^>]* id="notice"`
+	if got := u.submit("/recover").find(banner); got != "good" {
+		t.Errorf("a recovery without problems has a %s banner", got)
+	}
+
+	// A volume that the inventory doesn't know, and whose manifest is damaged.
+	const id = "0123456789abcdef01234567"
+	known := must(a.Client.CreateVolume(t.Context(), api.CreateVolume{
+		Name: "db", Type: api.TypeBlock, SizeBytes: 8 << 20,
+	}))
+	dir := must(filepath.Glob(filepath.Join(a.DataDir, "pool", "*", known.ID)))[0]
+	damaged := filepath.Join(filepath.Dir(dir), id)
+	must(0, os.Mkdir(damaged, 0o700))
+	manifest := filepath.Base(must(filepath.Glob(filepath.Join(dir, "*.json")))[0])
+	must(0, os.WriteFile(filepath.Join(damaged, manifest), []byte("{"), 0o600))
+	if got := u.submit("/recover").has(id).find(banner); got != "warning" {
+		t.Errorf("a recovery with problems has a %s banner", got)
+	}
+}
+
 func TestWhoMayChange(t *testing.T) {
 	a := servertest.Start(t)
 	db := must(a.Client.CreateVolume(t.Context(), api.CreateVolume{
@@ -245,7 +289,7 @@ func TestWhoMayChange(t *testing.T) {
 	crossSite.header.Set("Sec-Fetch-Site", "cross-site")
 	token, _ = a.NewToken("maker", api.RoleProvisioner)
 	provisioner := signIn(t, a, token)
-	nobody := &user{TB: t, appliance: a, http: new(http.Client), header: http.Header{}}
+	nobody := &user{TB: t, server: a.URL, http: new(http.Client), header: http.Header{}}
 
 	for _, pattern := range web.ChangePaths() {
 		path := regexp.MustCompile(`\{\w+\}`).ReplaceAllString(pattern, db.ID)

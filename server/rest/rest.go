@@ -32,6 +32,8 @@ type Config struct {
 	Ready func() error
 	// Metrics serves /metrics to callers that have shown a token.
 	Metrics http.Handler
+	// PathPrefix is the path that a reverse proxy strips from each request, or "".
+	PathPrefix string
 }
 
 // Paths are the patterns of an [http.ServeMux] that the handler answers. All others are free.
@@ -56,6 +58,9 @@ func New(config Config) http.Handler {
 	router.RedirectTrailingSlash = false
 	router.HandleMethodNotAllowed = true
 	e := &edge{Config: config, api: humagin.New(router, describe())}
+	if config.PathPrefix != "" {
+		e.api.OpenAPI().Servers = []*huma.Server{{URL: config.PathPrefix}}
+	}
 	router.Use(gin.CustomRecoveryWithWriter(nil, e.recovered), func(c *gin.Context) {
 		c.Header("Cache-Control", "no-store")
 		c.Header("X-Content-Type-Options", "nosniff")

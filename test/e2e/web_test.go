@@ -81,6 +81,34 @@ func TestWebPage(t *testing.T) {
 	rig.Eventually(t, "the console reports the refusal", func() bool { return strings.Contains(b.console(), "422") })
 }
 
+func TestWebAlarmsUpdateUnderFocusAndSelection(t *testing.T) {
+	t.Parallel()
+	appliance := rig.Start(t, rig.Options{})
+	path := filepath.Join(rig.TempDir(t), "spare")
+	rig.Run(t, "mkdir", path)
+	appliance.CLI("pool", "add", "spare", path)
+	b := newBrowser(t, appliance)
+	b.signIn(appliance.Token)
+
+	// This is the state after a click on Copy without access to the clipboard.
+	const command = "stowage kubernetes connect"
+	b.eval(`document.querySelector("#attention [data-copy]").focus()`)
+	b.eval(`getSelection().selectAllChildren(document.querySelector("#attention pre"))`)
+	rig.Run(t, "mv", path, path+".gone")
+	rig.Eventually(t, "the overview shows the offline pool", func() bool {
+		return strings.Contains(b.text("#attention"), "offline")
+	})
+	if got := b.eval(`getSelection() + ", " + document.activeElement.textContent`); got != command+", Copy" {
+		t.Errorf("the selection and the focus are on %q", got)
+	}
+
+	b.eval(`getSelection().selectAllChildren(document.querySelector("#attention .bad"))`)
+	rig.Run(t, "mv", path+".gone", path)
+	rig.Eventually(t, "the selected alarm is gone", func() bool {
+		return !strings.Contains(b.text("#attention"), "offline")
+	})
+}
+
 // fitsEveryScreen checks that no page scrolls sideways. STOWAGE_SCREENSHOTS names a folder for pictures.
 func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 	long := strings.Repeat("long-name", 7)

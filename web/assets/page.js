@@ -3,16 +3,30 @@
 "use strict";
 
 const refreshEveryMs = 2500;
-const patienceMs = 15000;
+const timeoutMs = 15000;
 
-/** Whether replacing a part would take away the reader's focus or selection. */
-function inUse(/** @type {Element} */ part) {
-  const selection = getSelection();
-  return part.matches(":focus-within, :active") || (!selection.isCollapsed && part.contains(selection.anchorNode));
+/**
+ * Makes the node `shown` equal to `next`. Nodes that have not changed stay in place, and so keep the user's focus and
+ * selection. An element whose attributes differ is replaced, so that a focused link never changes its target.
+ */
+function update(/** @type {Node} */ shown, /** @type {Node} */ next) {
+  if (shown.isEqualNode(next)) return;
+  if (!shown.cloneNode(false).isEqualNode(next.cloneNode(false))) return shown.replaceWith(next);
+  if (shown.matches("[data-copy]")) return; // Its label belongs to copy().
+
+  // Match the children from the end, where they are equal, and then pair the others from the start.
+  const before = [...shown.childNodes], after = [...next.childNodes];
+  let tail = null;
+  while (before.length && after.length && before.at(-1).isEqualNode(after.at(-1))) {
+    tail = before.pop();
+    after.pop();
+  }
+  before.slice(after.length).forEach((child) => child.remove());
+  after.forEach((child, i) => (i < before.length ? update(before[i], child) : shown.insertBefore(child, tail)));
 }
 
 async function refresh() {
-  const response = await fetch(location.href, { headers: { "Stowage-Live": "1" }, signal: AbortSignal.timeout(patienceMs) });
+  const response = await fetch(location.href, { headers: { "Stowage-Live": "1" }, signal: AbortSignal.timeout(timeoutMs) });
   if (response.redirected || response.status === 404) {
     location.reload(); // Signed out, or what the page showed is gone.
     return;
@@ -21,7 +35,7 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const part of document.querySelectorAll("[data-live]")) {
     const next = fresh.getElementById(part.id);
-    if (next && !next.isEqualNode(part) && !inUse(part)) part.replaceWith(next);
+    if (next) update(part, next);
   }
 }
 
@@ -32,7 +46,7 @@ async function keepFresh() {
   setTimeout(keepFresh, refreshEveryMs);
 }
 
-/** Without TLS a browser keeps the clipboard from the page, so the text is left selected instead. */
+/** A page without TLS has no access to the clipboard, so the text is left selected instead. */
 async function copy(/** @type {HTMLButtonElement} */ button) {
   const text = button.previousElementSibling;
   try {
