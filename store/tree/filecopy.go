@@ -34,6 +34,7 @@ type fileCopy struct {
 	src, dst  *os.File
 	next, end int64
 	saved     numberSet
+	scanner   sparse.Scanner
 }
 
 // start makes the staged file. A regular file is left unfinished, unless it can be reflinked.
@@ -113,11 +114,9 @@ func (c *fileCopy) saveFrom(offset int64) (err error) {
 // saveNextData saves the first chunk from offset on that holds data, and returns where that ends. A chunk
 // that has not been saved has not changed, so its holes are the old ones.
 func (c *fileCopy) saveNextData(offset int64) (int64, error) {
-	start, err := unix.Seek(int(c.src.Fd()), offset, unix.SEEK_DATA)
-	if isAny(err, unix.ENXIO) || err == nil && start >= c.end {
-		return c.end, nil
-	} else if err != nil {
-		return 0, err
+	start, _, err := c.scanner.Next(int(c.src.Fd()), offset, c.end)
+	if err != nil || start >= c.end {
+		return c.end, err
 	}
 	start &^= chunkBytes - 1
 	return start + min(chunkBytes, c.end-start), c.saveChunk(start)

@@ -109,8 +109,12 @@ func (f *File) CloneFrom(c Caller, src *File, srcOffset, offset, length int64) e
 		return err
 	}
 	return f.changeDurably(c, offset, length, true, func() error {
-		return unix.IoctlFileCloneRange(f.fd, &unix.FileCloneRange{
+		err := unix.IoctlFileCloneRange(f.fd, &unix.FileCloneRange{
 			Src_fd: int64(src.fd), Src_offset: uint64(srcOffset), Src_length: uint64(length), Dest_offset: uint64(offset),
 		})
+		if isAny(err, unix.EAGAIN) { // ZFS can't clone blocks that it has yet to write. The client then copies.
+			return unix.EOPNOTSUPP
+		}
+		return err
 	})
 }
