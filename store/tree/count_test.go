@@ -242,3 +242,22 @@ func TestAFullPoolGivesCleanErrors(t *testing.T) {
 	f.remove("file")
 	f.put("again", "data")
 }
+
+func TestAChangeWaitsForSpaceInAFullPool(t *testing.T) {
+	point := t.TempDir()
+	mountTmpfs(t, point, "size=1m,nr_inodes=4")
+	trash := point + "/trash"
+	f := openFixture(t, point, func(o *Options) {
+		o.WaitForSpace = func(int64) bool { return os.Remove(trash) == nil }
+	})
+	defer f.Close()
+	file := f.create(root, "file", 0o644)
+	defer file.Close()
+
+	ok(t, os.WriteFile(trash, make([]byte, mib/2), 0o644))
+	f.writeAt(file, make([]byte, mib), 0)
+	wantErr(t, third(file.Write(root, []byte("x"), mib, Unstable)), unix.ENOSPC)
+	ok(t, os.WriteFile(trash, nil, 0o644)) // It takes the last inode.
+	f.mkdir(root, "dir", 0o755)
+	wantErr(t, second(f.Mkdir(root, f.Root(), "another", Changes{})), unix.ENOSPC)
+}

@@ -237,7 +237,7 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 	if err := t.reserveInode(); err != nil {
 		return nil, noFD, err
 	}
-	if err := c.run(func() (err error) { writeFD, err = call(mode); return err }); err != nil {
+	if err := t.runAllocating(c, func() (err error) { writeFD, err = call(mode); return err }); err != nil {
 		t.counter.add(Usage{Inodes: -1})
 		return nil, noFD, err
 	}

@@ -240,7 +240,12 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 	if c.UID != 0 && n.mayBeSetID() {
 		shed |= capKeepSetID
 	}
-	err := withoutCaps(shed, call)
+	run := func() error { return withoutCaps(shed, call) }
+	var growthBytes int64
+	if grows {
+		growthBytes = length
+	}
+	err := t.waitForSpace.Retry(run(), growthBytes, run)
 	if !n.unsynced.Load() {
 		n.unsynced.Store(true)
 	}

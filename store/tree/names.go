@@ -124,7 +124,7 @@ func (t *Tree) Link(c Caller, file, dir Handle, name string) (DirChange, error) 
 		if err := cmp.Or(parent.beforeNameChange(name, nil), n.beforeChange(0, 0)); err != nil {
 			return nil, err
 		}
-		err := c.run(func() error {
+		err := t.runAllocating(c, func() error {
 			return unix.Linkat(unix.AT_FDCWD, procPath(n.fd), parent.fd, name, unix.AT_SYMLINK_FOLLOW)
 		})
 		if err != nil {
@@ -184,7 +184,9 @@ func (t *Tree) Remove(c Caller, dir Handle, name string, what Removal) (DirChang
 		if what == RemoveDirectory || what == RemoveAny && victim != nil && victim.kind == Directory {
 			flags = unix.AT_REMOVEDIR
 		}
-		err := victim.unlinking(c, func() error { return unix.Unlinkat(parent.fd, name, flags) })
+		err := victim.unlinking(func() error {
+			return c.run(func() error { return unix.Unlinkat(parent.fd, name, flags) })
+		})
 		if err == nil {
 			parent.afterChange()
 		}
@@ -194,14 +196,14 @@ func (t *Tree) Remove(c Caller, dir Handle, name string, what Removal) (DirChang
 }
 
 // unlinking makes a call that takes a name from n, which is nil if no file had that name.
-func (n *node) unlinking(c Caller, call func() error) error {
+func (n *node) unlinking(call func() error) error {
 	if n == nil {
-		return c.run(call)
+		return call()
 	}
 	if err := n.beforeChange(0, 0); err != nil {
 		return err
 	}
-	err := c.run(call)
+	err := call()
 	if err == nil {
 		n.afterUnlink()
 	}
@@ -230,14 +232,16 @@ func (t *Tree) Rename(c Caller, fromDir Handle, fromName string, toDir Handle, t
 		if victim, err = target.occupant(toName); err != nil {
 			return nil, err
 		}
-		rename := func() error { return unix.Renameat(source.fd, fromName, target.fd, toName) }
+		rename := func() error {
+			return t.runAllocating(c, func() error { return unix.Renameat(source.fd, fromName, target.fd, toName) })
+		}
 		if moved != nil && moved == victim {
-			return nil, c.run(rename) // Two names of one file: both stay.
+			return nil, rename() // Two names of one file: both stay.
 		}
 		if err := cmp.Or(source.beforeNameChange(fromName, moved), target.beforeNameChange(toName, victim)); err != nil {
 			return nil, err
 		}
-		if err := victim.unlinking(c, rename); err != nil {
+		if err := victim.unlinking(rename); err != nil {
 			return nil, err
 		}
 		if moved != nil {

@@ -55,6 +55,8 @@ type Options struct {
 	Shared bool
 	// LazyBlockCount says that st_blocks omits data that has not been flushed yet, as on Lustre and ZFS.
 	LazyBlockCount bool
+	// WaitForSpace, if set, lets a change that finds the pool full wait until the trash has been purged.
+	WaitForSpace store.SpaceWaiter
 	// OnFault hears of each failed sync and I/O error. It must not block, or call the tree.
 	OnFault func(error)
 }
@@ -68,6 +70,7 @@ type Tree struct {
 	flush     func(fd int, scope flushScope) error // Tests watch it, and make it fail.
 
 	lazyBlockCount bool
+	waitForSpace   store.SpaceWaiter
 
 	root     *node
 	ancestry ancestryCache
@@ -108,6 +111,7 @@ func Open(options Options) (*Tree, error) {
 		nodes:     map[Handle]*node{},
 
 		lazyBlockCount: options.LazyBlockCount,
+		waitForSpace:   options.WaitForSpace,
 	}
 	t.SetLimits(options.Limits)
 	t.shared.Store(options.Shared)
@@ -197,6 +201,12 @@ func (t *Tree) SetShared(shared bool) {
 	if t.shared.Swap(shared) && !shared && t.counter != nil {
 		t.counter.exact.Store(false) // The others may have written since the last measurement.
 	}
+}
+
+// runAllocating makes a system call as the caller, and repeats it if a purge of the trash ends a full pool.
+func (t *Tree) runAllocating(c Caller, call func() error) error {
+	run := func() error { return c.run(call) }
+	return t.waitForSpace.Retry(run(), 0, run)
 }
 
 func (t *Tree) fault(err error) {

@@ -98,7 +98,9 @@ func (t *Tree) SetXattr(c Caller, h Handle, name string, value []byte, mode Xatt
 		if err := n.fitXattr(userPrefix+name, len(value)); err != nil {
 			return err
 		}
-		return c.run(func() error { return unix.Setxattr(procPath(n.fd), userPrefix+name, value, int(mode)) })
+		return t.runAllocating(c, func() error {
+			return unix.Setxattr(procPath(n.fd), userPrefix+name, value, int(mode))
+		})
 	})
 }
 
