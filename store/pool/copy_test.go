@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestAClonePreservesItsMomentAndOutlivesItsSource(t *testing.T) {
+func TestAClonePreservesItsPointInTimeAndOutlivesItsSource(t *testing.T) {
 	eachType(t, func(t *testing.T, kind Type) {
 		p, other := add(t, Options{}), add(t, Options{})
 		m := create(t, p, kind)
@@ -42,7 +42,7 @@ func TestAClonePreservesItsMomentAndOutlivesItsSource(t *testing.T) {
 	})
 }
 
-func TestACancelledCopyIsNotWhole(t *testing.T) {
+func TestACancelledCopyIsIncomplete(t *testing.T) {
 	eachType(t, func(t *testing.T, kind Type) {
 		p := add(t, Options{})
 		m := create(t, p, kind)
@@ -59,8 +59,8 @@ func TestACancelledCopyIsNotWhole(t *testing.T) {
 	})
 }
 
-// sweep crashes a change at each of its steps in turn. Before sets a round up and returns the change; after
-// judges the pool as it is found at the next start.
+// sweep crashes a change at each of its steps, one step in each round. The function before prepares a round. It returns
+// the change, and a function that checks the pool after it has been reopened.
 func sweep(t *testing.T, before func(*Pool) (change func(*Pool) error, after func(*Pool))) {
 	p := add(t, Options{})
 	for crashAt := 0; crashAt < 100; crashAt++ {
@@ -88,7 +88,7 @@ func sweep(t *testing.T, before func(*Pool) (change func(*Pool) error, after fun
 	t.Fatal("the change never ends")
 }
 
-func offered(t *testing.T, p *Pool, m Manifest) bool {
+func isRecoverable(t *testing.T, p *Pool, m Manifest) bool {
 	return slices.ContainsFunc(scan(t, p).Volumes, func(found Manifest) bool { return found.ID == m.ID })
 }
 
@@ -105,7 +105,7 @@ func TestCreateAndRemoveAfterACrashAtAnyStep(t *testing.T) {
 		sweep(t, func(*Pool) (func(*Pool) error, func(*Pool)) {
 			m := newManifest(kind)
 			return func(p *Pool) error { return errors.Join(p.Create(m), p.Remove(m)) }, func(p *Pool) {
-				if !offered(t, p, m) {
+				if !isRecoverable(t, p, m) {
 					must(t, p.Create(m))
 				}
 				put(t, p, m, "yes")
@@ -137,11 +137,11 @@ func TestSnapshotAndCloneAfterACrashAtAnyStep(t *testing.T) {
 				return run(t, job, err)
 			}
 			return copyBoth, func(p *Pool) {
-				if !offered(t, p, clone) {
+				if !isRecoverable(t, p, clone) {
 					must(t, copyBoth(p))
 				}
 				if get(t, p, clone) != "yes" {
-					t.Error("the clone is not whole")
+					t.Error("the clone is incomplete")
 				}
 				must(t, errors.Join(p.Remove(m), p.Remove(clone), p.RemoveSnapshot(s.ID)))
 				requireEmpty(t, p)
@@ -160,7 +160,7 @@ func TestRestoreIsAllOrNothingAfterACrashAtAnyStep(t *testing.T) {
 			s := snapshot(t, p, m)
 			put(t, p, m, "new")
 			return func(p *Pool) error { return p.Restore(t.Context(), m, s, nil) }, func(p *Pool) {
-				if !offered(t, p, m) {
+				if !isRecoverable(t, p, m) {
 					t.Error("recovery would lose the volume")
 				}
 				restored, err := p.Restored(m)
@@ -169,7 +169,8 @@ func TestRestoreIsAllOrNothingAfterACrashAtAnyStep(t *testing.T) {
 				if got := get(t, p, m); got != map[bool]string{true: "old", false: "new"}[restored] {
 					t.Errorf("restored %v, and it holds %q", restored, got)
 				}
-				if left := names(t, p.volumeDir(m.ID)); slices.Contains(left, incomingName) || slices.Contains(left, outgoingName) {
+				left := names(t, p.volumeDir(m.ID))
+				if slices.Contains(left, incomingName) || slices.Contains(left, outgoingName) {
 					t.Errorf("left behind: %v", left)
 				}
 				must(t, errors.Join(p.Remove(m), p.RemoveSnapshot(s.ID)))

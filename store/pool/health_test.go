@@ -18,7 +18,8 @@ func mountExt4(t *testing.T, dir, size string) string {
 	need.Program(t, "mkfs.ext4", "mount", "fsfreeze")
 	image, mountPoint := filepath.Join(dir, "image"), t.TempDir()
 	runProgram(t, "mkfs.ext4", "-q", image, size)
-	need.That(t, exec.Command("mount", "-o", "loop", image, mountPoint).Run() == nil, "the right to mount a loop device")
+	need.That(t, exec.Command("mount", "-o", "loop", image, mountPoint).Run() == nil,
+		"the right to mount a loop device")
 	t.Cleanup(func() { runProgram(t, "umount", "--lazy", mountPoint) })
 	return mountPoint
 }

@@ -122,7 +122,7 @@ func put(t testing.TB, p *Pool, m Manifest, text string) {
 	must(t, err)
 }
 
-// get returns what put wrote, from the pool's own files.
+// get reads what put wrote, directly from the pool's files.
 func get(t testing.TB, p *Pool, m Manifest) string {
 	t.Helper()
 	path := p.DataPath(m)

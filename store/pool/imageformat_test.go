@@ -48,7 +48,8 @@ func TestImagesFromQemuImgAreRefusedWithACommandThatConvertsThem(t *testing.T) {
 
 func TestOtherFormatsAreRefusedAndRawDisksAccepted(t *testing.T) {
 	var compressed, archive bytes.Buffer
-	must(t, errors.Join(gzip.NewWriter(&compressed).Close(), tar.NewWriter(&archive).WriteHeader(&tar.Header{Name: "a"})))
+	must(t, errors.Join(gzip.NewWriter(&compressed).Close(),
+		tar.NewWriter(&archive).WriteHeader(&tar.Header{Name: "a"})))
 	p, image := add(t, Options{}), filepath.Join(t.TempDir(), "disk.img")
 	blank := strings.Repeat("\x00", 1024)
 	for content, format := range map[string]string{

@@ -22,7 +22,8 @@ import (
 const testTerm = 150 * time.Millisecond
 
 func lustreOptions(t *testing.T, filesystem *fakelustre.Filesystem, locking string) Options {
-	options := Options{Path: filepath.Join(filesystem.Dir, "pool"), mountTable: filesystem.MountTable(t, locking), leaseTerm: testTerm}
+	options := Options{Path: filepath.Join(filesystem.Dir, "pool"), mountTable: filesystem.MountTable(t, locking),
+		leaseTerm: testTerm}
 	must(t, os.MkdirAll(options.Path, 0o755))
 	return options
 }
@@ -54,12 +55,14 @@ func TestAVolumeOnLustreGetsAProjectAndStripes(t *testing.T) {
 		if kind == Block {
 			want = quota.Amount{Bytes: m.SizeBytes + imageSlackBytes}
 		}
-		// The folder and one file: the snapshot is not charged.
-		if project, err := p.projects.Project(m.ProjectID); err != nil || project.Limit != want || project.Used.Inodes != 2 {
+		// The project has the directory and one file. The snapshot is not charged to it.
+		if project, err := p.projects.Project(m.ProjectID); err != nil || project.Limit != want ||
+			project.Used.Inodes != 2 {
 			t.Errorf("project %d is %+v, %v", m.ProjectID, project, err)
 		}
 		data := filepath.Join(p.volumeDir(m.ID), dataName)
-		if layout := lfs(t, "getstripe", "-d", data); !strings.HasPrefix(layout, "stripe_count:  2 stripe_size:   1048576") {
+		layout := lfs(t, "getstripe", "-d", data)
+		if !strings.HasPrefix(layout, "stripe_count:  2 stripe_size:   1048576") {
 			t.Errorf("its layout is %s", layout)
 		}
 		if used, err := p.Usage(m); kind == File && (err != nil || used.Inodes != 2 || p.Method(m) != ByQuota ||
@@ -121,7 +124,8 @@ func TestTheProbeFindsLustresTraps(t *testing.T) {
 			}
 			m := newManifest(File)
 			var err error
-			if m.ProjectID, err = p.ClaimProject(File, noneTaken); err != nil || failing != c.failing || p.Method(m) != c.method {
+			if m.ProjectID, err = p.ClaimProject(File, noneTaken); err != nil || failing != c.failing ||
+				p.Method(m) != c.method {
 				t.Errorf("%+v, method %s, %v", p.Info().Findings, p.Method(m), err)
 			}
 		})
@@ -136,7 +140,8 @@ func TestFindingsThatTheStandInCannotCause(t *testing.T) {
 			Projects: true, Enforced: true, Xattrs: !trap, LimitsRoot: answer, RefusesUnknownUsers: answer,
 		})
 		for check, remedy := range map[string]string{
-			"lustre-xattrs": "user_xattr", "lustre-root-quota": "root_prj_enable=0", "lustre-identities": "identity_upcall=NONE",
+			"lustre-xattrs": "user_xattr", "lustre-root-quota": "root_prj_enable=0",
+			"lustre-identities": "identity_upcall=NONE",
 		} {
 			if got := finding(t, p, check); strings.Contains(got.Remedy, remedy) != trap {
 				t.Errorf("trap %v: %+v", trap, got)
@@ -155,25 +160,25 @@ func TestTakeoverNeedsLocksThatBothSidesSee(t *testing.T) {
 	t.Parallel()
 	for _, locking := range []string{"localflock", "noflock"} {
 		filesystem := fakelustre.New(t, t.TempDir(), fakelustre.Site{})
-		sound, blind := lustreOptions(t, filesystem, "flock"), lustreOptions(t, filesystem, locking)
-		first := add(t, sound)
+		shared, local := lustreOptions(t, filesystem, "flock"), lustreOptions(t, filesystem, locking)
+		first := add(t, shared)
 		must(t, first.Close())
-		_, err := Add(blind, nil)
+		_, err := Add(local, nil)
 		wantError(t, err, ErrLocked, "mount it with -o flock")
 
-		// The owner itself may restart with such a mount. Then its lock proves nothing to others, which is
-		// as if it had none.
-		first, err = Open(blind, first.ID())
+		// The owner may itself restart with such a mount. Other hosts then can't see its lock, which the test simulates
+		// by releasing it.
+		first, err = Open(local, first.ID())
 		must(t, err)
 		must(t, first.unlock())
-		_, err = Add(sound, nil)
+		_, err = Add(shared, nil)
 		wantError(t, err, ErrLocked, "delete "+first.path(ownerName))
 		must(t, os.Remove(first.path(ownerName)))
 
-		second := add(t, sound)
+		second := add(t, shared)
 		must(t, save(second.record(second.path(), ownerName), owner{Host: "the-second"}))
 		must(t, second.unlock())
-		_, err = Open(blind, first.ID())
+		_, err = Open(local, first.ID())
 		wantError(t, err, ErrLocked, "the-second")
 	}
 }
@@ -187,12 +192,12 @@ func TestStripesNeedLustre(t *testing.T) {
 
 func TestNothingIsChangedOnceASuccessorHasThePool(t *testing.T) {
 	caller := tree.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
-	for name, change := range map[string]func(block, folder *Opened) error{
+	for name, change := range map[string]func(block, files *Opened) error{
 		"write":   func(block, _ *Opened) error { _, err := block.Disk.WriteAt([]byte("new"), 0); return err },
 		"discard": func(block, _ *Opened) error { return block.Disk.Discard(0, mib) },
 		"reserve": func(block, _ *Opened) error { return block.Reservations.Save([]byte("new")) },
-		"remove": func(_, folder *Opened) error {
-			_, err := folder.Tree.Remove(caller, folder.Tree.Root(), "file", tree.RemoveAny)
+		"remove": func(_, files *Opened) error {
+			_, err := files.Tree.Remove(caller, files.Tree.Root(), "file", tree.RemoveAny)
 			return err
 		},
 	} {
@@ -210,7 +215,7 @@ func TestNothingIsChangedOnceASuccessorHasThePool(t *testing.T) {
 				volumes, opened = append(volumes, m), append(opened, o)
 			}
 			must(t, p.Check())
-			// As after an eviction. No Check follows.
+			// Drop the lock as an eviction does, and call no Check afterwards.
 			_, err := lockCall(p.marker, unix.F_OFD_SETLK, unix.F_UNLCK)
 			must(t, err)
 			add(t, p.options)
@@ -219,14 +224,14 @@ func TestNothingIsChangedOnceASuccessorHasThePool(t *testing.T) {
 				t.Error("a write that must not wait was tried")
 			}
 			wantError(t, change(opened[0], opened[1]), ErrOffline, "has been lost")
-			if block, folder := get(t, p, volumes[0]), get(t, p, volumes[1]); block != "old" || folder != "old" {
-				t.Errorf("they hold %q and %q", block, folder)
+			if block, files := get(t, p, volumes[0]), get(t, p, volumes[1]); block != "old" || files != "old" {
+				t.Errorf("they hold %q and %q", block, files)
 			}
 		})
 	}
 }
 
-func TestAWriterRenewsALeaseThatHasRunOut(t *testing.T) {
+func TestAWriterRenewsALeaseThatHasExpired(t *testing.T) {
 	t.Parallel()
 	p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{}), "flock"))
 	opened, err := p.Acquire(create(t, p, Block))
@@ -255,6 +260,6 @@ func TestAVolumeThatHasLostItsProjectIsCounted(t *testing.T) {
 	defer file.Close()
 	_, _, err = file.Write(caller, make([]byte, m.SizeBytes+1), 0, tree.Unstable)
 	if !errors.Is(err, unix.ENOSPC) || p.Method(m) != ByMeasure {
-		t.Errorf("held by %s, a write past its size gave %v", p.Method(m), err)
+		t.Errorf("with the method %s, a write past its size gave %v", p.Method(m), err)
 	}
 }

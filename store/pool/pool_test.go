@@ -59,7 +59,8 @@ func TestABareDeviceGetsAdvice(t *testing.T) {
 	need.Root(t)
 	// Major 240 is for local experiments, and has no driver.
 	device := filepath.Join(t.TempDir(), "disk")
-	need.That(t, unix.Mknod(device, unix.S_IFBLK|0o600, int(unix.Mkdev(240, 0))) == nil, "the right to make a device node")
+	need.That(t, unix.Mknod(device, unix.S_IFBLK|0o600, int(unix.Mkdev(240, 0))) == nil,
+		"the right to make a device node")
 	_, err := Add(Options{Path: device}, nil)
 	for _, words := range []string{"mkfs.xfs -m reflink=1 " + device, "/etc/fstab", "\n  mount "} {
 		wantError(t, err, ErrUnsuitable, words)
@@ -81,7 +82,7 @@ func TestNothingIsWrittenToAnEmptyMountPoint(t *testing.T) {
 	_, err := Open(p.options, p.ID())
 	wantError(t, err, ErrOffline, "not mounted")
 
-	must(t, os.Remove(dir)) // Which fails unless it is empty.
+	must(t, os.Remove(dir)) // This fails unless the directory is empty.
 	must(t, os.Rename(dir+".away", dir))
 	back, err := Open(p.options, p.ID())
 	must(t, err)
@@ -94,7 +95,7 @@ func TestALostLockStopsAllIO(t *testing.T) {
 		p := add(t, Options{})
 		block, err := p.Acquire(create(t, p, Block))
 		must(t, err)
-		folder, err := p.Acquire(create(t, p, File))
+		files, err := p.Acquire(create(t, p, File))
 		must(t, err)
 		_, err = lockCall(p.marker, unix.F_OFD_SETLK, unix.F_UNLCK)
 		must(t, err)
@@ -105,20 +106,20 @@ func TestALostLockStopsAllIO(t *testing.T) {
 		wantError(t, p.Check(), ErrOffline, "has been lost")
 		_, err = block.Disk.WriteAt([]byte{1}, 0)
 		wantError(t, err, disk.ErrFailed, "has been lost")
-		_, err = folder.Tree.GetAttr(folder.Tree.Root())
+		_, err = files.Tree.GetAttr(files.Tree.Root())
 		wantError(t, err, unix.EIO, "has been lost")
 		wantError(t, block.Reservations.Save(nil), ErrOffline, "has been lost")
 		block.Release()
-		folder.Release()
+		files.Release()
 		must(t, p.Close())
 		if found, _ := exists(p.path(ownerName)); !found {
-			t.Error("it removed the record of an owner that may be another")
+			t.Error("Close removed the owner file, which may belong to the new owner")
 		}
 	}
 }
 
 func TestAPoolThatTurnsReadOnlyGoesOffline(t *testing.T) {
-	// Mounted over the pool, since the open marker keeps its own mount from turning read-only.
+	// Use a bind mount over the pool, because the open marker keeps its own mount from being made read-only.
 	dir := mountTmpfs(t)
 	p := add(t, Options{Path: dir})
 	mount(t, dir, dir, "", unix.MS_BIND, "")
@@ -126,7 +127,7 @@ func TestAPoolThatTurnsReadOnlyGoesOffline(t *testing.T) {
 	wantError(t, p.Check(), ErrOffline, "read-only")
 }
 
-func TestAHungStepHoldsUpNeitherStopNorOtherVolumes(t *testing.T) {
+func TestAHungStepBlocksNeitherStopNorOtherVolumes(t *testing.T) {
 	var hang bool
 	hung, resume := make(chan struct{}), make(chan struct{})
 	p := add(t, Options{Step: func(name string) error {
@@ -171,7 +172,7 @@ func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
 
 	p = reopen(t, p)
 	if p.Info().Abilities != abilities {
-		t.Errorf("when full it can do %+v, and before %+v", p.Info().Abilities, abilities)
+		t.Errorf("the full pool has the capabilities %+v, want %+v", p.Info().Abilities, abilities)
 	}
 	m.DeletedAt = new(time.Now())
 	must(t, p.SaveManifest(m))
@@ -186,7 +187,9 @@ func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
 func TestANewerOrDamagedMarkerIsRefused(t *testing.T) {
 	p := add(t, Options{})
 	must(t, p.Close())
-	for text, kind := range map[string]error{`{"version":3,"content":[]}`: ErrNewer, `{"version":1,"content":{}}`: ErrDamaged, "": ErrDamaged} {
+	for text, kind := range map[string]error{
+		`{"version":3,"content":[]}`: ErrNewer, `{"version":1,"content":{}}`: ErrDamaged, "": ErrDamaged,
+	} {
 		must(t, os.WriteFile(p.path(markerName), []byte(text), 0o600))
 		_, err := Add(p.options, nil)
 		wantError(t, err, kind, markerName)

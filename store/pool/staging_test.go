@@ -47,7 +47,8 @@ func TestAnAdoptedVolumeIsRestoredAtomicallyAfterACrashAtAnyStep(t *testing.T) {
 			must(t, os.MkdirAll(filepath.Join(dir, "early/inside"), 0o750))
 			s, modes := snapshot(t, p, m), map[bool]map[string]fs.FileMode{true: modesIn(t, dir)}
 			put(t, p, m, "new")
-			must(t, errors.Join(os.Rename(filepath.Join(dir, "early"), filepath.Join(dir, "late")), os.Chmod(dir, 0o701)))
+			must(t, errors.Join(os.Rename(filepath.Join(dir, "early"), filepath.Join(dir, "late")),
+				os.Chmod(dir, 0o701)))
 			if modes[false] = modesIn(t, dir); kind == Block { // The files beside an image are not the volume's.
 				modes[true] = modes[false]
 			}

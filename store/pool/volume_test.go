@@ -21,10 +21,11 @@ import (
 func TestOnlyTheExportedTreeIsOpenToOthers(t *testing.T) {
 	defer unix.Umask(unix.Umask(0o077))
 	p := add(t, Options{})
-	folder, block := create(t, p, File), create(t, p, Block)
+	files, block := create(t, p, File), create(t, p, Block)
 	for path, want := range map[string]fs.FileMode{
-		p.path(volumesName): 0o711, p.volumeDir(folder.ID): 0o711, p.DataPath(folder): 0o777, p.path(snapshotsName): 0o700,
-		p.DataPath(block): 0o600, filepath.Join(p.volumeDir(folder.ID), manifestName): 0o600,
+		p.path(volumesName): 0o711, p.volumeDir(files.ID): 0o711, p.DataPath(files): 0o777,
+		p.path(snapshotsName): 0o700,
+		p.DataPath(block):     0o600, filepath.Join(p.volumeDir(files.ID), manifestName): 0o600,
 	} {
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != want {
 			t.Errorf("%s: %v, %v; want %v", path, info.Mode(), err, want)
@@ -43,7 +44,8 @@ func TestUsersShareOneOpenVolumeAndAnIdleOneCostsNothing(t *testing.T) {
 					first, firstErr := p.Acquire(m)
 					second, secondErr := p.Acquire(m)
 					if firstErr != nil || secondErr != nil || first != second || !errors.Is(p.Remove(m), ErrInUse) {
-						t.Errorf("two users got %p and %p, %v, %v, or it was removed", first, second, firstErr, secondErr)
+						t.Errorf("two users got %p and %p, %v, %v, or it was removed", first, second, firstErr,
+							secondErr)
 						return
 					}
 					first.Release()
@@ -108,12 +110,13 @@ func TestHasDataWithOrWithoutSeekHole(t *testing.T) {
 		before, beforeErr := p.HasData(m)
 		put(t, p, m, "yes")
 		if after, err := p.HasData(m); before || !after || beforeErr != nil || err != nil {
-			t.Errorf("with SEEK_HOLE %v: %v, %v before a write, and %v, %v after", seekHole, before, beforeErr, after, err)
+			t.Errorf("with SEEK_HOLE %v: %v, %v before a write, and %v, %v after", seekHole, before, beforeErr, after,
+				err)
 		}
 	}
 }
 
-func TestScanRebuildsWhatIsWholeAndReportsTheRest(t *testing.T) {
+func TestScanRebuildsWhatIsCompleteAndReportsTheRest(t *testing.T) {
 	t.Parallel()
 	p := add(t, Options{})
 	m := newManifest(File)
@@ -127,14 +130,17 @@ func TestScanRebuildsWhatIsWholeAndReportsTheRest(t *testing.T) {
 	must(t, os.WriteFile(p.path(volumesName, "notes.txt"), nil, 0o600))
 	other, err := encode(m)
 	must(t, err)
-	for text, kind := range map[string]error{`{"version":3}`: ErrNewer, `{"version":1,"cont`: ErrDamaged, "": ErrDamaged, string(other): ErrDamaged} {
+	for text, kind := range map[string]error{
+		`{"version":3}`: ErrNewer, `{"version":1,"cont`: ErrDamaged, "": ErrDamaged, string(other): ErrDamaged,
+	} {
 		id := create(t, p, Block).ID
 		must(t, os.WriteFile(filepath.Join(p.volumeDir(id), manifestName), []byte(text), 0o600))
 		want[id] = kind
 	}
 
 	contents := scan(t, reopen(t, p))
-	if diff := cmp.Diff(Contents{Volumes: []Manifest{m}, Snapshots: []Snapshot{orphan}}, Contents{Volumes: contents.Volumes, Snapshots: contents.Snapshots}); diff != "" {
+	complete := Contents{Volumes: contents.Volumes, Snapshots: contents.Snapshots}
+	if diff := cmp.Diff(Contents{Volumes: []Manifest{m}, Snapshots: []Snapshot{orphan}}, complete); diff != "" {
 		t.Error(diff)
 	}
 	for _, problem := range contents.Problems {
@@ -169,7 +175,7 @@ func FuzzManifest(f *testing.F) {
 		m, err := decode[Manifest]("file", data)
 		if err != nil {
 			if !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrNewer) {
-				t.Fatalf("an error of no kind: %v", err)
+				t.Fatalf("an unclassified error: %v", err)
 			}
 			return
 		}
@@ -177,7 +183,8 @@ func FuzzManifest(f *testing.F) {
 		if m.validate(m.ID) != nil || err != nil {
 			return
 		}
-		if back, err := decode[Manifest]("file", again); err != nil || back.validate(m.ID) != nil || back.SizeBytes != m.SizeBytes {
+		if back, err := decode[Manifest]("file", again); err != nil || back.validate(m.ID) != nil ||
+			back.SizeBytes != m.SizeBytes {
 			t.Fatalf("%+v came back as %+v, %v", m, back, err)
 		}
 	})
@@ -217,14 +224,15 @@ func TestInspectRefusesWhatWouldExposeAPool(t *testing.T) {
 	must(t, os.WriteFile(odd, make([]byte, 513), 0o600))
 	for path, words := range map[string]string{
 		p.path(): "holds a pool", other.path(): "holds a pool", filepath.Dir(p.path()): "holds a pool",
-		link: "belongs to the pool", p.path(reserveName): "belongs to the pool", odd: "truncate --size 1024", "/dev/null": "neither",
+		link: "belongs to the pool", p.path(reserveName): "belongs to the pool", odd: "truncate --size 1024",
+		"/dev/null": "neither",
 	} {
 		_, err := p.Inspect(path)
 		wantError(t, err, ErrUnsuitable, words)
 	}
 }
 
-func TestAnAdoptedFolderMustStayWhereItWas(t *testing.T) {
+func TestAnAdoptedDirectoryMustStayWhereItWas(t *testing.T) {
 	p := add(t, Options{})
 	mounted, moved := newManifest(File), newManifest(File)
 	mounted.AdoptedPath, moved.AdoptedPath = mountTmpfs(t), p.path("theirs")

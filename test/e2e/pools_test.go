@@ -39,7 +39,7 @@ func TestAFullPoolGivesCleanErrorsAndRecovers(t *testing.T) {
 		grep 'No space left' <<<"$said"
 		grep kept %[1]s/before`, dir)
 	onDisk(t, a, "disk", "read -P 1 0 1M")
-	rig.Eventually(t, "an event tells of the full pool", func() bool {
+	rig.Eventually(t, "an event reports the full pool", func() bool {
 		return slices.ContainsFunc(shown[[]api.Event](t, a, "events"), func(event api.Event) bool {
 			return event.Pool == "small" && event.Severity != api.SeverityInfo && strings.Contains(event.Message, "%")
 		})
@@ -59,7 +59,8 @@ func TestALostInventoryIsRebuiltFromThePool(t *testing.T) {
 	a := rig.Start(t, rig.Options{Args: []string{"--nfs-lease", "5s"}})
 	addDefaultPool(a, "kept", poolDir)
 	grants := []api.Grant{{Who: rig.Network}}
-	disk := a.Create(api.CreateVolume{Name: "disk", Type: api.TypeBlock, SizeBytes: 16 << 20, CHAP: true, Grants: grants, Labels: map[string]string{"team": "red"}})
+	disk := a.Create(api.CreateVolume{Name: "disk", Type: api.TypeBlock, SizeBytes: 16 << 20, CHAP: true,
+		Grants: grants, Labels: map[string]string{"team": "red"}})
 	files := a.Create(api.CreateVolume{Name: "files", Type: api.TypeFile, SizeBytes: 16 << 20, Grants: grants})
 	onDisk(t, a, "disk", "write -P 1 0 1M")
 	a.CLI("snapshot", "create", "disk@first")
@@ -68,7 +69,7 @@ func TestALostInventoryIsRebuiltFromThePool(t *testing.T) {
 	a.CLI("volume", "delete", "binned", "--yes")
 	guest := rig.SharedGuest(t, 2)
 	dir := mountInGuest(t, guest, a, "files")
-	guest.Runf(t, "mkdir %s/folder; echo kept >%[1]s/folder/note; mount --mkdir --bind %[1]s/folder %[1]s.held", dir)
+	guest.Runf(t, "mkdir %s/dir; echo kept >%[1]s/dir/note; mount --mkdir --bind %[1]s/dir %[1]s.held", dir)
 	t.Cleanup(func() { _, _ = guest.Try("umount --force --lazy " + dir + ".held") })
 
 	a.Kill()
@@ -80,19 +81,20 @@ func TestALostInventoryIsRebuiltFromThePool(t *testing.T) {
 	}
 	a.CLI("recover")
 
-	if back := a.Volume("disk"); back.ID != disk.ID || back.Labels["team"] != "red" || *back.ISCSI.CHAP != *disk.ISCSI.CHAP || a.Volume("files").ID != files.ID {
+	if back := a.Volume("disk"); back.ID != disk.ID || back.Labels["team"] != "red" ||
+		*back.ISCSI.CHAP != *disk.ISCSI.CHAP || a.Volume("files").ID != files.ID {
 		t.Errorf("%+v came back as %+v", disk, back)
 	}
 	onDisk(t, a, "disk", "read -P 2 0 1M")
 	createOpen(a, "earlier", "--from", "disk@first", "--pool", "kept")
 	onDisk(t, a, "earlier", "read -P 1 0 1M")
 	a.CLI("volume", "undelete", "binned")
-	// The bind mount can't look its folder up again, so this works only if the old handle does.
+	// The bind mount can't look its directory up again, so this works only if the old handle does.
 	guest.Runf(t, `
 		echo more >%s.held/second
 		umount %[1]s.held %[1]s
 		mount -t nfs %s:/files %[1]s
-		test "$(cat %[1]s/folder/{note,second})" = $'kept\nmore'`, dir, a.Host)
+		test "$(cat %[1]s/dir/{note,second})" = $'kept\nmore'`, dir, a.Host)
 }
 
 func TestAnUnmountedPoolIsLeftAloneAndComesBack(t *testing.T) {
@@ -126,15 +128,18 @@ func TestASecondApplianceTakesOverAStandInForLustre(t *testing.T) {
 	}
 	first, second := rig.Start(t, rig.OnLustre(t, lustre, "flock")), rig.Start(t, rig.OnLustre(t, lustre, "localflock"))
 	addDefaultPool(first, "scratch", dir)
-	files := first.Create(api.CreateVolume{Name: "files", Type: api.TypeFile, SizeBytes: 16 << 20, Stripes: &api.Stripes{Count: 2}})
-	want := api.LustreFolder{MGS: fakelustre.MGS, FSName: fakelustre.FSName, Path: "/stowage/volumes/" + files.ID + "/data"}
+	files := first.Create(api.CreateVolume{Name: "files", Type: api.TypeFile, SizeBytes: 16 << 20,
+		Stripes: &api.Stripes{Count: 2}})
+	want := api.LustreFolder{MGS: fakelustre.MGS, FSName: fakelustre.FSName,
+		Path: "/stowage/volumes/" + files.ID + "/data"}
 	if files.SizeMethod != api.SizeByQuota || files.Lustre == nil || *files.Lustre != want {
-		t.Errorf("it is held by %s, at %+v", files.SizeMethod, files.Lustre)
+		t.Errorf("its size method is %s, at %+v", files.SizeMethod, files.Lustre)
 	}
 	lfs, data := rig.Build(t, "test/fakelustre/lfs"), lustre.Dir+want.Path
 	project := strings.Fields(rig.Run(t, lfs, "project", "-d", data))[0]
-	if quota, layout := rig.Run(t, lfs, "quota", "-q", "-p", project, lustre.Dir), rig.Run(t, lfs, "getstripe", "-d", data); strings.Fields(quota)[3] != "16384" ||
-		!strings.HasPrefix(layout, "stripe_count:  2") {
+	quota := rig.Run(t, lfs, "quota", "-q", "-p", project, lustre.Dir)
+	layout := rig.Run(t, lfs, "getstripe", "-d", data)
+	if strings.Fields(quota)[3] != "16384" || !strings.HasPrefix(layout, "stripe_count:  2") {
 		t.Errorf("project %s has %s and %s", project, quota, layout)
 	}
 	createOpen(first, "disk", "--type", "block", "--size", "16MiB")

@@ -23,8 +23,8 @@ import (
 	"stowage.dev/stowage/test/rig"
 )
 
-// A fixture is a whole filesystem, because a file handle holds an inode's number and generation, which no
-// archive keeps. Its secrets were made for it, and guard nothing.
+// A fixture is an image of a filesystem, because a file handle holds an inode's number and generation, which no archive
+// format preserves. The secrets in it were generated for the fixture, and protect nothing.
 const (
 	fixturesDir = "testdata/releases"
 	// fixtureMount is fixed, since an inventory holds its pools' paths.
@@ -34,7 +34,7 @@ const (
 
 var newFixture = flag.String("fixture", "", "add a fixture of this name to "+fixturesDir)
 
-// fixtureFacts is what the release that made a fixture told its clients.
+// fixtureFacts holds the API replies and the file handle that the release gave when it created the fixture.
 type fixtureFacts struct {
 	Disk    api.Volume   `json:"disk"`
 	Files   api.Volume   `json:"files"`
@@ -63,7 +63,7 @@ func TestEveryReleasesFixtureOpens(t *testing.T) {
 		t.Run(filepath.Base(base), func(t *testing.T) {
 			unpackFixture(t, base)
 			a := startOnFixture(t, filepath.Join(fixtureMount, "data"))
-			facts.checkDataFolder(t, a)
+			facts.checkDataDirectory(t, a)
 			facts.checkPool(t, a)
 		})
 		t.Run(filepath.Base(base)+"-pool-alone", func(t *testing.T) {
@@ -88,13 +88,15 @@ func mountFixture(t *testing.T, image string) {
 }
 
 func startOnFixture(t *testing.T, dataDir string) *rig.Appliance {
-	return rig.Start(t, rig.Options{DataDir: dataDir, SMB: true, Args: []string{"--default-pool", filepath.Join(fixtureMount, "pool"), "--trash-keep", "87600h"}})
+	args := []string{"--default-pool", filepath.Join(fixtureMount, "pool"), "--trash-keep", "87600h"}
+	return rig.Start(t, rig.Options{DataDir: dataDir, SMB: true, Args: args})
 }
 
 func fixtureInitiator(t *testing.T, a *rig.Appliance, disk api.Volume) *initiator.Session {
 	config := initiator.Config{Address: a.Host + ":3260", Target: disk.ISCSI.Target, ISID: 1}
 	if chap := disk.ISCSI.CHAP; chap != nil {
-		config.User, config.Secret, config.TargetUser, config.TargetSecret = chap.User, chap.Secret, chap.TargetUser, chap.TargetSecret
+		config.User, config.Secret = chap.User, chap.Secret
+		config.TargetUser, config.TargetSecret = chap.TargetUser, chap.TargetSecret
 	}
 	session, err := initiator.Login(config)
 	noError(t, "logging in to "+disk.Name, err)
@@ -102,7 +104,7 @@ func fixtureInitiator(t *testing.T, a *rig.Appliance, disk api.Volume) *initiato
 	return session
 }
 
-// fixtureNFSClient has yet to say that it has nothing more to reclaim.
+// fixtureNFSClient returns a client that has not yet sent RECLAIM_COMPLETE.
 func fixtureNFSClient(t *testing.T, a *rig.Appliance) *nfsclient.Client {
 	from := netip.AddrPortFrom(netip.MustParseAddr(rig.HostAddress), 0)
 	c, err := nfsclient.Dial(nfsclient.Options{Address: a.Host + ":2049", From: from, Owner: "fixture"})
@@ -125,7 +127,7 @@ func makeFixture(t *testing.T, base string) {
 	rig.Run(t, "sync", "--file-system", fixtureMount)
 	rig.Run(t, "fstrim", fixtureMount)
 	rig.Run(t, "umount", fixtureMount)
-	noError(t, "making the folder", os.MkdirAll(fixturesDir, 0o755))
+	noError(t, "making the directory", os.MkdirAll(fixturesDir, 0o755))
 	rig.Run(t, "sh", "-c", `xz --stdout "$0" >"$1"`, image, base+".ext4.xz")
 	text, err := json.MarshalIndent(facts, "", "  ")
 	noError(t, "encoding the facts", err)
@@ -166,7 +168,8 @@ func fillFixture(t *testing.T, a *rig.Appliance) (f fixtureFacts) {
 	noError(t, "deleting", a.Client.DeleteVolume(t.Context(), f.Trashed.ID))
 	write('b')
 	for _, command := range []initiator.Command{
-		initiator.ReserveOut(initiator.RegisterAndIgnore, 0, fixtureKey), initiator.ReserveOut(initiator.Reserve, fixtureKey, 0),
+		initiator.ReserveOut(initiator.RegisterAndIgnore, 0, fixtureKey),
+		initiator.ReserveOut(initiator.Reserve, fixtureKey, 0),
 	} {
 		_, err := session.Run(command)
 		noError(t, "reserving", err)
@@ -177,8 +180,8 @@ func fillFixture(t *testing.T, a *rig.Appliance) (f fixtureFacts) {
 	return f
 }
 
-// checkDataFolder checks what a pool alone does not keep.
-func (f fixtureFacts) checkDataFolder(t *testing.T, a *rig.Appliance) {
+// checkDataDirectory checks the state that is stored in the data directory and not in the pool.
+func (f fixtureFacts) checkDataDirectory(t *testing.T, a *rig.Appliance) {
 	c := fixtureNFSClient(t, a)
 	_, err := c.Open(f.Handle, nfsclient.Opening{Access: nfsclient.Both, Reclaim: true})
 	noError(t, "reclaiming an open", err)
@@ -195,11 +198,12 @@ func (f fixtureFacts) checkDataFolder(t *testing.T, a *rig.Appliance) {
 	requireRefusal(t, viewer.DeleteVolume(t.Context(), f.Disk.ID), api.CodeForbidden)
 }
 
-// lastingPart leaves out what may change from one start to the next, and what later releases add.
-func lastingPart(v api.Volume) api.Volume {
+// stableFields returns a volume without the fields that may change between starts, or that later releases add.
+func stableFields(v api.Volume) api.Volume {
 	part := api.Volume{
-		ID: v.ID, Name: v.Name, Type: v.Type, State: v.State, Problem: v.Problem, SizeBytes: v.SizeBytes, InodeLimit: v.InodeLimit,
-		Protocols: v.Protocols, Labels: v.Labels, Grants: v.Grants, Source: v.Source, CreatedAt: v.CreatedAt.UTC(),
+		ID: v.ID, Name: v.Name, Type: v.Type, State: v.State, Problem: v.Problem, SizeBytes: v.SizeBytes,
+		InodeLimit: v.InodeLimit,
+		Protocols:  v.Protocols, Labels: v.Labels, Grants: v.Grants, Source: v.Source, CreatedAt: v.CreatedAt.UTC(),
 	}
 	if v.ISCSI != nil {
 		part.ISCSI = &api.ISCSI{Target: v.ISCSI.Target, CHAP: v.ISCSI.CHAP}
@@ -213,8 +217,8 @@ func lastingPart(v api.Volume) api.Volume {
 func (f fixtureFacts) checkPool(t *testing.T, a *rig.Appliance) {
 	a.CLI("volume", "undelete", f.Trashed.Name)
 	for _, want := range []api.Volume{f.Disk, f.Files, f.Trashed} {
-		if got := a.Volume(want.Name); !reflect.DeepEqual(lastingPart(got), lastingPart(want)) {
-			t.Errorf("volume %s is\n%+v, want\n%+v", want.Name, lastingPart(got), lastingPart(want))
+		if got := a.Volume(want.Name); !reflect.DeepEqual(stableFields(got), stableFields(want)) {
+			t.Errorf("volume %s is\n%+v, want\n%+v", want.Name, stableFields(got), stableFields(want))
 		}
 	}
 	requirePage := func(what string, letter byte, data []byte, err error) {
@@ -229,8 +233,10 @@ func (f fixtureFacts) checkPool(t *testing.T, a *rig.Appliance) {
 		requirePage(disk.Name, letter, data, err)
 		if disk == &f.Disk {
 			key, holder, err := session.Reservation()
-			if _, writeErr := session.Run(initiator.WriteFUA(0, data)); err != nil || writeErr != nil || key != fixtureKey || holder != fixtureKey {
-				t.Errorf("the key is %#x and the holder's %#x (%v), and the holder's write gave %v", key, holder, err, writeErr)
+			_, writeErr := session.Run(initiator.WriteFUA(0, data))
+			if err != nil || writeErr != nil || key != fixtureKey || holder != fixtureKey {
+				t.Errorf("the key is %#x and the holder's %#x (%v), and the holder's write gave %v", key, holder, err,
+					writeErr)
 			}
 		}
 	}
@@ -240,7 +246,8 @@ func (f fixtureFacts) checkPool(t *testing.T, a *rig.Appliance) {
 	defer c.Disconnect()
 	data, err := c.Read(f.Handle, 0, 4096)
 	requirePage("the old handle", 'b', data, err)
-	a.Create(api.CreateVolume{Name: "old-files", From: "files@" + f.OfFiles.ID, Grants: labGrants, Protocols: []api.Protocol{api.ProtocolNFS3}})
+	a.Create(api.CreateVolume{Name: "old-files", From: "files@" + f.OfFiles.ID, Grants: labGrants,
+		Protocols: []api.Protocol{api.ProtocolNFS3}})
 	root, err := c.Mount("old-files")
 	noError(t, "mounting a clone", err)
 	note, err := c.Lookup(root, "note")
