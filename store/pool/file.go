@@ -65,6 +65,7 @@ func openTree(p *Pool, m Manifest, abilities store.Abilities) (*tree.Tree, error
 		Limits: limitsOf(m), Count: count, Shared: p.HasOutsideWriters(m), Record: record,
 		// An adopted directory may be on any filesystem.
 		LazyBlockCount: p.info.hasLazyBlockCount() || m.AdoptedPath != "",
+		WaitForSpace:   p.spaceWaiter(m.ID),
 		OnFault:        func(err error) { p.fault(m.ID, err) },
 	})
 }
