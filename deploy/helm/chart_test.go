@@ -115,6 +115,19 @@ func TestSidecarsSuitTheCluster(t *testing.T) {
 	}
 }
 
+func TestKubeletThatAppliesFSGroupLeavesSharedVolumesAlone(t *testing.T) {
+	t.Parallel()
+	for version, wantDefaultFSType := range map[string]bool{"1.22.17": true, "1.23.0": false} {
+		text := render(t, east, "--kube-version="+version).text
+		if !strings.Contains(text, "fsGroupPolicy: ReadWriteOnceWithFSType") {
+			t.Errorf("Kubernetes %s gets another fsGroupPolicy", version)
+		}
+		if got := strings.Contains(text, "--default-fstype=ext4"); got != wantDefaultFSType {
+			t.Errorf("Kubernetes %s gets a default fsType: %v", version, got)
+		}
+	}
+}
+
 func TestNodesGetNoProvisionerToken(t *testing.T) {
 	t.Parallel()
 	r := render(t, east, inCluster, "--set=defaultAppliance=east,appliances.east.storageNetwork=198.51.100.0/24")

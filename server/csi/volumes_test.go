@@ -51,7 +51,7 @@ func TestBadClaimsLeaveNothingBehind(t *testing.T) {
 		}
 		return second(p.CreateVolume(t.Context(), request))
 	}
-	refused(t, create(parameters{"size": "big"}, nil), codes.InvalidArgument, "the known ones are appliance, chap")
+	refused(t, create(parameters{"size": "big"}, nil), codes.InvalidArgument, "the known ones are appliance, applyFSGroup")
 	refused(t, create(parameters{"appliance": "other"}, nil), codes.InvalidArgument, "knows nas")
 	refused(t, create(parameters{"pool": "absent"}, nil), codes.InvalidArgument, "stowage pool list")
 	refused(t, create(parameters{"protocol": "lustre"}, nil), codes.InvalidArgument, "no pool on Lustre")

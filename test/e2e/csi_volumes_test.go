@@ -101,7 +101,9 @@ func csiSize(t *testing.T, n *csiNode, v *csiVolume) int64 {
 
 func csiExt4(t *testing.T, c *csiCluster, n *csiNode) string {
 	v := c.provision(csiClaim("db", "iscsi", csiUse("", "noatime")))
+	v.capability.GetMount().VolumeMountGroup = "2000"
 	path := c.startPod(v, n)
+	n.Runf(t, "setpriv --reuid 1000 --regid 1000 --groups 2000 touch %s/by-fsgroup", path)
 	secret := c.appliance.Volume("db").ISCSI.CHAP.Secret
 	settings := n.Runf(t, `session=$(dirname $(grep -l %s /sys/class/iscsi_session/*/targetname)); cat $session/recovery_tmo $session/password
 		find /etc/iscsi/nodes/*%[1]s -type f -printf '%%m\n'; findmnt -no FSTYPE,VFS-OPTIONS %s`, v.VolumeId, path)
@@ -188,10 +190,9 @@ func csiRawDisk(t *testing.T, c *csiCluster, n *csiNode) string {
 	return ""
 }
 
-// csiWriteAsUser is a pod that is not root, first with no fsGroup and then after what the kubelet does for one.
+// csiWriteAsUser returns a script in which two users other than root write to a new shared volume.
 func csiWriteAsUser(path string) string {
-	return fmt.Sprintf(`cd %s; setpriv --reuid 1000 --regid 1000 --clear-groups sh -c 'echo one >first'
-		chgrp -R 2000 .; chmod -R g+rwX .; chmod g+s .
+	return fmt.Sprintf(`cd %s; setpriv --reuid 1000 --regid 1000 --clear-groups sh -c 'umask 0; echo one >first'
 		setpriv --reuid 1001 --regid 1001 --groups 2000 sh -c 'echo two >>first && mkdir second'
 		`, path)
 }
@@ -205,6 +206,12 @@ func csiSharedOverNFS(t *testing.T, c *csiCluster, n *csiNode) string {
 	if !strings.Contains(options, ",hard,") || !strings.Contains(options, "nosuid") || csiSize(t, n, v) != 4<<20 {
 		t.Errorf("the mount has %s and %d bytes", options, csiSize(t, n, v))
 	}
+	v.capability.GetMount().VolumeMountGroup = "2000"
+	must(t, n.publish(v, "grouped", false))
+	if got := n.Runf(t, "stat -c %%g %s/first", path); got != "1000\n" {
+		t.Errorf("a pod's fsGroup changed the group of a shared file to %s", got)
+	}
+	must(t, n.unpublish(v, "grouped"))
 	fill := "dd if=/dev/zero of=" + path + "/fill bs=1M count=12 conv=fsync"
 	if output, err := n.Try(fill); err == nil || !regexp.MustCompile("No space|quota exceeded").MatchString(output) {
 		t.Errorf("writing past the size gave %v: %s", err, output)

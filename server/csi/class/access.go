@@ -2,6 +2,7 @@ package class
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -26,6 +27,7 @@ type Access struct {
 	ReadOnly  bool
 	ManyNodes bool
 	OnePod    bool // ReadWriteOncePod.
+	FSGroup   *int // The pod's fsGroup, or nil if it has none.
 }
 
 // refusedOptions says why each mount option is refused.
@@ -58,6 +60,13 @@ func ParseAccess(capability *csi.VolumeCapability) (Access, error) {
 		access.ManyNodes = true
 	default:
 		return Access{}, api.Errorf(api.CodeInvalid, "access mode %s is not offered; use one of Kubernetes' four", mode)
+	}
+	if group := capability.GetMount().GetVolumeMountGroup(); group != "" {
+		gid, err := strconv.ParseUint(group, 10, 31)
+		if err != nil {
+			return Access{}, api.Errorf(api.CodeInvalid, "the volume mount group is %.64q; give a numeric group ID", group)
+		}
+		access.FSGroup = new(int(gid))
 	}
 	options := strings.Join(capability.GetMount().GetMountFlags(), ",")
 	if len(options) > maxOptionBytes {

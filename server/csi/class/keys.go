@@ -13,6 +13,7 @@ const (
 const (
 	ContextID       = "id"       // The volume's ID, since a handle may be a name.
 	ContextReadOnly = "readOnly" // "true" or "false". No gateway holds a Lustre mount to its grant.
+	ContextAdopted  = "adopted"  // "true" if the appliance serves an existing image or directory in place.
 )
 
 // LabelMGS keeps a class's mgs on the volume, where it can be changed, as a PersistentVolume cannot.

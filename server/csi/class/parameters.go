@@ -57,6 +57,8 @@ type Parameters struct {
 	FSName    string
 	MGS       string
 	MountPath string
+	// ApplyFSGroup says whether a pod's fsGroup changes the volume's files. It is nil if left out.
+	ApplyFSGroup *bool
 
 	ClaimName, ClaimNamespace string
 }
@@ -86,6 +88,10 @@ var parameters = map[string]parameter{
 	"fsType":  {[]Protocol{ISCSI}, func(*Parameters, string) error { return nil }},
 	"chap":    {[]Protocol{ISCSI}, func(p *Parameters, value string) error { return setBool(&p.CHAP, value) }},
 	"encrypt": {[]Protocol{SMB}, func(p *Parameters, value string) error { return setBool(&p.Encrypt, value) }},
+	"applyFSGroup": {[]Protocol{ISCSI, NFS, Lustre}, func(p *Parameters, value string) error {
+		p.ApplyFSGroup = new(bool)
+		return setBool(p.ApplyFSGroup, value)
+	}},
 	"stripeCount": {nil, func(p *Parameters, value string) (err error) {
 		p.Stripes.Count, err = strconv.Atoi(value)
 		return want(err == nil && p.Stripes.Count >= -1, "a number of targets, or -1 for all")
@@ -196,6 +202,9 @@ func (p Parameters) Attributes() map[string]string {
 	attributes := map[string]string{"protocol": string(p.NewProtocol())}
 	if p.MountPath != "" {
 		attributes["mountPath"] = p.MountPath
+	}
+	if p.ApplyFSGroup != nil {
+		attributes["applyFSGroup"] = strconv.FormatBool(*p.ApplyFSGroup)
 	}
 	return attributes
 }

@@ -68,6 +68,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{
 		class.ContextID:       volume.ID,
 		class.ContextReadOnly: strconv.FormatBool(grant.ReadOnly),
+		class.ContextAdopted:  strconv.FormatBool(volume.AdoptedPath != ""),
 	}}, nil
 }
 

@@ -48,8 +48,8 @@ func New(name string, machine host.Machine, appliances *fleet.Fleet, log *slog.L
 	return s
 }
 
-// NodeGetCapabilities lists what the node does. It leaves fsGroup to the kubelet, which applies it to
-// every kind of volume.
+// NodeGetCapabilities lists the node service's capabilities. VOLUME_MOUNT_GROUP makes the kubelet leave fsGroup to
+// the driver. The kubelet itself would change the group and mode of every file in a shared volume.
 func (s *Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
 	reply := &csi.NodeGetCapabilitiesResponse{}
 	for _, rpc := range []csi.NodeServiceCapability_RPC_Type{
@@ -58,6 +58,7 @@ func (s *Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesR
 		csi.NodeServiceCapability_RPC_EXPAND_VOLUME,
 		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 		csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH,
+		csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP,
 	} {
 		reply.Capabilities = append(reply.Capabilities, &csi.NodeServiceCapability{
 			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: rpc}},

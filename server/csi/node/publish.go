@@ -9,6 +9,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/filesystem"
 	"stowage.dev/stowage/server/csi/host"
 	"stowage.dev/stowage/server/csi/initiator"
 )
@@ -32,7 +33,8 @@ func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishV
 	_, raw := staged.Device()
 	id := request.GetPublishContext()[class.ContextID]
 	// After a logout by hand, the kernel gives the disk's number to the next one.
-	if session, _, isDisk := initiator.Behind(staged); raw != access.Raw || (raw && !isDisk) || (isDisk && id != "" && session.VolumeID != id) {
+	session, _, isDisk := initiator.Behind(staged)
+	if raw != access.Raw || (raw && !isDisk) || (isDisk && id != "" && session.VolumeID != id) {
 		return nil, api.Errorf(api.CodePrecondition, "what is staged at %s is not volume %s as it is asked for now; unstage it first", staged.Mountpoint, handle)
 	}
 
@@ -50,10 +52,32 @@ func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishV
 	if binds := table.BindsOf(staged); access.OnePod && len(binds) > 0 {
 		return nil, api.Errorf(api.CodeInUse, "volume %s is ReadWriteOncePod, and is published at %s; delete that pod first", handle, binds[0])
 	}
+	if access.FSGroup != nil && !raw && !slices.Contains(options, "ro") {
+		if err := applyFSGroup(request, staged, isDisk, *access.FSGroup); err != nil {
+			return nil, err
+		}
+	}
 	if err := host.MakeMountPoint(target, raw); err != nil {
 		return nil, err
 	}
 	return &csi.NodePublishVolumeResponse{}, host.Bind(staged, target, options)
+}
+
+// applyFSGroup gives a volume's files to a pod's fsGroup, if the volume's attributes ask for that. By default it
+// does so only on a disk that was not adopted, because other clients rely on the owners and modes in the rest.
+func applyFSGroup(request *csi.NodePublishVolumeRequest, staged host.Mount, isDisk bool, gid int) error {
+	attributes, err := class.Parse(request.GetVolumeContext())
+	if err != nil {
+		return err
+	}
+	apply := isDisk && request.GetPublishContext()[class.ContextAdopted] != "true"
+	if attributes.ApplyFSGroup != nil {
+		apply = *attributes.ApplyFSGroup
+	}
+	if !apply {
+		return nil
+	}
+	return filesystem.SetGroup(staged.Mountpoint, gid)
 }
 
 // NodeUnpublishVolume takes a volume out of a pod. The login and the staged mount stay, for other pods.

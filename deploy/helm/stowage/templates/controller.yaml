@@ -3,6 +3,10 @@
 {{- if regexMatch `^v[0-4]\.` (include "stowage.sidecarTag" (list $ "provisioner")) -}}
   {{- $provisioner = append $provisioner "--feature-gates=Topology=true" -}}
 {{- end -}}
+{{- /* Before 1.23 the kubelet applies fsGroup itself, and only to a PersistentVolume that has an fsType. */ -}}
+{{- if semverCompare "<1.23.0-0" .Capabilities.KubeVersion.Version -}}
+  {{- $provisioner = append $provisioner "--default-fstype=ext4" -}}
+{{- end -}}
 {{- /* Volumes grow while in use, so the resizer need not watch pods. */ -}}
 {{- $sidecars := dict "provisioner" $provisioner "attacher" (list) "resizer" (list "--handle-volume-inuse-error=false") -}}
 {{- if or .Values.snapshotClass.enabled (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1") -}}
