@@ -78,9 +78,13 @@ func (m Mount) Shows(other Mount) bool {
 func (m Mount) ReadOnly() bool { return slices.Contains(strings.Split(m.Options, ","), "ro") }
 
 // FilesystemReadOnly reports whether the filesystem takes no writes, through any mount.
-func (m Mount) FilesystemReadOnly() bool {
-	options := strings.Split(m.VFSOptions, ",")
-	return slices.Contains(options, "ro") || slices.Contains(options, "emergency_ro")
+func (m Mount) FilesystemReadOnly() bool { return m.HasFilesystemOption("ro", "emergency_ro") }
+
+// HasFilesystemOption reports whether the mounted filesystem has any of the options.
+func (m Mount) HasFilesystemOption(options ...string) bool {
+	return slices.ContainsFunc(strings.Split(m.VFSOptions, ","), func(option string) bool {
+		return slices.Contains(options, option)
+	})
 }
 
 // Device returns the number of the block device that is mounted, and whether it is the device's

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path"
 	"slices"
@@ -29,12 +30,18 @@ type lustreClient struct {
 	namespace host.Namespace
 	mountType string // As mountinfo shows it.
 	mountRoot string // Holds the mounts of classes that name no mountPath.
+	// limitingOptions are those with which a mount lacks extended attributes, or locks that reach other nodes.
+	limitingOptions []string
+	log             *slog.Logger
 
 	mu sync.Mutex // Held while the filesystem is mounted, so that two volumes don't both do it.
 }
 
-func newLustreClient(namespace host.Namespace) *lustreClient {
-	return &lustreClient{namespace: namespace, mountType: "lustre", mountRoot: "/run/stowage-csi/lustre"}
+func newLustreClient(namespace host.Namespace, log *slog.Logger) *lustreClient {
+	return &lustreClient{
+		namespace: namespace, mountType: "lustre", mountRoot: "/run/stowage-csi/lustre", log: log,
+		limitingOptions: []string{"nouser_xattr", "noflock", "localflock"},
+	}
 }
 
 func (c *lustreClient) installed() bool {
@@ -54,7 +61,7 @@ func (c *lustreClient) stage(st staging) error {
 		}
 		return nil
 	}
-	source, err := c.reach(st)
+	source, err := c.sourcePath(st)
 	if err != nil {
 		return err
 	}
@@ -65,63 +72,92 @@ func (c *lustreClient) stage(st staging) error {
 	return c.namespace.BindPath(source, st.path)
 }
 
-// reach returns the host's path of the volume's folder, and mounts the filesystem if it has none.
-func (c *lustreClient) reach(st staging) (string, error) {
-	if source, _, err := c.search(st); source != "" || err != nil {
+// sourcePath returns the host's path of the volume's directory. It mounts the filesystem, unless the node has a
+// mount with extended attributes and cluster-wide locks. A mount that lacks them is the last resort.
+func (c *lustreClient) sourcePath(st staging) (string, error) {
+	// A class that asks for one of these options has chosen to do without the feature.
+	unwanted := slices.DeleteFunc(slices.Clone(c.limitingOptions), func(option string) bool {
+		return slices.Contains(st.access.Options, option)
+	})
+	if source, err := c.search(st, unwanted); source != "" || err != nil {
 		return source, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	source, table, err := c.search(st)
-	if source != "" || err != nil {
+	if source, err := c.search(st, unwanted); source != "" || err != nil {
 		return source, err
 	}
 
+	mountErr := c.mount(st)
+	if source, err := c.search(st, unwanted); source != "" || err != nil {
+		return source, err
+	}
+	source, err := c.search(st, nil)
+	if source == "" {
+		return "", cmp.Or(mountErr, err, api.Errorf(api.CodePrecondition,
+			"the Lustre filesystem %s has no directory %s for volume %q; check the class's mgs",
+			st.volume.Lustre.FSName, st.volume.Lustre.Path, st.volume.Name))
+	}
+	c.log.Warn("the node's Lustre mount lacks user_xattr or flock, and so will the pod; mount it again with both",
+		"volume", st.volume.Name, "path", source, "error", mountErr)
+	return source, err
+}
+
+// mount mounts the volume's filesystem on the host.
+func (c *lustreClient) mount(st staging) error {
 	folder := st.volume.Lustre
 	mgs := cmp.Or(st.attributes.MGS, st.volume.Labels[class.LabelMGS], folder.MGS)
 	if err := class.CheckMGS(mgs); err != nil {
-		return "", api.Errorf(api.CodePrecondition, "the MGS of volume %q is %q; %v, in its label %s", st.volume.Name, mgs, err, class.LabelMGS)
+		return api.Errorf(api.CodePrecondition, "the MGS of volume %q is %q; %v, in its label %s",
+			st.volume.Name, mgs, err, class.LabelMGS)
 	}
 	sum := sha256.Sum256([]byte(mgs))
 	point := cmp.Or(st.attributes.MountPath, path.Join(c.mountRoot, fmt.Sprintf("%s-%x", folder.FSName, sum[:4])))
+	table, err := c.namespace.Mounts()
+	if err != nil {
+		return err
+	}
 	if index := slices.IndexFunc(table, func(mount host.Mount) bool { return mount.Mountpoint == point }); index >= 0 {
-		return "", api.Errorf(api.CodePrecondition, "%s on this node holds %s (%s), which lacks the folder %s of volume %q or is read-only; check mgs and mountPath",
-			point, table[index].Source, table[index].Options, folder.Path, st.volume.Name)
+		return api.Errorf(api.CodePrecondition,
+			"%s (%s) is already mounted at %s on this node, and is not suitable for the directory %s of volume %q; "+
+				"check the class's mgs and mountPath",
+			table[index].Source, table[index].Options, point, folder.Path, st.volume.Name)
 	}
 	if err := c.namespace.Do(func() error { return host.MakeMountPoint(point, false) }); err != nil {
-		return "", err
+		return err
 	}
-	// The mount serves other volumes too, so what a bind can carry is left to each pod's. flock makes
-	// locks reach the other nodes, and the gateway.
-	options := slices.DeleteFunc(slices.Concat([]string{"flock"}, st.access.Options), host.IsBindOption)
+	var options []string
+	if !st.access.HasOption("flock", "localflock", "noflock") {
+		options = append(options, "flock") // Locks must reach the other nodes and the appliance.
+	}
+	if !st.access.HasOption("user_xattr", "nouser_xattr") {
+		options = append(options, "user_xattr")
+	}
+	// Other volumes share this mount, so options such as ro and noexec go on each pod's bind mount instead.
+	options = slices.DeleteFunc(append(options, st.access.Options...), host.IsBindOption)
 	err = c.namespace.Run(host.Command{
 		Program: mountLustre, Subject: point, Limit: mountLimit,
 		Args: []string{"-o", strings.Join(options, ","), mgs + ":/" + folder.FSName, point},
 	})
 	if host.ExitCode(err) > 0 && !host.HasFilesystem(c.mountType) {
-		return "", fmt.Errorf("%w (%s)", mountLustre.Missing("the kernel module lustre"), err.Error())
+		return fmt.Errorf("%w (%s)", mountLustre.Missing("the kernel module lustre"), err.Error())
 	}
-	if err != nil {
-		return "", err
-	}
-	if source, _, err = c.search(st); source == "" && err == nil {
-		err = api.Errorf(api.CodePrecondition, "%s:/%s has no folder %s, where volume %q lies; check mgs", mgs, folder.FSName, folder.Path, st.volume.Name)
-	}
-	return source, err
+	return err
 }
 
-// search looks for the volume's folder in the host's mounts. One MGS has many spellings, and two
-// filesystems may have one name, so it is the folder, with the volume's ID in its path, that decides.
-func (c *lustreClient) search(st staging) (string, host.Table, error) {
+// search returns the path of the volume's directory in a mount of the host that has none of the unwanted options,
+// or "". An MGS has many spellings, and two filesystems can have the same name. So a mount matches if it contains
+// the directory, whose path includes the volume's ID.
+func (c *lustreClient) search(st staging, unwanted []string) (string, error) {
 	table, err := c.namespace.Mounts()
 	if err != nil {
-		return "", nil, err
+		return "", err
 	}
 	wanted := path.Join("/", st.volume.Lustre.Path)
 	for _, mount := range table {
 		shown, ok := c.folderOf(mount, st.volume.Lustre.FSName)
 		rest, below := strings.CutPrefix(wanted, strings.TrimSuffix(shown, "/")+"/")
-		if !ok || !below || (mount.ReadOnly() && !st.access.ReadOnly) {
+		if !ok || !below || (mount.ReadOnly() && !st.access.ReadOnly) || mount.HasFilesystemOption(unwanted...) {
 			continue
 		}
 		source := path.Join(mount.Mountpoint, rest)
@@ -132,10 +168,10 @@ func (c *lustreClient) search(st staging) (string, host.Table, error) {
 			})
 		})
 		if !errors.Is(err, fs.ErrNotExist) {
-			return source, table, err
+			return source, err
 		}
 	}
-	return "", table, nil
+	return "", nil
 }
 
 // folderOf returns the folder of the filesystem fsName that a mount shows. A mount of a subdirectory

@@ -42,14 +42,14 @@ func newLustreBench(t *testing.T) lustreBench {
 	script := fmt.Sprintf("#!/bin/sh\necho \"$*\" >>%s/calls\nmount -t tmpfs \"$3\" \"$4\" && mkdir -p \"$4/pool/a\" \"$4/pool/b\"\n", dir)
 	must(t, os.WriteFile(filepath.Join(dir, mountLustre.Name), []byte(script), 0o755))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
-	client := &lustreClient{namespace: host.Own, mountType: "tmpfs", mountRoot: dir}
+	client := &lustreClient{namespace: host.Own, mountType: "tmpfs", mountRoot: dir, log: slog.New(slog.DiscardHandler)}
 	return lustreBench{&Service{name: "node1", log: slog.New(slog.DiscardHandler), lustre: client}, dir}
 }
 
 func (b lustreBench) staging(volume string) staging {
 	return staging{
 		path:       filepath.Join(b.dir, "staging", volume),
-		access:     class.Access{Options: []string{"user_xattr", "noexec"}},
+		access:     class.Access{Options: []string{"checksum", "noexec"}},
 		attributes: class.Parameters{MountPath: filepath.Join(b.dir, "mnt/lustre")},
 		volume: api.Volume{
 			Name: volume, Labels: map[string]string{class.LabelMGS: testMGS},
@@ -87,7 +87,7 @@ func TestLustreIsMountedOnceForAllVolumesAndPods(t *testing.T) {
 	group.Wait()
 	must(t, errors.Join(errs[:]...))
 	point := b.staging("a").attributes.MountPath
-	if want := "-o flock,user_xattr " + testMGS + ":/lustre " + point + "\n"; b.calls() != want {
+	if want := "-o flock,user_xattr,checksum " + testMGS + ":/lustre " + point + "\n"; b.calls() != want {
 		t.Errorf("mount.lustre was called as\n%swant\n%s", b.calls(), want)
 	}
 
@@ -138,6 +138,23 @@ func TestNodesOwnLustreMountIsUsed(t *testing.T) {
 	covered.attributes.MountPath = filepath.Join(b.dir, "0")
 	if err := b.lustre.stage(covered); api.CodeOf(err) != api.CodePrecondition || !strings.Contains(err.Error(), "other@tcp") {
 		t.Errorf("a mountPath that is taken gave %v", err)
+	}
+}
+
+func TestLustreMountWithoutXattrsOrLocksIsTheLastResort(t *testing.T) {
+	const limiting = "nr_inodes=99" // Stands in for nouser_xattr, which tmpfs does not have.
+	for mountPath, wantExisting := range map[string]bool{"free": false, "existing": true} {
+		b := newLustreBench(t)
+		b.lustre.limitingOptions = []string{limiting}
+		existing := filepath.Join(b.dir, "existing")
+		must(t, errors.Join(os.Mkdir(existing, 0o755), unix.Mount(testMGS+":/lustre", existing, "tmpfs", 0, limiting)))
+		must(t, os.MkdirAll(filepath.Join(existing, "pool/a/marker"), 0o755))
+		st := b.staging("a")
+		st.attributes.MountPath = filepath.Join(b.dir, mountPath)
+		must(t, b.lustre.stage(st))
+		if _, err := os.Stat(filepath.Join(st.path, "marker")); (err == nil) != wantExisting {
+			t.Errorf("with the mountPath %q, the existing mount is used: %v", mountPath, err == nil)
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ type Service struct {
 func New(name string, machine host.Machine, appliances *fleet.Fleet, log *slog.Logger) *Service {
 	s := &Service{
 		name: name, fleet: appliances, log: log, links: map[*fleet.Appliance]*link{},
-		iscsi: initiator.Initiator{Machine: machine, Log: log}, lustre: newLustreClient(machine.Root()),
+		iscsi: initiator.Initiator{Machine: machine, Log: log}, lustre: newLustreClient(machine.Root(), log),
 	}
 	for _, appliance := range appliances.All() {
 		s.links[appliance] = &link{node: name, appliance: appliance, initiatorName: s.iscsi.Name, log: log.With("node", name, "appliance", appliance.Name)}
