@@ -149,26 +149,6 @@ func run(packages host.Packages, name, subject string, args ...string) error {
 	})
 }
 
-// format skips the discard, since a new volume is all holes.
-func format(path, fsType string) error {
-	if fsType == class.Ext4 {
-		return run(e2fsprogs, "mkfs.ext4", path, "-q", "-F", "-m", "0", "-E", "nodiscard")
-	}
-	var kernel unix.Utsname
-	_ = unix.Uname(&kernel)
-	return run(xfsprogs, "mkfs.xfs", path, xfsArgs(unix.ByteSliceToString(kernel.Release[:]))...)
-}
-
-// xfsArgs turns off those of the image's defaults that a kernel before 5.10 could not mount.
-func xfsArgs(release string) []string {
-	args := []string{"-q", "-f", "-K"}
-	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 10) {
-		args = append(args, "-m", "bigtime=0,inobtcount=0")
-	}
-	return args
-}
-
 // Mount checks the disk's filesystem and mounts it on target.
 func (d *Disk) Mount(fsType, target string, access class.Access) error {
 	options := append([]string{"defaults"}, access.Options...)

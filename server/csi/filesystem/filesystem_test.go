@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -137,15 +136,51 @@ func TestOnlyAnInterruptedFormatIsRedone(t *testing.T) {
 }
 
 func TestXFSGetsNoFeatureThatTheKernelLacks(t *testing.T) {
-	need.Program(t, "mkfs.xfs")
-	for release, want := range map[string]string{"4.18.0-553.el8_10.x86_64": "bigtime=0", "5.4.0-200-generic": "inobtcount=0", "5.10.0": "bigtime=1"} {
+	need.Program(t, "mkfs.xfs", "xfs_db")
+	for release, want := range map[string]bool{
+		"4.18.0-553.el8_10.x86_64": false, "5.4.0-200-generic": false, "5.10.0": true,
+	} {
 		b := newBench(t, api.ContentBlank)
 		b.write(t, 300<<20, "\x00")
-		// -N prints the features and writes nothing, and -q would silence it.
-		args := slices.DeleteFunc(xfsArgs(release), func(arg string) bool { return arg == "-q" })
-		if output, err := exec.Command("mkfs.xfs", append(args, "-N", b.path)...).CombinedOutput(); err != nil || !strings.Contains(string(output), want) {
-			t.Errorf("for kernel %s, want %s; got %v: %s", release, want, err, output)
+		if err := formatXFS(b.path, release); err != nil {
+			t.Fatal(err)
 		}
+		output, err := exec.Command("xfs_db", "-r", "-c", "version", b.path).CombinedOutput()
+		features := string(output)
+		if err != nil || strings.Contains(features, "BIGTIME") != want || strings.Contains(features, "INOBTCNT") != want {
+			t.Errorf("for kernel %s, got %v: %s", release, err, features)
+		}
+	}
+}
+
+func TestMkfsXFSGetsOnlyOptionsThatItKnows(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	for _, c := range []struct{ defaults, kernel, want string }{
+		{"crc=1 finobt=1, sparse=1, rmapbt=0 reflink=1", "4.18.0", "-q -f -K"}, // As xfsprogs 5.0 prints them.
+		{"bigtime=1 inobtcount=1 nrext64=1 exchange=0", "5.15.0", "-q -f -K -i nrext64=0"},
+		{"bigtime=1 nrext64=1 exchange=1 parent=1", "6.8.0", "-q -f -K -i exchange=0 -n parent=0"},
+	} {
+		script := "#!/bin/sh\necho " + c.defaults + "; echo \"$*\" >" + dir + "/args\n"
+		if err := errors.Join(os.WriteFile(dir+"/mkfs.xfs", []byte(script), 0o755), formatXFS("disk", c.kernel)); err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := os.ReadFile(dir + "/args"); string(got) != c.want+" disk\n" {
+			t.Errorf("with the defaults %q on kernel %s, the arguments are %q", c.defaults, c.kernel, got)
+		}
+	}
+}
+
+func TestSmallExt4Has4KiBBlocks(t *testing.T) {
+	need.Program(t, "dumpe2fs")
+	b := newBench(t, api.ContentBlank)
+	if _, err := b.prepare(class.Access{}); err != nil {
+		t.Fatal(err)
+	}
+	output, err := exec.Command("dumpe2fs", "-h", b.path).CombinedOutput()
+	summary := strings.Join(strings.Fields(string(output)), " ")
+	if err != nil || !strings.Contains(summary, "Block size: 4096") || !strings.Contains(summary, "has_journal") {
+		t.Errorf("got %v: %s", err, output)
 	}
 }
 

@@ -63,16 +63,30 @@ func (n Namespace) Find(program Program) (path string, err error) {
 // Run runs the namespace's own program in it, with no shell or other program in between. At the
 // limit it kills the program and its children. The error holds the output, and never the arguments.
 func (n Namespace) Run(command Command) error {
+	_, err := n.Output(command)
+	return err
+}
+
+// Output is like Run, and also returns the program's standard output and standard error.
+func (n Namespace) Output(command Command) (string, error) {
 	path, err := n.Find(command.Program)
 	if err != nil {
-		return err
+		return "", err
 	}
-	return Within(command.Name+" on "+command.Subject, command.Limit+reapLimit, func() error {
-		return n.Do(func() error { return run(path, command) })
+	description := command.Name + " on " + command.Subject
+	return Bounded(description, command.Limit+reapLimit, func() (output string, err error) {
+		err = n.Do(func() (err error) {
+			output, err = run(path, command)
+			return err
+		})
+		if err != nil && !errors.Is(err, ErrStuck) {
+			err = fmt.Errorf("%s: %w", description, err)
+		}
+		return output, err
 	})
 }
 
-func run(path string, command Command) error {
+func run(path string, command Command) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), command.Limit)
 	defer cancel()
 	process := exec.CommandContext(ctx, path, command.Args...)
@@ -85,12 +99,12 @@ func run(path string, command Command) error {
 	output, err := process.CombinedOutput()
 	switch {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay): // It succeeded, and left a daemon that holds its output.
-		return nil
+		return string(output), nil
 	case ctx.Err() != nil:
-		return fmt.Errorf("%s on %s was killed after %v; %w", command.Name, command.Subject, command.Limit, ErrStuck)
+		return "", fmt.Errorf("%s on %s was killed after %v; %w", command.Name, command.Subject, command.Limit, ErrStuck)
 	}
 	output = output[max(0, len(output)-maxOutputBytes):]
-	return fmt.Errorf("%w: %s", err, strings.Join(strings.Fields(strings.ToValidUTF8(string(output), "?")), " "))
+	return "", fmt.Errorf("%w: %s", err, strings.Join(strings.Fields(strings.ToValidUTF8(string(output), "?")), " "))
 }
 
 // ExitCode returns the exit status behind an error of Run, or -1 if the program gave none.
