@@ -107,6 +107,34 @@ func TestUnpublishRemovesOnlyItsOwnGrant(t *testing.T) {
 	}
 }
 
+// The attacher publishes a volume again whenever ListVolumes does not show its handle on its node.
+func TestVolumePublishedByNameIsListedByThatName(t *testing.T) {
+	t.Parallel()
+	p, _ := startCluster(t)
+	dynamic, static := p.create(claim("dynamic", overNFS)), p.create(claim("static", overNFS))
+	must(t, p.publish(dynamic, "node1", manyWriters))
+	must(t, p.publish(&spec.Volume{VolumeId: "static"}, "node2", manyWriters))
+	want := []string{dynamic.GetVolumeId() + " [node1]", static.GetVolumeId() + " [node2]", "static [node2]"}
+	slices.Sort(want)
+	for pageSize := range int32(4) {
+		var got []string
+		for token, pages := "", 0; pages == 0 || (token != "" && pages < 10); pages++ {
+			page, err := p.ListVolumes(t.Context(), &spec.ListVolumesRequest{MaxEntries: pageSize, StartingToken: token})
+			must(t, err)
+			if pageSize > 0 && len(page.GetEntries()) > int(pageSize) {
+				t.Errorf("a page of %d has %d entries", pageSize, len(page.GetEntries()))
+			}
+			for _, entry := range page.GetEntries() {
+				got = append(got, fmt.Sprint(entry.GetVolume().GetVolumeId(), " ", entry.GetStatus().GetPublishedNodeIds()))
+			}
+			token = page.GetNextToken()
+		}
+		if slices.Sort(got); !slices.Equal(got, want) {
+			t.Errorf("pages of %d list %v, want %v", pageSize, got, want)
+		}
+	}
+}
+
 func TestDeleteRemovesOneVolumeAndCanBeTakenBack(t *testing.T) {
 	t.Parallel()
 	p, a := startCluster(t)

@@ -1,6 +1,6 @@
 // Package controller is the CSI controller service: it turns each call into calls of an appliance's API.
 //
-// It keeps no state. Its errors are those of package api, which package csi translates.
+// It stores nothing. Its errors are those of package api, which package csi translates.
 package controller
 
 import (
@@ -18,11 +18,14 @@ import (
 type Service struct {
 	csi.UnimplementedControllerServer
 
-	fleet *fleet.Fleet
+	fleet       *fleet.Fleet
+	nameHandles *nameHandles
 }
 
 // New returns the controller of the given appliances.
-func New(appliances *fleet.Fleet) *Service { return &Service{fleet: appliances} }
+func New(appliances *fleet.Fleet) *Service {
+	return &Service{fleet: appliances, nameHandles: newNameHandles()}
+}
 
 // ControllerGetCapabilities lists what the controller does.
 func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {

@@ -250,5 +250,6 @@ func (s *Service) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeReq
 	if nodes := publishedNodes(volume); len(nodes) > 0 {
 		return nil, api.Errorf(api.CodeInUse, "volume %q is still published to %s; unpublish it first", volume.Name, strings.Join(nodes, ", "))
 	}
+	s.nameHandles.forget(volume.ID)
 	return &csi.DeleteVolumeResponse{}, unlessGone(appliance.Blame(appliance.DeleteVolume(ctx, volume.ID)))
 }

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -58,10 +59,25 @@ func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance
 	return items, "", nil
 }
 
-func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]api.Volume, string, error) {
-	return list(s.fleet, request, func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Volume], error) {
+// listVolumes returns a page of volumes, each under all of its handles. Those entries can exceed max_entries. The
+// next token then asks for the same volumes again, with the prefix "N/" to skip the N entries already returned.
+func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]listedVolume, string, error) {
+	most, token, skip := int(request.GetMaxEntries()), request.GetStartingToken(), 0
+	if prefix, rest, found := strings.Cut(token, "/"); found {
+		if count, err := strconv.ParseUint(prefix, 10, 31); err == nil {
+			token, skip = rest, int(count)
+		}
+	}
+	request = &csi.ListVolumesRequest{MaxEntries: request.GetMaxEntries(), StartingToken: token}
+	volumes, next, err := list(s.fleet, request, func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Volume], error) {
 		return a.Volumes(ctx, api.VolumeFilter{Paging: paging})
 	})
+	listed := s.nameHandles.expand(volumes)
+	listed = listed[min(skip, len(listed)):]
+	if most > 0 && len(listed) > most {
+		listed, next = listed[:most], strconv.Itoa(skip+most)+"/"+token
+	}
+	return listed, next, err
 }
 
 // ListVolumes lists the volumes of all appliances, with the nodes that they are published to.
@@ -73,8 +89,8 @@ func (s *Service) ListVolumes(ctx context.Context, request *csi.ListVolumesReque
 	reply := &csi.ListVolumesResponse{NextToken: next}
 	for _, volume := range volumes {
 		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
-			Volume: &csi.Volume{VolumeId: volume.ID, CapacityBytes: volume.SizeBytes},
-			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: publishedNodes(volume)},
+			Volume: &csi.Volume{VolumeId: volume.handle, CapacityBytes: volume.SizeBytes},
+			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: publishedNodes(volume.Volume)},
 		})
 	}
 	return reply, nil
@@ -111,8 +127,8 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, request *csi.C
 	}
 	reply := &csi.ControllerListVolumeHealthResponse{NextToken: next}
 	for _, volume := range volumes {
-		if found := ailments(volume); len(found) > 0 {
-			reply.Entries = append(reply.Entries, &csi.VolumeHealth{VolumeId: volume.ID, HealthStatuses: found})
+		if found := ailments(volume.Volume); len(found) > 0 {
+			reply.Entries = append(reply.Entries, &csi.VolumeHealth{VolumeId: volume.handle, HealthStatuses: found})
 		}
 	}
 	return reply, nil

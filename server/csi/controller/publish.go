@@ -65,6 +65,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	case err != nil:
 		return nil, appliance.Blame(err)
 	}
+	s.nameHandles.remember(volume.ID, request.GetVolumeId())
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{
 		class.ContextID:       volume.ID,
 		class.ContextReadOnly: strconv.FormatBool(grant.ReadOnly),
