@@ -166,6 +166,20 @@ func unmountOnce(path string, flags int) error {
 	})
 }
 
+// DetachCopies unmounts the copies that other mount namespaces have of a mount that was on the directory path.
+//
+// A container with a private view of a directory above path gets such a copy when it starts, and an unmount does not
+// propagate to it. Removing a mount point detaches its mounts in every namespace, so the directory is replaced.
+func DetachCopies(path string) error {
+	switch err := unix.Rmdir(path); {
+	case errors.Is(err, unix.ENOENT):
+		return nil
+	case err != nil:
+		return &os.PathError{Op: "rmdir", Path: path, Err: err}
+	}
+	return MakeMountPoint(path, false)
+}
+
 // Usage returns the figures of the filesystem at path.
 func Usage(path string) (unix.Statfs_t, error) {
 	return Bounded("statfs of "+path, CallLimit, func() (stat unix.Statfs_t, err error) {

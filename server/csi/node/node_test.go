@@ -2,22 +2,29 @@ package node
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
 	"stowage.dev/stowage/server/csi/class"
 	"stowage.dev/stowage/server/csi/fleet"
+	"stowage.dev/stowage/server/csi/host"
+	"stowage.dev/stowage/test/need"
 )
 
 func TestShareMounts(t *testing.T) {
@@ -64,6 +71,33 @@ func TestUnpublishRemovesNoFile(t *testing.T) {
 	if _, gone := os.Stat(file); err == nil || gone != nil {
 		t.Errorf("got %v, and the file: %v", err, gone)
 	}
+}
+
+func TestUnstageDetachesTheCopyInAnotherContainer(t *testing.T) {
+	staging := filepath.Join(t.TempDir(), "globalmount")
+	must(t, errors.Join(os.Mkdir(staging, 0o750), os.Symlink("not-an-id", filepath.Join(staging, idLink))))
+	need.That(t, unix.Mount("volume", staging, "tmpfs", 0, "") == nil, "permission to mount")
+	agent := exec.Command("sleep", "600")
+	agent.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS} // Go makes its mounts private.
+	must(t, agent.Start())
+	t.Cleanup(func() { _ = agent.Process.Kill(); _ = agent.Wait() })
+	var stat unix.Stat_t
+	must(t, unix.Stat(staging, &stat))
+	device := fmt.Sprintf("%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
+	agentHasMount := func() bool {
+		mounts := fmt.Sprint(host.MountsOf([]string{device}))
+		return strings.Contains(mounts, fmt.Sprintf("%q for process %d ", staging, agent.Process.Pid))
+	}
+	if !agentHasMount() {
+		t.Error("the copy of the mount is not found")
+	}
+
+	must(t, (&Service{log: slog.New(slog.DiscardHandler)}).unstage("static", staging))
+	if agentHasMount() {
+		t.Error("the other container still has the volume mounted")
+	}
+	// The kubelet removes the staging directory and its parent, which must then be empty.
+	must(t, errors.Join(os.Remove(staging), os.Remove(filepath.Dir(staging))))
 }
 
 func TestProtocolThatIsOffIsNotMounted(t *testing.T) {

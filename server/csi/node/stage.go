@@ -148,7 +148,14 @@ func (s *Service) unstage(handle, path string) error {
 	if err := unmountAndRemove(filepath.Join(path, deviceFile)); err != nil {
 		return err
 	}
-	link := filepath.Join(path, idLink)
+	// The directory must be empty to be replaced, and a repeated call still needs the link. So it moves next door.
+	link := filepath.Clean(path) + "." + idLink
+	if err := os.Rename(filepath.Join(path, idLink), link); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := host.DetachCopies(path); err != nil {
+		s.log.Warn("other containers may keep a copy of the staging mount", "volume", handle, "error", err)
+	}
 	id, err := os.Readlink(link)
 	if err != nil {
 		id = handle
