@@ -109,6 +109,7 @@ func (d *Driver) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var group sync.WaitGroup
 	if d.node != nil {
+		group.Go(func() { d.node.MaintainISCSI(ctx) })
 		group.Go(func() {
 			if !d.options.RegisterOnDemand {
 				d.node.Register(ctx)

@@ -184,6 +184,8 @@ func TestCSIOddNodes(t *testing.T) {
 	t.Parallel()
 	guest := rig.NewGuest(t)
 	t.Run("source address changes", func(t *testing.T) { csiSourceChanges(t, guest) })
+	t.Run("monitoring agent", func(t *testing.T) { csiBesideMonitoringAgent(t, guest) })
+	t.Run("power cut", func(t *testing.T) { csiAfterPowerCut(t, guest) })
 	t.Run("multipathd", func(t *testing.T) { csiUnderMultipathd(t, guest) })
 }
 
@@ -216,12 +218,44 @@ func csiSourceChanges(t *testing.T, guest *rig.Guest) {
 	cluster.stopPod(v, node)
 }
 
+// csiBesideMonitoringAgent unstages a disk while another container has a private copy of its mounts, as a pod with
+// a hostPath of /var/lib does.
+func csiBesideMonitoringAgent(t *testing.T, guest *rig.Guest) {
+	cluster := newCSICluster(t, rig.Start(t, rig.Options{}))
+	node := cluster.node(guest, "")
+	v := cluster.provision(csiClaim("db", "iscsi", csiUse("ext4")))
+	cluster.startPod(v, node)
+	agent := guest.Run(t, `unshare --mount sleep 600 &>/dev/null & echo $!
+		until [ "$(cat /proc/$!/comm)" = sleep ]; do sleep 0.2; done`)
+	cluster.stopPod(v, node)
+	node.requireGone(v)
+	guest.Run(t, "kill "+agent)
+}
+
+// csiAfterPowerCut leaves what a power cut does: a node record, but no mount and no session. The pod has moved to
+// another node meanwhile, so the kubelet never unstages the volume.
+func csiAfterPowerCut(t *testing.T, guest *rig.Guest) {
+	cluster := newCSICluster(t, rig.Start(t, rig.Options{}))
+	node := cluster.node(guest, "")
+	v := cluster.provision(csiClaim("db", "iscsi", csiUse("raw")))
+	cluster.startPod(v, node)
+	node.kill()
+	guest.Runf(t, `umount %s %s/*; iscsiadm --mode session --logout
+		grep -rq password /etc/iscsi/nodes/*%s; find /etc/iscsi/nodes/*%[3]s -exec touch -d '1 hour ago' {} +`,
+		node.target(v, "pod"), node.staging(v), v.VolumeId)
+	node.start()
+	rig.Eventually(t, "the node record is gone", func() bool {
+		return !strings.Contains(guest.Run(t, "ls /etc/iscsi/nodes"), v.VolumeId)
+	})
+}
+
 func csiUnderMultipathd(t *testing.T, guest *rig.Guest) {
-	need.Program(t, "multipathd", "udevadm")
+	need.Program(t, "multipathd", "udevadm", "kpartx")
 	guest.Run(t, `modprobe -a dm_multipath dm_service_time
 		printf 'defaults {\n find_multipaths no\n}\nblacklist_exceptions {\n property ".*"\n}\n' >/etc/multipath.conf
 		/lib/systemd/systemd-udevd --daemon &>/dev/null; multipathd &>/dev/null`)
-	cluster := newCSICluster(t, rig.Start(t, rig.Options{}))
+	appliance := rig.Start(t, rig.Options{})
+	cluster := newCSICluster(t, appliance)
 	node := cluster.node(guest, "")
 	// Either may win the race for a new disk. Here the plugin logs in, and the disk is then left to multipathd.
 	v := cluster.provision(csiClaim("db", "iscsi", csiUse("ext4")))
@@ -236,8 +270,40 @@ func csiUnderMultipathd(t *testing.T, guest *rig.Guest) {
 	if size := csiExpand(t, cluster, node, v, 3*csiClaimBytes); size < 2*csiClaimBytes {
 		t.Errorf("the grown filesystem has %d bytes", size)
 	}
+
+	// multipathd shortens the timeout to 5 s each time that it loads the map. The outage is longer than that.
+	guest.Run(t, "multipath -r")
+	rig.Eventually(t, "the session's timeout is a day again", func() bool {
+		return guest.Run(t, "cat /sys/class/iscsi_session/*/recovery_tmo") == "86400\n"
+	})
+	writer := node.startWriter(node.target(v, "pod"))
+	appliance.Kill()
+	time.Sleep(15 * time.Second)
+	appliance.Start()
+	writer.awaitProgress()
+	writer.stop()
+	writer.requireWhole(node.Runf(t, "cat %s/numbers", node.target(v, "pod")))
 	cluster.stopPod(v, node)
 	node.requireGone(v)
+
+	// A virtual machine's disk has partitions, for which kpartx stacks more maps on the multipath map.
+	vm := cluster.provision(csiClaim("vm", "iscsi", csiUse("raw")))
+	path := cluster.startPod(vm, node)
+	guest.Runf(t, `until ls /sys/block/sd*/holders/dm-* &>/dev/null; do sleep 0.5; done; udevadm settle
+		map=/dev/mapper/$(cat /sys/block/sd*/holders/dm-*/dm/name)
+		# An MBR with one Linux partition, of 2048 sectors from sector 2048.
+		printf '\0\0\0\0\x83\0\0\0\0\x08\0\0\0\x08\0\0' | dd of=$map bs=1 seek=446 status=none
+		printf '\x55\xaa' | dd of=$map bs=1 seek=510 conv=fsync status=none
+		kpartx -a -s -p -part $map; udevadm settle; grep -q ^part1-mpath- /sys/block/dm-*/dm/uuid
+		echo unsynced | dd of=%s bs=1M seek=9 status=none`, path)
+	cluster.stopPod(vm, node)
+	got := node.Runf(t, "dd if=%s bs=1M skip=9 count=8 iflag=count_bytes status=none", cluster.startPod(vm, node))
+	if got != "unsynced" {
+		t.Errorf("the disk holds %q", got)
+	}
+	guest.Run(t, "until grep -q ^part1-mpath- /sys/block/dm-*/dm/uuid; do sleep 0.5; done 2>/dev/null; udevadm settle")
+	cluster.stopPod(vm, node)
+	node.requireGone(vm)
 	if maps := guest.Run(t, "dmsetup ls"); !strings.Contains(maps, "No devices") {
 		t.Errorf("a map is left: %s", maps)
 	}

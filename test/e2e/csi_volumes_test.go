@@ -124,11 +124,7 @@ func csiExt4(t *testing.T, c *csiCluster, n *csiNode) string {
 	if size := csiExpand(t, c, n, v, 3*csiClaimBytes); size < 2*csiClaimBytes {
 		t.Errorf("the grown filesystem has %d bytes", size)
 	}
-	// A monitoring agent with a hostPath of /var/lib has a private copy of each mount that existed when it started.
-	agent := n.Run(t, `unshare --mount sleep 600 &>/dev/null & echo $!
-		until [ "$(cat /proc/$!/comm)" = sleep ]; do sleep 0.2; done`)
 	c.stopPod(v, n)
-	n.Run(t, "kill "+agent)
 	n.requireGone(v)
 
 	v.capability.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY

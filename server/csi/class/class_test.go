@@ -28,7 +28,7 @@ func TestParseReadsWhatPeopleType(t *testing.T) {
 func TestParseRefusesAndSaysWhy(t *testing.T) {
 	type given = map[string]string
 	for hint, parameters := range map[string]given{
-		"appliance, chap, encrypt, fsName": {"protcol": "nfs"},
+		"appliance, applyFSGroup, chap, encrypt, fsName": {"protcol": "nfs"},
 		"iscsi, nfs, smb or lustre":        {"protocol": "ftp"},
 		"given twice":                      {"pool": "a", "Pool": "b"},
 		"needs protocol: lustre":           {"protocol": "nfs", "mgs": "a@tcp"},

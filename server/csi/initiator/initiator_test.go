@@ -71,6 +71,26 @@ func TestAnyOtherHolderIsNamed(t *testing.T) {
 	}
 }
 
+func TestPartitionsAreNotForeignHoldersButWhatIsOnThemIs(t *testing.T) {
+	for partition, files := range map[string]map[string]string{
+		"dm-3": {
+			"block/sdc/holders/dm-2": "", "block/dm-2/dm/uuid": "mpath-36001", "block/dm-2/dm/name": "mpatha",
+			"block/dm-2/holders/dm-3": "", "block/dm-3/dm/uuid": "part1-mpath-36001", "block/dm-3/holders/md0": "",
+		},
+		"sdc1": {"block/sdc/sdc1/partition": "1", "block/sdc/sdc1/holders/md0": ""},
+	} {
+		session := useSysfs(t, files)
+		device, err := session.Device()
+		if err != nil {
+			t.Errorf("with the partition %s, the disk is refused: %v", partition, err)
+		}
+		want := partition + " is in use by /dev/md0"
+		if err := session.checkHolders(device.partitions()...); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
 func TestOnlyASessionThatCannotReturnIsObsolete(t *testing.T) {
 	for _, c := range []struct {
 		state, portal, secret string

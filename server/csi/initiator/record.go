@@ -11,12 +11,17 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/sys/unix"
+
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/csi/host"
 )
 
 // databases holds the places where builds of open-iscsi keep their node records.
 var databases = []string{"/etc/iscsi/nodes", "/var/lib/iscsi/nodes", "/usr/local/etc/iscsi/nodes", "/usr/local/var/lib/iscsi/nodes"}
+
+// replacementTimeout is how many seconds I/O waits for a session to recover.
+const replacementTimeout = "86400"
 
 // overrides replaces the host's defaults. A key that its open-iscsi doesn't know is left out.
 var overrides = map[string]string{
@@ -25,7 +30,7 @@ var overrides = map[string]string{
 	"node.conn[0].startup": "manual",
 	// I/O waits a day for the appliance, and the login is tried for ever. A failed write would leave
 	// the filesystem read-only.
-	"node.session.timeo.replacement_timeout": "86400",
+	"node.session.timeo.replacement_timeout": replacementTimeout,
 	"node.session.reopen_max":                "0",
 	"node.session.initial_login_retry_max":   "2",
 	"node.session.nr_sessions":               "1",
@@ -35,7 +40,7 @@ var overrides = map[string]string{
 const authPrefix = "node.session.auth."
 
 // Name returns the host's initiator name, or "" if it has none that this user could log in with.
-func (i Initiator) Name() (name string, err error) {
+func (i *Initiator) Name() (name string, err error) {
 	err = i.iscsid().Do(func() error {
 		text, err := os.ReadFile("/etc/iscsi/initiatorname.iscsi")
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
@@ -71,6 +76,37 @@ func records(target string) []string {
 		})
 	}
 	return files
+}
+
+// makeRecordDirectory creates the directory for a target's node records. It must run in iscsid's namespace.
+//
+// Older versions of iscsiadm create it with mode 0600, and then need CAP_DAC_OVERRIDE to enter it. SELinux denies
+// that capability to an iscsiadm that a container has started.
+func makeRecordDirectory(target string) error {
+	for _, database := range databases {
+		// Only one of the databases is in use, and another may be missing or read-only.
+		err := os.Mkdir(filepath.Join(database, target), 0o700)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrExist) && !errors.Is(err, unix.EROFS) {
+			return err
+		}
+	}
+	return nil
+}
+
+// isDriverRecord reports whether the driver wrote a node record, and not an administrator who logged in to a volume
+// by hand. iscsiadm keeps no custom fields, so the driver recognises its records by its overrides.
+func isDriverRecord(file string) bool {
+	text, _ := os.ReadFile(file)
+	matched := false
+	for line := range strings.Lines(string(text)) {
+		key, value, _ := strings.Cut(line, "=")
+		if want, overridden := overrides[strings.TrimSpace(key)]; overridden {
+			if matched = strings.TrimSpace(value) == want; !matched {
+				return false
+			}
+		}
+	}
+	return matched
 }
 
 // configure edits the record that iscsiadm has just made. iscsiadm itself would take the secrets

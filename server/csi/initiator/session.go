@@ -1,6 +1,7 @@
 package initiator
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -8,7 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/csi/host"
@@ -20,6 +25,8 @@ const (
 	flushLimit   = time.Minute // For one call's wait on a filesystem that is still writing.
 	// awayLimit is how long an unstage waits for the appliance to come back and take the last writes.
 	awayLimit = 20 * time.Second
+
+	maxMountsNamed = 5 // In one error message.
 )
 
 // Exit statuses, named as in open-iscsi's iscsi_err.h.
@@ -49,9 +56,12 @@ func (t Target) name() string { return targetPrefix + t.VolumeID }
 type Initiator struct {
 	Machine host.Machine
 	Log     *slog.Logger
+
+	// recordsMu keeps the removal of stale node records apart from logins, each of which holds it for reading.
+	recordsMu sync.RWMutex
 }
 
-func (i Initiator) iscsid() host.Namespace { return i.Machine.Daemon("iscsid") }
+func (i *Initiator) iscsid() host.Namespace { return i.Machine.Daemon("iscsid") }
 
 // iscsiadm runs the host's iscsiadm. The exit statuses in fine mean that there was nothing to do.
 func iscsiadm(namespace host.Namespace, target string, fine []int, args ...string) error {
@@ -71,9 +81,12 @@ func iscsiadm(namespace host.Namespace, target string, fine []int, args ...strin
 }
 
 // Login logs in to a volume unless the node has done so, and waits for the disk.
-func (i Initiator) Login(target Target) (Session, error) {
+func (i *Initiator) Login(target Target) (Session, error) {
 	if _, ok := Find(target.VolumeID); !ok {
-		if err := login(i.iscsid(), target); err != nil {
+		i.recordsMu.RLock()
+		err := login(i.iscsid(), target)
+		i.recordsMu.RUnlock()
+		if err != nil {
 			return Session{}, err
 		}
 	}
@@ -94,6 +107,9 @@ func login(namespace host.Namespace, target Target) error {
 	if err := forget(namespace, target.name()); err != nil {
 		return err
 	}
+	if err := namespace.Do(func() error { return makeRecordDirectory(target.name()) }); err != nil {
+		return err
+	}
 	// No discovery: it would make a record for every volume that the node may use.
 	node := []string{"--mode", "node", "--targetname", target.name(), "--portal", target.Portal.String()}
 	if err := iscsiadm(namespace, target.name(), nil, slices.Concat(node, []string{"--op", "new"})...); err != nil {
@@ -105,18 +121,29 @@ func login(namespace host.Namespace, target Target) error {
 	return iscsiadm(namespace, target.name(), []int{errSessExists}, slices.Concat(node, []string{"--login"})...)
 }
 
-// forget removes a target's node records. With none, it needs no iscsiadm.
+// forget removes a target's node records. It runs iscsiadm only if there are any.
 func forget(namespace host.Namespace, target string) error {
 	var files []string
-	if err := namespace.Do(func() error { files = records(target); return nil }); err != nil || len(files) == 0 {
+	if err := namespace.Do(func() error { files = records(target); return nil }); err != nil {
 		return err
 	}
-	return iscsiadm(namespace, target, []int{errNoObjectsFound}, "--mode", "node", "--targetname", target, "--op", "delete")
+	if len(files) > 0 {
+		args := []string{"--mode", "node", "--targetname", target, "--op", "delete"}
+		if err := iscsiadm(namespace, target, []int{errNoObjectsFound}, args...); err != nil {
+			return err
+		}
+	}
+	return namespace.Do(func() error {
+		for _, database := range databases {
+			_ = unix.Rmdir(filepath.Join(database, target)) // Usually iscsiadm has removed it.
+		}
+		return nil
+	})
 }
 
 // Logout ends the node's sessions to a volume, if it has any, and removes the record with its secrets.
 // While the appliance answers, it never drops a write: it fails instead, and the call is repeated.
-func (i Initiator) Logout(volumeID string) error {
+func (i *Initiator) Logout(volumeID string) error {
 	namespace, target := i.iscsid(), Target{VolumeID: volumeID}.name()
 	for _, session := range sessions() {
 		if session.VolumeID != volumeID {
@@ -134,18 +161,20 @@ func (i Initiator) Logout(volumeID string) error {
 }
 
 // release waits until nothing on the node has writes left for the disk, or the appliance has stayed away.
-func (i Initiator) release(s Session) error {
-	if _, ok := s.disk(); !ok {
+func (i *Initiator) release(s Session) error {
+	disk, ok := s.disk()
+	if !ok {
 		return nil
 	}
 	device, held := s.Device()
+	held = cmp.Or(held, s.checkHolders(device.partitions()...))
 	lastUp := time.Now()
 	var free, away bool
 	host.Await(flushLimit, func() bool {
 		if s.Up() {
 			lastUp = time.Now()
 		}
-		free, away = device.free(), time.Since(lastUp) > awayLimit
+		free, away = disk.flushIfIdle(), time.Since(lastUp) > awayLimit
 		return free || away || (held != nil && s.Up())
 	})
 	switch {
@@ -155,7 +184,7 @@ func (i Initiator) release(s Session) error {
 	case held != nil:
 		return held
 	default:
-		return api.Errorf(api.CodeBusy, "%s, the disk of volume %s, is still being written to or is mounted elsewhere", device.Path(), s.VolumeID)
+		return busyError(s, device)
 	}
 	if device.mapName == "" {
 		return nil
@@ -170,7 +199,21 @@ func (i Initiator) release(s Session) error {
 	return i.multipath("multipath", device, "-f")
 }
 
-func (i Initiator) multipath(program string, device Device, args ...string) error {
+// busyError explains why a session's device is not idle.
+func busyError(s Session, device Device) error {
+	numbers := []string{device.number()}
+	for _, partition := range device.partitions() {
+		numbers = append(numbers, partition.number())
+	}
+	if mounts := host.MountsOf(numbers); len(mounts) > 0 {
+		return api.Errorf(api.CodeBusy, "volume %s: %s is still mounted %s; unmount it there, or stop that process",
+			s.VolumeID, device.Path(), strings.Join(mounts[:min(len(mounts), maxMountsNamed)], ", and "))
+	}
+	return api.Errorf(api.CodeBusy,
+		"volume %s: %s is still being written to, or a process has it or one of its files open", s.VolumeID, device.Path())
+}
+
+func (i *Initiator) multipath(program string, device Device, args ...string) error {
 	return i.Machine.Daemon("multipathd").Run(host.Command{
 		Program: host.Program{Name: program, Packages: multipathTools},
 		Args:    append(args, device.mapName), Subject: device.Path(), Limit: commandLimit,
@@ -179,7 +222,7 @@ func (i Initiator) multipath(program string, device Device, args ...string) erro
 
 // Grow has the kernel read the size of the session's device again, unless it knows of sizeBytes already.
 // If sizeBytes is 0, it always does.
-func (i Initiator) Grow(s Session, device Device, sizeBytes int64) error {
+func (i *Initiator) Grow(s Session, device Device, sizeBytes int64) error {
 	if sizeBytes > 0 && device.SizeBytes() >= sizeBytes {
 		return nil
 	}

@@ -5,7 +5,6 @@
 package initiator
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -31,12 +30,6 @@ var sysfs = "/sys"
 type Session struct {
 	VolumeID string
 	number   string
-}
-
-// Device is a block device.
-type Device struct {
-	name    string // The kernel's, such as sdb or dm-3.
-	mapName string // Set for a multipath map.
 }
 
 // sessions lists the logins to Stowage's volumes.
@@ -68,7 +61,7 @@ func Behind(mount host.Mount) (Session, Device, bool) {
 	for _, session := range sessions() {
 		if disk, ok := session.disk(); ok {
 			for _, device := range append(disk.holders(), disk) {
-				if attribute(device.folder(), "dev") == wanted {
+				if device.number() == wanted {
 					return session, device, true
 				}
 			}
@@ -101,61 +94,33 @@ func (s Session) disk() (Device, bool) {
 	return Device{name: filepath.Base(disks[0])}, true
 }
 
-// Device returns the device to use: the session's disk, or the map that multipathd has laid over it.
+// Device returns the device to use: the session's disk, or the multipath map on top of it.
+// If something else on the node, such as LVM, holds that device, Device also returns an error that names it.
 func (s Session) Device() (Device, error) {
 	device, ok := s.disk()
 	if !ok {
-		return device, api.Errorf(api.CodeUnavailable, "the iSCSI session to volume %s has no disk; the node's kernel log says why", s.VolumeID)
+		return device, api.Errorf(api.CodeUnavailable,
+			"the iSCSI session to volume %s has no disk; see the node's kernel log", s.VolumeID)
 	}
 	if holders := device.holders(); len(holders) == 1 && holders[0].mapName != "" {
 		device = holders[0]
 	}
-	if holders := device.holders(); len(holders) > 0 {
-		holder := holders[0]
-		return device, api.Errorf(api.CodePrecondition,
-			"%s, the disk of volume %s, is held by %s %s; remove that, and have the node's LVM, RAID and multipath settings ignore Stowage's disks",
-			device.Path(), s.VolumeID, holder.Path(), attribute(holder.folder(), "dm/name"))
-	}
-	return device, nil
+	return device, s.checkHolders(device)
 }
 
-// Path returns the device's file.
-func (d Device) Path() string { return "/dev/" + d.name }
-
-func (d Device) folder() string { return filepath.Join(sysfs, "block", d.name) }
-
-// SizeBytes returns the size that the kernel knows of.
-func (d Device) SizeBytes() int64 {
-	sectors, _ := strconv.ParseInt(attribute(d.folder(), "size"), 10, 64)
-	return sectors * sectorBytes
-}
-
-func (d Device) holders() []Device {
-	entries, _ := os.ReadDir(filepath.Join(d.folder(), "holders"))
-	var holders []Device
-	for _, entry := range entries {
-		holder := Device{name: entry.Name()}
-		if strings.HasPrefix(attribute(holder.folder(), "dm/uuid"), "mpath-") {
-			holder.mapName = attribute(holder.folder(), "dm/name")
+// checkHolders returns an error if anything other than a partition map is stacked on one of the devices.
+func (s Session) checkHolders(devices ...Device) error {
+	for _, device := range devices {
+		for _, holder := range device.holders() {
+			if !holder.isPartitionMap() {
+				return api.Errorf(api.CodePrecondition,
+					"volume %s: %s is in use by %s %s; remove that device, "+
+						"and configure the node's LVM, RAID and multipath to ignore Stowage's disks",
+					s.VolumeID, device.Path(), holder.Path(), attribute(holder.folder(), "dm/name"))
+			}
 		}
-		holders = append(holders, holder)
 	}
-	return holders
-}
-
-// free reports whether no filesystem holds the device. One that has been unmounted holds it until its
-// last write is out, and so does one that was detached lazily or lingers in another namespace.
-// It also writes out a raw disk's cache, which the kernel puts off while any process has the device open.
-func (d Device) free() bool {
-	err := host.Within("opening "+d.Path(), host.CallLimit, func() error {
-		fd, err := unix.Open(d.Path(), unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		// Unlike fsync, this sends nothing if nothing is dirty, so a clean disk is free with the appliance away.
-		return errors.Join(unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT), unix.Close(fd))
-	})
-	return !errors.Is(err, unix.EBUSY) && !errors.Is(err, host.ErrStuck)
+	return nil
 }
 
 // attribute returns a sysfs attribute, or "" if it is not there: sessions and disks come and go.

@@ -95,6 +95,7 @@ func (s *Service) attachDisk(ctx context.Context, st staging, target initiator.T
 			return err
 		}
 	}
+	s.iscsi.RestoreTimeout(session)
 	table, err := host.Own.Mounts()
 	if err != nil {
 		return err

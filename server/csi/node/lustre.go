@@ -94,7 +94,7 @@ func (c *lustreClient) sourcePath(st staging) (string, error) {
 	}
 	source, err := c.search(st, nil)
 	if source == "" {
-		return "", cmp.Or(mountErr, err, api.Errorf(api.CodePrecondition,
+		return "", cmp.Or[error](mountErr, err, api.Errorf(api.CodePrecondition,
 			"the Lustre filesystem %s has no directory %s for volume %q; check the class's mgs",
 			st.volume.Lustre.FSName, st.volume.Lustre.Path, st.volume.Name))
 	}

@@ -48,6 +48,9 @@ func New(name string, machine host.Machine, appliances *fleet.Fleet, log *slog.L
 	return s
 }
 
+// MaintainISCSI keeps the node's iSCSI sessions and node records in order until ctx ends.
+func (s *Service) MaintainISCSI(ctx context.Context) { s.iscsi.Maintain(ctx) }
+
 // NodeGetCapabilities lists the node service's capabilities. VOLUME_MOUNT_GROUP makes the kubelet leave fsGroup to
 // the driver. The kubelet itself would change the group and mode of every file in a shared volume.
 func (s *Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
