@@ -62,7 +62,7 @@ func (n Node) Check(ctx context.Context) api.Checkup {
 		neededIf(smb, n.checkModule("cifs")),
 		n.checkLustre(),
 	}
-	return api.Checkup{Findings: append(findings, reach...)}
+	return api.Checkup{Findings: slices.Concat(findings, n.checkSELinux(nfs, smb), reach)}
 }
 
 func neededIf(needed bool, finding api.Finding) api.Finding {
@@ -180,6 +180,29 @@ func (n Node) checkMultipath() api.Finding {
 		}
 	}
 	return c.warn(remedy, "it may take a volume's disk, which is then busy; the CSI driver copes, but a mount by hand needs /dev/mapper")
+}
+
+// checkSELinux checks the booleans without which an enforcing SELinux keeps containers out of NFS and SMB mounts.
+func (n Node) checkSELinux(nfs, smb bool) []api.Finding {
+	if !bytes.HasPrefix(read(n.Host, "sys/fs/selinux/enforce"), []byte("1")) {
+		return []api.Finding{check{name: "selinux"}.pass("SELinux is not enforcing")}
+	}
+	return []api.Finding{n.checkBoolean("virt_use_nfs", "NFS", nfs), n.checkBoolean("virt_use_samba", "SMB", smb)}
+}
+
+func (n Node) checkBoolean(name, protocol string, served bool) api.Finding {
+	c := check{"selinux", name}
+	// The file holds the current value, and then the pending one.
+	switch value := read(n.Host, "sys/fs/selinux/booleans/"+name); {
+	case bytes.HasPrefix(value, []byte("1")):
+		return c.pass("the boolean is on, so pods may use %s volumes", protocol)
+	case !served:
+		return c.pass("only %s volumes need the boolean", protocol)
+	case len(value) == 0:
+		return c.warn("after starting a pod, look for denials with: ausearch -m avc -ts recent",
+			"the policy has no such boolean, so it is unknown whether pods may use %s volumes", protocol)
+	}
+	return c.warn("setsebool -P "+name+" on", "the boolean is off, so SELinux denies pods access to %s volumes", protocol)
 }
 
 func (n Node) checkLustre() api.Finding {

@@ -23,7 +23,7 @@ func without(name string) func(*nodeSetup) { return func(s *nodeSetup) { delete(
 func with(name, text string) func(*nodeSetup) { return func(s *nodeSetup) { s.write(name, text) } }
 
 func TestEachCheckOfANodePassesAndFails(t *testing.T) {
-	const modules = "lib/modules/6.1.0/"
+	const modules, selinux = "lib/modules/6.1.0/", "sys/fs/selinux/"
 	sound := func() *nodeSetup {
 		s := &nodeSetup{files: fstest.MapFS{}}
 		for name, text := range map[string]string{
@@ -32,6 +32,7 @@ func TestEachCheckOfANodePassesAndFails(t *testing.T) {
 			"etc/iscsi/initiatorname.iscsi": "## Do not edit.\r\nInitiatorName=iqn.2026-01.test:one\r\n",
 			"proc/sys/kernel/osrelease":     "6.1.0\n", "sys/module/cifs/refcnt": "", "sys/module/lustre/refcnt": "",
 			modules + "modules.dep": "kernel/drivers/scsi/iscsi_tcp.ko.xz:\n", modules + "modules.builtin": "kernel/fs/nfs/nfsv4.ko\n",
+			selinux + "enforce": "1", selinux + "booleans/virt_use_nfs": "1 1", selinux + "booleans/virt_use_samba": "1 1",
 			"proc/7/comm": "multipathd\n", "etc/multipath.conf": "defaults {\n\tfind_multipaths yes\n}\n",
 		} {
 			s.write(name, text)
@@ -58,6 +59,17 @@ func TestEachCheckOfANodePassesAndFails(t *testing.T) {
 		{"multipathd", warning, with("etc/multipath.conf", "defaults {\n# find_multipaths yes\n find_multipaths no\n}\n")},
 		{"multipathd", ok, with("etc/multipath.conf", "blacklist {\n device {\n  vendor \"STOWAGE\"\n }\n}\n")},
 		{"multipathd", ok, func(s *nodeSetup) { s.write("proc/7/comm", "bash\n"); s.write("etc/multipath.conf", "") }},
+		{"selinux virt_use_nfs", warning, with(selinux+"booleans/virt_use_nfs", "0 1")},
+		{"selinux virt_use_nfs", warning, without(selinux + "booleans/virt_use_nfs")},
+		{"selinux virt_use_samba", warning, with(selinux+"booleans/virt_use_samba", "0 0")},
+		{"selinux virt_use_samba", ok, func(s *nodeSetup) {
+			s.write(selinux+"booleans/virt_use_samba", "0 0")
+			s.info.SMBPort = 0
+		}},
+		{"selinux", ok, func(s *nodeSetup) {
+			s.write(selinux+"booleans/virt_use_samba", "0 0")
+			s.write(selinux+"enforce", "0")
+		}},
 		{"lustre-client", failure, without("sbin/mount.lustre")},
 		{"lustre-client", failure, without("sys/module/lustre/refcnt")},
 		{"appliance", warning, func(s *nodeSetup) { s.Appliance = nil }},
