@@ -47,6 +47,7 @@ func TestFilterAllowsEverySystemCallOfTheServer(t *testing.T) {
 		allowed.add(t, strings.Fields(line[1])...)
 	}
 	known.add(t, "@known")
+	delete(known, "syscall") // unix.Syscall only makes the call that its first argument names.
 
 	// A call appears as its number, or as a function of package unix that has its name.
 	use, checked := regexp.MustCompile(`unix\.(?:SYS_(\w+)|(\w+)\()`), 0

@@ -144,17 +144,20 @@ func TestNodesOwnLustreMountIsUsed(t *testing.T) {
 func TestLustreMountWithoutXattrsOrLocksIsTheLastResort(t *testing.T) {
 	const limiting = "nr_inodes=99" // Stands in for nouser_xattr, which tmpfs does not have.
 	for mountPath, wantExisting := range map[string]bool{"free": false, "existing": true} {
-		b := newLustreBench(t)
-		b.lustre.limitingOptions = []string{limiting}
-		existing := filepath.Join(b.dir, "existing")
-		must(t, errors.Join(os.Mkdir(existing, 0o755), unix.Mount(testMGS+":/lustre", existing, "tmpfs", 0, limiting)))
-		must(t, os.MkdirAll(filepath.Join(existing, "pool/a/marker"), 0o755))
-		st := b.staging("a")
-		st.attributes.MountPath = filepath.Join(b.dir, mountPath)
-		must(t, b.lustre.stage(st))
-		if _, err := os.Stat(filepath.Join(st.path, "marker")); (err == nil) != wantExisting {
-			t.Errorf("with the mountPath %q, the existing mount is used: %v", mountPath, err == nil)
-		}
+		t.Run(mountPath, func(t *testing.T) {
+			b := newLustreBench(t)
+			b.lustre.limitingOptions = []string{limiting}
+			existing := filepath.Join(b.dir, "existing")
+			must(t, os.Mkdir(existing, 0o755))
+			must(t, unix.Mount(testMGS+":/lustre", existing, "tmpfs", 0, limiting))
+			must(t, os.MkdirAll(filepath.Join(existing, "pool/a/marker"), 0o755))
+			st := b.staging("a")
+			st.attributes.MountPath = filepath.Join(b.dir, mountPath)
+			must(t, b.lustre.stage(st))
+			if _, err := os.Stat(filepath.Join(st.path, "marker")); (err == nil) != wantExisting {
+				t.Errorf("the existing mount is used: %v", err == nil)
+			}
+		})
 	}
 }
 
