@@ -4,7 +4,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-ARG VERSION=unknown
+ARG VERSION=development
 RUN make build VERSION="$VERSION"
 
 FROM debian:bookworm-slim

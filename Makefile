@@ -1,4 +1,4 @@
-# make run | build | install | package | test | test-e2e | soak | fuzz | lint | bench
+# make run | build | install | package | image | chart | test | test-e2e | soak | fuzz | lint | bench
 
 PREFIX  ?= /usr/local
 DIST    ?= dist
@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package test test-container modules test-e2e soak fuzz fixture lint bench bench-go clean
+.PHONY: build run install install-provider package image chart test test-container modules test-e2e soak fuzz fixture lint bench bench-go clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -42,6 +42,15 @@ package:
 	cp deploy/package/nfpm.yaml deploy/package/after-install deploy/package/before-remove '$(DIST)/root'
 	cd '$(DIST)/root' && for kind in deb rpm; do ARCH=$(ARCH) VERSION=$(VERSION) $(NFPM) package -p $$kind -t .. || exit; done
 	rm -rf '$(DIST)/root' '$(DIST)/stowage'
+
+# The container image, and a Helm chart that installs it. Both carry the binary's version.
+IMAGE  ?= stowage
+DOCKER ?= docker
+image:
+	$(DOCKER) build --build-arg VERSION='$(VERSION)' --tag '$(IMAGE):$(subst +,_,$(VERSION))' .
+
+chart:
+	helm package deploy/helm/stowage --version '$(VERSION)' --app-version '$(VERSION)' --destination '$(DIST)'
 
 # RACE=1 turns the race detector on.
 test:

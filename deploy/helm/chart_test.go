@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -32,8 +33,12 @@ type object struct {
 	Data       map[string]string
 	Parameters map[string]string
 	Spec       struct {
-		StorageClassName string `yaml:"storageClassName"`
-		Resources        struct{ Requests struct{ Storage string } }
+		StorageClassName  string `yaml:"storageClassName"`
+		Resources         struct{ Requests struct{ Storage string } }
+		ClaimPropertySets []struct {
+			AccessModes []string `yaml:"accessModes"`
+			VolumeMode  string   `yaml:"volumeMode"`
+		} `yaml:"claimPropertySets"`
 	}
 }
 
@@ -124,6 +129,46 @@ func TestKubeletThatAppliesFSGroupLeavesSharedVolumesAlone(t *testing.T) {
 		}
 		if got := strings.Contains(text, "--default-fstype=ext4"); got != wantDefaultFSType {
 			t.Errorf("Kubernetes %s gets a default fsType: %v", version, got)
+		}
+	}
+}
+
+func TestChartInstallsTheImageOfItsOwnVersion(t *testing.T) {
+	t.Parallel()
+	need.Program(t, "helm", "make")
+	dist := t.TempDir()
+	built, err := exec.Command("make", "-sC", "../..", "image", "chart", "DOCKER=echo", "VERSION=1.2.0+7", "DIST="+dist).
+		CombinedOutput()
+	if err != nil || !strings.Contains(string(built), "VERSION=1.2.0+7 --tag stowage:1.2.0_7 ") {
+		t.Fatalf("%v: %s", err, built)
+	}
+	text, err := exec.Command("helm", "template", "stowage", dist+"/stowage-1.2.0+7.tgz", east).CombinedOutput()
+	if err != nil || !strings.Contains(string(text), `image: "stowage:1.2.0_7"`) {
+		t.Errorf("%v: the packaged chart renders\n%s", err, text)
+	}
+
+	dockerfile, err := os.ReadFile("../../Dockerfile")
+	must(t, err)
+	version := regexp.MustCompile(`ARG VERSION=(\S+)`).FindSubmatch(dockerfile)
+	if version == nil || !strings.Contains(render(t, east).text, `image: "stowage:`+string(version[1])+`"`) {
+		t.Errorf("the chart in the source tree does not install the Dockerfile's default version, %q", version)
+	}
+}
+
+func TestDriverAcceptsEveryModeOfTheKubeVirtProfiles(t *testing.T) {
+	t.Parallel()
+	text, err := os.ReadFile("../kubernetes/kubevirt/storage-profiles.yaml")
+	must(t, err)
+	chart := render(t, east)
+	for _, profile := range decode(t, text) {
+		parameters, err := class.Parse(chart.find("StorageClass", profile.Metadata.Name).Parameters)
+		must(t, err)
+		if len(profile.Spec.ClaimPropertySets) == 0 {
+			t.Errorf("%s has no claimPropertySets", profile.Metadata.Name)
+		}
+		for _, set := range profile.Spec.ClaimPropertySets {
+			manyNodes := slices.Contains(set.AccessModes, "ReadWriteMany")
+			must(t, class.Access{Raw: set.VolumeMode == "Block", ManyNodes: manyNodes}.Check(parameters.NewProtocol()))
 		}
 	}
 }

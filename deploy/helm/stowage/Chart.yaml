@@ -2,7 +2,8 @@ apiVersion: v2
 name: stowage
 description: Stowage's CSI driver, and optionally the appliance itself
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+# `make chart` sets both to the binary's version. A binary built without one reports "development".
+version: 0.0.0-development
+appVersion: development
 kubeVersion: ">=1.21.0-0"
 keywords: [csi, iscsi, nfs, smb, lustre]

@@ -22,8 +22,9 @@ namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "stowage.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* An image tag cannot contain the "+" of a version such as 1.2.0+7, so `make image` writes it as "_". */}}
 {{- define "stowage.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default (replace "+" "_" .Chart.AppVersion)) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
