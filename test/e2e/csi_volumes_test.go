@@ -103,7 +103,7 @@ func csiExt4(t *testing.T, c *csiCluster, n *csiNode) string {
 	v := c.provision(csiClaim("db", "iscsi", csiUse("", "noatime")))
 	v.capability.GetMount().VolumeMountGroup = "2000"
 	path := c.startPod(v, n)
-	n.Runf(t, "setpriv --reuid 1000 --regid 1000 --groups 2000 touch %s/by-fsgroup", path)
+	n.Runf(t, "cd %s; setpriv --reuid 1000 --regid 1000 --groups 2000 touch by-fsgroup", path)
 	secret := c.appliance.Volume("db").ISCSI.CHAP.Secret
 	settings := n.Runf(t, `session=$(dirname $(grep -l %s /sys/class/iscsi_session/*/targetname)); cat $session/recovery_tmo $session/password
 		find /etc/iscsi/nodes/*%[1]s -type f -printf '%%m\n'; findmnt -no FSTYPE,VFS-OPTIONS %s`, v.VolumeId, path)
