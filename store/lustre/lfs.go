@@ -22,8 +22,8 @@ const (
 	maxStripeBytes  = 4<<30 - stripeUnitBytes
 )
 
-// lfs returns the program's standard output. Only the exit status tells of failure: it warns on standard
-// error of small limits that it has set.
+// lfs runs the lfs command and returns its standard output. Only the exit status indicates failure: lfs also warns on
+// standard error about small limits that it has set successfully.
 func lfs(args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), lfsTimeout)
 	defer cancel()
@@ -34,8 +34,8 @@ func lfs(args ...string) (string, error) {
 	command.Stderr = &stderr
 	output, err := command.Output()
 	if err != nil {
-		if said, _, _ := strings.Cut(stderr.String(), "\n"); said != "" {
-			err = fmt.Errorf("%s (%w)", said, err)
+		if message, _, _ := strings.Cut(stderr.String(), "\n"); message != "" {
+			err = fmt.Errorf("%s (%w)", message, err)
 		}
 		return "", fmt.Errorf("lfs %s: %w", strings.Join(args, " "), err)
 	}
@@ -44,7 +44,7 @@ func lfs(args ...string) (string, error) {
 
 func decimal[N int | int64 | uint32](number N) string { return strconv.FormatInt(int64(number), 10) }
 
-// Tag gives an empty folder a project ID, which all that is made in it inherits. Zero takes it away.
+// Tag gives an empty directory a project ID, which everything created in it inherits. An ID of 0 removes it.
 func (m *Mount) Tag(dir string, id uint32) error {
 	if id == 0 {
 		_, err := lfs("project", "-C", "-d", dir)
@@ -60,9 +60,9 @@ func (m *Mount) Tag(dir string, id uint32) error {
 	return err
 }
 
-// TagOf returns the project ID that a folder passes on, or zero.
+// TagOf returns the project ID that new files in a directory inherit, or 0.
 func (m *Mount) TagOf(dir string) (uint32, error) {
-	if _, err := os.Stat(dir); err != nil { // For an error that callers can tell apart.
+	if _, err := os.Stat(dir); err != nil { // This gives callers an error that they can test for.
 		return 0, err
 	}
 	output, err := lfs("project", "-d", dir)
@@ -76,7 +76,7 @@ func (m *Mount) TagOf(dir string) (uint32, error) {
 	return id, err
 }
 
-// Project returns a project's use and hard limits.
+// Project returns a project's usage and hard limits.
 func (m *Mount) Project(id uint32) (quota.Project, error) {
 	output, err := lfs("quota", "-q", "-p", decimal(id), m.mountPoint)
 	if err != nil {
@@ -92,13 +92,13 @@ func (m *Mount) SetLimit(id uint32, limit quota.Amount) error {
 	return err
 }
 
-// Stripes is the layout of new files. A field that is zero is left to the filesystem.
+// Stripes is the layout of new files. A field that is zero uses the filesystem's default.
 type Stripes struct {
 	Count     int   `json:"count,omitempty"` // -1 means all targets.
 	SizeBytes int64 `json:"size_bytes,omitempty"`
 }
 
-// Validate refuses what lfs would.
+// Validate returns an error for a layout that lfs would refuse.
 func (s Stripes) Validate() error {
 	switch {
 	case s.Count < -1 || s.Count > maxStripeCount:
@@ -109,7 +109,8 @@ func (s Stripes) Validate() error {
 	return nil
 }
 
-// Apply sets the layout of a folder, which must exist: given a free name, lfs would make a file.
+// Apply sets the layout of a directory. It checks that the directory exists, because lfs would otherwise create a file
+// with that name.
 func (s Stripes) Apply(dir string) error {
 	if s == (Stripes{}) {
 		return nil

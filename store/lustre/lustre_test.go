@@ -53,7 +53,7 @@ func TestParseQuota(t *testing.T) {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got, err, c.want)
 		}
 	}
-	// Taken for zero, an incomplete figure would make an ID in use look free.
+	// If an incomplete figure were read as zero, an ID that is in use would look free.
 	if _, err := parseQuota("/mnt/lustre [0] 0 0 - 0 0 0 -", mountPoint); !errors.Is(err, errIncomplete) {
 		t.Errorf("an incomplete figure gave %v", err)
 	}
@@ -115,7 +115,7 @@ func TestRecognise(t *testing.T) {
 	}
 }
 
-func TestStripesAreJudgedAsLFSDoes(t *testing.T) {
+func TestStripesAreValidatedAsByLFS(t *testing.T) {
 	for stripes, valid := range map[Stripes]bool{
 		{}: true, {Count: -1}: true, {Count: 2000, SizeBytes: 64 << 10}: true,
 		{Count: -5}: false, {Count: 2001}: false, {SizeBytes: 32 << 10}: false, {SizeBytes: 100 << 10}: false, {SizeBytes: 4 << 30}: false,

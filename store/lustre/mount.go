@@ -1,5 +1,5 @@
-// Package lustre knows a Lustre client mount: where it comes from, its project quotas and stripes through
-// the lfs program, and the settings of a site that would trip a gateway.
+// Package lustre works with a Lustre client mount. It identifies the mount's servers, manages project quotas and
+// stripes through the lfs command, and detects server settings that cause trouble for a gateway.
 package lustre
 
 import (
@@ -12,32 +12,33 @@ import (
 
 // Mount is a client's mount of a Lustre filesystem.
 type Mount struct {
-	MGS    string // As mount takes it, failover servers included.
+	MGS    string // The management server in the form that mount takes, including failover servers.
 	FSName string
-	// SharedLocks is false with localflock or noflock, where no other client sees this one's locks.
+	// SharedLocks is false with the mount option localflock or noflock, where other clients don't see this client's
+	// locks.
 	SharedLocks bool
 
 	mountPoint string
-	root       string // The folder of the filesystem that lies at mountPoint.
+	root       string // The directory of the filesystem that is mounted at mountPoint.
 }
 
-// Recognise returns nil unless entry is a Lustre client's mount. A server's target has the same type, but
-// a device for its source.
+// Recognise returns the Lustre client mount that entry describes, or nil for any other mount. A server's target has the
+// same filesystem type, but its source is a device.
 func Recognise(entry *mountinfo.Info) *Mount {
 	mgs, fileset, found := strings.Cut(entry.Source, ":/")
 	if entry.FSType != "lustre" || !found {
 		return nil
 	}
-	// A subdirectory mount shows its folder in the source, and a bind mount in the root.
-	name, folder, _ := strings.Cut(fileset, "/")
+	// A subdirectory mount shows its directory in the source field, and a bind mount shows it in the root field.
+	name, subdir, _ := strings.Cut(fileset, "/")
 	return &Mount{
 		MGS: mgs, FSName: name,
 		SharedLocks: slices.Contains(strings.Split(entry.VFSOptions, ","), "flock"),
-		mountPoint:  entry.Mountpoint, root: path.Join("/", folder, entry.Root),
+		mountPoint:  entry.Mountpoint, root: path.Join("/", subdir, entry.Root),
 	}
 }
 
-// PathInFilesystem turns a clean path below the mount point into one from the filesystem's own root.
+// PathInFilesystem converts a clean path below the mount point into a path from the filesystem's own root.
 func (m *Mount) PathInFilesystem(local string) string {
 	return path.Join(m.root, strings.TrimPrefix(local, m.mountPoint))
 }

@@ -22,12 +22,12 @@ const (
 	quotaColumns
 )
 
-// kibBits is how wide a count of KiB may be, for its bytes to fit an int64.
+// kibBits is the most bits that a number of KiB may have, so that the number of bytes fits in an int64.
 const kibBits = 53
 
 var errIncomplete = errors.New("lfs quota gave an incomplete figure, since a target did not answer; check `lfs df`")
 
-func unreadable(command, output string) error {
+func unexpectedOutput(command, output string) error {
 	return fmt.Errorf("lfs %s printed something unexpected: %.200q", command, output)
 }
 
@@ -35,22 +35,22 @@ func unreadable(command, output string) error {
 func parseTag(output string) (id uint32, inherited bool, err error) {
 	fields := strings.Fields(output)
 	if len(fields) < 3 {
-		return 0, false, unreadable("project", output)
+		return 0, false, unexpectedOutput("project", output)
 	}
 	number, err := strconv.ParseUint(fields[0], 10, 32)
 	if err != nil {
-		return 0, false, unreadable("project", output)
+		return 0, false, unexpectedOutput("project", output)
 	}
 	return uint32(number), fields[1] == "P", nil
 }
 
-// parseQuota reads `lfs quota -q`. The path may hold spaces, and up to Lustre 2.15 a long one has a line
-// to itself. A star marks a use above its limit, but not reliably.
+// parseQuota parses the output of `lfs quota -q`. The path may contain spaces, and up to Lustre 2.15 a long path is on
+// a line of its own. The star that marks a usage above its limit is unreliable, and is ignored.
 func parseQuota(output, path string) (quota.Project, error) {
 	_, rest, found := strings.Cut(output, path)
 	fields := strings.Fields(rest)
 	if !found || len(fields) < quotaColumns {
-		return quota.Project{}, unreadable("quota", output)
+		return quota.Project{}, unexpectedOutput("quota", output)
 	}
 	var err error
 	column := func(index int) int64 {
@@ -59,7 +59,7 @@ func parseQuota(output, path string) (quota.Project, error) {
 		case strings.HasPrefix(fields[index], "["):
 			err = errIncomplete
 		case failure != nil:
-			err = unreadable("quota", output)
+			err = unexpectedOutput("quota", output)
 		}
 		return int64(number)
 	}
@@ -70,7 +70,7 @@ func parseQuota(output, path string) (quota.Project, error) {
 	if err != nil {
 		return quota.Project{}, err
 	}
-	// A site's default limits show for every ID, and don't mean that it is in use.
+	// The filesystem's default limits show for every ID, and don't mean that the ID is in use.
 	if strings.Contains(output, "using default block quota") {
 		project.Limit.Bytes = 0
 	}
@@ -80,13 +80,14 @@ func parseQuota(output, path string) (quota.Project, error) {
 	return project, nil
 }
 
-// parseGranted reads from `lfs quota -v` whether any target has been granted a share of the block limit.
+// parseGranted parses the output of `lfs quota -v`, and reports whether any target has been granted a share of the
+// block limit.
 func parseGranted(output string) (bool, error) {
 	_, rest, _ := strings.Cut(output, "total allocated block limit:")
 	figure, _, _ := strings.Cut(rest, "\n")
 	granted, err := strconv.ParseUint(strings.TrimSpace(figure), 10, 64)
 	if err != nil {
-		return false, unreadable("quota -v", output)
+		return false, unexpectedOutput("quota -v", output)
 	}
 	return granted > 0, nil
 }

@@ -11,8 +11,9 @@ import (
 
 const probeLimitBytes = 64 << 10
 
-// Enforced finds out by experiment whether limits hold: ext4 mounted without prjquota accepts them and
-// holds none. The empty folder dir has the unused project id; the caller clears both up.
+// Enforced finds out by experiment whether the filesystem enforces project quotas: ext4 mounted without prjquota
+// accepts limits but enforces none. dir must be an empty directory that is tagged with the unused project id. The
+// caller removes the directory and clears the project's limit afterwards.
 func (f Filesystem) Enforced(dir string, id uint32) (bool, error) {
 	path, data := filepath.Join(dir, "over-limit"), make([]byte, 4*probeLimitBytes)
 	if err := f.SetLimit(id, Amount{Bytes: probeLimitBytes}); err != nil {
@@ -22,7 +23,8 @@ func (f Filesystem) Enforced(dir string, id uint32) (bool, error) {
 	if !errors.Is(err, unix.EDQUOT) && !errors.Is(err, unix.ENOSPC) {
 		return false, err
 	}
-	// XFS answers ENOSPC, as a full filesystem would. Only if the write now succeeds was the limit the cause.
+	// XFS answers ENOSPC at a quota, as a full filesystem does. The limit was the cause only if the write succeeds
+	// without it.
 	if err := f.SetLimit(id, Amount{}); err != nil {
 		return false, err
 	}

@@ -1,4 +1,4 @@
-// Package quota drives the kernel's project quotas, as XFS and ext4 have them.
+// Package quota manages the kernel's project quotas on XFS and ext4.
 package quota
 
 import (
@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Amount is a use or a limit. A limit of zero is none.
+// Amount is a usage or a limit. A limit of zero means no limit.
 type Amount struct {
 	Bytes  int64
 	Inodes int64
 }
 
-// Project is what a filesystem knows of a project ID. It is zero for one that is not in use.
+// Project holds the usage and limits of a project ID. It is the zero value for an ID that is not in use.
 type Project struct {
 	Used  Amount
 	Limit Amount
@@ -52,25 +52,25 @@ type fsxattr struct {
 
 // Filesystem is a mounted local filesystem. Its calls need CAP_SYS_ADMIN.
 type Filesystem struct {
-	Dir    string // Any folder in it.
+	Dir    string // Any directory on the filesystem.
 	Device string // The mount's source, which kernels before 5.14 need.
 }
 
-// Tag gives an empty folder a project ID, which all that is made in it inherits. Zero takes it away.
+// Tag gives an empty directory a project ID, which everything created in it inherits. An ID of 0 removes it.
 func (Filesystem) Tag(dir string, id uint32) error {
-	folder, err := os.Open(dir)
+	opened, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
-	attributes, errno := attributesOf(folder)
+	defer opened.Close()
+	attributes, errno := attributesOf(opened)
 	if errno == 0 {
 		attributes.projID = id
 		attributes.xflags &^= fsXflagProjInherit
 		if id != 0 {
 			attributes.xflags |= fsXflagProjInherit
 		}
-		_, _, errno = unix.Syscall(unix.SYS_IOCTL, folder.Fd(), fsIocFSSetXattr, uintptr(unsafe.Pointer(&attributes)))
+		_, _, errno = unix.Syscall(unix.SYS_IOCTL, opened.Fd(), fsIocFSSetXattr, uintptr(unsafe.Pointer(&attributes)))
 	}
 	if errno != 0 {
 		return fmt.Errorf("give %s project ID %d: %w", dir, id, errno)
@@ -78,14 +78,14 @@ func (Filesystem) Tag(dir string, id uint32) error {
 	return nil
 }
 
-// TagOf returns the project ID that a folder passes on, or zero.
+// TagOf returns the project ID that new files in a directory inherit, or 0.
 func (Filesystem) TagOf(dir string) (uint32, error) {
-	folder, err := os.Open(dir)
+	opened, err := os.Open(dir)
 	if err != nil {
 		return 0, err
 	}
-	defer folder.Close()
-	attributes, errno := attributesOf(folder)
+	defer opened.Close()
+	attributes, errno := attributesOf(opened)
 	switch {
 	case errno != 0:
 		return 0, fmt.Errorf("read the project ID of %s: %w", dir, errno)
@@ -95,12 +95,12 @@ func (Filesystem) TagOf(dir string) (uint32, error) {
 	return attributes.projID, nil
 }
 
-func attributesOf(folder *os.File) (attributes fsxattr, errno unix.Errno) {
-	_, _, errno = unix.Syscall(unix.SYS_IOCTL, folder.Fd(), fsIocFSGetXattr, uintptr(unsafe.Pointer(&attributes)))
+func attributesOf(opened *os.File) (attributes fsxattr, errno unix.Errno) {
+	_, _, errno = unix.Syscall(unix.SYS_IOCTL, opened.Fd(), fsIocFSGetXattr, uintptr(unsafe.Pointer(&attributes)))
 	return attributes, errno
 }
 
-// Project returns a project's use and hard limits.
+// Project returns a project's usage and hard limits.
 func (f Filesystem) Project(id uint32) (Project, error) {
 	var block ifDqblk
 	// XFS answers ENOENT for an ID that has neither files nor limits.
@@ -126,16 +126,16 @@ func (f Filesystem) SetLimit(id uint32, limit Amount) error {
 	return nil
 }
 
-// control prefers quotactl_fd, which needs no device node and so works in a container. A seccomp filter
-// that doesn't know the call answers EPERM.
+// control runs a quotactl command. It prefers quotactl_fd, which needs no device node and so works in a container. An
+// old kernel answers that call with ENOSYS, and an old seccomp filter with EPERM.
 func (f Filesystem) control(command uintptr, id uint32, block *ifDqblk) error {
-	folder, err := os.Open(f.Dir)
+	opened, err := os.Open(f.Dir)
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
+	defer opened.Close()
 	command = command<<subCmdShift | prjQuota
-	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, folder.Fd(), command, uintptr(id), uintptr(unsafe.Pointer(block)), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, opened.Fd(), command, uintptr(id), uintptr(unsafe.Pointer(block)), 0, 0)
 	if errno == unix.ENOSYS || errno == unix.EPERM {
 		device, err := unix.BytePtrFromString(f.Device)
 		if err != nil {

@@ -58,37 +58,37 @@ type Attr struct {
 	Mode         uint32 // The permissions, with the setuid, setgid and sticky bits.
 	Links        uint32
 	UID, GID     uint32
-	Major, Minor uint32 // Of a device.
+	Major, Minor uint32 // The device number of a device node.
 	FileID       uint64
-	Change       uint64 // Differs after every change. It may also move once without one.
+	Change       uint64 // The NFS change attribute. It differs after every change, and may also move once without one.
 	SizeBytes    int64
 	UsedBytes    int64
 
 	Atime, Mtime, Ctime time.Time
 }
 
-// attrOf converts a stat that was made after began.
-func (t *Tree) attrOf(st *unix.Statx_t, began moment) Attr {
+// attrOf converts the result of a stat that started after began.
+func (t *Tree) attrOf(st *unix.Statx_t, began statStart) Attr {
 	attr := Attr{
 		Type: typeOf(st), Mode: modeOf(st), Links: st.Nlink, UID: st.Uid, GID: st.Gid,
 		Major: st.Rdev_major, Minor: st.Rdev_minor, FileID: st.Ino,
 		SizeBytes: int64(st.Size), UsedBytes: int64(st.Blocks) * statBlockBytes,
 		Atime: timeOf(st.Atime), Mtime: timeOf(st.Mtime), Ctime: timeOf(st.Ctime),
 	}
-	attr.Change = changeLog.attribute(fileKey{t.place.device, st.Ino}, attr.Ctime, t.shared.Load(), began)
+	attr.Change = changeLog.attribute(fileKey{t.location.device, st.Ino}, attr.Ctime, t.shared.Load(), began)
 	return attr
 }
 
 func (n *node) attr() (Attr, error) {
 	began := changeLog.now()
 	var st unix.Statx_t
-	if err := statUnlent(n.fd, &st); err != nil {
+	if err := statRealMode(n.fd, &st); err != nil {
 		return Attr{}, err
 	}
 	return n.tree.attrOf(&st, began), nil
 }
 
-// GetAttr describes a file, which may be one that is open and has no name left.
+// GetAttr returns a file's attributes. It also works on a file that is open and has been deleted.
 func (t *Tree) GetAttr(h Handle) (Attr, error) {
 	n, err := t.resolve(h)
 	if err != nil {
@@ -101,7 +101,7 @@ func (t *Tree) GetAttr(h Handle) (Attr, error) {
 // Permission is a set of things that a caller may do to a file.
 type Permission uint8
 
-// The permissions. To execute a directory is to search it.
+// These are the permissions. For a directory, MayExecute is permission to search it.
 const (
 	MayExecute Permission = unix.X_OK
 	MayWrite   Permission = unix.W_OK
@@ -122,8 +122,8 @@ func (t *Tree) Access(c Caller, h Handle) (Permission, Attr, error) {
 	return n.permissions(c, &attr), attr, nil
 }
 
-// permissions asks the kernel, which knows of ACLs. Before Linux 5.8 it can't be asked on behalf of a
-// thread's fsuid, and the mode decides.
+// permissions asks the kernel what the caller may do, so that ACLs count. Before Linux 5.8 the kernel can't answer for
+// a thread's fsuid, and the mode bits decide instead.
 func (n *node) permissions(c Caller, attr *Attr) Permission {
 	var granted Permission
 	err := c.run(func() error {
@@ -141,7 +141,7 @@ func (n *node) permissions(c Caller, attr *Attr) Permission {
 		return permissionsByMode(c.acting(), attr)
 	}
 	if attr.Type == Regular {
-		// A pool that is mounted noexec says nothing of what its clients may run.
+		// The kernel denies execution if the pool is mounted noexec, but that option does not apply to NFS clients.
 		granted |= permissionsByMode(c.acting(), attr) & MayExecute
 	}
 	return granted

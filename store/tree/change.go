@@ -8,23 +8,25 @@ import (
 	"time"
 )
 
-// The change attribute can't be the ctime, because two changes can fall into one tick of the
-// filesystem's clock: a whole second on Lustre. So there are two kinds of value:
+// NFS clients keep their cache for as long as a file's change attribute stays the same. The ctime alone can't serve
+// as that attribute, because two changes can fall within one tick of the filesystem's clock, which on Lustre is a
+// whole second. So the attribute has two kinds of value:
 //
-//   - While the ctime is recent, each state of a file gets a stamp from the server's own clock, which is
-//     remembered until the file changes again or another takes its slot.
-//   - Once its tick is surely over, the ctime does name one state. The value is then the end of that
-//     tick, which is later than all its stamps, and needs no memory: it holds across restarts.
+//   - While the ctime is recent, each state of the file gets a stamp from the server's own clock. The stamp is
+//     remembered until the file changes again, or until another file takes its slot in the table.
+//   - Once the ctime's tick is certainly over, the ctime identifies one state. The value is then the end of that
+//     tick. It is later than all of the tick's stamps, needs no memory, and stays the same across restarts.
 const (
 	coarseTick = 2 * time.Second
 	fineTick   = 100 * time.Millisecond // Well above the kernel's jiffy.
 	stampSlots = 65521                  // A prime, since inode numbers come in strides.
 )
 
-// changeLog serves all trees, so that its size does not grow with their number.
+// changeLog is shared by all trees, so that its memory does not grow with the number of volumes.
 var changeLog changeTable
 
-// bootOffset moves every value after a reboot, since a power cut can keep a write and lose its ctime.
+// bootOffset shifts every change attribute after a reboot, because a power cut can keep a write but lose the update of
+// the ctime.
 var bootOffset = sync.OnceValue(func() time.Duration {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // Hidden in some sandboxes; then there is no offset.
 	return time.Duration(crc32.ChecksumIEEE(id)) % time.Millisecond
@@ -36,7 +38,7 @@ func (k fileKey) slot() uint64 { return (k.ino + k.device<<20) % stampSlots }
 
 type changeTable struct {
 	sequence  atomic.Uint64             // Counts changes.
-	changedAt [stampSlots]atomic.Uint64 // The sequence at the last change of any file of the slot.
+	changedAt [stampSlots]atomic.Uint64 // The value of sequence at the last change of any file in the slot.
 
 	mu        sync.Mutex // Guards the rest.
 	lastStamp int64
@@ -46,17 +48,17 @@ type changeTable struct {
 type stamp struct {
 	file     fileKey
 	ctime    int64
-	sequence uint64 // No later than the stat that it was made for.
+	sequence uint64 // The table's sequence before the stat for which this stamp was made.
 	value    int64
 }
 
-// moment is a time before a stat. A change that ended earlier shows in that stat.
-type moment struct {
+// statStart is a point in time just before a stat. Every change that ended earlier shows in that stat.
+type statStart struct {
 	sequence uint64
 	unixNano int64
 }
 
-func (c *changeTable) now() moment { return moment{c.sequence.Load(), time.Now().UnixNano()} }
+func (c *changeTable) now() statStart { return statStart{c.sequence.Load(), time.Now().UnixNano()} }
 
 // note records that a change of a file has ended.
 func (c *changeTable) note(file fileKey) {
@@ -66,21 +68,21 @@ func (c *changeTable) note(file fileKey) {
 	}
 }
 
-// changedSince reports whether a change of the file may have ended since then.
-func (c *changeTable) changedSince(file fileKey, then moment) bool {
+// changedSince reports whether a change of the file may have ended after then.
+func (c *changeTable) changedSince(file fileKey, then statStart) bool {
 	return c.changedAt[file.slot()].Load() > then.sequence
 }
 
-func (n *node) noteChange() { changeLog.note(fileKey{n.tree.place.device, n.ino}) }
+func (n *node) noteChange() { changeLog.note(fileKey{n.tree.location.device, n.ino}) }
 
-// attribute returns the change attribute for a stat made after began. If others write to the file's
-// volume, no stamp can be trusted twice.
-func (c *changeTable) attribute(file fileKey, ctime time.Time, shared bool, began moment) uint64 {
+// attribute returns the change attribute for a stat that started after began. In a shared volume a stamp is never
+// reused, because the table does not see other programs' changes.
+func (c *changeTable) attribute(file fileKey, ctime time.Time, shared bool, began statStart) uint64 {
 	tick := coarseTick
 	if shared && ctime.Nanosecond() != 0 {
 		tick = fineTick
 	}
-	settled := ctime.Add(tick + bootOffset()).UnixNano()
+	tickEnd := ctime.Add(tick + bootOffset()).UnixNano()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -89,8 +91,8 @@ func (c *changeTable) attribute(file fileKey, ctime time.Time, shared bool, bega
 	if !shared && unchanged && known.file == file && known.ctime == ctime.UnixNano() {
 		return uint64(known.value)
 	}
-	if began.unixNano > settled {
-		return uint64(settled)
+	if began.unixNano > tickEnd {
+		return uint64(tickEnd)
 	}
 	c.lastStamp = max(c.lastStamp+1, began.unixNano)
 	*known = stamp{file: file, ctime: ctime.UnixNano(), sequence: began.sequence, value: c.lastStamp}

@@ -71,7 +71,7 @@ func (t *Tree) climbToRoot(fd int, useCache bool) error {
 			return err
 		}
 		// The parent of the filesystem's root is that root again.
-		if _, again := passed[st.Ino]; again || t.elsewhere(&st) {
+		if _, again := passed[st.Ino]; again || t.onOtherMount(&st) {
 			return unix.ESTALE
 		}
 		if t.isRoot(&st) || useCache && t.ancestry.contains(st.Ino) {
@@ -105,7 +105,7 @@ func pathOf(fd int) (string, error) { return readlinkAt(unix.AT_FDCWD, procPath(
 
 // containsPath reports whether an absolute path is below the volume's root.
 func (t *Tree) containsPath(path string) bool {
-	if strings.HasPrefix(path, *t.place.prefix.Load()) {
+	if strings.HasPrefix(path, *t.location.prefix.Load()) {
 		return true
 	}
 	// The root itself may have been renamed.
@@ -120,6 +120,6 @@ func (t *Tree) refreshPrefix() (string, error) {
 		return "", err
 	}
 	prefix := strings.TrimSuffix(path, "/") + "/"
-	t.place.prefix.Store(&prefix)
+	t.location.prefix.Store(&prefix)
 	return prefix, nil
 }

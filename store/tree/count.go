@@ -7,11 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A write first reserves the most that it could take, which needs no system call. The file is settled
-// later, by a stat that replaces its reservations with what it really has.
+// The usage count works like this. A write first reserves the most space that it could take, which needs no system
+// call. Later the file is reconciled: a stat replaces its reservations with the space that it really uses.
 const (
-	blockBytes       = 4096
-	settleAfterBytes = 8 << 20
+	blockBytes          = 4096
+	reconcileAfterBytes = 8 << 20
 )
 
 // Limits is what a volume may hold. Zero means no limit.
@@ -24,15 +24,15 @@ type Usage struct {
 	Bytes, Inodes int64
 }
 
-// counter is the running count of a tree that holds its own limits. A nil one counts nothing.
+// counter is the running usage count of a tree that enforces its own limits. A nil counter counts nothing.
 type counter struct {
-	bytes     atomic.Int64 // With reservations.
-	inodes    atomic.Int64
-	unsettled atomic.Int64 // The part of bytes that writes which have ended reserved.
-	exact     atomic.Bool  // It comes from a measurement or a clean close, and not from before a crash.
-	refused   atomic.Bool  // It has refused a change since the last measurement began.
+	bytes        atomic.Int64 // Includes reservations.
+	inodes       atomic.Int64
+	unreconciled atomic.Int64 // The part of bytes that was reserved by writes that have ended.
+	exact        atomic.Bool  // The count comes from a measurement or a clean close.
+	refused      atomic.Bool  // A change was refused since the last measurement began.
 
-	measuring sync.Mutex // Held by the one measurement that may run.
+	measuring sync.Mutex // Allows one measurement at a time.
 
 	saving sync.Mutex // Guards the rest.
 	record Record
@@ -48,17 +48,18 @@ func (c *counter) add(u Usage) {
 
 func (c *counter) load() Usage { return Usage{Bytes: c.bytes.Load(), Inodes: c.inodes.Load()} }
 
-// refuse also asks for a measurement, so that no drift keeps a volume full for long.
+// refuse returns the error for a full volume. It also requests a measurement, so that a count which has drifted upward
+// does not keep the volume full for long.
 func (c *counter) refuse() error {
 	c.refused.Store(true)
 	return unix.ENOSPC
 }
 
-// charge is a node's part of the count.
+// charge is one file's share of the usage count.
 type charge struct {
-	tracked atomic.Bool // The node has been changed, so charged is known.
+	chargeLoaded atomic.Bool // Charged is valid. It is loaded before the file's first change.
 
-	chargeMu  sync.Mutex // Held to change the rest.
+	chargeMu  sync.Mutex // Serialises the reconciliations of this file.
 	charged   atomic.Int64
 	reserved  atomic.Int64
 	estimated atomic.Bool // Charged is more than st_blocks showed, because of unflushed writes.
@@ -68,7 +69,8 @@ type charge struct {
 	writtenBytes, flushedBytes atomic.Int64
 }
 
-// chargeOf leaves out the blocks past a file's end, which XFS takes on speculation and gives back unasked.
+// chargeOf returns the bytes that a file counts for. It leaves out blocks past the end of the file, which XFS
+// preallocates speculatively and frees on its own.
 func chargeOf(st *unix.Statx_t) int64 {
 	used := st.Blocks * statBlockBytes
 	if typeOf(st) == Regular {
@@ -79,31 +81,32 @@ func chargeOf(st *unix.Statx_t) int64 {
 
 func roundUp(bytes uint64) uint64 { return (bytes + blockBytes - 1) &^ (blockBytes - 1) }
 
-// SetLimits changes the limits at once. Below what is used, it stops all growth. It does not block.
+// SetLimits changes the limits at once. A limit below the current usage stops all growth. It does not block.
 func (t *Tree) SetLimits(limits Limits) { t.limits.Store(&limits) }
 
-// track learns what the node has before its first change.
-func (n *node) track() error {
-	if n.tree.counter == nil || n.tracked.Load() {
+// loadCharge reads how much space the file uses before its first change.
+func (n *node) loadCharge() error {
+	if n.tree.counter == nil || n.chargeLoaded.Load() {
 		return nil
 	}
 	n.chargeMu.Lock()
 	defer n.chargeMu.Unlock()
-	if n.tracked.Load() {
+	if n.chargeLoaded.Load() {
 		return nil
 	}
 	var st unix.Statx_t
-	if err := statRoom(n.fd, &st); err != nil {
+	if err := statSize(n.fd, &st); err != nil {
 		return err
 	}
 	n.charged.Store(chargeOf(&st))
-	n.tracked.Store(true)
+	n.chargeLoaded.Store(true)
 	return nil
 }
 
-// settle brings the count in line with what the node has now. If it can't tell, the count stays.
-func (n *node) settle() {
-	if !n.tracked.Load() {
+// reconcile replaces the file's reservations in the count with the space that the file uses now. If the stat fails, the
+// count stays as it is.
+func (n *node) reconcile() {
+	if !n.chargeLoaded.Load() {
 		return
 	}
 	n.chargeMu.Lock()
@@ -112,7 +115,7 @@ func (n *node) settle() {
 	reserved, flushed := n.reserved.Load(), n.flushedBytes.Load()
 	unflushed := n.writtenBytes.Load() - flushed
 	var st unix.Statx_t
-	if statRoom(n.fd, &st) != nil {
+	if statSize(n.fd, &st) != nil {
 		return
 	}
 	// Assume that each unflushed write has filled a hole, as far as the file has holes.
@@ -122,16 +125,16 @@ func (n *node) settle() {
 	n.estimated.Store(estimate > 0)
 	n.reserved.Add(-reserved)
 	n.tree.counter.bytes.Add(has - n.charged.Swap(has) - reserved)
-	n.tree.counter.unsettled.Add(-reserved)
+	n.tree.counter.unreconciled.Add(-reserved)
 }
 
-func (t *Tree) settleAll() {
-	if t.counter.unsettled.Load() == 0 {
+func (t *Tree) reconcileAll() {
+	if t.counter.unreconciled.Load() == 0 {
 		return
 	}
 	t.eachNode(func(n *node) {
 		if n.reserved.Load() != 0 {
-			n.settle()
+			n.reconcile()
 		}
 	})
 }
@@ -149,20 +152,21 @@ func (t *Tree) syncEstimated() {
 	})
 }
 
-// refundLocked frees the room of a deleted file, as its last user lets go.
-func (n *node) refundLocked() {
-	if !n.tracked.Load() {
+// unchargeLocked is called when a node's last reference is released. If the file has been deleted, it takes the file
+// out of the count.
+func (n *node) unchargeLocked() {
+	if !n.chargeLoaded.Load() {
 		return
 	}
 	reserved := n.reserved.Load()
-	n.tree.counter.unsettled.Add(-reserved)
+	n.tree.counter.unreconciled.Add(-reserved)
 	if n.unlinked.Load() {
 		n.tree.counter.add(Usage{Bytes: -n.charged.Load() - reserved, Inodes: -1})
 	}
 }
 
-// take adds to one of a counter's figures, unless that would pass limit.
-func take(figure *atomic.Int64, amount, limit int64) bool {
+// addWithinLimit adds amount to figure and reports true, unless the sum would exceed limit.
+func addWithinLimit(figure *atomic.Int64, amount, limit int64) bool {
 	for {
 		old := figure.Load()
 		if limit > 0 && amount > limit-old {
@@ -174,27 +178,28 @@ func take(figure *atomic.Int64, amount, limit int64) bool {
 	}
 }
 
-// reserve takes room for filling a range of the file. The caller must pass the amount to spend.
+// reserve reserves the space that writing a range of the file could take. The caller must pass the returned amount to
+// finishWrite.
 func (f *File) reserve(offset, length int64) (int64, error) {
 	t := f.node.tree
 	if t.counter == nil {
 		return 0, nil
 	}
-	const beyondAnyDisk = 1 << 60 // Keeps the sums from overflowing.
+	const maxSpanBytes = 1 << 60 // Keeps the sums from overflowing.
 	start := offset &^ (blockBytes - 1)
-	span := int64(min(roundUp(uint64(offset+length-start)), beyondAnyDisk))
+	span := int64(min(roundUp(uint64(offset+length-start)), maxSpanBytes))
 	limit := t.limits.Load().Bytes
-	if take(&t.counter.bytes, span, limit) {
+	if addWithinLimit(&t.counter.bytes, span, limit) {
 		return span, nil
 	}
 	needed, err := f.unallocated(start, span)
 	if err != nil || needed == 0 {
-		return 0, err // Overwriting works even in a volume that is past its size.
+		return 0, err // Overwriting works even in a volume that is over its size.
 	}
-	if t.settleAll(); take(&t.counter.bytes, needed, limit) {
+	if t.reconcileAll(); addWithinLimit(&t.counter.bytes, needed, limit) {
 		return needed, nil
 	}
-	if t.syncEstimated(); take(&t.counter.bytes, needed, limit) {
+	if t.syncEstimated(); addWithinLimit(&t.counter.bytes, needed, limit) {
 		return needed, nil
 	}
 	return 0, t.counter.refuse()
@@ -203,12 +208,13 @@ func (f *File) reserve(offset, length int64) (int64, error) {
 // unallocated returns the most that a range of whole blocks could add to the file's charge.
 func (f *File) unallocated(start, span int64) (int64, error) {
 	var st unix.Statx_t
-	if err := statRoom(f.fd, &st); err != nil {
+	if err := statSize(f.fd, &st); err != nil {
 		return 0, err
 	}
 	size := int64(min(roundUp(st.Size), 1<<63-blockBytes))
 	inside := min(max(size-start, 0), span)
-	// Room from Allocate looks like a hole to lseek, so the holes can be no more than the file lacks in all.
+	// lseek reports preallocated space as a hole. So limit the holes to the difference between the file's size and its
+	// allocated space.
 	holes := min(inside, size-chargeOf(&st))
 	if holes > 0 && f.node.tree.abilities.SeekHole {
 		if hole, err := unix.Seek(f.fd, start, unix.SEEK_HOLE); err == nil {
@@ -218,27 +224,27 @@ func (f *File) unallocated(start, span int64) (int64, error) {
 	return holes + span - inside, nil
 }
 
-// spend records that the write which reserved some room has ended.
-func (n *node) spend(reserved int64) {
+// finishWrite records that a write has ended. Its reservation stays in the count until the file is reconciled.
+func (n *node) finishWrite(reserved int64) {
 	if reserved == 0 {
 		return
 	}
 	if n.tree.lazyBlockCount {
 		n.writtenBytes.Add(reserved)
 	}
-	n.tree.counter.unsettled.Add(reserved)
-	if n.reserved.Add(reserved) >= settleAfterBytes {
-		n.settle()
+	n.tree.counter.unreconciled.Add(reserved)
+	if n.reserved.Add(reserved) >= reconcileAfterBytes {
+		n.reconcile()
 	}
 }
 
-// needRoom refuses a new name in a volume that is full, since directories take room too.
-func (t *Tree) needRoom() error {
+// requireSpace returns ENOSPC if the volume is full. It precedes each new name, since directories take space too.
+func (t *Tree) requireSpace() error {
 	limit := t.limits.Load().Bytes
 	if t.counter == nil || limit == 0 || t.counter.bytes.Load() < limit {
 		return nil
 	}
-	t.settleAll()
+	t.reconcileAll()
 	if t.syncEstimated(); t.counter.bytes.Load() >= limit {
 		return t.counter.refuse()
 	}
@@ -246,10 +252,10 @@ func (t *Tree) needRoom() error {
 }
 
 func (t *Tree) reserveInode() error {
-	if err := t.needRoom(); err != nil {
+	if err := t.requireSpace(); err != nil {
 		return err
 	}
-	if t.counter != nil && !take(&t.counter.inodes, 1, t.limits.Load().Inodes) {
+	if t.counter != nil && !addWithinLimit(&t.counter.inodes, 1, t.limits.Load().Inodes) {
 		return t.counter.refuse()
 	}
 	return nil

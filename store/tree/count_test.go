@@ -39,7 +39,7 @@ func (f *fixture) measured() Usage {
 	return usage
 }
 
-func TestAVolumeIsHeldToItsSize(t *testing.T) {
+func TestAVolumesSizeIsEnforced(t *testing.T) {
 	f := newFixture(t, limited(Limits{Bytes: 2 * mib, Inodes: 100}))
 	file := f.create(alice, "file", 0o644)
 	size, err := fill(file, 1024)
@@ -71,7 +71,7 @@ func TestAVolumeIsHeldToItsSize(t *testing.T) {
 	wantErr(t, third(file.Write(alice, make([]byte, mib), 0, Unstable)), unix.ENOSPC)
 
 	f.remove("renamed")
-	want(t, "an open file keeps its room", f.usage().Bytes > 2*mib, true)
+	want(t, "an open file keeps its space", f.usage().Bytes > 2*mib, true)
 	remeasured, err := f.Remeasure(t.Context())
 	ok(t, err)
 	want(t, "also through a measurement", remeasured.Bytes > 2*mib, true)
@@ -79,7 +79,7 @@ func TestAVolumeIsHeldToItsSize(t *testing.T) {
 	want(t, "usage", f.usage(), f.measured())
 }
 
-func TestAllocatedRoomCanBeWrittenInAFullVolume(t *testing.T) {
+func TestPreallocatedSpaceCanBeWrittenInAFullVolume(t *testing.T) {
 	f := newFixture(t)
 	file := f.create(alice, "file", 0o644)
 	defer file.Close()
@@ -125,7 +125,7 @@ func TestInodesAreLimited(t *testing.T) {
 	want(t, "inodes", f.usage().Inodes, 2)
 }
 
-func TestTheCountIsMendedAfterACrash(t *testing.T) {
+func TestTheCountIsCorrectedAfterACrash(t *testing.T) {
 	f := newFixture(t)
 	f.put("saved", "data")
 	f.restart()
@@ -182,20 +182,20 @@ func TestWhenTheCountIsMeasuredAgain(t *testing.T) {
 		ok(t, os.Remove(f.path("file")))
 		want(t, "a trusted count", inodesAfter(time.Hour), 2)
 		wantErr(t, second(f.Mkdir(root, f.Root(), "dir", Changes{})), unix.ENOSPC)
-		want(t, "after a refusal", inodesAfter(doubtedMeasurePause), 1)
+		want(t, "after a refusal", inodesAfter(shortMeasureInterval), 1)
 		ok(t, os.Mkdir(f.path("one"), 0o755))
-		want(t, "much later", inodesAfter(trustedMeasurePause), 2)
+		want(t, "much later", inodesAfter(longMeasureInterval), 2)
 		f.SetShared(true)
 		ok(t, os.Mkdir(f.path("two"), 0o755))
-		want(t, "a shared volume", inodesAfter(doubtedMeasurePause), 3)
+		want(t, "a shared volume", inodesAfter(shortMeasureInterval), 3)
 		ok(t, os.Mkdir(f.path("three"), 0o755))
 		f.SetShared(false)
-		want(t, "once the others have gone", inodesAfter(doubtedMeasurePause), 4)
+		want(t, "once the others have gone", inodesAfter(shortMeasureInterval), 4)
 	})
 }
 
 func TestMeasuringWhileFilesMoveIsExact(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		const dirs = 8
 		for i := range dirs {
 			f.mkdir(root, fmt.Sprint(i), 0o755)
@@ -208,7 +208,7 @@ func TestMeasuringWhileFilesMoveIsExact(t *testing.T) {
 		defer measurer.Wait()
 		measurer.Go(func() {
 			for ; measurements.Load() < 40; measurements.Add(1) {
-				// A wrong measurement would be mended by the next, so each is checked.
+				// The next measurement would correct a wrong one, so each is checked.
 				usage, err := f.Remeasure(t.Context())
 				if extra := usage.Inodes - (2*dirs + 3); err != nil || extra < 0 || extra > 1 {
 					t.Errorf("measured %+v, %v", usage, err)

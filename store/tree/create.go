@@ -17,15 +17,15 @@ type CreateMode uint8
 const (
 	Unchecked CreateMode = iota // Opens the file that has the name.
 	Guarded                     // Fails with EEXIST.
-	Exclusive                   // Fails too, unless this repeats the call that made the file.
+	Exclusive                   // Fails with EEXIST, unless this call repeats the one that created the file.
 )
 
 // Creation describes a new regular file.
 type Creation struct {
 	Mode     CreateMode
-	Verifier [8]byte // For Exclusive. It is kept in the atime and mtime, which the client sets later.
+	Verifier [8]byte // For Exclusive. It is stored in the atime and mtime, which the client sets later.
 	Attrs    Changes
-	Open     OpenMode // Whoever makes a file may open it, whatever its mode.
+	Open     OpenMode // The creator may open the file whatever its mode.
 }
 
 // Made describes the file that a call created.
@@ -33,12 +33,12 @@ type Made struct {
 	Handle Handle
 	Attr   Attr
 	Dir    DirChange
-	// Existed says that an Unchecked create found the file. No attribute has been applied, not even a
+	// Existed says that an Unchecked create found an existing file. No attribute has been applied to it, not even a
 	// size of 0, so that the gateway can check share reservations before it truncates.
 	Existed bool
 }
 
-// Create makes and opens a regular file. The caller must close it.
+// Create creates and opens a regular file. The caller must close it.
 func (t *Tree) Create(c Caller, dir Handle, name string, how Creation) (*File, Made, error) {
 	parent, err := t.resolveFor(dir, name)
 	if err != nil {
@@ -49,7 +49,7 @@ func (t *Tree) Create(c Caller, dir Handle, name string, how Creation) (*File, M
 		how.Attrs.Atime, how.Attrs.Mtime = verifierTimes(how.Verifier)
 		how.Attrs.Fields = how.Attrs.Fields&^setTimes | SetAtime | SetMtime
 	}
-	// The name can be removed between the two attempts, though hardly again and again.
+	// Another client can remove the name between the create and the open, so try both a few times.
 	const attempts = 8
 	for range attempts {
 		if f, made, err := parent.createNew(c, name, &how); !isAny(err, unix.EEXIST) || how.Mode == Guarded {
@@ -62,7 +62,8 @@ func (t *Tree) Create(c Caller, dir Handle, name string, how Creation) (*File, M
 	return nil, Made{}, unix.EAGAIN
 }
 
-// verifierTimes drops each half's top bit, since some filesystems keep only 31 bits of seconds.
+// verifierTimes encodes a create verifier as two timestamps. It drops the top bit of each half, since some filesystems
+// store only 31 bits of seconds.
 func verifierTimes(verifier [8]byte) (atime, mtime time.Time) {
 	half := func(b []byte) time.Time { return time.Unix(int64(binary.BigEndian.Uint32(b)&math.MaxInt32), 0) }
 	return half(verifier[:4]), half(verifier[4:])
@@ -89,7 +90,7 @@ func (n *node) openExisting(c Caller, name string, how *Creation) (*File, Made, 
 		return nil, Made{}, err
 	}
 	var st unix.Statx_t
-	child, err := n.adoptChild(name, fd, &st)
+	child, err := n.childNode(name, fd, &st)
 	if err != nil {
 		return nil, Made{}, err
 	}
@@ -99,7 +100,7 @@ func (n *node) openExisting(c Caller, name string, how *Creation) (*File, Made, 
 		if child.kind != Regular || st.Size != 0 || !timeOf(st.Atime).Equal(how.Attrs.Atime) || !timeOf(st.Mtime).Equal(how.Attrs.Mtime) {
 			return nil, Made{}, unix.EEXIST
 		}
-		// The first call may still be syncing, or its server have died before it could.
+		// The original call may still be syncing, or the server may have crashed before it synced.
 		if err := cmp.Or(child.sync(true), n.sync(true)); err != nil {
 			return nil, Made{}, err
 		}
@@ -141,8 +142,8 @@ func (t *Tree) Symlink(c Caller, dir Handle, name, target string, attrs Changes)
 	})
 }
 
-// Mknod makes a device, a socket or a FIFO. Only root may make a device, and the tree never opens one.
-// Samba does, so in a shared volume nobody may: it would lead to the appliance's own disks.
+// Mknod creates a device node, a socket or a FIFO. Only root may create a device node, and the tree never opens one. In
+// a shared volume nobody may, because Samba or a native client would open it and reach the disks of its own host.
 func (t *Tree) Mknod(c Caller, dir Handle, name string, kind Type, major, minor uint32, attrs Changes) (Made, error) {
 	const majors, minors = 1 << 12, 1 << 20
 	switch {
@@ -173,10 +174,10 @@ func (t *Tree) makeOther(c Caller, dir Handle, name string, kind Type, attrs Cha
 	return made, err
 }
 
-// maker creates a file. If it is a regular one, it returns a descriptor that is open for writing.
+// maker is the system call that creates a file. For a regular file it returns a descriptor that is open for writing.
 type maker func(mode uint32) (writeFD int, err error)
 
-// makeChild creates a name in the directory n, durably. The caller must release the node.
+// makeChild creates a file in the directory n and syncs both. The caller must release the returned node.
 func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call maker) (*node, Made, error) {
 	if err := attrs.validate(); err != nil {
 		return nil, Made{}, err
@@ -188,14 +189,15 @@ func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call m
 			mode = 0o755
 		}
 	}
-	// As on Linux's own server, a caller who can't give a file away gets it for itself.
+	// As on Linux's own NFS server, a requested owner is ignored if the caller may not change owners.
 	if c.acting().UID != 0 {
 		attrs.Fields &^= SetUID
 	}
 	if !Privileged() {
 		attrs.Fields &^= SetGID
 	}
-	// The mode goes in with the file, but mkdir drops the setuid bits, and so does a change of owner.
+	// The creating call sets the mode. It must be set again only for setuid and setgid bits, which mkdir and a change
+	// of owner both drop.
 	if mode&setIDBits == 0 || kind != Directory && !attrs.has(SetUID|SetGID) {
 		attrs.Fields &^= SetMode
 	}
@@ -210,7 +212,7 @@ func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call m
 		}
 		if attrs.Fields != 0 {
 			if err := child.apply(c, writeFD, &attrs); err != nil {
-				n.takeBack(name, child)
+				n.undoCreate(name, child)
 				return nil, err
 			}
 		}
@@ -225,10 +227,10 @@ func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call m
 	return child, made, nil
 }
 
-// addChild creates a name in the directory n, which is being edited.
+// addChild creates a file in the directory n. It must be called within [Tree.edit].
 func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *node, writeFD int, err error) {
 	t := n.tree
-	if err := n.claimName(c, name); err != nil {
+	if err := n.requireFreeName(c, name); err != nil {
 		return nil, noFD, err
 	}
 	if err := n.beforeNameChange(name, nil); err != nil {
@@ -253,7 +255,7 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 		return nil, noFD, err
 	}
 	var st unix.Statx_t
-	if child, err = n.adoptChild(name, fd, &st); err != nil {
+	if child, err = n.childNode(name, fd, &st); err != nil {
 		return nil, noFD, err
 	}
 	for _, v := range t.views {
@@ -261,8 +263,8 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 	}
 	t.counter.add(Usage{Bytes: chargeOf(&st)})
 
-	// The client has applied its umask, and the server's must not count as well. The owner is checked
-	// because another program could have put something else under the name.
+	// The client has already applied its umask, so restore the bits that the server's umask removed. Check the owner
+	// first, because another program could have replaced the file.
 	masked := mode & permissionsBits &^ modeOf(&st)
 	if masked != 0 && child.kind != Symlink && st.Uid == c.acting().UID && !n.hasDefaultACL() {
 		err = chmod(child.fd, modeOf(&st)|masked)
@@ -271,14 +273,15 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 	return child, writeFD, err
 }
 
-// hasDefaultACL reports whether an ACL of the directory n, and not the umask, bounds the modes of new files.
+// hasDefaultACL reports whether the directory n has a default ACL, which then limits the modes of new files in place of
+// the umask.
 func (n *node) hasDefaultACL() bool {
 	size, err := unix.Getxattr(procPath(n.fd), "system.posix_acl_default", nil)
 	return err == nil && size > 0
 }
 
-// takeBack removes a file whose creation could not be finished, if it can.
-func (n *node) takeBack(name string, child *node) {
+// undoCreate tries to remove a file whose creation could not be completed.
+func (n *node) undoCreate(name string, child *node) {
 	flags := 0
 	if child.kind == Directory {
 		flags = unix.AT_REMOVEDIR

@@ -55,7 +55,7 @@ func countAllocations(work func()) uint64 {
 }
 
 func TestWorkGrowsInProportionToDepth(t *testing.T) {
-	eachWay(t, func(t *testing.T, first *fixture) {
+	withEachHandleKind(t, func(t *testing.T, first *fixture) {
 		workPerLevel := func(depth int) map[string]uint64 {
 			f := newFixture(t, func(o *Options) { o.Abilities = first.options.Abilities })
 			closeFD(f.makeDeepTree("deep", depth))
@@ -92,7 +92,7 @@ func TestWorkGrowsInProportionToDepth(t *testing.T) {
 }
 
 func TestADeepDirectoryThatIsMovedOutBecomesStale(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		const depth = 30
 		closeFD(f.makeDeepTree("deep", depth))
 		dirs := f.descend("deep", depth)

@@ -13,15 +13,15 @@ type OpenMode uint8
 
 // The ways to open a file.
 const (
-	Read  OpenMode = 1 << iota // Permission to execute will do, since a client must read what it runs.
+	Read  OpenMode = 1 << iota // Permission to execute is enough, since a client must read what it runs.
 	Write                      // A write clears the setuid and setgid bits, unless root makes it.
-	// OwnerOverride admits the file's owner whatever the mode. It is for I/O that names no open file,
-	// where the client may have opened the file before the mode changed.
+	// OwnerOverride lets the file's owner open it whatever its mode. It is for stateless I/O, as in NFSv3, where the
+	// client may have opened the file before the mode changed.
 	OwnerOverride
 )
 
-// File is an open regular file. It stays usable when its names or its mode change. A call that its mode
-// does not allow gives EBADF.
+// File is an open regular file. It stays usable when it is renamed or deleted, or its permissions change. A call that
+// its [OpenMode] does not allow gives EBADF.
 type File struct {
 	node *node
 	fd   int
@@ -51,7 +51,7 @@ func (n *node) open(c Caller, mode OpenMode) (*File, error) {
 		fd, err = reopen(n.fd, flags)
 		return err
 	})
-	if isAny(err, unix.EACCES) && n.admitsAnyway(c, mode) {
+	if isAny(err, unix.EACCES) && n.overridesMode(c, mode) {
 		fd, err = openAsServer(n.fd, flags)
 	}
 	if err != nil {
@@ -60,7 +60,7 @@ func (n *node) open(c Caller, mode OpenMode) (*File, error) {
 	return n.newFile(fd, mode)
 }
 
-func (n *node) admitsAnyway(c Caller, mode OpenMode) bool {
+func (n *node) overridesMode(c Caller, mode OpenMode) bool {
 	attr, err := n.attr()
 	if err != nil {
 		return false
@@ -69,14 +69,14 @@ func (n *node) admitsAnyway(c Caller, mode OpenMode) bool {
 		mode&Write == 0 && n.permissions(c, &attr)&MayExecute != 0
 }
 
-// newFile takes over a descriptor.
+// newFile takes ownership of a descriptor and wraps it in a File.
 func (n *node) newFile(fd int, mode OpenMode) (*File, error) {
 	keepAtime(fd)
 	if mode&Write != 0 {
 		var st unix.Statx_t
 		err := stat(fd, &st)
 		if err == nil {
-			err = n.syncThrough(fd)
+			err = n.setSyncDescriptor(fd)
 		}
 		if err != nil {
 			closeFD(fd)
@@ -89,14 +89,14 @@ func (n *node) newFile(fd int, mode OpenMode) (*File, error) {
 	return &File{node: n.retain(), fd: fd, mode: mode & (Read | Write)}, nil
 }
 
-// Close must be called once, after all other calls on the file have returned. What has not been
-// committed is synced later.
+// Close must be called once, after all other calls on the file have returned. The tree syncs uncommitted writes later,
+// in the background.
 func (f *File) Close() {
 	closeFD(f.fd)
 	f.fd = noFD
-	if f.mode&Write != 0 && f.node.tree.check() == nil {
-		f.node.settle()
-		f.node.linger()
+	if f.mode&Write != 0 && f.node.tree.checkStopped() == nil {
+		f.node.reconcile()
+		f.node.keepUntilSynced()
 	}
 	f.node.release()
 }
@@ -106,14 +106,14 @@ func (f *File) Handle() Handle { return f.node.handle }
 
 // Attr describes the file.
 func (f *File) Attr() (Attr, error) {
-	if err := f.node.tree.check(); err != nil {
+	if err := f.node.tree.checkStopped(); err != nil {
 		return Attr{}, err
 	}
 	return f.node.attr()
 }
 
-// allow checks a call that needs mode for a range.
-func (f *File) allow(mode OpenMode, offset, length int64) error {
+// checkAccess validates the range of a read or write, and checks that the file is open in the given mode.
+func (f *File) checkAccess(mode OpenMode, offset, length int64) error {
 	switch {
 	case f.mode&mode != mode:
 		return unix.EBADF
@@ -122,20 +122,19 @@ func (f *File) allow(mode OpenMode, offset, length int64) error {
 	case mode == Write && length > math.MaxInt64-offset:
 		return unix.EFBIG
 	}
-	return f.node.tree.check()
+	return f.node.tree.checkStopped()
 }
 
-// Read fills p from offset, as far as the file goes, and reports whether that reached its end.
-// It allocates nothing.
+// Read reads into p from offset, and reports whether it reached the end of the file. It does not allocate memory.
 func (f *File) Read(p []byte, offset int64) (n int, eof bool, err error) {
-	if err := f.allow(Read, offset, 0); err != nil {
+	if err := f.checkAccess(Read, offset, 0); err != nil {
 		return 0, false, err
 	}
 	p = p[:min(int64(len(p)), math.MaxInt64-offset)]
 	for n < len(p) {
-		got, err := uninterrupted(func() (int, error) { return unix.Pread(f.fd, p[n:], offset+int64(n)) })
+		got, err := retryEINTR(func() (int, error) { return unix.Pread(f.fd, p[n:], offset+int64(n)) })
 		if err != nil {
-			return 0, false, f.node.tree.watch("read a file", err)
+			return 0, false, f.node.tree.reportIOError("read a file", err)
 		}
 		if got == 0 {
 			return n, true, nil
@@ -146,30 +145,30 @@ func (f *File) Read(p []byte, offset int64) (n int, eof bool, err error) {
 	return n, eof, err
 }
 
-// ReadCached is Read for data that is in memory. It does not block: if it would have to, or if anything
-// is amiss, it reports false and the caller must use Read.
+// ReadCached is Read for data in the page cache. It does not block. If the data is not cached, or on any error, it
+// reports false and the caller must use Read.
 func (f *File) ReadCached(p []byte, offset int64) (n int, eof, ok bool) {
-	if !f.node.tree.abilities.NoWaitRead || f.allow(Read, offset, 0) != nil {
+	if !f.node.tree.abilities.NoWaitRead || f.checkAccess(Read, offset, 0) != nil {
 		return 0, false, false
 	}
 	n, ok = pagecache.Read(f.fd, p, offset)
 	if !ok {
 		return 0, false, false
 	}
-	// A short read ends either with the file or with what is cached.
+	// A short read means either the end of the file or the end of the cached data.
 	full := n == len(p)
 	eof, err := f.endsBy(offset+int64(n), full)
 	return n, eof, err == nil && (full || eof)
 }
 
-// endsBy reports whether the file has no data from end on. After a read that was filled, the size last
-// seen will do to say no.
+// endsBy reports whether the file has no data at or after end. If the read filled its buffer and ended below the last
+// known size, no stat is needed.
 func (f *File) endsBy(end int64, filled bool) (bool, error) {
 	if filled && end < f.node.sizeFloor.Load() {
 		return false, nil
 	}
 	var st unix.Statx_t
-	if err := statRoom(f.fd, &st); err != nil {
+	if err := statSize(f.fd, &st); err != nil {
 		return false, err
 	}
 	f.node.sizeFloor.Store(int64(st.Size))
@@ -180,20 +179,21 @@ func (f *File) endsBy(end int64, filled bool) (bool, error) {
 // versions.
 type Stability uint8
 
-// The stabilities.
+// These are the stability levels.
 const (
-	Unstable Stability = iota // Nothing, until a commit returns the same verifier as the write.
-	DataSync                  // The data, and what is needed to find it.
-	FileSync                  // The times too.
+	Unstable Stability = iota // Nothing is durable until a commit returns the same verifier as the write.
+	DataSync                  // The data is durable, with the metadata needed to read it.
+	FileSync                  // The timestamps are durable too.
 )
 
-// Write writes p at offset. It is short only if the disk filled up part of the way. It allocates nothing.
+// Write writes p at offset. The write is short only if the filesystem filled up part of the way. It does not allocate
+// memory.
 func (f *File) Write(c Caller, p []byte, offset int64, stable Stability) (n int, v Verifier, err error) {
-	// Both are read first, so that a sync which fails from here on outdates the write.
+	// Read both before writing, so that any sync failure from here on invalidates this write.
 	v, failures := f.node.tree.Verifier(), f.node.failedSyncs.Load()
 	err = f.changeData(c, offset, int64(len(p)), true, func() error {
 		for n < len(p) {
-			wrote, err := uninterrupted(func() (int, error) { return unix.Pwrite(f.fd, p[n:], offset+int64(n)) })
+			wrote, err := retryEINTR(func() (int, error) { return unix.Pwrite(f.fd, p[n:], offset+int64(n)) })
 			if err != nil {
 				return err
 			}
@@ -213,14 +213,15 @@ func (f *File) Write(c Caller, p []byte, offset int64, stable Stability) (n int,
 	return n, v, nil
 }
 
-// changeData makes a call that replaces a range of the file, and may fill holes there if grows is set.
+// changeData runs call, which replaces a range of the file, and does the bookkeeping for snapshots and the usage count.
+// grows says that the call may allocate blocks in that range.
 func (f *File) changeData(c Caller, offset, length int64, grows bool, call func() error) error {
-	if err := f.allow(Write, offset, length); err != nil || length == 0 {
+	if err := f.checkAccess(Write, offset, length); err != nil || length == 0 {
 		return err
 	}
 	n, t := f.node, f.node.tree
-	t.gate.RLock()
-	defer t.gate.RUnlock()
+	t.changeLock.RLock()
+	defer t.changeLock.RUnlock()
 	if err := n.beforeChange(offset, offset+length); err != nil {
 		return err
 	}
@@ -231,16 +232,16 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 			return err
 		}
 	}
-	// Opening the file was the check of permissions, so the thread need not become the caller. It only
-	// sheds the two privileges that change what a write does, and only where they would.
-	var shed uint32
+	// Permissions were checked when the file was opened, so the thread need not switch to the caller's identity. It
+	// only drops the capabilities that would let the write bypass a quota or keep a setuid bit.
+	var dropped uint32
 	if t.abilities.ProjectQuota {
-		shed |= capPassQuotas
+		dropped |= capBypassQuotas
 	}
 	if c.UID != 0 && n.mayBeSetID() {
-		shed |= capKeepSetID
+		dropped |= capKeepSetID
 	}
-	run := func() error { return withoutCaps(shed, call) }
+	run := func() error { return withoutCaps(dropped, call) }
 	var growthBytes int64
 	if grows {
 		growthBytes = length
@@ -250,11 +251,12 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 		n.unsynced.Store(true)
 	}
 	n.noteChange()
-	n.spend(reserved)
-	return t.watch("write a file", err)
+	n.finishWrite(reserved)
+	return t.reportIOError("write a file", err)
 }
 
-// mayBeSetID asks the filesystem only where another program could have changed the mode.
+// mayBeSetID reports whether the file may have a setuid or setgid bit. It needs a stat only in a shared volume, where
+// another program could have changed the mode.
 func (n *node) mayBeSetID() bool {
 	var st unix.Statx_t
 	return n.setID.Load() || n.tree.shared.Load() && (statFields(n.fd, unix.STATX_MODE, &st) != nil || st.Mode&setIDBits != 0)

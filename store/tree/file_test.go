@@ -51,7 +51,7 @@ func TestCreateModes(t *testing.T) {
 }
 
 func TestAnOpenFileOutlivesItsName(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		file := f.create(root, "file", 0o644)
 		f.remove("file")
 		f.writeAt(file, []byte("data"), 0)
@@ -66,10 +66,10 @@ func TestAnOpenFileOutlivesItsName(t *testing.T) {
 
 func needCachedReads(t testing.TB, file *File) {
 	_, err := unix.Preadv2(file.fd, [][]byte{{0}}, 0, unix.RWF_NOWAIT)
-	need.That(t, err == nil, "a temporary folder with RWF_NOWAIT")
+	need.That(t, err == nil, "a temporary directory with RWF_NOWAIT")
 }
 
-func TestReadsKnowTheEnd(t *testing.T) {
+func TestReadsReportTheEndOfTheFile(t *testing.T) {
 	f := newFixture(t)
 	file := f.create(root, "file", 0o644)
 	defer file.Close()
@@ -134,7 +134,7 @@ func TestTimesOfAnyAge(t *testing.T) {
 func TestChangeAttributeOnAClockOfWholeSeconds(t *testing.T) {
 	table, file, ctime := new(changeTable), fileKey{ino: 7}, time.Unix(1000, 0)
 	at := func(millis int, shared bool) uint64 {
-		now := moment{table.sequence.Load(), ctime.Add(time.Duration(millis) * time.Millisecond).UnixNano()}
+		now := statStart{table.sequence.Load(), ctime.Add(time.Duration(millis) * time.Millisecond).UnixNano()}
 		return table.attribute(file, ctime, shared, now)
 	}
 	values := []uint64{at(10, false)}
@@ -144,7 +144,7 @@ func TestChangeAttributeOnAClockOfWholeSeconds(t *testing.T) {
 	want(t, "much later", at(60_000, false), values[1])
 
 	// A stat from before a change must not be taken for the state after it.
-	early := moment{table.sequence.Load(), ctime.Add(30 * time.Millisecond).UnixNano()}
+	early := statStart{table.sequence.Load(), ctime.Add(30 * time.Millisecond).UnixNano()}
 	table.note(file)
 	values = append(values, table.attribute(file, ctime, false, early), at(30, false))
 
@@ -181,11 +181,11 @@ func TestEveryChangeMovesTheChangeAttribute(t *testing.T) {
 		// This kernel's ctime may move by itself, so the table is asked with one that does not.
 		ctime := time.Now().Add(time.Hour)
 		value := func() uint64 {
-			return changeLog.attribute(fileKey{f.place.device, file.node.ino}, ctime, false, changeLog.now())
+			return changeLog.attribute(fileKey{f.location.device, file.node.ino}, ctime, false, changeLog.now())
 		}
 		before := value()
 		changeLog.mu.Lock()
-		remembered := changeLog.stamps[fileKey{f.place.device, file.node.ino}.slot()]
+		remembered := changeLog.stamps[fileKey{f.location.device, file.node.ino}.slot()]
 		changeLog.mu.Unlock()
 		ok(t, change())
 		changeLog.mu.Lock()
@@ -199,15 +199,15 @@ func TestEveryChangeMovesTheChangeAttribute(t *testing.T) {
 
 func TestAListingWithoutDetailHasTypes(t *testing.T) {
 	f := newFixture(t)
-	ok(t, unix.Mkdir(f.path("folder"), 0o755))
-	ok(t, unix.Symlink("folder", f.path("link")))
+	ok(t, unix.Mkdir(f.path("directory"), 0o755))
+	ok(t, unix.Symlink("directory", f.path("link")))
 	ok(t, unix.Mkfifo(f.path("pipe"), 0o644))
 	types := map[string]Type{}
 	ok(t, second(f.ReadDir(alice, f.Root(), 0, false, func(entry *Entry) bool {
 		types[entry.Name] = entry.Type
 		return true
 	})))
-	want(t, "types", [3]Type{types["folder"], types["link"], types["pipe"]}, [3]Type{Directory, Symlink, FIFO})
+	want(t, "types", [3]Type{types["directory"], types["link"], types["pipe"]}, [3]Type{Directory, Symlink, FIFO})
 }
 
 func TestListingWhileTheDirectoryChanges(t *testing.T) {
@@ -218,9 +218,9 @@ func TestListingWhileTheDirectoryChanges(t *testing.T) {
 	listed, cookie, began := map[string]int{}, uint64(0), time.Now()
 	for page, eof := 0, false; !eof; page++ {
 		var err error
-		last, room := "", 100
+		last, remaining := "", 100
 		eof, err = f.ReadDir(alice, f.Root(), cookie, page%2 == 0, func(entry *Entry) bool {
-			if room--; room < 0 {
+			if remaining--; remaining < 0 {
 				return false
 			}
 			if page%2 == 0 && (entry.Err != nil || entry.Attr.FileID != entry.FileID || !f.Issued(entry.Handle)) {

@@ -11,33 +11,33 @@ import (
 )
 
 const (
-	// chunkBytes is how much old data a small write has to save first.
+	// chunkBytes is the unit of copying, and so the least old data that a write must save first.
 	chunkBytes = 256 << 10
-	// maxMarkedBytes is the longest change whose chunks are remembered one by one. A longer one, such as a
-	// truncation, saves all the data from its start on.
+	// maxMarkedBytes is the longest change whose saved chunks are chargeLoaded one by one. A longer change, such as a
+	// truncation, saves all data from its start to the end of the file.
 	maxMarkedBytes = 1 << 30
 
 	privateFileMode, privateDirMode = 0o600, 0o700
 )
 
-// fileCopy is one file as it was at a snapshot's moment. Of a directory it has only the metadata.
-// Any other file is made under a name in the staging folder, and the walk gives it its real names.
+// fileCopy is the copy of one file as it was when the snapshot started. For a directory it holds only the metadata. Any
+// other file is created in the staging directory, and the walk later links it under its real names.
 type fileCopy struct {
 	staged    string
 	writeback *writebackQueue
-	placed    uint32 // How many names it has been given. Only the walk uses this.
+	placed    uint32 // How many of its links have been created. Only the walk uses this.
 
 	mu sync.Mutex // Guards the rest, and is held while data is copied.
 	metadata
-	// While a regular file is unfinished, both ends are open, and the data in [next, end) is still to be
-	// copied, except for the chunks in saved.
+	// While a regular file is unfinished, src and dst are open. The data in [next, end) remains to be copied, except
+	// for the chunks in saved.
 	src, dst  *os.File
 	next, end int64
 	saved     numberSet
 	scanner   sparse.Scanner
 }
 
-// start makes the staged file. A regular file is left unfinished, unless it can be reflinked.
+// start creates the staged file. A regular file is left unfinished, unless it can be reflinked.
 func (c *fileCopy) start(fd, stagingFD int, reflink bool) error {
 	var err error
 	switch kind := typeOf(&c.stat); kind {
@@ -111,8 +111,8 @@ func (c *fileCopy) saveFrom(offset int64) (err error) {
 	return err
 }
 
-// saveNextData saves the first chunk from offset on that holds data, and returns where that ends. A chunk
-// that has not been saved has not changed, so its holes are the old ones.
+// saveNextData saves the first chunk at or after offset that holds data, and returns the end of that chunk. It may skip
+// holes: a chunk that has not been saved has not changed, so its holes were there at the start.
 func (c *fileCopy) saveNextData(offset int64) (int64, error) {
 	start, _, err := c.scanner.Next(int(c.src.Fd()), offset, c.end)
 	if err != nil || start >= c.end {

@@ -39,7 +39,7 @@ func TestWithoutRoot(t *testing.T) {
 	}
 }
 
-// failer is what both testing and rapid offer.
+// failer is the interface that testing.T and rapid.T have in common.
 type failer interface {
 	Helper()
 	Fatalf(format string, args ...any)
@@ -122,8 +122,8 @@ func openFixture(t failer, parent string, edits ...func(*Options)) *fixture {
 
 func withIndex(o *Options) { o.Abilities.KernelHandles = false }
 
-// eachWay runs a test with the kernel's handles and with the index.
-func eachWay(t *testing.T, test func(t *testing.T, f *fixture)) {
+// withEachHandleKind runs a test with the kernel's handles and with the index.
+func withEachHandleKind(t *testing.T, test func(t *testing.T, f *fixture)) {
 	t.Run("kernel", func(t *testing.T) {
 		f := newFixture(t)
 		need.That(t, f.index == nil, "open_by_handle_at")
@@ -238,14 +238,14 @@ func (f *fixture) usage() Usage {
 	return usage
 }
 
-// dump describes every file of a folder, without help from the package. A file's later names refer to
-// its first.
-func dump(t failer, folder string, withTimes bool) map[string]string {
+// dump describes every file in a directory, without using the package under test. Further hard links refer to a file's
+// first name.
+func dump(t failer, directory string, withTimes bool) map[string]string {
 	t.Helper()
 	files, firstNames := map[string]string{}, map[uint64]string{}
-	ok(t, filepath.WalkDir(folder, func(path string, _ fs.DirEntry, err error) error {
+	ok(t, filepath.WalkDir(directory, func(path string, _ fs.DirEntry, err error) error {
 		ok(t, err)
-		name := strings.TrimPrefix(path, folder)
+		name := strings.TrimPrefix(path, directory)
 		var st unix.Stat_t
 		ok(t, unix.Lstat(path, &st))
 		if first, seen := firstNames[st.Ino]; seen {

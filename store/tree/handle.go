@@ -12,8 +12,9 @@ import (
 // MaxHandleBytes is the longest that a handle can be, which is all that NFSv3 allows.
 const MaxHandleBytes = 64
 
-// A handle is a byte each for version, kind, the kernel's type and the body's length; the volume's ID;
-// the body, padded with zeros to a multiple of four; and a MAC of all that. The root's ends after the ID.
+// On the wire, a handle consists of: one byte each for the version, the kind, the kernel's handle type and the length
+// of the body; the volume's ID; the body, padded with zeros to a multiple of four bytes; and a MAC of all that. The
+// root's handle ends after the volume's ID.
 const (
 	handleVersion = 1
 
@@ -26,7 +27,7 @@ const (
 
 // The kinds of handle.
 const (
-	kindRoot   = 0 // No body and no MAC: it is the same for the volume's life, restores included.
+	kindRoot   = 0 // It has no body and no MAC, and stays the same for the volume's life, even after a restore.
 	kindKernel = 1 // The body is from name_to_handle_at.
 	kindInode  = 2 // The body is an inode's number and fingerprint, for the index.
 )
@@ -37,7 +38,7 @@ type Handle struct {
 	bytes [MaxHandleBytes]byte // Zero past the handle's end.
 }
 
-// RootHandle returns the handle of a volume's top directory.
+// RootHandle returns the handle of a volume's root directory.
 func RootHandle(volume store.ID) Handle {
 	var h Handle
 	h.bytes[versionAt] = handleVersion
@@ -45,7 +46,7 @@ func RootHandle(volume store.ID) Handle {
 	return h
 }
 
-// ParseHandle checks the form of a handle from the wire. The tree checks the rest on use.
+// ParseHandle checks the format of a handle from the wire. The tree verifies its MAC when it is used.
 func ParseHandle(wire []byte) (Handle, error) {
 	var h Handle
 	copy(h.bytes[:], wire)
@@ -64,13 +65,13 @@ func ParseHandle(wire []byte) (Handle, error) {
 	return h, nil
 }
 
-// Bytes returns the handle's wire form, which is part of h.
+// Bytes returns the handle's wire format. The slice points into h.
 func (h *Handle) Bytes() []byte { return h.bytes[:h.size()] }
 
 // Volume returns the ID of the volume that the handle claims to be from.
 func (h Handle) Volume() store.ID { return store.ID(h.bytes[volumeAt:bodyAt]) }
 
-// IsRoot reports whether the handle names a volume's top directory.
+// IsRoot reports whether the handle names a volume's root directory.
 func (h Handle) IsRoot() bool { return h.bytes[versionAt] == handleVersion && h.kind() == kindRoot }
 
 func (h *Handle) kind() byte   { return h.bytes[kindAt] }
@@ -84,7 +85,7 @@ func (h *Handle) size() int {
 	return h.macAt() + macBytes
 }
 
-// Issued reports whether this tree gave h out, though its file may be gone. It does not block.
+// Issued reports whether this tree issued h. The file may have been deleted since. It does not block.
 func (t *Tree) Issued(h Handle) bool {
 	if h.kind() == kindRoot {
 		return h == t.root.handle
@@ -93,7 +94,8 @@ func (t *Tree) Issued(h Handle) bool {
 	return h.Volume() == t.id && hmac.Equal(signed.bytes[:], h.bytes[:])
 }
 
-// signer makes MACs. They matter because the kernel's handles open any file of the filesystem.
+// signer computes the MACs of handles. Without them a client could forge a kernel handle, which can open any file on
+// the pool's filesystem.
 type signer struct {
 	states sync.Pool
 }
@@ -104,8 +106,8 @@ type signerState struct {
 	sum    [sha256.Size]byte
 }
 
-// newSigner binds handles to one root folder. A restore puts another in its place, and no handle from
-// before it may open a file of either.
+// newSigner derives a key that is tied to one root directory. A restore replaces that directory, and so invalidates
+// every older handle.
 func newSigner(volumeKey, rootIdentity []byte) *signer {
 	derive := hmac.New(sha256.New, volumeKey)
 	derive.Write(rootIdentity)
@@ -113,7 +115,7 @@ func newSigner(volumeKey, rootIdentity []byte) *signer {
 	return &signer{states: sync.Pool{New: func() any { return &signerState{mac: hmac.New(sha256.New, key)} }}}
 }
 
-// sign returns h with the right MAC.
+// sign returns h with its MAC filled in.
 func (s *signer) sign(h Handle) Handle {
 	state := s.states.Get().(*signerState)
 	defer s.states.Put(state)

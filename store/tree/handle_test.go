@@ -25,7 +25,7 @@ func TestHandleFormat(t *testing.T) {
 }
 
 func TestHandlesFollowTheirFiles(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		dir := f.mkdir(root, "a", 0o755)
 		file := f.put("a/file", "data")
 		ok(t, second(f.Link(root, file, f.Root(), "link")))
@@ -45,7 +45,7 @@ func TestHandlesFollowTheirFiles(t *testing.T) {
 	})
 }
 
-// That is how git and maildirs put each file in place.
+// git and maildirs put each file in place with a link and a removal.
 func TestALinkAndARemovalCostNoWalk(t *testing.T) {
 	f := newFixture(t, withIndex)
 	file := f.put("temporary", "data")
@@ -57,7 +57,7 @@ func TestALinkAndARemovalCostNoWalk(t *testing.T) {
 }
 
 func TestAReusedInodeDoesNotReviveAHandle(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		old := f.put("file", "old")
 		f.remove("file")
 		f.put("file", "new")
@@ -68,7 +68,7 @@ func TestAReusedInodeDoesNotReviveAHandle(t *testing.T) {
 }
 
 func TestEveryBitOfAHandleIsChecked(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		for _, good := range []Handle{f.put("file", "data"), f.Root()} {
 			for bit := range len(good.Bytes()) * 8 {
 				wire := bytes.Clone(good.Bytes())
@@ -82,7 +82,7 @@ func TestEveryBitOfAHandleIsChecked(t *testing.T) {
 }
 
 func TestAnotherVolumesHandleIsStale(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		other := newFixture(t, func(o *Options) { o.Abilities = f.options.Abilities })
 		foreign := other.put("file", "secret")
 		wantErr(t, second(f.get(foreign)), unix.ESTALE)
@@ -94,10 +94,10 @@ func TestAnotherVolumesHandleIsStale(t *testing.T) {
 }
 
 func TestARestoreMakesHandlesStale(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		file, top := f.put("file", "data"), f.Root()
 		ok(t, f.Close())
-		// The old folder is still there, so its files could be opened.
+		// The old directory is still there, so its files could be opened.
 		ok(t, os.Rename(f.options.Folder, f.options.Folder+".old"))
 		ok(t, os.Mkdir(f.options.Folder, 0o700))
 		ok(t, second(Copy(context.Background(), f.options.Folder+".old", f.options.Folder, CopyOptions{})))
@@ -164,7 +164,7 @@ func TestBadNamesReachNothing(t *testing.T) {
 	want(t, "the volume and its surroundings", dump(t, filepath.Dir(f.options.Folder), true), before)
 }
 
-// outside makes a folder beside the volume, with one file.
+// outside makes a directory beside the volume, with one file.
 func (f *fixture) outside() string {
 	dir := f.path("../outside")
 	ok(f.t, os.Mkdir(dir, 0o777))
@@ -173,7 +173,7 @@ func (f *fixture) outside() string {
 }
 
 func TestSymlinksAreNeverFollowed(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		outside := f.outside()
 		before := dump(t, outside, true)
 		for name, target := range map[string]string{"dir": outside, "file": outside + "/secret", "new": outside + "/new"} {
@@ -197,7 +197,7 @@ func TestSymlinksAreNeverFollowed(t *testing.T) {
 			ok(t, err)
 			want(t, "the target", got, target)
 		}
-		want(t, "the folder outside", dump(t, outside, true), before)
+		want(t, "the directory outside", dump(t, outside, true), before)
 	})
 }
 
@@ -220,7 +220,7 @@ func TestSpecialFilesAreNeverOpened(t *testing.T) {
 }
 
 func TestWhatIsMovedOutIsStale(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		outside := f.outside()
 		dir, sub := f.mkdir(root, "dir", 0o755), f.mkdir(root, "dir/sub", 0o755)
 		inner, file := f.put("dir/inner", "data"), f.put("file", "data")
@@ -239,9 +239,9 @@ func TestWhatIsMovedOutIsStale(t *testing.T) {
 }
 
 func TestHandlesOutliveARenameOfTheRoot(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		dir, file := f.mkdir(root, "dir", 0o755), f.put("dir/file", "data")
-		ok(t, f.syncLingering())
+		ok(t, f.syncClosedDirty())
 		ok(t, os.Rename(f.options.Folder, f.options.Folder+".moved"))
 		f.wantContent(file, "data")
 		ok(t, second(f.GetAttr(dir)))
@@ -249,7 +249,7 @@ func TestHandlesOutliveARenameOfTheRoot(t *testing.T) {
 }
 
 func TestNoRenameRaceLeadsOut(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		outside := f.outside()
 		dir := f.mkdir(root, "dir", 0o755)
 		ok(t, os.Symlink(outside, f.path("link")))
@@ -267,7 +267,7 @@ func TestNoRenameRaceLeadsOut(t *testing.T) {
 		defer stop()
 		for range 2000 {
 			if parent, _, err := f.Parent(root, dir); err == nil && parent != f.Root() {
-				t.Fatal("got a handle for a folder outside")
+				t.Fatal("got a handle for a directory outside")
 			}
 			if h, _, err := f.Lookup(root, f.Root(), "dir"); err == nil && third(f.Lookup(root, h, "secret")) == nil {
 				t.Fatal("got a handle for a file outside")
@@ -277,7 +277,7 @@ func TestNoRenameRaceLeadsOut(t *testing.T) {
 }
 
 func TestNoMountIsCrossed(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		outside := f.outside()
 		f.mkdir(root, "other", 0o755)
 		f.mkdir(root, "bound", 0o755)

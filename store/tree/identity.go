@@ -14,7 +14,7 @@ import (
 // Nobody is the user and group that a squashed root becomes.
 const Nobody = 65534
 
-// Caller is the user on whose behalf a call is made. The tree does not keep Groups.
+// Caller is the user on whose behalf a call is made. The tree does not retain the Groups slice.
 type Caller struct {
 	UID, GID uint32
 	Groups   []uint32
@@ -38,21 +38,22 @@ func (c Caller) Squashed() Caller {
 	return c
 }
 
-// Privileged reports whether the process can act as its callers. If not, every caller acts as the
-// server's own user, who then owns all files.
+// Privileged reports whether the process can impersonate its callers. If it can't, every caller acts as the server's
+// own user, who then owns all files.
 func Privileged() bool { return server().privileged }
 
-// capabilities is the kernel's form of a thread's capability sets. All those named here are in word 0.
+// capabilities is the kernel's representation of a thread's capability sets. Every capability that this package uses is
+// in word 0.
 type capabilities [2]unix.CapUserData
 
 const (
 	capsToImpersonate = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_CHOWN |
 		1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER
-	capPassQuotas = 1 << unix.CAP_SYS_RESOURCE
-	capKeepSetID  = 1 << unix.CAP_FSETID
+	capBypassQuotas = 1 << unix.CAP_SYS_RESOURCE
+	capKeepSetID    = 1 << unix.CAP_FSETID
 )
 
-// identity is the process's own, which every thread has between calls.
+// identity holds the process's own credentials, which every thread has between calls.
 type identity struct {
 	Caller
 	caps       capabilities
@@ -73,7 +74,7 @@ var server = sync.OnceValue(func() *identity {
 	return self
 })
 
-// acting returns the user that the kernel takes the caller for.
+// acting returns the user as whom the caller's system calls really run.
 func (c Caller) acting() Caller {
 	if self := server(); !self.privileged {
 		return self.Caller
@@ -81,23 +82,23 @@ func (c Caller) acting() Caller {
 	return c
 }
 
-// run makes system calls as the caller. They change this thread alone, so do must not start goroutines,
-// and should make no call but those that the caller must be allowed.
+// run calls do with the caller's credentials. Only the current thread is switched, so do must not start goroutines. It
+// should make only the system calls whose permissions are to be checked against the caller.
 func (c Caller) run(do func() error) error {
 	self := server()
 	if !self.privileged || c.UID == 0 && self.UID == 0 && c.GID == self.GID {
-		return withoutCaps(capPassQuotas, do)
+		return withoutCaps(capBypassQuotas, do)
 	}
 	caps := self.caps
 	if c.UID == 0 {
-		caps[0].Effective &^= capPassQuotas
+		caps[0].Effective &^= capBypassQuotas
 	} else {
 		caps[0].Effective, caps[1].Effective = 0, 0
 	}
 	runtime.LockOSThread()
 	defer func() {
-		// The capabilities come first, to allow the rest. A change of fsuid then alters those that concern
-		// files, unless it is back to a root that had them all.
+		// Restore the capabilities first, because restoring the IDs needs them. Changing the fsuid then alters the
+		// capabilities that concern files, so set them again, unless the server is root with all that it is permitted.
 		intact := self.UID == 0 && self.caps[0].Effective == self.caps[0].Permitted && self.caps[1].Effective == self.caps[1].Permitted
 		mustRestore(setCaps(&self.caps) && setIDs(self.Caller) && (intact || setCaps(&self.caps)))
 	}()
@@ -107,7 +108,7 @@ func (c Caller) run(do func() error) error {
 	return do()
 }
 
-// withoutCaps makes system calls without some capabilities. It costs nothing if the process lacks them.
+// withoutCaps calls do with some capabilities dropped. It costs nothing if the process lacks them anyway.
 func withoutCaps(dropped uint32, do func() error) error {
 	self := server()
 	if self.caps[0].Effective&dropped == 0 {
@@ -123,10 +124,11 @@ func withoutCaps(dropped uint32, do func() error) error {
 	return do()
 }
 
-// mustRestore hands the thread back to the runtime, which must never get one with a caller's identity.
+// mustRestore unlocks the thread from its goroutine. It panics if the server's credentials were not restored, because
+// the runtime must never reuse a thread that has a caller's identity.
 func mustRestore(restored bool) {
 	if !restored {
-		panic("a thread can't take the server's identity back")
+		panic("a thread could not restore the server's credentials")
 	}
 	runtime.UnlockOSThread()
 }
@@ -137,15 +139,16 @@ func setCaps(caps *capabilities) bool {
 	return errno == 0
 }
 
-// setIDs uses raw calls because the library's change every thread.
+// setIDs sets the current thread's groups, fsgid and fsuid. It uses raw system calls, because the library's functions
+// change every thread.
 func setIDs(c Caller) bool {
 	groups := unsafe.Pointer(unsafe.SliceData(c.Groups))
 	_, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(c.Groups)), uintptr(groups), 0)
 	return errno == 0 && setFilesystemID(unix.SYS_SETFSGID, c.GID) && setFilesystemID(unix.SYS_SETFSUID, c.UID)
 }
 
-// setFilesystemID calls twice, because the call reports no failure: it returns the ID that was in force.
-// With an ID that is not valid it does nothing else, and costs little.
+// setFilesystemID reports whether setfsuid or setfsgid took effect. These calls report no failure and only return the
+// previous ID, so a second call with an invalid ID reads the result back.
 func setFilesystemID(call uintptr, id uint32) bool {
 	_, _ = unix.RawSyscallNoError(call, uintptr(id), 0, 0)
 	inForce, _ := unix.RawSyscallNoError(call, math.MaxUint32, 0, 0)

@@ -9,26 +9,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// index stands in for open_by_handle_at: it knows a name for each inode that has been given a handle.
-// Its entries are only hints, since what they lead to is checked against the handle. A nil index, as a
-// tree with kernel handles has, ignores what it is told.
+// index replaces open_by_handle_at where that call is not available. It maps each inode that has been given a handle to
+// one of its names. The entries are only hints: the file that an entry leads to is always checked against the handle. A
+// tree with kernel handles has a nil index, which ignores updates.
 type index struct {
 	tree *Tree
 
-	// Renames hold moves for reading. A walk holds it for writing, so that nothing slips past it.
+	// Renames hold moves for reading. A rebuild holds it for writing, so that no file can move past its walk.
 	moves sync.RWMutex
 
 	mu      sync.Mutex // Guards the rest. No I/O is done under it.
 	names   map[uint64]indexEntry
 	cursors []cursor // Least recently used first.
-	walks   uint32   // Walks begun.
-	filled  bool     // A walk has finished, so an inode without an entry is gone.
+	walks   uint32   // The number of rebuilds that have begun.
+	filled  bool     // A rebuild has finished, so an inode without an entry no longer exists.
 }
 
 type indexEntry struct {
 	parent uint64
 	name   string
-	walks  uint32 // When it was put.
+	walks  uint32 // The value of index.walks when the entry was added.
 }
 
 func newIndex(t *Tree) *index { return &index{tree: t, names: map[uint64]indexEntry{}} }
@@ -42,7 +42,7 @@ func (x *index) put(ino, parent uint64, name string) {
 	x.names[ino] = indexEntry{parent: parent, name: name, walks: x.walks}
 }
 
-// forget must be called while the deleted inode is held open, so that its number is not yet reused.
+// forget removes a deleted inode. The caller must still hold the inode open, so that its number has not been reused.
 func (x *index) forget(ino uint64) {
 	if x == nil {
 		return
@@ -52,8 +52,8 @@ func (x *index) forget(ino uint64) {
 	delete(x.names, ino)
 }
 
-// holdWalks keeps walks off until the function that it returns is called.
-func (x *index) holdWalks() (release func()) {
+// blockRebuild prevents rebuilds until the returned function is called.
+func (x *index) blockRebuild() (release func()) {
 	if x == nil {
 		return func() {}
 	}
@@ -69,11 +69,11 @@ func (x *index) open(h Handle, st *unix.Statx_t) (int, error) {
 	}
 	x.moves.Lock()
 	defer x.moves.Unlock()
-	// A rename may have been under way, or another call's walk.
+	// Try again first, since a rename or another call's rebuild may have been in progress.
 	if fd, err = x.follow(h, st); !isAny(err, unix.ENOENT) {
 		return fd, err
 	}
-	if err := x.refill(); err != nil {
+	if err := x.rebuild(); err != nil {
 		return noFD, err
 	}
 	if fd, err = x.follow(h, st); isAny(err, unix.ENOENT) {
@@ -82,7 +82,7 @@ func (x *index) open(h Handle, st *unix.Statx_t) (int, error) {
 	return fd, err
 }
 
-// follow opens a handle by the index as it stands. ENOENT means that a walk may yet find the file.
+// follow opens a handle with the index as it is. ENOENT means that a rebuild may still find the file.
 func (x *index) follow(h Handle, st *unix.Statx_t) (int, error) {
 	ino := binary.BigEndian.Uint64(h.body())
 	fd, err := x.openInode(ino)
@@ -94,7 +94,7 @@ func (x *index) follow(h Handle, st *unix.Statx_t) (int, error) {
 	case err == nil && found == h:
 		return fd, nil
 	case err == nil && st.Ino == ino:
-		err = unix.ESTALE // A newer file has its number.
+		err = unix.ESTALE // The inode number now belongs to a newer file.
 	case err == nil, isAny(err, errMount, unix.ESTALE):
 		err = unix.ENOENT
 	}
@@ -102,14 +102,15 @@ func (x *index) follow(h Handle, st *unix.Statx_t) (int, error) {
 	return noFD, err
 }
 
-// refill walks the volume, and drops the entries that neither it nor a call beside it has put.
-func (x *index) refill() error {
+// rebuild walks the whole volume and adds every entry. It then drops the entries that neither the walk nor a concurrent
+// call has added.
+func (x *index) rebuild() error {
 	x.mu.Lock()
 	x.walks++
 	x.mu.Unlock()
 
 	pending := []uint64{x.tree.root.ino}
-	above, last := noFD, "" // The directory just scanned, and its subdirectory that is on top of pending.
+	above, last := noFD, "" // The directory just scanned, and the name in it that is on top of pending.
 	defer func() { closeFD(above) }()
 	for len(pending) > 0 {
 		ino := pending[len(pending)-1]
@@ -120,7 +121,7 @@ func (x *index) refill() error {
 		case ino == x.tree.root.ino:
 			fd, err = openPathAsServer(x.tree.root.fd, ".")
 		case last != "":
-			fd, err = openPathAsServer(above, last) // One step, however deep it lies.
+			fd, err = openPathAsServer(above, last) // This takes one step at any depth.
 		default:
 			fd, err = x.openInode(ino)
 		}
@@ -137,7 +138,7 @@ func (x *index) refill() error {
 	return nil
 }
 
-// scan puts the entries of one directory.
+// scan adds the entries of one directory to the index, and calls subdirectory for each directory among them.
 func (x *index) scan(fd int, ino uint64, subdirectory func(ino uint64, name string)) error {
 	listing, err := openAsServer(fd, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
@@ -146,11 +147,11 @@ func (x *index) scan(fd int, ino uint64, subdirectory func(ino uint64, name stri
 	defer closeFD(listing)
 	var st unix.Statx_t
 	for entry, err := range dirents(listing) {
-		if err := cmp.Or(err, x.tree.check()); err != nil {
+		if err := cmp.Or(err, x.tree.checkStopped()); err != nil {
 			return err
 		}
 		switch err := withOwnersRights(fd, func() error { return statAt(fd, entry.name, &st) }); {
-		case isAny(err, unix.ENOENT), err == nil && x.tree.elsewhere(&st):
+		case isAny(err, unix.ENOENT), err == nil && x.tree.onOtherMount(&st):
 			continue
 		case err != nil:
 			return err

@@ -6,22 +6,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Lock is a locked range of bytes. A Length of 0, or one that passes the largest offset, reaches to the
-// end of any file.
+// Lock is a locked range of bytes. A Length of 0, or one that passes the largest offset, extends to the end of the file
+// however large that grows.
 type Lock struct {
 	Offset, Length uint64
 	Exclusive      bool
 }
 
-// Locker holds the byte-range locks of one owner on one file. They are OFD locks on the real file, so
-// Samba and Lustre's clients see them. They merge and split as POSIX locks do, and nothing waits for one.
+// Locker holds the byte-range locks of one owner on one file. They are OFD locks on the real file, so Samba and native
+// Lustre clients see them. They merge and split as POSIX locks do. No call waits for a lock.
 type Locker struct {
 	node *node
 	fd   int
 }
 
-// NewLocker returns an owner that holds no lock yet. It checks no permission: the gateway knows what its
-// client has the file open for. The caller must close it.
+// NewLocker returns a lock owner that holds no locks yet. The caller must close it. It checks no permissions, because
+// the gateway knows in which mode its client has opened the file.
 func (t *Tree) NewLocker(h Handle) (*Locker, error) {
 	n, err := t.resolveRegular(h)
 	if err != nil {
@@ -40,16 +40,16 @@ func (t *Tree) NewLocker(h Handle) (*Locker, error) {
 
 // Close drops all of the owner's locks. It must be called once, after all other calls have returned.
 func (l *Locker) Close() {
-	// A child process that is between fork and exec shares the descriptor, and would keep them.
+	// Unlock explicitly: a child process between fork and exec shares the descriptor, and would keep the locks.
 	_ = l.Unlock(0, 0)
 	closeFD(l.fd)
 	l.fd = noFD
 	l.node.release()
 }
 
-// Lock takes a lock, or returns one of another owner that is in its way.
+// Lock takes a lock, or returns another owner's conflicting lock.
 func (l *Locker) Lock(lock Lock) (conflict *Lock, err error) {
-	// The lock that was in the way can be gone before it is asked for, though hardly again and again.
+	// The conflicting lock can be released before Test finds it, so try both a few times.
 	const attempts = 8
 	for range attempts {
 		if err := l.call(unix.F_OFD_SETLK, lock.flock()); !isAny(err, unix.EAGAIN, unix.EACCES) {
@@ -62,7 +62,7 @@ func (l *Locker) Lock(lock Lock) (conflict *Lock, err error) {
 	return &lock, nil
 }
 
-// Test returns a lock of another owner that would be in the way of this one, or nil.
+// Test returns another owner's lock that conflicts with this one, or nil.
 func (l *Locker) Test(lock Lock) (conflict *Lock, err error) {
 	flock := lock.flock()
 	if err := l.call(unix.F_OFD_GETLK, flock); err != nil || flock.Type == unix.F_UNLCK {
@@ -79,14 +79,14 @@ func (l *Locker) Unlock(offset, length uint64) error {
 }
 
 func (l *Locker) call(command int, flock *unix.Flock_t) error {
-	if err := l.node.tree.check(); err != nil {
+	if err := l.node.tree.checkStopped(); err != nil {
 		return err
 	}
-	_, err := uninterrupted(func() (int, error) { return 0, unix.FcntlFlock(uintptr(l.fd), command, flock) })
+	_, err := retryEINTR(func() (int, error) { return 0, unix.FcntlFlock(uintptr(l.fd), command, flock) })
 	return err
 }
 
-// flock maps all bytes past the kernel's largest offset to that one.
+// flock converts a lock for fcntl. All offsets beyond the kernel's largest are mapped to that one.
 func (lock Lock) flock() *unix.Flock_t {
 	flock := &unix.Flock_t{Type: unix.F_RDLCK, Start: int64(min(lock.Offset, math.MaxInt64))}
 	if lock.Exclusive {

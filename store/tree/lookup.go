@@ -24,7 +24,7 @@ func checkName(name string) error {
 	return nil
 }
 
-// resolveFor returns a directory in which a name is about to be used.
+// resolveFor resolves a directory handle and validates a name that will be used in it.
 func (t *Tree) resolveFor(dir Handle, name string) (*node, error) {
 	n, err := t.resolveDirectory(dir)
 	if err != nil {
@@ -63,14 +63,14 @@ func (n *node) describeChild(name string, fd int) (Handle, Attr, error) {
 	h, attr, err := n.tree.describe(fd)
 	switch {
 	case isAny(err, unix.ESTALE), err == nil && attr.Links == 0:
-		return Handle{}, Attr{}, unix.ENOENT // It was removed just now.
+		return Handle{}, Attr{}, unix.ENOENT // The file was removed just now.
 	case err == nil:
 		n.tree.index.put(attr.FileID, n.ino, name)
 	}
 	return h, attr, err
 }
 
-// Lookup finds a name in a directory. A name on which something is mounted gives EACCES.
+// Lookup finds a name in a directory. A mount point gives EACCES.
 func (t *Tree) Lookup(c Caller, dir Handle, name string) (Handle, Attr, error) {
 	parent, err := t.resolveFor(dir, name)
 	if err != nil {
@@ -84,7 +84,7 @@ func (t *Tree) Lookup(c Caller, dir Handle, name string) (Handle, Attr, error) {
 	return parent.describeChild(name, fd)
 }
 
-// Parent finds the directory that holds a directory. The root has none: ENOENT.
+// Parent returns the parent of a directory. For the root it gives ENOENT.
 func (t *Tree) Parent(c Caller, dir Handle) (Handle, Attr, error) {
 	n, err := t.resolveDirectory(dir)
 	if err != nil {
@@ -98,7 +98,7 @@ func (t *Tree) Parent(c Caller, dir Handle) (Handle, Attr, error) {
 	if err != nil {
 		return Handle{}, Attr{}, err
 	}
-	// The directory may have been moved out since it was resolved.
+	// The directory may have been moved out of the volume since it was resolved.
 	if err := t.confineDirectory(fd); err != nil {
 		closeFD(fd)
 		return Handle{}, Attr{}, err

@@ -11,29 +11,30 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// A volume is measured again after these pauses, and spends at most a twentieth of its time on it.
+// A volume is measured again at the short interval while its count may be wrong, and otherwise at the long one. After
+// each measurement the tree waits measureIdleFactor times as long as the walk took.
 const (
-	doubtedMeasurePause = 10 * time.Second
-	trustedMeasurePause = 6 * time.Hour // Mends the drift from changes made on the appliance itself.
-	measureRestFactor   = 20
+	shortMeasureInterval = 10 * time.Second
+	longMeasureInterval  = 6 * time.Hour // Corrects for changes made directly on the appliance.
+	measureIdleFactor    = 20
 )
 
-// tally is the visitor that adds up a view. It counts each file when it first hears of it.
-type tally struct {
+// measurement is the visitor that adds up the usage of a view. It counts each file the first time it sees it.
+type measurement struct {
 	mu    sync.Mutex // Guards the rest.
 	seen  numberSet
 	usage Usage
 	err   error
 }
 
-func (m *tally) preserve(fd int, ino uint64, _, _ int64) {
+func (m *measurement) preserve(fd int, ino uint64, _, _ int64) {
 	m.mu.Lock()
 	seen := m.seen.has(ino)
 	m.mu.Unlock()
 	if seen || fd == noFD {
 		return
 	}
-	// Whoever counts it first does so before it changes, since every change comes here first.
+	// Every change calls preserve first, so the first stat of a file shows it as it was when the view was opened.
 	var st unix.Statx_t
 	err := stat(fd, &st)
 	m.mu.Lock()
@@ -49,7 +50,7 @@ func (m *tally) preserve(fd int, ino uint64, _, _ int64) {
 }
 
 // addEstimate counts a file with unflushed writes by its charge, since a stat would miss those writes.
-func (m *tally) addEstimate(n *node) {
+func (m *measurement) addEstimate(n *node) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if n.estimated.Load() && !n.unlinked.Load() && m.seen.add(n.ino) {
@@ -58,40 +59,40 @@ func (m *tally) addEstimate(n *node) {
 	}
 }
 
-func (m *tally) ignore(ino uint64) {
+func (m *measurement) ignore(ino uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.seen.add(ino)
 }
 
-func (m *tally) enter(dir *walkedDir, fd int) error {
+func (m *measurement) enter(dir *walkedDir, fd int) error {
 	m.preserve(fd, dir.ino, 0, 0)
 	return nil
 }
 
-func (m *tally) file(_ context.Context, _ string, ino uint64, fd int) error {
+func (m *measurement) file(_ context.Context, _ string, ino uint64, fd int) error {
 	m.preserve(fd, ino, 0, 0)
 	return nil
 }
 
-func (m *tally) subdirectory(string) error { return nil }
-func (m *tally) leave(*walkedDir) error    { return nil }
+func (m *measurement) subdirectory(string) error { return nil }
+func (m *measurement) leave(*walkedDir) error    { return nil }
 
 // Remeasure walks the volume while it is in use, corrects the count, and returns it.
 func (t *Tree) Remeasure(ctx context.Context) (Usage, error) {
-	m := &tally{seen: numberSet{}}
-	atMoment := func() {}
+	m := &measurement{seen: numberSet{}}
+	atStart := func() {}
 	var counted Usage
 	if t.counter != nil {
 		t.counter.measuring.Lock()
 		defer t.counter.measuring.Unlock()
 		t.counter.refused.Store(false)
-		atMoment = func() {
+		atStart = func() {
 			counted = t.countOfNamedFiles()
 			t.eachNode(m.addEstimate)
 		}
 	}
-	v := t.openView(m, atMoment)
+	v := t.openView(m, atStart)
 	err := v.walk(ctx)
 	v.close()
 	if err == nil {
@@ -103,16 +104,17 @@ func (t *Tree) Remeasure(ctx context.Context) (Usage, error) {
 	if t.counter == nil {
 		return m.usage, nil
 	}
-	// What changed since the view's moment is in the count already.
+	// Apply only the difference, because the count already includes the changes made since the view was opened.
 	t.counter.add(Usage{Bytes: m.usage.Bytes - counted.Bytes, Inodes: m.usage.Inodes - counted.Inodes})
 	t.counter.exact.Store(true)
 	return t.Usage()
 }
 
-// countOfNamedFiles returns the part of the count that a walk can find. No change may be under way.
+// countOfNamedFiles returns the count without the deleted files that are still open, which a walk can't find. The
+// caller holds changeLock for writing.
 func (t *Tree) countOfNamedFiles() Usage {
-	// This also takes in what others have written to open files, which would else be counted twice.
-	t.eachNode((*node).settle)
+	// Reconciling also picks up what other programs wrote to open files, which would otherwise be counted twice.
+	t.eachNode((*node).reconcile)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	usage := t.counter.load()
@@ -125,41 +127,41 @@ func (t *Tree) countOfNamedFiles() Usage {
 	return usage
 }
 
-// countInDoubt reports whether the count should be measured as often as it may be.
-func (t *Tree) countInDoubt() bool {
+// countMayBeWrong reports whether the volume should be measured at the short interval.
+func (t *Tree) countMayBeWrong() bool {
 	// On ZFS the block count lags even after a sync.
 	return t.shared.Load() || t.lazyBlockCount || !t.counter.exact.Load() || t.counter.refused.Load()
 }
 
-// keepMeasured mends the count after a crash, and follows what others write.
-func (t *Tree) keepMeasured(ctx context.Context) {
+// measureLoop corrects the count after a crash, and keeps it up to date with what other programs write.
+func (t *Tree) measureLoop(ctx context.Context) {
 	last, rest := time.Now(), time.Duration(0)
 	measure := func() {
 		began := time.Now()
-		if _, err := t.Remeasure(ctx); err != nil && ctx.Err() == nil && t.check() == nil {
-			t.fault(err)
+		if _, err := t.Remeasure(ctx); err != nil && ctx.Err() == nil && t.checkStopped() == nil {
+			t.reportFault(err)
 		}
-		last, rest = time.Now(), time.Since(began)*measureRestFactor
+		last, rest = time.Now(), time.Since(began)*measureIdleFactor
 	}
-	if t.countInDoubt() {
+	if t.countMayBeWrong() {
 		measure()
 	}
-	every(ctx, doubtedMeasurePause, func() {
-		if since := time.Since(last); since >= rest && (t.countInDoubt() || since >= trustedMeasurePause) {
+	every(ctx, shortMeasureInterval, func() {
+		if since := time.Since(last); since >= rest && (t.countMayBeWrong() || since >= longMeasureInterval) {
 			measure()
 		}
 	})
 }
 
-// openAtRest opens a folder that no client uses, to walk it.
-func openAtRest(folder string) (*Tree, error) {
+// openForWalk opens a directory that no client is using, to measure or copy it.
+func openForWalk(directory string) (*Tree, error) {
 	// The handles never leave the process, so their key need not be secret.
-	return Open(Options{Folder: folder, Key: make([]byte, minKeyBytes), Abilities: store.Abilities{KernelHandles: true}})
+	return Open(Options{Folder: directory, Key: make([]byte, minKeyBytes), Abilities: store.Abilities{KernelHandles: true}})
 }
 
-// Measure walks a folder that is not open as a tree, and returns what it holds.
-func Measure(ctx context.Context, folder string) (Usage, error) {
-	t, err := openAtRest(folder)
+// Measure walks a directory that is not open as a tree, and returns its usage.
+func Measure(ctx context.Context, directory string) (Usage, error) {
+	t, err := openForWalk(directory)
 	if err != nil {
 		return Usage{}, err
 	}

@@ -19,22 +19,22 @@ type xattr struct {
 	value []byte
 }
 
-// isCopied picks the attributes that belong to a file's users. The rest, such as Lustre's layout and
-// SELinux's label, belong to the place where it lies.
+// isCopied reports whether a copy keeps an extended attribute. It keeps those that users set. Others, such as Lustre's
+// layout and SELinux's label, are determined by where the copy is stored.
 func isCopied(xattrName string) bool {
 	return strings.HasPrefix(xattrName, userPrefix) || strings.HasPrefix(xattrName, "system.posix_acl_") ||
 		xattrName == "security.capability" || xattrName == "security.NTACL"
 }
 
 func (m *metadata) read(fd int) error {
-	if err := statUnlent(fd, &m.stat); err != nil {
+	if err := statRealMode(fd, &m.stat); err != nil {
 		return err
 	}
 	names, err := listXattrs(fd)
 	if err != nil && !isAny(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("list extended attributes: %w", err)
 	}
-	// This order puts user.* before the ACLs, which can take away the right to set them.
+	// Reverse order puts user.* before the ACLs, which can take away the permission to set user.* attributes.
 	slices.Sort(names)
 	for _, name := range slices.Backward(names) {
 		if !isCopied(name) {
@@ -54,12 +54,13 @@ func (m *metadata) read(fd int) error {
 	return nil
 }
 
-// write must come after the contents. The owner goes first, since that clears setuid bits and capabilities.
+// write applies the metadata to fd, and must be called after the contents are complete. It sets the owner first, since
+// that clears setuid bits and file capabilities.
 func (m *metadata) write(fd int) error {
 	mode, path := modeOf(&m.stat), procPath(fd)
 	err := unix.Fchownat(fd, "", int(m.stat.Uid), int(m.stat.Gid), unix.AT_EMPTY_PATH)
 	if isAny(err, unix.EPERM) && !Privileged() {
-		mode &^= setIDBits // The copy is the server's own, and must not run as it.
+		mode &^= setIDBits // The server's user owns the copy, so it must not be setuid.
 	} else if err != nil {
 		return fmt.Errorf("set the owner: %w", err)
 	}

@@ -18,7 +18,7 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-// model does each operation to a tree, and by plain system calls to a twin folder.
+// model applies each operation to a tree and, by plain system calls, to a twin directory.
 type model struct {
 	*fixture
 	t       *rapid.T
@@ -219,7 +219,7 @@ func (m *model) doXattr() {
 	m.agree(second(m.SetXattr(root, m.handle(path), "x", value, XattrEither)), unix.Setxattr(filepath.Join(m.twin, path), "user.x", value, 0))
 }
 
-// checkHandles wants each handle to be stale if its file is gone, and else to lead to that file.
+// checkHandles checks that each handle is stale if its file has been deleted, and otherwise leads to that file.
 func (m *model) checkHandles() {
 	for h, fd := range m.twinFDs {
 		var twin unix.Statx_t
@@ -257,10 +257,10 @@ func (m *model) snapshotWhileChanging() {
 	}
 	dest := filepath.Join(m.scratch, "snapshot")
 	ok(m.t, os.Mkdir(dest, 0o700))
-	atMoment := dump(m.t, m.options.Folder, true)
+	atStart := dump(m.t, m.options.Folder, true)
 	snapshot, err := m.StartSnapshot(dest, CopyOptions{Progress: func(int64) { change(6) }})
 	ok(m.t, err)
 	change(30)
 	ok(m.t, second(snapshot.Finish(context.Background())))
-	want(m.t, "the snapshot", dump(m.t, dest, true), atMoment)
+	want(m.t, "the snapshot", dump(m.t, dest, true), atStart)
 }

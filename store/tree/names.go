@@ -6,21 +6,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// DirChange is a change attribute before and after a call.
+// DirChange holds a directory's change attribute before and after a call. The calls that change extended attributes use
+// it for any kind of file.
 type DirChange struct {
 	Before, After uint64
 	Atomic        bool // Nothing else changed the file in between.
 }
 
-// edit changes the names of one directory, or of two, and returns once the change is durable.
-// If do returns a node, that is synced too.
+// edit calls do to change the entries of one or two directories, and returns once the change is durable. If do returns
+// a node, edit syncs that too.
 func (t *Tree) edit(from, to *node, do func() (*node, error)) (changes [2]DirChange, err error) {
 	fromFailures, toFailures := from.failedSyncs.Load(), to.failedSyncs.Load()
 	touched, err := t.editLocked([2]*node{from, to}, &changes, do)
 	if err != nil {
-		return changes, t.watch("change a directory", err)
+		return changes, t.reportIOError("change a directory", err)
 	}
-	// Symlinks and special files can't be synced alone. The directory's sync covers what it needs of them.
+	// Symlinks and special files can't be opened for a sync. Syncing their directory makes their creation durable.
 	if touched != nil && touched.canOpen() {
 		err = touched.sync(true)
 	}
@@ -34,8 +35,8 @@ func (t *Tree) edit(from, to *node, do func() (*node, error)) (changes [2]DirCha
 }
 
 func (t *Tree) editLocked(dirs [2]*node, changes *[2]DirChange, do func() (*node, error)) (*node, error) {
-	t.gate.RLock()
-	defer t.gate.RUnlock()
+	t.changeLock.RLock()
+	defer t.changeLock.RUnlock()
 	first, second := dirs[0], dirs[1]
 	if first.ino > second.ino {
 		first, second = second, first
@@ -70,8 +71,8 @@ func (t *Tree) editLocked(dirs [2]*node, changes *[2]DirChange, do func() (*node
 	return touched, nil
 }
 
-// occupant returns the file that has a name in the directory n, or nil. The name is about to go, so the
-// index does not learn it: it may know another that stays.
+// occupant returns the node of an entry in the directory n, or nil if there is no such entry. It does not record the
+// name in the index, because the name is about to be removed and the index may know one that stays.
 func (n *node) occupant(name string) (*node, error) {
 	fd, err := openPath(n.fd, name)
 	if isAny(err, unix.ENOENT) {
@@ -79,11 +80,11 @@ func (n *node) occupant(name string) (*node, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return n.tree.adoptUnknown(fd, new(unix.Statx_t))
+	return n.tree.identifyNode(fd, new(unix.Statx_t))
 }
 
-// beforeNameChange must precede a change of what a name in the directory n stands for, which is now
-// occupant or nothing.
+// beforeNameChange must be called before an entry of the directory n is created, removed or replaced. occupant is the
+// file that has the name now, or nil.
 func (n *node) beforeNameChange(name string, occupant *node) error {
 	for _, v := range n.tree.views {
 		v.preserveName(n, name, occupant)
@@ -91,18 +92,18 @@ func (n *node) beforeNameChange(name string, occupant *node) error {
 	return n.beforeChange(0, 0)
 }
 
-// afterUnlink must follow the removal of one of n's names.
+// afterUnlink must be called after one of n's links has been removed.
 func (n *node) afterUnlink() {
 	n.afterChange()
 	var st unix.Statx_t
 	if err := stat(n.fd, &st); isAny(err, unix.ESTALE) || err == nil && st.Nlink == 0 {
 		n.unlinked.Store(true)
 		n.tree.index.forget(n.ino)
-		n.stopLingering()
+		n.dropClosedDirty()
 	}
 }
 
-// Link gives a file another name.
+// Link creates a hard link to a file.
 func (t *Tree) Link(c Caller, file, dir Handle, name string) (DirChange, error) {
 	n, err := t.resolve(file)
 	if err != nil {
@@ -118,7 +119,7 @@ func (t *Tree) Link(c Caller, file, dir Handle, name string) (DirChange, error) 
 		return DirChange{}, unix.EISDIR
 	}
 	changes, err := t.edit(parent, parent, func() (*node, error) {
-		if err := cmp.Or(parent.claimName(c, name), t.needRoom()); err != nil {
+		if err := cmp.Or(parent.requireFreeName(c, name), t.requireSpace()); err != nil {
 			return nil, err
 		}
 		if err := cmp.Or(parent.beforeNameChange(name, nil), n.beforeChange(0, 0)); err != nil {
@@ -138,8 +139,9 @@ func (t *Tree) Link(c Caller, file, dir Handle, name string) (DirChange, error) 
 	return changes[0], err
 }
 
-// claimName checks that a name in the directory n is free, and tells only a caller who may search it.
-func (n *node) claimName(c Caller, name string) error {
+// requireFreeName returns EEXIST if the directory n has an entry with this name. A caller who may not search the
+// directory gets EACCES instead.
+func (n *node) requireFreeName(c Caller, name string) error {
 	switch err := statAt(n.fd, name, new(unix.Statx_t)); {
 	case isAny(err, unix.ENOENT):
 		return nil
@@ -157,14 +159,14 @@ func (n *node) claimName(c Caller, name string) error {
 // Removal says what [Tree.Remove] may remove.
 type Removal uint8
 
-// The removals. The wrong kind of file gives EISDIR or ENOTDIR.
+// These are the choices. Another kind of file gives EISDIR or ENOTDIR.
 const (
 	RemoveAny Removal = iota
 	RemoveFile
 	RemoveDirectory
 )
 
-// Remove removes a name. A file that is open stays usable, and keeps its room, until it is closed.
+// Remove removes a directory entry. A file that is open stays usable, and keeps its space, until it is closed.
 func (t *Tree) Remove(c Caller, dir Handle, name string, what Removal) (DirChange, error) {
 	parent, err := t.resolveFor(dir, name)
 	if err != nil {
@@ -172,7 +174,7 @@ func (t *Tree) Remove(c Caller, dir Handle, name string, what Removal) (DirChang
 	}
 	defer parent.release()
 	var victim *node
-	defer func() { victim.release() }() // Freeing a large file is slow, so it happens under no lock.
+	defer func() { victim.release() }() // Freeing a large file is slow, so do it outside the locks.
 	changes, err := t.edit(parent, parent, func() (*node, error) {
 		if victim, err = parent.occupant(name); err != nil {
 			return nil, err
@@ -195,7 +197,7 @@ func (t *Tree) Remove(c Caller, dir Handle, name string, what Removal) (DirChang
 	return changes[0], err
 }
 
-// unlinking makes a call that takes a name from n, which is nil if no file had that name.
+// unlinking runs call, which removes one of n's links. n is nil if the name does not exist.
 func (n *node) unlinking(call func() error) error {
 	if n == nil {
 		return call()
@@ -210,7 +212,7 @@ func (n *node) unlinking(call func() error) error {
 	return err
 }
 
-// Rename moves a name, and replaces what has the new one, as rename(2) does.
+// Rename moves a file, and replaces any file that has the new name, as rename(2) does.
 func (t *Tree) Rename(c Caller, fromDir Handle, fromName string, toDir Handle, toName string) (from, to DirChange, err error) {
 	source, err := t.resolveFor(fromDir, fromName)
 	if err != nil {
@@ -225,7 +227,7 @@ func (t *Tree) Rename(c Caller, fromDir Handle, fromName string, toDir Handle, t
 	var moved, victim *node
 	defer func() { moved.release(); victim.release() }()
 	changes, err := t.edit(source, target, func() (*node, error) {
-		defer t.index.holdWalks()()
+		defer t.index.blockRebuild()()
 		if moved, err = source.occupant(fromName); err != nil {
 			return nil, err
 		}
@@ -236,7 +238,7 @@ func (t *Tree) Rename(c Caller, fromDir Handle, fromName string, toDir Handle, t
 			return t.runAllocating(c, func() error { return unix.Renameat(source.fd, fromName, target.fd, toName) })
 		}
 		if moved != nil && moved == victim {
-			return nil, rename() // Two names of one file: both stay.
+			return nil, rename() // Both names are links to one file, so both stay.
 		}
 		if err := cmp.Or(source.beforeNameChange(fromName, moved), target.beforeNameChange(toName, victim)); err != nil {
 			return nil, err

@@ -8,27 +8,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// node is a file that a call or a client is using. There is one for each such file, and none for the rest.
+// node is the in-memory state of a file that a call or a client is using. Each such file has exactly one node, and
+// other files have none.
 type node struct {
 	tree   *Tree
 	handle Handle
-	fd     int // O_PATH: it grants nothing, and opens no device or FIFO.
+	fd     int // An O_PATH descriptor, which permits no I/O and does not open a device or a FIFO.
 	ino    uint64
 	kind   Type
 	refs   int // Guarded by tree.mu.
 
-	unlinked  atomic.Bool  // Its last name was removed through this tree.
-	setID     atomic.Bool  // It may have a setuid or setgid bit for a write to clear.
-	sizeFloor atomic.Int64 // Its size when last seen, which spares most reads a stat.
+	unlinked  atomic.Bool  // The file's last link was removed through this tree.
+	setID     atomic.Bool  // The file may have a setuid or setgid bit that a write must clear.
+	sizeFloor atomic.Int64 // The size when last seen. It saves most reads a stat.
 
-	// mu is held while the file's attributes or a directory's names change, though not for the sync.
+	// mu is held while the file's attributes or a directory's entries change. It is released before the sync.
 	mu sync.Mutex
 
 	syncState
 	charge
 }
 
-// inUse returns the node of a handle with a new reference, or nil if it has none.
+// inUse returns the node of a handle with a new reference, or nil if the file is not in use.
 func (t *Tree) inUse(h Handle) *node {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -39,8 +40,9 @@ func (t *Tree) inUse(h Handle) *node {
 	return n
 }
 
-// adopt takes over an O_PATH descriptor, and returns its file's node with a new reference.
-func (t *Tree) adopt(h Handle, fd int, st *unix.Statx_t) *node {
+// addNode takes ownership of an O_PATH descriptor, and returns the file's node with a new reference. If the file has a
+// node already, it closes the descriptor.
+func (t *Tree) addNode(h Handle, fd int, st *unix.Statx_t) *node {
 	t.mu.Lock()
 	n := t.nodes[h]
 	if n == nil {
@@ -54,19 +56,19 @@ func (t *Tree) adopt(h Handle, fd int, st *unix.Statx_t) *node {
 	return n
 }
 
-// adoptUnknown is adopt for a descriptor whose handle has yet to be found.
-func (t *Tree) adoptUnknown(fd int, st *unix.Statx_t) (*node, error) {
+// identifyNode is addNode for a descriptor whose handle is not known yet. It fills in st.
+func (t *Tree) identifyNode(fd int, st *unix.Statx_t) (*node, error) {
 	h, err := t.identify(fd, st)
 	if err != nil {
 		closeFD(fd)
 		return nil, err
 	}
-	return t.adopt(h, fd, st), nil
+	return t.addNode(h, fd, st), nil
 }
 
-// adoptChild takes over the O_PATH descriptor of a name in the directory n.
-func (n *node) adoptChild(name string, fd int, st *unix.Statx_t) (*node, error) {
-	child, err := n.tree.adoptUnknown(fd, st)
+// childNode is identifyNode for an entry of the directory n. It also records the entry in the index.
+func (n *node) childNode(name string, fd int, st *unix.Statx_t) (*node, error) {
+	child, err := n.tree.identifyNode(fd, st)
 	if err == nil {
 		n.tree.index.put(st.Ino, n.ino, name)
 	}
@@ -92,7 +94,7 @@ func (n *node) release() {
 	last := n.refs == 0
 	if last {
 		delete(t.nodes, n.handle)
-		n.refundLocked()
+		n.unchargeLocked()
 	}
 	t.mu.Unlock()
 	if last {
@@ -116,10 +118,10 @@ func (t *Tree) eachNode(visit func(*node)) {
 	}
 }
 
-// beforeChange must precede every change of n, with the gate held. The change may replace the data in
-// [offset, end).
+// beforeChange must be called before every change of n, with changeLock held. The change may replace the data in
+// [offset, end), so running snapshots save that range first.
 func (n *node) beforeChange(offset, end int64) error {
-	if err := n.tree.check(); err != nil {
+	if err := n.tree.checkStopped(); err != nil {
 		return err
 	}
 	for _, v := range n.tree.views {
@@ -128,11 +130,12 @@ func (n *node) beforeChange(offset, end int64) error {
 	if err := n.tree.lease.Hold(); err != nil {
 		return fmt.Errorf("%w: %w", unix.EIO, err)
 	}
-	return n.track()
+	return n.loadCharge()
 }
 
-// afterChange must follow, whether the change worked or not. A write calls its two parts itself.
+// afterChange must be called after the change, whether or not it succeeded. A write instead calls noteChange and
+// finishWrite, which saves it a stat.
 func (n *node) afterChange() {
 	n.noteChange()
-	n.settle()
+	n.reconcile()
 }

@@ -8,19 +8,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Many nodes list one directory at once when a job starts, and describing an entry takes four system calls.
-// So a page of a listing is kept for a moment. A change through the tree outdates it at once. pageLife
-// bounds how long it can hide one made on the appliance, and a shared tree keeps none.
+// Many clients list the same directory at once when a cluster job starts, and describing an entry takes four system
+// calls. So each page of a listing is cached briefly. A change through the tree invalidates it at once. A change made
+// directly on the appliance stays hidden for at most pageLifetime. A shared tree caches nothing.
 const (
-	pageLife       = time.Second
-	maxKeptEntries = 16 << 10 // About 8 MiB if every name is of the longest.
+	pageLifetime     = time.Second
+	maxCachedEntries = 16 << 10 // About 8 MiB if every name has the maximum length.
 )
 
-// keptPages serves all trees, so that its size does not grow with their number.
-var keptPages pageTable
+// listingCache is shared by all trees, so that its memory does not grow with the number of volumes.
+var listingCache pageTable
 
 type pageTable struct {
-	mu      sync.Mutex // Guards the rest. A page does not change once it is here.
+	mu      sync.Mutex // Guards the rest. A cached page is immutable.
 	pages   map[pageKey]*page
 	entries int
 }
@@ -32,68 +32,71 @@ type pageKey struct {
 	detail bool
 }
 
-// page is what one call of ReadDir has read: at least one entry, or the end.
+// page holds the entries that one call of ReadDir has read. It has at least one entry, unless eof is set.
 type page struct {
-	began    moment
+	began    statStart
 	dirCtime unix.StatxTimestamp
 	entries  []Entry
 	eof      bool
 }
 
-// add returns the page with another entry, or nil if it is not to be kept. It accepts nil.
+// add appends an entry and returns the page, or returns nil if the page can't be cached. It accepts nil.
 func (p *page) add(entry *Entry) *page {
-	if p == nil || entry.Err != nil || len(p.entries) == maxKeptEntries {
+	if p == nil || entry.Err != nil || len(p.entries) == maxCachedEntries {
 		return nil
 	}
 	p.entries = append(p.entries, *entry)
 	return p
 }
 
-// replay reports whether emit took every entry.
+// replay passes the page's entries to emit, and reports whether emit accepted them all.
 func (p *page) replay(emit func(*Entry) bool) bool {
-	var lent Entry // A copy, since emit may change it.
-	for _, lent = range p.entries {
-		if !emit(&lent) {
+	var entry Entry // A copy, since emit may change it.
+	for _, entry = range p.entries {
+		if !emit(&entry) {
 			return false
 		}
 	}
 	return true
 }
 
-// find returns the kept page of a directory if that still holds. If not, it may return a fresh one to fill.
-func (k *pageTable) find(key pageKey, dir *node) (kept, fresh *page) {
+// find returns a cached page if it is still valid. Otherwise it returns an empty page for the caller to fill, or
+// neither if the page can't be cached.
+func (k *pageTable) find(key pageKey, dir *node) (cached, fresh *page) {
 	now := changeLog.now()
 	var st unix.Statx_t
 	if dir.tree.shared.Load() || stat(dir.fd, &st) != nil {
 		return nil, nil
 	}
 	k.mu.Lock()
-	kept, full := k.pages[key], k.entries >= maxKeptEntries
+	cached, full := k.pages[key], k.entries >= maxCachedEntries
 	k.mu.Unlock()
-	changed := func(ino uint64) bool { return changeLog.changedSince(fileKey{dir.tree.place.device, ino}, kept.began) }
+	changed := func(ino uint64) bool {
+		return changeLog.changedSince(fileKey{dir.tree.location.device, ino}, cached.began)
+	}
 	switch {
-	case kept != nil && kept.dirCtime == st.Ctime && !changed(dir.ino) &&
-		(!key.detail || !slices.ContainsFunc(kept.entries, func(entry Entry) bool { return changed(entry.FileID) })):
-		return kept, nil
+	case cached != nil && cached.dirCtime == st.Ctime && !changed(dir.ino) &&
+		(!key.detail || !slices.ContainsFunc(cached.entries, func(entry Entry) bool { return changed(entry.FileID) })):
+		return cached, nil
 	case full:
 		return nil, nil
 	}
 	return nil, &page{began: now, dirCtime: st.Ctime}
 }
 
-// keep takes over a page. The first one sets the time at which all are forgotten.
-func (k *pageTable) keep(key pageKey, p *page) {
+// put caches a page. The whole cache is cleared pageLifetime after its first page was added.
+func (k *pageTable) put(key pageKey, p *page) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.pages == nil {
 		k.pages = map[pageKey]*page{}
-		time.AfterFunc(pageLife, k.forget)
+		time.AfterFunc(pageLifetime, k.forget)
 	}
-	if cost := len(p.entries) + 1; k.entries+cost <= maxKeptEntries {
+	if cost := len(p.entries) + 1; k.entries+cost <= maxCachedEntries {
 		k.pages[key] = p
 		k.entries += cost
 	} else {
-		k.entries = maxKeptEntries
+		k.entries = maxCachedEntries
 	}
 }
 

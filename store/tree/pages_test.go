@@ -18,16 +18,16 @@ func (f *fixture) listing(dir Handle, pageEntries int) map[string]Attr {
 	found := map[string]Attr{}
 	for cookie, eof := uint64(0), false; !eof; {
 		var err error
-		room := pageEntries
+		remaining := pageEntries
 		eof, err = f.ReadDir(root, dir, cookie, true, func(entry *Entry) bool {
-			if room--; room >= 0 {
+			if remaining--; remaining >= 0 {
 				if _, twice := found[entry.Name]; twice {
 					f.t.Fatalf("%s is listed twice", entry.Name)
 				}
 				found[entry.Name], cookie = entry.Attr, entry.Cookie
-				*entry = Entry{} // It is the caller's to spoil.
+				*entry = Entry{} // The callback may overwrite the entry.
 			}
-			return room >= 0
+			return remaining >= 0
 		})
 		ok(f.t, err)
 	}
@@ -64,7 +64,7 @@ func TestAListingShowsEveryChangeAtOnce(t *testing.T) {
 	}
 }
 
-func TestAKeptPageServesListingsOfOtherPageSizes(t *testing.T) {
+func TestACachedPageServesListingsOfOtherPageSizes(t *testing.T) {
 	f := newFixture(t)
 	for i := range 20 {
 		f.put(strconv.Itoa(i), "")
@@ -89,7 +89,7 @@ func TestAListingShowsWhatChangedOnTheAppliance(t *testing.T) {
 	want(t, "the size in a shared tree", size(), 2)
 }
 
-func TestAKeptPageGivesNoCallerMoreThanItsOwn(t *testing.T) {
+func TestACachedPageDoesNotBypassPermissions(t *testing.T) {
 	need.Root(t)
 	f := newFixture(t)
 	for name, mode := range map[string]uint32{"unreadable": 0o711, "unsearchable": 0o744} {
@@ -105,10 +105,10 @@ func TestAKeptPageGivesNoCallerMoreThanItsOwn(t *testing.T) {
 	}
 }
 
-func TestKeptPagesAreBounded(t *testing.T) {
+func TestTheListingCacheIsBounded(t *testing.T) {
 	var table pageTable
 	for cookie := range uint64(100) {
-		table.keep(pageKey{cookie: cookie}, &page{entries: make([]Entry, maxKeptEntries/10)})
+		table.put(pageKey{cookie: cookie}, &page{entries: make([]Entry, maxCachedEntries/10)})
 	}
 	table.mu.Lock()
 	defer table.mu.Unlock()

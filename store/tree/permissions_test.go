@@ -23,7 +23,7 @@ func (f *fixture) permissions(c Caller, h Handle) Permission {
 
 func TestTheCallersPermissionsDecide(t *testing.T) {
 	needPrivileges(t)
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		dir := f.mkdir(alice, "private", 0o700)
 		file := f.create(alice, "private/file", 0o640)
 		defer file.Close()
@@ -73,7 +73,7 @@ func TestTheModeAloneGivesWhatTheKernelDoes(t *testing.T) {
 	}
 }
 
-// readACL grants the owner all, and one other user reading.
+// readACL returns an ACL that gives the owner all permissions, and lets one other user read.
 func readACL(uid uint32) []byte {
 	const version, owner, user, group, mask, other = 2, 0x01, 0x02, 0x04, 0x10, 0x20
 	acl := binary.LittleEndian.AppendUint32(nil, version)
@@ -101,8 +101,8 @@ func TestADefaultACLBoundsANewFilesMode(t *testing.T) {
 	want(t, "the mode", f.attr(file.Handle()).Mode, 0o640)
 }
 
-func TestAnOwnerGoesOnWhateverTheMode(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+func TestAnOwnerKeepsAccessWhateverTheMode(t *testing.T) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		dir := f.mkdir(alice, "dir", 0o755)
 		file := f.create(alice, "dir/file", 0)
 		ok(t, third(file.Write(alice, []byte("one"), 0, FileSync)))
@@ -119,7 +119,7 @@ func TestAnOwnerGoesOnWhateverTheMode(t *testing.T) {
 		attr, err := f.SetAttr(alice, h, Changes{Fields: SetSize, SizeBytes: 5})
 		ok(t, err)
 		want(t, "mode and size", [2]int64{int64(attr.Mode), attr.SizeBytes}, [2]int64{0, 5})
-		want(t, "the folder's mode", f.attr(dir).Mode, 0)
+		want(t, "the directory's mode", f.attr(dir).Mode, 0)
 		f.snapshot(t, func() {})
 	})
 }
@@ -199,7 +199,7 @@ func TestIdentitiesStayOnTheirThreads(t *testing.T) {
 		callers.Go(func() {
 			c := Caller{UID: i, GID: 100 + i, Groups: []uint32{200 + i}}
 			for range 200 {
-				err := c.run(func() error { return checkIdentity(t, c, capPassQuotas) })
+				err := c.run(func() error { return checkIdentity(t, c, capBypassQuotas) })
 				if err != nil || checkIdentity(t, server().Caller, 0) != nil {
 					t.Errorf("as user %d: %v", c.UID, err)
 				}
@@ -209,8 +209,9 @@ func TestIdentitiesStayOnTheirThreads(t *testing.T) {
 	callers.Wait()
 }
 
-// checkIdentity wants root to have all of the server's capabilities but those shed, and others none.
-func checkIdentity(t *testing.T, c Caller, shed uint32) error {
+// checkIdentity checks the thread's credentials. Root must have all of the server's capabilities except those in
+// dropped, and other users must have none.
+func checkIdentity(t *testing.T, c Caller, dropped uint32) error {
 	uid, _ := unix.SetfsuidRetUid(-1)
 	gid, _ := unix.SetfsgidRetGid(-1)
 	groups, _ := unix.Getgroups()
@@ -218,7 +219,7 @@ func checkIdentity(t *testing.T, c Caller, shed uint32) error {
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
 	var expected uint32
 	if c.UID == 0 {
-		expected = server().caps[0].Effective &^ shed
+		expected = server().caps[0].Effective &^ dropped
 	}
 	if uint32(uid) != c.UID || uint32(gid) != c.GID || len(groups) != len(c.Groups) || caps[0].Effective != expected {
 		t.Errorf("the thread is %d:%d %v with capabilities %x, want %v with %x", uid, gid, groups, caps[0].Effective, c, expected)
@@ -233,7 +234,7 @@ func TestSquashing(t *testing.T) {
 	want(t, "a user", alice.Squashed(), alice)
 }
 
-func TestALentModeIsNeverSeen(t *testing.T) {
+func TestATemporaryModeIsNeverSeen(t *testing.T) {
 	f := newFixture(t)
 	file := f.create(alice, "file", 0o444)
 	defer file.Close()

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxCopyBytes bounds one [File.CopyFrom], so that a fence or a snapshot never waits long for it.
+// maxCopyBytes limits one [File.CopyFrom], so that a deny or a snapshot never waits long for it.
 const maxCopyBytes = 64 << 20
 
 // SeekContent finds the next hole, or the next data, from offset on. The file's end counts as a hole.
@@ -30,12 +30,12 @@ func (f *File) SeekContent(offset int64, hole bool) (found int64, eof bool, err 
 	return found, found >= attr.SizeBytes, err
 }
 
-// Allocate reserves room for a range, and grows the file to hold it.
+// Allocate preallocates a range, and extends the file if the range ends beyond it.
 func (f *File) Allocate(c Caller, offset, length int64) error {
 	return f.fallocate(c, f.node.tree.abilities.Allocate, 0, offset, length)
 }
 
-// Deallocate makes a range a hole. The size stays.
+// Deallocate punches a hole. The file's size does not change.
 func (f *File) Deallocate(c Caller, offset, length int64) error {
 	return f.fallocate(c, f.node.tree.abilities.PunchHole, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
 }
@@ -48,7 +48,7 @@ func (f *File) fallocate(c Caller, able bool, mode uint32, offset, length int64)
 		return unix.EINVAL
 	}
 	return f.changeDurably(c, offset, length, mode&unix.FALLOC_FL_PUNCH_HOLE == 0, func() error {
-		_, err := uninterrupted(func() (int, error) { return 0, unix.Fallocate(f.fd, mode, offset, length) })
+		_, err := retryEINTR(func() (int, error) { return 0, unix.Fallocate(f.fd, mode, offset, length) })
 		return err
 	})
 }
@@ -61,9 +61,9 @@ func (f *File) changeDurably(c Caller, offset, length int64, grows bool, call fu
 	return f.node.syncSince(failures, true)
 }
 
-// sourceLength checks a range to copy from src, in which a length of 0 means the rest of the file.
+// sourceLength validates a range to copy from src, and returns its length. A length of 0 means the rest of src.
 func (f *File) sourceLength(src *File, srcOffset, offset, length int64) (int64, error) {
-	if err := cmp.Or(src.allow(Read, srcOffset, length), f.allow(Write, offset, length)); err != nil {
+	if err := cmp.Or(src.checkAccess(Read, srcOffset, length), f.checkAccess(Write, offset, length)); err != nil {
 		return 0, err
 	}
 	attr, err := src.Attr()
@@ -89,7 +89,7 @@ func (f *File) CopyFrom(c Caller, src *File, srcOffset, offset, length int64) (n
 	}
 	length = min(length, maxCopyBytes)
 	err = f.changeData(c, offset, length, true, func() error {
-		copied, err := uninterrupted(func() (int, error) {
+		copied, err := retryEINTR(func() (int, error) {
 			return unix.CopyFileRange(src.fd, &srcOffset, f.fd, &offset, int(length), 0)
 		})
 		n = int64(max(copied, 0))

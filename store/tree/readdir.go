@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// direntBufferBytes is small because what a page of a listing does not use is read again for the next.
+// direntBufferBytes is small, because the entries that don't fit in one page of a listing are read again for the next.
 const direntBufferBytes = 8 << 10
 
 var direntBuffers = sync.Pool{New: func() any { return new([direntBufferBytes]byte) }}
@@ -23,18 +23,18 @@ type Entry struct {
 	Name   string
 	Cookie uint64 // Resumes the listing after this entry.
 	FileID uint64
-	Type   Type // Zero only with Err.
+	Type   Type // Zero only if Err is set.
 
-	// Count on these only in a listing with detail.
+	// These are set only in a listing with detail.
 	Handle Handle
 	Attr   Attr
 	Err    error // Why there is no Handle and no Attr.
 }
 
-// ReadDir passes emit a directory's entries, but for "." and "..", until it returns false to say that
-// this one did not fit. It starts after a cookie, or at the beginning for 0. The entry is only lent.
+// ReadDir calls emit for each entry of a directory except "." and "..", until emit returns false to say that the entry
+// did not fit. It starts after cookie, or at the beginning if that is 0. emit must not retain the entry.
 //
-// Cookies are the filesystem's offsets: they hold across changes and restarts, and need no verifier.
+// Cookies are the filesystem's own offsets. They stay valid across changes and restarts, and need no verifier.
 func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit func(*Entry) bool) (eof bool, err error) {
 	n, err := t.resolveDirectory(dir)
 	if err != nil {
@@ -59,15 +59,15 @@ func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit fu
 	}
 
 	key := pageKey{t, dir, cookie, detail}
-	var kept, fresh *page
+	var cached, fresh *page
 	if searchErr == nil {
-		kept, fresh = keptPages.find(key, n)
+		cached, fresh = listingCache.find(key, n)
 	}
-	if kept != nil {
-		if took := kept.replay(emit); !took || kept.eof {
+	if cached != nil {
+		if took := cached.replay(emit); !took || cached.eof {
 			return took, nil
 		}
-		cookie = kept.entries[len(kept.entries)-1].Cookie
+		cookie = cached.entries[len(cached.entries)-1].Cookie
 	}
 	eof, err = n.list(listing, cookie, detail, searchErr, func(entry *Entry) bool {
 		fresh = fresh.add(entry)
@@ -75,12 +75,12 @@ func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit fu
 	})
 	if err == nil && fresh != nil {
 		fresh.eof = eof
-		keptPages.keep(key, fresh)
+		listingCache.put(key, fresh)
 	}
 	return eof, err
 }
 
-// list is ReadDir from the filesystem. Fd is the directory n, opened for reading.
+// list is ReadDir without the cache. fd is the directory n, opened for reading.
 func (n *node) list(fd int, cookie uint64, detail bool, searchErr error, emit func(*Entry) bool) (eof bool, err error) {
 	if _, err := unix.Seek(fd, int64(cookie), io.SeekStart); err != nil {
 		return false, ErrBadCookie
@@ -88,7 +88,7 @@ func (n *node) list(fd int, cookie uint64, detail bool, searchErr error, emit fu
 	var entry Entry
 	for found, err := range dirents(fd) {
 		if err != nil {
-			return false, n.tree.watch("list a directory", err)
+			return false, n.tree.reportIOError("list a directory", err)
 		}
 		entry = Entry{Name: found.name, Cookie: found.next, FileID: found.ino, Type: found.kind, Err: searchErr}
 		if (detail || found.kind == 0) && entry.Err == nil {
@@ -116,7 +116,7 @@ func (n *node) addDetail(entry *Entry) {
 type dirent struct {
 	name      string
 	ino, next uint64
-	kind      Type // Zero if the filesystem keeps none in its directories.
+	kind      Type // Zero if the filesystem does not store types in its directories.
 }
 
 // dirents reads an open directory from its offset on, and leaves out "." and "..".
@@ -133,7 +133,7 @@ func dirents(fd int) iter.Seq2[dirent, error] {
 		buffer := direntBuffers.Get().(*[direntBufferBytes]byte)
 		defer direntBuffers.Put(buffer)
 		for {
-			n, err := uninterrupted(func() (int, error) { return unix.Getdents(fd, buffer[:]) })
+			n, err := retryEINTR(func() (int, error) { return unix.Getdents(fd, buffer[:]) })
 			if n == 0 || isAny(err, unix.ENOENT) { // A directory that has been removed is empty.
 				return
 			}

@@ -9,24 +9,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// inodeBodyBytes is an inode's number and its fingerprint.
+// inodeBodyBytes is the length of an inode handle's body: the inode number and a fingerprint.
 const inodeBodyBytes = 16
 
-// errMount refuses a name on which something is mounted.
+// errMount is the error for a name that is a mount point.
 const errMount = unix.EACCES
 
-// place is where the root folder lies.
-type place struct {
+// rootLocation says where the volume's root directory is.
+type rootLocation struct {
 	device  uint64
 	mountID uint64
 	mountFD int                    // The root, opened for open_by_handle_at.
-	prefix  atomic.Pointer[string] // Its path and a slash, when last seen.
+	prefix  atomic.Pointer[string] // The root's path when last read, with a trailing slash.
 }
 
 func deviceOf(st *unix.Statx_t) uint64 { return unix.Mkdev(st.Dev_major, st.Dev_minor) }
 
-func (t *Tree) openRoot(folder string, key []byte) error {
-	fd, err := openAt(unix.AT_FDCWD, folder, unix.O_PATH|unix.O_DIRECTORY, 0)
+func (t *Tree) openRoot(directory string, key []byte) error {
+	fd, err := openAt(unix.AT_FDCWD, directory, unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}
@@ -35,8 +35,8 @@ func (t *Tree) openRoot(folder string, key []byte) error {
 		closeFD(fd)
 		return err
 	}
-	t.root = t.adopt(RootHandle(t.id), fd, &st)
-	t.place.device, t.place.mountID = deviceOf(&st), st.Mnt_id
+	t.root = t.addNode(RootHandle(t.id), fd, &st)
+	t.location.device, t.location.mountID = deviceOf(&st), st.Mnt_id
 	identity := inodeBody(fd, &st)
 	t.signer = newSigner(key, identity[:])
 	if _, err := t.refreshPrefix(); err != nil {
@@ -49,21 +49,22 @@ func (t *Tree) openRoot(folder string, key []byte) error {
 	return nil
 }
 
-// useKernelHandles reports whether this process can open the folder's files by handle.
+// useKernelHandles reports whether this process can open the volume's files by kernel handle, and if so prepares for
+// that.
 func (t *Tree) useKernelHandles() bool {
 	kernel, mountID, err := unix.NameToHandleAt(t.root.fd, "", unix.AT_EMPTY_PATH)
 	if err != nil || !fitsHandle(kernel) {
 		return false
 	}
-	if t.place.mountFD, err = t.root.descriptor(); err != nil {
+	if t.location.mountFD, err = t.root.syncDescriptor(); err != nil {
 		return false
 	}
-	fd, err := unix.OpenByHandleAt(t.place.mountFD, kernel, unix.O_PATH|unix.O_CLOEXEC)
+	fd, err := unix.OpenByHandleAt(t.location.mountFD, kernel, unix.O_PATH|unix.O_CLOEXEC)
 	if err != nil {
 		return false
 	}
 	closeFD(fd)
-	t.place.mountID = uint64(mountID)
+	t.location.mountID = uint64(mountID)
 	return true
 }
 
@@ -71,8 +72,9 @@ func fitsHandle(kernel unix.FileHandle) bool {
 	return kernel.Size() <= maxBodyBytes && uint32(kernel.Type()) <= math.MaxUint8
 }
 
-// inodeBody tells a file from an earlier one with the same inode number. The kernel's handle holds a
-// generation, and making one takes no privilege. Where there is none, the time of birth must do.
+// inodeBody returns a file's inode number and a fingerprint that distinguishes it from earlier files with the same
+// number. The fingerprint is a hash of the kernel's handle, which contains a generation and takes no privilege to
+// obtain. If the filesystem has no handles, it is the birth time.
 func inodeBody(fd int, st *unix.Statx_t) (body [inodeBodyBytes]byte) {
 	binary.BigEndian.PutUint64(body[:], st.Ino)
 	if kernel, _, err := unix.NameToHandleAt(fd, "", unix.AT_EMPTY_PATH); err == nil {
@@ -84,19 +86,20 @@ func inodeBody(fd int, st *unix.Statx_t) (body [inodeBodyBytes]byte) {
 	return body
 }
 
-// elsewhere reports whether a file belongs to another mount or btrfs subvolume. Before Linux 5.8 only
-// devices can be compared, and overlayfs gives its files, but not its directories, devices of their own.
-func (t *Tree) elsewhere(st *unix.Statx_t) bool {
-	return st.Mask&unix.STATX_MNT_ID != 0 && st.Mnt_id != t.place.mountID ||
-		typeOf(st) == Directory && deviceOf(st) != t.place.device
+// onOtherMount reports whether a file belongs to another mount or btrfs subvolume. Before Linux 5.8 there is no mount
+// ID, and only devices can be compared. That is done for directories alone, because overlayfs gives other files device
+// numbers of their own.
+func (t *Tree) onOtherMount(st *unix.Statx_t) bool {
+	return st.Mask&unix.STATX_MNT_ID != 0 && st.Mnt_id != t.location.mountID ||
+		typeOf(st) == Directory && deviceOf(st) != t.location.device
 }
 
 // identify describes the file behind fd in st, and returns its handle.
 func (t *Tree) identify(fd int, st *unix.Statx_t) (Handle, error) {
-	switch err := statUnlent(fd, st); {
+	switch err := statRealMode(fd, st); {
 	case err != nil:
 		return Handle{}, err
-	case t.elsewhere(st):
+	case t.onOtherMount(st):
 		return Handle{}, errMount
 	case t.isRoot(st):
 		return t.root.handle, nil
@@ -108,7 +111,7 @@ func (t *Tree) identify(fd int, st *unix.Statx_t) (Handle, error) {
 	switch {
 	case err != nil:
 		return Handle{}, err
-	case uint64(mountID) != t.place.mountID:
+	case uint64(mountID) != t.location.mountID:
 		return Handle{}, errMount
 	case !fitsHandle(kernel):
 		return Handle{}, unix.EOVERFLOW
@@ -117,16 +120,16 @@ func (t *Tree) identify(fd int, st *unix.Statx_t) (Handle, error) {
 }
 
 func (t *Tree) isRoot(st *unix.Statx_t) bool {
-	return st.Ino == t.root.ino && deviceOf(st) == t.place.device
+	return st.Ino == t.root.ino && deviceOf(st) == t.location.device
 }
 
 // resolve returns the node of a handle, which the caller must release.
 func (t *Tree) resolve(h Handle) (*node, error) {
-	if err := t.check(); err != nil {
+	if err := t.checkStopped(); err != nil {
 		return nil, err
 	}
 	if n := t.inUse(h); n != nil {
-		// An open file stays usable wherever it is moved. A directory would lead to more.
+		// An open file stays usable wherever it is moved. A directory does not, since it gives access to other files.
 		if n.kind == Directory && n != t.root {
 			if err := t.confineDirectory(n.fd); err != nil {
 				n.release()
@@ -147,7 +150,7 @@ func (t *Tree) resolve(h Handle) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.adopt(h, fd, &st), nil
+	return t.addNode(h, fd, &st), nil
 }
 
 // resolveDirectory is resolve for a handle that must name a directory.
@@ -178,8 +181,8 @@ func (t *Tree) resolveRegular(h Handle) (*node, error) {
 
 func (t *Tree) openKernelHandle(h Handle, st *unix.Statx_t) (int, error) {
 	kernel := unix.NewFileHandle(int32(h.bytes[typeAt]), h.body())
-	fd, err := uninterrupted(func() (int, error) {
-		return unix.OpenByHandleAt(t.place.mountFD, kernel, unix.O_PATH|unix.O_CLOEXEC)
+	fd, err := retryEINTR(func() (int, error) {
+		return unix.OpenByHandleAt(t.location.mountFD, kernel, unix.O_PATH|unix.O_CLOEXEC)
 	})
 	if isAny(err, unix.ENOENT, unix.EINVAL) {
 		return noFD, unix.ESTALE

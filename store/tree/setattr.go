@@ -10,8 +10,7 @@ import (
 // Field is a set of attributes to change.
 type Field uint8
 
-// The attributes that can be changed. The Now forms take the server's time, and need only permission to
-// write.
+// These are the attributes that can be changed. The Now forms use the server's time, and need only permission to write.
 const (
 	SetMode Field = 1 << iota
 	SetUID
@@ -34,13 +33,13 @@ type Changes struct {
 	UID, GID     uint32
 	SizeBytes    int64
 	Atime, Mtime time.Time
-	IfCtime      *time.Time // If set and not the file's ctime, nothing is changed: [ErrChanged].
+	IfCtime      *time.Time // If it is set and differs from the ctime, the call fails with [ErrChanged].
 }
 
 func (ch *Changes) has(fields Field) bool { return ch.Fields&fields != 0 }
 
 func (ch *Changes) validate() error {
-	// To chown, the largest ID means "as it is".
+	// chown takes the largest ID to mean "leave unchanged".
 	if ch.has(SetUID) && ch.UID == math.MaxUint32 || ch.has(SetGID) && ch.GID == math.MaxUint32 {
 		return unix.EINVAL
 	}
@@ -69,7 +68,7 @@ func (t *Tree) SetAttr(c Caller, h Handle, ch Changes) (Attr, error) {
 	return n.setAttr(c, noFD, &ch)
 }
 
-// SetAttr is [Tree.SetAttr], except that the size may be changed by whoever has the file open for writing.
+// SetAttr is like [Tree.SetAttr], except that anyone who has the file open for writing may change its size.
 func (f *File) SetAttr(c Caller, ch Changes) (Attr, error) {
 	if ch.has(SetSize) && f.mode&Write == 0 {
 		return Attr{}, unix.EBADF
@@ -83,7 +82,7 @@ func (n *node) setAttr(c Caller, writeFD int, ch *Changes) (Attr, error) {
 	}
 	failures := n.failedSyncs.Load()
 	if err := n.changeAttr(c, writeFD, ch); err != nil {
-		return Attr{}, n.tree.watch("change attributes", err)
+		return Attr{}, n.tree.reportIOError("change attributes", err)
 	}
 	if ch.Fields != 0 {
 		if err := n.syncSince(failures, true); err != nil {
@@ -94,8 +93,8 @@ func (n *node) setAttr(c Caller, writeFD int, ch *Changes) (Attr, error) {
 }
 
 func (n *node) changeAttr(c Caller, writeFD int, ch *Changes) error {
-	n.tree.gate.RLock()
-	defer n.tree.gate.RUnlock()
+	n.tree.changeLock.RLock()
+	defer n.tree.changeLock.RUnlock()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if ch.IfCtime != nil {
@@ -113,7 +112,7 @@ func (n *node) changeAttr(c Caller, writeFD int, ch *Changes) error {
 	return n.apply(c, writeFD, ch)
 }
 
-// apply makes changes with the gate held.
+// apply makes the changes. The caller holds changeLock.
 func (n *node) apply(c Caller, writeFD int, ch *Changes) error {
 	cutFrom := int64(math.MaxInt64)
 	if ch.has(SetSize) {
@@ -182,7 +181,8 @@ func (n *node) changeTimes(c Caller, ch *Changes) error {
 	if !isAny(err, unix.EPERM, unix.EACCES) || ch.has(SetAtime|SetMtime) {
 		return err
 	}
-	// The kernel lets a writer touch both times or neither. Clients touch the mtime alone as they truncate.
+	// The kernel lets a writer who is not the owner set both times to now, but not just one. NFS clients set the mtime
+	// alone when they truncate, so the server does that for them.
 	if attr, attrErr := n.attr(); attrErr == nil && (ch.has(SetSize) || n.permissions(c, &attr)&MayWrite != 0) {
 		return set()
 	}

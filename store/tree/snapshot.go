@@ -17,20 +17,20 @@ import (
 	"stowage.dev/stowage/store/sparse"
 )
 
-// maxUnfinished bounds the large files that a snapshot holds open because they changed before their turn.
-// Whoever changes one more waits until that file is copied.
+// maxUnfinished limits the large files that a snapshot keeps open because they changed before the walk reached them.
+// Beyond it, a change to another large file waits until that file has been copied completely.
 const maxUnfinished = 256
 
 // CopyOptions says how to copy a tree.
 type CopyOptions struct {
 	// Reflink shares blocks with the original, where the destination allows it.
 	Reflink bool
-	// Progress, if set, is told the bytes copied so far, which end near the source's [Usage].
+	// Progress, if set, is called with the bytes copied so far. The final figure is close to the source's [Usage].
 	Progress func(copiedBytes int64)
 }
 
-// Snapshot is a copy of a tree that has begun. It keeps holes, owners, modes, times, hard links, ACLs and
-// users' extended attributes. A name on which something is mounted is left out.
+// Snapshot is a point-in-time copy of a tree that is in progress. It preserves holes, owners, modes, times, hard links,
+// ACLs and users' extended attributes. It leaves out mount points.
 type Snapshot struct {
 	tree    *Tree
 	view    *view
@@ -38,7 +38,7 @@ type Snapshot struct {
 	dest    string
 
 	destFD      int
-	stagingName string // A folder in dest, so that its files have dest's project and layout.
+	stagingName string // A directory in dest, so that staged files inherit dest's project and layout.
 	stagingFD   int
 	unfinished  atomic.Int32
 	writeback   writebackQueue
@@ -51,20 +51,20 @@ type Snapshot struct {
 	copiedBytes int64
 
 	mu     sync.Mutex // Guards the rest. No I/O is done under it.
-	seen   numberSet  // The inodes that have, or need, no further copy.
+	seen   numberSet  // The inodes whose copy has begun, or that need none.
 	copies map[uint64]*fileCopy
 	staged uint64
 	err    error
 }
 
-// StartSnapshot fixes the moment of a copy into dest, an empty folder outside the tree, and returns.
-// The caller must call Finish before it closes the tree.
+// StartSnapshot starts a point-in-time copy into dest, an empty directory outside the tree, and returns without
+// copying. The caller must call Finish before it closes the tree.
 //
-// From now on, whoever changes a file first saves what the change replaces. The copy thus holds every
-// change that had returned by this call, and none that began after it. What other programs write to the
-// folder is copied as it is found.
+// From now on, every change first saves what it replaces. The copy therefore holds every change that had returned
+// before this call, and none that began after it. Other programs' changes are not intercepted, so their files are
+// copied as the walk finds them.
 func (t *Tree) StartSnapshot(dest string, options CopyOptions) (*Snapshot, error) {
-	if err := t.check(); err != nil {
+	if err := t.checkStopped(); err != nil {
 		return nil, err
 	}
 	s := &Snapshot{
@@ -87,20 +87,20 @@ func (t *Tree) StartSnapshot(dest string, options CopyOptions) (*Snapshot, error
 	return s, nil
 }
 
-// Finish copies the tree, syncs the copy, and returns what it holds. Cancel ctx to give up. After any
-// failure, dest is the caller's to remove; the tree's users notice nothing.
+// Finish copies the tree, syncs the copy, and returns its usage. Cancel ctx to abandon it. After any failure the caller
+// must remove dest. The tree's clients are not affected.
 func (s *Snapshot) Finish(ctx context.Context) (Usage, error) {
 	defer closeFD(s.destFD)
 	err := s.view.walk(ctx)
 	(*copier)(s).fail(err)
 	s.view.close()
 	for _, c := range s.copies {
-		_ = c.close() // Only a failure, or a file that the walk never met, leaves one unfinished.
+		_ = c.close() // A file is still open only after a failure, or if the walk never reached it.
 	}
 	closeFD(s.cursor)
 	closeFD(s.stagingFD)
 	if err = cmp.Or(err, s.err, s.writeback.drainTo(0)); err == nil {
-		err = s.seal()
+		err = s.finalize()
 	}
 	if err != nil {
 		return Usage{}, fmt.Errorf("copy into %s: %w", s.dest, err)
@@ -108,7 +108,7 @@ func (s *Snapshot) Finish(ctx context.Context) (Usage, error) {
 	return Measure(ctx, s.dest)
 }
 
-func (s *Snapshot) seal() error {
+func (s *Snapshot) finalize() error {
 	if err := os.RemoveAll(filepath.Join(s.dest, s.stagingName)); err != nil {
 		return err
 	}
@@ -121,9 +121,9 @@ func (s *Snapshot) seal() error {
 	return nil
 }
 
-// Copy is a snapshot of a folder that is not open as a tree.
+// Copy copies a directory that is not open as a tree, in the same way as a snapshot.
 func Copy(ctx context.Context, source, dest string, options CopyOptions) (Usage, error) {
-	t, err := openAtRest(source)
+	t, err := openForWalk(source)
 	if err != nil {
 		return Usage{}, err
 	}
@@ -135,7 +135,7 @@ func Copy(ctx context.Context, source, dest string, options CopyOptions) (Usage,
 	return s.Finish(ctx)
 }
 
-// copier is a snapshot as the visitor of its view.
+// copier implements [visitor] for a Snapshot.
 type copier Snapshot
 
 // fail records the first failure, after which nothing more is saved.
@@ -160,8 +160,8 @@ func (s *copier) ignore(ino uint64) {
 	s.seen.add(ino)
 }
 
-// lockCopy returns the copy of an inode, locked, and begins it if this is the first that is heard of it.
-// It returns nil for one that needs no copy, unless again is set.
+// lockCopy returns the copy of an inode with its lock held, and starts that copy if the inode has not been seen before.
+// For an inode that needs no copy, or no further one, it returns nil unless again is set.
 func (s *copier) lockCopy(fd int, ino uint64, again bool) *fileCopy {
 	s.mu.Lock()
 	c := s.copies[ino]
@@ -215,9 +215,9 @@ func (s *copier) preserve(fd int, ino uint64, offset, end int64) {
 	}
 }
 
-// step needs c locked and unfinished.
+// step copies the next chunk of c, which must be locked and unfinished.
 func (s *copier) step(c *fileCopy) error {
-	err := cmp.Or(s.failure(), s.tree.check())
+	err := cmp.Or(s.failure(), s.tree.checkStopped())
 	if err == nil {
 		err = c.step()
 	}
@@ -228,9 +228,10 @@ func (s *copier) step(c *fileCopy) error {
 	return err
 }
 
-// meet returns the copy of a file that the walk has come to, or nil if another program has deleted it.
-func (s *copier) meet(fd int, ino uint64) (*fileCopy, error) {
-	// Only another program can show the walk a file that is new, or one that it has been through.
+// copyFor returns the copy of a file that the walk has reached, or nil if another program has deleted the file.
+func (s *copier) copyFor(fd int, ino uint64) (*fileCopy, error) {
+	// Because of other programs, the walk can reach a file that is new, or one that it has already finished. Such a
+	// file is copied as it is now.
 	c := s.lockCopy(fd, ino, true)
 	if c == nil {
 		return nil, s.failure()
@@ -239,8 +240,8 @@ func (s *copier) meet(fd int, ino uint64) (*fileCopy, error) {
 	c.mu.Unlock()
 	var now unix.Statx_t
 	if c.placed > 0 && fd != noFD && stat(fd, &now) == nil && now.Btime != was.Btime {
-		s.forget(ino) // And only it can have given the inode's number to another file.
-		return s.meet(fd, ino)
+		s.forget(ino) // Another program has reused the inode number for a new file.
+		return s.copyFor(fd, ino)
 	}
 	if was.Nlink == 0 {
 		return nil, s.failure()
@@ -249,7 +250,7 @@ func (s *copier) meet(fd int, ino uint64) (*fileCopy, error) {
 }
 
 func (s *copier) file(ctx context.Context, name string, ino uint64, fd int) error {
-	c, err := s.meet(fd, ino)
+	c, err := s.copyFor(fd, ino)
 	if c == nil || err != nil {
 		return err
 	}
@@ -265,7 +266,7 @@ func (s *copier) file(ctx context.Context, name string, ino uint64, fd int) erro
 	return unix.Renameat(s.stagingFD, c.staged, s.cursor, name)
 }
 
-// complete copies what is left of a file, and lets its writers in between the chunks.
+// complete copies the rest of a file. It releases the lock after each chunk, so that the file's writers can proceed.
 func (s *copier) complete(ctx context.Context, c *fileCopy) error {
 	var backlog sparse.Backlog
 	for left := chargeOf(&c.stat); ; {
@@ -303,9 +304,9 @@ func (s *copier) subdirectory(name string) error {
 	return unix.Mkdirat(s.cursor, name, privateDirMode)
 }
 
-// enter moves the cursor. Nobody else changes the copy, so it can climb back by "..".
+// enter moves the cursor to the copy of dir. Nobody else changes the copy, so it is safe to climb back by "..".
 func (s *copier) enter(dir *walkedDir, fd int) (err error) {
-	if s.cursorDir, err = s.meet(fd, dir.ino); err != nil {
+	if s.cursorDir, err = s.copyFor(fd, dir.ino); err != nil {
 		return err
 	}
 	s.forget(dir.ino)
@@ -332,8 +333,8 @@ func (s *copier) move(name string) error {
 	return err
 }
 
-// leave sets a directory's metadata, which filling its subdirectories will not disturb. The root's waits
-// until the staging folder is gone.
+// leave sets a directory's metadata, which filling its subdirectories later does not alter. The root's metadata is set
+// only after the staging directory has been removed.
 func (s *copier) leave(dir *walkedDir) error {
 	c := s.cursorDir
 	if c == nil {

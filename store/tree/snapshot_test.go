@@ -21,7 +21,7 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-// snapshot makes changes between a snapshot's moment and its walk, and returns its folder.
+// snapshot starts a snapshot, calls changes before the walk begins, and returns the copy's directory.
 func (f *fixture) snapshot(t *testing.T, changes func()) string {
 	t.Helper()
 	dest, err := os.MkdirTemp(filepath.Dir(f.options.Folder), "snapshot")
@@ -71,7 +71,7 @@ func TestAHardLinkFromOutsideLeavesNothingBehind(t *testing.T) {
 // The writer numbers its steps. Each writes its number into the next file's next block, and renames a
 // marker to that number. A snapshot must show all steps up to some point, and none after.
 func TestASnapshotUnderAWriterIsAnUnbrokenPrefix(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) { checkPrefixes(t, f) })
+	withEachHandleKind(t, func(t *testing.T, f *fixture) { checkPrefixes(t, f) })
 	t.Run("reflinks", func(t *testing.T) {
 		t.Parallel()
 		f := openFixture(t, mountImage(t), func(o *Options) { o.Abilities.Reflink = true })
@@ -153,7 +153,7 @@ func TestAWriterSavesOnlyWhatItReplaces(t *testing.T) {
 	defer file.Close()
 	f.writeAt(file, bytes.Repeat([]byte{1}, 4*mib), 0)
 	f.put("other", "data")
-	atMoment, dest := dump(t, f.options.Folder, true), need.TempDir(t)
+	atStart, dest := dump(t, f.options.Folder, true), need.TempDir(t)
 	s, err := f.StartSnapshot(dest, CopyOptions{})
 	ok(t, err)
 	f.writeAt(file, []byte("new"), 2*mib)
@@ -164,7 +164,7 @@ func TestAWriterSavesOnlyWhatItReplaces(t *testing.T) {
 		t.Fatalf("%d bytes were saved", saved.Bytes)
 	}
 	ok(t, second(s.Finish(t.Context())))
-	want(t, "the snapshot", dump(t, dest, true), atMoment)
+	want(t, "the snapshot", dump(t, dest, true), atStart)
 }
 
 func TestHugeSparseFilesCopyQuickly(t *testing.T) {
@@ -223,7 +223,7 @@ func TestDeletingAllDuringASnapshotHoldsFewFilesOpen(t *testing.T) {
 		ok(t, os.WriteFile(f.path(strconv.Itoa(i)), []byte(strconv.Itoa(i)), 0o644))
 		ok(t, os.Truncate(f.path(strconv.Itoa(i)), mib))
 	}
-	ok(t, second(f.root.descriptor()))
+	ok(t, second(f.root.syncDescriptor()))
 	idle := openDescriptors(t)
 	dest := f.snapshot(t, func() {
 		for i := range files {
@@ -238,7 +238,7 @@ func TestDeletingAllDuringASnapshotHoldsFewFilesOpen(t *testing.T) {
 }
 
 func TestATreeDeeperThanAnyPath(t *testing.T) {
-	eachWay(t, func(t *testing.T, f *fixture) {
+	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		const depth = 100
 		name, dir := string(bytes.Repeat([]byte("d"), 200)), f.Root()
 		for range depth {
@@ -254,7 +254,7 @@ func TestATreeDeeperThanAnyPath(t *testing.T) {
 		ok(t, err)
 		usage, err := s.Finish(t.Context())
 		ok(t, err)
-		want(t, "folders", usage.Inodes, 2*depth+1)
+		want(t, "directories", usage.Inodes, 2*depth+1)
 		want(t, "few descriptors", most-idle < 10, true)
 	})
 }

@@ -13,22 +13,22 @@ import (
 	"stowage.dev/stowage/store/syncgroup"
 )
 
-// maxLingering bounds the files of a tree that are kept open only for their unsynced writes.
-const maxLingering = 64
+// maxClosedDirty limits the files that a tree keeps open only because they have unsynced writes.
+const maxClosedDirty = 64
 
 // Verifier changes whenever unstable writes may have been lost: when the tree is opened, and when a sync
 // fails. A client that sees it change sends those writes again.
 type Verifier [8]byte
 
-// syncState is the part of a node that makes it durable.
+// syncState is the part of a node that tracks its syncs.
 type syncState struct {
 	syncs        syncgroup.Group
-	unsynced     atomic.Bool // It has been written since its last sync began.
+	unsynced     atomic.Bool // The file has been written since its last sync began.
 	wantMetadata atomic.Bool // The next sync must be an fsync.
 	failedSyncs  atomic.Uint64
 
 	syncMu sync.Mutex // Guards syncFD.
-	syncFD int        // All syncs use one descriptor, so that the kernel reports each lost write once.
+	syncFD int        // All syncs use this descriptor, so that the kernel reports each lost write once.
 }
 
 // Verifier returns the write verifier. It does not block.
@@ -37,7 +37,7 @@ func (t *Tree) Verifier() (v Verifier) {
 	return v
 }
 
-// Commit makes the writes to a file durable, if they returned the same verifier.
+// Commit syncs a file. An earlier write is durable if it returned the same verifier as Commit does.
 func (t *Tree) Commit(h Handle) (Verifier, error) {
 	n, err := t.resolveRegular(h)
 	if err != nil {
@@ -45,22 +45,22 @@ func (t *Tree) Commit(h Handle) (Verifier, error) {
 	}
 	defer n.release()
 	err = n.sync(false)
-	n.stopLingering()
+	n.dropClosedDirty()
 	return t.Verifier(), err
 }
 
 func (n *node) canOpen() bool { return n.kind == Regular || n.kind == Directory }
 
-// sync returns once a sync that began after the call has ended. Callers that wait together share one.
+// sync returns once a sync that began after the call has ended. Concurrent callers share one sync.
 func (n *node) sync(metadata bool) error {
 	t := n.tree
-	if err := t.check(); err != nil {
+	if err := t.checkStopped(); err != nil {
 		return err
 	}
 	if !n.canOpen() {
 		return t.syncFilesystem()
 	}
-	fd, err := n.descriptor()
+	fd, err := n.syncDescriptor()
 	if err != nil {
 		return err
 	}
@@ -76,20 +76,20 @@ func (n *node) sync(metadata bool) error {
 		written := n.writtenBytes.Load()
 		err := t.flush(fd, scope)
 		n.flushedBytes.Store(written) // After a failure too, these pages are no longer waiting to be written.
-		n.settle()
+		n.reconcile()
 		if err != nil {
 			// The kernel has dropped the pages, so the next sync will succeed and prove nothing.
 			n.failedSyncs.Add(1)
 			t.verifier.Add(1)
-			t.fault(fmt.Errorf("sync inode %d: %w", n.ino, err))
+			t.reportFault(fmt.Errorf("sync inode %d: %w", n.ino, err))
 			return err
 		}
 		return nil
 	})
 }
 
-// syncSince is sync for a change that began when failedSyncs stood at failures. The kernel reports a loss
-// once, and another call's sync may have been the one to hear of it.
+// syncSince is sync for a change that began when failedSyncs had the value failures. It also fails if another call's
+// sync has failed since, because the kernel reports a lost write only once.
 func (n *node) syncSince(failures uint64, metadata bool) error {
 	err := n.sync(metadata)
 	if err == nil && n.failedSyncs.Load() != failures {
@@ -118,17 +118,17 @@ var flushCalls = [...]func(fd int) error{
 }
 
 func flushDescriptor(fd int, scope flushScope) error {
-	_, err := uninterrupted(func() (int, error) { return 0, flushCalls[scope](fd) })
+	_, err := retryEINTR(func() (int, error) { return 0, flushCalls[scope](fd) })
 	return err
 }
 
-// syncFilesystem is the only way to sync a change to a file that must not be opened.
+// syncFilesystem is the only way to sync a change to a symlink or a special file, which must not be opened.
 func (t *Tree) syncFilesystem() error {
-	fd, err := t.root.descriptor()
+	fd, err := t.root.syncDescriptor()
 	if err != nil {
 		return err
 	}
-	return t.watch("sync the filesystem", t.syncfs(fd))
+	return t.reportIOError("sync the filesystem", t.syncfs(fd))
 }
 
 // syncfs makes everything on a filesystem durable, but does not report lost writes of file data: the caller
@@ -146,8 +146,8 @@ func (t *Tree) syncfs(fd int) (err error) {
 	return err
 }
 
-// descriptor returns a descriptor that can be synced, and lasts as long as the node.
-func (n *node) descriptor() (fd int, err error) {
+// syncDescriptor returns a descriptor that can be synced. It stays open as long as the node exists.
+func (n *node) syncDescriptor() (fd int, err error) {
 	n.syncMu.Lock()
 	defer n.syncMu.Unlock()
 	if n.syncFD == noFD {
@@ -156,9 +156,9 @@ func (n *node) descriptor() (fd int, err error) {
 	return n.syncFD, err
 }
 
-// syncThrough gives the node its descriptor before the first write: one opened later may never hear of
-// that write's loss.
-func (n *node) syncThrough(fd int) (err error) {
+// setSyncDescriptor keeps a duplicate of fd for syncs. It must precede the first write, because a descriptor that is
+// opened later may never report that the write was lost.
+func (n *node) setSyncDescriptor(fd int) (err error) {
 	n.syncMu.Lock()
 	defer n.syncMu.Unlock()
 	if n.syncFD == noFD {
@@ -167,22 +167,22 @@ func (n *node) syncThrough(fd int) (err error) {
 	return err
 }
 
-// linger keeps a file open until its writes are synced. The kernel forgets a failed write-back when it
-// evicts the inode, and a client's commit would then succeed.
-func (n *node) linger() {
+// keepUntilSynced keeps a file open until its writes are synced. The kernel forgets a failed write-back when it evicts
+// the inode, and a client's commit would then wrongly succeed.
+func (n *node) keepUntilSynced() {
 	if !n.unsynced.Load() {
 		return
 	}
 	t := n.tree
 	var oldest *node
 	t.mu.Lock()
-	if !n.unlinked.Load() && !slices.Contains(t.lingering, n) {
+	if !n.unlinked.Load() && !slices.Contains(t.closedDirty, n) {
 		n.refs++
-		t.lingering = append(t.lingering, n)
+		t.closedDirty = append(t.closedDirty, n)
 	}
-	if len(t.lingering) > maxLingering {
-		oldest = t.lingering[0]
-		t.lingering = slices.Delete(t.lingering, 0, 1)
+	if len(t.closedDirty) > maxClosedDirty {
+		oldest = t.closedDirty[0]
+		t.closedDirty = slices.Delete(t.closedDirty, 0, 1)
 	}
 	t.mu.Unlock()
 	if oldest != nil {
@@ -190,14 +190,14 @@ func (n *node) linger() {
 	}
 }
 
-// stopLingering lets go of a file that has been synced or deleted.
-func (n *node) stopLingering() {
+// dropClosedDirty undoes keepUntilSynced for a file that has been synced or deleted.
+func (n *node) dropClosedDirty() {
 	t := n.tree
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if i := slices.Index(t.lingering, n); i >= 0 && (n.unlinked.Load() || !n.unsynced.Load()) {
-		t.lingering = slices.Delete(t.lingering, i, i+1)
-		n.refs-- // Never the last: the caller has one.
+	if i := slices.Index(t.closedDirty, n); i >= 0 && (n.unlinked.Load() || !n.unsynced.Load()) {
+		t.closedDirty = slices.Delete(t.closedDirty, i, i+1)
+		n.refs-- // This is never the last reference, since the caller holds one.
 	}
 }
 
@@ -209,10 +209,10 @@ func (n *node) syncAndRelease() error {
 	return n.sync(false)
 }
 
-func (t *Tree) syncLingering() error {
+func (t *Tree) syncClosedDirty() error {
 	t.mu.Lock()
-	nodes := t.lingering
-	t.lingering = nil
+	nodes := t.closedDirty
+	t.closedDirty = nil
 	t.mu.Unlock()
 	var failures []error
 	for _, n := range nodes {

@@ -90,7 +90,7 @@ func TestAFailedSyncChangesTheVerifier(t *testing.T) {
 	}
 }
 
-func TestAChangeFailsIfAnotherCallsSyncHeardOfTheLoss(t *testing.T) {
+func TestAChangeFailsIfAnotherCallsSyncReportedTheLoss(t *testing.T) {
 	f := newFixture(t)
 	file := f.create(root, "file", 0o644)
 	defer file.Close()
@@ -108,7 +108,7 @@ func TestAChangeFailsIfAnotherCallsSyncHeardOfTheLoss(t *testing.T) {
 
 func TestClosedFilesAreStillSynced(t *testing.T) {
 	f := openFixture(t, need.TempDir(t))
-	for i := range maxLingering {
+	for i := range maxClosedDirty {
 		f.put(strconv.Itoa(i), "data")
 	}
 	verifier := f.Verifier()
@@ -116,8 +116,8 @@ func TestClosedFilesAreStillSynced(t *testing.T) {
 	f.writeAt(extra, []byte("data"), 0)
 	want(t, "one more closes the oldest", f.syncsDuring(func() error { extra.Close(); return nil }), []string{"0:data"})
 	ok(t, second(f.Commit(extra.Handle())))
-	want(t, "files in use", len(f.nodes), maxLingering)
-	want(t, "files synced at the end", len(f.syncsDuring(f.Close)), maxLingering-1)
+	want(t, "files in use", len(f.nodes), maxClosedDirty)
+	want(t, "files synced at the end", len(f.syncsDuring(f.Close)), maxClosedDirty-1)
 	want(t, "files in use at the end", len(f.nodes), 0)
 
 	f.open()
@@ -127,7 +127,7 @@ func TestClosedFilesAreStillSynced(t *testing.T) {
 	wantErr(t, f.Close(), unix.EIO)
 }
 
-// Each change is the last before its cut, since XFS would save it along with any later one.
+// Each change gets a power cut of its own, since XFS would make it durable along with any later change.
 func TestAcknowledgedChangesSurviveAPowerCut(t *testing.T) {
 	need.Program(t, "xfs_io")
 	t.Parallel()

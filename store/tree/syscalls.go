@@ -16,9 +16,9 @@ func isAny(err error, errnos ...unix.Errno) bool {
 	return err != nil && slices.ContainsFunc(errnos, func(errno unix.Errno) bool { return errors.Is(err, errno) })
 }
 
-// uninterrupted repeats a call that a signal cut short. Lustre does not restart those itself, and the Go
+// retryEINTR repeats a call that a signal has interrupted. Lustre does not restart such calls itself, and the Go
 // runtime sends signals all the time.
-func uninterrupted(call func() (int, error)) (int, error) {
+func retryEINTR(call func() (int, error)) (int, error) {
 	for {
 		n, err := call()
 		if !isAny(err, unix.EINTR) {
@@ -27,7 +27,7 @@ func uninterrupted(call func() (int, error)) (int, error) {
 	}
 }
 
-// closeFD closes a descriptor whose write errors, if any, a sync has reported or will.
+// closeFD closes a descriptor unless it is noFD. It ignores the error, because syncs report failed writes.
 func closeFD(fd int) {
 	if fd != noFD {
 		_ = unix.Close(fd)
@@ -39,15 +39,15 @@ func closeFD(fd int) {
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 func openAt(dirFD int, name string, flags int, mode uint32) (int, error) {
-	return uninterrupted(func() (int, error) { return unix.Openat(dirFD, name, flags|unix.O_CLOEXEC, mode) })
+	return retryEINTR(func() (int, error) { return unix.Openat(dirFD, name, flags|unix.O_CLOEXEC, mode) })
 }
 
-// openPath refers to a directory's entry without following or opening it.
+// openPath opens a directory entry with O_PATH, and does not follow a symlink.
 func openPath(dirFD int, name string) (int, error) {
 	return openAt(dirFD, name, unix.O_PATH|unix.O_NOFOLLOW, 0)
 }
 
-// reopen opens the file behind fd anew, with the permissions of the calling thread.
+// reopen opens the file behind fd again, with the permissions of the calling thread.
 func reopen(fd, flags int) (int, error) { return openAt(unix.AT_FDCWD, procPath(fd), flags, 0) }
 
 const (
@@ -56,20 +56,20 @@ const (
 )
 
 func statAt(dirFD int, name string, st *unix.Statx_t) error {
-	_, err := uninterrupted(func() (int, error) { return 0, unix.Statx(dirFD, name, statFlags, statMask, st) })
+	_, err := retryEINTR(func() (int, error) { return 0, unix.Statx(dirFD, name, statFlags, statMask, st) })
 	return err
 }
 
 // stat describes the file behind fd.
 func stat(fd int, st *unix.Statx_t) error { return statFields(fd, statMask, st) }
 
-// statRoom asks for the type, the size and the blocks alone. Once its times have been seen, Linux 6.13 and
-// later give a file new ones at its next write, and the sync after that has an inode to write too.
-func statRoom(fd int, st *unix.Statx_t) error {
+// statSize asks only for the type, the size and the blocks. In Linux 6.13 and later, reading a file's timestamps makes
+// its next write update them, and the following sync must then write the inode too.
+func statSize(fd int, st *unix.Statx_t) error {
 	return statFields(fd, unix.STATX_TYPE|unix.STATX_SIZE|unix.STATX_BLOCKS, st)
 }
 
-// statFields makes the call itself because the library's allocates.
+// statFields makes the system call directly, because the library's wrapper allocates memory.
 func statFields(fd int, mask uintptr, st *unix.Statx_t) error {
 	var emptyName byte
 	for {
@@ -78,7 +78,7 @@ func statFields(fd int, mask uintptr, st *unix.Statx_t) error {
 		case 0:
 			return nil
 		case unix.EINTR:
-		case unix.ENOENT: // Lustre's answer once another client has deleted the file.
+		case unix.ENOENT: // Lustre answers this once another client has deleted the file.
 			return unix.ESTALE
 		default:
 			return errno

@@ -1,15 +1,15 @@
-// Package tree owns a file volume: the filesystem rules that both NFS versions share, the count that
-// holds a volume to its size, and its copies.
+// Package tree implements a file volume: the filesystem operations that both NFS versions share, the usage count that
+// enforces the volume's size, and snapshots.
 //
-// Calls name a file by [Handle] and act as a [Caller], whose permissions the kernel checks. A name is one
-// component, no symlink is followed, and no mount is crossed. Every change but an unstable write is
-// durable when its call returns. Read-only grants are the gateway's to enforce.
+// A call names a file by its [Handle] and runs as a [Caller], whose permissions the kernel checks. A name is always a
+// single path component. The package follows no symlink and crosses no mount point. Every change except an unstable
+// write is durable when its call returns. The gateway, not this package, enforces read-only grants.
 //
-// A failure is a bare [unix.Errno] or one of this package's errors. A handle that is forged, foreign or
-// out of date gives ESTALE. Where a directory or a regular file is needed, a symlink gives ELOOP. A full
-// volume gives ENOSPC, or EDQUOT from a quota.
+// A call fails with a bare [unix.Errno] or with one of this package's errors. A handle that is forged, out of date or
+// from another volume gives ESTALE. A symlink gives ELOOP where a directory or a regular file is needed. A full volume
+// gives ENOSPC, or EDQUOT if a quota enforces its size.
 //
-// All calls are safe for concurrent use, and may block on the pool unless they say otherwise.
+// All calls are safe for concurrent use. They may block on the pool's filesystem unless their comment says otherwise.
 package tree
 
 import (
@@ -26,17 +26,18 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// The failures that no errno names.
+// These errors cover the failures for which there is no errno.
 var (
 	ErrBadHandle = errors.New("not a file handle of this server")
-	ErrBadName   = errors.New(`a name must not be "." or "..", or hold a slash or a NUL`)
+	ErrBadName   = errors.New(`a name must not be "." or "..", or contain a slash or a NUL`)
 	ErrBadCookie = errors.New("not a position in this directory")
 	ErrWrongType = errors.New("not a regular file")
 	ErrChanged   = errors.New("the file has changed since the caller saw it")
 )
 
-// upkeepInterval is how often an open tree syncs what clients left unsynced, and saves its count.
-const upkeepInterval = 10 * time.Second
+// maintenanceInterval is how often an open tree syncs the files that clients closed without a commit, and saves its usage
+// count.
+const maintenanceInterval = 10 * time.Second
 
 // Options describes a volume to [Open].
 type Options struct {
@@ -47,17 +48,18 @@ type Options struct {
 	Limits    Limits
 	Lease     *store.Lease // May be nil.
 
-	// Count has the tree hold the volume to its limits. Without it, that is left to a project quota.
+	// Count makes the tree count its usage and enforce Limits itself. Without it, a project quota must do that.
 	Count bool
-	// Record keeps the count while the tree is closed. Without one, every Open measures afresh.
+	// Record stores the usage count while the tree is closed. Without one, every Open measures the volume again.
 	Record Record
-	// Shared says that others change the folder too: Samba, Lustre clients, an adopted folder's users.
+	// Shared says that other programs also change the directory: Samba, native clients of a shared filesystem, or the
+	// users of an adopted directory.
 	Shared bool
 	// LazyBlockCount says that st_blocks omits data that has not been flushed yet, as on Lustre and ZFS.
 	LazyBlockCount bool
 	// WaitForSpace, if set, lets a change that finds the pool full wait until the trash has been purged.
 	WaitForSpace store.SpaceWaiter
-	// OnFault hears of each failed sync and I/O error. It must not block, or call the tree.
+	// OnFault is called for each failed sync and I/O error. It must not block, and must not call the tree.
 	OnFault func(error)
 }
 
@@ -67,37 +69,38 @@ type Tree struct {
 	abilities store.Abilities
 	lease     *store.Lease
 	onFault   func(error)
-	flush     func(fd int, scope flushScope) error // Tests watch it, and make it fail.
+	flush     func(fd int, scope flushScope) error // Tests replace it to observe syncs and to inject errors.
 
 	lazyBlockCount bool
 	waitForSpace   store.SpaceWaiter
 
 	root     *node
 	ancestry ancestryCache
-	place    place
+	location rootLocation
 	signer   *signer
-	index    *index   // Nil where the kernel opens handles.
-	counter  *counter // Nil where a quota holds the limits.
+	index    *index   // Nil if the kernel can open files by handle.
+	counter  *counter // Nil if a project quota enforces the limits.
 
 	limits   atomic.Pointer[Limits]
 	shared   atomic.Bool
 	stopped  atomic.Pointer[error]
 	verifier atomic.Uint64
 
-	stopUpkeep context.CancelFunc
-	upkeep     sync.WaitGroup
+	stopMaintenance context.CancelFunc
+	maintenance     sync.WaitGroup
 
-	// Every change holds gate for reading, though not while it syncs. Holding it for writing is a moment
-	// at which no change is half made. Take it before any other lock, and never twice.
-	gate  sync.RWMutex
-	views []*view
+	// Every change holds changeLock for reading, and releases it before its own sync. Whoever holds it for writing
+	// therefore sees no half-finished change. Take it before any other lock, and never recursively.
+	changeLock sync.RWMutex
+	views      []*view
 
-	mu        sync.Mutex // Guards the rest, and each node's refs. No I/O is done under it.
-	nodes     map[Handle]*node
-	lingering []*node // Closed with unsynced writes, oldest first. Each holds a reference.
+	mu          sync.Mutex // Guards the rest, and each node's refs. No I/O is done under it.
+	nodes       map[Handle]*node
+	closedDirty []*node // Files closed with unsynced writes, oldest first. Each holds a reference.
 }
 
-// Open opens a volume. It never walks the folder: a count that is in doubt is mended in the background.
+// Open opens a volume without walking its directory. If the saved usage count may be wrong, a measurement in the
+// background corrects it.
 func Open(options Options) (*Tree, error) {
 	if len(options.Key) < minKeyBytes {
 		return nil, fmt.Errorf("volume %s: the key of its file handles has %d bytes, and needs %d", options.ID, len(options.Key), minKeyBytes)
@@ -117,7 +120,7 @@ func Open(options Options) (*Tree, error) {
 	t.shared.Store(options.Shared)
 	t.verifier.Store(rand.Uint64())
 	if err := t.openRoot(options.Folder, options.Key); err != nil {
-		return nil, fmt.Errorf("open folder %s: %w", options.Folder, err)
+		return nil, fmt.Errorf("open directory %s: %w", options.Folder, err)
 	}
 	if options.Count {
 		if err := t.startCounting(options.Record); err != nil {
@@ -126,10 +129,10 @@ func Open(options Options) (*Tree, error) {
 		}
 	}
 	var ctx context.Context
-	ctx, t.stopUpkeep = context.WithCancel(context.Background())
-	t.upkeep.Go(func() { every(ctx, upkeepInterval, t.tidy) })
+	ctx, t.stopMaintenance = context.WithCancel(context.Background())
+	t.maintenance.Go(func() { every(ctx, maintenanceInterval, t.maintain) })
 	if options.Count {
-		t.upkeep.Go(func() { t.keepMeasured(ctx) })
+		t.maintenance.Go(func() { t.measureLoop(ctx) })
 	}
 	return t, nil
 }
@@ -147,26 +150,26 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 	}
 }
 
-// tidy has nobody to answer: its failures reach OnFault.
-func (t *Tree) tidy() {
-	_ = t.syncLingering()
+// maintain does the periodic background work. It reports failures through OnFault.
+func (t *Tree) maintain() {
+	_ = t.syncClosedDirty()
 	t.saveCount(false)
 }
 
-// Close syncs what was written and saves the count. Every other call must have returned. Files and
-// lockers that are still open can only be closed.
+// Close syncs all written data and saves the usage count. Every other call must have returned first. Afterwards, a
+// [File] or [Locker] that is still open can only be closed.
 func (t *Tree) Close() error {
-	t.stopUpkeep()
-	t.upkeep.Wait()
+	t.stopMaintenance()
+	t.maintenance.Wait()
 	var failures []error
-	if t.check() == nil {
+	if t.checkStopped() == nil {
 		t.eachNode(func(n *node) {
 			if n.unsynced.Load() {
 				failures = append(failures, n.sync(false))
 			}
 		})
 	}
-	failures = append(failures, t.syncLingering())
+	failures = append(failures, t.syncClosedDirty())
 	err := errors.Join(failures...)
 	t.saveCount(err == nil)
 	t.Stop(errors.New("the volume is closed"))
@@ -175,31 +178,31 @@ func (t *Tree) Close() error {
 	return err
 }
 
-// Stop makes every later call fail with an error that wraps EIO and reason. It does not block. The tree
-// must still be closed, which then writes nothing.
+// Stop makes every later call fail with an error that wraps EIO and reason. It does not block. The caller must still
+// call Close, which then writes nothing.
 func (t *Tree) Stop(reason error) {
 	err := fmt.Errorf("%w: %w", unix.EIO, reason)
 	t.stopped.CompareAndSwap(nil, &err)
 }
 
-// check reports whether the tree has been stopped.
-func (t *Tree) check() error {
+// checkStopped returns the error that was passed to Stop, or nil if the tree is running.
+func (t *Tree) checkStopped() error {
 	if err := t.stopped.Load(); err != nil {
 		return *err
 	}
 	return nil
 }
 
-// Root returns the handle of the volume's top directory. It does not block.
+// Root returns the handle of the volume's root directory. It does not block.
 func (t *Tree) Root() Handle { return t.root.handle }
 
-// Abilities returns what the volume's filesystem can do.
+// Abilities returns the features of the volume's filesystem.
 func (t *Tree) Abilities() store.Abilities { return t.abilities }
 
 // SetShared changes [Options.Shared]. It does not block.
 func (t *Tree) SetShared(shared bool) {
 	if t.shared.Swap(shared) && !shared && t.counter != nil {
-		t.counter.exact.Store(false) // The others may have written since the last measurement.
+		t.counter.exact.Store(false) // Other programs may have written since the last measurement.
 	}
 }
 
@@ -209,16 +212,16 @@ func (t *Tree) runAllocating(c Caller, call func() error) error {
 	return t.waitForSpace.Retry(run(), 0, run)
 }
 
-func (t *Tree) fault(err error) {
+func (t *Tree) reportFault(err error) {
 	if t.onFault != nil {
 		t.onFault(err)
 	}
 }
 
-// watch passes err on, and reports it if it speaks of the disk and not of the request.
-func (t *Tree) watch(doing string, err error) error {
-	if err != nil && t.check() == nil && isAny(err, unix.EIO, unix.EROFS, unix.EUCLEAN) {
-		t.fault(fmt.Errorf("%s: %w", doing, err))
+// reportIOError returns err. If err is a failure of the disk and not of the request, it also calls OnFault.
+func (t *Tree) reportIOError(doing string, err error) error {
+	if err != nil && t.checkStopped() == nil && isAny(err, unix.EIO, unix.EROFS, unix.EUCLEAN) {
+		t.reportFault(fmt.Errorf("%s: %w", doing, err))
 	}
 	return err
 }

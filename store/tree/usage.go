@@ -10,13 +10,13 @@ import (
 
 const usageVersion = 1
 
-var errNewerUsage = errors.New("its count of used space was saved by a newer version of Stowage; run that version")
+var errNewerUsage = errors.New("its usage count was saved by a newer version of Stowage; run that version")
 
-// Record is a small file outside the volume's folder.
+// Record is a small file that is stored outside the volume's directory.
 type Record interface {
 	// Load returns what was last saved, or nil.
 	Load() ([]byte, error)
-	// Save replaces the record, all or nothing, so that it survives a power cut.
+	// Save replaces the record atomically and durably.
 	Save([]byte) error
 }
 
@@ -25,14 +25,15 @@ type savedUsage struct {
 	Version int   `json:"version"`
 	Bytes   int64 `json:"bytes"`
 	Inodes  int64 `json:"inodes"`
-	Exact   bool  `json:"exact"` // Never while the tree is open, so that a crash leaves it unset.
+	Exact   bool  `json:"exact"` // False while the tree is open, so that a crash leaves it false.
 }
 
-// loadUsage takes a record that is missing or damaged for an inexact zero: it can be measured again.
+// loadUsage reads a saved count. A record that is missing or damaged gives an inexact count of zero, so that the volume
+// is measured again.
 func loadUsage(record Record) (savedUsage, error) {
 	data, err := record.Load()
 	if err != nil {
-		return savedUsage{}, fmt.Errorf("read its count of used space: %w", err)
+		return savedUsage{}, fmt.Errorf("read its usage count: %w", err)
 	}
 	var saved savedUsage
 	err = json.Unmarshal(data, &saved)
@@ -51,7 +52,7 @@ func (s savedUsage) saveTo(record Record) error {
 		err = record.Save(data)
 	}
 	if err != nil {
-		return fmt.Errorf("save the count of used space: %w", err)
+		return fmt.Errorf("save the usage count: %w", err)
 	}
 	return nil
 }
@@ -67,7 +68,8 @@ func SaveUsage(record Record, usage Usage) error {
 	return savedUsage{Version: usageVersion, Bytes: usage.Bytes, Inodes: usage.Inodes, Exact: true}.saveTo(record)
 }
 
-// DoubtUsage has a volume that is not open measured when it next opens.
+// DoubtUsage marks the saved count of a closed volume as inexact, so that the volume is measured when it is next
+// opened.
 func DoubtUsage(record Record) error {
 	saved, err := loadUsage(record)
 	if err != nil || !saved.Exact {
@@ -93,8 +95,8 @@ func (t *Tree) startCounting(record Record) error {
 	return nil
 }
 
-// saveCount saves the count if it has changed. A failure is only reported, since a volume in a full pool
-// must open for its files to be deleted; the next call tries again.
+// saveCount saves the count if it has changed. A failure is only reported, and the next call tries again: a volume in a
+// full pool must still open, so that its files can be deleted.
 func (t *Tree) saveCount(final bool) {
 	c := t.counter
 	if c == nil || c.record == nil {
@@ -111,24 +113,24 @@ func (t *Tree) saveCount(final bool) {
 		return
 	}
 	if err := next.saveTo(c.record); err != nil {
-		t.fault(err)
+		t.reportFault(err)
 		return
 	}
 	c.saved = next
 }
 
-// Usage returns what the volume holds: by its count, or else by what statfs says of its project.
+// Usage returns the volume's usage from its count or, under a project quota, from statfs.
 func (t *Tree) Usage() (Usage, error) {
 	if t.counter == nil {
 		space, err := t.filesystemSpace()
 		return space.used, err
 	}
-	if err := t.check(); err != nil {
+	if err := t.checkStopped(); err != nil {
 		return Usage{}, err
 	}
-	t.settleAll()
+	t.reconcileAll()
 	usage := t.counter.load()
-	// Until it is measured after a crash, the count may lack files that are then deleted.
+	// After a crash the count may lack some files, and deleting those makes it negative until the next measurement.
 	return Usage{Bytes: max(usage.Bytes, 0), Inodes: max(usage.Inodes, 0)}, nil
 }
 
@@ -138,7 +140,7 @@ type Space struct {
 	TotalInodes, FreeInodes int64
 }
 
-// Space returns the volume's limits and what is left of them, or of the pool if that is less.
+// Space returns the volume's limits and its free space. The free space is never more than the pool's.
 func (t *Tree) Space() (Space, error) {
 	fs, err := t.filesystemSpace()
 	if err != nil {
@@ -150,7 +152,8 @@ func (t *Tree) Space() (Space, error) {
 			return Space{}, err
 		}
 	}
-	// Where statfs shows more than the limit, it speaks of the whole filesystem, and so does its use.
+	// If statfs shows a total above the limit, it describes the whole filesystem and not the project, so its usage is
+	// not the volume's.
 	narrow := func(total, free *int64, limit, used int64) {
 		if t.counter == nil && *total > limit+limit/100 {
 			used = 0
@@ -174,9 +177,9 @@ type filesystemSpace struct {
 	used Usage
 }
 
-// filesystemSpace shows the project's quota, where the folder has one.
+// filesystemSpace returns the figures of statfs, which are those of the project if the directory has a quota.
 func (t *Tree) filesystemSpace() (filesystemSpace, error) {
-	if err := t.check(); err != nil {
+	if err := t.checkStopped(); err != nil {
 		return filesystemSpace{}, err
 	}
 	var fs unix.Statfs_t

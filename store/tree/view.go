@@ -11,42 +11,43 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// view shows a visitor the tree as it was at one moment, while it goes on changing. Before any change,
-// the visitor is offered the file, and the view notes what a changing name stood for. The walk then reads
-// the live tree, and trusts its notes over it. Snapshots and measurements are both visitors.
+// view shows a visitor the tree as it was when the view was opened, while clients go on changing it. Before each
+// change, the view passes the file to the visitor, and notes which file a changing name referred to. The walk reads the
+// live tree, but prefers those notes where they exist. Snapshots and measurements are both visitors.
 type view struct {
 	tree    *Tree
 	visitor visitor
 
 	mu     sync.Mutex // Guards the rest. No I/O is done under it.
 	notes  map[uint64]map[string]original
-	closed numberSet // Directories that need no more notes: listed already, or made since.
+	closed numberSet // Directories that need no more notes, because they have been listed or are new.
 }
 
-// original is what a name stood for at the view's moment. The zero value is nothing.
+// original is the file that a name referred to when the view was opened. The zero value means that the name did not
+// exist.
 type original struct {
 	handle Handle
 	ino    uint64
 	kind   Type
 }
 
-// visitor is told of everything in a view. An inode's number can be reused once its file is deleted, so
-// a visitor goes by the first that it hears of each.
+// visitor receives every file of a view. An inode number can be reused once its file is deleted, so a visitor must go
+// by the first call that it gets for each number.
 type visitor interface {
-	// preserve and ignore are called by those who change the tree, at any time. The first offers a file
-	// that is about to change, in [offset, end) if in its data. The second names a file that is new.
+	// preserve and ignore are called at any time, by the calls that change the tree. preserve passes a file that is
+	// about to change; a change of its data is within [offset, end). ignore passes a file that is new.
 	preserve(fd int, ino uint64, offset, end int64)
 	ignore(ino uint64)
 
-	// The rest are called by the walk: enter, then file or subdirectory for each name, then leave.
-	// Directories come depth first. A descriptor is noFD if its file has been deleted, after preserve.
+	// The walk calls the other methods for each directory, depth first: enter, then file or subdirectory for each
+	// entry, then leave. A descriptor is noFD if its file has been deleted, in which case preserve was called earlier.
 	enter(dir *walkedDir, fd int) error
 	file(ctx context.Context, name string, ino uint64, fd int) error
 	subdirectory(name string) error
 	leave(dir *walkedDir) error
 }
 
-// numberSet is compact for numbers that come in runs, as those of inodes do.
+// numberSet is a sparse bitmap. It is compact for numbers that come in runs, as inode numbers do.
 type numberSet map[uint64]uint64
 
 func (s numberSet) has(n uint64) bool { return s[n/64]&(1<<(n%64)) != 0 }
@@ -58,20 +59,20 @@ func (s numberSet) add(n uint64) bool {
 	return !had
 }
 
-// openView waits for the changes that are under way, calls atMoment, and lets changes go on.
-func (t *Tree) openView(visitor visitor, atMoment func()) *view {
+// openView waits for the changes in progress to end, calls atStart, and then lets changes continue.
+func (t *Tree) openView(visitor visitor, atStart func()) *view {
 	v := &view{tree: t, visitor: visitor, notes: map[uint64]map[string]original{}, closed: numberSet{}}
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.changeLock.Lock()
+	defer t.changeLock.Unlock()
 	t.views = append(t.views, v)
-	atMoment()
+	atStart()
 	return v
 }
 
-// close returns once the visitor will be called no more.
+// close ends the view. The visitor is not called after it returns.
 func (v *view) close() {
-	v.tree.gate.Lock()
-	defer v.tree.gate.Unlock()
+	v.tree.changeLock.Lock()
+	defer v.tree.changeLock.Unlock()
 	v.tree.views = slices.DeleteFunc(v.tree.views, func(other *view) bool { return other == v })
 }
 
@@ -107,7 +108,7 @@ func (v *view) noted(dir uint64, name string) bool {
 	return noted
 }
 
-// takeNotes ends the noting of a directory's names.
+// takeNotes returns the notes of a directory, and stops the recording of further ones.
 func (v *view) takeNotes(dir uint64) map[string]original {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -125,7 +126,7 @@ type walkedDir struct {
 	depth  int
 }
 
-// path is for messages, so it gives only the last few names.
+// path returns the directory's path for messages. A long path is cut to its last few names.
 func (d *walkedDir) path() string {
 	const shown = 16
 	path := "/"
@@ -138,11 +139,11 @@ func (d *walkedDir) path() string {
 	return path
 }
 
-// walker holds two directories open, however deep the tree is. It finds the others again by handle.
+// walker keeps at most two directories open, however deep the tree is. It opens the others again by handle.
 type walker struct {
 	*view
 	pending []*walkedDir
-	top     *node // The last of pending, if it is open.
+	top     *node // The node of the last directory in pending, or nil if that is not open.
 }
 
 func (v *view) walk(ctx context.Context) error {
@@ -153,7 +154,7 @@ func (v *view) walk(ctx context.Context) error {
 		dir := w.pending[len(w.pending)-1]
 		w.pending = w.pending[:len(w.pending)-1]
 		if err := w.visit(ctx, dir); err != nil {
-			return fmt.Errorf("in folder %q: %w", dir.path(), err)
+			return fmt.Errorf("in directory %q: %w", dir.path(), err)
 		}
 	}
 	return nil
@@ -186,7 +187,7 @@ func (w *walker) visit(ctx context.Context, dir *walkedDir) (err error) {
 	if err := cmp.Or(ctx.Err(), w.visitor.enter(dir, fdOf(n))); err != nil {
 		return err
 	}
-	// A name that changes after it was visited is in the notes too.
+	// A name that changes after it was visited also appears in the notes, and must not be visited twice.
 	visited := map[string]bool{}
 	if n != nil {
 		if err := w.visitLive(ctx, dir, n, visited); err != nil {
@@ -213,7 +214,7 @@ func (w *walker) visitLive(ctx context.Context, dir *walkedDir, n *node, visited
 	}
 	defer closeFD(listing)
 	for entry, err := range dirents(listing) {
-		if err := cmp.Or(err, ctx.Err(), w.tree.check()); err != nil {
+		if err := cmp.Or(err, ctx.Err(), w.tree.checkStopped()); err != nil {
 			return err
 		}
 		if visited[entry.name] {
@@ -226,7 +227,7 @@ func (w *walker) visitLive(ctx context.Context, dir *walkedDir, n *node, visited
 	return nil
 }
 
-// visitName visits a name of the live directory n, unless it has changed or something is mounted on it.
+// visitName visits an entry of the live directory n, unless the entry has changed or is a mount point.
 func (w *walker) visitName(ctx context.Context, dir *walkedDir, n *node, name string) (visited bool, err error) {
 	fd, err := openPathAsServer(n.fd, name)
 	if isAny(err, unix.ENOENT) {
@@ -235,13 +236,13 @@ func (w *walker) visitName(ctx context.Context, dir *walkedDir, n *node, name st
 		return false, err
 	}
 	defer func() { closeFD(fd) }()
-	// A note comes before its change. If there is none by now, this is the file that had the name.
+	// A note is made before its change. So if there is none yet, fd is the file that originally had the name.
 	if w.noted(dir.ino, name) {
 		return false, nil
 	}
 	var st unix.Statx_t
 	switch err := stat(fd, &st); {
-	case isAny(err, unix.ESTALE), err == nil && w.tree.elsewhere(&st):
+	case isAny(err, unix.ESTALE), err == nil && w.tree.onOtherMount(&st):
 		return false, nil
 	case err != nil:
 		return false, err
@@ -255,7 +256,7 @@ func (w *walker) visitName(ctx context.Context, dir *walkedDir, n *node, name st
 		return false, err
 	}
 	w.tree.index.put(st.Ino, dir.ino, name)
-	child := w.tree.adopt(h, fd, &st)
+	child := w.tree.addNode(h, fd, &st)
 	fd = noFD
 	return true, w.push(dir, name, original{h, st.Ino, Directory}, child)
 }
@@ -272,7 +273,7 @@ func (w *walker) visitNoted(ctx context.Context, dir *walkedDir, name string, wa
 	return w.visitor.file(ctx, name, was.ino, fdOf(n))
 }
 
-// push takes over open, which may be nil.
+// push queues a subdirectory. It takes ownership of open, the subdirectory's node, which may be nil.
 func (w *walker) push(parent *walkedDir, name string, dir original, open *node) error {
 	w.top.release()
 	w.top = open

@@ -16,7 +16,7 @@ const (
 	maxXattrBytesPerFile = 128 << 10
 )
 
-// userPrefix is the only namespace that clients reach. Their names come without it.
+// userPrefix is the only namespace that clients can use. They send names without this prefix.
 const userPrefix = "user."
 
 // XattrMode says whether an attribute must exist before it is set.
@@ -25,8 +25,8 @@ type XattrMode uint8
 // The modes. The values are those of NFS and of the kernel.
 const (
 	XattrEither  XattrMode = iota
-	XattrCreate            // EEXIST if it does.
-	XattrReplace           // ENODATA if it does not.
+	XattrCreate            // Fails with EEXIST if the attribute exists.
+	XattrReplace           // Fails with ENODATA if the attribute does not exist.
 )
 
 func (t *Tree) resolveForXattrs(h Handle) (*node, error) {
@@ -130,7 +130,7 @@ func (t *Tree) changeXattr(h Handle, name string, change func(*node) error) (Dir
 		n.afterChange()
 		return nil, nil
 	})
-	// Writes do not wait for an edit.
+	// A write can change a regular file during an edit, so only a directory's change is atomic.
 	changes[0].Atomic = changes[0].Atomic && n.kind == Directory
 	return changes[0], err
 }
@@ -163,7 +163,7 @@ func listXattrs(fd int) ([]string, error) {
 	return strings.FieldsFunc(string(list), func(r rune) bool { return r == 0 }), err
 }
 
-// readSized tries a buffer that suits most attributes before one that suits all.
+// readSized calls read with a small buffer, which suits most attributes, and if necessary again with the largest.
 func readSized(read func([]byte) (int, error)) ([]byte, error) {
 	const usualBytes = 256
 	buffer := make([]byte, usualBytes)

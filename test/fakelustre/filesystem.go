@@ -1,8 +1,9 @@
-// Package fakelustre stands in for a Lustre client mount: an ordinary folder, a mount table that calls it
-// Lustre, and an lfs that answers as the real one did in testdata/transcripts.txt.
+// Package fakelustre is a stand-in for Lustre in tests. A [Filesystem] is an ordinary directory, with a mount table
+// that calls it Lustre and an lfs command that answers as the real one did in testdata/transcripts.txt. A [Client] adds
+// some of Lustre's behaviour in system calls.
 //
-// It keeps project IDs, limits and stripes, and counts use. It refuses no write, and has none of Lustre's
-// behaviour in system calls.
+// The stand-in stores project IDs, limits and stripes, and reports usage. It enforces no quota, and has none of
+// Lustre's distributed locking.
 package fakelustre
 
 import (
@@ -15,40 +16,40 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What the mount table says of every stand-in.
+// The mount table gives these names for every stand-in.
 const (
 	MGS    = "192.0.2.11@tcp"
 	FSName = "lustre"
 )
 
-// statePath lies where a real filesystem has its .lustre folder.
+// statePath is the stand-in's state file. It is in .lustre, a name that real Lustre reserves too.
 const statePath = ".lustre/state.json"
 
-// Site is how the servers are set up.
+// Site holds the settings of the Lustre servers.
 type Site struct {
 	Enforced       bool // Project quotas are turned on.
 	SquashProjects bool // A nodemap turns every project ID into 65534.
 }
 
-// Filesystem is a folder that poses as Lustre.
+// Filesystem is a directory that appears to be Lustre.
 type Filesystem struct {
 	Dir string
 }
 
-// New turns an empty folder into a stand-in.
+// New turns an empty directory into a stand-in.
 func New(t testing.TB, dir string, site Site) *Filesystem {
 	t.Helper()
 	dir, err := filepath.EvalSymlinks(dir)
 	must(t, err)
-	data, err := json.Marshal(state{Site: site, Folders: map[string]folder{}, Limits: map[uint32]amount{}})
+	data, err := json.Marshal(state{Site: site, Directories: map[string]directory{}, Limits: map[uint32]amount{}})
 	must(t, err)
 	must(t, os.Mkdir(filepath.Join(dir, filepath.Dir(statePath)), 0o755))
 	must(t, os.WriteFile(filepath.Join(dir, statePath), data, 0o644))
 	return &Filesystem{Dir: dir}
 }
 
-// MountTable writes this process's mount table, with the stand-in added, and returns the file. Locking is
-// flock, localflock or noflock.
+// MountTable writes a copy of this process's mount table with the stand-in added, and returns the file's path. locking
+// is the mount option flock, localflock or noflock.
 func (f *Filesystem) MountTable(t testing.TB, locking string) string {
 	t.Helper()
 	table, err := os.ReadFile("/proc/self/mountinfo")
@@ -97,7 +98,7 @@ func install(dir string) error {
 	if err := os.Symlink(self, filepath.Join(dir, "lfs")); err != nil {
 		return err
 	}
-	// Under the race detector each lfs would otherwise linger for a second.
+	// Under the race detector, each run of lfs would otherwise sleep for a second as it exits.
 	if err := os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
 		return err
 	}

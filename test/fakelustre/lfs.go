@@ -31,7 +31,7 @@ const (
 // call is one run of lfs.
 type call struct {
 	*state
-	shown, path    string // The last argument, as given and as found.
+	shown, path    string // The last argument as it was given, and its real path.
 	stdout, stderr io.Writer
 
 	project                 uint
@@ -44,10 +44,10 @@ type call struct {
 // LFS runs the forms of lfs that Stowage uses, on paths below root, and returns the exit status.
 func LFS(root string, args []string, stdout, stderr io.Writer) int {
 	c := &call{stdout: stdout, stderr: stderr}
-	verbs := map[string]func() int{
+	commands := map[string]func() int{
 		"project": c.tag, "quota": c.quota, "setquota": c.setQuota, "setstripe": c.setStripe, "getstripe": c.getStripe,
 	}
-	if len(args) == 0 || verbs[args[0]] == nil || !c.parse(args[1:]) {
+	if len(args) == 0 || commands[args[0]] == nil || !c.parse(args[1:]) {
 		return c.fail(exitUsage, "lfs: the stand-in doesn't know %q", args)
 	}
 	c.path = filepath.Join(root, c.shown)
@@ -57,7 +57,7 @@ func LFS(root string, args []string, stdout, stderr io.Writer) int {
 	} else if c.state == nil {
 		return c.fail(exitNotLustre, "lfs %s: '0/28' dev not on a mounted Lustre filesystem", args[0])
 	}
-	status := verbs[args[0]]()
+	status := commands[args[0]]()
 	if err := c.close(); err != nil {
 		return c.fail(exitFailed, "lfs: %v", err)
 	}
@@ -95,7 +95,7 @@ func (c *call) tag() int {
 		c.project = squashedProject
 	}
 	if c.inherit || c.clear {
-		c.edit(c.path, func(f *folder) { f.Project, f.Tagged = uint32(c.project), true })
+		c.edit(c.path, func(f *directory) { f.Project, f.Tagged = uint32(c.project), true })
 		return 0
 	}
 	project, inherits := c.projectOf(c.path), "P"
@@ -118,7 +118,7 @@ func (c *call) quota() int {
 	if !c.verbose {
 		return 0
 	}
-	// Targets ask for their shares of a limit only where they enforce it.
+	// Targets ask for a share of a limit only if they enforce it.
 	var metadataShare, objectShare amount
 	if c.Site.Enforced && limit.KiB > 0 {
 		metadataShare = amount{KiB: metadata.KiB, Inodes: limit.Inodes}
@@ -133,7 +133,8 @@ func (c *call) quota() int {
 	return 0
 }
 
-// row stars both figures when the blocks alone are over, as lfs does.
+// row prints one line of `lfs quota`. Like the real lfs, it puts a star on both figures when only the blocks are over
+// their limit.
 func (c *call) row(name, soft string, used, limit amount, over bool) {
 	star := ""
 	if over {
@@ -155,7 +156,7 @@ func (c *call) setQuota() int {
 	return 0
 }
 
-// readLimit leaves a limit that isn't given as it was.
+// readLimit parses text into limit, and reports whether it was valid. Empty text leaves the limit unchanged.
 func (c *call) readLimit(limit *int64, kind, text string, unit int64) bool {
 	if text == "" {
 		return true
@@ -172,7 +173,7 @@ func (c *call) readLimit(limit *int64, kind, text string, unit int64) bool {
 	return true
 }
 
-// parseSize takes a bare number to count in unit.
+// parseSize parses a size. A number without a suffix is multiplied by unit.
 func parseSize(text string, unit int64) (int64, bool) {
 	if power := strings.Index("bkmgtp", strings.ToLower(text[len(text)-1:])); power >= 0 {
 		text, unit = text[:len(text)-1], 1<<(10*power)
@@ -196,12 +197,12 @@ func (c *call) setStripe() int {
 			return c.fail(exitFailed, "lfs setstripe: %v", err)
 		}
 	}
-	c.edit(c.path, func(f *folder) { f.StripeCount, f.StripeBytes = cmp.Or(c.stripeCount, 1), size })
+	c.edit(c.path, func(f *directory) { f.StripeCount, f.StripeBytes = cmp.Or(c.stripeCount, 1), size })
 	return 0
 }
 
 func (c *call) getStripe() int {
-	f, pattern := c.Folders[identity(c.path)], "raid0"
+	f, pattern := c.Directories[identity(c.path)], "raid0"
 	if f.StripeCount == 0 {
 		pattern = "0"
 	}

@@ -10,22 +10,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const folderKiB = 4
+const directoryKiB = 4
 
 type amount struct{ KiB, Inodes int64 }
 
-type folder struct {
+type directory struct {
 	Project     uint32
-	Tagged      bool // Else it has the project of the folder above.
+	Tagged      bool // If false, the directory has its parent's project.
 	StripeCount int64
 	StripeBytes int64
 }
 
 type state struct {
-	Site       Site
-	Folders    map[string]folder // By identity, which a rename keeps.
-	Limits     map[uint32]amount
-	UnfreedKiB int64 // Deleted data that every project in use is still charged for.
+	Site        Site
+	Directories map[string]directory // Keyed by identity, which survives a rename.
+	Limits      map[uint32]amount
+	UnfreedKiB  int64 // Deleted data that every project in use is still charged for.
 
 	root string
 	file *os.File
@@ -47,8 +47,8 @@ func openState(path string) (*state, error) {
 	return nil, nil
 }
 
-// close saves in place, in one write, since an appliance may be killed with its children. The decoder
-// ignores what is left of a longer state.
+// close saves the state in place with a single write, since a test may kill lfs at any time. The decoder ignores any
+// leftover bytes of a longer, earlier state.
 func (s *state) close() error {
 	defer s.file.Close()
 	data, err := json.Marshal(s)
@@ -58,35 +58,35 @@ func (s *state) close() error {
 	return err
 }
 
-// identity includes the time of birth, since inode numbers are used again.
+// identity returns a key for a file. It includes the birth time, since inode numbers are reused.
 func identity(path string) string {
 	var stat unix.Statx_t
 	_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &stat)
 	key := fmt.Sprint(stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)
-	// Times are coarse, but a handle holds the inode's generation.
+	// Two files can have the same birth time, but a handle also holds the inode's generation.
 	if handle, _, err := unix.NameToHandleAt(unix.AT_FDCWD, path, 0); err == nil {
 		key += fmt.Sprintf(" %x", handle.Bytes())
 	}
 	return key
 }
 
-func (s *state) edit(path string, change func(*folder)) {
+func (s *state) edit(path string, change func(*directory)) {
 	key := identity(path)
-	f := s.Folders[key]
+	f := s.Directories[key]
 	change(&f)
-	s.Folders[key] = f
+	s.Directories[key] = f
 }
 
 func (s *state) projectOf(path string) uint32 {
 	for ; path != s.root; path = filepath.Dir(path) {
-		if f := s.Folders[identity(path)]; f.Tagged {
+		if f := s.Directories[identity(path)]; f.Tagged {
 			return f.Project
 		}
 	}
 	return 0
 }
 
-// used returns what a project holds on the metadata target and on the object targets.
+// used returns a project's usage on the metadata target and on the object targets.
 func (s *state) used(project uint32) (metadata, objects amount) {
 	// What vanishes during the walk is not counted.
 	_ = filepath.WalkDir(s.root, func(path string, entry fs.DirEntry, err error) error {
@@ -96,7 +96,7 @@ func (s *state) used(project uint32) (metadata, objects amount) {
 		}
 		metadata.Inodes++
 		if entry.IsDir() {
-			metadata.KiB += folderKiB
+			metadata.KiB += directoryKiB
 		} else if entry.Type().IsRegular() && stat.Blocks > 0 {
 			objects.KiB += min(stat.Blocks/2, (stat.Size+1023)/1024)
 			objects.Inodes++

@@ -1,5 +1,5 @@
-// Package posix runs go-fuse's posixtest in a folder: on a mount in a guest for test/e2e, and otherwise in a
-// temporary one, as a control.
+// Package posix runs go-fuse's posixtest suite. test/e2e runs it on an NFS mount in a guest. Run on its own, it runs
+// one test in a temporary directory, as a control.
 package posix
 
 import (

@@ -6,16 +6,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The server must reach its files whatever their modes: to serve an owner's open file, to find a handle,
-// to copy. Without privileges, that takes lending itself the owner's permissions for a moment.
+// The server must be able to open its files whatever their modes: to serve a file that its owner has open, to resolve a
+// handle, and to copy. An unprivileged server does that by adding u+rwx to the mode for one call.
 
-// modeLocks keep a lent mode from being seen or changed. They go by device, so that a hung pool stalls no
-// other.
+// modeLocks prevent other calls from seeing or changing such a temporary mode. There is a lock for each device, so that
+// a hung pool does not stall the others.
 var modeLocks [251]sync.Mutex
 
 func modeLock(device uint64) *sync.Mutex { return &modeLocks[device%uint64(len(modeLocks))] }
 
-// withOwnersRights makes a call, and repeats it with a lent mode if it must.
+// withOwnersRights calls do. If that fails with EACCES in an unprivileged server, it calls do again with u+rwx
+// temporarily added to the mode of fd.
 func withOwnersRights(fd int, do func() error) error {
 	err := do()
 	var st unix.Statx_t
@@ -35,8 +36,8 @@ func withOwnersRights(fd int, do func() error) error {
 	return err
 }
 
-// statUnlent is stat for a mode that will be shown or copied.
-func statUnlent(fd int, st *unix.Statx_t) error {
+// statRealMode is like stat, but never returns a temporary mode. Use it when the mode will be shown or copied.
+func statRealMode(fd int, st *unix.Statx_t) error {
 	if err := stat(fd, st); err != nil || st.Mode&unix.S_IRWXU != unix.S_IRWXU || Privileged() {
 		return err
 	}
@@ -46,7 +47,7 @@ func statUnlent(fd int, st *unix.Statx_t) error {
 	return stat(fd, st)
 }
 
-// chmod sets a mode that no loan's end will undo.
+// chmod sets a file's mode. It waits for any temporary mode to end, which would otherwise undo the change.
 func chmod(fd int, mode uint32) error {
 	if !Privileged() {
 		var st unix.Statx_t
@@ -83,11 +84,11 @@ func openAsServer(fd, flags int) (int, error) {
 	return opened, err
 }
 
-// openPathAsServer is openPath whatever the directory's mode.
+// openPathAsServer is like openPath, but works whatever the directory's mode.
 func openPathAsServer(dirFD int, name string) (int, error) {
 	return openWithOwnersRights(dirFD, func() (int, error) { return openPath(dirFD, name) })
 }
 
-// keepAtime stops reads through fd from writing to the disk. It fails, harmlessly, for an unprivileged
-// server and another user's file.
+// keepAtime stops reads through fd from updating the atime. It fails harmlessly if the server is unprivileged and the
+// file belongs to another user.
 func keepAtime(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NOATIME) }
