@@ -45,7 +45,8 @@ func TestParseQuota(t *testing.T) {
 		// These two follow the description of Lustre 2.15, and were not recorded.
 		"wrapped": {long + "\n                  12   0   2048   -   3   0   9   -\n", long, project(12, 3, 2048, 9)},
 		"defaults": {
-			"    /mnt/lustre 0 0 2048 - 0 0 9 -\npid 7 is using default block quota setting\npid 7 is using default file quota setting\n",
+			"    /mnt/lustre 0 0 2048 - 0 0 9 -\n" +
+				"pid 7 is using default block quota setting\npid 7 is using default file quota setting\n",
 			mountPoint, quota.Project{},
 		},
 	} {
@@ -57,7 +58,9 @@ func TestParseQuota(t *testing.T) {
 	if _, err := parseQuota("/mnt/lustre [0] 0 0 - 0 0 0 -", mountPoint); !errors.Is(err, errIncomplete) {
 		t.Errorf("an incomplete figure gave %v", err)
 	}
-	for _, output := range []string{"", "/mnt/lustre 1 2", "/mnt/lustre 4M 0 0 - 0 0 0 -", "/mnt/lustre 9007199254740992 0 0 - 0 0 0 -"} {
+	for _, output := range []string{
+		"", "/mnt/lustre 1 2", "/mnt/lustre 4M 0 0 - 0 0 0 -", "/mnt/lustre 9007199254740992 0 0 - 0 0 0 -",
+	} {
 		if got, err := parseQuota(output, mountPoint); err == nil {
 			t.Errorf("%q gave %+v", output, got)
 		}
@@ -78,7 +81,8 @@ func FuzzLFSOutput(f *testing.F) {
 	}
 	f.Add(" 1001 P /mnt/lustre/vol1\n")
 	f.Fuzz(func(t *testing.T, output string) {
-		if got, _ := parseQuota(output, mountPoint); min(got.Used.Bytes, got.Used.Inodes, got.Limit.Bytes, got.Limit.Inodes) < 0 {
+		got, _ := parseQuota(output, mountPoint)
+		if min(got.Used.Bytes, got.Used.Inodes, got.Limit.Bytes, got.Limit.Inodes) < 0 {
 			t.Errorf("a negative figure: %+v", got)
 		}
 		if _, inherited, err := parseTag(output); inherited && (err != nil || !strings.Contains(output, "P")) {
@@ -92,12 +96,12 @@ func FuzzLFSOutput(f *testing.F) {
 
 func TestRecognise(t *testing.T) {
 	for line, want := range map[string]string{
-		"/ /mnt/lustre rw - lustre 192.0.2.11@tcp:/lustre rw,checksum,flock,nolock":   "192.0.2.11@tcp lustre /x shared",
-		"/ /mnt/lustre rw - lustre 192.0.2.11@tcp:/lustre/vol1 rw,localflock":         "192.0.2.11@tcp lustre /vol1/x",
-		"/vol1 /mnt/lustre rw - lustre 192.0.2.11@tcp:/lustre rw,noflock":             "192.0.2.11@tcp lustre /vol1/x",
-		"/b /mnt/lustre rw - lustre a@tcp,a2@o2ib:b@tcp:/fs/sub rw,flock":             "a@tcp,a2@o2ib:b@tcp fs /sub/b/x shared",
-		"/ /mnt/lustre rw - lustre /dev/vda rw,svname=lustre-MDT0000,osd=osd-ldiskfs": "",
-		"/ /mnt/lustre rw - nfs4 192.0.2.11:/lustre rw":                               "",
+		"/ /mnt/lustre rw - lustre 192.0.2.11@tcp:/lustre rw,flock,nolock":    "192.0.2.11@tcp lustre /x shared",
+		"/ /mnt/lustre rw - lustre 192.0.2.11@tcp:/lustre/vol1 rw,localflock": "192.0.2.11@tcp lustre /vol1/x",
+		"/vol1 /mnt/lustre rw - lustre 192.0.2.11@tcp:/lustre rw,noflock":     "192.0.2.11@tcp lustre /vol1/x",
+		"/b /mnt/lustre rw - lustre a@tcp,a2@o2ib:b@tcp:/fs/sub rw,flock":     "a@tcp,a2@o2ib:b@tcp fs /sub/b/x shared",
+		"/ /mnt/lustre rw - lustre /dev/vda rw,svname=lustre-MDT0000":         "",
+		"/ /mnt/lustre rw - nfs4 192.0.2.11:/lustre rw":                       "",
 	} {
 		entries, err := mountinfo.GetMountsFromReader(strings.NewReader("40 26 1273:181606 "+line), nil)
 		if err != nil {
@@ -118,7 +122,8 @@ func TestRecognise(t *testing.T) {
 func TestStripesAreValidatedAsByLFS(t *testing.T) {
 	for stripes, valid := range map[Stripes]bool{
 		{}: true, {Count: -1}: true, {Count: 2000, SizeBytes: 64 << 10}: true,
-		{Count: -5}: false, {Count: 2001}: false, {SizeBytes: 32 << 10}: false, {SizeBytes: 100 << 10}: false, {SizeBytes: 4 << 30}: false,
+		{Count: -5}: false, {Count: 2001}: false,
+		{SizeBytes: 32 << 10}: false, {SizeBytes: 100 << 10}: false, {SizeBytes: 4 << 30}: false,
 	} {
 		if err := stripes.Validate(); (err == nil) != valid {
 			t.Errorf("%+v: %v", stripes, err)

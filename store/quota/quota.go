@@ -135,13 +135,15 @@ func (f Filesystem) control(command uintptr, id uint32, block *ifDqblk) error {
 	}
 	defer opened.Close()
 	command = command<<subCmdShift | prjQuota
-	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, opened.Fd(), command, uintptr(id), uintptr(unsafe.Pointer(block)), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD,
+		opened.Fd(), command, uintptr(id), uintptr(unsafe.Pointer(block)), 0, 0)
 	if errno == unix.ENOSYS || errno == unix.EPERM {
 		device, err := unix.BytePtrFromString(f.Device)
 		if err != nil {
 			return err
 		}
-		_, _, errno = unix.Syscall6(unix.SYS_QUOTACTL, command, uintptr(unsafe.Pointer(device)), uintptr(id), uintptr(unsafe.Pointer(block)), 0, 0)
+		_, _, errno = unix.Syscall6(unix.SYS_QUOTACTL,
+			command, uintptr(unsafe.Pointer(device)), uintptr(id), uintptr(unsafe.Pointer(block)), 0, 0)
 	}
 	if errno != 0 {
 		return errno

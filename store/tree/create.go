@@ -97,7 +97,8 @@ func (n *node) openExisting(c Caller, name string, how *Creation) (*File, Made, 
 	defer child.release()
 	mode := how.Open
 	if how.Mode == Exclusive {
-		if child.kind != Regular || st.Size != 0 || !timeOf(st.Atime).Equal(how.Attrs.Atime) || !timeOf(st.Mtime).Equal(how.Attrs.Mtime) {
+		if child.kind != Regular || st.Size != 0 ||
+			!timeOf(st.Atime).Equal(how.Attrs.Atime) || !timeOf(st.Mtime).Equal(how.Attrs.Mtime) {
 			return nil, Made{}, unix.EEXIST
 		}
 		// The original call may still be syncing, or the server may have crashed before it synced.
@@ -162,14 +163,18 @@ func (t *Tree) Mknod(c Caller, dir Handle, name string, kind Type, major, minor 
 	})
 }
 
-func (t *Tree) makeOther(c Caller, dir Handle, name string, kind Type, attrs Changes, call func(dirFD int, mode uint32) error) (Made, error) {
+func (t *Tree) makeOther(
+	c Caller, dir Handle, name string, kind Type, attrs Changes, call func(dirFD int, mode uint32) error,
+) (Made, error) {
 	parent, err := t.resolveFor(dir, name)
 	if err != nil {
 		return Made{}, err
 	}
 	defer parent.release()
 	attrs.Fields &^= SetSize
-	child, made, err := parent.makeChild(c, name, kind, attrs, func(mode uint32) (int, error) { return noFD, call(parent.fd, mode) })
+	child, made, err := parent.makeChild(c, name, kind, attrs, func(mode uint32) (int, error) {
+		return noFD, call(parent.fd, mode)
+	})
 	child.release()
 	return made, err
 }

@@ -37,7 +37,9 @@ func TestCreateModes(t *testing.T) {
 	f.mkdir(root, "dir", 0o755)
 	wantErr(t, second(create("dir", Creation{})), unix.EISDIR)
 
-	how := Creation{Mode: Exclusive, Verifier: [8]byte{0xff, 2, 3, 4, 0xff, 6, 7, 8}, Attrs: withMode(0o444), Open: Write}
+	how := Creation{
+		Mode: Exclusive, Verifier: [8]byte{0xff, 2, 3, 4, 0xff, 6, 7, 8}, Attrs: withMode(0o444), Open: Write,
+	}
 	first, err := create("new", how)
 	ok(t, err)
 	want(t, "the directory changed at once", first.Dir.Atomic && first.Dir.Before < first.Dir.After, true)
@@ -109,7 +111,10 @@ func TestSteadyIOAllocatesNothing(t *testing.T) {
 		var err error
 		allocations := testing.AllocsPerRun(100, func() {
 			file.ReadCached(buffer, 0)
-			for _, e := range [...]error{third(file.Write(alice, buffer, 0, Unstable)), third(file.Read(buffer, 0)), second(f.Commit(file.Handle())), second(file.Attr())} {
+			for _, e := range [...]error{
+				third(file.Write(alice, buffer, 0, Unstable)), third(file.Read(buffer, 0)),
+				second(f.Commit(file.Handle())), second(file.Attr()),
+			} {
 				if e != nil {
 					err = e
 				}

@@ -105,7 +105,8 @@ func openFixture(t failer, parent string, edits ...func(*Options)) *fixture {
 		ID: store.NewID(), Folder: filepath.Join(parent, "volume"), Key: []byte("0123456789abcdef"), Count: true,
 		Record: &memoryRecord{},
 		Abilities: store.Abilities{
-			PunchHole: true, Allocate: true, SeekHole: true, NoWaitRead: true, Xattrs: true, Locks: true, KernelHandles: true,
+			PunchHole: true, Allocate: true, SeekHole: true, NoWaitRead: true,
+			Xattrs: true, Locks: true, KernelHandles: true,
 		},
 	}}
 	ok(t, os.Mkdir(f.options.Folder, 0o777))
@@ -183,7 +184,8 @@ func (f *fixture) mkdir(c Caller, path string, mode uint32) Handle {
 
 func (f *fixture) create(c Caller, path string, mode uint32) *File {
 	f.t.Helper()
-	file, _, err := f.Create(c, f.handle(filepath.Dir(path)), filepath.Base(path), Creation{Attrs: withMode(mode), Open: Read | Write})
+	file, _, err := f.Create(c, f.handle(filepath.Dir(path)), filepath.Base(path),
+		Creation{Attrs: withMode(mode), Open: Read | Write})
 	ok(f.t, err)
 	return file
 }
@@ -228,7 +230,8 @@ func (f *fixture) remove(path string) {
 
 func (f *fixture) rename(from, to string) {
 	f.t.Helper()
-	ok(f.t, third(f.Rename(root, f.handle(filepath.Dir(from)), filepath.Base(from), f.handle(filepath.Dir(to)), filepath.Base(to))))
+	ok(f.t, third(f.Rename(root, f.handle(filepath.Dir(from)), filepath.Base(from),
+		f.handle(filepath.Dir(to)), filepath.Base(to))))
 }
 
 func (f *fixture) usage() Usage {

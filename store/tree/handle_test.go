@@ -17,9 +17,13 @@ import (
 
 // Clients keep handles across upgrades, so this value must never change.
 func TestHandleFormat(t *testing.T) {
-	tree := &Tree{id: store.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, signer: newSigner([]byte("0123456789abcdef"), []byte("root"))}
+	tree := &Tree{
+		id:     store.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12},
+		signer: newSigner([]byte("0123456789abcdef"), []byte("root")),
+	}
 	h := tree.newHandle(kindKernel, 0x97, []byte("fid456"))
-	want(t, "the handle", hex.EncodeToString(h.Bytes()), "01019706"+"0102030405060708090a0b0c"+"6669643435360000"+"1b961a14484c97b198df95a788fb5837")
+	want(t, "the handle", hex.EncodeToString(h.Bytes()),
+		"01019706"+"0102030405060708090a0b0c"+"6669643435360000"+"1b961a14484c97b198df95a788fb5837")
 	longest := tree.newHandle(kindKernel, 0x97, make([]byte, 32))
 	want(t, "the length of Lustre's", len(longest.Bytes()), MaxHandleBytes)
 }
@@ -176,7 +180,9 @@ func TestSymlinksAreNeverFollowed(t *testing.T) {
 	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		outside := f.outside()
 		before := dump(t, outside, true)
-		for name, target := range map[string]string{"dir": outside, "file": outside + "/secret", "new": outside + "/new"} {
+		for name, target := range map[string]string{
+			"dir": outside, "file": outside + "/secret", "new": outside + "/new",
+		} {
 			made, err := f.Symlink(root, f.Root(), name, target, Changes{})
 			ok(t, err)
 			link := made.Handle
@@ -189,7 +195,9 @@ func TestSymlinksAreNeverFollowed(t *testing.T) {
 			wantErr(t, second(f.SetAttr(root, link, Changes{Fields: SetSize})), unix.ELOOP)
 			wantErr(t, second(f.SetXattr(root, link, "x", nil, XattrEither)), unix.EPERM)
 			self := server()
-			attr, err := f.SetAttr(root, link, Changes{Fields: SetMode | SetGID | SetMtime, GID: self.GID, Mtime: made.Attr.Mtime.AddDate(-1, 0, 0)})
+			attr, err := f.SetAttr(root, link, Changes{
+				Fields: SetMode | SetGID | SetMtime, GID: self.GID, Mtime: made.Attr.Mtime.AddDate(-1, 0, 0),
+			})
 			ok(t, err)
 			want(t, "the symlink's own mtime", attr.Mtime, made.Attr.Mtime.AddDate(-1, 0, 0))
 			ok(t, second(f.Link(root, link, f.Root(), name+"2")))

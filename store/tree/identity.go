@@ -99,7 +99,8 @@ func (c Caller) run(do func() error) error {
 	defer func() {
 		// Restore the capabilities first, because restoring the IDs needs them. Changing the fsuid then alters the
 		// capabilities that concern files, so set them again, unless the server is root with all that it is permitted.
-		intact := self.UID == 0 && self.caps[0].Effective == self.caps[0].Permitted && self.caps[1].Effective == self.caps[1].Permitted
+		intact := self.UID == 0 && self.caps[0].Effective == self.caps[0].Permitted &&
+			self.caps[1].Effective == self.caps[1].Permitted
 		mustRestore(setCaps(&self.caps) && setIDs(self.Caller) && (intact || setCaps(&self.caps)))
 	}()
 	if !setIDs(c) || !setCaps(&caps) {

@@ -156,7 +156,9 @@ func (t *Tree) measureLoop(ctx context.Context) {
 // openForWalk opens a directory that no client is using, to measure or copy it.
 func openForWalk(directory string) (*Tree, error) {
 	// The handles never leave the process, so their key need not be secret.
-	return Open(Options{Folder: directory, Key: make([]byte, minKeyBytes), Abilities: store.Abilities{KernelHandles: true}})
+	return Open(Options{
+		Folder: directory, Key: make([]byte, minKeyBytes), Abilities: store.Abilities{KernelHandles: true},
+	})
 }
 
 // Measure walks a directory that is not open as a tree, and returns its usage.

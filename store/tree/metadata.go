@@ -75,7 +75,8 @@ func (m *metadata) write(fd int) error {
 		}
 	}
 	spec := func(t unix.StatxTimestamp) unix.Timespec { return unix.Timespec{Sec: t.Sec, Nsec: int64(t.Nsec)} }
-	if err := unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{spec(m.stat.Atime), spec(m.stat.Mtime)}, 0); err != nil {
+	times := []unix.Timespec{spec(m.stat.Atime), spec(m.stat.Mtime)}
+	if err := unix.UtimesNanoAt(unix.AT_FDCWD, path, times, 0); err != nil {
 		return fmt.Errorf("set the times: %w", err)
 	}
 	return nil

@@ -68,7 +68,8 @@ func (m *model) close() {
 func (m *model) changes() map[string]func() {
 	return map[string]func(){
 		"create": m.doCreate, "create again": m.doCreate, "mkdir": m.doMkdir, "mkdir again": m.doMkdir,
-		"symlink": m.doSymlink, "link": m.doLink, "remove": m.doRemove, "rename": m.doRename, "rename again": m.doRename,
+		"symlink": m.doSymlink, "link": m.doLink, "remove": m.doRemove,
+		"rename": m.doRename, "rename again": m.doRename,
 		"write": m.doWrite, "truncate": m.doTruncate, "punch": m.doPunch, "chmod": m.doChmod, "xattr": m.doXattr,
 	}
 }
@@ -216,7 +217,8 @@ func (m *model) doChmod() {
 
 func (m *model) doXattr() {
 	path, value := m.pick(0, os.ModeDir), []byte{rapid.Byte().Draw(m.t, "value")}
-	m.agree(second(m.SetXattr(root, m.handle(path), "x", value, XattrEither)), unix.Setxattr(filepath.Join(m.twin, path), "user.x", value, 0))
+	m.agree(second(m.SetXattr(root, m.handle(path), "x", value, XattrEither)),
+		unix.Setxattr(filepath.Join(m.twin, path), "user.x", value, 0))
 }
 
 // checkHandles checks that each handle is stale if its file has been deleted, and otherwise leads to that file.
@@ -230,7 +232,8 @@ func (m *model) checkHandles() {
 			continue
 		}
 		ok(m.t, err)
-		want(m.t, "type, mode and links", []uint32{uint32(attr.Type), attr.Mode, attr.Links}, []uint32{uint32(typeOf(&twin)), modeOf(&twin), twin.Nlink})
+		want(m.t, "type, mode and links", []uint32{uint32(attr.Type), attr.Mode, attr.Links},
+			[]uint32{uint32(typeOf(&twin)), modeOf(&twin), twin.Nlink})
 	}
 }
 

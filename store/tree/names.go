@@ -213,7 +213,9 @@ func (n *node) unlinking(call func() error) error {
 }
 
 // Rename moves a file, and replaces any file that has the new name, as rename(2) does.
-func (t *Tree) Rename(c Caller, fromDir Handle, fromName string, toDir Handle, toName string) (from, to DirChange, err error) {
+func (t *Tree) Rename(
+	c Caller, fromDir Handle, fromName string, toDir Handle, toName string,
+) (from, to DirChange, err error) {
 	source, err := t.resolveFor(fromDir, fromName)
 	if err != nil {
 		return from, to, err
@@ -240,7 +242,8 @@ func (t *Tree) Rename(c Caller, fromDir Handle, fromName string, toDir Handle, t
 		if moved != nil && moved == victim {
 			return nil, rename() // Both names are links to one file, so both stay.
 		}
-		if err := cmp.Or(source.beforeNameChange(fromName, moved), target.beforeNameChange(toName, victim)); err != nil {
+		err = cmp.Or(source.beforeNameChange(fromName, moved), target.beforeNameChange(toName, victim))
+		if err != nil {
 			return nil, err
 		}
 		if err := victim.unlinking(rename); err != nil {

@@ -38,8 +38,10 @@ func TestTheCallersPermissionsDecide(t *testing.T) {
 				second(f.Remove(c, dir, "file", RemoveAny)), second(f.Remove(c, dir, "missing", RemoveAny)),
 				third(f.Rename(c, dir, "file", f.Root(), "mine")),
 				second(f.Open(c, h, Read)), second(f.Open(c, h, Write|OwnerOverride)),
-				second(f.SetAttr(c, h, Changes{Fields: SetSize})), second(f.SetAttr(c, h, Changes{Fields: SetAtimeNow | SetMtimeNow})),
-				second(f.GetXattr(c, h, "x")), second(f.ListXattrs(c, h)), second(f.SetXattr(c, h, "x", nil, XattrEither)),
+				second(f.SetAttr(c, h, Changes{Fields: SetSize})),
+				second(f.SetAttr(c, h, Changes{Fields: SetAtimeNow | SetMtimeNow})),
+				second(f.GetXattr(c, h, "x")), second(f.ListXattrs(c, h)),
+				second(f.SetXattr(c, h, "x", nil, XattrEither)),
 			} {
 				wantErr(t, err, unix.EACCES)
 			}
@@ -66,7 +68,9 @@ func TestTheModeAloneGivesWhatTheKernelDoes(t *testing.T) {
 		for _, mode := range []uint32{0, 0o421, 0o142, 0o214, 0o640, 0o755} {
 			attr, err := f.SetAttr(alice, h, withMode(mode))
 			ok(t, err)
-			for _, c := range []Caller{root, alice, bob, {UID: bob.UID, GID: alice.GID}, {UID: 5, Groups: []uint32{alice.GID}}} {
+			for _, c := range []Caller{
+				root, alice, bob, {UID: bob.UID, GID: alice.GID}, {UID: 5, Groups: []uint32{alice.GID}},
+			} {
 				want(t, "permissions", permissionsByMode(c.acting(), &attr), f.permissions(c, h))
 			}
 		}
@@ -222,7 +226,8 @@ func checkIdentity(t *testing.T, c Caller, dropped uint32) error {
 		expected = server().caps[0].Effective &^ dropped
 	}
 	if uint32(uid) != c.UID || uint32(gid) != c.GID || len(groups) != len(c.Groups) || caps[0].Effective != expected {
-		t.Errorf("the thread is %d:%d %v with capabilities %x, want %v with %x", uid, gid, groups, caps[0].Effective, c, expected)
+		t.Errorf("the thread is %d:%d %v with capabilities %x, want %v with %x",
+			uid, gid, groups, caps[0].Effective, c, expected)
 	}
 	return err
 }

@@ -37,12 +37,13 @@ func (f *File) Allocate(c Caller, offset, length int64) error {
 
 // Deallocate punches a hole. The file's size does not change.
 func (f *File) Deallocate(c Caller, offset, length int64) error {
-	return f.fallocate(c, f.node.tree.abilities.PunchHole, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+	const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+	return f.fallocate(c, f.node.tree.abilities.PunchHole, mode, offset, length)
 }
 
-func (f *File) fallocate(c Caller, able bool, mode uint32, offset, length int64) error {
+func (f *File) fallocate(c Caller, supported bool, mode uint32, offset, length int64) error {
 	switch {
-	case !able:
+	case !supported:
 		return unix.EOPNOTSUPP
 	case length == 0:
 		return unix.EINVAL
@@ -110,7 +111,8 @@ func (f *File) CloneFrom(c Caller, src *File, srcOffset, offset, length int64) e
 	}
 	return f.changeDurably(c, offset, length, true, func() error {
 		err := unix.IoctlFileCloneRange(f.fd, &unix.FileCloneRange{
-			Src_fd: int64(src.fd), Src_offset: uint64(srcOffset), Src_length: uint64(length), Dest_offset: uint64(offset),
+			Src_fd: int64(src.fd), Src_offset: uint64(srcOffset), Src_length: uint64(length),
+			Dest_offset: uint64(offset),
 		})
 		if isAny(err, unix.EAGAIN) { // ZFS can't clone blocks that it has yet to write. The client then copies.
 			return unix.EOPNOTSUPP

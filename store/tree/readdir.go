@@ -146,7 +146,10 @@ func dirents(fd int) iter.Seq2[dirent, error] {
 				rest = rest[len(record):]
 				name, _, _ := bytes.Cut(record[nameAt:], []byte{0})
 				kind := Type(max(0, slices.Index(formatOfType[:], uint32(record[typeAt])<<formatShift)))
-				found := dirent{string(name), binary.NativeEndian.Uint64(record), binary.NativeEndian.Uint64(record[nextAt:]), kind}
+				found := dirent{
+					name: string(name), kind: kind,
+					ino: binary.NativeEndian.Uint64(record), next: binary.NativeEndian.Uint64(record[nextAt:]),
+				}
 				if found.name != "." && found.name != ".." && !yield(found, nil) {
 					return
 				}

@@ -54,12 +54,15 @@ func TestACopyKeepsEverything(t *testing.T) {
 
 	dest := need.TempDir(t)
 	var progress []int64
-	usage, err := Copy(t.Context(), f.options.Folder, dest, CopyOptions{Progress: func(n int64) { progress = append(progress, n) }})
+	usage, err := Copy(t.Context(), f.options.Folder, dest, CopyOptions{
+		Progress: func(n int64) { progress = append(progress, n) },
+	})
 	ok(t, err)
 	want(t, "the copy", dump(t, dest, true), dump(t, f.options.Folder, true))
 	want(t, "its inodes", usage.Inodes, f.usage().Inodes)
 	want(t, "the hole is kept", usage.Bytes < mib, true)
-	want(t, "progress rises to the usage", slices.IsSorted(progress) && progress[len(progress)-1] == f.usage().Bytes, true)
+	want(t, "progress rises to the usage",
+		slices.IsSorted(progress) && progress[len(progress)-1] == f.usage().Bytes, true)
 }
 
 func TestAHardLinkFromOutsideLeavesNothingBehind(t *testing.T) {
@@ -105,7 +108,8 @@ func checkPrefixes(t *testing.T, f *fixture) {
 		for step := uint64(1); ctx.Err() == nil; step++ {
 			_, from := marker(step - 1)
 			_, to := marker(step)
-			err := third(open[step%files].Write(root, binary.BigEndian.AppendUint64(nil, step), int64(step/files%blocks*strideBytes), Unstable))
+			err := third(open[step%files].Write(root, binary.BigEndian.AppendUint64(nil, step),
+				int64(step/files%blocks*strideBytes), Unstable))
 			if err == nil {
 				err = third(f.Rename(root, dirs[(step-1)%files], from, dirs[step%files], to))
 			}
@@ -135,7 +139,8 @@ func checkPrefixes(t *testing.T, f *fixture) {
 		}
 		slices.Sort(found)
 		last := slices.Max(append(found, 0))
-		if last < before || last > after+1 || uint64(len(found)) != min(last, files*blocks) || last > 0 && found[0] != last-uint64(len(found))+1 {
+		if last < before || last > after+1 || uint64(len(found)) != min(last, files*blocks) ||
+			last > 0 && found[0] != last-uint64(len(found))+1 {
 			t.Fatalf("a snapshot between steps %d and %d holds %v", before, after, found)
 		}
 		markers, err := filepath.Glob(dest + "/*/marker*")
@@ -179,7 +184,9 @@ func TestHugeSparseFilesCopyQuickly(t *testing.T) {
 		ok(t, second(file.SetAttr(root, Changes{Fields: SetSize, SizeBytes: 1})))
 		f.writeAt(file, []byte("new"), far/8)
 	})
-	for offset, expected := range map[int64]string{far / 8: "\x00\x00\x00", far / 4: "\x00\x00\x00", far / 2: "old", far: "end"} {
+	for offset, expected := range map[int64]string{
+		far / 8: "\x00\x00\x00", far / 4: "\x00\x00\x00", far / 2: "old", far: "end",
+	} {
 		wantAt(t, dest+"/file", offset, expected)
 	}
 }
@@ -250,7 +257,9 @@ func TestATreeDeeperThanAnyPath(t *testing.T) {
 		f.restart()
 		ok(t, third(f.Parent(root, dir)))
 		idle, most := openDescriptors(t), 0
-		s, err := f.StartSnapshot(need.TempDir(t), CopyOptions{Progress: func(int64) { most = max(most, openDescriptors(t)) }})
+		s, err := f.StartSnapshot(need.TempDir(t), CopyOptions{
+			Progress: func(int64) { most = max(most, openDescriptors(t)) },
+		})
 		ok(t, err)
 		usage, err := s.Finish(t.Context())
 		ok(t, err)

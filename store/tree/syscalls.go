@@ -73,7 +73,8 @@ func statSize(fd int, st *unix.Statx_t) error {
 func statFields(fd int, mask uintptr, st *unix.Statx_t) error {
 	var emptyName byte
 	for {
-		_, _, errno := unix.Syscall6(unix.SYS_STATX, uintptr(fd), uintptr(unsafe.Pointer(&emptyName)), statFlags, mask, uintptr(unsafe.Pointer(st)), 0)
+		_, _, errno := unix.Syscall6(unix.SYS_STATX,
+			uintptr(fd), uintptr(unsafe.Pointer(&emptyName)), statFlags, mask, uintptr(unsafe.Pointer(st)), 0)
 		switch errno {
 		case 0:
 			return nil

@@ -35,8 +35,8 @@ var (
 	ErrChanged   = errors.New("the file has changed since the caller saw it")
 )
 
-// maintenanceInterval is how often an open tree syncs the files that clients closed without a commit, and saves its usage
-// count.
+// maintenanceInterval is how often an open tree syncs the files that clients closed without a commit, and saves its
+// usage count.
 const maintenanceInterval = 10 * time.Second
 
 // Options describes a volume to [Open].
@@ -103,7 +103,8 @@ type Tree struct {
 // background corrects it.
 func Open(options Options) (*Tree, error) {
 	if len(options.Key) < minKeyBytes {
-		return nil, fmt.Errorf("volume %s: the key of its file handles has %d bytes, and needs %d", options.ID, len(options.Key), minKeyBytes)
+		return nil, fmt.Errorf("volume %s: the key of its file handles has %d bytes, and needs %d",
+			options.ID, len(options.Key), minKeyBytes)
 	}
 	t := &Tree{
 		id:        options.ID,

@@ -177,7 +177,7 @@ func TestNFSPosixtest(t *testing.T) {
 		a := startOnXFS(t)
 		version.create(a, "posix", wholeLab)
 		m := version.mount(t, a, rig.SharedGuest(t, 2), "posix")
-		output := m.guest.Runf(t, "%s -test.v -folder %s -test.skip 'POSIX/^(%s)$'", program, m.dir, strings.Join(version.notPOSIX, "|"))
+		output := m.guest.Runf(t, "%s -test.v -dir %s -test.skip 'POSIX/^(%s)$'", program, m.dir, strings.Join(version.notPOSIX, "|"))
 		if passed := len(regexp.MustCompile(`--- PASS: TestPOSIX/`).FindAllString(output, -1)); passed < version.posix {
 			t.Errorf("%d passed, want %d:\n%s", passed, version.posix, strings.ReplaceAll(output, "--- SKIP", "--- left out"))
 		}

@@ -56,7 +56,8 @@ func (f *Filesystem) MountTable(t testing.TB, locking string) string {
 	must(t, err)
 	var stat unix.Stat_t
 	must(t, unix.Stat(f.Dir, &stat))
-	table = fmt.Appendf(table, "9999 1 %d:%d / %s rw - lustre %s:/%s rw,checksum,encrypt,%s,lazystatfs,lruresize,nolock,statfs_project\n",
+	table = fmt.Appendf(table, "9999 1 %d:%d / %s rw - lustre %s:/%s "+
+		"rw,checksum,encrypt,%s,lazystatfs,lruresize,nolock,statfs_project\n",
 		unix.Major(stat.Dev), unix.Minor(stat.Dev), f.Dir, MGS, FSName, locking)
 	path := filepath.Join(t.TempDir(), "mountinfo")
 	must(t, os.WriteFile(path, table, 0o644))

@@ -129,7 +129,8 @@ func (c *call) quota() int {
 	c.row(FSName+"-MDT0000", "-", metadata, metadataShare, metadataShare.KiB > 0)
 	c.row(FSName+"-OST0000", "-", amount{}, amount{}, false)
 	c.row(FSName+"-OST0001", "-", objects, objectShare, false)
-	fmt.Fprintf(c.stdout, "Total allocated inode limit: %d, total allocated block limit: %d\n", metadataShare.Inodes, objectShare.KiB)
+	fmt.Fprintf(c.stdout, "Total allocated inode limit: %d, total allocated block limit: %d\n",
+		metadataShare.Inodes, objectShare.KiB)
 	return 0
 }
 
@@ -146,7 +147,8 @@ func (c *call) row(name, soft string, used, limit amount, over bool) {
 
 func (c *call) setQuota() int {
 	if c.project == 0 {
-		return c.fail(exitFailed, "lfs setquota: can't set quota for root usr/group/project.\nsetquota failed: Operation not permitted")
+		return c.fail(exitFailed,
+			"lfs setquota: can't set quota for root usr/group/project.\nsetquota failed: Operation not permitted")
 	}
 	limit := c.Limits[uint32(c.project)]
 	if !c.readLimit(&limit.KiB, "block", c.blocks, 1024) || !c.readLimit(&limit.Inodes, "inode", c.inodes, 1) {

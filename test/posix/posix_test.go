@@ -10,16 +10,16 @@ import (
 	"github.com/hanwen/go-fuse/v2/posixtest"
 )
 
-var folder = flag.String("folder", "", "where to run the tests")
+var parent = flag.String("dir", "", "where to run the tests")
 
 func TestPOSIX(t *testing.T) {
 	tests := posixtest.All
-	if *folder == "" {
-		*folder, tests = t.TempDir(), map[string]func(*testing.T, string){"FileBasic": posixtest.FileBasic}
+	if *parent == "" {
+		*parent, tests = t.TempDir(), map[string]func(*testing.T, string){"FileBasic": posixtest.FileBasic}
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			dir, err := os.MkdirTemp(*folder, name)
+			dir, err := os.MkdirTemp(*parent, name)
 			if err != nil {
 				t.Fatal(err)
 			}
