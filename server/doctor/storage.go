@@ -19,11 +19,11 @@ const (
 	fillFailure = 90
 )
 
-// Storage is the pools and volumes of an appliance.
+// Storage gives the checks access to an appliance's pools and volumes.
 type Storage interface {
 	Pools(context.Context, api.Paging) (api.Page[api.Pool], error)
 	Volumes(context.Context, api.VolumeFilter) (api.Page[api.Volume], error)
-	// Audit compares the inventory with what lies in a pool.
+	// Audit compares the inventory with the contents of a pool.
 	Audit(ctx context.Context, pool string) (volumes.Audit, error)
 }
 
@@ -42,7 +42,7 @@ func checkStorage(ctx context.Context, storage Storage) ([]api.Finding, error) {
 	for _, volume := range all {
 		byPool[volume.Pool] = append(byPool[volume.Pool], volume)
 	}
-	// Side by side, so that a pool that hangs uses up no other's time.
+	// Check the pools in parallel, so that a hung pool does not use up the others' time.
 	findings := make([][]api.Finding, len(pools))
 	var checks sync.WaitGroup
 	for i, p := range pools {
@@ -57,10 +57,10 @@ func checkDefaultPool(pools []api.Pool) api.Finding {
 	if i := slices.IndexFunc(pools, func(p api.Pool) bool { return p.Default }); i >= 0 {
 		return c.pass("new volumes go to pool %q", pools[i].Name)
 	}
-	return c.fail("stowage pool add NAME FOLDER && stowage pool set-default NAME", "there is no default pool")
+	return c.fail("stowage pool add NAME DIRECTORY && stowage pool set-default NAME", "there is no default pool")
 }
 
-func checkPool(ctx context.Context, storage Storage, p api.Pool, held []api.Volume) []api.Finding {
+func checkPool(ctx context.Context, storage Storage, p api.Pool, inPool []api.Volume) []api.Finding {
 	c := check{"pool-online", p.Name}
 	remedy := "findmnt --target " + pool.ShellWord(p.Path) + "; dmesg | tail; mount --all"
 	if p.State != api.PoolOnline {
@@ -70,7 +70,10 @@ func checkPool(ctx context.Context, storage Storage, p api.Pool, held []api.Volu
 	if err != nil {
 		return []api.Finding{c.fail(remedy, "it can't be read: %v", err)}
 	}
-	findings := []api.Finding{c.pass("it is online at %s", p.Path), checkSpace(p), checkSizes(p, held), checkVolumes(p, held), checkInventory(p, audit)}
+	findings := []api.Finding{
+		c.pass("it is online at %s", p.Path),
+		checkSpace(p), checkSizes(p, inPool), checkVolumes(p, inPool), checkInventory(p, audit),
+	}
 	for _, found := range audit.Findings {
 		findings = append(findings, fromProbe(p, found))
 	}
@@ -91,35 +94,38 @@ func checkSpace(p api.Pool) api.Finding {
 	return c.pass("%s", summary)
 }
 
-func checkSizes(p api.Pool, held []api.Volume) api.Finding {
+func checkSizes(p api.Pool, inPool []api.Volume) api.Finding {
 	c := check{"sizes-hold", p.Name}
 	var over, measured []string
-	for _, volume := range held {
+	for _, volume := range inPool {
 		if volume.Type == api.TypeFile && volume.UsedBytes > volume.SizeBytes {
 			over = append(over, volume.Name)
 		}
-		// An adopted folder has no project on any pool, so there is nothing to mend.
+		// An adopted directory has no project quota on any pool, so there is nothing to fix.
 		if volume.SizeMethod == api.SizeByMeasure && volume.AdoptedPath == "" {
 			measured = append(measured, volume.Name)
 		}
 	}
 	switch {
 	case len(over) > 0:
-		return c.warn("stowage volume resize "+over[0]+" SIZE", "these volumes hold more than their size: %s", examples(over))
+		return c.warn("stowage volume resize "+over[0]+" SIZE",
+			"these volumes use more than their size: %s", examples(over))
 	case len(measured) > 0:
-		return c.warn("stowage volume create NEW --from "+measured[0]+" --pool POOL, where POOL is XFS mounted with prjquota, or Lustre that enforces quotas",
-			"these volumes are written past the gateway, and only measured from time to time: %s", examples(measured))
+		return c.warn("stowage volume create NEW --from "+measured[0]+" --pool POOL, "+
+			"where POOL is XFS mounted with prjquota, or Lustre that enforces quotas",
+			"no quota limits what Samba or native clients write to these volumes, "+
+				"and their usage is only measured periodically: %s", examples(measured))
 	case p.Abilities.SizeMethod == api.SizeByQuota:
-		return c.pass("project quotas hold file volumes to their size")
+		return c.pass("project quotas enforce the sizes of file volumes")
 	}
-	return c.pass("the gateway's count holds file volumes to their size")
+	return c.pass("the NFS server counts usage to enforce the sizes of file volumes")
 }
 
-func checkVolumes(p api.Pool, held []api.Volume) api.Finding {
+func checkVolumes(p api.Pool, inPool []api.Volume) api.Finding {
 	c := check{"volumes", p.Name}
 	var problems []string
 	first := ""
-	for _, volume := range held {
+	for _, volume := range inPool {
 		if volume.Problem != "" {
 			if problems = append(problems, volume.Name+": "+volume.Problem); first == "" {
 				first = volume.Name
@@ -129,23 +135,25 @@ func checkVolumes(p api.Pool, held []api.Volume) api.Finding {
 	if len(problems) > 0 {
 		return c.fail("stowage events "+first, "%s", examples(problems))
 	}
-	return c.pass("none of its %d volumes has a problem", len(held))
+	return c.pass("none of its %d volumes has a problem", len(inPool))
 }
 
 func checkInventory(p api.Pool, audit volumes.Audit) api.Finding {
-	c, folders := check{"inventory", p.Name}, pool.ShellWord(p.Path)+"/{volumes,snapshots}"
+	c, dirs := check{"inventory", p.Name}, pool.ShellWord(p.Path)+"/{volumes,snapshots}"
 	switch {
 	case len(audit.Missing) > 0:
-		return c.fail("ls -lR "+folders+"/ID; put the files back from a backup, or stowage volume delete NAME", "%s", examples(audit.Missing))
+		return c.fail("ls -lR "+dirs+"/ID; restore the files from a backup, or stowage volume delete NAME",
+			"%s", examples(audit.Missing))
 	case len(audit.Unknown) > 0:
-		return c.fail("stowage recover", "the pool holds what the inventory lacks: %s", examples(audit.Unknown))
+		return c.fail("stowage recover",
+			"the pool has volumes or snapshots that are not in the inventory: %s", examples(audit.Unknown))
 	case len(audit.Strays) > 0:
-		return c.warn("ls -l "+folders+"; move them out of the pool", "%s", examples(audit.Strays))
+		return c.warn("ls -l "+dirs+"; move them out of the pool", "%s", examples(audit.Strays))
 	}
 	return c.pass("the inventory and the pool agree")
 }
 
-// fromProbe words what was found when the pool was opened.
+// fromProbe converts a finding that was made when the pool was opened.
 func fromProbe(p api.Pool, found pool.Finding) api.Finding {
 	c := check{found.Check, p.Name}
 	if strings.HasPrefix(found.Check, "lustre-") && found.Remedy != "" && !found.Inconclusive {

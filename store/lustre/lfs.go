@@ -105,8 +105,8 @@ func (s Stripes) Validate() error {
 		return fmt.Errorf("a stripe count of %d is not possible; give 1 to %d, or -1 for all targets",
 			s.Count, maxStripeCount)
 	case s.SizeBytes < 0 || s.SizeBytes > maxStripeBytes || s.SizeBytes%stripeUnitBytes != 0:
-		return fmt.Errorf("a stripe size of %d bytes is not possible; give a multiple of 64 KiB below 4 GiB, such as 4MiB",
-			s.SizeBytes)
+		return fmt.Errorf("a stripe size of %d bytes is not possible; "+
+			"give a multiple of 64 KiB below 4 GiB, such as 4MiB", s.SizeBytes)
 	}
 	return nil
 }
