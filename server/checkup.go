@@ -15,6 +15,7 @@ func (f *front) checkup(ctx context.Context) (api.Checkup, error) {
 	}
 	appliance := doctor.Appliance{
 		Storage: f.volumes, Info: f.info(), Root: os.Geteuid() == 0, Now: time.Now(),
+		Services: f.serviceErrors(), DataDir: f.dataDir.check(),
 		Ports: []doctor.Port{port("iscsi", f.iscsiPort), port("nfs", f.nfsPort), port("smb", f.smbPort)},
 	}
 	if certificate := f.certificate.Load(); certificate != nil {

@@ -44,20 +44,20 @@ type Config struct {
 // AddFlags sets c to the defaults, and adds a flag for each setting.
 func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	*c = Config{API: "127.0.0.1:8460", ISCSI: ":3260", NFS: ":2049", NFSLease: 30 * time.Second, TrashKeep: 72 * time.Hour}
-	flags.StringVar(&c.File, configFlag, "", "YAML `file` of settings, keyed as these flags are named")
-	flags.StringVar(&c.DataDir, "data-dir", "", DataDirUsage)
-	flags.StringVar(&c.DefaultPool, "default-pool", "", "`folder` of the pool that the first start makes or takes over (default: pool, in the data folder)")
-	flags.StringVar(&c.PresetTokens, "preset-tokens", "", "`folder` of files, named for roles, whose contents work as tokens")
+	flags.Var(pathFlag{value: &c.File}, configFlag, "YAML `file` of settings, keyed as these flags are named")
+	flags.Var(pathFlag{value: &c.DataDir}, "data-dir", DataDirUsage)
+	flags.Var(pathFlag{value: &c.DefaultPool}, "default-pool", "`folder` of the pool that the first start makes or takes over (default: pool, in the data folder)")
+	flags.Var(pathFlag{value: &c.PresetTokens}, "preset-tokens", "`folder` of files, named for roles, whose contents work as tokens")
 	flags.Var(&c.API, "api", "where the API and the web page listen, or off; beyond loopback they speak TLS")
 	flags.Var(&c.ISCSI, "iscsi", "where iSCSI listens, or off")
 	flags.Var(&c.NFS, "nfs", "where NFS listens, or off")
 	flags.Var(&c.SMB, "smb", "where SMB listens, such as :445; it needs Samba")
-	flags.StringVar(&c.CSI, "csi", "", "`socket` on which to serve the CSI driver too, such as unix:///run/stowage/csi.sock")
+	flags.Var(pathFlag{&c.CSI, "unix://"}, "csi", "`socket` on which to serve the CSI driver too, such as unix:///run/stowage/csi.sock")
 	flags.Var(&c.Advertise, "advertise", "name or address at which clients reach the appliance (default: that of the default route)")
 	flags.Var(&c.ExternalURL, "external-url",
 		"where browsers reach the web UI through a reverse proxy that strips the path, such as https://example.org/storage/")
-	flags.StringVar(&c.TLSCert, "tls-cert", "", "PEM `file` of the API's certificate and its chain (default: one from the appliance's own CA)")
-	flags.StringVar(&c.TLSKey, "tls-key", "", "PEM `file` of that certificate's key")
+	flags.Var(pathFlag{value: &c.TLSCert}, "tls-cert", "PEM `file` of the API's certificate and its chain (default: one from the appliance's own CA)")
+	flags.Var(pathFlag{value: &c.TLSKey}, "tls-key", "PEM `file` of that certificate's key")
 	flags.BoolVar(&c.InsecureHTTP, "insecure-http", false, "serve the API as plain HTTP even beyond loopback")
 	flags.Var(&span{&c.NFSLease, time.Second, time.Hour}, "nfs-lease", "how long a silent NFS client's locks are safe")
 	flags.Var(&span{&c.TrashKeep, time.Second, 3650 * day}, "trash-keep", "how long a deleted volume can be taken back")
@@ -93,6 +93,8 @@ func (c *Config) complete() (err error) {
 		return errors.New("--tls-cert and --tls-key go together; give both, or neither for a certificate of the appliance's own")
 	case c.TLSCert != "" && c.InsecureHTTP:
 		return errors.New("--insecure-http turns TLS off, and --tls-cert turns it on; drop one")
+	case c.servesCSI() && c.API == "":
+		return errors.New("--csi needs the API; give --api an address")
 	}
 	if c.DataDir, err = FindDataDir(c.DataDir); err != nil {
 		return err
@@ -103,6 +105,8 @@ func (c *Config) complete() (err error) {
 	c.DefaultPool, err = filepath.Abs(c.DefaultPool)
 	return err
 }
+
+func (c *Config) servesCSI() bool { return c.CSI != "" && !strings.EqualFold(c.CSI, "off") }
 
 // Address is where a listener binds, as HOST:PORT or :PORT. The empty Address is off.
 type Address string

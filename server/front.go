@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"net/http"
 	"net/url"
@@ -82,10 +81,12 @@ func (a *Appliance) newFront(ctx context.Context) (f *front, err error) {
 func (f *front) routes() http.Handler {
 	mux := http.NewServeMux()
 	handler := rest.New(rest.Config{
-		Volumes: f.volumes, Tokens: f.tokens, Logger: f.log, Info: f.info, Checkup: f.checkup, Ready: f.ready,
+		Volumes: f.volumes, Tokens: f.tokens, Logger: f.log, Info: f.info, Checkup: f.checkup,
+		Accepting: f.accepting, Ready: f.ready,
 		PathPrefix: f.config.ExternalURL.Prefix(),
 		Metrics: metrics.Handler(metrics.Sources{
 			Version: f.version, Volumes: f.volumes, Access: f.access, Certificate: f.certificate.Load,
+			Services: f.serviceErrors, DataDir: f.dataDir.check,
 		}),
 	})
 	for _, path := range rest.Paths {
@@ -149,13 +150,6 @@ func (a *Appliance) Local() Local {
 	a.front.mu.Lock()
 	defer a.front.mu.Unlock()
 	return a.front.local
-}
-
-func (f *front) ready() error {
-	if f.stopping.Load() {
-		return errors.New("the appliance is stopping; repeat the call when it is back")
-	}
-	return nil
 }
 
 func (f *front) info() api.Info {

@@ -15,26 +15,29 @@ import (
 
 // startGateways serves the published volumes on each port that is on. All must be published first:
 // an initiator that hears "target not found" gives its session up for good.
-func (a *Appliance) startGateways(ctx context.Context) error {
+func (a *Appliance) startGateways() {
 	if a.iscsiPort != nil {
 		target := iscsi.NewServer(iscsi.Options{Table: a.access, Advertise: string(a.config.Advertise), Logger: a.log})
 		a.onStop("iSCSI", target.Shutdown)
 		a.serve("iSCSI", func() error { return target.Serve(a.iscsiPort.Listener) })
 	}
-	var graceOver <-chan struct{}
+	var graceOver chan struct{} // Stays nil without NFS.
 	if a.nfsPort != nil {
-		var err error
-		if graceOver, err = a.startNFS(ctx); err != nil {
-			return err
-		}
+		graceOver = make(chan struct{})
+		run := func(ctx context.Context, started func(func() error)) error { return a.runNFS(ctx, started, graceOver) }
+		a.startService(&service{name: "nfs", eventKind: "nfs.failed", run: run}, nfsStopTimeout)
 	}
 	if a.smbPort != nil {
-		return a.startSMB(ctx, graceOver)
+		run := func(ctx context.Context, started func(func() error)) error { return a.runSMB(ctx, started, graceOver) }
+		a.startService(&service{name: "smb", eventKind: "smb.failed", run: run}, drainTimeout)
 	}
-	return nil
 }
 
-func (a *Appliance) startNFS(ctx context.Context) (graceOver <-chan struct{}, err error) {
+// nfsStopTimeout leaves each of the three parts of the NFS server its own time.
+const nfsStopTimeout = 4 * drainTimeout
+
+// runNFS closes graceOver when the grace period has ended. It fails only before it has started.
+func (a *Appliance) runNFS(ctx context.Context, started func(health func() error), graceOver chan<- struct{}) error {
 	version4, err := nfs4.New(nfs4.Config{
 		Table: a.access, StateDir: filepath.Join(a.config.DataDir, "nfs4"), Lease: a.config.NFSLease, Log: a.log,
 		OnFault: func(err error) {
@@ -42,23 +45,35 @@ func (a *Appliance) startNFS(ctx context.Context) (graceOver <-chan struct{}, er
 		},
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	a.onClose("NFSv4", version4.Close)
 	version3 := nfs3.New(a.access, a.config.NFSLease)
-	a.onClose("NFSv3", func() error {
-		version3.Close()
-		return nil
-	})
 	calls := rpc.NewServer(a.log)
 	version3.Register(calls)
 	calls.Register(nfs4.Program, nfs4.Version, version4)
-	a.onStop("NFS", calls.Shutdown)
 	a.serve("NFS", func() error { return calls.Serve(a.nfsPort.Listener) })
-	return version4.GraceOver(), nil
+	started(nil)
+	select {
+	case <-version4.GraceOver():
+		close(graceOver)
+	case <-ctx.Done():
+	}
+	<-ctx.Done()
+	return stopParts([]part{
+		{"NFSv4", drainTimeout, func(context.Context) error { return version4.Close() }},
+		{"NFSv3", drainTimeout, func(context.Context) error { version3.Close(); return nil }},
+		{"RPC", drainTimeout, calls.Shutdown},
+	})
 }
 
-func (a *Appliance) startSMB(ctx context.Context, graceOver <-chan struct{}) error {
+func (a *Appliance) runSMB(ctx context.Context, started func(health func() error), graceOver <-chan struct{}) error {
+	if a.smbPort.Listener == nil {
+		bound, err := bind(ctx, "smb", a.config.SMB)
+		if err != nil {
+			return err
+		}
+		a.smbPort.Listener = bound
+	}
 	shares, err := smb.Start(ctx, smb.Config{
 		Table: a.access, StateDir: filepath.Join(a.config.DataDir, "smb"), Log: a.log, GraceOver: graceOver,
 		OnFault: func(err error) {
@@ -71,7 +86,8 @@ func (a *Appliance) startSMB(ctx context.Context, graceOver <-chan struct{}) err
 	if err != nil {
 		return err
 	}
-	a.onClose("SMB", shares.Close)
 	a.serve("SMB", func() error { return shares.Serve(a.smbPort.Listener) })
-	return nil
+	started(shares.Err)
+	<-ctx.Done()
+	return shares.Close()
 }

@@ -8,14 +8,15 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 )
 
-// listener is a bound port. The nil listener is one that is off.
+// listener is a port that is turned on. A nil listener is one that is turned off.
 type listener struct {
-	net.Listener
-	address netip.AddrPort
+	net.Listener // Nil while a port from listenIfPossible could not be bound.
+	address      netip.AddrPort
 }
 
 // listen binds the address that a flag gave, and closes it when the appliance stops.
@@ -23,26 +24,56 @@ func (a *Appliance) listen(ctx context.Context, flag string, address Address) (*
 	if address == "" {
 		return nil, nil
 	}
-	bound, err := new(net.ListenConfig).Listen(ctx, "tcp", string(address))
+	bound, err := bind(ctx, flag, address)
 	if err != nil {
-		_, port, _ := net.SplitHostPort(string(address))
-		cause := err.Error()
-		switch {
-		case errors.Is(err, syscall.EADDRINUSE):
-			cause = "port " + port + " is already in use; `ss -ltnp 'sport = " + port + "'` shows by what"
-		case errors.Is(err, syscall.EACCES):
-			cause = "port " + port + " takes root or CAP_NET_BIND_SERVICE"
-		case errors.Is(err, syscall.EADDRNOTAVAIL):
-			cause = "this machine has no such address"
-		}
-		return nil, fmt.Errorf("cannot listen on %s: %s. Move the listener with --%s ADDRESS:PORT, or turn it off with --%[3]s off", address, cause, flag)
+		return nil, err
 	}
-	a.onStop("the port of --"+flag, func(context.Context) error {
-		_ = bound.Close() // Its server has closed it, unless the start failed first.
+	local, err := netip.ParseAddrPort(bound.Addr().String())
+	return a.closeOnStop(flag, &listener{Listener: bound, address: local}), err
+}
+
+// listenIfPossible is listen for an optional service. If the port can't be bound, the listener holds only its
+// address, and the service binds it later, or reports why it can't.
+func (a *Appliance) listenIfPossible(ctx context.Context, flag string, address Address) *listener {
+	if l, err := a.listen(ctx, flag, address); err == nil {
+		return l
+	}
+	host, port, _ := net.SplitHostPort(string(address)) // Address.Set has checked both.
+	number, _ := strconv.ParseUint(port, 10, 16)
+	ip, err := netip.ParseAddr(host)
+	if err != nil {
+		ip = netip.IPv6Unspecified()
+	}
+	return a.closeOnStop(flag, &listener{address: netip.AddrPortFrom(ip, uint16(number))})
+}
+
+func (a *Appliance) closeOnStop(flag string, l *listener) *listener {
+	a.onClose("the port of --"+flag, func() error {
+		if l.Listener != nil {
+			_ = l.Close() // Its server has already closed it, unless that never started.
+		}
 		return nil
 	})
-	local, err := netip.ParseAddrPort(bound.Addr().String())
-	return &listener{Listener: bound, address: local}, err
+	return l
+}
+
+func bind(ctx context.Context, flag string, address Address) (net.Listener, error) {
+	bound, err := new(net.ListenConfig).Listen(ctx, "tcp", string(address))
+	if err == nil {
+		return bound, nil
+	}
+	_, port, _ := net.SplitHostPort(string(address))
+	cause := err.Error()
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		cause = "port " + port + " is already in use; `ss -ltnp 'sport = " + port + "'` shows by what"
+	case errors.Is(err, syscall.EACCES):
+		cause = "port " + port + " needs root or CAP_NET_BIND_SERVICE"
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		cause = "this machine has no such address"
+	}
+	return nil, fmt.Errorf("cannot listen on %s: %s. Move the listener with --%s ADDRESS:PORT, "+
+		"or turn it off with --%[3]s off", address, cause, flag)
 }
 
 func (l *listener) port() int {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,6 +40,7 @@ type Appliance struct {
 	apiPort, iscsiPort, nfsPort, smbPort *listener
 
 	db      *inventory.DB
+	dataDir *dataDirProbe
 	events  *events.Log
 	access  *access.Table
 	volumes *volumes.Manager
@@ -47,6 +49,9 @@ type Appliance struct {
 	parts    []part // In the order of their start.
 	failed   chan error
 	stopping atomic.Bool
+
+	servicesMu sync.Mutex // Guards services.
+	services   []*service
 }
 
 type part struct {
@@ -90,25 +95,23 @@ func (a *Appliance) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := a.startGateways(ctx); err != nil {
-		return err
-	}
+	a.startGateways()
 	if a.front != nil {
 		a.front.open()
 	}
-	if err := a.startCSI(); err != nil {
-		return err
+	if a.config.servesCSI() {
+		a.startService(&service{name: "csi", eventKind: "csi.failed", run: a.runCSI}, drainTimeout)
 	}
 	a.announce(ctx, first)
 	return nil
 }
 
 func (a *Appliance) bindPorts(ctx context.Context) error {
-	var errs [4]error
+	var errs [3]error
 	a.apiPort, errs[0] = a.listen(ctx, "api", a.config.API)
 	a.iscsiPort, errs[1] = a.listen(ctx, "iscsi", a.config.ISCSI)
 	a.nfsPort, errs[2] = a.listen(ctx, "nfs", a.config.NFS)
-	a.smbPort, errs[3] = a.listen(ctx, "smb", a.config.SMB)
+	a.smbPort = a.listenIfPossible(ctx, "smb", a.config.SMB)
 	return errors.Join(errs[:]...)
 }
 
@@ -117,6 +120,7 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 		return err
 	}
 	a.onClose("the inventory", a.db.Close)
+	a.dataDir = &dataDirProbe{dir: a.config.DataDir, db: a.db}
 	if a.events, err = events.New(a.db, a.log); err != nil {
 		return err
 	}
@@ -197,8 +201,13 @@ func (a *Appliance) Stop() error {
 	if a.stopping.Swap(true) {
 		return nil
 	}
+	return stopParts(a.parts)
+}
+
+// stopParts stops parts in the reverse order of their start.
+func stopParts(parts []part) error {
 	var errs []error
-	for _, part := range slices.Backward(a.parts) {
+	for _, part := range slices.Backward(parts) {
 		if err := part.stopInTime(); err != nil {
 			errs = append(errs, fmt.Errorf("stopping %s: %w", part.name, err))
 		}

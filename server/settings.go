@@ -41,7 +41,7 @@ func (c *Config) Resolve(flags *pflag.FlagSet, getenv func(string) string) error
 	}
 	settings, err := readSettings(c.File)
 	if err == nil {
-		err = apply(settings, flags)
+		err = apply(c.File, settings, flags)
 	}
 	if err != nil {
 		return fmt.Errorf("config file %s: %w", c.File, err)
@@ -99,7 +99,7 @@ func readSettings(path string) ([]*yaml.Node, error) {
 	}
 }
 
-func apply(settings []*yaml.Node, flags *pflag.FlagSet) error {
+func apply(file string, settings []*yaml.Node, flags *pflag.FlagSet) error {
 	var known []string
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Name != configFlag {
@@ -123,7 +123,11 @@ func apply(settings []*yaml.Node, flags *pflag.FlagSet) error {
 		}
 		lines[name] = key.Line
 		if flag := flags.Lookup(name); !flag.Changed {
-			if err := set(flag, strings.TrimSpace(value.Value)); err != nil {
+			err := set(flag, strings.TrimSpace(value.Value))
+			if path, isPath := flag.Value.(pathFlag); isPath && err == nil {
+				err = path.checkUnambiguous(file)
+			}
+			if err != nil {
 				return fmt.Errorf("line %d: %s: %w", key.Line, name, err)
 			}
 		}

@@ -99,6 +99,10 @@ func findTarget(command *cobra.Command) (found target, err error) {
 }
 
 func findLocal(given string) (client.Config, error) {
+	given, err := server.ExpandPath(given)
+	if err != nil {
+		return client.Config{}, fmt.Errorf("--data-dir: %w", err)
+	}
 	dir, err := server.FindDataDir(given)
 	if err != nil {
 		return client.Config{}, err

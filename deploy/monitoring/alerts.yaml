@@ -10,6 +10,22 @@ groups:
           summary: "Stowage at {{ $labels.instance }} does not answer, so its clients may be waiting."
           action: Run `systemctl status stowage` and `stowage doctor` on it.
 
+      - alert: StowageServiceDown
+        expr: stowage_service_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Stowage at {{ $labels.instance }} is not serving {{ $labels.service }}."
+          action: "`stowage doctor` says why."
+
+      - alert: StowageDataDirectoryStuck
+        expr: stowage_data_directory_writable == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Stowage at {{ $labels.instance }} cannot write to its data directory, so changes wait or fail."
+          action: Check its disk, and whether its filesystem is frozen.
+
       - alert: StowagePoolOffline
         expr: stowage_pool_online == 0
         for: 1m
@@ -64,7 +80,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Stowage at {{ $labels.instance }} reports a fault."
-          action: The top of its web page says which.
+          action: The overview in the web UI names it.
 
       - alert: StowageCertificateEnding
         expr: stowage_certificate_expiry_timestamp_seconds - time() < 14 * 86400

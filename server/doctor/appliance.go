@@ -3,8 +3,10 @@ package doctor
 import (
 	"context"
 	"crypto/x509"
+	"maps"
 	"net/netip"
 	"net/url"
+	"slices"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -22,6 +24,8 @@ type Appliance struct {
 	Info        api.Info
 	Ports       []Port            // Those of the gateways, as clients are told them.
 	Certificate *x509.Certificate // Nil if the API is plain HTTP.
+	Services    map[string]error  // Why each service that is turned on is down, or nil. The keys are flags.
+	DataDir     error             // Why the data directory takes no writes, or nil.
 	Root        bool
 	Now         time.Time
 }
@@ -35,7 +39,28 @@ func (a Appliance) Check(ctx context.Context) (api.Checkup, error) {
 	findings = append(findings, checkPorts(ctx, a.Ports, func(Port) string {
 		return "set `advertise` in /etc/stowage/stowage.yaml to an address of this machine, then " + restart
 	})...)
+	findings = append(append(findings, a.checkServices()...), a.checkDataDir())
 	return api.Checkup{Findings: append(findings, a.checkAddress(), a.checkCertificate(), a.checkRoot())}, nil
+}
+
+func (a Appliance) checkServices() (findings []api.Finding) {
+	for _, name := range slices.Sorted(maps.Keys(a.Services)) {
+		c := check{"service", name}
+		finding := c.pass("it is running")
+		if err := a.Services[name]; err != nil {
+			finding = c.fail("remove that cause, and it starts by itself; or turn it off with --"+name+" off", "%v", err)
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+func (a Appliance) checkDataDir() api.Finding {
+	c := check{name: "data-directory"}
+	if a.DataDir != nil {
+		return c.fail("look at `dmesg`; if the filesystem is frozen, run `fsfreeze --unfreeze` on it", "%v", a.DataDir)
+	}
+	return c.pass("it takes writes")
 }
 
 func (a Appliance) checkAddress() api.Finding {

@@ -46,7 +46,8 @@ func TestEachCheckOfAnAppliancePassesAndFails(t *testing.T) {
 		port := Port{Protocol: "nfs", Host: "127.0.0.1"}
 		port.Number, s.stopPort = listen(t)
 		s.Appliance = Appliance{
-			Storage: s, Root: true, Now: now, Ports: []Port{port, {Protocol: "smb"}},
+			Services: map[string]error{"smb": nil},
+			Storage:  s, Root: true, Now: now, Ports: []Port{port, {Protocol: "smb"}},
 			Info:        api.Info{Host: "storage.example", PublicURL: "https://storage.example:8460"},
 			Certificate: &x509.Certificate{NotBefore: now.Add(-day), NotAfter: now.Add(20 * day), DNSNames: []string{"storage.example"}},
 		}
@@ -77,6 +78,8 @@ func TestEachCheckOfAnAppliancePassesAndFails(t *testing.T) {
 		{"lustre-root-quota fast", warning, func(s *applianceSetup) {
 			s.audit.Findings[1] = pool.Finding{Check: "lustre-root-quota", Inconclusive: true, Remedy: "lctl get_param"}
 		}},
+		{"service smb", failure, func(s *applianceSetup) { s.Services["smb"] = errors.New("no smbd") }},
+		{"data-directory", failure, func(s *applianceSetup) { s.DataDir = errors.New("it is frozen") }},
 		{"port nfs", failure, func(s *applianceSetup) { s.stopPort() }},
 		{"advertised-address", warning, func(s *applianceSetup) { s.Info.Host = "::1" }},
 		{"certificate", warning, func(s *applianceSetup) { s.Certificate = nil }},

@@ -38,6 +38,8 @@ type Sources struct {
 	Volumes     Volumes
 	Access      *access.Table
 	Certificate func() *tls.Certificate // Returns nil over plain HTTP.
+	Services    func() map[string]error // Why each service that is turned on is down, or nil.
+	DataDir     func() error            // Why the data directory takes no writes, or nil.
 }
 
 // Handler returns the handler of /metrics. It checks no token.
@@ -77,6 +79,8 @@ var (
 	buildInfo   = describe("build_info", "Always 1; its label gives the version.", "version")
 	expiry      = describe("certificate_expiry_timestamp_seconds", "When the API's certificate ends.")
 	concerns    = describe("concerns", "Matters that need attention now.", "severity")
+	serviceUp   = describe("service_up", "1 if a service that is turned on is running.", "service")
+	dataDirUp   = describe("data_directory_writable", "1 if the data directory takes writes.")
 	connections = describe("connections", "Clients that are using a volume.", "protocol")
 
 	poolOnline    = describe("pool_online", "1 if the pool can be used.", "pool")
@@ -95,6 +99,10 @@ func (s Sources) collectAppliance(out sink) {
 	if certificate := s.Certificate(); certificate != nil {
 		out.gauge(expiry, certificate.Leaf.NotAfter.Unix())
 	}
+	for name, err := range s.Services() {
+		out.gauge(serviceUp, oneIfNil(err), name)
+	}
+	out.gauge(dataDirUp, oneIfNil(s.DataDir()))
 	counts := map[api.Severity]int64{api.SeverityWarning: 0, api.SeverityError: 0}
 	for _, concern := range s.Volumes.Attention() {
 		counts[concern.Severity]++
@@ -102,6 +110,13 @@ func (s Sources) collectAppliance(out sink) {
 	for severity, count := range counts {
 		out.gauge(concerns, count, string(severity))
 	}
+}
+
+func oneIfNil(err error) int64 {
+	if err == nil {
+		return 1
+	}
+	return 0
 }
 
 func (s Sources) collectConnections(out sink) {

@@ -76,7 +76,10 @@ func appliance(t testing.TB, count, used int) http.Handler {
 		attachment.Count(access.OpWrite, 9, longAgo, true)
 	}
 	certificate := &tls.Certificate{Leaf: &x509.Certificate{NotAfter: time.Unix(1234, 0)}}
-	return Handler(Sources{Version: "1.2", Volumes: all, Access: table, Certificate: func() *tls.Certificate { return certificate }})
+	return Handler(Sources{
+		Version: "1.2", Volumes: all, Access: table, Certificate: func() *tls.Certificate { return certificate },
+		Services: func() map[string]error { return map[string]error{"nfs": nil} }, DataDir: func() error { return nil },
+	})
 }
 
 func scrape(handler http.Handler) string {

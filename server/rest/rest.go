@@ -28,7 +28,9 @@ type Config struct {
 	Info func() api.Info
 	// Checkup runs the checks of `stowage doctor`.
 	Checkup func(context.Context) (api.Checkup, error)
-	// Ready says why the appliance should get no work at present, or returns nil.
+	// Accepting says why all calls are refused at present, or returns nil.
+	Accepting func() error
+	// Ready says why the appliance cannot carry out changes at present, or returns nil. It backs /readyz.
 	Ready func() error
 	// Metrics serves /metrics to callers that have shown a token.
 	Metrics http.Handler
@@ -107,14 +109,14 @@ func describe() huma.Config {
 }
 
 func (e *edge) readyz(c *gin.Context) {
-	if e.isReady(c) {
+	if passes(c, e.Ready) {
 		c.String(http.StatusOK, "ok\n")
 	}
 }
 
-// isReady answers the call if the appliance is not.
-func (e *edge) isReady(c *gin.Context) bool {
-	err := e.Ready()
+// passes reports whether check succeeds, and answers the call with "unavailable" if not.
+func passes(c *gin.Context, check func() error) bool {
+	err := check()
 	if err != nil {
 		writeProblem(c, problem{*api.Errorf(api.CodeUnavailable, "%v", err)})
 	}

@@ -78,7 +78,7 @@ func (e *edge) operation(r route) huma.Operation {
 func (e *edge) guard(r route) func(huma.Context, func(huma.Context)) {
 	return func(call huma.Context, next func(huma.Context)) {
 		who, admitted := e.admit(humagin.Unwrap(call), r.action)
-		if !admitted || !e.isReady(humagin.Unwrap(call)) {
+		if !admitted || !passes(humagin.Unwrap(call), e.Accepting) {
 			return
 		}
 		ctx, cancel := context.WithTimeout(call.Context(), callTimeout)

@@ -6,13 +6,17 @@
 package inventory
 
 import (
+	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/mattn/go-sqlite3"
 	"golang.org/x/sys/unix"
@@ -47,7 +51,8 @@ type DB struct {
 	path string
 	orm  *gorm.DB
 
-	writing sync.Mutex // Queues writers, which SQLite would have sleep and retry.
+	writing    sync.Mutex                // Queues writers, which SQLite would have sleep and retry.
+	writeBegan atomic.Pointer[time.Time] // Of the transaction that is running, or nil.
 }
 
 // Open opens the inventory at path, or makes it, and brings its schema up to date.
@@ -65,8 +70,11 @@ func Open(path string) (*DB, error) {
 		return nil, fmt.Errorf("opening the inventory: %w", err)
 	}
 	_ = os.Remove(path + reserveSuffix) // After a crash there is none, and the log is still there.
-	source := url.URL{Scheme: "file", Path: path,
-		RawQuery: "_journal_mode=WAL&_synchronous=FULL&_foreign_keys=on&_txlock=immediate&_busy_timeout=5000"}
+	// With unix-excl, SQLite keeps the index of its log in memory, and other processes out. A read then writes
+	// nothing, so it still works while the filesystem is frozen. By default each read writes to a mapped file.
+	const options = "vfs=unix-excl&_journal_mode=WAL&_synchronous=FULL&_foreign_keys=on&_txlock=immediate" +
+		"&_busy_timeout=5000"
+	source := url.URL{Scheme: "file", Path: path, RawQuery: options}
 	db := &DB{path: path}
 	db.orm, err = gorm.Open(sqlite.Open(source.String()), &gorm.Config{Logger: logger.Discard, SkipDefaultTransaction: true})
 	if err != nil {
@@ -95,7 +103,25 @@ func (db *DB) prepare() error {
 	if err := db.migrate(migrations); err != nil {
 		return err
 	}
+	if err := openConnections(conns); err != nil {
+		return err
+	}
 	setAside(db.path+"-wal", 0) // SQLite locks no byte of the log, so closing it there drops no lock.
+	return nil
+}
+
+// openConnections fills the pool of connections. Opening one later could block on a frozen filesystem.
+func openConnections(conns *sql.DB) error {
+	for range connections {
+		conn, err := conns.Conn(context.Background())
+		if err != nil {
+			return err
+		}
+		defer conn.Close() // Returns it to the pool, once all are open.
+		if _, err := conn.ExecContext(context.Background(), "SELECT count(*) FROM sqlite_schema"); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -131,7 +157,17 @@ func (db *DB) Close() error {
 func (db *DB) write(change func(tx *gorm.DB) error) error {
 	db.writing.Lock()
 	defer db.writing.Unlock()
+	db.writeBegan.Store(new(time.Now()))
+	defer db.writeBegan.Store(nil)
 	return db.explain(db.orm.Transaction(change))
+}
+
+// WriteStall returns how long the write that is running has taken so far, or 0 if there is none.
+func (db *DB) WriteStall() time.Duration {
+	if began := db.writeBegan.Load(); began != nil {
+		return time.Since(*began)
+	}
+	return 0
 }
 
 // find returns the rows that query selects.

@@ -39,7 +39,7 @@ func TestOpenIsDurableAndPrivateWhateverThePath(t *testing.T) {
 			t.Errorf("%s is %s, want %s", pragma, got, want)
 		}
 	}
-	for _, suffix := range []string{"", "-wal", "-shm"} {
+	for _, suffix := range []string{"", "-wal"} {
 		info, err := os.Stat(filepath.Join(dir, FileName+suffix))
 		must(t, err)
 		if info.Mode().Perm() != 0o600 {

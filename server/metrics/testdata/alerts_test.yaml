@@ -5,6 +5,10 @@ tests:
     input_series:
       - { series: 'up{job="stowage",instance="well"}', values: 1x120 }
       - { series: 'up{job="stowage",instance="sick"}', values: 0x120 }
+      - { series: 'stowage_service_up{instance="well",service="smb"}', values: 1x120 }
+      - { series: 'stowage_service_up{instance="sick",service="smb"}', values: 0x120 }
+      - { series: 'stowage_data_directory_writable{instance="well"}', values: 1x120 }
+      - { series: 'stowage_data_directory_writable{instance="sick"}', values: 0x120 }
       - { series: 'stowage_pool_online{instance="well",pool="a"}', values: 1x120 }
       - { series: 'stowage_pool_online{instance="sick",pool="a"}', values: 0x120 }
       - { series: 'stowage_pool_size_bytes{instance="well",pool="a"}', values: 100x120 }
@@ -36,6 +40,8 @@ tests:
         eval_time: 2h
         exp_samples:
           - { labels: '{alertname="StowageDown",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageServiceDown",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageDataDirectoryStuck",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolOffline",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolFilling",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolAlmostFull",instance="sick"}', value: 1 }

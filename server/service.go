@@ -1,0 +1,112 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/api"
+)
+
+const (
+	// firstAttemptWait bounds how long a service that is slow to start delays the ones after it.
+	firstAttemptWait = 10 * time.Second
+	firstRetryDelay  = 250 * time.Millisecond
+	maxRetryDelay    = 30 * time.Second
+)
+
+// service is a part of the appliance that the others can do without. If it can't start, or ends early, the
+// appliance reports that, keeps serving, and starts it again in the background.
+type service struct {
+	name      string // As the flag that turns it on.
+	eventKind string
+	// run serves until ctx ends. It calls started once clients are served. If the service recovers from failures
+	// by itself, run passes a function that returns its current failure, and otherwise nil.
+	run func(ctx context.Context, started func(health func() error)) error
+
+	mu      sync.Mutex // Guards the rest.
+	failure error
+	health  func() error
+}
+
+// Err says why the service is down, or returns nil.
+func (s *service) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure == nil && s.health != nil {
+		return s.health()
+	}
+	return s.failure
+}
+
+func (s *service) setState(failure error, health func() error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failure, s.health = failure, health
+}
+
+// startService keeps s running until the appliance stops. It returns after the first attempt to start it.
+func (a *Appliance) startService(s *service, stopTimeout time.Duration) {
+	s.setState(fmt.Errorf("--%s is still starting", s.name), nil)
+	a.servicesMu.Lock()
+	a.services = append(a.services, s)
+	a.servicesMu.Unlock()
+	ctx, cancel := context.WithCancel(context.Background())
+	attempted, ended := make(chan struct{}), make(chan error, 1)
+	go func() { ended <- a.supervise(ctx, s, sync.OnceFunc(func() { close(attempted) })) }()
+	a.parts = append(a.parts, part{"--" + s.name, stopTimeout, func(context.Context) error {
+		cancel()
+		return <-ended
+	}})
+	select {
+	case <-attempted:
+	case <-time.After(firstAttemptWait):
+	}
+}
+
+// supervise returns the error, if any, with which a running service stopped when ctx ended.
+func (a *Appliance) supervise(ctx context.Context, s *service, attempted func()) error {
+	reported := false // An outage is one event, however many attempts it takes.
+	for delay := firstRetryDelay; ; delay = min(2*delay, maxRetryDelay) {
+		running := false
+		err := s.run(ctx, func(health func() error) {
+			s.setState(nil, health)
+			if reported {
+				a.events.Record(ctx, api.Event{Kind: "service.recovered", Message: "--" + s.name + " is running again"})
+			}
+			running, reported = true, false
+			attempted()
+		})
+		switch {
+		case ctx.Err() != nil && running:
+			return err
+		case ctx.Err() != nil:
+			return nil
+		}
+		err = fmt.Errorf("--%s is not running: %w", s.name, err)
+		s.setState(err, nil)
+		if !reported {
+			reported = true
+			a.events.Record(ctx, api.Event{Severity: api.SeverityError, Kind: s.eventKind,
+				Message: err.Error() + ". Stowage serves everything else, and keeps trying"})
+		}
+		attempted()
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(delay):
+		}
+	}
+}
+
+// serviceErrors returns, for each service that is turned on, why it is down, or nil.
+func (a *Appliance) serviceErrors() map[string]error {
+	a.servicesMu.Lock()
+	defer a.servicesMu.Unlock()
+	errs := map[string]error{}
+	for _, s := range a.services {
+		errs[s.name] = s.Err()
+	}
+	return errs
+}
