@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// probeTimeout is shorter than the timeout of the chart's readiness probe.
+	// probeTimeout is shorter than the usual timeout of a health check or a scrape.
 	probeTimeout = 3 * time.Second
 	// maxInventoryStall is how long one write to the inventory may take before the appliance is not ready.
 	maxInventoryStall = 15 * time.Second

@@ -96,7 +96,8 @@ spec:
             - {name: {{ $port }}, containerPort: {{ $number }}}
             {{- end }}
           startupProbe: {httpGet: {path: /healthz, port: api, scheme: HTTPS}, periodSeconds: 2, failureThreshold: 300}
-          readinessProbe: {httpGet: {path: /readyz, port: api, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 6}
+          # Not /readyz: it fails on a stuck data directory, and the Service must still lead clients to their volumes.
+          readinessProbe: {httpGet: {path: /healthz, port: api, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 6}
           livenessProbe: {httpGet: {path: /healthz, port: api, scheme: HTTPS}, periodSeconds: 30, timeoutSeconds: 15, failureThreshold: 4}
           resources: {{ toJson $values.resources }}
           securityContext:
