@@ -8,7 +8,7 @@ ARG VERSION=development
 RUN make build VERSION="$VERSION"
 
 FROM debian:bookworm-slim
-# No iscsiadm: the node plugin runs the host's, which matches the host's iscsid.
+# The image has no iscsiadm. The node plugin runs the host's, which is compatible with the host's iscsid.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       ca-certificates cifs-utils e2fsprogs kmod libnss-wrapper mount netbase nfs-common \

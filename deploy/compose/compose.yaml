@@ -1,5 +1,5 @@
-# An appliance to try things on: `docker compose up`, and `--profile monitoring` adds Prometheus.
-# It uses the host's network, because grants go by each client's own address.
+# An appliance for trying Stowage out. Run `docker compose up`, and add `--profile monitoring` for Prometheus.
+# It uses the host's network, because grants need each client's real address.
 name: stowage
 
 x-stowage: &stowage
@@ -21,7 +21,7 @@ services:
       timeout: 5s
       start_period: 10s
 
-  # Makes one volume of each kind that admits this machine, and ends. Repeating it changes nothing.
+  # Creates one volume of each type, grants both to this machine, and exits. It is safe to run again.
   samples:
     <<: *stowage
     pull_policy: never
@@ -38,7 +38,7 @@ services:
           stowage volume allow sample-files "$$who"
         done
 
-  # Gives Prometheus a viewer's token, once.
+  # Creates a viewer token for Prometheus, unless one exists.
   metrics-token:
     <<: *stowage
     profiles: [monitoring]

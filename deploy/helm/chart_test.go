@@ -26,7 +26,7 @@ const (
 	inCluster = "--set=appliance.enabled=true"
 )
 
-// object is as much of a manifest as these tests read.
+// object is the part of a manifest that these tests read.
 type object struct {
 	Kind       string
 	Metadata   struct{ Name string }
@@ -227,7 +227,7 @@ func TestDriverAcceptsEveryClass(t *testing.T) {
 	}
 }
 
-func TestKubeletsFolderIsAValue(t *testing.T) {
+func TestKubeletDirIsConfigurable(t *testing.T) {
 	t.Parallel()
 	text := render(t, east, "--set=kubeletDir=/srv/k0s/kubelet/").text
 	if strings.Contains(text, "/var/lib/kubelet") || !strings.Contains(text, "=/srv/k0s/kubelet/plugins/csi.stowage.dev/csi.sock") {
@@ -235,7 +235,7 @@ func TestKubeletsFolderIsAValue(t *testing.T) {
 	}
 }
 
-func TestBadValuesAreRefusedWithTheWayOut(t *testing.T) {
+func TestBadValuesAreRefusedWithAHint(t *testing.T) {
 	t.Parallel()
 	for hint, args := range map[string][]string{
 		"stowage kubernetes connect": nil,
@@ -248,7 +248,7 @@ func TestBadValuesAreRefusedWithTheWayOut(t *testing.T) {
 		"name it like a-shared":      {inCluster, "--set=appliance.shares.a.existingClaim=a,appliance.shares.a.size=1Gi"},
 		"a claim of their own":       {inCluster, "--set=appliance.pool.existingClaim=a,appliance.state.existingClaim=a"},
 		"a;b":                        {inCluster, "--set=appliance.shares.a;b.existingClaim=a,appliance.shares.a;b.size=1Gi"},
-		"go together":                {"--set=node.existingSecret=mine"},
+		"must be set together":       {"--set=node.existingSecret=mine"},
 		"1.21":                       {east, "--kube-version=1.20.9"},
 	} {
 		if text, err := template(t, args...); err == nil || !strings.Contains(string(text), hint) {

@@ -11,7 +11,7 @@ import (
 	"stowage.dev/stowage/test/released"
 )
 
-// schema is as much of JSON Schema as the chart uses to name keys.
+// schema is the part of JSON Schema that the chart uses to define its keys.
 type schema struct {
 	Ref                  string            `json:"$ref"`
 	Definitions          map[string]schema `json:"definitions"`
@@ -41,7 +41,7 @@ func (s schema) keys(root schema, path string) []string {
 	return keys
 }
 
-// Users' values files and classes must go on working, and a class cannot even be edited.
+// Users' values files and StorageClasses must keep working. A StorageClass cannot even be edited.
 func TestNoReleasedKeyIsLost(t *testing.T) {
 	text, err := os.ReadFile("stowage/values.schema.json")
 	must(t, err)

@@ -1,4 +1,4 @@
-# A folder that pods on any node share over NFS.
+# A directory that pods on any node share over NFS.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

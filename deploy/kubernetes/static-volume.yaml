@@ -1,4 +1,4 @@
-# A volume that was made on the appliance: stowage volume create datasets --type file --size 100GiB
+# A volume that was created on the appliance: stowage volume create datasets --type file --size 100GiB
 apiVersion: v1
 kind: PersistentVolume
 metadata:

@@ -1,4 +1,4 @@
-# `make package` runs nfpm on this, in the folder that lay-out has filled.
+# `make package` runs nfpm on this file, in the directory that lay-out has populated.
 name: stowage
 arch: ${ARCH}
 version: ${VERSION}
@@ -9,11 +9,11 @@ homepage: https://stowage.dev
 description: |-
   Storage appliance for bare-metal clusters
   Serves block volumes over iSCSI and shared files over NFS and SMB, from local
-  disks or a Lustre mount, with a REST API, a web page and a CSI driver.
+  disks or a Lustre mount, with a REST API, a web UI and a CSI driver.
 
 # No package owns /var/lib/stowage, so neither an upgrade nor a removal touches the data.
 contents:
-  # Files alone: on RPM systems the folders belong to other packages.
+  # This lists only files, because on RPM systems the directories belong to other packages.
   - { src: usr, dst: /usr }
   - { src: etc/stowage/stowage.yaml, dst: /etc/stowage/stowage.yaml, type: config|noreplace }
 

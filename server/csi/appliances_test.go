@@ -61,7 +61,7 @@ func TestSeveralAppliances(t *testing.T) {
 	}
 	refused(t, second(p.ListVolumes(t.Context(), &spec.ListVolumesRequest{StartingToken: "east:?"})), codes.Aborted, "token")
 
-	// Silence is never taken for "gone" or "fenced", and holds up no other appliance's volumes.
+	// An unreachable appliance never counts as "deleted" or "fenced", and does not block the others' volumes.
 	west.Stop()
 	refused(t, p.delete(volumes["west"]), codes.Unavailable, `"west" did not answer`)
 	refused(t, p.unpublish(volumes["west"], "node1"), codes.Unavailable, `"west" did not answer`)
@@ -78,7 +78,7 @@ func TestRevokedTokenIsNoProofOfAbsence(t *testing.T) {
 	refused(t, p.delete(volume), codes.Unauthenticated, `appliance "nas"`)
 }
 
-// registered has the plugin register its node, and returns the addresses that the appliance then has.
+// registered makes the plugin register its node, and returns the addresses that the appliance recorded.
 func registered(t *testing.T, a *servertest.Appliance, endpoint fleet.Endpoint) []string {
 	t.Helper()
 	must(t, second(startPlugin(t, only(endpoint)).NodeGetInfo(t.Context(), &spec.NodeGetInfoRequest{})))
@@ -119,7 +119,7 @@ func TestApplianceServesTheEndpointItself(t *testing.T) {
 	must(t, p.publish(volume, info.GetNodeId(), oneWriter))
 	a.Stop()
 	if csi.Probe(t.Context(), endpoint) == nil {
-		t.Error("the endpoint outlived the appliance")
+		t.Error("the endpoint still answers after the appliance has stopped")
 	}
 }
 

@@ -1,7 +1,7 @@
 // Package csi serves Stowage's CSI driver on a Unix socket. It reaches appliances through api/client alone.
 //
-// This package is the gRPC edge: it keeps calls on one volume apart, and turns errors into the
-// specification's codes. The services are in controller and node.
+// This package owns the gRPC server: it serializes the calls on each volume, and translates errors into the status
+// codes of the CSI specification. Packages controller and node implement the services.
 package csi
 
 import (
@@ -29,7 +29,7 @@ import (
 )
 
 const (
-	// drainLimit is how long calls have to end at shutdown. Each is safe to cut short and repeat.
+	// drainLimit is how long calls may take to finish at shutdown. Every call is safe to interrupt and repeat.
 	drainLimit      = 10 * time.Second
 	maxRequestBytes = 4 << 20
 	maxCalls        = 1024 // On one connection.
@@ -50,10 +50,10 @@ const (
 type Options struct {
 	Mode     Mode
 	Fleet    fleet.Config
-	NodeName string // As Kubernetes knows the node. If empty, the host's name, as for the kubelet.
+	NodeName string // The node's name in Kubernetes. The default is the hostname.
 	InPod    bool   // See [host.Machine].
-	// RegisterOnDemand leaves the node unregistered until a kubelet asks for it, since an appliance
-	// that serves the endpoint need not be a node.
+	// RegisterOnDemand delays the node's registration until a kubelet calls, because an appliance that serves the
+	// endpoint may not be a Kubernetes node.
 	RegisterOnDemand bool
 	Version          string
 	Log              *slog.Logger
@@ -67,7 +67,7 @@ type Driver struct {
 	node    *node.Service // Nil in a controller.
 }
 
-// New checks options and returns a driver. It makes no call, so it starts with the appliances away.
+// New validates options and returns a driver. It contacts no appliance, so the driver can start during an outage.
 func New(options Options) (*Driver, error) {
 	options.Mode = Mode(strings.ToLower(string(options.Mode)))
 	if options.Mode != ModeController && options.Mode != ModeNode && options.Mode != ModeAll {
@@ -104,7 +104,7 @@ func New(options Options) (*Driver, error) {
 	return d, nil
 }
 
-// Serve answers calls until ctx ends. Mounts and logins outlive it.
+// Serve answers calls until ctx ends. Mounts and iSCSI sessions stay in place afterwards.
 func (d *Driver) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var group sync.WaitGroup
@@ -133,7 +133,7 @@ func (d *Driver) Serve(ctx context.Context, listener net.Listener) error {
 	return err
 }
 
-// stop does not wait for ever, as gRPC would, for a call that hangs on a disk.
+// stop shuts the gRPC server down. Unlike GracefulStop alone, it gives up on a call that hangs on a disk.
 func (d *Driver) stop() {
 	drained := make(chan struct{})
 	go func() {
@@ -157,7 +157,7 @@ func socketPath(endpoint string) (string, error) {
 	return path, nil
 }
 
-// Listen opens an endpoint such as unix:///csi/csi.sock, in place of the socket of a plugin that has ended.
+// Listen opens an endpoint such as unix:///csi/csi.sock. It replaces a socket that an exited plugin left behind.
 func Listen(endpoint string) (net.Listener, error) {
 	path, err := socketPath(endpoint)
 	if err != nil {
@@ -185,7 +185,7 @@ func Listen(endpoint string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A caller needs no token, so only the plugin's own user may be one.
+	// Calls on the socket are not authenticated, so only the plugin's own user may connect.
 	if err := os.Chmod(path, 0o600); err != nil {
 		listener.Close()
 		return nil, err

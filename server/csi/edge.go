@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	// turnLimit is how long a call waits for the one before it on the same volume. Pods that start
-	// together would otherwise be refused, and back off.
+	// turnLimit is how long a call waits for an earlier call on the same volume. Without the wait, pods that start
+	// together would be refused and would back off.
 	turnLimit = 10 * time.Second
 	// callLimit bounds a call whose caller set no deadline.
 	callLimit = 5 * time.Minute
-	// maxSubjectBytes is well above the 128 that the specification allows a name or an ID.
+	// maxSubjectBytes limits a name or an ID. The CSI specification allows 128 bytes.
 	maxSubjectBytes = 512
 )
 
@@ -42,7 +42,8 @@ var grpcCodes = map[api.Code]codes.Code{
 	api.CodeUnavailable:     codes.Unavailable,
 }
 
-// edge stands round every call. It never logs a request, which may hold secrets.
+// edge wraps every call with a lock, a timeout, error translation and logging. It never logs a request, which may
+// contain secrets.
 type edge struct {
 	log   *slog.Logger
 	turns *turns
@@ -60,7 +61,7 @@ func (e *edge) intercept(ctx context.Context, request any, info *grpc.UnaryServe
 	if subject != "" {
 		leave, ok := e.turns.take(ctx, side+subject)
 		if !ok {
-			return nil, status.Errorf(codes.Aborted, "another call on %s is under way; repeat this one later", subject)
+			return nil, status.Errorf(codes.Aborted, "another call on %s is in progress; retry later", subject)
 		}
 		defer leave()
 		level = slog.LevelInfo
@@ -83,8 +84,8 @@ func (e *edge) intercept(ctx context.Context, request any, info *grpc.UnaryServe
 	return nil, err
 }
 
-// subjectOf returns what a request changes, if anything. The sides take turns apart, so that a node's
-// hung call never delays its fence.
+// subjectOf returns the name or ID that a request changes, or "", and the service that handles the request. Each
+// service has its own locks, so that a hung call on a node never delays the fencing of that node.
 func subjectOf(request any) (side, subject string) {
 	switch request := request.(type) {
 	case *spec.CreateVolumeRequest:
@@ -104,12 +105,12 @@ func subjectOf(request any) (side, subject string) {
 
 type volumeRequest interface{ GetVolumeId() string }
 
-// turns lets one call at a time work on each subject.
+// turns is a set of mutexes, one for each key, whose lock operation can time out.
 type turns struct {
 	limit time.Duration
 
 	mu    sync.Mutex               // Guards taken.
-	taken map[string]chan struct{} // Each is closed when its turn ends.
+	taken map[string]chan struct{} // Each channel is closed when its lock is released.
 }
 
 func newTurns() *turns { return &turns{limit: turnLimit, taken: map[string]chan struct{}{}} }

@@ -44,6 +44,6 @@ func TestHungNodeCallDelaysOnlyItsOwnVolumeAndNeverTheFence(t *testing.T) {
 	})
 	if status.Code(err) != codes.Internal || len(e.turns.taken) > 0 ||
 		strings.Contains(log.String()+err.Error(), "hunter2") {
-		t.Errorf("got %v, with the turns %v and the log\n%s", err, e.turns.taken, &log)
+		t.Errorf("got %v, with the locks %v and the log\n%s", err, e.turns.taken, &log)
 	}
 }

@@ -31,14 +31,14 @@ type parameters = map[string]string
 
 var overNFS = parameters{"protocol": "nfs"}
 
-// plugin is a driver as Kubernetes sees it.
+// plugin is a gRPC client of a driver, as Kubernetes has.
 type plugin struct {
 	spec.ControllerClient
 	spec.NodeClient
 	t *testing.T
 }
 
-// connect does what `stowage kubernetes connect` does: each role gets no more than its own token.
+// connect does what `stowage kubernetes connect` does: it creates one token for each role.
 func connect(a *servertest.Appliance) fleet.Endpoint {
 	provisioner, _ := a.NewToken("provisioner", api.RoleProvisioner)
 	node, _ := a.NewToken("node", api.RoleNode)
@@ -49,7 +49,7 @@ func only(endpoint fleet.Endpoint) fleet.Config {
 	return fleet.Config{Appliances: map[string]fleet.Endpoint{"nas": endpoint}}
 }
 
-// newEndpoint returns a socket's URL that is short enough, which one under t.TempDir may not be.
+// newEndpoint returns the URL of a new socket. A path under t.TempDir could be too long for one.
 func newEndpoint(t *testing.T) string {
 	dir, err := os.MkdirTemp("", "csi")
 	must(t, err)
@@ -156,5 +156,5 @@ func refused(t *testing.T, err error, code codes.Code, hint string) {
 	}
 }
 
-// second drops a reply.
+// second returns only the error of a call.
 func second[T any](_ T, err error) error { return err }

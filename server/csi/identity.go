@@ -33,7 +33,8 @@ func (i *identity) GetPluginCapabilities(context.Context, *spec.GetPluginCapabil
 	}}, nil
 }
 
-// Probe asks no appliance: restarting the plugin would not bring one back, and nodes must go on unmounting.
+// Probe does not contact the appliances. Restarting the plugin would not end an outage, and nodes must still be able
+// to unmount during one.
 func (i *identity) Probe(context.Context, *spec.ProbeRequest) (*spec.ProbeResponse, error) {
 	return &spec.ProbeResponse{Ready: wrapperspb.Bool(true)}, nil
 }

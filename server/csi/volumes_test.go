@@ -14,7 +14,7 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-func TestCreateBesideItselfMakesOneLabelledVolume(t *testing.T) {
+func TestConcurrentCreatesMakeOneLabelledVolume(t *testing.T) {
 	t.Parallel()
 	p, a := startCluster(t)
 	request := claim("Odd Name", parameters{"csi.storage.k8s.io/pvc/name": "db", "csi.storage.k8s.io/pvc/namespace": "shop"})
@@ -135,7 +135,7 @@ func TestVolumePublishedByNameIsListedByThatName(t *testing.T) {
 	}
 }
 
-func TestDeleteRemovesOneVolumeAndCanBeTakenBack(t *testing.T) {
+func TestDeleteRemovesOneVolumeAndCanBeUndone(t *testing.T) {
 	t.Parallel()
 	p, a := startCluster(t)
 	old := p.create(claim("web", overNFS))

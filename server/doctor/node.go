@@ -15,27 +15,27 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// iscsidSocket is listened on by iscsid, or by the systemd socket that starts it.
+// iscsidSocket is the socket on which iscsid, or the systemd unit that starts it, listens.
 const iscsidSocket = "@ISCSIADM_ABSTRACT_NAMESPACE"
 
 var (
 	initiatorName = regexp.MustCompile(`(?m)^\s*InitiatorName=((?:iqn|eui|naa)\.\S+)`)
 	// Either setting keeps multipathd from taking a disk that has one path.
-	multipathSpares = regexp.MustCompile(`(?mi)^[^#!\n]*(find_multipaths\s+"?(yes|on|strict|smart|1)\b|vendor\s+"?\^?stowage)`)
+	multipathIgnoresDisks = regexp.MustCompile(`(?mi)^[^#!\n]*(find_multipaths\s+"?(yes|on|strict|smart|1)\b|vendor\s+"?\^?stowage)`)
 )
 
 // Node is a machine that mounts volumes.
 type Node struct {
-	// Own is the root of this process's files, and Host that of the machine's. They differ in a pod, whose
-	// image brings the mount helpers.
+	// Own is this process's root directory, and Host is the machine's. They differ in a pod, whose image contains the
+	// mount helpers.
 	Own, Host fs.FS
-	Path      string // Where programs are looked for, besides the system's folders.
+	Path      string // The directories to search for programs, besides the standard ones.
 
-	// Appliance describes the appliance, or says why it can't. It is nil if none was named.
+	// Appliance queries the appliance. It is nil if the user named none.
 	Appliance func(context.Context) (api.Info, error)
 }
 
-// ThisNode returns the machine that the program runs on, from the node plugin's pod too.
+// ThisNode returns the machine that this process runs on. In the node plugin's pod, that is the host.
 func ThisNode() Node {
 	node := Node{Own: os.DirFS("/"), Host: os.DirFS("/"), Path: os.Getenv("PATH")}
 	if os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
@@ -47,7 +47,7 @@ func ThisNode() Node {
 // Check runs every check of a node.
 func (n Node) Check(ctx context.Context) api.Checkup {
 	info, reach := n.checkAppliance(ctx)
-	// What a protocol needs is only wished for where the appliance doesn't serve it. SMB is off by default.
+	// A missing requirement is only a warning if the appliance does not serve the protocol. SMB is off by default.
 	known := info.Version != ""
 	iscsi, nfs, smb := !known || info.ISCSIPort != 0, !known || info.NFSPort != 0, info.SMBPort != 0
 	findings := []api.Finding{
@@ -76,7 +76,7 @@ func (n Node) checkAppliance(ctx context.Context) (api.Info, []api.Finding) {
 	const name = "STOWAGE_TOKEN=TOKEN stowage doctor --node --server https://APPLIANCE:8460 --ca ca.crt"
 	c := check{name: "appliance"}
 	if n.Appliance == nil {
-		return api.Info{}, []api.Finding{c.warn(name, "none was named, so its ports were not tried")}
+		return api.Info{}, []api.Finding{c.warn(name, "no appliance was given, so its ports were not checked")}
 	}
 	info, err := n.Appliance(ctx)
 	if err != nil {
@@ -96,7 +96,8 @@ func (n Node) install(debian, rhel string) string {
 	return "apt-get install " + debian
 }
 
-// find follows no symlink, which would lead out of the host's root and into the pod's.
+// find returns the path of a program under root, or "". It follows no symlink, because an absolute one would resolve
+// in the pod's root instead of the host's.
 func (n Node) find(root fs.FS, program string) string {
 	for _, folder := range append(filepath.SplitList(n.Path), "/usr/local/sbin", "/usr/sbin", "/usr/bin", "/sbin", "/bin") {
 		name := path.Join(folder, program)
@@ -107,7 +108,7 @@ func (n Node) find(root fs.FS, program string) string {
 	return ""
 }
 
-// read takes a file that can't be read for an empty one.
+// read returns a file's content, or nil if the file cannot be read.
 func read(root fs.FS, name string) []byte {
 	data, _ := fs.ReadFile(root, name)
 	return data
@@ -139,7 +140,7 @@ func (n Node) checkInitiatorName() api.Finding {
 	if match := initiatorName.FindSubmatch(text); match != nil {
 		return c.pass("it is %s", match[1])
 	}
-	return c.fail(`echo "InitiatorName=$(iscsi-iname)" > /`+file+" && systemctl restart iscsid", "/%s gives none", file)
+	return c.fail(`echo "InitiatorName=$(iscsi-iname)" > /`+file+" && systemctl restart iscsid", "/%s contains no initiator name", file)
 }
 
 func (n Node) hasModule(name string) bool {
@@ -168,18 +169,18 @@ func (n Node) checkMultipath() api.Finding {
 	const remedy = `mkdir -p /etc/multipath/conf.d && printf 'blacklist {\n device {\n  vendor "STOWAGE"\n  product ".*"\n }\n}\n' ` +
 		`> /etc/multipath/conf.d/stowage.conf && multipathd reconfigure`
 	c := check{name: "multipathd"}
-	// A pattern that is well formed gives no error.
+	// Glob fails only for a malformed pattern.
 	processes, _ := fs.Glob(n.Own, "proc/[0-9]*/comm")
 	if !slices.ContainsFunc(processes, func(name string) bool { return string(read(n.Own, name)) == "multipathd\n" }) {
 		return c.pass("it is not running")
 	}
 	files, _ := fs.Glob(n.Host, "etc/multipath/conf.d/*.conf")
 	for _, file := range append(files, "etc/multipath.conf") {
-		if multipathSpares.Match(read(n.Host, file)) {
+		if multipathIgnoresDisks.Match(read(n.Host, file)) {
 			return c.pass("/%s keeps it away from Stowage's disks", file)
 		}
 	}
-	return c.warn(remedy, "it may take a volume's disk, which is then busy; the CSI driver copes, but a mount by hand needs /dev/mapper")
+	return c.warn(remedy, "it may claim a volume's disk; the CSI driver handles that, but a manual mount must then use /dev/mapper")
 }
 
 // checkSELinux checks the booleans without which an enforcing SELinux keeps containers out of NFS and SMB mounts.
@@ -216,5 +217,5 @@ func (n Node) checkLustre() api.Finding {
 	case module:
 		return c.fail(n.install("lustre-client-utils", "lustre-client"), "the kernel has the module, but mount.lustre is not installed")
 	}
-	return c.pass("there is none; only a class with `protocol: lustre` needs it")
+	return c.pass("it is not installed; only a class with `protocol: lustre` needs it")
 }

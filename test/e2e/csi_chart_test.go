@@ -169,7 +169,8 @@ func (c chartCluster) runPlugin(workload string, wrapper ...string) string {
 	return "unix://" + pod.root + "/csi/csi.sock"
 }
 
-// chartPod is as much of a pod as it takes to run its containers as processes, with its volumes under root.
+// chartPod is the part of a pod's spec that is needed to run its containers as processes. Its volumes are directories
+// under root.
 type chartPod struct {
 	Containers []chartContainer
 	Volumes    []struct {
@@ -182,7 +183,7 @@ type chartPod struct {
 
 	t       *testing.T
 	root    string
-	replace []string // Pairs of texts in its command lines.
+	replace []string // Pairs of old and new strings, to replace in its command lines.
 }
 
 type chartContainer struct {

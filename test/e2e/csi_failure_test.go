@@ -20,7 +20,7 @@ import (
 	"stowage.dev/stowage/test/rig"
 )
 
-// csiWriter appends numbered lines to a file, and notes on the host each one that was synced.
+// csiWriter appends numbered lines to a file, and records on the host each line that was synced.
 type csiWriter struct {
 	node  *csiNode
 	noted string
@@ -43,12 +43,12 @@ func (w csiWriter) synced() int {
 func (w csiWriter) awaitProgress() {
 	w.node.t.Helper()
 	before := w.synced()
-	rig.Eventually(w.node.t, "the writer goes on", func() bool { return w.synced() > before+2 })
+	rig.Eventually(w.node.t, "the writer makes progress", func() bool { return w.synced() > before+2 })
 }
 
 func (w csiWriter) stop() { w.node.Runf(w.node.t, "kill $(cat /job/%s/writer.pid)", w.node.job) }
 
-// requireWhole requires an unbroken run of numbers, with all that were synced.
+// requireWhole checks that text counts up from 1 without a gap, and includes every number that was synced.
 func (w csiWriter) requireWhole(text string) {
 	numbers := strings.Fields(text)
 	for i := range max(len(numbers), w.synced()) {
@@ -179,7 +179,7 @@ func TestCSIOutage(t *testing.T) {
 	cluster.stopPod(kept, node)
 }
 
-// These change the guest's routes and start daemons, so they share one of their own.
+// These tests change routes and start daemons, so they share a guest that no other test uses.
 func TestCSIOddNodes(t *testing.T) {
 	t.Parallel()
 	guest := rig.NewGuest(t)
@@ -203,7 +203,7 @@ func csiSourceChanges(t *testing.T, guest *rig.Guest) {
 	path := cluster.startPod(v, node)
 	writer := node.startWriter(path)
 
-	node.kill() // No new registration can help.
+	node.kill() // This keeps the node from registering its new address.
 	appliance.Kill()
 	guest.Runf(t, "ip route add %s dev eth0 src %s", appliance.Host, other)
 	appliance.Start()
@@ -257,7 +257,7 @@ func csiUnderMultipathd(t *testing.T, guest *rig.Guest) {
 	appliance := rig.Start(t, rig.Options{})
 	cluster := newCSICluster(t, appliance)
 	node := cluster.node(guest, "")
-	// Either may win the race for a new disk. Here the plugin logs in, and the disk is then left to multipathd.
+	// The plugin and multipathd race for a new disk. Here the plugin logs in, and multipathd then claims the disk.
 	v := cluster.provision(csiClaim("db", "iscsi", csiUse("ext4")))
 	guest.Run(t, "udevadm control --stop-exec-queue")
 	cluster.startPod(v, node)

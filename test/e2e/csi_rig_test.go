@@ -29,7 +29,7 @@ const csiClaimBytes = 64 << 20
 
 var csiPlugins atomic.Int32
 
-// csiCluster is a controller on the host, joined to an appliance as a user joins one.
+// csiCluster is a CSI controller on the host, connected to an appliance by `stowage kubernetes connect`.
 type csiCluster struct {
 	csi.ControllerClient
 	t         *testing.T
@@ -75,10 +75,10 @@ func csiShowLog(t *testing.T, path string) {
 	}
 }
 
-// csiDial connects to a plugin that may still be starting. A call that is told to come again does.
+// csiDial connects to a plugin that may still be starting. The connection retries calls that return Aborted.
 func csiDial(t *testing.T, target string) *grpc.ClientConn {
 	t.Helper()
-	repeat := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, _ ...grpc.CallOption) error {
+	retry := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, _ ...grpc.CallOption) error {
 		ctx, cancel := context.WithTimeout(ctx, rig.Patience)
 		defer cancel()
 		for {
@@ -87,13 +87,13 @@ func csiDial(t *testing.T, target string) *grpc.ClientConn {
 			}
 		}
 	}
-	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(repeat))
+	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(retry))
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
 }
 
-// csiNode is a node plugin in a guest, whose socket socat brings to the host.
+// csiNode is a node plugin in a guest. socat forwards its socket to the host.
 type csiNode struct {
 	csi.NodeClient
 	*rig.Guest
@@ -104,8 +104,8 @@ type csiNode struct {
 	wrapper string
 }
 
-// csiInPod hides the host's iscsiadm and its files from the plugin, as its image does. The new namespace
-// pins every mount of the guest, so it is for a guest of the test's own.
+// csiInPod hides the host's iscsiadm and its files from the plugin, as the container image does. The new mount
+// namespace keeps every mount of the guest busy, so do not use it on a shared guest.
 const csiInPod = `unshare --mount --propagation unchanged sh -c '
 	mount --bind /dev/null "$(command -v iscsiadm)" && mount -t tmpfs image /etc/iscsi && exec "$@" --in-pod' pod`
 
@@ -129,8 +129,8 @@ func (c *csiCluster) node(guest *rig.Guest, wrapper string) *csiNode {
 	return n
 }
 
-// warmUpSMB repeats a first mount, as the kubelet would. A guest loads its ciphers during the first
-// negotiation, and an emulated one can take so long that it gives up.
+// warmUpSMB retries a first SMB mount, as the kubelet would. A guest loads its ciphers during the first negotiation,
+// and in emulation that can take so long that the mount times out.
 func (c *csiCluster) warmUpSMB(n *csiNode) {
 	c.t.Helper()
 	n.Run(c.t, "modprobe -a cifs sha512 cmac ccm gcm ctr ghash ecb")
@@ -267,7 +267,7 @@ func (n *csiNode) requireGone(v *csiVolume) {
 	}
 }
 
-// ailments returns the reasons why the node finds a volume unwell.
+// ailments returns the reasons of the health problems that the node reports for a volume.
 func (n *csiNode) ailments(v *csiVolume) (reasons string) {
 	n.t.Helper()
 	reply, err := n.NodeGetVolumeHealth(n.t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: v.VolumeId, StagingTargetPath: n.staging(v)})

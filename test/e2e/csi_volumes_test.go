@@ -17,8 +17,8 @@ import (
 	"stowage.dev/stowage/test/rig"
 )
 
-// csiSanityPasses is how many of csi-sanity's tests apply to the driver. The rest are for capabilities
-// that it lacks, and a capability that it loses must not pass for a success.
+// csiSanityPasses is how many of csi-sanity's tests apply to the driver. The suite skips tests for missing
+// capabilities, so a lower count means that the driver has lost one.
 const csiSanityPasses = 85
 
 func TestCSISanity(t *testing.T) {
@@ -51,10 +51,10 @@ func TestCSIVolumes(t *testing.T) {
 	need.Program(t, "mount.cifs", "setpriv")
 	cluster := newCSICluster(t, rig.Start(t, rig.Options{SMB: true}))
 	// The wrapper notes the arguments of each program that the plugin finds on PATH.
-	guest, spies := rig.SharedGuest(t, 2), "/run/csi-spies"
+	guest, wrappers := rig.SharedGuest(t, 2), "/run/csi-wrappers"
 	guest.Runf(t, `mkdir %s; for name in iscsiadm mount; do
-		printf '#!/bin/sh\necho "$0 $*" >>%%s/calls\nexec %%s "$@"\n' %[1]s "$(command -v $name)" >%[1]s/$name; chmod +x %[1]s/$name; done`, spies)
-	node := cluster.node(guest, "env PATH="+spies+":$PATH")
+		printf '#!/bin/sh\necho "$0 $*" >>%%s/calls\nexec %%s "$@"\n' %[1]s "$(command -v $name)" >%[1]s/$name; chmod +x %[1]s/$name; done`, wrappers)
+	node := cluster.node(guest, "env PATH="+wrappers+":$PATH")
 	var secrets []string
 	for _, c := range []struct {
 		name string
@@ -70,13 +70,13 @@ func TestCSIVolumes(t *testing.T) {
 	}
 	log, err := os.ReadFile(filepath.Join(guest.Job, node.job, "log"))
 	must(t, err)
-	seen := string(log) + guest.Runf(t, "cat %s/calls", spies)
+	seen := string(log) + guest.Runf(t, "cat %s/calls", wrappers)
 	for _, secret := range secrets {
 		if secret != "" && strings.Contains(seen, secret) {
 			t.Errorf("a secret reached the log or an argument:\n%s", seen)
 		}
 	}
-	if !strings.Contains(seen, spies) {
+	if !strings.Contains(seen, wrappers) {
 		t.Errorf("the wrappers saw no call:\n%s", seen)
 	}
 }
@@ -111,7 +111,7 @@ func csiExt4(t *testing.T, c *csiCluster, n *csiNode) string {
 		t.Errorf("the session and the mount have %q, not %q", got, want)
 	}
 
-	// A pod that leaves takes nothing from the one that stays.
+	// Unpublishing from one pod does not affect the other.
 	must(t, n.publish(v, "reader", true))
 	if output, err := n.Try("touch " + n.target(v, "reader") + "/file"); err == nil || !strings.Contains(output, "Read-only") {
 		t.Errorf("a read-only pod's write gave %v: %s", err, output)

@@ -17,13 +17,13 @@ import (
 	"stowage.dev/stowage/api/client"
 )
 
-// Options adjusts an appliance. The zero value gives the defaults in a fresh data folder.
+// Options adjusts an appliance. The zero value gives the defaults in a new data directory.
 type Options struct {
 	DataDir string
 	SMB     bool
 	Args    []string // More flags for `stowage serve`.
 	Env     []string // More NAME=VALUE pairs.
-	Wrapper []string // A command that is given the program and its arguments, and execs it.
+	Wrapper []string // A command that receives the binary and its arguments, and execs them.
 }
 
 // Appliance is a running `stowage serve`, on the standard ports of Host. Its API speaks TLS.
@@ -31,7 +31,7 @@ type Appliance struct {
 	Options // Changes take effect at the next Start.
 	Host    string
 	Server  string // The API's URL.
-	Token   string // An admin's.
+	Token   string // An administrator's token.
 	CA      string // PEM.
 	Client  *client.Client
 
@@ -94,7 +94,7 @@ func (a *Appliance) Start() {
 	})
 }
 
-// connect reads the file that the appliance leaves for its verbs, and reports whether the API answers.
+// connect reads the client.json that the appliance writes for the CLI, and reports whether the API answers.
 func (a *Appliance) connect() bool {
 	var file struct{ Server, Token, CA string }
 	text, err := os.ReadFile(filepath.Join(a.DataDir, "client.json"))
@@ -109,7 +109,7 @@ func (a *Appliance) connect() bool {
 		c.Close()
 		return false
 	}
-	// Across a restart the client stays the same, so that other goroutines may go on using it.
+	// Keep the same client across a restart, so that other goroutines can continue to use it.
 	if file.Server == a.Server && file.Token == a.Token && file.CA == a.CA {
 		c.Close()
 		a.Client.Close()
@@ -145,7 +145,7 @@ func (a *Appliance) end(signal syscall.Signal) error {
 		a.exited = nil
 		return err
 	case <-time.After(Patience):
-		return fmt.Errorf("it outlived %v", signal)
+		return fmt.Errorf("it was still running after the signal %q", signal)
 	}
 }
 
@@ -162,7 +162,7 @@ func (a *Appliance) Log() string {
 	return string(text)
 }
 
-// TryCLI runs a verb as on the appliance itself, and returns its standard output. The error holds the
+// TryCLI runs a stowage command as on the appliance itself, and returns its standard output. An error contains the
 // standard error.
 func (a *Appliance) TryCLI(args ...string) (string, error) {
 	command := exec.Command(Stowage(a.t), args...)
@@ -176,7 +176,7 @@ func (a *Appliance) TryCLI(args ...string) (string, error) {
 	return string(output), err
 }
 
-// CLI is TryCLI for a verb that must succeed.
+// CLI is like TryCLI, but fails the test on an error.
 func (a *Appliance) CLI(args ...string) string {
 	a.t.Helper()
 	output, err := a.TryCLI(args...)

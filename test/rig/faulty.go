@@ -31,7 +31,7 @@ type Faulty struct {
 	Dir string
 
 	t       testing.TB
-	mounted string // Dir is bound to it, so that its inodes outlive Vanish, as a disk's would.
+	mounted string // The FUSE mount. Dir is a bind mount of it, so that inodes survive Vanish, as on a disk.
 
 	mu      sync.Mutex // Guards fault.
 	changed sync.Cond
@@ -42,8 +42,8 @@ type Faulty struct {
 func MountFaulty(t testing.TB) *Faulty {
 	t.Helper()
 	NeedLab(t)
-	// go-fuse would open the device without O_CLOEXEC. An appliance that inherited it could never end once
-	// this process had: it would wait for answers that only it could give.
+	// go-fuse would open the device without O_CLOEXEC. An appliance that inherited the descriptor would keep the
+	// filesystem alive after this process had exited, and would wait forever for replies.
 	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	need.That(t, err == nil, "/dev/fuse")
 	f := &Faulty{Dir: TempDir(t), t: t, mounted: TempDir(t)}
@@ -78,11 +78,11 @@ func (f *Faulty) Return() {
 	Run(f.t, "mount", "--bind", f.mounted, f.Dir)
 }
 
-// Vanish takes the filesystem from under its users, and leaves an empty mount point.
+// Vanish lazily unmounts the filesystem while it is in use, and leaves an empty mount point.
 func (f *Faulty) Vanish() { _ = unix.Unmount(f.Dir, unix.MNT_DETACH) }
 
-// Set makes the filesystem fail from now on, or heals it. A process that waits for it cannot be killed, so
-// call this after Start: it is healed again before the appliance is ended.
+// Set changes how the filesystem fails. A process that is blocked on a Hung filesystem cannot be killed. So call Set
+// after Start: its cleanup then runs first, and clears the fault before the appliance is killed.
 func (f *Faulty) Set(fault Fault) {
 	if fault == Hung {
 		f.t.Cleanup(func() { f.Set(Healthy) })
@@ -93,8 +93,8 @@ func (f *Faulty) Set(fault Fault) {
 	f.changed.Broadcast()
 }
 
-// pass makes a call, unless the present fault is among those that it fails with.
-func (f *Faulty) pass(call func() fuse.Status, failsWith ...Fault) fuse.Status {
+// inject runs call, unless the current fault is one of failsWith. It blocks while the filesystem is Hung.
+func (f *Faulty) inject(call func() fuse.Status, failsWith ...Fault) fuse.Status {
 	f.mu.Lock()
 	for f.fault == Hung {
 		f.changed.Wait()
@@ -110,38 +110,38 @@ func (f *Faulty) pass(call func() fuse.Status, failsWith ...Fault) fuse.Status {
 	return fuse.EIO
 }
 
-// faultyCalls overrides enough of the calls that any use of a path or of an open file meets the fault.
+// faultyCalls overrides enough FUSE operations that any use of a path or an open file encounters the fault.
 type faultyCalls struct {
 	fuse.RawFileSystem
 	*Faulty
 }
 
 func (c faultyCalls) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	return c.pass(func() fuse.Status { return c.RawFileSystem.Lookup(cancel, in, name, out) })
+	return c.inject(func() fuse.Status { return c.RawFileSystem.Lookup(cancel, in, name, out) })
 }
 
 func (c faultyCalls) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return c.pass(func() fuse.Status { return c.RawFileSystem.GetAttr(cancel, in, out) })
+	return c.inject(func() fuse.Status { return c.RawFileSystem.GetAttr(cancel, in, out) })
 }
 
 func (c faultyCalls) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	open := func() fuse.Status { return c.RawFileSystem.Open(cancel, in, out) }
 	if in.Flags&unix.O_ACCMODE == unix.O_RDONLY {
-		return c.pass(open)
+		return c.inject(open)
 	}
-	return c.pass(open, ReadOnly)
+	return c.inject(open, ReadOnly)
 }
 
 func (c faultyCalls) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	return c.pass(func() fuse.Status { return c.RawFileSystem.Create(cancel, in, name, out) }, ReadOnly)
+	return c.inject(func() fuse.Status { return c.RawFileSystem.Create(cancel, in, name, out) }, ReadOnly)
 }
 
 func (c faultyCalls) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return c.pass(func() fuse.Status { return c.RawFileSystem.Mkdir(cancel, in, name, out) }, ReadOnly)
+	return c.inject(func() fuse.Status { return c.RawFileSystem.Mkdir(cancel, in, name, out) }, ReadOnly)
 }
 
 func (c faultyCalls) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (written uint32, status fuse.Status) {
-	status = c.pass(func() fuse.Status {
+	status = c.inject(func() fuse.Status {
 		written, status = c.RawFileSystem.Write(cancel, in, data)
 		return status
 	}, ReadOnly, WritesFail)
@@ -153,9 +153,9 @@ func (c faultyCalls) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]b
 }
 
 func (c faultyCalls) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return c.pass(func() fuse.Status { return c.RawFileSystem.Fsync(cancel, in) }, SyncsFail)
+	return c.inject(func() fuse.Status { return c.RawFileSystem.Fsync(cancel, in) }, SyncsFail)
 }
 
 func (c faultyCalls) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return c.pass(func() fuse.Status { return c.RawFileSystem.FsyncDir(cancel, in) }, SyncsFail)
+	return c.inject(func() fuse.Status { return c.RawFileSystem.FsyncDir(cancel, in) }, SyncsFail)
 }

@@ -25,7 +25,7 @@ type Guest struct {
 	Name    string
 	Address string
 	IQN     string
-	Job     string // The host's folder that is /job in the guest.
+	Job     string // The host directory that is mounted at /job in the guest.
 
 	number  int
 	process *os.Process
@@ -33,10 +33,10 @@ type Guest struct {
 }
 
 const (
-	agentPort     = "7000"
-	agentFarewell = "\x00exit "
-	sharedGuests  = 2
-	scriptTimeout = 3 * Patience
+	agentPort       = "7000"
+	agentExitMarker = "\x00exit "
+	sharedGuests    = 2
+	scriptTimeout   = 3 * Patience
 )
 
 var (
@@ -45,9 +45,9 @@ var (
 	booted   atomic.Int32
 )
 
-// SharedGuest returns guest 1 or 2, which other tests use at the same time. So use mount points and
-// files of your own, log out of your own targets alone, and unmount in a t.Cleanup that you register
-// after starting the appliance, so that it runs while the appliance is still there.
+// SharedGuest returns guest 1 or 2, which other tests use at the same time. Use your own mount points and files, and
+// log out only of your own targets. Unmount in a t.Cleanup that you register after starting the appliance, so that it
+// runs while the appliance is still up.
 func SharedGuest(t testing.TB, number int) *Guest {
 	t.Helper()
 	needGuests(t)
@@ -63,7 +63,7 @@ func SharedGuest(t testing.TB, number int) *Guest {
 	return guest
 }
 
-// NewGuest boots a guest for this test alone: one that it may cut off, kill or take over.
+// NewGuest boots a guest for this test alone, which the test may disconnect, kill or reconfigure.
 func NewGuest(t testing.TB) *Guest {
 	t.Helper()
 	needGuests(t)
@@ -144,7 +144,7 @@ func (g *Guest) Try(script string) (string, error) {
 	var output strings.Builder
 	for reader := bufio.NewReader(conn); ; {
 		line, err := reader.ReadString('\n')
-		text, status, ended := strings.Cut(line, agentFarewell)
+		text, status, ended := strings.Cut(line, agentExitMarker)
 		output.WriteString(text)
 		switch {
 		case ended && status == "0\n":
@@ -157,7 +157,7 @@ func (g *Guest) Try(script string) (string, error) {
 	}
 }
 
-// dial tries for a while: the agent starts to listen just after it says that it is ready.
+// dial retries, because the agent starts listening just after it reports that it is ready.
 func (g *Guest) dial() (net.Conn, error) {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
 		conn, err := net.DialTimeout("tcp", net.JoinHostPort(g.Address, agentPort), time.Minute)
@@ -167,7 +167,7 @@ func (g *Guest) dial() (net.Conn, error) {
 	}
 }
 
-// Run is Try for a script that must succeed.
+// Run is like Try, but fails the test on an error.
 func (g *Guest) Run(t testing.TB, script string) string {
 	t.Helper()
 	output, err := g.Try(script)
@@ -216,7 +216,7 @@ func (g *Guest) SetCable(t testing.TB, plugged bool) {
 	Run(t, "ip", args...)
 }
 
-// Kill ends the guest as a power cut would: it says goodbye to nobody.
+// Kill stops the guest as a power cut would, without closing its connections.
 func (g *Guest) Kill() {
 	_ = g.process.Signal(syscall.SIGTERM)
 	<-g.exited

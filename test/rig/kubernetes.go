@@ -12,19 +12,19 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-// controlPlaneTurn is held by the test whose control plane has the standard ports.
-var controlPlaneTurn sync.Mutex
+// controlPlaneMu is held by the test whose control plane is using the standard ports.
+var controlPlaneMu sync.Mutex
 
-// ControlPlane runs a real, empty Kubernetes control plane until the test ends, and returns the path of
-// its kubeconfig. It has no node. Tests that want one take turns.
+// ControlPlane runs a real, empty Kubernetes control plane until the test ends, and returns the path of its
+// kubeconfig. The cluster has no node. Only one test at a time can have one, and the others wait.
 func ControlPlane(t testing.TB) string {
 	t.Helper()
 	NeedLab(t)
 	need.Program(t, "etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl")
-	controlPlaneTurn.Lock()
-	t.Cleanup(controlPlaneTurn.Unlock)
+	controlPlaneMu.Lock()
+	t.Cleanup(controlPlaneMu.Unlock)
 
-	// The script leaves its servers running, so they get a process group by which to end them.
+	// The script leaves its servers running. A process group lets the cleanup kill them all.
 	command := exec.Command(Path(t, "test/lab/control-plane"), filepath.Join(TempDir(t), "kubernetes"))
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	output, err := command.StdoutPipe()

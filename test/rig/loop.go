@@ -67,7 +67,7 @@ func (x *LoopFS) Unmount() {
 	})
 }
 
-// CutPower stops the filesystem where it stands: after Unmount and Mount, what was not synced is gone.
+// CutPower shuts the filesystem down without flushing it. After Unmount and Mount, unsynced data is gone.
 func (x *LoopFS) CutPower() {
 	x.t.Helper()
 	// This is `xfs_io -x -c shutdown`, without the wait for a program to start. Ext4 has the same ioctl.

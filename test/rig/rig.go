@@ -1,8 +1,7 @@
-// Package rig runs the real program and real Linux clients for the tests in test/e2e.
+// Package rig runs the real stowage binary and real Linux clients for the tests in test/e2e.
 //
-// The tests run inside test/lab/lab, a private network. There each appliance has an address of its own
-// and the standard ports, programs on the host come from [HostAddress], and guests are shared between
-// tests, since a boot is dear.
+// The tests run inside test/lab/lab, a private network. Each appliance has its own address there and uses the
+// standard ports. Clients on the host connect from [HostAddress]. Tests share guests, because booting one is slow.
 package rig
 
 import (
@@ -25,13 +24,13 @@ const (
 	HostAddress = "192.0.2.1"
 	// Network holds the host, the appliances and the guests.
 	Network = "192.0.2.0/24"
-	// Patience bounds a wait that should be short. It is long, because guests are emulated.
+	// Patience is the timeout for something that should happen soon. It is long because guests are emulated.
 	Patience = 3 * time.Minute
 
 	bridge = "lab0"
 )
 
-// scratch holds what outlives one test: programs, and the shared guests' folders.
+// scratch is the directory for what several tests share: built binaries, and the guests' job directories.
 var scratch string
 
 // Main runs a package's tests, and ends the guests that they shared.
@@ -87,7 +86,7 @@ func BuildTest(t testing.TB, pkg string) string {
 
 func build(t testing.TB, pkg, name string, verb ...string) string {
 	t.Helper()
-	// A folder for each program: a guest may have cached the listing of one that was there before.
+	// Give each binary its own directory, because a guest may have cached the listing of an existing one.
 	program := filepath.Join(scratch, name+".d", name)
 	command := exec.Command("go", append(verb, "-ldflags=-s -w", "-o", program, Path(t, pkg))...)
 	once, _ := built.LoadOrStore(name, sync.OnceValue(func() error {
@@ -102,7 +101,7 @@ func build(t testing.TB, pkg, name string, verb ...string) string {
 	return program
 }
 
-// Stowage returns the program under test.
+// Stowage returns the path of the binary under test.
 func Stowage(t testing.TB) string {
 	t.Helper()
 	return Build(t, "cmd/stowage")
@@ -118,7 +117,7 @@ func Try(name string, args ...string) (string, error) {
 	return string(output), err
 }
 
-// Run is Try for a program that must succeed.
+// Run is like Try, but fails the test on an error.
 func Run(t testing.TB, name string, args ...string) string {
 	t.Helper()
 	need.Program(t, name)
@@ -135,7 +134,7 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 	deadline := time.Now().Add(Patience)
 	for pause := 5 * time.Millisecond; !holds(); pause = min(2*pause, 500*time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %v in vain until %s", Patience, what)
+			t.Fatalf("timed out after %v waiting until %s", Patience, what)
 		}
 		time.Sleep(pause)
 	}

@@ -12,15 +12,17 @@ imagePullSecrets: []
 #     provisionerToken: TOKEN
 #     nodeToken: TOKEN
 #     storageNetwork: 10.20.0.0/24   # Optional: mount from the appliance's address in this network.
-#     nat: false                     # Optional: source addresses and ports are rewritten on the way.
+#     nat: false                     # Optional: set it if source addresses and ports are translated.
 appliances: {}
-# Serves the classes that name no appliance, when there are several.
+# The appliance for classes that name none. It is required if there are several appliances.
 defaultAppliance: ""
 
-# k0s has /var/lib/k0s/kubelet, and MicroK8s /var/snap/microk8s/common/var/lib/kubelet.
+# The kubelet's directory on the nodes. k0s uses /var/lib/k0s/kubelet, and MicroK8s uses
+# /var/snap/microk8s/common/var/lib/kubelet.
 kubeletDir: /var/lib/kubelet
 
-# StorageClasses by name. Add your own; each takes the keys of the first.
+# The StorageClasses to create, by name. You can add your own, with the keys that stowage-block shows.
+# docs/kubernetes.md lists the parameters.
 classes:
   stowage-block:
     enabled: true
@@ -35,7 +37,7 @@ classes:
     parameters:
       protocol: nfs
 
-# Needs the snapshot CRDs and the snapshot controller, which belong to the cluster.
+# A VolumeSnapshotClass. The snapshot CRDs and the snapshot controller must be installed in the cluster.
 snapshotClass:
   enabled: false
   name: stowage
@@ -43,7 +45,8 @@ snapshotClass:
   deletionPolicy: Delete
 
 controller:
-  # A Secret whose key appliances.yaml stands in for `appliances`. It needs the provisioner tokens only.
+  # The name of a Secret to use instead of `appliances`. Its key appliances.yaml has the format that `stowage
+  # kubernetes connect` prints, and needs only the provisioner tokens.
   existingSecret: ""
   priorityClassName: system-cluster-critical
   nodeSelector: {}
@@ -53,7 +56,7 @@ controller:
     requests: {cpu: 10m, memory: 32Mi}
 
 node:
-  # As controller.existingSecret, with the node tokens only.
+  # Like controller.existingSecret, but it needs only the node tokens.
   existingSecret: ""
   priorityClassName: system-node-critical
   nodeSelector: {}
@@ -65,7 +68,7 @@ node:
 
 sidecars:
   registry: registry.k8s.io/sig-storage
-  # An empty tag follows the cluster's version.
+  # If a tag is empty, the chart chooses one that suits the cluster's version.
   tags:
     provisioner: ""
     attacher: ""
@@ -75,12 +78,13 @@ sidecars:
   resources:
     requests: {cpu: 10m, memory: 24Mi}
 
-# Runs an appliance, named in-cluster, in a pod on claims of another class.
+# Runs an appliance named in-cluster in a pod. It stores its data in claims of another StorageClass.
 appliance:
   enabled: false
-  # Serves SMB too, shares included, and adds the class stowage-smb.
+  # Also serves SMB, for `shares` too, and adds the class stowage-smb.
   smb: false
-  # Uninstalling deletes neither claim. An empty storageClassName means the cluster's default.
+  # `pool` stores the volumes, and `state` stores the inventory. Uninstalling keeps both claims. An empty
+  # storageClassName means the cluster's default class.
   pool:
     storageClassName: ""
     size: 100Gi
@@ -89,17 +93,18 @@ appliance:
     storageClassName: ""
     size: 1Gi
     existingClaim: ""
-  # Existing claims of this namespace to share as they are. Each gets a ReadWriteMany claim of its name:
+  # Existing claims in this namespace whose files the appliance shares in place. For each entry, the chart creates
+  # a ReadWriteMany claim with the entry's name:
   #   photos-shared:
   #     existingClaim: photos
   #     size: 50Gi
-  #     namespace: media   # Optional: of the new claim.
+  #     namespace: media   # Optional: the namespace of the new claim.
   shares: {}
   service:
     type: ClusterIP
-    clusterIP: "" # Set it to keep the address, and so the mounts, through a reinstall.
+    clusterIP: "" # Set it to keep the address through a reinstall, so that mounts survive.
     annotations: {}
-  extraArgs: [] # For `stowage serve`.
+  extraArgs: [] # More flags for `stowage serve`.
   priorityClassName: system-cluster-critical
   nodeSelector: {}
   tolerations: []

@@ -16,13 +16,13 @@ const (
 	XFS  = "xfs"
 )
 
-// maxOptionBytes bounds all mount options together, as the CSI specification does.
+// maxOptionBytes limits the total length of the mount options, as the CSI specification does.
 const maxOptionBytes = 4096
 
-// Access is one way of using a volume.
+// Access describes how a pod uses a volume. It is the parsed form of a CSI VolumeCapability.
 type Access struct {
-	Raw       bool   // As a block device.
-	FSType    string // Of a block volume. If empty, whatever it holds, and ext4 for a new one.
+	Raw       bool   // The pod gets a block device, not a filesystem.
+	FSType    string // For a block volume. Empty accepts the existing filesystem, or creates ext4.
 	Options   []string
 	ReadOnly  bool
 	ManyNodes bool
@@ -30,16 +30,16 @@ type Access struct {
 	FSGroup   *int // The pod's fsGroup, or nil if it has none.
 }
 
-// refusedOptions says why each mount option is refused.
+// refusedOptions lists the mount options that the driver refuses, by the reason.
 var refusedOptions = map[string][]string{
-	"it drops writes while the appliance is away": {"soft", "softerr", "nohard"},
-	"the driver sets it from the appliance's answer": {
+	"it can drop writes while the appliance is unreachable": {"soft", "softerr", "nohard"},
+	"the driver sets it itself": {
 		"addr", "ip", "port", "unc", "user", "username", "pass", "password", "password2", "cred", "credentials", "guest",
 	},
 	"it would do something other than mount the volume": {"bind", "rbind", "move", "remount", "loop", "offset", "helper", "uhelper"},
 }
 
-// ParseAccess reads a capability. Whether a protocol allows it is for [Access.Check] to say.
+// ParseAccess parses a capability. [Access.Check] then says whether a protocol supports it.
 func ParseAccess(capability *csi.VolumeCapability) (Access, error) {
 	if capability.GetAccessType() == nil {
 		return Access{}, api.Errorf(api.CodeInvalid, "the request has no volume capability with an access type")
@@ -59,7 +59,7 @@ func ParseAccess(capability *csi.VolumeCapability) (Access, error) {
 	case csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
 		access.ManyNodes = true
 	default:
-		return Access{}, api.Errorf(api.CodeInvalid, "access mode %s is not offered; use one of Kubernetes' four", mode)
+		return Access{}, api.Errorf(api.CodeInvalid, "access mode %s is not supported; use ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany", mode)
 	}
 	if group := capability.GetMount().GetVolumeMountGroup(); group != "" {
 		gid, err := strconv.ParseUint(group, 10, 31)
@@ -80,7 +80,7 @@ func ParseAccess(capability *csi.VolumeCapability) (Access, error) {
 	return access, nil
 }
 
-// Check reports why a volume cannot be used in this way over protocol, if it cannot.
+// Check returns an error if a volume cannot be used in this way over protocol.
 func (a Access) Check(protocol Protocol) error {
 	switch {
 	case protocol != ISCSI && a.Raw:
@@ -90,9 +90,9 @@ func (a Access) Check(protocol Protocol) error {
 		return api.Errorf(api.CodeInvalid,
 			"a filesystem on iSCSI is destroyed if two nodes write to it; for ReadWriteMany use a class with protocol: nfs, such as stowage-shared")
 	case protocol == ISCSI && !slices.Contains([]string{"", Ext4, XFS}, a.FSType):
-		return api.Errorf(api.CodeInvalid, "filesystem %.64q is not offered; use ext4 or xfs", a.FSType)
+		return api.Errorf(api.CodeInvalid, "filesystem %.64q is not supported; use ext4 or xfs", a.FSType)
 	}
-	// A value may be a secret, so no message repeats one.
+	// An option's value may be a secret, so the messages contain only its name.
 	for _, option := range a.Options {
 		name, value, _ := strings.Cut(strings.ToLower(option), "=")
 		for reason, names := range refusedOptions {
@@ -101,7 +101,7 @@ func (a Access) Check(protocol Protocol) error {
 			}
 		}
 		if protocol == NFS && (name == "vers" || name == "nfsvers") && !slices.Contains([]string{"4", "4.1", "4.2"}, value) {
-			return api.Errorf(api.CodeInvalid, "mount option %q must be 4.1 or 4.2: a shared volume needs their locks", name)
+			return api.Errorf(api.CodeInvalid, "mount option %q must be 4.1 or 4.2, because a shared volume needs NFSv4's locks", name)
 		}
 	}
 	return nil

@@ -9,12 +9,13 @@ const (
 	TopologyLustre = "topology." + Driver + "/lustre" // "true" if the node has the Lustre client, else "false".
 )
 
-// The keys of a publish context, which holds no address and no secret.
+// The keys of a publish context. It never contains an address or a secret.
 const (
 	ContextID       = "id"       // The volume's ID, since a handle may be a name.
-	ContextReadOnly = "readOnly" // "true" or "false". No gateway holds a Lustre mount to its grant.
+	ContextReadOnly = "readOnly" // "true" or "false". Only the node can make a direct Lustre mount read-only.
 	ContextAdopted  = "adopted"  // "true" if the appliance serves an existing image or directory in place.
 )
 
-// LabelMGS keeps a class's mgs on the volume, where it can be changed, as a PersistentVolume cannot.
+// LabelMGS is the volume label that stores a class's mgs. A label can be changed later, unlike the attributes of a
+// PersistentVolume.
 const LabelMGS = Driver + "/mgs"

@@ -1,5 +1,5 @@
-// Package class reads what Kubernetes asks for: a class's parameters, and a volume's capabilities.
-// It also holds the keys by which the controller and the node speak to each other.
+// Package class parses what Kubernetes asks for: a StorageClass's parameters, and a volume's capabilities. It also
+// defines the keys that the controller and the node service exchange.
 package class
 
 import (
@@ -22,10 +22,10 @@ const (
 	ISCSI  Protocol = "iscsi"
 	NFS    Protocol = "nfs"
 	SMB    Protocol = "smb"
-	Lustre Protocol = "lustre" // Nodes mount the volume's folder themselves, past the gateway.
+	Lustre Protocol = "lustre" // Nodes mount the volume's directory directly, bypassing the appliance.
 )
 
-// Type returns the type of the volumes that p reaches.
+// Type returns the type of the volumes that p can serve.
 func (p Protocol) Type() api.VolumeType {
 	if p == ISCSI {
 		return api.TypeBlock
@@ -33,8 +33,8 @@ func (p Protocol) Type() api.VolumeType {
 	return api.TypeFile
 }
 
-// Gateway returns the protocol that the appliance serves for p. A Lustre volume is on NFS too, for
-// nodes that lack the client.
+// Gateway returns the protocol that the appliance serves for p. A Lustre volume is also exported over NFS, for nodes
+// without a Lustre client.
 func (p Protocol) Gateway() api.Protocol {
 	switch p {
 	case ISCSI:
@@ -67,7 +67,7 @@ type Parameters struct {
 const maxValueBytes = 1024
 
 type parameter struct {
-	protocols []Protocol // Those that it applies to; all if nil.
+	protocols []Protocol // The protocols that the parameter applies to. Nil means all.
 	set       func(p *Parameters, value string) error
 }
 
@@ -110,19 +110,19 @@ var parameters = map[string]parameter{
 	}},
 	"mountPath": {[]Protocol{Lustre}, func(p *Parameters, value string) error {
 		p.MountPath = path.Clean(value)
-		return want(path.IsAbs(value) && p.MountPath != "/", "a folder on the nodes, such as /mnt/lustre")
+		return want(path.IsAbs(value) && p.MountPath != "/", "a directory on the nodes, such as /mnt/lustre")
 	}},
 }
 
 // Names returns the parameters that a class may have, in order.
 func Names() []string { return slices.Sorted(maps.Keys(parameters)) }
 
-// CheckMGS reports whether mgs can stand before the ":/" of a Lustre mount's source.
+// CheckMGS returns an error unless mgs is valid as the part before ":/" in a Lustre mount's source.
 func CheckMGS(mgs string) error {
 	return want(mgsPattern.MatchString(mgs), "the MGS's address alone, such as mgs-0.example.com@tcp")
 }
 
-// Parse reads parameters. Keys may have any letter case, and an empty value is one left out.
+// Parse parses and validates parameters. Keys are case-insensitive, and an empty value counts as absent.
 func Parse(given map[string]string) (Parameters, error) {
 	parsed := Parameters{
 		CHAP:           true,
@@ -166,7 +166,7 @@ func FromKubernetes(key string) bool {
 	return strings.HasPrefix(key, "csi.storage.k8s.io/") || strings.HasPrefix(key, "storage.kubernetes.io/")
 }
 
-// NewProtocol returns the protocol of a volume made from p.
+// NewProtocol returns the protocol of a new volume that is created with p.
 func (p Parameters) NewProtocol() Protocol {
 	if p.Protocol == "" {
 		return ISCSI
@@ -174,7 +174,8 @@ func (p Parameters) NewProtocol() Protocol {
 	return p.Protocol
 }
 
-// ProtocolFor returns the protocol by which nodes reach volume. A static volume need not name one.
+// ProtocolFor returns the protocol that nodes use for volume. If p names none, as a static volume's attributes may
+// not, it chooses one that the volume is served over.
 func (p Parameters) ProtocolFor(volume api.Volume) (Protocol, error) {
 	serves := func(protocol Protocol) bool { return slices.Contains(volume.Protocols, protocol.Gateway()) }
 	protocol := p.Protocol
@@ -189,7 +190,7 @@ func (p Parameters) ProtocolFor(volume api.Volume) (Protocol, error) {
 	}
 	switch {
 	case protocol == Lustre && volume.Lustre == nil:
-		return "", api.Errorf(api.CodePrecondition, "volume %q is not a folder in a Lustre pool; use another protocol", volume.Name)
+		return "", api.Errorf(api.CodePrecondition, "volume %q is not a file volume in a Lustre pool; use another protocol", volume.Name)
 	case protocol != Lustre && !serves(protocol):
 		return "", api.Errorf(api.CodePrecondition, "volume %q is served over %v, not %s; change its protocols, or the attribute protocol",
 			volume.Name, volume.Protocols, protocol.Gateway())
@@ -197,7 +198,8 @@ func (p Parameters) ProtocolFor(volume api.Volume) (Protocol, error) {
 	return protocol, nil
 }
 
-// Attributes returns what a PersistentVolume keeps of p. It holds no address, so it never needs an edit.
+// Attributes returns the parameters that are stored in a PersistentVolume. They contain no address, so they never
+// need to change.
 func (p Parameters) Attributes() map[string]string {
 	attributes := map[string]string{"protocol": string(p.NewProtocol())}
 	if p.MountPath != "" {

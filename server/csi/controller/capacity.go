@@ -21,7 +21,7 @@ const (
 	sizeStepBytes    = 4096
 
 	leastVolumeBytes = 1 << 20
-	leastExt4Bytes   = 16 << 20  // Below this, ext4 has no room for a journal.
+	leastExt4Bytes   = 16 << 20  // A smaller ext4 has no space for a journal.
 	leastXFSBytes    = 300 << 20 // mkfs.xfs refuses less.
 )
 
@@ -48,8 +48,8 @@ func inRange(sizeBytes int64, capacity *csi.CapacityRange) bool {
 	return sizeBytes >= capacity.GetRequiredBytes() && sizeBytes <= cmp.Or(capacity.GetLimitBytes(), math.MaxInt64)
 }
 
-// chooseSize returns the smallest size in capacity that a volume can have. If no size is required,
-// it returns the one nearest to defaultBytes.
+// chooseSize returns the smallest valid volume size within capacity. If capacity requires no size, it returns the
+// valid size nearest to defaultBytes.
 func chooseSize(capacity *csi.CapacityRange, leastBytes, defaultBytes int64) (int64, error) {
 	limit := cmp.Or(capacity.GetLimitBytes(), math.MaxInt64)
 	largest := limit - limit%sizeStepBytes
@@ -88,11 +88,11 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, request *csi.Contr
 			return nil, appliance.Blame(err)
 		}
 	}
-	// Even a raw disk needs its node, whose kernel keeps the old size until it is told to look again.
+	// A raw disk needs node expansion too, because the node's kernel keeps the old size until a rescan.
 	return &csi.ControllerExpandVolumeResponse{CapacityBytes: volume.SizeBytes, NodeExpansionRequired: volume.Type == api.TypeBlock}, nil
 }
 
-// GetCapacity returns the size of the largest volume that a class would be given now.
+// GetCapacity returns the size of the largest volume that a class could provision now.
 func (s *Service) GetCapacity(ctx context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	parameters, err := class.Parse(request.GetParameters())
 	if err != nil {
@@ -103,7 +103,7 @@ func (s *Service) GetCapacity(ctx context.Context, request *csi.GetCapacityReque
 		return &csi.GetCapacityResponse{}, nil
 	}
 	for _, capability := range request.GetVolumeCapabilities() {
-		// The provisioner asks with an access mode of UNKNOWN, which rules nothing out.
+		// The provisioner sends the access mode UNKNOWN, which does not parse and must not rule the class out.
 		if access, err := class.ParseAccess(capability); err == nil && access.Check(protocol) != nil {
 			return &csi.GetCapacityResponse{}, nil
 		}
@@ -122,8 +122,8 @@ func (s *Service) GetCapacity(ctx context.Context, request *csi.GetCapacityReque
 
 func wantsLustre(p class.Parameters) bool { return p.Protocol == class.Lustre || p.FSName != "" }
 
-// choosePool returns the pool of a class: the one that it names, else the default one, or the only
-// one on the Lustre filesystem that it asks for.
+// choosePool returns the pool for a class. Among the pools that match its pool and Lustre parameters, that is the
+// default pool, or else the only match.
 func choosePool(ctx context.Context, appliance *fleet.Appliance, p class.Parameters) (api.Pool, error) {
 	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return appliance.Pools(ctx, paging) })
 	if err != nil {

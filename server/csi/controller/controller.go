@@ -1,6 +1,6 @@
-// Package controller is the CSI controller service: it turns each call into calls of an appliance's API.
+// Package controller implements the CSI controller service. It translates each call into calls of an appliance's API.
 //
-// It stores nothing. Its errors are those of package api, which package csi translates.
+// It stores nothing. It returns the errors of package api, which package csi translates into gRPC codes.
 package controller
 
 import (
@@ -27,7 +27,7 @@ func New(appliances *fleet.Fleet) *Service {
 	return &Service{fleet: appliances, nameHandles: newNameHandles()}
 }
 
-// ControllerGetCapabilities lists what the controller does.
+// ControllerGetCapabilities lists the controller service's capabilities.
 func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
 	reply := &csi.ControllerGetCapabilitiesResponse{}
 	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
@@ -62,7 +62,7 @@ func (s *Service) volume(ctx context.Context, handle string) (*fleet.Appliance, 
 	return s.fleet.Volume(ctx, handle)
 }
 
-// publishedNodes returns the nodes that hold a grant.
+// publishedNodes returns the names of the nodes that have a grant for volume.
 func publishedNodes(volume api.Volume) []string {
 	var nodes []string
 	for _, grant := range volume.Grants {
@@ -73,7 +73,7 @@ func publishedNodes(volume api.Volume) []string {
 	return nodes
 }
 
-// parseAccesses reads a request's capabilities, of which there must be one.
+// parseAccesses parses a request's capabilities. There must be at least one.
 func parseAccesses(capabilities []*csi.VolumeCapability) ([]class.Access, error) {
 	if len(capabilities) == 0 {
 		return nil, api.Errorf(api.CodeInvalid, "the request has no volume capabilities")
@@ -97,7 +97,7 @@ func checkAccesses(accesses []class.Access, protocol class.Protocol) error {
 	return nil
 }
 
-// nameAndLabels returns the name on an appliance for csiName, and labels that keep it if it was hashed.
+// nameAndLabels returns the appliance's name for csiName. If that name is a hash, a label records the original.
 func nameAndLabels(csiName string) (string, map[string]string) {
 	name, labels := fleet.NameFor(csiName), map[string]string{}
 	if name != csiName {
@@ -108,7 +108,7 @@ func nameAndLabels(csiName string) (string, map[string]string) {
 
 func isNotFound(err error) bool { return api.CodeOf(err) == api.CodeNotFound }
 
-// unlessGone drops the error of a removal that found nothing to remove.
+// unlessGone returns nil for a "not found" error, and any other error unchanged.
 func unlessGone(err error) error {
 	if isNotFound(err) {
 		return nil

@@ -23,7 +23,7 @@ import (
 
 const id = "0123456789abcdef01234567"
 
-// script maps "METHOD PATH" to a reply. A nil reply never comes.
+// script maps "METHOD PATH" to a reply. For a nil reply, the request hangs.
 type script map[string]any
 
 func (s script) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -77,7 +77,7 @@ func TestLongSnapshotIsReturnedAsNotReady(t *testing.T) {
 	}
 }
 
-func TestUnfinishedCloneIsNeverOffered(t *testing.T) {
+func TestUnfinishedCloneIsNeverReturned(t *testing.T) {
 	t.Parallel()
 	clone := api.Volume{ID: id, State: api.StateCreating}
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
@@ -109,9 +109,9 @@ func TestLookupPrefersThePoolsNewOwnerAndWaitsForNoOther(t *testing.T) {
 func TestHealthListsOnlyWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	reply, err := scripted(t, script{"GET /volumes": api.Page[api.Volume]{Items: []api.Volume{
-		{ID: "well", State: api.StateReady, Type: api.TypeBlock, SizeBytes: 8, UsedBytes: 8},
-		{ID: "away", State: api.StateOffline, Problem: "not mounted"},
-		{ID: "sick", State: api.StateReady, Problem: "a sync failed"},
+		{ID: "healthy", State: api.StateReady, Type: api.TypeBlock, SizeBytes: 8, UsedBytes: 8},
+		{ID: "offline", State: api.StateOffline, Problem: "not mounted"},
+		{ID: "degraded", State: api.StateReady, Problem: "a sync failed"},
 		{ID: "full", State: api.StateReady, Type: api.TypeFile, SizeBytes: 8, UsedBytes: 8},
 	}}}).ControllerListVolumeHealth(t.Context(), nil)
 	var got []string
@@ -120,7 +120,7 @@ func TestHealthListsOnlyWhatIsWrong(t *testing.T) {
 			got = append(got, entry.GetVolumeId()+" "+ailment.GetStatus().String()+" "+ailment.GetReason())
 		}
 	}
-	if diff := cmp.Diff([]string{"away INACCESSIBLE PoolOffline", "sick DEGRADED ApplianceProblem", "full DEGRADED VolumeFull"}, got); err != nil || diff != "" {
+	if diff := cmp.Diff([]string{"offline INACCESSIBLE PoolOffline", "degraded DEGRADED ApplianceProblem", "full DEGRADED VolumeFull"}, got); err != nil || diff != "" {
 		t.Errorf("%v\n%s", err, diff)
 	}
 }
@@ -134,7 +134,7 @@ func TestCapacityIsThatOfTheClassesPool(t *testing.T) {
 	}}})
 	for want, given := range map[int64]map[string]string{
 		1: nil, 2: {"pool": "home"}, 3: {"protocol": "nfs", "fsName": "lustre"},
-		0: {"protocol": "lustre"}, // Two pools would do, so it is refused.
+		0: {"protocol": "lustre"}, // Two pools match, so the request is refused.
 	} {
 		reply, err := service.GetCapacity(t.Context(), &csi.GetCapacityRequest{Parameters: given})
 		if reply.GetAvailableCapacity() != want || (err != nil) != (want == 0) {

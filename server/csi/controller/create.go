@@ -16,10 +16,10 @@ import (
 	"stowage.dev/stowage/server/csi/fleet"
 )
 
-// cloneWait bounds one call's wait for a clone. The copy goes on, and the provisioner calls again.
+// cloneWait limits how long one call waits for a clone. The copy continues, and the provisioner calls again.
 const cloneWait = 30 * time.Second
 
-// order is a CreateVolume request that has been checked.
+// order is a validated CreateVolume request.
 type order struct {
 	class.Parameters
 
@@ -30,7 +30,7 @@ type order struct {
 	source   *csi.VolumeContentSource
 }
 
-// CreateVolume makes a volume, or returns the one that an equal call made.
+// CreateVolume creates a volume, or returns the one that an identical call created.
 func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	order, err := parseOrder(request)
 	if err != nil {
@@ -44,7 +44,7 @@ func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 	if err != nil {
 		return nil, err
 	}
-	// The volume is looked for before its source, which may be gone by the time a call is repeated.
+	// Look for the volume first: by the time a call is repeated, its source may have been deleted.
 	volume, err := appliance.Volume(ctx, fleet.NameFor(order.csiName))
 	switch {
 	case isNotFound(err), err == nil && volume.State == api.StateFailed:
@@ -128,7 +128,7 @@ func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, o orde
 	return volume, appliance.Blame(err)
 }
 
-// source is what a clone is made from.
+// source is the volume or snapshot that a clone is copied from.
 type source struct {
 	reference string
 	sizeBytes int64
@@ -163,7 +163,7 @@ func (s *Service) findSource(ctx context.Context, target *fleet.Appliance, o ord
 	return found, nil
 }
 
-// matches reports how a volume that has the order's name differs from it, if it does.
+// matches returns an error that lists how an existing volume of the same name differs from the request.
 func (o order) matches(volume api.Volume) error {
 	var differences []string
 	differs := func(does bool, what string) {
@@ -215,7 +215,7 @@ func awaitClone(ctx context.Context, appliance *fleet.Appliance, volume api.Volu
 
 // accessibleTopology returns the nodes that can use a volume, or nil for all.
 func accessibleTopology(protocol class.Protocol, asked *csi.TopologyRequirement) ([]*csi.Topology, error) {
-	// Repeating the request's list for a gateway's volume would bar every node that joins later.
+	// Any node can reach the appliance. Returning the request's list would exclude the nodes that join later.
 	if protocol != class.Lustre {
 		return nil, nil
 	}
@@ -230,7 +230,7 @@ func accessibleTopology(protocol class.Protocol, asked *csi.TopologyRequirement)
 		accessible = append(accessible, &csi.Topology{Segments: segments})
 	}
 	if len(accessible) == 0 {
-		return nil, api.Errorf(api.CodeNoSpace, "none of the allowed nodes has the Lustre client; install it, or reach the pool with protocol: nfs")
+		return nil, api.Errorf(api.CodeNoSpace, "none of the allowed nodes has the Lustre client; install it, or use the pool with protocol: nfs")
 	}
 	return accessible, nil
 }
@@ -246,7 +246,7 @@ func (s *Service) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeReq
 	if err != nil {
 		return &csi.DeleteVolumeResponse{}, unlessGone(err)
 	}
-	// The appliance refuses a connected volume, but it cannot see a node that mounts Lustre itself.
+	// The appliance refuses to delete a volume with connected clients, but it cannot see a direct Lustre mount.
 	if nodes := publishedNodes(volume); len(nodes) > 0 {
 		return nil, api.Errorf(api.CodeInUse, "volume %q is still published to %s; unpublish it first", volume.Name, strings.Join(nodes, ", "))
 	}

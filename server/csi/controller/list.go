@@ -18,18 +18,18 @@ type listRequest interface {
 	GetStartingToken() string
 }
 
-// list pages through the appliances in turn. A token is an appliance's name, a colon, and its cursor.
+// list returns one page of items, taking the appliances in order. A token has the form APPLIANCE:CURSOR.
 func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance, api.Paging) (api.Page[T], error)) ([]T, string, error) {
 	most := int(request.GetMaxEntries())
 	if most < 0 {
 		return nil, "", api.Errorf(api.CodeInvalid, "max_entries is %d; give a positive number, or 0 for all", most)
 	}
-	badToken := api.Errorf(api.CodeBusy, "the starting token is not one that this driver gave; start the list again")
+	badToken := api.Errorf(api.CodeBusy, "the starting token is invalid; start the list again")
 	appliances := f.All()
-	name, cursor, whole := strings.Cut(request.GetStartingToken(), ":")
+	name, cursor, hasCursor := strings.Cut(request.GetStartingToken(), ":")
 	if request.GetStartingToken() != "" {
 		first := slices.IndexFunc(appliances, func(a *fleet.Appliance) bool { return a.Name == name })
-		if first < 0 || !whole {
+		if first < 0 || !hasCursor {
 			return nil, "", badToken
 		}
 		appliances = appliances[first:]
@@ -52,7 +52,7 @@ func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance
 		case next.NextCursor == "":
 			appliances = appliances[1:]
 		case next.NextCursor == cursor:
-			return nil, "", api.Errorf(api.CodeInternal, "appliance %q: its list does not advance", appliance.Name)
+			return nil, "", api.Errorf(api.CodeInternal, "appliance %q: it returned the same page cursor twice", appliance.Name)
 		}
 		items, cursor = append(items, next.Items...), next.NextCursor
 	}
@@ -108,7 +108,7 @@ func (s *Service) ControllerGetVolume(ctx context.Context, request *csi.Controll
 	}, nil
 }
 
-// ControllerGetVolumeHealth says what the appliance knows to be wrong with a volume.
+// ControllerGetVolumeHealth returns the problems that the appliance reports for a volume.
 func (s *Service) ControllerGetVolumeHealth(ctx context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
 	_, volume, err := s.volume(ctx, request.GetVolumeId())
 	if err != nil {
@@ -119,7 +119,7 @@ func (s *Service) ControllerGetVolumeHealth(ctx context.Context, request *csi.Co
 	}, nil
 }
 
-// ControllerListVolumeHealth lists the volumes that are not well. A page may be empty and not the last.
+// ControllerListVolumeHealth lists the volumes that have problems. A page can be empty without being the last.
 func (s *Service) ControllerListVolumeHealth(ctx context.Context, request *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
 	volumes, next, err := s.listVolumes(ctx, request)
 	if err != nil {

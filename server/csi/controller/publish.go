@@ -46,12 +46,12 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	if index := slices.IndexFunc(volume.Grants, func(g api.Grant) bool { return g.Who == grant.Who }); index >= 0 {
 		held := volume.Grants[index]
 		if held.ReadOnly != grant.ReadOnly || held.Exclusive != grant.Exclusive || held.Direct != grant.Direct {
-			return nil, api.Errorf(api.CodeAlreadyExists, "volume %q is published to node %q in another way; unpublish it first", volume.Name, node)
+			return nil, api.Errorf(api.CodeAlreadyExists, "volume %q is published to node %q with a different access mode or protocol; unpublish it first", volume.Name, node)
 		}
-		grant.RootSquash = held.RootSquash // An administrator's choice outlasts a repeated call.
+		grant.RootSquash = held.RootSquash // A repeated call keeps what an administrator has set.
 	}
-	// A node that was fenced may still hold old writes, and its initiator never stops trying to log in.
-	// A new secret keeps that session out, even if the volume comes back to the same node.
+	// A fenced node may still have old writes queued, and its initiator keeps trying to log in. A new secret keeps
+	// that session out, even if the volume returns to the same node.
 	if len(volume.Grants) == 0 && volume.ISCSI != nil && volume.ISCSI.CHAP != nil {
 		if _, err := appliance.RotatePassword(ctx, volume.ID); err != nil {
 			return nil, appliance.Blame(err)
@@ -80,7 +80,7 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.Co
 	if err != nil {
 		return &csi.ControllerUnpublishVolumeResponse{}, unlessGone(err)
 	}
-	// A node without a grant is denied all the same: an earlier call may have ended before its fence did.
+	// Deny a node even if it has no grant: an earlier call may have returned before the node's I/O had drained.
 	nodes := []string{request.GetNodeId()}
 	if nodes[0] == "" {
 		nodes = publishedNodes(volume)

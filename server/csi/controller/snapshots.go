@@ -13,10 +13,11 @@ import (
 	"stowage.dev/stowage/server/csi/fleet"
 )
 
-// snapshotWait spares a quick copy a second call. A slower one is returned as not ready to use.
+// snapshotWait is how long CreateSnapshot waits for the copy. A slower copy is reported as not ready to use, and the
+// snapshotter calls again.
 const snapshotWait = 2 * time.Second
 
-// CreateSnapshot fixes a snapshot's moment, or reports on the copy that an equal call began.
+// CreateSnapshot takes a snapshot, or reports the state of the one that an identical call took.
 func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
 	handle := request.GetSourceVolumeId()
 	if err := cmp.Or(class.Require("name", request.GetName()), class.Require("source volume ID", handle)); err != nil {
@@ -37,7 +38,7 @@ func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapsho
 	}
 	wait, cancel := context.WithTimeout(ctx, snapshotWait)
 	defer cancel()
-	// A copy that failed is not begun again, since the new one would be of a later moment.
+	// A failed copy is not restarted, because the new snapshot would capture a later point in time.
 	if snapshot, err = appliance.WaitForSnapshot(wait, snapshot, nil); err != nil && wait.Err() == nil {
 		return nil, appliance.Blame(err)
 	}
@@ -64,7 +65,7 @@ func takeOnce(ctx context.Context, appliance *fleet.Appliance, volume api.Volume
 	return appliance.CreateSnapshot(ctx, api.CreateSnapshot{Volume: volume.ID, Name: name, Labels: labels})
 }
 
-// DeleteSnapshot removes a snapshot for good.
+// DeleteSnapshot deletes a snapshot permanently.
 func (s *Service) DeleteSnapshot(ctx context.Context, request *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
 	appliance, snapshot, err := s.snapshot(ctx, request.GetSnapshotId())
 	if err == nil {
@@ -96,7 +97,7 @@ func (s *Service) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsR
 }
 
 func (s *Service) selectSnapshots(ctx context.Context, request *csi.ListSnapshotsRequest) ([]api.Snapshot, string, error) {
-	// A snapshot outlives its volume, so an ID is not looked up; a name must be.
+	// Only a name is looked up. An ID is used as it is, because the volume may have been deleted.
 	volumeID := request.GetSourceVolumeId()
 	if volumeID != "" && !api.IsID(volumeID) {
 		_, volume, err := s.fleet.Volume(ctx, volumeID)

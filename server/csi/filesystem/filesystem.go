@@ -1,5 +1,5 @@
-// Package filesystem makes, checks, mounts and grows ext4 and XFS on a block volume. It decides whether
-// a disk may be formatted.
+// Package filesystem creates, checks, mounts and grows ext4 and XFS on a block volume, and applies a pod's fsGroup.
+// It decides whether a disk may be formatted.
 package filesystem
 
 import (
@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// workLimit bounds a format, a check, a replay of the journal or a growth.
+	// workLimit limits a format, a check, a journal replay or a resize.
 	workLimit = 10 * time.Minute
 	readLimit = time.Minute
-	// edgeBytes is read at each end of a disk. Every partition table and superblock lies within it.
+	// edgeBytes is how much inspect reads at each end of a disk. Partition tables and superblocks lie within that.
 	edgeBytes = 1 << 20
 
 	extMagicOffset = 1024 + 0x38
@@ -45,21 +45,22 @@ var (
 // Disk is a block volume on this node.
 type Disk struct {
 	Path    string
-	Volume  string      // Its name, for messages.
+	Volume  string      // The volume's name, for messages.
 	Content api.Content // What the appliance's inventory says.
-	// SetContent moves the inventory's record forward, and returns what then stands.
+	// SetContent advances the inventory's record, and returns the value that is recorded afterwards. The record never
+	// goes back from "written".
 	SetContent func(api.Content) (api.Content, error)
 }
 
 // Prepare formats a disk that was never written, and returns the type of the filesystem on the disk.
 //
-// A disk that looks blank proves nothing, since it may be unreadable for a moment or hold encrypted
-// data. It is formatted only if the inventory agrees, and the inventory says "written" before
-// anything can use it. So a format that was cut short can be redone, and no other can happen.
+// A disk that looks blank may still contain data, for example if it is encrypted or briefly unreadable. So it is
+// formatted only if the inventory also says that it is blank, and the inventory is set to "written" before a pod can
+// use it. As a result, an interrupted format is redone, and a disk that was in use is never formatted.
 func (d *Disk) Prepare(access class.Access) (fsType string, err error) {
 	found, err := inspect(d.Path)
 	if err != nil {
-		return "", fmt.Errorf("volume %q was left as it is: %w", d.Volume, err)
+		return "", fmt.Errorf("volume %q was not changed: %w", d.Volume, err)
 	}
 	if !access.ReadOnly && d.Content != api.ContentWritten {
 		if d.Content == api.ContentBlank && found.blank {
@@ -82,23 +83,23 @@ func (d *Disk) Prepare(access class.Access) (fsType string, err error) {
 		return "", api.Errorf(api.CodePrecondition, "volume %q has no filesystem yet, and is read-only here; mount it read-write once", d.Volume)
 	case found.fsType == "":
 		return "", api.Errorf(api.CodePrecondition,
-			"volume %q may hold data but has no ext4 or XFS, so it is not formatted; use it with volumeMode: Block, or restore a snapshot", d.Volume)
+			"volume %q may contain data but has no ext4 or XFS, so it is not formatted; use it with volumeMode: Block, or restore a snapshot", d.Volume)
 	case access.FSType != "" && access.FSType != found.fsType:
-		return "", api.Errorf(api.CodePrecondition, "volume %q holds %s, not %s; ask for fsType %[2]s", d.Volume, found.fsType, access.FSType)
+		return "", api.Errorf(api.CodePrecondition, "volume %q contains %s, not %s; ask for fsType %[2]s", d.Volume, found.fsType, access.FSType)
 	}
 	return found.fsType, nil
 }
 
-// HandOver records that the disk may hold data from now on, so that it is never formatted.
+// HandOver records that the disk may contain data from now on, so that it is never formatted.
 func (d *Disk) HandOver() error { return d.record(api.ContentWritten) }
 
 func (d *Disk) record(content api.Content) error {
 	if d.Content == content {
 		return nil
 	}
-	stands, err := d.SetContent(content)
+	recorded, err := d.SetContent(content)
 	if err == nil {
-		d.Content = stands
+		d.Content = recorded
 	}
 	return err
 }
@@ -106,10 +107,10 @@ func (d *Disk) record(content api.Content) error {
 type finding struct {
 	blank  bool
 	fsType string
-	filled bool // By an XFS that has no block left to grow into.
+	filled bool // The disk has an XFS that cannot grow by another block.
 }
 
-// inspect reads both ends of a disk from the disk itself, past the node's cache.
+// inspect identifies a disk's content. It reads both ends of the disk, bypassing the node's page cache.
 func inspect(path string) (finding, error) {
 	return host.Bounded("reading "+path, readLimit, func() (finding, error) {
 		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
@@ -121,7 +122,8 @@ func inspect(path string) (finding, error) {
 		if err != nil {
 			return finding{}, err
 		}
-		edges, err := unix.Mmap(-1, 0, 2*edgeBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) // Aligned.
+		// O_DIRECT needs an aligned buffer.
+		edges, err := unix.Mmap(-1, 0, 2*edgeBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		if err != nil {
 			return finding{}, err
 		}
@@ -169,8 +171,8 @@ func (d *Disk) Mount(fsType, target string, access class.Access) error {
 	return err
 }
 
-// checkExt4 replays the journal and makes the repairs that are safe. If e2fsck cannot do its work,
-// as with a feature that is new to it, the kernel is left to judge.
+// checkExt4 replays the journal and makes the repairs that are safe. If e2fsck cannot check the filesystem, for
+// example because of a feature that it does not know, the kernel decides whether to mount it.
 func (d *Disk) checkExt4() error {
 	err := run(e2fsprogs, "e2fsck", d.Path, "-p")
 	switch code := host.ExitCode(err); {
@@ -182,10 +184,10 @@ func (d *Disk) checkExt4() error {
 	return nil
 }
 
-// Grow makes a mounted filesystem fill its device. It does nothing to one that does.
+// Grow expands a mounted filesystem to fill its device. It does nothing if the filesystem already does.
 func Grow(mount host.Mount, device string) error {
 	if mount.FSType == class.XFS {
-		// xfs_growfs stats every mount, so one share whose server is away would hold up each stage.
+		// Run xfs_growfs only when needed. It stats every mount, so it hangs if any NFS server is unreachable.
 		if found, err := inspect(device); err != nil || found.filled {
 			return err
 		}

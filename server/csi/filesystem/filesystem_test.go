@@ -20,11 +20,11 @@ import (
 
 const imageBytes = 16 << 20
 
-// bench is an image in place of a disk, and an inventory whose calls can fail.
+// bench is an image file that stands in for a disk, and an inventory whose calls can fail.
 type bench struct {
 	path    string
 	content api.Content
-	failing api.Content // A call that sets this gets no answer, and has no effect.
+	failing api.Content // A call that sets this content fails, and has no effect.
 }
 
 func newBench(t *testing.T, content api.Content) *bench {
@@ -62,7 +62,7 @@ func (b *bench) prepare(access class.Access) (string, error) {
 	return disk.Prepare(access)
 }
 
-// leavesAlone requires that work changes no byte of the disk.
+// leavesAlone fails the test if work changes any byte of the disk.
 func (b *bench) leavesAlone(t *testing.T, work func()) {
 	t.Helper()
 	before, _ := os.ReadFile(b.path)
@@ -76,15 +76,15 @@ func TestDiskThatMayHoldDataIsNeverFormatted(t *testing.T) {
 	for name, c := range map[string]struct {
 		content api.Content
 		access  class.Access
-		spoil   func(*testing.T, *bench)
+		setUp   func(*testing.T, *bench)
 	}{
-		"written, and reads as zeros":  {content: api.ContentWritten},
-		"of a content that is unknown": {content: "newer"},
-		"read-only":                    {content: api.ContentBlank, access: class.Access{ReadOnly: true}},
-		"with data at its start":       {content: api.ContentBlank, spoil: func(t *testing.T, b *bench) { b.write(t, 0, "LUKS") }},
-		"with data at its end":         {content: api.ContentBlank, spoil: func(t *testing.T, b *bench) { b.write(t, imageBytes-1, "x") }},
-		"with the inventory away":      {content: api.ContentBlank, spoil: func(_ *testing.T, b *bench) { b.failing = api.ContentFormatting }},
-		"whose read falls short": {content: api.ContentBlank, spoil: func(t *testing.T, b *bench) {
+		"written, and reads as zeros":    {content: api.ContentWritten},
+		"of a content that is unknown":   {content: "newer"},
+		"read-only":                      {content: api.ContentBlank, access: class.Access{ReadOnly: true}},
+		"with data at its start":         {content: api.ContentBlank, setUp: func(t *testing.T, b *bench) { b.write(t, 0, "LUKS") }},
+		"with data at its end":           {content: api.ContentBlank, setUp: func(t *testing.T, b *bench) { b.write(t, imageBytes-1, "x") }},
+		"with the appliance unreachable": {content: api.ContentBlank, setUp: func(_ *testing.T, b *bench) { b.failing = api.ContentFormatting }},
+		"whose read falls short": {content: api.ContentBlank, setUp: func(t *testing.T, b *bench) {
 			if err := os.Truncate(b.path, edgeBytes/2); err != nil {
 				t.Fatal(err)
 			}
@@ -92,12 +92,12 @@ func TestDiskThatMayHoldDataIsNeverFormatted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t, c.content)
-			if c.spoil != nil {
-				c.spoil(t, b)
+			if c.setUp != nil {
+				c.setUp(t, b)
 			}
 			b.leavesAlone(t, func() {
 				if fsType, err := b.prepare(c.access); err == nil {
-					t.Errorf("it is offered as %s", fsType)
+					t.Errorf("Prepare accepted it as %s", fsType)
 				}
 			})
 		})
@@ -118,7 +118,7 @@ func TestOnlyAnInterruptedFormatIsRedone(t *testing.T) {
 	b := newBench(t, api.ContentBlank)
 	b.failing = api.ContentWritten
 	if _, err := b.prepare(class.Access{}); err == nil || b.content != api.ContentFormatting {
-		t.Fatalf("the disk was offered while the inventory says %s", b.content)
+		t.Fatalf("Prepare succeeded while the inventory says %s", b.content)
 	}
 	b.failing = ""
 	b.write(t, extMagicOffset, "xx")

@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	maxConfigBytes = 1 << 20 // All that a Kubernetes Secret can hold.
+	maxConfigBytes = 1 << 20 // The size limit of a Kubernetes Secret.
 	maxAppliances  = 64
 )
 
 // Config lists the appliances. It is what `stowage kubernetes connect` prints, what the chart takes
 // as values, and what `stowage csi --appliances` reads.
 type Config struct {
-	// DefaultAppliance serves the classes that name none. A single appliance is the default anyway.
+	// DefaultAppliance serves the classes that name no appliance. It is optional if there is only one.
 	DefaultAppliance string              `yaml:"defaultAppliance,omitempty"`
 	Appliances       map[string]Endpoint `yaml:"appliances"`
 }
@@ -33,7 +33,7 @@ type Endpoint struct {
 	NodeToken        string `yaml:"nodeToken,omitempty"`
 	// StorageNetwork is a CIDR. Nodes mount from the appliance's address in it.
 	StorageNetwork string `yaml:"storageNetwork,omitempty"`
-	// NAT says that source addresses and ports are rewritten on the way, as behind a Service.
+	// NAT is set if source addresses and ports are translated on the way, as behind a Kubernetes Service.
 	NAT bool `yaml:"nat,omitempty"`
 }
 
@@ -75,14 +75,14 @@ func parseConfig(source io.Reader) (Config, error) {
 	if len(config.Appliances) == 0 {
 		return Config{}, errors.New("it lists no appliances")
 	}
-	// An appliance in a second document would go unasked, and its volumes would seem to be gone.
+	// Refuse a second document. The driver would ignore its appliances, and treat their volumes as deleted.
 	for {
 		var rest *Config
 		switch err := decoder.Decode(&rest); {
 		case errors.Is(err, io.EOF):
 			return config, nil
 		case err != nil || rest != nil:
-			return Config{}, errors.New("it holds more than one YAML document; list all appliances in the first")
+			return Config{}, errors.New("it contains more than one YAML document; list all appliances in the first")
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 // answerLimit bounds the wait for one appliance's answer to a lookup.
 const answerLimit = 15 * time.Second
 
-// hit is a volume or a snapshot, with the appliance that has it.
+// hit is a volume or a snapshot, together with the appliance that has it.
 type hit[T api.Volume | api.Snapshot] struct {
 	Appliance *Appliance
 	Item      T
@@ -22,7 +22,7 @@ func (f *Fleet) Volume(ctx context.Context, handle string) (*Appliance, api.Volu
 		func(ctx context.Context, a *Appliance) (api.Volume, error) { return a.Volume(ctx, handle) })
 }
 
-// PublishedVolume is Volume for a node, which sees only the volumes published to it, and their secrets.
+// PublishedVolume is like Volume, but finds only the volumes that are published to node, and includes their secrets.
 func (f *Fleet) PublishedVolume(ctx context.Context, node, handle string) (*Appliance, api.Volume, error) {
 	return f.volume(ctx, handle, api.Errorf(api.CodeNotFound, "no appliance has published a volume %q to node %q", handle, node),
 		func(ctx context.Context, a *Appliance) (api.Volume, error) {
@@ -77,9 +77,9 @@ func (f *Fleet) Snapshot(ctx context.Context, id string) (*Appliance, api.Snapsh
 	return found[0].Appliance, found[0].Item, nil
 }
 
-// ask puts one question to all appliances at once. A decisive answer is returned alone and without
-// waiting, so that a dead appliance stalls no other. Short of one, silence is an error: what the
-// silent appliance holds must never pass for gone.
+// ask queries all appliances in parallel. It returns a decisive result at once and alone, so that an unreachable
+// appliance does not delay lookups on the others. Without a decisive result, an appliance that fails to answer is an
+// error, because its volumes must never be mistaken for deleted ones.
 func ask[T api.Volume | api.Snapshot](ctx context.Context, f *Fleet,
 	get func(context.Context, *Appliance) (T, error), decisive func(T) bool,
 ) ([]hit[T], error) {

@@ -1,4 +1,5 @@
-// Package fleet holds the appliances that one CSI driver fronts, and finds volumes and snapshots among them.
+// Package fleet holds the clients of the appliances that one CSI driver uses, and finds volumes and snapshots among
+// those appliances.
 package fleet
 
 import (
@@ -19,7 +20,7 @@ type Appliance struct {
 	*client.Client
 
 	Name           string
-	StorageNetwork netip.Prefix // Not valid if none was chosen.
+	StorageNetwork netip.Prefix // The zero value if none is configured.
 	NAT            bool
 }
 
@@ -29,8 +30,8 @@ type Fleet struct {
 	defaultName string
 }
 
-// New checks config, and returns its appliances with the tokens of role, which is provisioner or node.
-// It makes no call.
+// New validates config, and returns clients that use the tokens of role, which is provisioner or node. It contacts no
+// appliance.
 func New(config Config, role api.Role) (*Fleet, error) {
 	if count := len(config.Appliances); count == 0 || count > maxAppliances {
 		return nil, fmt.Errorf("%d appliances are listed; give 1 to %d", count, maxAppliances)
@@ -60,7 +61,7 @@ func newAppliance(name string, endpoint Endpoint, role api.Role) (*Appliance, er
 		token = endpoint.NodeToken
 	}
 	if strings.TrimSpace(token) == "" {
-		return nil, fmt.Errorf("%sToken is missing; `stowage token create NAME --role %s` makes one", role, role)
+		return nil, fmt.Errorf("%sToken is missing; `stowage token create NAME --role %s` creates one", role, role)
 	}
 	caller, err := client.New(client.Config{Server: endpoint.Server, Token: token, CA: []byte(endpoint.CA)})
 	if err != nil {
@@ -103,7 +104,7 @@ func (f *Fleet) Close() {
 	}
 }
 
-// Blame names the appliance in the error of a call to it. No answer becomes [api.CodeUnavailable].
+// Blame adds the appliance's name to the error of a call. A transport error becomes [api.CodeUnavailable].
 func (a *Appliance) Blame(err error) error {
 	switch {
 	case err == nil:

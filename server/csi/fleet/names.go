@@ -7,13 +7,14 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// isName reports whether text is a name as it stands. Handles differ if their letter case does.
+// isName reports whether text is a valid name without any normalization. CSI handles are case-sensitive.
 func isName(text string) bool {
 	clean, err := api.CleanName("volume", "name", text)
 	return err == nil && clean == text
 }
 
-// NameFor returns the name on an appliance of the volume or snapshot that Kubernetes calls csiName.
+// NameFor returns the appliance's name for the volume or snapshot that Kubernetes calls csiName. A csiName that is
+// not a valid name is hashed.
 func NameFor(csiName string) string {
 	if isName(csiName) {
 		return csiName

@@ -10,16 +10,16 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// CallLimit bounds a system call that returns at once while the appliance is there.
+// CallLimit limits a system call that returns at once unless the appliance is unreachable.
 const CallLimit = 10 * time.Second
 
-// ErrStuck is in the chain of the error of work that outlasted its limit.
-var ErrStuck = api.Errorf(api.CodeUnavailable, "is the appliance away?")
+// ErrStuck is wrapped by the error of an operation that exceeded its timeout.
+var ErrStuck = api.Errorf(api.CodeUnavailable, "check that the appliance is reachable")
 
 var underWay singleflight.Group
 
-// Bounded returns the result of work, or gives up on it after limit. Work that is given up goes on,
-// and later calls with the same description wait for it instead of adding another stuck thread.
+// Bounded returns the result of work, or an error after the timeout. The work then continues in the background, and
+// later calls with the same description wait for it instead of blocking another thread.
 func Bounded[T any](description string, limit time.Duration, work func() (T, error)) (T, error) {
 	timer := time.NewTimer(limit)
 	defer timer.Stop()
@@ -28,11 +28,11 @@ func Bounded[T any](description string, limit time.Duration, work func() (T, err
 		return result.Val.(T), result.Err
 	case <-timer.C:
 		var none T
-		return none, fmt.Errorf("%s did not end within %v; %w", description, limit, ErrStuck)
+		return none, fmt.Errorf("%s did not finish within %v; %w", description, limit, ErrStuck)
 	}
 }
 
-// Within is Bounded for work that has no result.
+// Within is like Bounded, for work that returns only an error.
 func Within(description string, limit time.Duration, work func() error) error {
 	_, err := Bounded(description, limit, func() (struct{}, error) { return struct{}{}, work() })
 	if err != nil && !errors.Is(err, ErrStuck) {
@@ -41,10 +41,10 @@ func Within(description string, limit time.Duration, work func() error) error {
 	return err
 }
 
-// Await polls until holds returns true, and reports whether it did so within limit.
-func Await(limit time.Duration, holds func() bool) bool {
+// Await polls until done returns true, and reports whether that happened before the timeout.
+func Await(limit time.Duration, done func() bool) bool {
 	deadline := time.Now().Add(limit)
-	for pause := 10 * time.Millisecond; !holds(); pause = min(2*pause, time.Second) {
+	for pause := 10 * time.Millisecond; !done(); pause = min(2*pause, time.Second) {
 		if time.Now().After(deadline) {
 			return false
 		}

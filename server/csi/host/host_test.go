@@ -29,11 +29,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// sharedFolder returns a tmpfs whose mounts propagate, as the kubelet's folder does.
+// sharedFolder returns a tmpfs with shared mount propagation, like the kubelet's directory.
 func sharedFolder(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
-	need.That(t, unix.Mount("test", dir, "tmpfs", 0, "") == nil, "the right to mount")
+	need.That(t, unix.Mount("test", dir, "tmpfs", 0, "") == nil, "permission to mount")
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 	must(t, unix.Mount("", dir, "", unix.MS_SHARED, ""))
 	return dir
@@ -76,17 +76,17 @@ func TestProgramThatHangsIsKilledWithItsChildren(t *testing.T) {
 		text, _ := os.ReadFile(file)
 		pids = strings.Fields(string(text))
 	}
-	// The helper is reaped. Its child is init's to reap.
+	// Run reaps the shell. init reaps the shell's child, which may be a zombie until then.
 	if !Await(patience, func() bool {
 		_, helper := os.Stat("/proc/" + pids[0])
 		child, _ := os.ReadFile("/proc/" + pids[1] + "/cmdline")
 		return helper != nil && len(child) == 0
 	}) {
-		t.Errorf("processes %v live on", pids)
+		t.Errorf("processes %v are still running", pids)
 	}
 }
 
-func TestFailureHoldsTheOutputAndNoSecret(t *testing.T) {
+func TestErrorContainsTheOutputAndNoSecret(t *testing.T) {
 	t.Setenv("STOWAGE_TOKEN", "hunter2")
 	err := Own.Run(Command{
 		Program: Program{Name: "sh"}, Subject: "a disk", Limit: patience, Stdin: "piped",
@@ -172,7 +172,7 @@ func TestReadOnlyBindIsReadOnlyForTheHostToo(t *testing.T) {
 	}
 }
 
-func TestUnmountTakesOffBusyAndStackedMounts(t *testing.T) {
+func TestUnmountRemovesBusyAndStackedMounts(t *testing.T) {
 	dir := sharedFolder(t)
 	must(t, os.MkdirAll(filepath.Join(dir, "real/mount"), 0o750))
 	must(t, os.Symlink("real", filepath.Join(dir, "kubelet")))

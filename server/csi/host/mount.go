@@ -12,19 +12,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxStacked bounds the mounts that are taken off one path.
+// maxStacked limits how many stacked mounts one call removes from a path.
 const maxStacked = 16
 
 var mountProgram = Program{"mount", Packages{"mount", "util-linux"}}
 
-// KernelModules provides the modules of every protocol and filesystem but Lustre.
+// KernelModules names the packages with the kernel modules for every protocol and filesystem except Lustre.
 var KernelModules = Packages{"linux-image-amd64 or linux-modules-extra-$(uname -r)", "kernel-modules"}
 
 // MountRequest describes a filesystem to mount.
 type MountRequest struct {
 	Type, Source, Target string
 	Options              []string
-	Helper               Program // What mount(8) calls for this type, if anything.
+	Helper               Program // The helper that mount(8) runs for this type, if any.
 	Password             string  // For mount.cifs.
 	Limit                time.Duration
 }
@@ -44,7 +44,7 @@ func MountFilesystem(request MountRequest) error {
 		command.Stdin, command.Env = request.Password, []string{"PASSWD_FD=0"}
 	}
 	err := Own.Run(command)
-	// The attempt has loaded the module, if there is one.
+	// The mount attempt loads the kernel module, so a type that is still unknown has no module.
 	if ExitCode(err) > 0 && !HasFilesystem(request.Type) {
 		return fmt.Errorf("%w (%s)", KernelModules.Missing("the kernel module "+request.Type), err.Error())
 	}
@@ -57,13 +57,13 @@ func HasFilesystem(fsType string) bool {
 	return slices.Contains(strings.Fields(string(known)), fsType)
 }
 
-// bindFlags holds the options that belong to a mount and not to its filesystem.
+// bindFlags lists the options that apply to one mount and not to the whole filesystem.
 var bindFlags = map[string]uintptr{
 	"ro": unix.MS_RDONLY, "nosuid": unix.MS_NOSUID, "nodev": unix.MS_NODEV, "noexec": unix.MS_NOEXEC,
 	"noatime": unix.MS_NOATIME, "nodiratime": unix.MS_NODIRATIME,
 }
 
-// IsBindOption reports whether a mount option can differ between two binds of one filesystem.
+// IsBindOption reports whether a mount option can differ between two bind mounts of one filesystem.
 func IsBindOption(option string) bool { return bindFlags[option] != 0 }
 
 func flagsOf(options []string) (flags uintptr) {
@@ -73,22 +73,22 @@ func flagsOf(options []string) (flags uintptr) {
 	return flags
 }
 
-// BindPath shows a folder or a file of the namespace at target too.
+// BindPath bind-mounts a directory or a file on target, within the namespace.
 func (n Namespace) BindPath(source, target string) error {
 	return Within("binding "+target, CallLimit, func() error {
 		return n.Do(func() error { return unix.Mount(source, target, "", unix.MS_BIND, "") })
 	})
 }
 
-// Bind shows source at target too, with those of options that a bind can add.
+// Bind bind-mounts source on target, and adds those options that can apply to a bind mount.
 func Bind(source Mount, target string, options []string) error {
 	inherited := flagsOf(strings.Split(source.Options, ","))
 	flags := inherited | flagsOf(options)
 	if flags == inherited {
 		return Own.BindPath(source.Mountpoint, target)
 	}
-	// A remount does not propagate, so the host would keep a writable copy of target. A bind does copy its
-	// source's flags. So they are set on a scratch mount, and target has them from its first moment.
+	// A remount does not propagate, so remounting target read-only would leave the host's copy writable. A bind mount
+	// does inherit its source's flags. So set the flags on a scratch mount, and bind that on target.
 	return Within("binding "+target, CallLimit, func() error {
 		folder, err := os.MkdirTemp("", "stowage-bind-")
 		if err != nil {
@@ -112,7 +112,7 @@ func Bind(source Mount, target string, options []string) error {
 	})
 }
 
-// MakeMountPoint makes a folder at path, or an empty file for a device.
+// MakeMountPoint creates a directory at path or, for a device, an empty file.
 func MakeMountPoint(path string, file bool) error {
 	const mode = 0o750
 	if !file {
@@ -127,8 +127,9 @@ func MakeMountPoint(path string, file bool) error {
 	return nil
 }
 
-// Unmount takes every mount off path, without ever looking at it. One that is busy or hangs is detached
-// lazily. If abort is set, its requests are aborted first, which hits every bind of the filesystem.
+// Unmount removes every mount from path. It never stats the path, which could hang. A mount that is busy or hangs is
+// detached lazily. If abort is set, its pending requests are aborted first, which affects every bind mount of the
+// same filesystem.
 func Unmount(path string, abort bool) error {
 	steps := []int{0, unix.MNT_DETACH}
 	if abort {
@@ -148,7 +149,7 @@ func Unmount(path string, abort bool) error {
 			return err
 		}
 	}
-	return fmt.Errorf("more than %d mounts lie on %s; repeat the call", maxStacked, path)
+	return fmt.Errorf("more than %d mounts are stacked on %s; retry to remove the rest", maxStacked, path)
 }
 
 func unmountOnce(path string, flags int) error {
@@ -156,7 +157,8 @@ func unmountOnce(path string, flags int) error {
 	if err != nil {
 		return err
 	}
-	// A call that hangs has mostly detached its mount already, so the next mount here must not join it.
+	// A hung unmount has usually detached its mount already. Put the mount's ID in the description, so that the
+	// unmount of a later mount on this path does not wait for the hung call.
 	id := 0
 	if mount, ok := table.At(path); ok {
 		id = mount.ID
@@ -180,7 +182,7 @@ func DetachCopies(path string) error {
 	return MakeMountPoint(path, false)
 }
 
-// Usage returns the figures of the filesystem at path.
+// Usage returns the statfs result for the filesystem at path.
 func Usage(path string) (unix.Statfs_t, error) {
 	return Bounded("statfs of "+path, CallLimit, func() (stat unix.Statfs_t, err error) {
 		err = unix.Statfs(path, &stat)

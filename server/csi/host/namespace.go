@@ -1,7 +1,7 @@
-// Package host is the node plugin's hold on its machine: programs, mount namespaces and mounts.
+// Package host gives the node plugin access to its machine: programs, mount namespaces and mounts.
 //
-// Any of these can hang in the kernel for as long as an appliance is away, so every call here has a
-// time limit, and a call that is repeated joins the one that hangs.
+// Any of these can hang in the kernel while an appliance is unreachable. So every call here has a timeout, and a
+// repeated call waits for the hung one instead of starting again.
 package host
 
 import (
@@ -24,12 +24,12 @@ const Own Namespace = 0
 
 // Machine finds the host's namespaces.
 type Machine struct {
-	// InPod says that the plugin is in a container that shares the host's processes. Otherwise it runs on
-	// the host itself, and enters no namespace.
+	// InPod is set if the plugin runs in a container that shares the host's PID namespace. Otherwise the plugin runs
+	// directly on the host, and never changes its namespace.
 	InPod bool
 }
 
-// Root returns the namespace of the host's first process.
+// Root returns the mount namespace of the host's PID 1.
 func (m Machine) Root() Namespace {
 	if m.InPod {
 		return 1
@@ -37,8 +37,8 @@ func (m Machine) Root() Namespace {
 	return Own
 }
 
-// Daemon returns the namespace of the host's daemon of this name. If none runs, it returns Root,
-// where a socket may start it.
+// Daemon returns the mount namespace of the named daemon on the host. If the daemon is not running, it returns Root,
+// where socket activation may start it.
 func (m Machine) Daemon(name string) Namespace {
 	if !m.InPod {
 		return Own
@@ -55,8 +55,8 @@ func (m Machine) Daemon(name string) Namespace {
 	return m.Root()
 }
 
-// isTrusted reports whether a process is as privileged as the plugin, and on its network. Any pod
-// can give a process a daemon's name, and the plugin runs as root what it finds in that namespace.
+// isTrusted reports whether a process is as privileged as the plugin, and in its network namespace. Any pod can name
+// a process after a daemon, and the plugin would then run that pod's programs as root.
 func isTrusted(process Namespace) bool {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3, Pid: int32(process)}
 	var sets [2]unix.CapUserData
@@ -73,7 +73,7 @@ func (n Namespace) shares(kind string) bool {
 	return err == nil && theirs == ours
 }
 
-// Do runs work with the namespace's files in view. Work must stay on its goroutine.
+// Do runs work inside the mount namespace. Goroutines that work starts do not run inside it.
 func (n Namespace) Do(work func() error) error {
 	if n == Own || n.shares("mnt") {
 		return work()
@@ -82,12 +82,13 @@ func (n Namespace) Do(work func() error) error {
 	go func() {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
-			// The first thread cannot end, and /proc/self shows its namespaces. While it is held, another is chosen.
+			// The main thread must not change its namespace: it cannot exit, and /proc/self describes it. Keep it
+			// locked, so that the nested call gets another thread.
 			defer runtime.UnlockOSThread()
 			done <- n.Do(work)
 			return
 		}
-		// The thread stays locked, so it ends with this goroutine and runs no other.
+		// The thread is never unlocked, so it exits with this goroutine and runs no other.
 		if err := n.enter(); err != nil {
 			done <- fmt.Errorf("entering the mount namespace of process %d (the plugin must be privileged, with hostPID): %w", n, err)
 			return
@@ -103,6 +104,6 @@ func (n Namespace) enter() error {
 		return err
 	}
 	defer file.Close()
-	// Threads share their root and working directory, and setns refuses one that does.
+	// setns refuses a thread that shares its root and working directory with other threads.
 	return errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(int(file.Fd()), unix.CLONE_NEWNS))
 }

@@ -15,15 +15,15 @@ import (
 )
 
 const (
-	// reapLimit is how long a killed program has to die before it is left to be reaped later.
+	// reapLimit is how long Run waits for a killed program to exit. After that, it is reaped in the background.
 	reapLimit      = 2 * time.Second
 	maxOutputBytes = 2048
 )
 
-// systemFolders follow PATH, which belongs to the image and need not suit the host.
+// systemFolders are searched after PATH, which comes from the image and may not match the host.
 const systemFolders = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin:/run/current-system/sw/bin"
 
-// Packages names what provides a program or a kernel module.
+// Packages names the packages that provide a program or a kernel module.
 type Packages struct{ Debian, RHEL string }
 
 // Missing returns the error for something that the node lacks.
@@ -41,7 +41,7 @@ type Program struct {
 type Command struct {
 	Program
 	Args    []string
-	Subject string // What it works on, for messages. Runs of a program on one subject never overlap.
+	Subject string // The object that it acts on. Runs of one program on one subject never overlap.
 	Limit   time.Duration
 	Stdin   string
 	Env     []string
@@ -60,8 +60,8 @@ func (n Namespace) Find(program Program) (path string, err error) {
 	return path, err
 }
 
-// Run runs the namespace's own program in it, with no shell or other program in between. At the
-// limit it kills the program and its children. The error holds the output, and never the arguments.
+// Run finds a program in the namespace and runs it there, without a shell. After the timeout, it kills the program
+// and its children. An error contains the program's output, but never its arguments, which may be secret.
 func (n Namespace) Run(command Command) error {
 	_, err := n.Output(command)
 	return err
@@ -90,7 +90,7 @@ func run(path string, command Command) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), command.Limit)
 	defer cancel()
 	process := exec.CommandContext(ctx, path, command.Args...)
-	// The plugin's own environment may hold a token.
+	// Do not pass on the plugin's environment, which may contain a token.
 	process.Env = append([]string{"LC_ALL=C", "PATH=" + os.Getenv("PATH") + ":" + systemFolders}, command.Env...)
 	process.Stdin = strings.NewReader(command.Stdin)
 	process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -98,7 +98,8 @@ func run(path string, command Command) (string, error) {
 	process.WaitDelay = reapLimit / 2
 	output, err := process.CombinedOutput()
 	switch {
-	case err == nil, errors.Is(err, exec.ErrWaitDelay): // It succeeded, and left a daemon that holds its output.
+	// ErrWaitDelay means that the program succeeded, but started a daemon that keeps the output pipe open.
+	case err == nil, errors.Is(err, exec.ErrWaitDelay):
 		return string(output), nil
 	case ctx.Err() != nil:
 		return "", fmt.Errorf("%s on %s was killed after %v; %w", command.Name, command.Subject, command.Limit, ErrStuck)
@@ -107,7 +108,7 @@ func run(path string, command Command) (string, error) {
 	return "", fmt.Errorf("%w: %s", err, strings.Join(strings.Fields(strings.ToValidUTF8(string(output), "?")), " "))
 }
 
-// ExitCode returns the exit status behind an error of Run, or -1 if the program gave none.
+// ExitCode returns the exit status in an error from Run, or -1 if the error has none.
 func ExitCode(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return exit.ExitCode()

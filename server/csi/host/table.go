@@ -12,7 +12,7 @@ import (
 // Mount is a line of mountinfo.
 type Mount struct{ *mountinfo.Info }
 
-// Table is a namespace's mounts. Reading it touches none of them, so it works with their server gone.
+// Table is a namespace's mount table. Reading it accesses no mount, so it works while a server is unreachable.
 type Table []Mount
 
 // Mounts returns the namespace's table.
@@ -27,8 +27,8 @@ func (n Namespace) Mounts() (table Table, err error) {
 	return table, err
 }
 
-// At returns the topmost mount on path. It resolves symlinks in the folders above path, as a
-// kubelet's folder often is one, and never looks at path itself.
+// At returns the topmost mount on path. It resolves symlinks in the parent directories, because the kubelet's
+// directory is often a symlink. It never stats path itself, which could hang.
 func (t Table) At(path string) (Mount, bool) {
 	path = filepath.Clean(path)
 	if parent, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
@@ -42,8 +42,8 @@ func (t Table) At(path string) (Mount, bool) {
 	return Mount{}, false
 }
 
-// BindsOf returns the other places that show what mount shows. A copy of mount that propagation
-// made is no other place.
+// BindsOf returns the other mount points that expose the same files as mount. It leaves out the copies of mount that
+// mount propagation created.
 func (t Table) BindsOf(mount Mount) []string {
 	var paths []string
 	for _, other := range t {
@@ -54,7 +54,7 @@ func (t Table) BindsOf(mount Mount) []string {
 	return paths
 }
 
-// place is a mount point, by the filesystem that holds it.
+// place identifies a mount point by its parent filesystem and its path within that filesystem.
 type place struct {
 	major, minor int
 	path         string
@@ -69,7 +69,7 @@ func (t Table) placeOf(mount Mount) place {
 	return place{parent.Major, parent.Minor, filepath.Join(parent.Root, strings.TrimPrefix(mount.Mountpoint, parent.Mountpoint))}
 }
 
-// Shows reports whether two mounts show the same files.
+// Shows reports whether two mounts expose the same directory or file of the same filesystem.
 func (m Mount) Shows(other Mount) bool {
 	return m.Major == other.Major && m.Minor == other.Minor && m.Root == other.Root && m.Source == other.Source
 }
@@ -77,7 +77,7 @@ func (m Mount) Shows(other Mount) bool {
 // ReadOnly reports whether the mount was made read-only.
 func (m Mount) ReadOnly() bool { return slices.Contains(strings.Split(m.Options, ","), "ro") }
 
-// FilesystemReadOnly reports whether the filesystem takes no writes, through any mount.
+// FilesystemReadOnly reports whether the filesystem itself is read-only, for every mount of it.
 func (m Mount) FilesystemReadOnly() bool { return m.HasFilesystemOption("ro", "emergency_ro") }
 
 // HasFilesystemOption reports whether the mounted filesystem has any of the options.
@@ -87,11 +87,11 @@ func (m Mount) HasFilesystemOption(options ...string) bool {
 	})
 }
 
-// Device returns the number of the block device that is mounted, and whether it is the device's
-// own file that is mounted instead of a filesystem on it. Other mounts give a number that no disk has.
+// Device returns the number of the mounted block device. raw is true for a bind mount of the device file itself, and
+// false for a filesystem on the device. For other mounts, the number belongs to no disk.
 func (m Mount) Device() (number uint64, raw bool) {
 	var stat unix.Stat_t
-	// Only a filesystem in memory is safe to stat.
+	// Stat only in-memory filesystems, because any other could hang.
 	if (m.FSType == "devtmpfs" || m.FSType == "tmpfs") && unix.Stat(m.Mountpoint, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 		return stat.Rdev, true
 	}

@@ -15,7 +15,7 @@ import (
 
 const volumeID = "0123456789abcdef01234567"
 
-// useSysfs stands in for the kernel's tree: one session of ours, with sdc, and one of another driver.
+// useSysfs sets up a fake sysfs with one Stowage session, whose disk is sdc, and one session of another driver.
 func useSysfs(t *testing.T, changes map[string]string) Session {
 	t.Helper()
 	const session, connection = "class/iscsi_session/session7/", "class/iscsi_connection/connection7:0/"
@@ -60,7 +60,7 @@ func TestMultipathsMapIsUsedInPlaceOfTheDisk(t *testing.T) {
 		t.Errorf("behind the map are %+v and %+v", got, device)
 	}
 	if _, _, ok := Behind(host.Mount{Info: &mountinfo.Info{Major: 8, Minor: 0}}); ok {
-		t.Error("the system's disk passes for a volume")
+		t.Error("the system disk was mistaken for a volume")
 	}
 }
 

@@ -17,19 +17,20 @@ import (
 	"stowage.dev/stowage/server/csi/host"
 )
 
-// databases holds the places where builds of open-iscsi keep their node records.
+// databases lists the directories in which builds of open-iscsi store their node records.
 var databases = []string{"/etc/iscsi/nodes", "/var/lib/iscsi/nodes", "/usr/local/etc/iscsi/nodes", "/usr/local/var/lib/iscsi/nodes"}
 
 // replacementTimeout is how many seconds I/O waits for a session to recover.
 const replacementTimeout = "86400"
 
-// overrides replaces the host's defaults. A key that its open-iscsi doesn't know is left out.
+// overrides replaces the host's defaults in a node record. A key that the host's open-iscsi does not know is left
+// out.
 var overrides = map[string]string{
-	// The kubelet stages volumes after a boot. A login of the host's own could outlive the grant.
+	// The kubelet stages volumes again after a boot. An automatic login could happen after the grant is gone.
 	"node.startup":         "manual",
 	"node.conn[0].startup": "manual",
-	// I/O waits a day for the appliance, and the login is tried for ever. A failed write would leave
-	// the filesystem read-only.
+	// During an outage, I/O waits for a day and the login is retried without limit. A failed write would make the
+	// filesystem read-only.
 	"node.session.timeo.replacement_timeout": replacementTimeout,
 	"node.session.reopen_max":                "0",
 	"node.session.initial_login_retry_max":   "2",
@@ -39,7 +40,7 @@ var overrides = map[string]string{
 
 const authPrefix = "node.session.auth."
 
-// Name returns the host's initiator name, or "" if it has none that this user could log in with.
+// Name returns the host's initiator name, or "" if the host has none or this user cannot read it.
 func (i *Initiator) Name() (name string, err error) {
 	err = i.iscsid().Do(func() error {
 		text, err := os.ReadFile("/etc/iscsi/initiatorname.iscsi")
@@ -52,7 +53,7 @@ func (i *Initiator) Name() (name string, err error) {
 	return name, err
 }
 
-// parseName reads the file as iscsid does: the last name counts, and it ends at a space.
+// parseName parses the file as iscsid does: the last name wins, and a name ends at a space.
 func parseName(text string) (name string) {
 	for line := range strings.Lines(text) {
 		if value, ok := strings.CutPrefix(strings.TrimSpace(line), "InitiatorName="); ok {
@@ -109,8 +110,8 @@ func isDriverRecord(file string) bool {
 	return matched
 }
 
-// configure edits the record that iscsiadm has just made. iscsiadm itself would take the secrets
-// only as arguments, which every user of the host can read.
+// configure edits the node record that iscsiadm has just created. It writes the file directly, because iscsiadm
+// accepts secrets only as arguments, which every user of the host can read.
 func configure(namespace host.Namespace, target Target) error {
 	return namespace.Do(func() error {
 		files := records(target.name())
@@ -159,7 +160,7 @@ func edit(record string, chap *api.CHAP) (string, error) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(auth)) {
 		if auth[key] == "" || strings.ContainsFunc(auth[key], unicode.IsControl) {
-			return "", fmt.Errorf("the appliance gave no CHAP %s that fits on a line", key)
+			return "", fmt.Errorf("the CHAP %s from the appliance is empty or contains a control character", key)
 		}
 		fmt.Fprintf(&edited, "%s%s = %s\n", authPrefix, key, auth[key])
 	}

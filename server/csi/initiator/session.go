@@ -21,9 +21,9 @@ import (
 
 const (
 	commandLimit = time.Minute
-	diskLimit    = time.Minute // For the kernel to make a disk after a login, or to learn its size.
-	flushLimit   = time.Minute // For one call's wait on a filesystem that is still writing.
-	// awayLimit is how long an unstage waits for the appliance to come back and take the last writes.
+	diskLimit    = time.Minute // For the kernel to create a disk after a login, or to read its new size.
+	flushLimit   = time.Minute // For one call's wait on a disk that is still busy.
+	// awayLimit is how long an unstage waits for an unreachable appliance to accept the last writes.
 	awayLimit = 20 * time.Second
 
 	maxMountsNamed = 5 // In one error message.
@@ -52,7 +52,7 @@ type Target struct {
 
 func (t Target) name() string { return targetPrefix + t.VolumeID }
 
-// Initiator makes changes on one machine.
+// Initiator manages the iSCSI sessions and node records of one machine.
 type Initiator struct {
 	Machine host.Machine
 	Log     *slog.Logger
@@ -63,14 +63,14 @@ type Initiator struct {
 
 func (i *Initiator) iscsid() host.Namespace { return i.Machine.Daemon("iscsid") }
 
-// iscsiadm runs the host's iscsiadm. The exit statuses in fine mean that there was nothing to do.
-func iscsiadm(namespace host.Namespace, target string, fine []int, args ...string) error {
+// iscsiadm runs the host's iscsiadm. The exit statuses in harmless mean that there was nothing to do.
+func iscsiadm(namespace host.Namespace, target string, harmless []int, args ...string) error {
 	err := namespace.Run(host.Command{
 		Program: host.Program{Name: "iscsiadm", Packages: openISCSI},
 		Args:    args, Subject: target, Limit: commandLimit,
 	})
 	switch code := host.ExitCode(err); {
-	case slices.Contains(fine, code):
+	case slices.Contains(harmless, code):
 		return nil
 	case code == errTransNotFound:
 		return fmt.Errorf("%w, and run modprobe iscsi_tcp", host.KernelModules.Missing("the kernel module iscsi_tcp"))
@@ -80,7 +80,7 @@ func iscsiadm(namespace host.Namespace, target string, fine []int, args ...strin
 	return err
 }
 
-// Login logs in to a volume unless the node has done so, and waits for the disk.
+// Login logs in to a volume, unless the node already has a session, and waits for the disk to appear.
 func (i *Initiator) Login(target Target) (Session, error) {
 	if _, ok := Find(target.VolumeID); !ok {
 		i.recordsMu.RLock()
@@ -110,7 +110,7 @@ func login(namespace host.Namespace, target Target) error {
 	if err := namespace.Do(func() error { return makeRecordDirectory(target.name()) }); err != nil {
 		return err
 	}
-	// No discovery: it would make a record for every volume that the node may use.
+	// Skip discovery, which would create a record for every volume that is granted to the node.
 	node := []string{"--mode", "node", "--targetname", target.name(), "--portal", target.Portal.String()}
 	if err := iscsiadm(namespace, target.name(), nil, slices.Concat(node, []string{"--op", "new"})...); err != nil {
 		return err
@@ -141,8 +141,8 @@ func forget(namespace host.Namespace, target string) error {
 	})
 }
 
-// Logout ends the node's sessions to a volume, if it has any, and removes the record with its secrets.
-// While the appliance answers, it never drops a write: it fails instead, and the call is repeated.
+// Logout ends the node's sessions to a volume, and removes the node record with its secrets. While the appliance is
+// reachable, Logout never discards a write: it returns an error instead, and the kubelet retries.
 func (i *Initiator) Logout(volumeID string) error {
 	namespace, target := i.iscsid(), Target{VolumeID: volumeID}.name()
 	for _, session := range sessions() {
@@ -152,37 +152,38 @@ func (i *Initiator) Logout(volumeID string) error {
 		if err := i.release(session); err != nil {
 			return err
 		}
-		fine := []int{errSessNotFound, errNoObjectsFound}
-		if err := iscsiadm(namespace, target, fine, "--mode", "session", "--sid", session.number, "--logout"); err != nil {
+		harmless := []int{errSessNotFound, errNoObjectsFound}
+		if err := iscsiadm(namespace, target, harmless, "--mode", "session", "--sid", session.number, "--logout"); err != nil {
 			return err
 		}
 	}
 	return forget(namespace, target)
 }
 
-// release waits until nothing on the node has writes left for the disk, or the appliance has stayed away.
+// release prepares a session for logout. It waits until the node has no writes left for the disk, or until the
+// appliance has been unreachable for awayLimit. It then removes the disk's multipath map, if there is one.
 func (i *Initiator) release(s Session) error {
 	disk, ok := s.disk()
 	if !ok {
 		return nil
 	}
-	device, held := s.Device()
-	held = cmp.Or(held, s.checkHolders(device.partitions()...))
+	device, holderErr := s.Device()
+	holderErr = cmp.Or(holderErr, s.checkHolders(device.partitions()...))
 	lastUp := time.Now()
-	var free, away bool
+	var idle, unreachable bool
 	host.Await(flushLimit, func() bool {
 		if s.Up() {
 			lastUp = time.Now()
 		}
-		free, away = disk.flushIfIdle(), time.Since(lastUp) > awayLimit
-		return free || away || (held != nil && s.Up())
+		idle, unreachable = disk.flushIfIdle(), time.Since(lastUp) > awayLimit
+		return idle || unreachable || (holderErr != nil && s.Up())
 	})
 	switch {
-	case free:
-	case away:
-		i.Log.Warn("the appliance is away, so writes that were not synced are lost", "volume", s.VolumeID)
-	case held != nil:
-		return held
+	case idle:
+	case unreachable:
+		i.Log.Warn("the appliance is unreachable, so writes that were not synced are lost", "volume", s.VolumeID)
+	case holderErr != nil:
+		return holderErr
 	default:
 		return busyError(s, device)
 	}
@@ -190,7 +191,7 @@ func (i *Initiator) release(s Session) error {
 		return nil
 	}
 	if !s.Up() {
-		// The map would queue its I/O for ever. Without a path, multipathd removes it.
+		// The map would queue its I/O forever. multipathd removes the map once its last path is gone.
 		if err := i.multipath("multipathd", device, "disablequeueing", "map"); err != nil {
 			i.Log.Warn("a multipath map may be left behind", "volume", s.VolumeID, "error", err)
 		}
@@ -220,15 +221,15 @@ func (i *Initiator) multipath(program string, device Device, args ...string) err
 	})
 }
 
-// Grow has the kernel read the size of the session's device again, unless it knows of sizeBytes already.
-// If sizeBytes is 0, it always does.
+// Grow makes the kernel rescan the size of the session's device, unless the device already has sizeBytes. If
+// sizeBytes is 0, it always rescans.
 func (i *Initiator) Grow(s Session, device Device, sizeBytes int64) error {
 	if sizeBytes > 0 && device.SizeBytes() >= sizeBytes {
 		return nil
 	}
 	disk, ok := s.disk()
 	if !ok {
-		return errors.New("the disk has gone")
+		return errors.New("the disk has disappeared from the node")
 	}
 	err := host.Within("rescanning "+disk.Path(), diskLimit, func() error {
 		return os.WriteFile(filepath.Join(disk.folder(), "device/rescan"), []byte("1"), 0)

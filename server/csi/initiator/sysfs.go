@@ -1,7 +1,7 @@
 // Package initiator drives the host's iSCSI initiator.
 //
-// It reads all state from sysfs, so that a restarted plugin knows all that the last one did, and it
-// makes changes with the host's own iscsiadm, since no other version is sure to suit its iscsid.
+// It reads all state from sysfs, so a restarted plugin loses nothing. It makes changes with the host's own iscsiadm,
+// because another version may be incompatible with the host's iscsid.
 package initiator
 
 import (
@@ -23,16 +23,16 @@ const (
 	sectorBytes  = 512
 )
 
-// sysfs is where the kernel's tree is mounted. Tests give one of their own.
+// sysfs is the mount point of sysfs. Tests replace it.
 var sysfs = "/sys"
 
-// Session is a login to a volume.
+// Session is an iSCSI session to a volume.
 type Session struct {
 	VolumeID string
 	number   string
 }
 
-// sessions lists the logins to Stowage's volumes.
+// sessions lists the node's sessions to Stowage volumes.
 func sessions() []Session {
 	folders, _ := filepath.Glob(filepath.Join(sysfs, "class/iscsi_session/session*"))
 	var found []Session
@@ -54,7 +54,7 @@ func Find(volumeID string) (Session, bool) {
 	return Session{}, false
 }
 
-// Behind returns the session whose disk a mount shows, and the device that is mounted.
+// Behind returns the session and the device that back a mount, or false if the mount is not of a Stowage disk.
 func Behind(mount host.Mount) (Session, Device, bool) {
 	number, _ := mount.Device()
 	wanted := fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number))
@@ -77,7 +77,7 @@ func (s Session) folder() string {
 // Up reports whether the session is logged in now. While it is not, its I/O waits.
 func (s Session) Up() bool { return attribute(s.folder(), "state") == "LOGGED_IN" }
 
-// Obsolete reports whether the session is down for good: its portal or its secret is no longer target's.
+// Obsolete reports whether the session is down and can never recover, because target has another portal or secret.
 func (s Session) Obsolete(target Target) bool {
 	connection := filepath.Join(sysfs, "class/iscsi_connection/connection"+s.number+":0")
 	address, _ := netip.ParseAddr(attribute(connection, "persistent_address"))
@@ -123,7 +123,7 @@ func (s Session) checkHolders(devices ...Device) error {
 	return nil
 }
 
-// attribute returns a sysfs attribute, or "" if it is not there: sessions and disks come and go.
+// attribute returns a sysfs attribute, or "" if it is missing. Sessions and disks can disappear at any time.
 func attribute(folder, name string) string {
 	text, _ := os.ReadFile(filepath.Join(folder, name))
 	return strings.TrimSpace(string(text))

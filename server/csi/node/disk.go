@@ -14,7 +14,7 @@ import (
 	"stowage.dev/stowage/server/csi/initiator"
 )
 
-// recordLimit bounds the appliance's answer about a disk's content.
+// recordLimit limits the call that records a disk's content on the appliance.
 const recordLimit = 30 * time.Second
 
 func (s *Service) stageDisk(ctx context.Context, st staging) error {
@@ -23,7 +23,7 @@ func (s *Service) stageDisk(ctx context.Context, st staging) error {
 		Portal:   netip.AddrPortFrom(st.server, uint16(st.volume.ISCSI.Port)),
 		CHAP:     st.volume.ISCSI.CHAP,
 	}
-	// What was mounted before a fence must go: another node may have written since.
+	// Unstage a mount from before the node was fenced, because another node may have written to the disk since.
 	if session, ok := initiator.Find(st.volume.ID); ok && session.Obsolete(target) {
 		if err := s.unstage(st.handle, st.path); err != nil {
 			return err
@@ -45,9 +45,9 @@ func (s *Service) stageDisk(ctx context.Context, st staging) error {
 
 	_, loggedIn := initiator.Find(st.volume.ID)
 	if err = s.attachDisk(ctx, st, target); err != nil && !loggedIn {
-		// The kubelet sends no unstage after a failure, so the session would stay for ever.
+		// The kubelet does not unstage after a failed stage, so the new session would never be logged out.
 		if err := s.unstage(st.handle, st.path); err != nil {
-			s.log.Warn("a failed stage was not undone", "volume", st.volume.ID, "error", err)
+			s.log.Warn("cleaning up after a failed stage also failed", "volume", st.volume.ID, "error", err)
 		}
 	}
 	return err
@@ -82,15 +82,15 @@ func (s *Service) attachDisk(ctx context.Context, st staging, target initiator.T
 		return volume.Content, st.appliance.Blame(err)
 	}
 	if err := mountDisk(disk, st); err != nil {
-		// multipathd takes a disk a moment after it appears.
-		taker, held := session.Device()
-		if held != nil {
-			return held
+		// multipathd may have claimed the disk just after it appeared. If so, try again with the multipath map.
+		current, holderErr := session.Device()
+		if holderErr != nil {
+			return holderErr
 		}
-		if taker == device {
+		if current == device {
 			return err
 		}
-		device, disk.Path = taker, taker.Path()
+		device, disk.Path = current, current.Path()
 		if err := mountDisk(disk, st); err != nil {
 			return err
 		}
@@ -128,8 +128,8 @@ func mountDisk(disk *filesystem.Disk, st staging) error {
 	return host.Own.BindPath(disk.Path, file)
 }
 
-// grow brings a device, and the filesystem on it, up to the volume's size. A filesystem that is mounted
-// read-only everywhere grows when it is next staged read-write.
+// grow expands a device, and the filesystem on it, to the volume's size. A filesystem that has only read-only mounts
+// is expanded when it is next staged read-write.
 func (s *Service) grow(session initiator.Session, device initiator.Device, mount host.Mount, sizeBytes int64) error {
 	if err := s.iscsi.Grow(session, device, sizeBytes); err != nil {
 		return err

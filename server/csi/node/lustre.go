@@ -24,17 +24,17 @@ var mountLustre = host.Program{Name: "mount.lustre", Packages: host.Packages{
 
 // lustreClient mounts Lustre with the host's client, which must match the host's kernel.
 //
-// Each mount of a Lustre filesystem uses up client devices, so a node has one, which it keeps, and
-// every volume is a bind of a folder in it.
+// Each mount of a Lustre filesystem uses up some of the client's limited device slots. So a node mounts each
+// filesystem once and leaves it mounted, and every volume is a bind mount of a directory in it.
 type lustreClient struct {
 	namespace host.Namespace
 	mountType string // As mountinfo shows it.
-	mountRoot string // Holds the mounts of classes that name no mountPath.
+	mountRoot string // The parent directory of the mounts, for classes without a mountPath.
 	// limitingOptions are those with which a mount lacks extended attributes, or locks that reach other nodes.
 	limitingOptions []string
 	log             *slog.Logger
 
-	mu sync.Mutex // Held while the filesystem is mounted, so that two volumes don't both do it.
+	mu sync.Mutex // Held while mounting, so that two volumes do not both mount the filesystem.
 }
 
 func newLustreClient(namespace host.Namespace, log *slog.Logger) *lustreClient {
@@ -68,7 +68,7 @@ func (c *lustreClient) stage(st staging) error {
 	if err := host.MakeMountPoint(st.path, false); err != nil {
 		return err
 	}
-	// The kubelet's folder has the same path on the host, and the bind propagates from there.
+	// The kubelet's directory has the same path on the host, and the bind mount propagates from there to the plugin.
 	return c.namespace.BindPath(source, st.path)
 }
 
@@ -174,8 +174,8 @@ func (c *lustreClient) search(st staging, unwanted []string) (string, error) {
 	return "", nil
 }
 
-// folderOf returns the folder of the filesystem fsName that a mount shows. A mount of a subdirectory
-// has it in its source, and a bind in its root.
+// folderOf returns the directory of the filesystem fsName that a mount exposes. A subdirectory mount has that
+// directory in its source field, and a bind mount has it in its root field.
 func (c *lustreClient) folderOf(mount host.Mount, fsName string) (string, bool) {
 	_, export, _ := strings.Cut(mount.Source, ":/")
 	name, subdirectory, _ := strings.Cut(export, "/")

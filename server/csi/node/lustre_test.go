@@ -37,7 +37,7 @@ func must(t *testing.T, err error) {
 func newLustreBench(t *testing.T) lustreBench {
 	t.Helper()
 	dir := t.TempDir()
-	need.That(t, unix.Mount("test", dir, "tmpfs", 0, "") == nil, "the right to mount")
+	need.That(t, unix.Mount("test", dir, "tmpfs", 0, "") == nil, "permission to mount")
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 	script := fmt.Sprintf("#!/bin/sh\necho \"$*\" >>%s/calls\nmount -t tmpfs \"$3\" \"$4\" && mkdir -p \"$4/pool/a\" \"$4/pool/b\"\n", dir)
 	must(t, os.WriteFile(filepath.Join(dir, mountLustre.Name), []byte(script), 0o755))
@@ -122,7 +122,7 @@ func TestLustreIsMountedOnceForAllVolumesAndPods(t *testing.T) {
 
 func TestNodesOwnLustreMountIsUsed(t *testing.T) {
 	b := newLustreBench(t)
-	// The first is another site's filesystem of the same name. The second is a subdirectory, with failover servers.
+	// The first is a different filesystem with the same name. The second is a subdirectory, with failover servers.
 	for i, source := range []string{"other@tcp:/lustre", "a@tcp,a2@o2ib:b@tcp:/lustre/pool"} {
 		point := filepath.Join(b.dir, fmt.Sprint(i))
 		must(t, errors.Join(os.Mkdir(point, 0o755), unix.Mount(source, point, "tmpfs", 0, "")))
@@ -161,7 +161,7 @@ func TestLustreMountWithoutXattrsOrLocksIsTheLastResort(t *testing.T) {
 	}
 }
 
-func TestLustreClientIsReportedAndItsLackExplained(t *testing.T) {
+func TestLustreClientIsReportedAndAMissingOneIsExplained(t *testing.T) {
 	need.That(t, !host.HasFilesystem("lustre"), "a machine without Lustre")
 	b := newLustreBench(t)
 	for _, want := range []string{"true", "false"} {

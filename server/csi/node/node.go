@@ -1,8 +1,8 @@
-// Package node is the CSI node service: it mounts the volumes that are published to this node.
+// Package node implements the CSI node service. It mounts the volumes that are published to this node.
 //
-// Staging logs in and mounts, once for each volume; publishing only binds that mount into a pod. The
-// service keeps no state about volumes, and undoes both steps without an appliance. Its errors are
-// those of package api, which package csi translates.
+// Staging logs in and mounts a volume, once per node. Publishing bind-mounts the staged volume into a pod. The
+// service keeps no state about volumes, and can undo both steps while the appliance is unreachable. It returns the
+// errors of package api, which package csi translates into gRPC codes.
 package node
 
 import (
@@ -70,8 +70,8 @@ func (s *Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesR
 	return reply, nil
 }
 
-// NodeGetInfo names the node, and registers it with the appliances that answer. It never fails for
-// one that doesn't: the kubelet would drop the plugin, and then could not even unmount.
+// NodeGetInfo returns the node's ID and topology, and registers the node with the appliances. An unreachable
+// appliance is not an error: the kubelet would deregister the plugin, and could then no longer unmount.
 func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
 	s.Register(ctx)
 	return &csi.NodeGetInfoResponse{
@@ -83,7 +83,7 @@ func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*
 	}, nil
 }
 
-// labelValue shortens a node's name that no label could hold, and keeps it unique.
+// labelValue shortens a node name that is too long for a label, and adds a hash to keep it unique.
 func labelValue(name string) string {
 	if len(name) <= maxLabelBytes {
 		return name

@@ -25,17 +25,17 @@ func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishV
 	if err != nil {
 		return nil, err
 	}
-	// A bind of the bare folder would have the pod write to the node's own disk.
+	// Binding a staging directory with nothing mounted on it would let the pod write to the node's own disk.
 	staged, ok := stagedAt(table, request.GetStagingTargetPath())
 	if !ok || request.GetStagingTargetPath() == "" {
 		return nil, api.Errorf(api.CodePrecondition, "volume %s is not staged at %q", handle, request.GetStagingTargetPath())
 	}
 	_, raw := staged.Device()
 	id := request.GetPublishContext()[class.ContextID]
-	// After a logout by hand, the kernel gives the disk's number to the next one.
+	// Check which volume is staged: after a manual logout, the kernel reuses the device number for the next disk.
 	session, _, isDisk := initiator.Behind(staged)
 	if raw != access.Raw || (raw && !isDisk) || (isDisk && id != "" && session.VolumeID != id) {
-		return nil, api.Errorf(api.CodePrecondition, "what is staged at %s is not volume %s as it is asked for now; unstage it first", staged.Mountpoint, handle)
+		return nil, api.Errorf(api.CodePrecondition, "the mount at %s is not volume %s in the requested volume mode; unstage it first", staged.Mountpoint, handle)
 	}
 
 	options := access.Options
@@ -44,11 +44,11 @@ func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishV
 	}
 	if mount, ok := table.At(target); ok {
 		if !mount.Shows(staged) || mount.ReadOnly() != slices.Contains(options, "ro") {
-			return nil, api.Errorf(api.CodeAlreadyExists, "%s holds %s (%s), which is not volume %s as it is asked for now", target, mount.Source, mount.Options, handle)
+			return nil, api.Errorf(api.CodeAlreadyExists, "%s already has %s (%s) mounted, which is not volume %s with the requested options", target, mount.Source, mount.Options, handle)
 		}
 		return &csi.NodePublishVolumeResponse{}, nil
 	}
-	// SINGLE_NODE_WRITER is not held to one pod: older kubelets send it for ReadWriteOnce.
+	// SINGLE_NODE_WRITER is not limited to one pod, because older kubelets send it for ReadWriteOnce.
 	if binds := table.BindsOf(staged); access.OnePod && len(binds) > 0 {
 		return nil, api.Errorf(api.CodeInUse, "volume %s is ReadWriteOncePod, and is published at %s; delete that pod first", handle, binds[0])
 	}
@@ -80,7 +80,7 @@ func applyFSGroup(request *csi.NodePublishVolumeRequest, staged host.Mount, isDi
 	return filesystem.SetGroup(staged.Mountpoint, gid)
 }
 
-// NodeUnpublishVolume takes a volume out of a pod. The login and the staged mount stay, for other pods.
+// NodeUnpublishVolume unmounts a volume from a pod. The session and the staging mount remain for other pods.
 func (s *Service) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
 	if err := cmp.Or(class.Require("volume ID", request.GetVolumeId()), requirePath("target path", request.GetTargetPath())); err != nil {
 		return nil, err

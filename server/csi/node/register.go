@@ -19,7 +19,7 @@ import (
 const (
 	registerEvery = 10 * time.Second
 	registerLimit = 15 * time.Second
-	maxAddresses  = 16 // All that an appliance takes for one node.
+	maxAddresses  = 16 // The most that an appliance accepts for one node.
 )
 
 // link keeps the node registered with one appliance.
@@ -28,13 +28,13 @@ type link struct {
 	appliance     *fleet.Appliance
 	initiatorName func() (string, error)
 	log           *slog.Logger
-	wanted        atomic.Bool // Set by the first attempt.
+	wanted        atomic.Bool // Set by the first attempt. StayRegistered waits for it.
 
-	mu       sync.Mutex // Guards the rest, and is held through a registration.
-	iqn      string     // The last name that the host had.
-	offered  []string   // The addresses that the node had last time.
-	accepted []string   // Those of them that the appliance took.
-	outcome  string     // Of the last attempt, so that only changes are logged.
+	mu       sync.Mutex // Guards the rest, and is held during a registration.
+	iqn      string     // The host's last known initiator name.
+	detected []string   // The node's addresses at the last successful registration.
+	accepted []string   // Those of the addresses that the appliance accepted.
+	outcome  string     // The result of the last attempt, so that only changes are logged.
 }
 
 // Register registers the node with every appliance, and logs what fails.
@@ -46,8 +46,8 @@ func (s *Service) Register(ctx context.Context) {
 	group.Wait()
 }
 
-// StayRegistered repeats each registration that has been tried until ctx ends, so that grants follow
-// the node's address.
+// StayRegistered renews the registrations periodically until ctx ends, so that grants follow a change of the node's
+// address. It starts renewing a registration only after the first attempt.
 func (s *Service) StayRegistered(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, link := range s.links {
@@ -67,7 +67,8 @@ func (s *Service) StayRegistered(ctx context.Context) {
 	group.Wait()
 }
 
-// register tells the appliance where the node's traffic comes from, and returns where it must go.
+// register sends the node's source addresses and initiator name to the appliance, and returns the appliance's address
+// to mount from.
 func (l *link) register(ctx context.Context) (netip.Addr, error) {
 	l.wanted.Store(true)
 	ctx, cancel := context.WithTimeout(ctx, registerLimit)
@@ -97,7 +98,7 @@ func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
 	if err != nil {
 		return server, err
 	}
-	needed, spare, err := sourceAddresses(l.appliance, info, server)
+	required, optional, err := sourceAddresses(l.appliance, info, server)
 	if err != nil {
 		return server, err
 	}
@@ -105,8 +106,8 @@ func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
 	if err != nil {
 		return server, fmt.Errorf("reading the initiator's name: %w", err)
 	}
-	// Where iscsid has files of its own, its name is out of sight while it restarts. To register none would
-	// fence the node from all its disks.
+	// If iscsid has its own mount namespace, the name cannot be read while iscsid restarts. Registering an empty name
+	// would fence the node from all of its disks, so keep the last one.
 	l.iqn = cmp.Or(iqn, l.iqn)
 	try := func(addresses []string) error {
 		_, err := l.appliance.RegisterNode(ctx, l.node, api.RegisterNode{IQN: l.iqn, Addresses: addresses})
@@ -116,15 +117,16 @@ func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
 		return l.appliance.Blame(err)
 	}
 
-	all := slices.Concat(needed, spare)
+	all := slices.Concat(required, optional)
 	first := all
-	if slices.Equal(all, l.offered) {
+	if slices.Equal(all, l.detected) {
 		first = l.accepted
 	}
-	if err = try(first); isConflict(err) && len(spare) > 0 {
-		// Some spare address is one that every node has, such as a local bridge's.
-		err = try(needed)
-		for _, address := range spare {
+	if err = try(first); isConflict(err) && len(optional) > 0 {
+		// One of the optional addresses exists on other nodes too, as a local bridge's does. Add them one at a time,
+		// and skip those that conflict.
+		err = try(required)
+		for _, address := range optional {
 			if err == nil {
 				if err = try(append(slices.Clone(l.accepted), address)); isConflict(err) {
 					err = nil
@@ -132,9 +134,9 @@ func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
 			}
 		}
 	}
-	l.offered = nil
+	l.detected = nil
 	if err == nil {
-		l.offered = all
+		l.detected = all
 	}
 	return server, err
 }
@@ -144,8 +146,8 @@ func isConflict(err error) bool {
 	return code == api.CodeAlreadyExists || code == api.CodeInUse
 }
 
-// serverAddress returns the address to mount from. It is never a name: the host's iscsid and kernel
-// may not resolve what the pod can.
+// serverAddress returns the appliance's IP address to mount from. A hostname would not do, because the host's iscsid
+// and kernel may be unable to resolve a name that the pod can.
 func serverAddress(ctx context.Context, appliance *fleet.Appliance, info api.Info) (netip.Addr, error) {
 	if network := appliance.StorageNetwork; network.IsValid() {
 		for _, text := range append([]string{info.Host}, info.Addresses...) {
@@ -158,9 +160,9 @@ func serverAddress(ctx context.Context, appliance *fleet.Appliance, info api.Inf
 	}
 	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", info.Host)
 	if err != nil {
-		return netip.Addr{}, api.Errorf(api.CodeUnavailable, "appliance %q advertises a host that this node cannot find: %v; correct --advertise", appliance.Name, err)
+		return netip.Addr{}, api.Errorf(api.CodeUnavailable, "appliance %q advertises a host that this node cannot resolve: %v; correct --advertise", appliance.Name, err)
 	}
-	// The same one each time, and of the family in which the API was reached, if there is one.
+	// Choose the same address each time, and prefer the address family that reached the API.
 	seen, _ := netip.ParseAddr(info.ClientAddress)
 	for i := range addresses {
 		addresses[i] = addresses[i].Unmap()
@@ -169,15 +171,16 @@ func serverAddress(ctx context.Context, appliance *fleet.Appliance, info api.Inf
 	return addresses[max(0, slices.IndexFunc(addresses, func(a netip.Addr) bool { return a.Is4() == seen.Is4() }))], nil
 }
 
-// sourceAddresses returns where the node's storage traffic comes from now, and where else it may come from.
-func sourceAddresses(appliance *fleet.Appliance, info api.Info, server netip.Addr) (needed, spare []string, err error) {
+// sourceAddresses returns the addresses that the node's storage traffic comes from now, and those that it may come
+// from later.
+func sourceAddresses(appliance *fleet.Appliance, info api.Info, server netip.Addr) (required, optional []string, err error) {
 	if appliance.NAT {
-		// A cluster rewrites the source to the address of the interface that leads to the appliance's pod,
-		// and that changes when the pod moves. A mount that returned before the next registration would
-		// be refused, so each candidate is granted beforehand.
-		spare, err = ownAddresses()
-		spare = slices.DeleteFunc(spare, func(address string) bool { return address == info.ClientAddress })
-		return []string{info.ClientAddress}, spare[:min(len(spare), maxAddresses-1)], err
+		// The cluster translates the source to the address of the interface that leads to the appliance's pod, which
+		// changes when that pod moves. A mount that reconnected before the next registration would be refused, so
+		// register every candidate in advance.
+		optional, err = ownAddresses()
+		optional = slices.DeleteFunc(optional, func(address string) bool { return address == info.ClientAddress })
+		return []string{info.ClientAddress}, optional[:min(len(optional), maxAddresses-1)], err
 	}
 	// Connecting a UDP socket chooses a route and sends nothing.
 	route, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(server, uint16(info.APIPort))))
@@ -186,7 +189,8 @@ func sourceAddresses(appliance *fleet.Appliance, info api.Info, server netip.Add
 	}
 	defer route.Close()
 	source := route.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().String()
-	// The address of the API call is the true one if a router rewrites it, and else may be another network's.
+	// If a router translates addresses, the appliance sees the same source as on this API call. With a storage
+	// network, though, the API call may have used another network.
 	if seen, err := netip.ParseAddr(info.ClientAddress); err == nil && !appliance.StorageNetwork.IsValid() && !seen.IsLoopback() {
 		return slices.Compact([]string{info.ClientAddress, source}), nil, nil
 	}

@@ -52,10 +52,11 @@ func isSource(source, export string, volume api.Volume) bool {
 		strings.HasSuffix(source, ":/"+volume.Name)
 }
 
-// shareMount returns how to mount an NFS or SMB volume, and the end of the source, which names it.
+// shareMount returns the mount request for an NFS or SMB volume, and the suffix of the mount's source that identifies
+// the volume.
 func shareMount(st staging) (request host.MountRequest, export string) {
 	request = host.MountRequest{Target: st.path, Limit: mountLimit}
-	// unless adds a default that the class's own options may replace.
+	// unless adds a default option, unless the class's mount options set it or one of its aliases.
 	unless := func(option string, aliases ...string) {
 		name, _, _ := strings.Cut(option, "=")
 		if !st.access.HasOption(append(aliases, name)...) {
@@ -70,18 +71,19 @@ func shareMount(st staging) (request host.MountRequest, export string) {
 		}
 		export = ":" + nfs.Path
 		request.Type, request.Helper, request.Source = nfsMountType, mountNFS, server+export
-		// The kubelet repeats a mount that fails, so mount.nfs need not.
+		// The kubelet retries a failed mount, so mount.nfs does not need to.
 		request.Options = []string{"hard", "retry=0", fmt.Sprintf("port=%d", nfs.Port)}
 		unless("vers=4.2", "nfsvers", "minorversion")
 		if st.appliance.NAT {
-			// A reconnection from the same port could match the old translation, and go to a pod that has gone.
+			// A reconnection from the same source port could match the old NAT entry, and go to a pod that no longer
+			// exists.
 			unless("noresvport", "resvport")
 		}
 	case class.SMB:
 		export = "/" + smb.Share
 		request.Type, request.Helper, request.Source = smbMountType, mountSMB, "//"+st.server.String()+export
 		request.Password = smb.Password
-		// A connection for each volume, so that the fence of one leaves the others alone.
+		// nosharesock gives each volume its own connection, so that fencing one does not disconnect the others.
 		request.Options = []string{"hard", "nosharesock", fmt.Sprintf("port=%d", smb.Port), "username=" + smb.User}
 		// All files belong to the share's one user, so any pod may use them.
 		unless("file_mode=0777")

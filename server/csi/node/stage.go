@@ -18,16 +18,16 @@ import (
 	"stowage.dev/stowage/server/csi/initiator"
 )
 
-// The files in a staging folder.
+// The files in a staging directory.
 const (
-	// deviceFile has a raw disk bound on it.
+	// deviceFile is the mount point of a raw disk.
 	deviceFile = "stowage-device"
-	// idLink points to the ID of a disk whose handle is a name, which an unstage could not look up.
-	// It lies beneath the mount, and so outlasts it.
+	// idLink is a symlink to the ID of a disk whose handle is a name. An unstage needs the ID, and must work without
+	// the appliance. The link is created before the mount covers it, so it is visible again after the unmount.
 	idLink = "stowage-id"
 )
 
-// staging is a NodeStageVolume request that has been checked.
+// staging is a validated NodeStageVolume request.
 type staging struct {
 	handle     string
 	path       string
@@ -47,7 +47,7 @@ func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVol
 	}
 	switch st.protocol {
 	case class.ISCSI:
-		// A long format goes on when the kubelet stops waiting, and its next call finds it done.
+		// A long format continues after the kubelet stops waiting, and the kubelet's next call finds it done.
 		err = s.stageDisk(context.WithoutCancel(ctx), st)
 	case class.Lustre:
 		err = s.lustre.stage(st)
@@ -90,8 +90,8 @@ func (s *Service) planStaging(ctx context.Context, request *csi.NodeStageVolumeR
 	return st, err
 }
 
-// served reports whether the appliance listens for the protocol. One that is off has port 0, which a mount
-// takes for the standard port, where another server of that machine may answer.
+// served reports whether the appliance listens for the protocol. A disabled protocol has port 0. A mount would take
+// that for the standard port, where another server on that machine might answer.
 func (st staging) served() bool {
 	switch volume := st.volume; st.protocol {
 	case class.ISCSI:
@@ -105,13 +105,13 @@ func (st staging) served() bool {
 	}
 }
 
-// taken is the error for a staging folder that holds something other than what is asked for.
+// taken returns the error for a staging directory on which something other than the requested volume is mounted.
 func (st staging) taken(mount host.Mount) error {
-	return api.Errorf(api.CodeAlreadyExists, "%s holds %s (%s, %s), which is not volume %q as it is asked for now; unstage it first",
+	return api.Errorf(api.CodeAlreadyExists, "%s already has %s (%s, %s) mounted, which is not volume %q with the requested options; unstage it first",
 		mount.Mountpoint, mount.Source, mount.FSType, mount.Options, st.volume.Name)
 }
 
-// stagedAt returns the mount of a staging folder: a filesystem on it, or a raw disk in it.
+// stagedAt returns the mount of a staging directory: a filesystem on the directory, or a raw disk inside it.
 func stagedAt(table host.Table, path string) (host.Mount, bool) {
 	if mount, ok := table.At(path); ok {
 		return mount, true
@@ -139,7 +139,7 @@ func (s *Service) unstage(handle, path string) error {
 		if _, _, isDisk := initiator.Behind(mount); isDisk && len(binds) > 0 {
 			return api.Errorf(api.CodeInUse, "volume %s is still published at %s; delete the pod that uses it", handle, binds[0])
 		}
-		// An abort of Lustre's requests would hit every volume on that filesystem.
+		// Never abort Lustre's requests, which would affect every volume on that filesystem.
 		abort = len(binds) == 0 && (mount.FSType == nfsMountType || mount.FSType == smbMountType)
 	}
 	if err := host.Unmount(path, abort); err != nil {
@@ -148,7 +148,7 @@ func (s *Service) unstage(handle, path string) error {
 	if err := unmountAndRemove(filepath.Join(path, deviceFile)); err != nil {
 		return err
 	}
-	// The directory must be empty to be replaced, and a repeated call still needs the link. So it moves next door.
+	// The directory must be empty to be replaced, but a retry still needs the link. So move the link beside it.
 	link := filepath.Clean(path) + "." + idLink
 	if err := os.Rename(filepath.Join(path, idLink), link); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -168,7 +168,7 @@ func (s *Service) unstage(handle, path string) error {
 	return removeIfThere(link)
 }
 
-// unmountAndRemove removes a mount point and nothing beneath it, so a mount that was missed loses no file.
+// unmountAndRemove unmounts path and removes it. It never removes recursively, so a remaining mount loses no file.
 func unmountAndRemove(path string) error {
 	if err := host.Unmount(path, false); err != nil {
 		return err

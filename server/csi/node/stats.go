@@ -37,7 +37,7 @@ func (s *Service) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolu
 	if _, raw := mount.Device(); raw {
 		_, device, ok := initiator.Behind(mount)
 		if !ok {
-			return nil, api.Errorf(api.CodeNotFound, "the disk at %s has gone", mount.Mountpoint)
+			return nil, api.Errorf(api.CodeNotFound, "the disk at %s has disappeared from the node", mount.Mountpoint)
 		}
 		return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: device.SizeBytes()}}}, nil
 	}
@@ -52,7 +52,7 @@ func (s *Service) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolu
 	}}, nil
 }
 
-// NodeExpandVolume grows a disk that is in use, and its filesystem. A shared folder needs nothing.
+// NodeExpandVolume expands a disk that is in use, and its filesystem. A file volume needs no work on the node.
 func (s *Service) NodeExpandVolume(_ context.Context, request *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
 	mount, err := mountOf(request.GetVolumeId(), request.GetVolumePath())
 	if err != nil {
@@ -68,7 +68,7 @@ func (s *Service) NodeExpandVolume(_ context.Context, request *csi.NodeExpandVol
 	return &csi.NodeExpandVolumeResponse{CapacityBytes: device.SizeBytes()}, nil
 }
 
-// NodeGetVolumeHealth says what keeps this node from using a volume.
+// NodeGetVolumeHealth returns the problems that keep this node from using a volume.
 func (s *Service) NodeGetVolumeHealth(_ context.Context, request *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
 	handle := request.GetVolumeId()
 	if err := class.Require("volume ID", handle); err != nil {
@@ -89,7 +89,7 @@ func (s *Service) NodeGetVolumeHealth(_ context.Context, request *csi.NodeGetVol
 		}
 	}
 	if isDisk && !session.Up() {
-		report(csi.VolumeHealthErrorType_INACCESSIBLE, "SessionDown", "the appliance is away or has fenced this node; I/O waits for it")
+		report(csi.VolumeHealthErrorType_INACCESSIBLE, "SessionDown", "the appliance is unreachable or has fenced this node; I/O is paused")
 	}
 	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: health}, nil
 }

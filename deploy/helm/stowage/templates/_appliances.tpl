@@ -3,9 +3,9 @@
 {{- end }}
 
 {{/*
-The in-cluster appliance's certificate and tokens, as a Secret's data. They are made at the first
-install, and read back at an upgrade. Several templates need the same random values, and .Values is
-all that templates share, so the first caller leaves them there.
+The in-cluster appliance's certificate and tokens, as a Secret's data. They are generated at the first
+install, and read back at an upgrade. Several templates need the same random values, and templates
+share nothing but .Values, so the first caller stores them there.
 */}}
 {{- define "stowage.credentials" -}}
 {{- if not (hasKey .Values.appliance "credentials") -}}

@@ -1,4 +1,4 @@
-{{/* Starts the name of every object. The longest suffix and a pod's revision hash must fit in 63 bytes. */}}
+{{/* The prefix of every object's name. The prefix, the longest suffix and a pod's revision hash must fit in 63 bytes. */}}
 {{- define "stowage.name" -}}
 {{- ternary .Release.Name (printf "%s-stowage" .Release.Name) (contains "stowage" .Release.Name) | trunc 40 | trimSuffix "-" -}}
 {{- end }}
@@ -28,7 +28,7 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default (
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* Where a pod runs. Takes (list $ VALUES). */}}
+{{/* A pod's scheduling and image pull settings. Takes (list $ VALUES). */}}
 {{- define "stowage.placement" -}}
 {{- $values := last . -}}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
@@ -44,7 +44,7 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* The plugin's probes. They need no port, which a pod on the host's network could not be sure of. */}}
+{{/* The plugin's probes. They use the socket, because a port on the host's network might be in use. */}}
 {{- define "stowage.probes" -}}
 {{- $probe := dict "command" (list "stowage" "csi" "probe" "--endpoint=unix:///csi/csi.sock") | toJson -}}
 startupProbe: {exec: {{ $probe }}, periodSeconds: 2, timeoutSeconds: 10, failureThreshold: 60}
@@ -63,7 +63,7 @@ livenessProbe: {exec: {{ $probe }}, periodSeconds: 30, timeoutSeconds: 15, failu
 {{- get (first .).Values.sidecars.tags (last .) | default (get $tags (last .)) -}}
 {{- end }}
 
-{{/* A size as Kubernetes takes it: "10 GiB" becomes 10Gi. */}}
+{{/* Converts a size to a Kubernetes quantity: "10 GiB" becomes 10Gi. */}}
 {{- define "stowage.quantity" -}}
 {{- ternary (toString .) (toString (int64 .)) (kindIs "string" .) | nospace | trimSuffix "B" | quote -}}
 {{- end }}

@@ -8,7 +8,7 @@ kind: Secret
 metadata: {{- include "stowage.metadata" (list $ "appliance") | nindent 2 }}
 data: {{- include "stowage.credentials" . | nindent 2 }}
 ---
-# Nodes mount from this address, which stays when the pod restarts or moves.
+# Nodes mount from this Service's address, which does not change when the pod restarts or moves.
 apiVersion: v1
 kind: Service
 metadata: {{- include "stowage.metadata" (list $ "appliance") | nindent 2 }}
@@ -19,7 +19,7 @@ spec:
   clusterIP: {{ quote . }}
   {{- end }}
   {{- if eq $values.service.type "LoadBalancer" }}
-  # Otherwise every outside client would have a node's address, and so that node's grants.
+  # Keep source addresses. Otherwise every external client would have a node's address, and that node's grants.
   externalTrafficPolicy: Local
   {{- end }}
   selector: {{- include "stowage.selector" (list $ "appliance") | nindent 4 }}
@@ -115,7 +115,7 @@ spec:
             - {name: share-{{ sha256sum $share | trunc 12 }}, mountPath: /srv/shares/{{ $share }}}
             {{- end }}
         {{- if $values.shares }}
-        # Apart from the appliance, so that a share that cannot be adopted stops nothing else.
+        # This is a separate container, so that a failure to adopt one share does not affect the appliance.
         - name: adopt
           {{- include "stowage.image" . | nindent 10 }}
           command:

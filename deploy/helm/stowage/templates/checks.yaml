@@ -1,9 +1,9 @@
-{{- /* What the schema cannot say. This file renders nothing. */ -}}
+{{- /* Validates what values.schema.json cannot express. This file renders nothing. */ -}}
 {{- $appliance := .Values.appliance -}}
 {{- $classes := include "stowage.classes" . | fromYaml -}}
 {{- $names := keys (.Values.appliances | default dict) | sortAlpha -}}
 {{- if $appliance.enabled -}}
-  {{- if has "in-cluster" $names }}{{ fail "appliances.in-cluster is the name of the appliance in the pod; give yours another" }}{{ end -}}
+  {{- if has "in-cluster" $names }}{{ fail "appliances.in-cluster is reserved for the appliance in the pod; choose another name" }}{{ end -}}
   {{- $names = append $names "in-cluster" -}}
 {{- else if or $appliance.smb $appliance.shares -}}
   {{- fail "appliance.smb and appliance.shares need appliance.enabled=true" -}}
@@ -11,10 +11,10 @@
 
 {{- if or .Values.controller.existingSecret .Values.node.existingSecret -}}
   {{- if or $names .Values.defaultAppliance (not .Values.controller.existingSecret) (not .Values.node.existingSecret) -}}
-    {{- fail "controller.existingSecret and node.existingSecret go together, in place of appliances, defaultAppliance and appliance.enabled" -}}
+    {{- fail "controller.existingSecret and node.existingSecret must be set together, and without appliances, defaultAppliance and appliance.enabled" -}}
   {{- end -}}
 {{- else if not $names -}}
-  {{- fail "there is no appliance; pass the file that `stowage kubernetes connect` prints with -f, or set appliance.enabled=true" -}}
+  {{- fail "no appliance is configured; pass the file that `stowage kubernetes connect` prints with -f, or set appliance.enabled=true" -}}
 {{- else -}}
   {{- if and .Values.defaultAppliance (not (has .Values.defaultAppliance $names)) -}}
     {{- fail (printf "defaultAppliance is %q; give one of %s" .Values.defaultAppliance (join ", " $names)) -}}
@@ -27,7 +27,7 @@
     {{- range $part := list "pool" "state" -}}
       {{- $claim := get $appliance $part -}}
       {{- if and (eq $chosen "in-cluster") (not $claim.existingClaim) (or (eq $claim.storageClassName $name) (and $class.default (not $claim.storageClassName))) -}}
-        {{- fail (printf "the appliance's %s would be a volume of its own class %s; set appliance.%s.storageClassName to another" $part $name $part) -}}
+        {{- fail (printf "the appliance's %s claim would use its own class %s; set appliance.%s.storageClassName to another class" $part $name $part) -}}
       {{- end -}}
     {{- end -}}
   {{- end -}}
@@ -37,7 +37,7 @@
 {{- range $name, $share := $appliance.shares -}}
   {{- $used = append $used $share.existingClaim -}}
   {{- if and (eq $name $share.existingClaim) (eq ($share.namespace | default $.Release.Namespace) $.Release.Namespace) -}}
-    {{- fail (printf "appliance.shares.%s would make a claim with the name of the one that it shares; name it like %s-shared" $name $name) -}}
+    {{- fail (printf "appliance.shares.%s would create a claim with the same name as its existingClaim; name it like %s-shared" $name $name) -}}
   {{- end -}}
 {{- end -}}
 {{- if ne (len $used) (len (uniq $used)) -}}

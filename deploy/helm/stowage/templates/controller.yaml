@@ -28,7 +28,7 @@ spec:
     spec:
       {{- include "stowage.placement" (list $ .Values.controller) | nindent 6 }}
       serviceAccountName: {{ $name }}
-      # A Service named stowage would set variables that pass for the program's settings.
+      # A Service named stowage would set STOWAGE_* variables, which the binary would read as its settings.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true

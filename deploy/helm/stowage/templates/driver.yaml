@@ -13,7 +13,7 @@ metadata:
   name: csi.stowage.dev
   labels: {{- include "stowage.labels" (list $ "driver") | nindent 4 }}
 spec:
-  # Attaching is granting: it is what keeps a second node off a ReadWriteOnce volume.
+  # Attaching a volume grants it to a node, which keeps a second node off a ReadWriteOnce volume.
   attachRequired: true
   podInfoOnMount: false
   fsGroupPolicy: {{ $fsGroupPolicy }}

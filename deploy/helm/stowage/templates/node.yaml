@@ -18,10 +18,10 @@ spec:
       {{- include "stowage.placement" (list $ .Values.node) | nindent 6 }}
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # A mount belongs to the network that it was made in, and must outlive this pod.
+      # A mount uses the network namespace in which it was created, and must keep working after this pod is gone.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
-      # To run the host's own iscsiadm and Lustre client, in the host's namespaces.
+      # The plugin runs the host's own iscsiadm and Lustre client, in the host's namespaces.
       hostPID: true
       containers:
         - name: plugin

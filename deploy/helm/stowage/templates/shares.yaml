@@ -1,4 +1,4 @@
-{{- /* A shared claim is a static volume, by name. Deleting it leaves the data in the claim that it shares. */ -}}
+{{- /* Each share is a static volume whose handle is its name. Deleting its claim leaves the data in existingClaim. */ -}}
 {{- range $share, $settings := .Values.appliance.shares }}
 {{- $volume := printf "%s-%s" (include "stowage.name" $) $share }}
 {{- $namespace := $settings.namespace | default $.Release.Namespace }}
@@ -30,7 +30,7 @@ spec:
   accessModes: [ReadWriteMany]
   storageClassName: ""
   volumeName: {{ $volume }}
-  # A static claim's request can never change. It shows its volume's size all the same.
+  # A static claim's request can never change. Its capacity still shows the volume's size.
   resources:
     requests:
       storage: 1Mi
