@@ -29,8 +29,8 @@ import (
 )
 
 const (
-	// drainLimit is how long calls may take to finish at shutdown. Every call is safe to interrupt and repeat.
-	drainLimit      = 10 * time.Second
+	// drainTimeout is how long calls may take to finish at shutdown. Every call is safe to interrupt and repeat.
+	drainTimeout    = 10 * time.Second
 	maxRequestBytes = 4 << 20
 	maxCalls        = 1024 // On one connection.
 	maxSocketPath   = 107
@@ -73,9 +73,9 @@ func New(options Options) (*Driver, error) {
 	if options.Mode != ModeController && options.Mode != ModeNode && options.Mode != ModeAll {
 		return nil, fmt.Errorf("mode %q is unknown; give controller, node or all", options.Mode)
 	}
-	edge := &edge{log: options.Log, turns: newTurns()}
+	calls := &interceptor{log: options.Log, locks: newKeyLocks()}
 	d := &Driver{options: options, server: grpc.NewServer(
-		grpc.UnaryInterceptor(edge.intercept), grpc.MaxRecvMsgSize(maxRequestBytes), grpc.MaxConcurrentStreams(maxCalls),
+		grpc.UnaryInterceptor(calls.intercept), grpc.MaxRecvMsgSize(maxRequestBytes), grpc.MaxConcurrentStreams(maxCalls),
 	)}
 	spec.RegisterIdentityServer(d.server, &identity{version: options.Version})
 	if options.Mode != ModeNode {
@@ -142,7 +142,7 @@ func (d *Driver) stop() {
 	}()
 	select {
 	case <-drained:
-	case <-time.After(drainLimit):
+	case <-time.After(drainTimeout):
 	}
 }
 

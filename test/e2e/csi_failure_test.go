@@ -48,8 +48,8 @@ func (w csiWriter) awaitProgress() {
 
 func (w csiWriter) stop() { w.node.Runf(w.node.t, "kill $(cat /job/%s/writer.pid)", w.node.job) }
 
-// requireWhole checks that text counts up from 1 without a gap, and includes every number that was synced.
-func (w csiWriter) requireWhole(text string) {
+// requireComplete checks that text counts up from 1 without a gap, and includes every number that was synced.
+func (w csiWriter) requireComplete(text string) {
 	numbers := strings.Fields(text)
 	for i := range max(len(numbers), w.synced()) {
 		if i >= len(numbers) || numbers[i] != strconv.Itoa(i+1) {
@@ -78,7 +78,7 @@ func TestCSIFailover(t *testing.T) {
 	must(t, cluster.detach(v, first.Name))
 	path := cluster.startPod(v, second)
 	numbers := second.Runf(t, "echo second >%s/owner; cat %[1]s/numbers", path)
-	writer.requireWhole(numbers)
+	writer.requireComplete(numbers)
 	cluster.stopPod(v, second)
 	written := csiImageSum(t, appliance, v)
 
@@ -98,7 +98,7 @@ func TestCSIFailover(t *testing.T) {
 	if err := first.stage(v); status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("staging under the old pod gave %v", err)
 	}
-	if got := first.ailments(v); !strings.Contains(got, "SessionDown") {
+	if got := first.healthProblems(v); !strings.Contains(got, "SessionDown") {
 		t.Errorf("the first node reports %q", got)
 	}
 	if csiImageSum(t, appliance, v) != written {
@@ -163,7 +163,7 @@ func TestCSIOutage(t *testing.T) {
 	for _, v := range leaving {
 		node.requireGone(v)
 	}
-	if got := node.ailments(kept); got != "SessionDown" {
+	if got := node.healthProblems(kept); got != "SessionDown" {
 		t.Errorf("during the outage, the node reports %q", got)
 	}
 
@@ -171,11 +171,11 @@ func TestCSIOutage(t *testing.T) {
 	appliance.Start()
 	writer.awaitProgress()
 	writer.stop()
-	if got := node.ailments(kept); got != "" {
+	if got := node.healthProblems(kept); got != "" {
 		t.Errorf("after the outage, the node reports %q", got)
 	}
 	cluster.stopPod(kept, node)
-	writer.requireWhole(node.Runf(t, "cat %s/numbers", cluster.startPod(kept, node)))
+	writer.requireComplete(node.Runf(t, "cat %s/numbers", cluster.startPod(kept, node)))
 	cluster.stopPod(kept, node)
 }
 
@@ -214,7 +214,7 @@ func csiSourceChanges(t *testing.T, guest *rig.Guest) {
 	}
 	writer.stop()
 	node.start()
-	writer.requireWhole(node.Runf(t, "cat %s/numbers", path))
+	writer.requireComplete(node.Runf(t, "cat %s/numbers", path))
 	cluster.stopPod(v, node)
 }
 
@@ -282,7 +282,7 @@ func csiUnderMultipathd(t *testing.T, guest *rig.Guest) {
 	appliance.Start()
 	writer.awaitProgress()
 	writer.stop()
-	writer.requireWhole(node.Runf(t, "cat %s/numbers", node.target(v, "pod")))
+	writer.requireComplete(node.Runf(t, "cat %s/numbers", node.target(v, "pod")))
 	cluster.stopPod(v, node)
 	node.requireGone(v)
 

@@ -98,7 +98,7 @@ type csiNode struct {
 	csi.NodeClient
 	*rig.Guest
 	t       *testing.T
-	dir     string // The kubelet's folder.
+	dir     string // The kubelet's directory.
 	job     string // Its files under /job.
 	port    int
 	wrapper string
@@ -267,13 +267,13 @@ func (n *csiNode) requireGone(v *csiVolume) {
 	}
 }
 
-// ailments returns the reasons of the health problems that the node reports for a volume.
-func (n *csiNode) ailments(v *csiVolume) (reasons string) {
+// healthProblems returns the reasons of the health problems that the node reports for a volume.
+func (n *csiNode) healthProblems(v *csiVolume) (reasons string) {
 	n.t.Helper()
 	reply, err := n.NodeGetVolumeHealth(n.t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: v.VolumeId, StagingTargetPath: n.staging(v)})
 	must(n.t, err)
-	for _, ailment := range reply.GetVolumeHealth().GetHealthStatuses() {
-		reasons += ailment.GetReason()
+	for _, problem := range reply.GetVolumeHealth().GetHealthStatuses() {
+		reasons += problem.GetReason()
 	}
 	return reasons
 }

@@ -20,19 +20,19 @@ const (
 	defaultSizeBytes = 1 << 30
 	sizeStepBytes    = 4096
 
-	leastVolumeBytes = 1 << 20
-	leastExt4Bytes   = 16 << 20  // A smaller ext4 has no space for a journal.
-	leastXFSBytes    = 300 << 20 // mkfs.xfs refuses less.
+	minVolumeBytes = 1 << 20
+	minExt4Bytes   = 16 << 20  // A smaller ext4 has no space for a journal.
+	minXFSBytes    = 300 << 20 // mkfs.xfs refuses less.
 )
 
-func leastSize(protocol class.Protocol, accesses []class.Access) int64 {
+func minSize(protocol class.Protocol, accesses []class.Access) int64 {
 	switch {
 	case protocol != class.ISCSI || !slices.ContainsFunc(accesses, func(a class.Access) bool { return !a.Raw }):
-		return leastVolumeBytes
+		return minVolumeBytes
 	case slices.ContainsFunc(accesses, func(a class.Access) bool { return a.FSType == class.XFS }):
-		return leastXFSBytes
+		return minXFSBytes
 	default:
-		return leastExt4Bytes
+		return minExt4Bytes
 	}
 }
 
@@ -50,16 +50,16 @@ func inRange(sizeBytes int64, capacity *csi.CapacityRange) bool {
 
 // chooseSize returns the smallest valid volume size within capacity. If capacity requires no size, it returns the
 // valid size nearest to defaultBytes.
-func chooseSize(capacity *csi.CapacityRange, leastBytes, defaultBytes int64) (int64, error) {
+func chooseSize(capacity *csi.CapacityRange, minBytes, defaultBytes int64) (int64, error) {
 	limit := cmp.Or(capacity.GetLimitBytes(), math.MaxInt64)
 	largest := limit - limit%sizeStepBytes
 	size := cmp.Or(capacity.GetRequiredBytes(), min(defaultBytes, largest))
 	switch {
-	case leastBytes > limit:
+	case minBytes > limit:
 		return 0, api.Errorf(api.CodeOutOfRange, "the volume needs at least %s, for its filesystem or its source, and its limit is %s; raise the limit",
-			api.FormatSize(leastBytes), api.FormatSize(limit))
-	case size <= leastBytes:
-		return leastBytes, nil
+			api.FormatSize(minBytes), api.FormatSize(limit))
+	case size <= minBytes:
+		return minBytes, nil
 	case size > largest:
 		return 0, api.Errorf(api.CodeOutOfRange, "no multiple of %d bytes lies between %d and %d; ask for whole MiB", sizeStepBytes, size, limit)
 	}
@@ -85,7 +85,7 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, request *csi.Contr
 	}
 	if size > volume.SizeBytes {
 		if volume, err = appliance.UpdateVolume(ctx, volume.ID, api.UpdateVolume{SizeBytes: &size}); err != nil {
-			return nil, appliance.Blame(err)
+			return nil, appliance.WrapError(err)
 		}
 	}
 	// A raw disk needs node expansion too, because the node's kernel keeps the old size until a rescan.
@@ -127,7 +127,7 @@ func wantsLustre(p class.Parameters) bool { return p.Protocol == class.Lustre ||
 func choosePool(ctx context.Context, appliance *fleet.Appliance, p class.Parameters) (api.Pool, error) {
 	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return appliance.Pools(ctx, paging) })
 	if err != nil {
-		return api.Pool{}, appliance.Blame(err)
+		return api.Pool{}, appliance.WrapError(err)
 	}
 	wanted := "pool"
 	if p.Pool != "" {

@@ -108,8 +108,8 @@ func nameAndLabels(csiName string) (string, map[string]string) {
 
 func isNotFound(err error) bool { return api.CodeOf(err) == api.CodeNotFound }
 
-// unlessGone returns nil for a "not found" error, and any other error unchanged.
-func unlessGone(err error) error {
+// ignoreNotFound returns nil for a "not found" error, and any other error unchanged.
+func ignoreNotFound(err error) error {
 	if isNotFound(err) {
 		return nil
 	}

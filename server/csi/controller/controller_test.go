@@ -116,8 +116,8 @@ func TestHealthListsOnlyWhatIsWrong(t *testing.T) {
 	}}}).ControllerListVolumeHealth(t.Context(), nil)
 	var got []string
 	for _, entry := range reply.GetEntries() {
-		for _, ailment := range entry.GetHealthStatuses() {
-			got = append(got, entry.GetVolumeId()+" "+ailment.GetStatus().String()+" "+ailment.GetReason())
+		for _, problem := range entry.GetHealthStatuses() {
+			got = append(got, entry.GetVolumeId()+" "+problem.GetStatus().String()+" "+problem.GetReason())
 		}
 	}
 	if diff := cmp.Diff([]string{"offline INACCESSIBLE PoolOffline", "degraded DEGRADED ApplianceProblem", "full DEGRADED VolumeFull"}, got); err != nil || diff != "" {
@@ -169,7 +169,7 @@ func TestLustreVolumeIsOnlyForNodesWithTheClient(t *testing.T) {
 }
 
 func TestChooseSize(t *testing.T) {
-	const least, refusal = leastExt4Bytes, 0
+	const least, refusal = minExt4Bytes, 0
 	for _, c := range []struct{ required, limit, want int64 }{
 		{0, 0, defaultSizeBytes},
 		{0, 2*least + 1, 2 * least},

@@ -19,8 +19,8 @@ import (
 // cloneWait limits how long one call waits for a clone. The copy continues, and the provisioner calls again.
 const cloneWait = 30 * time.Second
 
-// order is a validated CreateVolume request.
-type order struct {
+// createRequest is a validated CreateVolume request.
+type createRequest struct {
 	class.Parameters
 
 	csiName  string
@@ -32,27 +32,27 @@ type order struct {
 
 // CreateVolume creates a volume, or returns the one that an identical call created.
 func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
-	order, err := parseOrder(request)
+	wanted, err := parseCreateRequest(request)
 	if err != nil {
 		return nil, err
 	}
-	topology, err := accessibleTopology(order.protocol, request.GetAccessibilityRequirements())
+	topology, err := accessibleTopology(wanted.protocol, request.GetAccessibilityRequirements())
 	if err != nil {
 		return nil, err
 	}
-	appliance, err := s.fleet.Choose(order.Appliance)
+	appliance, err := s.fleet.Choose(wanted.Appliance)
 	if err != nil {
 		return nil, err
 	}
 	// Look for the volume first: by the time a call is repeated, its source may have been deleted.
-	volume, err := appliance.Volume(ctx, fleet.NameFor(order.csiName))
+	volume, err := appliance.Volume(ctx, fleet.NameFor(wanted.csiName))
 	switch {
 	case isNotFound(err), err == nil && volume.State == api.StateFailed:
-		volume, err = s.create(ctx, appliance, order)
+		volume, err = s.create(ctx, appliance, wanted)
 	case err == nil:
-		err = order.matches(volume)
+		err = wanted.matches(volume)
 	default:
-		err = appliance.Blame(err)
+		err = appliance.WrapError(err)
 	}
 	if err != nil {
 		return nil, err
@@ -63,69 +63,69 @@ func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
 		VolumeId:           volume.ID,
 		CapacityBytes:      volume.SizeBytes,
-		VolumeContext:      order.Attributes(),
-		ContentSource:      order.source,
+		VolumeContext:      wanted.Attributes(),
+		ContentSource:      wanted.source,
 		AccessibleTopology: topology,
 	}}, nil
 }
 
-func parseOrder(request *csi.CreateVolumeRequest) (order, error) {
-	o := order{csiName: request.GetName(), capacity: request.GetCapacityRange(), source: request.GetVolumeContentSource()}
-	err := cmp.Or(class.Require("name", o.csiName), checkRange(o.capacity))
+func parseCreateRequest(request *csi.CreateVolumeRequest) (createRequest, error) {
+	r := createRequest{csiName: request.GetName(), capacity: request.GetCapacityRange(), source: request.GetVolumeContentSource()}
+	err := cmp.Or(class.Require("name", r.csiName), checkRange(r.capacity))
 	if err != nil {
-		return o, err
+		return r, err
 	}
 	if len(request.GetMutableParameters()) > 0 {
-		return o, api.Errorf(api.CodeInvalid, "the driver has no mutable parameters; remove the claim's volumeAttributesClassName")
+		return r, api.Errorf(api.CodeInvalid, "the driver has no mutable parameters; remove the claim's volumeAttributesClassName")
 	}
-	if o.accesses, err = parseAccesses(request.GetVolumeCapabilities()); err != nil {
-		return o, err
+	if r.accesses, err = parseAccesses(request.GetVolumeCapabilities()); err != nil {
+		return r, err
 	}
-	if o.Parameters, err = class.Parse(request.GetParameters()); err != nil {
-		return o, err
+	if r.Parameters, err = class.Parse(request.GetParameters()); err != nil {
+		return r, err
 	}
-	o.protocol = o.NewProtocol()
-	return o, checkAccesses(o.accesses, o.protocol)
+	r.protocol = r.NewProtocol()
+	return r, checkAccesses(r.accesses, r.protocol)
 }
 
-func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, o order) (api.Volume, error) {
+func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, r createRequest) (api.Volume, error) {
 	request := api.CreateVolume{
-		Type:       o.protocol.Type(),
-		Pool:       o.Pool,
-		Protocols:  []api.Protocol{o.protocol.Gateway()},
-		CHAP:       o.protocol == class.ISCSI && o.CHAP,
-		SMBEncrypt: o.Encrypt,
+		Type:       r.protocol.Type(),
+		Pool:       r.Pool,
+		Protocols:  []api.Protocol{r.protocol.Gateway()},
+		CHAP:       r.protocol == class.ISCSI && r.CHAP,
+		SMBEncrypt: r.Encrypt,
 	}
-	request.Name, request.Labels = nameAndLabels(o.csiName)
-	for key, value := range map[string]string{api.LabelClaimName: o.ClaimName, api.LabelClaimNamespace: o.ClaimNamespace, class.LabelMGS: o.MGS} {
+	request.Name, request.Labels = nameAndLabels(r.csiName)
+	for key, value := range map[string]string{api.LabelClaimName: r.ClaimName, api.LabelClaimNamespace: r.ClaimNamespace, class.LabelMGS: r.MGS} {
 		if value != "" {
 			request.Labels[key] = value
 		}
 	}
-	if o.Stripes != (api.Stripes{}) {
-		request.Stripes = &o.Stripes
+	if r.Stripes != (api.Stripes{}) {
+		request.Stripes = &r.Stripes
 	}
-	if o.Pool != "" || wantsLustre(o.Parameters) {
-		pool, err := choosePool(ctx, appliance, o.Parameters)
+	if r.Pool != "" || wantsLustre(r.Parameters) {
+		pool, err := choosePool(ctx, appliance, r.Parameters)
 		if err != nil {
 			return api.Volume{}, err
 		}
 		request.Pool = pool.Name
 	}
-	leastBytes, defaultBytes := leastSize(o.protocol, o.accesses), int64(defaultSizeBytes)
-	if o.source != nil {
-		source, err := s.findSource(ctx, appliance, o)
+	minBytes, defaultBytes := minSize(r.protocol, r.accesses), int64(defaultSizeBytes)
+	if r.source != nil {
+		source, err := s.findSource(ctx, appliance, r)
 		if err != nil {
 			return api.Volume{}, err
 		}
-		request.From, leastBytes, defaultBytes = source.reference, source.sizeBytes, source.sizeBytes
+		request.From, minBytes, defaultBytes = source.reference, source.sizeBytes, source.sizeBytes
 	}
 	var err error
-	if request.SizeBytes, err = chooseSize(o.capacity, leastBytes, defaultBytes); err != nil {
+	if request.SizeBytes, err = chooseSize(r.capacity, minBytes, defaultBytes); err != nil {
 		return api.Volume{}, err
 	}
 	volume, err := appliance.CreateVolume(ctx, request)
-	return volume, appliance.Blame(err)
+	return volume, appliance.WrapError(err)
 }
 
 // source is the volume or snapshot that a clone is copied from.
@@ -134,20 +134,20 @@ type source struct {
 	sizeBytes int64
 }
 
-func (s *Service) findSource(ctx context.Context, target *fleet.Appliance, o order) (source, error) {
+func (s *Service) findSource(ctx context.Context, target *fleet.Appliance, r createRequest) (source, error) {
 	var (
 		home  *fleet.Appliance
 		kind  api.VolumeType
 		found source
 		err   error
 	)
-	if asked := o.source.GetSnapshot(); asked != nil {
+	if asked := r.source.GetSnapshot(); asked != nil {
 		var snapshot api.Snapshot
 		home, snapshot, err = s.fleet.Snapshot(ctx, asked.GetSnapshotId())
 		kind, found = snapshot.Type, source{snapshot.VolumeID + "@" + snapshot.ID, snapshot.SizeBytes}
 	} else {
 		var volume api.Volume
-		home, volume, err = s.volume(ctx, o.source.GetVolume().GetVolumeId())
+		home, volume, err = s.volume(ctx, r.source.GetVolume().GetVolumeId())
 		kind, found = volume.Type, source{volume.ID, volume.SizeBytes}
 	}
 	switch {
@@ -156,28 +156,28 @@ func (s *Service) findSource(ctx context.Context, target *fleet.Appliance, o ord
 	case home != target:
 		return found, api.Errorf(api.CodeInvalid,
 			"the source is on appliance %q and the class is for %q; use a class with appliance: %[1]s", home.Name, target.Name)
-	case kind != o.protocol.Type():
+	case kind != r.protocol.Type():
 		return found, api.Errorf(api.CodeInvalid,
-			"the source is a %s volume, and protocol %s needs a %s volume; use a class like the source's", kind, o.protocol, o.protocol.Type())
+			"the source is a %s volume, and protocol %s needs a %s volume; use a class like the source's", kind, r.protocol, r.protocol.Type())
 	}
 	return found, nil
 }
 
 // matches returns an error that lists how an existing volume of the same name differs from the request.
-func (o order) matches(volume api.Volume) error {
+func (r createRequest) matches(volume api.Volume) error {
 	var differences []string
 	differs := func(does bool, what string) {
 		if does {
 			differences = append(differences, what)
 		}
 	}
-	_, protocolErr := o.ProtocolFor(volume)
-	differs(volume.Type != o.protocol.Type() || protocolErr != nil, "protocol")
-	differs(!inRange(volume.SizeBytes, o.capacity), fmt.Sprintf("size (%s)", api.FormatSize(volume.SizeBytes)))
-	differs(o.Pool != "" && o.Pool != volume.Pool, fmt.Sprintf("pool (%s)", volume.Pool))
-	differs(volume.ISCSI != nil && o.CHAP != (volume.ISCSI.CHAP != nil), "chap")
-	differs(volume.SMB != nil && o.Encrypt != volume.SMB.Encrypt, "encrypt")
-	differs(!sameSource(o.source, volume.Source), "source")
+	_, protocolErr := r.ProtocolFor(volume)
+	differs(volume.Type != r.protocol.Type() || protocolErr != nil, "protocol")
+	differs(!inRange(volume.SizeBytes, r.capacity), fmt.Sprintf("size (%s)", api.FormatSize(volume.SizeBytes)))
+	differs(r.Pool != "" && r.Pool != volume.Pool, fmt.Sprintf("pool (%s)", volume.Pool))
+	differs(volume.ISCSI != nil && r.CHAP != (volume.ISCSI.CHAP != nil), "chap")
+	differs(volume.SMB != nil && r.Encrypt != volume.SMB.Encrypt, "encrypt")
+	differs(!sameSource(r.source, volume.Source), "source")
 	if len(differences) == 0 {
 		return nil
 	}
@@ -206,7 +206,7 @@ func awaitClone(ctx context.Context, appliance *fleet.Appliance, volume api.Volu
 		return volume, api.Errorf(api.CodeBusy, "volume %q is still being copied (%s of %s)",
 			volume.Name, api.FormatSize(progress.DoneBytes), api.FormatSize(progress.TotalBytes))
 	case err != nil:
-		return volume, appliance.Blame(err)
+		return volume, appliance.WrapError(err)
 	case volume.State == api.StateDeleting:
 		return volume, api.Errorf(api.CodeBusy, "an earlier volume %q is being deleted; repeat the call", volume.Name)
 	}
@@ -244,12 +244,12 @@ func lacksLustre(topology *csi.Topology) bool {
 func (s *Service) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	appliance, volume, err := s.volume(ctx, request.GetVolumeId())
 	if err != nil {
-		return &csi.DeleteVolumeResponse{}, unlessGone(err)
+		return &csi.DeleteVolumeResponse{}, ignoreNotFound(err)
 	}
 	// The appliance refuses to delete a volume with connected clients, but it cannot see a direct Lustre mount.
 	if nodes := publishedNodes(volume); len(nodes) > 0 {
 		return nil, api.Errorf(api.CodeInUse, "volume %q is still published to %s; unpublish it first", volume.Name, strings.Join(nodes, ", "))
 	}
 	s.nameHandles.forget(volume.ID)
-	return &csi.DeleteVolumeResponse{}, unlessGone(appliance.Blame(appliance.DeleteVolume(ctx, volume.ID)))
+	return &csi.DeleteVolumeResponse{}, ignoreNotFound(appliance.WrapError(appliance.DeleteVolume(ctx, volume.ID)))
 }

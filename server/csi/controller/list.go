@@ -20,9 +20,9 @@ type listRequest interface {
 
 // list returns one page of items, taking the appliances in order. A token has the form APPLIANCE:CURSOR.
 func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance, api.Paging) (api.Page[T], error)) ([]T, string, error) {
-	most := int(request.GetMaxEntries())
-	if most < 0 {
-		return nil, "", api.Errorf(api.CodeInvalid, "max_entries is %d; give a positive number, or 0 for all", most)
+	maxEntries := int(request.GetMaxEntries())
+	if maxEntries < 0 {
+		return nil, "", api.Errorf(api.CodeInvalid, "max_entries is %d; give a positive number, or 0 for all", maxEntries)
 	}
 	badToken := api.Errorf(api.CodeBusy, "the starting token is invalid; start the list again")
 	appliances := f.All()
@@ -37,8 +37,8 @@ func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance
 	var items []T
 	for len(appliances) > 0 {
 		appliance, limit := appliances[0], api.MaxPageSize
-		if most > 0 {
-			limit = min(limit, most-len(items))
+		if maxEntries > 0 {
+			limit = min(limit, maxEntries-len(items))
 		}
 		if limit <= 0 {
 			return items, appliance.Name + ":" + cursor, nil
@@ -48,7 +48,7 @@ func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance
 		case api.CodeOf(err) == api.CodeInvalid && cursor != "":
 			return nil, "", badToken
 		case err != nil:
-			return nil, "", appliance.Blame(err)
+			return nil, "", appliance.WrapError(err)
 		case next.NextCursor == "":
 			appliances = appliances[1:]
 		case next.NextCursor == cursor:
@@ -62,7 +62,7 @@ func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance
 // listVolumes returns a page of volumes, each under all of its handles. Those entries can exceed max_entries. The
 // next token then asks for the same volumes again, with the prefix "N/" to skip the N entries already returned.
 func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]listedVolume, string, error) {
-	most, token, skip := int(request.GetMaxEntries()), request.GetStartingToken(), 0
+	maxEntries, token, skip := int(request.GetMaxEntries()), request.GetStartingToken(), 0
 	if prefix, rest, found := strings.Cut(token, "/"); found {
 		if count, err := strconv.ParseUint(prefix, 10, 31); err == nil {
 			token, skip = rest, int(count)
@@ -74,8 +74,8 @@ func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]liste
 	})
 	listed := s.nameHandles.expand(volumes)
 	listed = listed[min(skip, len(listed)):]
-	if most > 0 && len(listed) > most {
-		listed, next = listed[:most], strconv.Itoa(skip+most)+"/"+token
+	if maxEntries > 0 && len(listed) > maxEntries {
+		listed, next = listed[:maxEntries], strconv.Itoa(skip+maxEntries)+"/"+token
 	}
 	return listed, next, err
 }
@@ -115,7 +115,7 @@ func (s *Service) ControllerGetVolumeHealth(ctx context.Context, request *csi.Co
 		return nil, err
 	}
 	return &csi.ControllerGetVolumeHealthResponse{
-		VolumeHealth: &csi.VolumeHealth{VolumeId: request.GetVolumeId(), HealthStatuses: ailments(volume)},
+		VolumeHealth: &csi.VolumeHealth{VolumeId: request.GetVolumeId(), HealthStatuses: healthProblems(volume)},
 	}, nil
 }
 
@@ -127,29 +127,29 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, request *csi.C
 	}
 	reply := &csi.ControllerListVolumeHealthResponse{NextToken: next}
 	for _, volume := range volumes {
-		if found := ailments(volume.Volume); len(found) > 0 {
+		if found := healthProblems(volume.Volume); len(found) > 0 {
 			reply.Entries = append(reply.Entries, &csi.VolumeHealth{VolumeId: volume.handle, HealthStatuses: found})
 		}
 	}
 	return reply, nil
 }
 
-func ailments(volume api.Volume) []*csi.VolumeHealth_VolumeHealthEntry {
-	ailment := &csi.VolumeHealth_VolumeHealthEntry{Status: csi.VolumeHealthErrorType_INACCESSIBLE, Message: volume.Problem}
+func healthProblems(volume api.Volume) []*csi.VolumeHealth_VolumeHealthEntry {
+	problem := &csi.VolumeHealth_VolumeHealthEntry{Status: csi.VolumeHealthErrorType_INACCESSIBLE, Message: volume.Problem}
 	switch {
 	case volume.State == api.StateOffline:
-		ailment.Reason = "PoolOffline"
+		problem.Reason = "PoolOffline"
 	case volume.State == api.StateFailed:
-		ailment.Reason = "CopyFailed"
+		problem.Reason = "CopyFailed"
 	case volume.State == api.StateRestoring:
-		ailment.Reason = "Restoring"
+		problem.Reason = "Restoring"
 	case volume.Problem != "":
-		ailment.Status, ailment.Reason = csi.VolumeHealthErrorType_DEGRADED, "ApplianceProblem"
+		problem.Status, problem.Reason = csi.VolumeHealthErrorType_DEGRADED, "ApplianceProblem"
 	case volume.Type == api.TypeFile && volume.UsedBytes >= volume.SizeBytes:
-		ailment.Status, ailment.Reason = csi.VolumeHealthErrorType_DEGRADED, "VolumeFull"
-		ailment.Message = "all of its " + api.FormatSize(volume.SizeBytes) + " are used; grow the claim or delete files"
+		problem.Status, problem.Reason = csi.VolumeHealthErrorType_DEGRADED, "VolumeFull"
+		problem.Message = "all of its " + api.FormatSize(volume.SizeBytes) + " are used; grow the claim or delete files"
 	default:
 		return nil
 	}
-	return []*csi.VolumeHealth_VolumeHealthEntry{ailment}
+	return []*csi.VolumeHealth_VolumeHealthEntry{problem}
 }

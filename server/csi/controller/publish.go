@@ -54,7 +54,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	// that session out, even if the volume returns to the same node.
 	if len(volume.Grants) == 0 && volume.ISCSI != nil && volume.ISCSI.CHAP != nil {
 		if _, err := appliance.RotatePassword(ctx, volume.ID); err != nil {
-			return nil, appliance.Blame(err)
+			return nil, appliance.WrapError(err)
 		}
 	}
 	_, err = appliance.Allow(ctx, volume.ID, grant)
@@ -63,7 +63,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 		return nil, api.Errorf(api.CodeNodeNotFound,
 			"node %q has not registered with appliance %q; the log of the node's Stowage pod says why", node, appliance.Name)
 	case err != nil:
-		return nil, appliance.Blame(err)
+		return nil, appliance.WrapError(err)
 	}
 	s.nameHandles.remember(volume.ID, request.GetVolumeId())
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{
@@ -78,7 +78,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
 	appliance, volume, err := s.volume(ctx, request.GetVolumeId())
 	if err != nil {
-		return &csi.ControllerUnpublishVolumeResponse{}, unlessGone(err)
+		return &csi.ControllerUnpublishVolumeResponse{}, ignoreNotFound(err)
 	}
 	// Deny a node even if it has no grant: an earlier call may have returned before the node's I/O had drained.
 	nodes := []string{request.GetNodeId()}
@@ -87,8 +87,8 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.Co
 	}
 	for _, node := range nodes {
 		_, err := appliance.Deny(ctx, volume.ID, api.NodePrefix+node)
-		if err := unlessGone(err); err != nil && api.CodeOf(err) != api.CodeNodeNotFound {
-			return nil, api.Errorf(api.CodeUnavailable, "node %q is not yet fenced from volume %q: %v", node, volume.Name, appliance.Blame(err))
+		if err := ignoreNotFound(err); err != nil && api.CodeOf(err) != api.CodeNodeNotFound {
+			return nil, api.Errorf(api.CodeUnavailable, "node %q is not yet fenced from volume %q: %v", node, volume.Name, appliance.WrapError(err))
 		}
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, nil

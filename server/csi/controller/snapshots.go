@@ -32,23 +32,23 @@ func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapsho
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := takeOnce(ctx, appliance, volume, request.GetName())
+	snapshot, err := findOrTakeSnapshot(ctx, appliance, volume, request.GetName())
 	if err != nil {
-		return nil, appliance.Blame(err)
+		return nil, appliance.WrapError(err)
 	}
 	wait, cancel := context.WithTimeout(ctx, snapshotWait)
 	defer cancel()
 	// A failed copy is not restarted, because the new snapshot would capture a later point in time.
 	if snapshot, err = appliance.WaitForSnapshot(wait, snapshot, nil); err != nil && wait.Err() == nil {
-		return nil, appliance.Blame(err)
+		return nil, appliance.WrapError(err)
 	}
 	reply := describeSnapshot(snapshot)
 	reply.SourceVolumeId = handle
 	return &csi.CreateSnapshotResponse{Snapshot: reply}, nil
 }
 
-// takeOnce takes a snapshot unless it exists. CSI names are unique among all volumes' snapshots.
-func takeOnce(ctx context.Context, appliance *fleet.Appliance, volume api.Volume, csiName string) (api.Snapshot, error) {
+// findOrTakeSnapshot takes a snapshot unless it exists. CSI names are unique among all volumes' snapshots.
+func findOrTakeSnapshot(ctx context.Context, appliance *fleet.Appliance, volume api.Volume, csiName string) (api.Snapshot, error) {
 	name, labels := nameAndLabels(csiName)
 	taken, err := appliance.Snapshots(ctx, api.SnapshotFilter{Name: name})
 	if err != nil {
@@ -69,9 +69,9 @@ func takeOnce(ctx context.Context, appliance *fleet.Appliance, volume api.Volume
 func (s *Service) DeleteSnapshot(ctx context.Context, request *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
 	appliance, snapshot, err := s.snapshot(ctx, request.GetSnapshotId())
 	if err == nil {
-		err = appliance.Blame(appliance.DeleteSnapshot(ctx, snapshot.ID))
+		err = appliance.WrapError(appliance.DeleteSnapshot(ctx, snapshot.ID))
 	}
-	return &csi.DeleteSnapshotResponse{}, unlessGone(err)
+	return &csi.DeleteSnapshotResponse{}, ignoreNotFound(err)
 }
 
 // GetSnapshot describes a snapshot.
@@ -86,7 +86,7 @@ func (s *Service) GetSnapshot(ctx context.Context, request *csi.GetSnapshotReque
 // ListSnapshots lists all snapshots, those of one volume, or the one with an ID.
 func (s *Service) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
 	snapshots, next, err := s.selectSnapshots(ctx, request)
-	if err := unlessGone(err); err != nil {
+	if err := ignoreNotFound(err); err != nil {
 		return nil, err
 	}
 	reply := &csi.ListSnapshotsResponse{NextToken: next}
@@ -115,7 +115,7 @@ func (s *Service) selectSnapshots(ctx context.Context, request *csi.ListSnapshot
 	}
 	return list(s.fleet, request, func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Snapshot], error) {
 		page, err := a.Snapshots(ctx, api.SnapshotFilter{Paging: paging, Volume: volumeID})
-		return page, unlessGone(err)
+		return page, ignoreNotFound(err)
 	})
 }
 

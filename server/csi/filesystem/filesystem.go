@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// workLimit limits a format, a check, a journal replay or a resize.
-	workLimit = 10 * time.Minute
-	readLimit = time.Minute
+	// workTimeout limits a format, a check, a journal replay or a resize.
+	workTimeout = 10 * time.Minute
+	readTimeout = time.Minute
 	// edgeBytes is how much inspect reads at each end of a disk. Partition tables and superblocks lie within that.
 	edgeBytes = 1 << 20
 
@@ -74,7 +74,7 @@ func (d *Disk) Prepare(access class.Access) (fsType string, err error) {
 				return "", err
 			}
 		}
-		if err := d.HandOver(); err != nil {
+		if err := d.MarkWritten(); err != nil {
 			return "", err
 		}
 	}
@@ -90,8 +90,8 @@ func (d *Disk) Prepare(access class.Access) (fsType string, err error) {
 	return found.fsType, nil
 }
 
-// HandOver records that the disk may contain data from now on, so that it is never formatted.
-func (d *Disk) HandOver() error { return d.record(api.ContentWritten) }
+// MarkWritten records that the disk may contain data from now on, so that it is never formatted.
+func (d *Disk) MarkWritten() error { return d.record(api.ContentWritten) }
 
 func (d *Disk) record(content api.Content) error {
 	if d.Content == content {
@@ -104,50 +104,50 @@ func (d *Disk) record(content api.Content) error {
 	return err
 }
 
-type finding struct {
+type inspection struct {
 	blank  bool
 	fsType string
 	filled bool // The disk has an XFS that cannot grow by another block.
 }
 
 // inspect identifies a disk's content. It reads both ends of the disk, bypassing the node's page cache.
-func inspect(path string) (finding, error) {
-	return host.Bounded("reading "+path, readLimit, func() (finding, error) {
+func inspect(path string) (inspection, error) {
+	return host.CallWithTimeout("reading "+path, readTimeout, func() (inspection, error) {
 		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
 		if err != nil {
-			return finding{}, err
+			return inspection{}, err
 		}
 		defer file.Close()
 		size, err := file.Seek(0, io.SeekEnd)
 		if err != nil {
-			return finding{}, err
+			return inspection{}, err
 		}
 		// O_DIRECT needs an aligned buffer.
 		edges, err := unix.Mmap(-1, 0, 2*edgeBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		if err != nil {
-			return finding{}, err
+			return inspection{}, err
 		}
 		defer unix.Munmap(edges) //nolint:errcheck // It fails only for a range that was never mapped.
 		for i, offset := range []int64{0, max(0, size-edgeBytes)} {
 			if _, err := file.ReadAt(edges[i*edgeBytes:][:edgeBytes], offset); err != nil {
-				return finding{}, fmt.Errorf("reading %s at byte %d: %w", path, offset, err)
+				return inspection{}, fmt.Errorf("reading %s at byte %d: %w", path, offset, err)
 			}
 		}
 		switch {
 		case bytes.HasPrefix(edges, []byte("XFSB")):
 			blockBytes, blocks := uint64(binary.BigEndian.Uint32(edges[sbBlocksizeOffset:])), binary.BigEndian.Uint64(edges[sbDblocksOffset:])
-			return finding{fsType: class.XFS, filled: (blocks+1)*blockBytes > uint64(size)}, nil
+			return inspection{fsType: class.XFS, filled: (blocks+1)*blockBytes > uint64(size)}, nil
 		case binary.LittleEndian.Uint16(edges[extMagicOffset:]) == extMagic:
-			return finding{fsType: class.Ext4}, nil
+			return inspection{fsType: class.Ext4}, nil
 		}
-		return finding{blank: bytes.Count(edges, []byte{0}) == len(edges)}, nil
+		return inspection{blank: bytes.Count(edges, []byte{0}) == len(edges)}, nil
 	})
 }
 
 func run(packages host.Packages, name, subject string, args ...string) error {
 	return host.Own.Run(host.Command{
 		Program: host.Program{Name: name, Packages: packages},
-		Args:    append(args, subject), Subject: subject, Limit: workLimit,
+		Args:    append(args, subject), Subject: subject, Timeout: workTimeout,
 	})
 }
 
@@ -164,7 +164,7 @@ func (d *Disk) Mount(fsType, target string, access class.Access) error {
 			return err
 		}
 	}
-	err := host.MountFilesystem(host.MountRequest{Type: fsType, Source: d.Path, Target: target, Options: options, Limit: workLimit})
+	err := host.MountFilesystem(host.MountRequest{Type: fsType, Source: d.Path, Target: target, Options: options, Timeout: workTimeout})
 	if host.ExitCode(err) > 0 && access.ReadOnly {
 		return fmt.Errorf("%w; a copy of a mounted filesystem must be mounted read-write once, to replay its journal", err)
 	}

@@ -20,25 +20,25 @@ import (
 
 const imageBytes = 16 << 20
 
-// bench is an image file that stands in for a disk, and an inventory whose calls can fail.
-type bench struct {
+// fixture is an image file that stands in for a disk, and an inventory whose calls can fail.
+type fixture struct {
 	path    string
 	content api.Content
 	failing api.Content // A call that sets this content fails, and has no effect.
 }
 
-func newBench(t *testing.T, content api.Content) *bench {
+func newFixture(t *testing.T, content api.Content) *fixture {
 	t.Helper()
 	need.Program(t, "mkfs.ext4")
-	b := &bench{path: filepath.Join(t.TempDir(), "disk"), content: content}
+	b := &fixture{path: filepath.Join(t.TempDir(), "disk"), content: content}
 	b.write(t, imageBytes-1, "\x00")
 	direct, err := os.OpenFile(b.path, os.O_RDONLY|unix.O_DIRECT, 0)
-	need.That(t, err == nil, "a temporary folder that allows O_DIRECT")
+	need.That(t, err == nil, "a temporary directory that allows O_DIRECT")
 	direct.Close()
 	return b
 }
 
-func (b *bench) write(t *testing.T, offset int64, text string) {
+func (b *fixture) write(t *testing.T, offset int64, text string) {
 	t.Helper()
 	file, err := os.OpenFile(b.path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err == nil {
@@ -49,7 +49,7 @@ func (b *bench) write(t *testing.T, offset int64, text string) {
 	}
 }
 
-func (b *bench) prepare(access class.Access) (string, error) {
+func (b *fixture) prepare(access class.Access) (string, error) {
 	disk := Disk{Path: b.path, Content: b.content, SetContent: func(content api.Content) (api.Content, error) {
 		if content == b.failing {
 			return "", errors.New("no answer")
@@ -62,8 +62,8 @@ func (b *bench) prepare(access class.Access) (string, error) {
 	return disk.Prepare(access)
 }
 
-// leavesAlone fails the test if work changes any byte of the disk.
-func (b *bench) leavesAlone(t *testing.T, work func()) {
+// requireUnchanged fails the test if work changes any byte of the disk.
+func (b *fixture) requireUnchanged(t *testing.T, work func()) {
 	t.Helper()
 	before, _ := os.ReadFile(b.path)
 	work()
@@ -76,26 +76,26 @@ func TestDiskThatMayHoldDataIsNeverFormatted(t *testing.T) {
 	for name, c := range map[string]struct {
 		content api.Content
 		access  class.Access
-		setUp   func(*testing.T, *bench)
+		setUp   func(*testing.T, *fixture)
 	}{
 		"written, and reads as zeros":    {content: api.ContentWritten},
 		"of a content that is unknown":   {content: "newer"},
 		"read-only":                      {content: api.ContentBlank, access: class.Access{ReadOnly: true}},
-		"with data at its start":         {content: api.ContentBlank, setUp: func(t *testing.T, b *bench) { b.write(t, 0, "LUKS") }},
-		"with data at its end":           {content: api.ContentBlank, setUp: func(t *testing.T, b *bench) { b.write(t, imageBytes-1, "x") }},
-		"with the appliance unreachable": {content: api.ContentBlank, setUp: func(_ *testing.T, b *bench) { b.failing = api.ContentFormatting }},
-		"whose read falls short": {content: api.ContentBlank, setUp: func(t *testing.T, b *bench) {
+		"with data at its start":         {content: api.ContentBlank, setUp: func(t *testing.T, b *fixture) { b.write(t, 0, "LUKS") }},
+		"with data at its end":           {content: api.ContentBlank, setUp: func(t *testing.T, b *fixture) { b.write(t, imageBytes-1, "x") }},
+		"with the appliance unreachable": {content: api.ContentBlank, setUp: func(_ *testing.T, b *fixture) { b.failing = api.ContentFormatting }},
+		"whose read falls short": {content: api.ContentBlank, setUp: func(t *testing.T, b *fixture) {
 			if err := os.Truncate(b.path, edgeBytes/2); err != nil {
 				t.Fatal(err)
 			}
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newBench(t, c.content)
+			b := newFixture(t, c.content)
 			if c.setUp != nil {
 				c.setUp(t, b)
 			}
-			b.leavesAlone(t, func() {
+			b.requireUnchanged(t, func() {
 				if fsType, err := b.prepare(c.access); err == nil {
 					t.Errorf("Prepare accepted it as %s", fsType)
 				}
@@ -105,9 +105,9 @@ func TestDiskThatMayHoldDataIsNeverFormatted(t *testing.T) {
 }
 
 func TestAppliancesAnswerOverrulesAnOldRecord(t *testing.T) {
-	b := newBench(t, api.ContentWritten)
+	b := newFixture(t, api.ContentWritten)
 	disk := Disk{Path: b.path, Content: api.ContentBlank, SetContent: func(api.Content) (api.Content, error) { return b.content, nil }}
-	b.leavesAlone(t, func() {
+	b.requireUnchanged(t, func() {
 		if _, err := disk.Prepare(class.Access{}); api.CodeOf(err) != api.CodePrecondition {
 			t.Errorf("got %v", err)
 		}
@@ -115,7 +115,7 @@ func TestAppliancesAnswerOverrulesAnOldRecord(t *testing.T) {
 }
 
 func TestOnlyAnInterruptedFormatIsRedone(t *testing.T) {
-	b := newBench(t, api.ContentBlank)
+	b := newFixture(t, api.ContentBlank)
 	b.failing = api.ContentWritten
 	if _, err := b.prepare(class.Access{}); err == nil || b.content != api.ContentFormatting {
 		t.Fatalf("Prepare succeeded while the inventory says %s", b.content)
@@ -125,7 +125,7 @@ func TestOnlyAnInterruptedFormatIsRedone(t *testing.T) {
 	if fsType, err := b.prepare(class.Access{}); err != nil || fsType != class.Ext4 || b.content != api.ContentWritten {
 		t.Fatalf("the second try gave %q, %v, and left the disk %s", fsType, err, b.content)
 	}
-	b.leavesAlone(t, func() {
+	b.requireUnchanged(t, func() {
 		if fsType, err := b.prepare(class.Access{}); err != nil || fsType != class.Ext4 {
 			t.Errorf("the third gave %q, %v", fsType, err)
 		}
@@ -140,7 +140,7 @@ func TestXFSGetsNoFeatureThatTheKernelLacks(t *testing.T) {
 	for release, want := range map[string]bool{
 		"4.18.0-553.el8_10.x86_64": false, "5.4.0-200-generic": false, "5.10.0": true,
 	} {
-		b := newBench(t, api.ContentBlank)
+		b := newFixture(t, api.ContentBlank)
 		b.write(t, 300<<20, "\x00")
 		if err := formatXFS(b.path, release); err != nil {
 			t.Fatal(err)
@@ -173,7 +173,7 @@ func TestMkfsXFSGetsOnlyOptionsThatItKnows(t *testing.T) {
 
 func TestSmallExt4Has4KiBBlocks(t *testing.T) {
 	need.Program(t, "dumpe2fs")
-	b := newBench(t, api.ContentBlank)
+	b := newFixture(t, api.ContentBlank)
 	if _, err := b.prepare(class.Access{}); err != nil {
 		t.Fatal(err)
 	}
@@ -187,7 +187,7 @@ func TestSmallExt4Has4KiBBlocks(t *testing.T) {
 func TestXFSThatFillsItsDiskNeedsNoProgram(t *testing.T) {
 	need.Program(t, "mkfs.xfs", "xfs_growfs")
 	const sizeBytes = 300 << 20
-	b := newBench(t, api.ContentBlank)
+	b := newFixture(t, api.ContentBlank)
 	b.write(t, sizeBytes-1, "\x00")
 	if _, err := b.prepare(class.Access{FSType: class.XFS}); err != nil {
 		t.Fatal(err)

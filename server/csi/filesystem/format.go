@@ -45,7 +45,7 @@ func formatXFS(path, kernelRelease string) error {
 	}
 	defaults, err := host.Own.Output(host.Command{
 		Program: host.Program{Name: "mkfs.xfs", Packages: xfsprogs},
-		Args:    []string{"-N", "-f", path}, Subject: path + " (dry run)", Limit: readLimit,
+		Args:    []string{"-N", "-f", path}, Subject: path + " (dry run)", Timeout: readTimeout,
 	})
 	if err != nil {
 		return err

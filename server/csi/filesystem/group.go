@@ -27,7 +27,7 @@ const (
 // Like the kubelet's fsGroupChangePolicy OnRootMismatch, it does nothing if root already has the group and the
 // permissions. It changes root last, so the next call completes a walk that was interrupted.
 func SetGroup(root string, gid int) error {
-	return host.Within(fmt.Sprintf("applying fsGroup %d to %s", gid, root), setGroupTimeout, func() error {
+	return host.RunWithTimeout(fmt.Sprintf("applying fsGroup %d to %s", gid, root), setGroupTimeout, func() error {
 		var stat unix.Stat_t
 		if err := unix.Stat(root, &stat); err != nil {
 			return err

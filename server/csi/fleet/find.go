@@ -7,11 +7,11 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// answerLimit bounds the wait for one appliance's answer to a lookup.
-const answerLimit = 15 * time.Second
+// lookupTimeout bounds the wait for one appliance's answer to a lookup.
+const lookupTimeout = 15 * time.Second
 
-// hit is a volume or a snapshot, together with the appliance that has it.
-type hit[T api.Volume | api.Snapshot] struct {
+// match is a volume or a snapshot, together with the appliance that has it.
+type match[T api.Volume | api.Snapshot] struct {
 	Appliance *Appliance
 	Item      T
 }
@@ -38,7 +38,7 @@ func (f *Fleet) volume(ctx context.Context, handle string, missing error,
 	}
 	// After a pool was taken over, its old appliance still lists the volumes, as offline.
 	live := func(volume api.Volume) bool { return volume.State != api.StateOffline }
-	found, err := ask(ctx, f, get, func(volume api.Volume) bool { return api.IsID(handle) && live(volume) })
+	found, err := queryAll(ctx, f, get, func(volume api.Volume) bool { return api.IsID(handle) && live(volume) })
 	if err != nil {
 		return nil, api.Volume{}, err
 	}
@@ -65,7 +65,7 @@ func (f *Fleet) Snapshot(ctx context.Context, id string) (*Appliance, api.Snapsh
 	if !api.IsID(id) {
 		return nil, api.Snapshot{}, missing
 	}
-	found, err := ask(ctx, f,
+	found, err := queryAll(ctx, f,
 		func(ctx context.Context, a *Appliance) (api.Snapshot, error) { return a.Snapshot(ctx, id) },
 		func(snapshot api.Snapshot) bool { return snapshot.State != api.StateOffline })
 	if err != nil {
@@ -77,36 +77,36 @@ func (f *Fleet) Snapshot(ctx context.Context, id string) (*Appliance, api.Snapsh
 	return found[0].Appliance, found[0].Item, nil
 }
 
-// ask queries all appliances in parallel. It returns a decisive result at once and alone, so that an unreachable
+// queryAll queries all appliances in parallel. It returns a decisive result at once and alone, so that an unreachable
 // appliance does not delay lookups on the others. Without a decisive result, an appliance that fails to answer is an
 // error, because its volumes must never be mistaken for deleted ones.
-func ask[T api.Volume | api.Snapshot](ctx context.Context, f *Fleet,
+func queryAll[T api.Volume | api.Snapshot](ctx context.Context, f *Fleet,
 	get func(context.Context, *Appliance) (T, error), decisive func(T) bool,
-) ([]hit[T], error) {
-	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+) ([]match[T], error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	type answer struct {
-		hit[T]
+		match[T]
 		err error
 	}
 	answers := make(chan answer, len(f.appliances))
 	for _, appliance := range f.appliances {
 		go func() {
 			item, err := get(ctx, appliance)
-			answers <- answer{hit[T]{appliance, item}, err}
+			answers <- answer{match[T]{appliance, item}, err}
 		}()
 	}
-	var found []hit[T]
+	var found []match[T]
 	var failure error
 	for range f.appliances {
 		answer := <-answers
 		switch code := api.CodeOf(answer.err); {
 		case answer.err == nil && decisive(answer.Item):
-			return []hit[T]{answer.hit}, nil
+			return []match[T]{answer.match}, nil
 		case answer.err == nil:
-			found = append(found, answer.hit)
+			found = append(found, answer.match)
 		case code != api.CodeNotFound && code != api.CodeNodeNotFound:
-			failure = answer.Appliance.Blame(answer.err)
+			failure = answer.Appliance.WrapError(answer.err)
 		}
 	}
 	return found, failure

@@ -104,8 +104,8 @@ func (f *Fleet) Close() {
 	}
 }
 
-// Blame adds the appliance's name to the error of a call. A transport error becomes [api.CodeUnavailable].
-func (a *Appliance) Blame(err error) error {
+// WrapError adds the appliance's name to the error of a call. A transport error becomes [api.CodeUnavailable].
+func (a *Appliance) WrapError(err error) error {
 	switch {
 	case err == nil:
 		return nil

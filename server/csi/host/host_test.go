@@ -20,7 +20,7 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-const patience = time.Minute
+const testTimeout = time.Minute
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -29,8 +29,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// sharedFolder returns a tmpfs with shared mount propagation, like the kubelet's directory.
-func sharedFolder(t *testing.T) string {
+// sharedDir returns a tmpfs with shared mount propagation, like the kubelet's directory.
+func sharedDir(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
 	need.That(t, unix.Mount("test", dir, "tmpfs", 0, "") == nil, "permission to mount")
@@ -55,12 +55,12 @@ func TestStuckWorkIsJoinedAndNotRepeated(t *testing.T) {
 	defer close(release)
 	var started atomic.Int32
 	for range 20 {
-		err := Within(t.Name(), time.Millisecond, func() error { started.Add(1); <-release; return nil })
-		if !errors.Is(err, ErrStuck) || api.CodeOf(err) != api.CodeUnavailable {
+		err := RunWithTimeout(t.Name(), time.Millisecond, func() error { started.Add(1); <-release; return nil })
+		if !errors.Is(err, ErrTimeout) || api.CodeOf(err) != api.CodeUnavailable {
 			t.Fatalf("got %v", err)
 		}
 	}
-	if !Await(patience, func() bool { return started.Load() > 0 }) || started.Load() != 1 {
+	if !Await(testTimeout, func() bool { return started.Load() > 0 }) || started.Load() != 1 {
 		t.Errorf("%d threads are stuck, not one", started.Load())
 	}
 }
@@ -68,16 +68,16 @@ func TestStuckWorkIsJoinedAndNotRepeated(t *testing.T) {
 func TestProgramThatHangsIsKilledWithItsChildren(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "pids")
 	var pids []string
-	for limit := 100 * time.Millisecond; len(pids) == 0 && limit < patience; limit *= 4 {
-		err := Own.Run(Command{Program: Program{Name: "sh"}, Subject: limit.String(), Limit: limit, Args: []string{"-c", `sleep 600 & echo $$ $! >"$0"; wait`, file}})
-		if !errors.Is(err, ErrStuck) {
+	for timeout := 100 * time.Millisecond; len(pids) == 0 && timeout < testTimeout; timeout *= 4 {
+		err := Own.Run(Command{Program: Program{Name: "sh"}, Subject: timeout.String(), Timeout: timeout, Args: []string{"-c", `sleep 600 & echo $$ $! >"$0"; wait`, file}})
+		if !errors.Is(err, ErrTimeout) {
 			t.Fatalf("got %v", err)
 		}
 		text, _ := os.ReadFile(file)
 		pids = strings.Fields(string(text))
 	}
 	// Run reaps the shell. init reaps the shell's child, which may be a zombie until then.
-	if !Await(patience, func() bool {
+	if !Await(testTimeout, func() bool {
 		_, helper := os.Stat("/proc/" + pids[0])
 		child, _ := os.ReadFile("/proc/" + pids[1] + "/cmdline")
 		return helper != nil && len(child) == 0
@@ -89,7 +89,7 @@ func TestProgramThatHangsIsKilledWithItsChildren(t *testing.T) {
 func TestErrorContainsTheOutputAndNoSecret(t *testing.T) {
 	t.Setenv("STOWAGE_TOKEN", "hunter2")
 	err := Own.Run(Command{
-		Program: Program{Name: "sh"}, Subject: "a disk", Limit: patience, Stdin: "piped",
+		Program: Program{Name: "sh"}, Subject: "a disk", Timeout: testTimeout, Stdin: "piped",
 		Args: []string{"-c", `echo "got $(cat)$STOWAGE_TOKEN"; exit 21`, "hunter2"},
 	})
 	if ExitCode(err) != 21 || !strings.HasSuffix(err.Error(), "got piped") || strings.Contains(err.Error(), "hunter2") {
@@ -103,7 +103,7 @@ func TestMissingProgramOrModuleNamesItsPackages(t *testing.T) {
 		t.Errorf("a missing helper gave %v", err)
 	}
 	need.Program(t, "mount")
-	err = MountFilesystem(MountRequest{Type: "absentfs", Source: "none", Target: t.TempDir(), Options: []string{"ro"}, Limit: patience})
+	err = MountFilesystem(MountRequest{Type: "absentfs", Source: "none", Target: t.TempDir(), Options: []string{"ro"}, Timeout: testTimeout})
 	if api.CodeOf(err) != api.CodePrecondition || !strings.Contains(err.Error(), "kernel-modules (RHEL") {
 		t.Errorf("a missing module gave %v", err)
 	}
@@ -129,9 +129,9 @@ func startDaemon(t *testing.T, name, dir, wrapper string) Namespace {
 
 func TestProgramRunsInItsDaemonsNamespace(t *testing.T) {
 	need.Program(t, "setpriv")
-	dir, name := sharedFolder(t), "daemon"+strconv.Itoa(os.Getpid())
+	dir, name := sharedDir(t), "daemon"+strconv.Itoa(os.Getpid())
 	t.Setenv("PATH", os.Getenv("PATH")+":"+dir)
-	pod, command := Machine{InPod: true}, Command{Program: Program{Name: "hostonly"}, Limit: patience}
+	pod, command := Machine{InPod: true}, Command{Program: Program{Name: "hostonly"}, Timeout: testTimeout}
 
 	startDaemon(t, name, dir, "setpriv --bounding-set=-sys_admin")
 	if got := pod.Daemon(name); got != pod.Root() {
@@ -150,7 +150,7 @@ func TestProgramRunsInItsDaemonsNamespace(t *testing.T) {
 }
 
 func TestReadOnlyBindIsReadOnlyForTheHostToo(t *testing.T) {
-	kubelet, hostsView := sharedFolder(t), t.TempDir()
+	kubelet, hostsView := sharedDir(t), t.TempDir()
 	must(t, Own.BindPath(kubelet, hostsView))
 	t.Cleanup(func() { _ = unix.Unmount(hostsView, unix.MNT_DETACH) })
 	staging, target := filepath.Join(kubelet, "staging"), filepath.Join(kubelet, "pod")
@@ -173,7 +173,7 @@ func TestReadOnlyBindIsReadOnlyForTheHostToo(t *testing.T) {
 }
 
 func TestUnmountRemovesBusyAndStackedMounts(t *testing.T) {
-	dir := sharedFolder(t)
+	dir := sharedDir(t)
 	must(t, os.MkdirAll(filepath.Join(dir, "real/mount"), 0o750))
 	must(t, os.Symlink("real", filepath.Join(dir, "kubelet")))
 	path := filepath.Join(dir, "kubelet/mount")

@@ -26,7 +26,7 @@ type MountRequest struct {
 	Options              []string
 	Helper               Program // The helper that mount(8) runs for this type, if any.
 	Password             string  // For mount.cifs.
-	Limit                time.Duration
+	Timeout              time.Duration
 }
 
 // MountFilesystem mounts a filesystem in the plugin's namespace.
@@ -37,7 +37,7 @@ func MountFilesystem(request MountRequest) error {
 		}
 	}
 	command := Command{
-		Program: mountProgram, Subject: request.Target, Limit: request.Limit,
+		Program: mountProgram, Subject: request.Target, Timeout: request.Timeout,
 		Args: []string{"-t", request.Type, "-o", strings.Join(request.Options, ","), "--source", request.Source, "--target", request.Target},
 	}
 	if request.Password != "" {
@@ -75,7 +75,7 @@ func flagsOf(options []string) (flags uintptr) {
 
 // BindPath bind-mounts a directory or a file on target, within the namespace.
 func (n Namespace) BindPath(source, target string) error {
-	return Within("binding "+target, CallLimit, func() error {
+	return RunWithTimeout("binding "+target, CallTimeout, func() error {
 		return n.Do(func() error { return unix.Mount(source, target, "", unix.MS_BIND, "") })
 	})
 }
@@ -89,13 +89,13 @@ func Bind(source Mount, target string, options []string) error {
 	}
 	// A remount does not propagate, so remounting target read-only would leave the host's copy writable. A bind mount
 	// does inherit its source's flags. So set the flags on a scratch mount, and bind that on target.
-	return Within("binding "+target, CallLimit, func() error {
-		folder, err := os.MkdirTemp("", "stowage-bind-")
+	return RunWithTimeout("binding "+target, CallTimeout, func() error {
+		dir, err := os.MkdirTemp("", "stowage-bind-")
 		if err != nil {
 			return err
 		}
-		defer os.Remove(folder)
-		scratch := filepath.Join(folder, "mount")
+		defer os.Remove(dir)
+		scratch := filepath.Join(dir, "mount")
 		_, raw := source.Device()
 		if err := MakeMountPoint(scratch, raw); err != nil {
 			return err
@@ -138,7 +138,7 @@ func Unmount(path string, abort bool) error {
 	for range maxStacked {
 		var err error
 		for _, flags := range steps {
-			if err = unmountOnce(path, flags); !errors.Is(err, unix.EBUSY) && !errors.Is(err, ErrStuck) {
+			if err = unmountOnce(path, flags); !errors.Is(err, unix.EBUSY) && !errors.Is(err, ErrTimeout) {
 				break
 			}
 		}
@@ -163,7 +163,7 @@ func unmountOnce(path string, flags int) error {
 	if mount, ok := table.At(path); ok {
 		id = mount.ID
 	}
-	return Within(fmt.Sprintf("unmounting %s (mount %d, flags %d)", path, id, flags), CallLimit, func() error {
+	return RunWithTimeout(fmt.Sprintf("unmounting %s (mount %d, flags %d)", path, id, flags), CallTimeout, func() error {
 		return unix.Unmount(path, flags|unix.UMOUNT_NOFOLLOW)
 	})
 }
@@ -184,7 +184,7 @@ func DetachCopies(path string) error {
 
 // Usage returns the statfs result for the filesystem at path.
 func Usage(path string) (unix.Statfs_t, error) {
-	return Bounded("statfs of "+path, CallLimit, func() (stat unix.Statfs_t, err error) {
+	return CallWithTimeout("statfs of "+path, CallTimeout, func() (stat unix.Statfs_t, err error) {
 		err = unix.Statfs(path, &stat)
 		return stat, err
 	})

@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// reapLimit is how long Run waits for a killed program to exit. After that, it is reaped in the background.
-	reapLimit      = 2 * time.Second
+	// reapTimeout is how long Run waits for a killed program to exit. After that, it is reaped in the background.
+	reapTimeout    = 2 * time.Second
 	maxOutputBytes = 2048
 )
 
-// systemFolders are searched after PATH, which comes from the image and may not match the host.
-const systemFolders = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin:/run/current-system/sw/bin"
+// systemDirs are searched after PATH, which comes from the image and may not match the host.
+const systemDirs = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin:/run/current-system/sw/bin"
 
 // Packages names the packages that provide a program or a kernel module.
 type Packages struct{ Debian, RHEL string }
@@ -42,7 +42,7 @@ type Command struct {
 	Program
 	Args    []string
 	Subject string // The object that it acts on. Runs of one program on one subject never overlap.
-	Limit   time.Duration
+	Timeout time.Duration
 	Stdin   string
 	Env     []string
 }
@@ -50,8 +50,8 @@ type Command struct {
 // Find returns the path of a program in the namespace.
 func (n Namespace) Find(program Program) (path string, err error) {
 	err = n.Do(func() error {
-		for _, folder := range filepath.SplitList(os.Getenv("PATH") + ":" + systemFolders) {
-			if path, err = exec.LookPath(filepath.Join(folder, program.Name)); err == nil && filepath.IsAbs(folder) {
+		for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":" + systemDirs) {
+			if path, err = exec.LookPath(filepath.Join(dir, program.Name)); err == nil && filepath.IsAbs(dir) {
 				return nil
 			}
 		}
@@ -74,12 +74,12 @@ func (n Namespace) Output(command Command) (string, error) {
 		return "", err
 	}
 	description := command.Name + " on " + command.Subject
-	return Bounded(description, command.Limit+reapLimit, func() (output string, err error) {
+	return CallWithTimeout(description, command.Timeout+reapTimeout, func() (output string, err error) {
 		err = n.Do(func() (err error) {
 			output, err = run(path, command)
 			return err
 		})
-		if err != nil && !errors.Is(err, ErrStuck) {
+		if err != nil && !errors.Is(err, ErrTimeout) {
 			err = fmt.Errorf("%s: %w", description, err)
 		}
 		return output, err
@@ -87,22 +87,22 @@ func (n Namespace) Output(command Command) (string, error) {
 }
 
 func run(path string, command Command) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), command.Limit)
+	ctx, cancel := context.WithTimeout(context.Background(), command.Timeout)
 	defer cancel()
 	process := exec.CommandContext(ctx, path, command.Args...)
 	// Do not pass on the plugin's environment, which may contain a token.
-	process.Env = append([]string{"LC_ALL=C", "PATH=" + os.Getenv("PATH") + ":" + systemFolders}, command.Env...)
+	process.Env = append([]string{"LC_ALL=C", "PATH=" + os.Getenv("PATH") + ":" + systemDirs}, command.Env...)
 	process.Stdin = strings.NewReader(command.Stdin)
 	process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	process.Cancel = func() error { return syscall.Kill(-process.Process.Pid, syscall.SIGKILL) }
-	process.WaitDelay = reapLimit / 2
+	process.WaitDelay = reapTimeout / 2
 	output, err := process.CombinedOutput()
 	switch {
 	// ErrWaitDelay means that the program succeeded, but started a daemon that keeps the output pipe open.
 	case err == nil, errors.Is(err, exec.ErrWaitDelay):
 		return string(output), nil
 	case ctx.Err() != nil:
-		return "", fmt.Errorf("%s on %s was killed after %v; %w", command.Name, command.Subject, command.Limit, ErrStuck)
+		return "", fmt.Errorf("%s on %s was killed after %v; %w", command.Name, command.Subject, command.Timeout, ErrTimeout)
 	}
 	output = output[max(0, len(output)-maxOutputBytes):]
 	return "", fmt.Errorf("%w: %s", err, strings.Join(strings.Fields(strings.ToValidUTF8(string(output), "?")), " "))

@@ -47,7 +47,7 @@ func (t Table) At(path string) (Mount, bool) {
 func (t Table) BindsOf(mount Mount) []string {
 	var paths []string
 	for _, other := range t {
-		if other.Shows(mount) && t.placeOf(other) != t.placeOf(mount) {
+		if other.SameSource(mount) && t.placeOf(other) != t.placeOf(mount) {
 			paths = append(paths, other.Mountpoint)
 		}
 	}
@@ -69,8 +69,8 @@ func (t Table) placeOf(mount Mount) place {
 	return place{parent.Major, parent.Minor, filepath.Join(parent.Root, strings.TrimPrefix(mount.Mountpoint, parent.Mountpoint))}
 }
 
-// Shows reports whether two mounts expose the same directory or file of the same filesystem.
-func (m Mount) Shows(other Mount) bool {
+// SameSource reports whether two mounts expose the same directory or file of the same filesystem.
+func (m Mount) SameSource(other Mount) bool {
 	return m.Major == other.Major && m.Minor == other.Minor && m.Root == other.Root && m.Source == other.Source
 }
 

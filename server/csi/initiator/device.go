@@ -27,25 +27,25 @@ type Device struct {
 // Path returns the path of the device file.
 func (d Device) Path() string { return "/dev/" + d.name }
 
-func (d Device) folder() string { return filepath.Join(sysfs, "block", d.parent, d.name) }
+func (d Device) dir() string { return filepath.Join(sysfs, "block", d.parent, d.name) }
 
 // number returns the device number as "MAJOR:MINOR".
-func (d Device) number() string { return attribute(d.folder(), "dev") }
+func (d Device) number() string { return attribute(d.dir(), "dev") }
 
 // SizeBytes returns the size that the kernel last read from the device.
 func (d Device) SizeBytes() int64 {
-	sectors, _ := strconv.ParseInt(attribute(d.folder(), "size"), 10, 64)
+	sectors, _ := strconv.ParseInt(attribute(d.dir(), "size"), 10, 64)
 	return sectors * sectorBytes
 }
 
 // holders returns the devices that are stacked directly on d.
 func (d Device) holders() []Device {
-	entries, _ := os.ReadDir(filepath.Join(d.folder(), "holders"))
+	entries, _ := os.ReadDir(filepath.Join(d.dir(), "holders"))
 	var holders []Device
 	for _, entry := range entries {
 		holder := Device{name: entry.Name()}
-		if strings.HasPrefix(attribute(holder.folder(), "dm/uuid"), "mpath-") {
-			holder.mapName = attribute(holder.folder(), "dm/name")
+		if strings.HasPrefix(attribute(holder.dir(), "dm/uuid"), "mpath-") {
+			holder.mapName = attribute(holder.dir(), "dm/name")
 		}
 		holders = append(holders, holder)
 	}
@@ -53,13 +53,13 @@ func (d Device) holders() []Device {
 }
 
 func (d Device) isPartitionMap() bool {
-	return partitionMapUUID.MatchString(attribute(d.folder(), "dm/uuid"))
+	return partitionMapUUID.MatchString(attribute(d.dir(), "dm/uuid"))
 }
 
 // partitions returns the kernel's partitions of a disk, or kpartx's partitions of a multipath map.
 func (d Device) partitions() []Device {
 	partitions := slices.DeleteFunc(d.holders(), func(holder Device) bool { return !holder.isPartitionMap() })
-	markers, _ := filepath.Glob(filepath.Join(d.folder(), "*/partition"))
+	markers, _ := filepath.Glob(filepath.Join(d.dir(), "*/partition"))
 	for _, marker := range markers {
 		partitions = append(partitions, Device{name: filepath.Base(filepath.Dir(marker)), parent: d.name})
 	}
@@ -79,7 +79,7 @@ func (d Device) flushIfIdle() bool {
 		}
 		exclusive = 0
 	}
-	err := host.Within("opening "+d.Path(), host.CallLimit, func() error {
+	err := host.RunWithTimeout("opening "+d.Path(), host.CallTimeout, func() error {
 		fd, err := unix.Open(d.Path(), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC|exclusive, 0)
 		if err != nil {
 			return err
@@ -87,5 +87,5 @@ func (d Device) flushIfIdle() bool {
 		// Unlike fsync, this sends no command if nothing is dirty, so it succeeds while the appliance is down.
 		return errors.Join(unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT), unix.Close(fd))
 	})
-	return !errors.Is(err, unix.EBUSY) && !errors.Is(err, host.ErrStuck)
+	return !errors.Is(err, unix.EBUSY) && !errors.Is(err, host.ErrTimeout)
 }

@@ -56,10 +56,10 @@ func TestMultipathsMapIsUsedInPlaceOfTheDisk(t *testing.T) {
 	if device, err := session.Device(); err != nil || device.Path() != "/dev/dm-2" {
 		t.Errorf("got %+v, %v", device, err)
 	}
-	if got, device, _ := Behind(host.Mount{Info: &mountinfo.Info{Major: 253, Minor: 2}}); got != session || device.mapName != "mpatha" {
+	if got, device, _ := SessionFor(host.Mount{Info: &mountinfo.Info{Major: 253, Minor: 2}}); got != session || device.mapName != "mpatha" {
 		t.Errorf("behind the map are %+v and %+v", got, device)
 	}
-	if _, _, ok := Behind(host.Mount{Info: &mountinfo.Info{Major: 8, Minor: 0}}); ok {
+	if _, _, ok := SessionFor(host.Mount{Info: &mountinfo.Info{Major: 8, Minor: 0}}); ok {
 		t.Error("the system disk was mistaken for a volume")
 	}
 }

@@ -45,7 +45,7 @@ func (i *Initiator) Maintain(ctx context.Context) {
 // multipathd sets a session's recovery_tmo to its own fast_io_fail_tmo, 5 s by default, whenever it loads the map.
 // The driver's sessions have no second path to fail over to, so the pod would get I/O errors instead of a pause.
 func (i *Initiator) RestoreTimeout(s Session) {
-	if timeout := attribute(s.folder(), "recovery_tmo"); timeout == "" || timeout == replacementTimeout {
+	if timeout := attribute(s.dir(), "recovery_tmo"); timeout == "" || timeout == replacementTimeout {
 		return
 	}
 	var ours bool
@@ -54,7 +54,7 @@ func (i *Initiator) RestoreTimeout(s Session) {
 		return nil
 	})
 	if ours {
-		err = os.WriteFile(filepath.Join(s.folder(), "recovery_tmo"), []byte(replacementTimeout), 0)
+		err = os.WriteFile(filepath.Join(s.dir(), "recovery_tmo"), []byte(replacementTimeout), 0)
 	}
 	if err != nil {
 		i.Log.Warn("the iSCSI timeout could not be restored, so an outage may cause I/O errors",
@@ -76,7 +76,7 @@ func (i *Initiator) removeStaleRecords() error {
 	}
 	for target := range targets {
 		i.Log.Info("removing a stale iSCSI node record", "target", target)
-		err = errors.Join(err, forget(namespace, target))
+		err = errors.Join(err, deleteRecords(namespace, target))
 	}
 	return err
 }

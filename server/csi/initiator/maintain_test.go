@@ -83,7 +83,7 @@ func TestTimeoutIsRestoredOnlyForTheDriversSessions(t *testing.T) {
 		initiator := useDatabase(t)
 		writeRecord(t, targetPrefix+volumeID, record, 0)
 		initiator.RestoreTimeout(session)
-		if got := attribute(session.folder(), "recovery_tmo"); got != want {
+		if got := attribute(session.dir(), "recovery_tmo"); got != want {
 			t.Errorf("with the record %q, the timeout is %s", record, got)
 		}
 	}

@@ -20,11 +20,11 @@ import (
 )
 
 const (
-	commandLimit = time.Minute
-	diskLimit    = time.Minute // For the kernel to create a disk after a login, or to read its new size.
-	flushLimit   = time.Minute // For one call's wait on a disk that is still busy.
-	// awayLimit is how long an unstage waits for an unreachable appliance to accept the last writes.
-	awayLimit = 20 * time.Second
+	commandTimeout = time.Minute
+	diskTimeout    = time.Minute // For the kernel to create a disk after a login, or to read its new size.
+	flushTimeout   = time.Minute // For one call's wait on a disk that is still busy.
+	// outageTimeout is how long an unstage waits for an unreachable appliance to accept the last writes.
+	outageTimeout = 20 * time.Second
 
 	maxMountsNamed = 5 // In one error message.
 )
@@ -67,7 +67,7 @@ func (i *Initiator) iscsid() host.Namespace { return i.Machine.Daemon("iscsid") 
 func iscsiadm(namespace host.Namespace, target string, harmless []int, args ...string) error {
 	err := namespace.Run(host.Command{
 		Program: host.Program{Name: "iscsiadm", Packages: openISCSI},
-		Args:    args, Subject: target, Limit: commandLimit,
+		Args:    args, Subject: target, Timeout: commandTimeout,
 	})
 	switch code := host.ExitCode(err); {
 	case slices.Contains(harmless, code):
@@ -91,20 +91,20 @@ func (i *Initiator) Login(target Target) (Session, error) {
 		}
 	}
 	var session Session
-	if !host.Await(diskLimit, func() bool {
+	if !host.Await(diskTimeout, func() bool {
 		session, _ = Find(target.VolumeID)
 		disk, ok := session.disk()
 		_, err := os.Stat(disk.Path())
 		return session.Up() && ok && err == nil && disk.SizeBytes() > 0
 	}) {
 		return session, api.Errorf(api.CodeUnavailable,
-			"volume %s has no working disk %v after the login to %s; the node's kernel log says why", target.VolumeID, diskLimit, target.Portal)
+			"volume %s has no working disk %v after the login to %s; the node's kernel log says why", target.VolumeID, diskTimeout, target.Portal)
 	}
 	return session, nil
 }
 
 func login(namespace host.Namespace, target Target) error {
-	if err := forget(namespace, target.name()); err != nil {
+	if err := deleteRecords(namespace, target.name()); err != nil {
 		return err
 	}
 	if err := namespace.Do(func() error { return makeRecordDirectory(target.name()) }); err != nil {
@@ -121,8 +121,8 @@ func login(namespace host.Namespace, target Target) error {
 	return iscsiadm(namespace, target.name(), []int{errSessExists}, slices.Concat(node, []string{"--login"})...)
 }
 
-// forget removes a target's node records. It runs iscsiadm only if there are any.
-func forget(namespace host.Namespace, target string) error {
+// deleteRecords removes a target's node records. It runs iscsiadm only if there are any.
+func deleteRecords(namespace host.Namespace, target string) error {
 	var files []string
 	if err := namespace.Do(func() error { files = records(target); return nil }); err != nil {
 		return err
@@ -149,7 +149,7 @@ func (i *Initiator) Logout(volumeID string) error {
 		if session.VolumeID != volumeID {
 			continue
 		}
-		if err := i.release(session); err != nil {
+		if err := i.drain(session); err != nil {
 			return err
 		}
 		harmless := []int{errSessNotFound, errNoObjectsFound}
@@ -157,12 +157,12 @@ func (i *Initiator) Logout(volumeID string) error {
 			return err
 		}
 	}
-	return forget(namespace, target)
+	return deleteRecords(namespace, target)
 }
 
-// release prepares a session for logout. It waits until the node has no writes left for the disk, or until the
-// appliance has been unreachable for awayLimit. It then removes the disk's multipath map, if there is one.
-func (i *Initiator) release(s Session) error {
+// drain prepares a session for logout. It waits until the node has no writes left for the disk, or until the
+// appliance has been unreachable for outageTimeout. It then removes the disk's multipath map, if there is one.
+func (i *Initiator) drain(s Session) error {
 	disk, ok := s.disk()
 	if !ok {
 		return nil
@@ -171,11 +171,11 @@ func (i *Initiator) release(s Session) error {
 	holderErr = cmp.Or(holderErr, s.checkHolders(device.partitions()...))
 	lastUp := time.Now()
 	var idle, unreachable bool
-	host.Await(flushLimit, func() bool {
+	host.Await(flushTimeout, func() bool {
 		if s.Up() {
 			lastUp = time.Now()
 		}
-		idle, unreachable = disk.flushIfIdle(), time.Since(lastUp) > awayLimit
+		idle, unreachable = disk.flushIfIdle(), time.Since(lastUp) > outageTimeout
 		return idle || unreachable || (holderErr != nil && s.Up())
 	})
 	switch {
@@ -217,7 +217,7 @@ func busyError(s Session, device Device) error {
 func (i *Initiator) multipath(program string, device Device, args ...string) error {
 	return i.Machine.Daemon("multipathd").Run(host.Command{
 		Program: host.Program{Name: program, Packages: multipathTools},
-		Args:    append(args, device.mapName), Subject: device.Path(), Limit: commandLimit,
+		Args:    append(args, device.mapName), Subject: device.Path(), Timeout: commandTimeout,
 	})
 }
 
@@ -231,8 +231,8 @@ func (i *Initiator) Grow(s Session, device Device, sizeBytes int64) error {
 	if !ok {
 		return errors.New("the disk has disappeared from the node")
 	}
-	err := host.Within("rescanning "+disk.Path(), diskLimit, func() error {
-		return os.WriteFile(filepath.Join(disk.folder(), "device/rescan"), []byte("1"), 0)
+	err := host.RunWithTimeout("rescanning "+disk.Path(), diskTimeout, func() error {
+		return os.WriteFile(filepath.Join(disk.dir(), "device/rescan"), []byte("1"), 0)
 	})
 	if err == nil && device.mapName != "" {
 		err = i.multipath("multipathd", device, "resize", "map")

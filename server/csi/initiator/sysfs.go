@@ -34,11 +34,11 @@ type Session struct {
 
 // sessions lists the node's sessions to Stowage volumes.
 func sessions() []Session {
-	folders, _ := filepath.Glob(filepath.Join(sysfs, "class/iscsi_session/session*"))
+	dirs, _ := filepath.Glob(filepath.Join(sysfs, "class/iscsi_session/session*"))
 	var found []Session
-	for _, folder := range folders {
-		if id, ok := strings.CutPrefix(attribute(folder, "targetname"), targetPrefix); ok {
-			found = append(found, Session{VolumeID: id, number: strings.TrimPrefix(filepath.Base(folder), "session")})
+	for _, dir := range dirs {
+		if id, ok := strings.CutPrefix(attribute(dir, "targetname"), targetPrefix); ok {
+			found = append(found, Session{VolumeID: id, number: strings.TrimPrefix(filepath.Base(dir), "session")})
 		}
 	}
 	return found
@@ -54,8 +54,8 @@ func Find(volumeID string) (Session, bool) {
 	return Session{}, false
 }
 
-// Behind returns the session and the device that back a mount, or false if the mount is not of a Stowage disk.
-func Behind(mount host.Mount) (Session, Device, bool) {
+// SessionFor returns the session and the device that back a mount, or false if the mount is not of a Stowage disk.
+func SessionFor(mount host.Mount) (Session, Device, bool) {
 	number, _ := mount.Device()
 	wanted := fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number))
 	for _, session := range sessions() {
@@ -70,24 +70,24 @@ func Behind(mount host.Mount) (Session, Device, bool) {
 	return Session{}, Device{}, false
 }
 
-func (s Session) folder() string {
+func (s Session) dir() string {
 	return filepath.Join(sysfs, "class/iscsi_session/session"+s.number)
 }
 
 // Up reports whether the session is logged in now. While it is not, its I/O waits.
-func (s Session) Up() bool { return attribute(s.folder(), "state") == "LOGGED_IN" }
+func (s Session) Up() bool { return attribute(s.dir(), "state") == "LOGGED_IN" }
 
 // Obsolete reports whether the session is down and can never recover, because target has another portal or secret.
 func (s Session) Obsolete(target Target) bool {
 	connection := filepath.Join(sysfs, "class/iscsi_connection/connection"+s.number+":0")
 	address, _ := netip.ParseAddr(attribute(connection, "persistent_address"))
 	moved := address != target.Portal.Addr() || attribute(connection, "persistent_port") != strconv.Itoa(int(target.Portal.Port()))
-	return !s.Up() && (moved || (target.CHAP != nil && attribute(s.folder(), "password") != target.CHAP.Secret))
+	return !s.Up() && (moved || (target.CHAP != nil && attribute(s.dir(), "password") != target.CHAP.Secret))
 }
 
 // disk returns the session's SCSI disk, once the kernel has made it.
 func (s Session) disk() (Device, bool) {
-	disks, _ := filepath.Glob(filepath.Join(s.folder(), "device/target*/*:0/block/*"))
+	disks, _ := filepath.Glob(filepath.Join(s.dir(), "device/target*/*:0/block/*"))
 	if len(disks) == 0 {
 		return Device{}, false
 	}
@@ -116,7 +116,7 @@ func (s Session) checkHolders(devices ...Device) error {
 				return api.Errorf(api.CodePrecondition,
 					"volume %s: %s is in use by %s %s; remove that device, "+
 						"and configure the node's LVM, RAID and multipath to ignore Stowage's disks",
-					s.VolumeID, device.Path(), holder.Path(), attribute(holder.folder(), "dm/name"))
+					s.VolumeID, device.Path(), holder.Path(), attribute(holder.dir(), "dm/name"))
 			}
 		}
 	}
@@ -124,7 +124,7 @@ func (s Session) checkHolders(devices ...Device) error {
 }
 
 // attribute returns a sysfs attribute, or "" if it is missing. Sessions and disks can disappear at any time.
-func attribute(folder, name string) string {
-	text, _ := os.ReadFile(filepath.Join(folder, name))
+func attribute(dir, name string) string {
+	text, _ := os.ReadFile(filepath.Join(dir, name))
 	return strings.TrimSpace(string(text))
 }

@@ -14,8 +14,8 @@ import (
 	"stowage.dev/stowage/server/csi/initiator"
 )
 
-// recordLimit limits the call that records a disk's content on the appliance.
-const recordLimit = 30 * time.Second
+// recordTimeout limits the call that records a disk's content on the appliance.
+const recordTimeout = 30 * time.Second
 
 func (s *Service) stageDisk(ctx context.Context, st staging) error {
 	target := initiator.Target{
@@ -34,11 +34,11 @@ func (s *Service) stageDisk(ctx context.Context, st staging) error {
 		return err
 	}
 	if mount, ok := stagedAt(table, st.path); ok {
-		session, device, isDisk := initiator.Behind(mount)
+		session, device, isDisk := initiator.SessionFor(mount)
 		_, raw := mount.Device()
 		if !isDisk || session.VolumeID != st.volume.ID || raw != st.access.Raw ||
 			(!raw && (mount.ReadOnly() != st.access.ReadOnly || (st.access.FSType != "" && st.access.FSType != mount.FSType))) {
-			return st.taken(mount)
+			return st.conflictError(mount)
 		}
 		return s.grow(session, device, mount, st.volume.SizeBytes)
 	}
@@ -59,7 +59,7 @@ func (s *Service) attachDisk(ctx context.Context, st staging, target initiator.T
 	}
 	if st.handle != st.volume.ID {
 		link := filepath.Join(st.path, idLink)
-		if err := removeIfThere(link); err != nil {
+		if err := removeIfExists(link); err != nil {
 			return err
 		}
 		if err := os.Symlink(st.volume.ID, link); err != nil {
@@ -76,10 +76,10 @@ func (s *Service) attachDisk(ctx context.Context, st staging, target initiator.T
 	}
 	disk := &filesystem.Disk{Path: device.Path(), Volume: st.volume.Name, Content: st.volume.Content}
 	disk.SetContent = func(content api.Content) (api.Content, error) {
-		ctx, cancel := context.WithTimeout(ctx, recordLimit)
+		ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 		defer cancel()
 		volume, err := st.appliance.SetContent(ctx, s.name, st.volume.ID, content)
-		return volume.Content, st.appliance.Blame(err)
+		return volume.Content, st.appliance.WrapError(err)
 	}
 	if err := mountDisk(disk, st); err != nil {
 		// multipathd may have claimed the disk just after it appeared. If so, try again with the multipath map.
@@ -117,7 +117,7 @@ func mountDisk(disk *filesystem.Disk, st staging) error {
 		return disk.Mount(fsType, st.path, st.access)
 	}
 	if !st.access.ReadOnly {
-		if err := disk.HandOver(); err != nil {
+		if err := disk.MarkWritten(); err != nil {
 			return err
 		}
 	}
@@ -138,7 +138,7 @@ func (s *Service) grow(session initiator.Session, device initiator.Device, mount
 	if _, raw := mount.Device(); raw || err != nil {
 		return err
 	}
-	writable := slices.IndexFunc(table, func(other host.Mount) bool { return other.Shows(mount) && !other.ReadOnly() })
+	writable := slices.IndexFunc(table, func(other host.Mount) bool { return other.SameSource(mount) && !other.ReadOnly() })
 	if writable < 0 {
 		return nil
 	}

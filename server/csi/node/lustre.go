@@ -50,14 +50,14 @@ func (c *lustreClient) installed() bool {
 }
 
 func (c *lustreClient) stage(st staging) error {
-	folder := st.volume.Lustre
+	lustre := st.volume.Lustre
 	table, err := host.Own.Mounts()
 	if err != nil {
 		return err
 	}
 	if mount, ok := stagedAt(table, st.path); ok {
-		if shown, ok := c.folderOf(mount, folder.FSName); !ok || shown != path.Join("/", folder.Path) {
-			return st.taken(mount)
+		if shown, ok := c.directoryOf(mount, lustre.FSName); !ok || shown != path.Join("/", lustre.Path) {
+			return st.conflictError(mount)
 		}
 		return nil
 	}
@@ -105,14 +105,14 @@ func (c *lustreClient) sourcePath(st staging) (string, error) {
 
 // mount mounts the volume's filesystem on the host.
 func (c *lustreClient) mount(st staging) error {
-	folder := st.volume.Lustre
-	mgs := cmp.Or(st.attributes.MGS, st.volume.Labels[class.LabelMGS], folder.MGS)
+	lustre := st.volume.Lustre
+	mgs := cmp.Or(st.attributes.MGS, st.volume.Labels[class.LabelMGS], lustre.MGS)
 	if err := class.CheckMGS(mgs); err != nil {
 		return api.Errorf(api.CodePrecondition, "the MGS of volume %q is %q; %v, in its label %s",
 			st.volume.Name, mgs, err, class.LabelMGS)
 	}
 	sum := sha256.Sum256([]byte(mgs))
-	point := cmp.Or(st.attributes.MountPath, path.Join(c.mountRoot, fmt.Sprintf("%s-%x", folder.FSName, sum[:4])))
+	point := cmp.Or(st.attributes.MountPath, path.Join(c.mountRoot, fmt.Sprintf("%s-%x", lustre.FSName, sum[:4])))
 	table, err := c.namespace.Mounts()
 	if err != nil {
 		return err
@@ -121,7 +121,7 @@ func (c *lustreClient) mount(st staging) error {
 		return api.Errorf(api.CodePrecondition,
 			"%s (%s) is already mounted at %s on this node, and is not suitable for the directory %s of volume %q; "+
 				"check the class's mgs and mountPath",
-			table[index].Source, table[index].Options, point, folder.Path, st.volume.Name)
+			table[index].Source, table[index].Options, point, lustre.Path, st.volume.Name)
 	}
 	if err := c.namespace.Do(func() error { return host.MakeMountPoint(point, false) }); err != nil {
 		return err
@@ -136,8 +136,8 @@ func (c *lustreClient) mount(st staging) error {
 	// Other volumes share this mount, so options such as ro and noexec go on each pod's bind mount instead.
 	options = slices.DeleteFunc(append(options, st.access.Options...), host.IsBindOption)
 	err = c.namespace.Run(host.Command{
-		Program: mountLustre, Subject: point, Limit: mountLimit,
-		Args: []string{"-o", strings.Join(options, ","), mgs + ":/" + folder.FSName, point},
+		Program: mountLustre, Subject: point, Timeout: mountTimeout,
+		Args: []string{"-o", strings.Join(options, ","), mgs + ":/" + lustre.FSName, point},
 	})
 	if host.ExitCode(err) > 0 && !host.HasFilesystem(c.mountType) {
 		return fmt.Errorf("%w (%s)", mountLustre.Missing("the kernel module lustre"), err.Error())
@@ -155,13 +155,13 @@ func (c *lustreClient) search(st staging, unwanted []string) (string, error) {
 	}
 	wanted := path.Join("/", st.volume.Lustre.Path)
 	for _, mount := range table {
-		shown, ok := c.folderOf(mount, st.volume.Lustre.FSName)
+		shown, ok := c.directoryOf(mount, st.volume.Lustre.FSName)
 		rest, below := strings.CutPrefix(wanted, strings.TrimSuffix(shown, "/")+"/")
 		if !ok || !below || (mount.ReadOnly() && !st.access.ReadOnly) || mount.HasFilesystemOption(unwanted...) {
 			continue
 		}
 		source := path.Join(mount.Mountpoint, rest)
-		err := host.Within("looking for "+source, mountLimit, func() error {
+		err := host.RunWithTimeout("looking for "+source, mountTimeout, func() error {
 			return c.namespace.Do(func() error {
 				_, err := os.Stat(source)
 				return err
@@ -174,9 +174,9 @@ func (c *lustreClient) search(st staging, unwanted []string) (string, error) {
 	return "", nil
 }
 
-// folderOf returns the directory of the filesystem fsName that a mount exposes. A subdirectory mount has that
+// directoryOf returns the directory of the filesystem fsName that a mount exposes. A subdirectory mount has that
 // directory in its source field, and a bind mount has it in its root field.
-func (c *lustreClient) folderOf(mount host.Mount, fsName string) (string, bool) {
+func (c *lustreClient) directoryOf(mount host.Mount, fsName string) (string, bool) {
 	_, export, _ := strings.Cut(mount.Source, ":/")
 	name, subdirectory, _ := strings.Cut(export, "/")
 	return path.Join("/", subdirectory, mount.Root), mount.FSType == c.mountType && name == fsName

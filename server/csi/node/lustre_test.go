@@ -21,8 +21,8 @@ import (
 
 const testMGS = "mgs-0.example.com@tcp"
 
-// lustreBench has a stand-in for mount.lustre, which mounts a tmpfs with the folders pool/a and pool/b.
-type lustreBench struct {
+// lustreFixture has a stand-in for mount.lustre, which mounts a tmpfs with the directories pool/a and pool/b.
+type lustreFixture struct {
 	*Service
 	dir string
 }
@@ -34,7 +34,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newLustreBench(t *testing.T) lustreBench {
+func newLustreFixture(t *testing.T) lustreFixture {
 	t.Helper()
 	dir := t.TempDir()
 	need.That(t, unix.Mount("test", dir, "tmpfs", 0, "") == nil, "permission to mount")
@@ -43,10 +43,10 @@ func newLustreBench(t *testing.T) lustreBench {
 	must(t, os.WriteFile(filepath.Join(dir, mountLustre.Name), []byte(script), 0o755))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	client := &lustreClient{namespace: host.Own, mountType: "tmpfs", mountRoot: dir, log: slog.New(slog.DiscardHandler)}
-	return lustreBench{&Service{name: "node1", log: slog.New(slog.DiscardHandler), lustre: client}, dir}
+	return lustreFixture{&Service{name: "node1", log: slog.New(slog.DiscardHandler), lustre: client}, dir}
 }
 
-func (b lustreBench) staging(volume string) staging {
+func (b lustreFixture) staging(volume string) staging {
 	return staging{
 		path:       filepath.Join(b.dir, "staging", volume),
 		access:     class.Access{Options: []string{"checksum", "noexec"}},
@@ -58,12 +58,12 @@ func (b lustreBench) staging(volume string) staging {
 	}
 }
 
-func (b lustreBench) calls() string {
+func (b lustreFixture) calls() string {
 	text, _ := os.ReadFile(filepath.Join(b.dir, "calls"))
 	return string(text)
 }
 
-func (b lustreBench) publish(t *testing.T, volume, pod string, mode csi.VolumeCapability_AccessMode_Mode, readOnly bool) (string, error) {
+func (b lustreFixture) publish(t *testing.T, volume, pod string, mode csi.VolumeCapability_AccessMode_Mode, readOnly bool) (string, error) {
 	target := filepath.Join(b.dir, "pods", pod)
 	_, err := b.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
 		VolumeId: volume, StagingTargetPath: b.staging(volume).path, TargetPath: target,
@@ -78,7 +78,7 @@ func (b lustreBench) publish(t *testing.T, volume, pod string, mode csi.VolumeCa
 
 func TestLustreIsMountedOnceForAllVolumesAndPods(t *testing.T) {
 	const shared = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
-	b := newLustreBench(t)
+	b := newLustreFixture(t)
 	var errs [2]error
 	var group sync.WaitGroup
 	for i, volume := range []string{"a", "b"} {
@@ -121,7 +121,7 @@ func TestLustreIsMountedOnceForAllVolumesAndPods(t *testing.T) {
 }
 
 func TestNodesOwnLustreMountIsUsed(t *testing.T) {
-	b := newLustreBench(t)
+	b := newLustreFixture(t)
 	// The first is a different filesystem with the same name. The second is a subdirectory, with failover servers.
 	for i, source := range []string{"other@tcp:/lustre", "a@tcp,a2@o2ib:b@tcp:/lustre/pool"} {
 		point := filepath.Join(b.dir, fmt.Sprint(i))
@@ -145,7 +145,7 @@ func TestLustreMountWithoutXattrsOrLocksIsTheLastResort(t *testing.T) {
 	const limiting = "nr_inodes=99" // Stands in for nouser_xattr, which tmpfs does not have.
 	for mountPath, wantExisting := range map[string]bool{"free": false, "existing": true} {
 		t.Run(mountPath, func(t *testing.T) {
-			b := newLustreBench(t)
+			b := newLustreFixture(t)
 			b.lustre.limitingOptions = []string{limiting}
 			existing := filepath.Join(b.dir, "existing")
 			must(t, os.Mkdir(existing, 0o755))
@@ -163,14 +163,14 @@ func TestLustreMountWithoutXattrsOrLocksIsTheLastResort(t *testing.T) {
 
 func TestLustreClientIsReportedAndAMissingOneIsExplained(t *testing.T) {
 	need.That(t, !host.HasFilesystem("lustre"), "a machine without Lustre")
-	b := newLustreBench(t)
+	b := newLustreFixture(t)
 	for _, want := range []string{"true", "false"} {
 		info, err := b.NodeGetInfo(t.Context(), nil)
 		must(t, err)
 		if got := info.GetAccessibleTopology().GetSegments(); got[class.TopologyLustre] != want || got[class.TopologyNode] != "node1" {
 			t.Errorf("the topology is %v; want the client %s", got, want)
 		}
-		must(t, removeIfThere(filepath.Join(b.dir, mountLustre.Name)))
+		must(t, removeIfExists(filepath.Join(b.dir, mountLustre.Name)))
 	}
 	if err := b.lustre.stage(b.staging("a")); api.CodeOf(err) != api.CodePrecondition || !strings.Contains(err.Error(), "kmod-lustre-client") {
 		t.Errorf("got %v", err)

@@ -28,22 +28,22 @@ const maxLabelBytes = 63
 type Service struct {
 	csi.UnimplementedNodeServer
 
-	name   string
-	fleet  *fleet.Fleet
-	log    *slog.Logger
-	links  map[*fleet.Appliance]*link
-	iscsi  initiator.Initiator
-	lustre *lustreClient
+	name          string
+	fleet         *fleet.Fleet
+	log           *slog.Logger
+	registrations map[*fleet.Appliance]*registration
+	iscsi         initiator.Initiator
+	lustre        *lustreClient
 }
 
 // New returns the service of the node that Kubernetes calls name.
 func New(name string, machine host.Machine, appliances *fleet.Fleet, log *slog.Logger) *Service {
 	s := &Service{
-		name: name, fleet: appliances, log: log, links: map[*fleet.Appliance]*link{},
+		name: name, fleet: appliances, log: log, registrations: map[*fleet.Appliance]*registration{},
 		iscsi: initiator.Initiator{Machine: machine, Log: log}, lustre: newLustreClient(machine.Root(), log),
 	}
 	for _, appliance := range appliances.All() {
-		s.links[appliance] = &link{node: name, appliance: appliance, initiatorName: s.iscsi.Name, log: log.With("node", name, "appliance", appliance.Name)}
+		s.registrations[appliance] = &registration{node: name, appliance: appliance, initiatorName: s.iscsi.Name, log: log.With("node", name, "appliance", appliance.Name)}
 	}
 	return s
 }

@@ -126,7 +126,7 @@ func TestInitiatorNameOutlastsARestartOfISCSID(t *testing.T) {
 	defer appliance.Close()
 	caller, err := client.New(client.Config{Server: appliance.URL, Token: "token"})
 	must(t, err)
-	l := link{node: "node1", appliance: &fleet.Appliance{Client: caller}, log: slog.New(slog.DiscardHandler)}
+	l := registration{node: "node1", appliance: &fleet.Appliance{Client: caller}, log: slog.New(slog.DiscardHandler)}
 	const first, second = "iqn.2026-01.test:first", "iqn.2026-01.test:second"
 	for _, step := range []struct{ found, want string }{{"", ""}, {first, first}, {"", first}, {second, second}} {
 		l.initiatorName = func() (string, error) { return step.found, nil }

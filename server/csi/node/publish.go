@@ -33,7 +33,7 @@ func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishV
 	_, raw := staged.Device()
 	id := request.GetPublishContext()[class.ContextID]
 	// Check which volume is staged: after a manual logout, the kernel reuses the device number for the next disk.
-	session, _, isDisk := initiator.Behind(staged)
+	session, _, isDisk := initiator.SessionFor(staged)
 	if raw != access.Raw || (raw && !isDisk) || (isDisk && id != "" && session.VolumeID != id) {
 		return nil, api.Errorf(api.CodePrecondition, "the mount at %s is not volume %s in the requested volume mode; unstage it first", staged.Mountpoint, handle)
 	}
@@ -43,7 +43,7 @@ func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishV
 		options = append(options, "ro")
 	}
 	if mount, ok := table.At(target); ok {
-		if !mount.Shows(staged) || mount.ReadOnly() != slices.Contains(options, "ro") {
+		if !mount.SameSource(staged) || mount.ReadOnly() != slices.Contains(options, "ro") {
 			return nil, api.Errorf(api.CodeAlreadyExists, "%s already has %s (%s) mounted, which is not volume %s with the requested options", target, mount.Source, mount.Options, handle)
 		}
 		return &csi.NodePublishVolumeResponse{}, nil

@@ -17,13 +17,13 @@ import (
 )
 
 const (
-	registerEvery = 10 * time.Second
-	registerLimit = 15 * time.Second
-	maxAddresses  = 16 // The most that an appliance accepts for one node.
+	registerInterval = 10 * time.Second
+	registerTimeout  = 15 * time.Second
+	maxAddresses     = 16 // The most that an appliance accepts for one node.
 )
 
-// link keeps the node registered with one appliance.
-type link struct {
+// registration keeps the node registered with one appliance.
+type registration struct {
 	node          string
 	appliance     *fleet.Appliance
 	initiatorName func() (string, error)
@@ -40,8 +40,8 @@ type link struct {
 // Register registers the node with every appliance, and logs what fails.
 func (s *Service) Register(ctx context.Context) {
 	var group sync.WaitGroup
-	for _, link := range s.links {
-		group.Go(func() { _, _ = link.register(ctx) })
+	for _, registration := range s.registrations {
+		group.Go(func() { _, _ = registration.register(ctx) })
 	}
 	group.Wait()
 }
@@ -50,15 +50,15 @@ func (s *Service) Register(ctx context.Context) {
 // address. It starts renewing a registration only after the first attempt.
 func (s *Service) StayRegistered(ctx context.Context) {
 	var group sync.WaitGroup
-	for _, link := range s.links {
+	for _, registration := range s.registrations {
 		group.Go(func() {
-			for ticks := time.Tick(registerEvery); ; {
+			for ticks := time.Tick(registerInterval); ; {
 				select {
 				case <-ctx.Done():
 					return
 				case <-ticks:
-					if link.wanted.Load() {
-						_, _ = link.register(ctx)
+					if registration.wanted.Load() {
+						_, _ = registration.register(ctx)
 					}
 				}
 			}
@@ -69,58 +69,58 @@ func (s *Service) StayRegistered(ctx context.Context) {
 
 // register sends the node's source addresses and initiator name to the appliance, and returns the appliance's address
 // to mount from.
-func (l *link) register(ctx context.Context) (netip.Addr, error) {
-	l.wanted.Store(true)
-	ctx, cancel := context.WithTimeout(ctx, registerLimit)
+func (r *registration) register(ctx context.Context) (netip.Addr, error) {
+	r.wanted.Store(true)
+	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
 	defer cancel()
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 
-	server, err := l.registerLocked(ctx)
-	outcome := fmt.Sprint(l.accepted, server, err)
+	server, err := r.registerLocked(ctx)
+	outcome := fmt.Sprint(r.accepted, server, err)
 	switch {
-	case outcome == l.outcome:
+	case outcome == r.outcome:
 	case err != nil:
-		l.log.Error("the node is not registered", "error", err)
+		r.log.Error("the node is not registered", "error", err)
 	default:
-		l.log.Info("the node is registered", "addresses", l.accepted, "server", server)
+		r.log.Info("the node is registered", "addresses", r.accepted, "server", server)
 	}
-	l.outcome = outcome
+	r.outcome = outcome
 	return server, err
 }
 
-func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
-	info, err := l.appliance.Info(ctx)
+func (r *registration) registerLocked(ctx context.Context) (netip.Addr, error) {
+	info, err := r.appliance.Info(ctx)
 	if err != nil {
-		return netip.Addr{}, l.appliance.Blame(err)
+		return netip.Addr{}, r.appliance.WrapError(err)
 	}
-	server, err := serverAddress(ctx, l.appliance, info)
-	if err != nil {
-		return server, err
-	}
-	required, optional, err := sourceAddresses(l.appliance, info, server)
+	server, err := serverAddress(ctx, r.appliance, info)
 	if err != nil {
 		return server, err
 	}
-	iqn, err := l.initiatorName()
+	required, optional, err := sourceAddresses(r.appliance, info, server)
+	if err != nil {
+		return server, err
+	}
+	iqn, err := r.initiatorName()
 	if err != nil {
 		return server, fmt.Errorf("reading the initiator's name: %w", err)
 	}
 	// If iscsid has its own mount namespace, the name cannot be read while iscsid restarts. Registering an empty name
 	// would fence the node from all of its disks, so keep the last one.
-	l.iqn = cmp.Or(iqn, l.iqn)
+	r.iqn = cmp.Or(iqn, r.iqn)
 	try := func(addresses []string) error {
-		_, err := l.appliance.RegisterNode(ctx, l.node, api.RegisterNode{IQN: l.iqn, Addresses: addresses})
+		_, err := r.appliance.RegisterNode(ctx, r.node, api.RegisterNode{IQN: r.iqn, Addresses: addresses})
 		if err == nil {
-			l.accepted = addresses
+			r.accepted = addresses
 		}
-		return l.appliance.Blame(err)
+		return r.appliance.WrapError(err)
 	}
 
 	all := slices.Concat(required, optional)
 	first := all
-	if slices.Equal(all, l.detected) {
-		first = l.accepted
+	if slices.Equal(all, r.detected) {
+		first = r.accepted
 	}
 	if err = try(first); isConflict(err) && len(optional) > 0 {
 		// One of the optional addresses exists on other nodes too, as a local bridge's does. Add them one at a time,
@@ -128,15 +128,15 @@ func (l *link) registerLocked(ctx context.Context) (netip.Addr, error) {
 		err = try(required)
 		for _, address := range optional {
 			if err == nil {
-				if err = try(append(slices.Clone(l.accepted), address)); isConflict(err) {
+				if err = try(append(slices.Clone(r.accepted), address)); isConflict(err) {
 					err = nil
 				}
 			}
 		}
 	}
-	l.detected = nil
+	r.detected = nil
 	if err == nil {
-		l.detected = all
+		r.detected = all
 	}
 	return server, err
 }

@@ -11,8 +11,8 @@ import (
 	"stowage.dev/stowage/server/csi/host"
 )
 
-// mountLimit bounds the mount of a network filesystem.
-const mountLimit = time.Minute
+// mountTimeout bounds the mount of a network filesystem.
+const mountTimeout = time.Minute
 
 // The types that mountinfo shows.
 const (
@@ -34,7 +34,7 @@ func stageShare(st staging) error {
 	if mount, ok := stagedAt(table, st.path); ok {
 		sameVolume := isSource(mount.Source, export, st.volume)
 		if mount.FSType != request.Type || !sameVolume || mount.ReadOnly() != st.access.ReadOnly {
-			return st.taken(mount)
+			return st.conflictError(mount)
 		}
 		return nil
 	}
@@ -55,9 +55,9 @@ func isSource(source, export string, volume api.Volume) bool {
 // shareMount returns the mount request for an NFS or SMB volume, and the suffix of the mount's source that identifies
 // the volume.
 func shareMount(st staging) (request host.MountRequest, export string) {
-	request = host.MountRequest{Target: st.path, Limit: mountLimit}
-	// unless adds a default option, unless the class's mount options set it or one of its aliases.
-	unless := func(option string, aliases ...string) {
+	request = host.MountRequest{Target: st.path, Timeout: mountTimeout}
+	// addDefault adds a default option, unless the class's mount options set it or one of its aliases.
+	addDefault := func(option string, aliases ...string) {
 		name, _, _ := strings.Cut(option, "=")
 		if !st.access.HasOption(append(aliases, name)...) {
 			request.Options = append(request.Options, option)
@@ -73,11 +73,11 @@ func shareMount(st staging) (request host.MountRequest, export string) {
 		request.Type, request.Helper, request.Source = nfsMountType, mountNFS, server+export
 		// The kubelet retries a failed mount, so mount.nfs does not need to.
 		request.Options = []string{"hard", "retry=0", fmt.Sprintf("port=%d", nfs.Port)}
-		unless("vers=4.2", "nfsvers", "minorversion")
+		addDefault("vers=4.2", "nfsvers", "minorversion")
 		if st.appliance.NAT {
 			// A reconnection from the same source port could match the old NAT entry, and go to a pod that no longer
 			// exists.
-			unless("noresvport", "resvport")
+			addDefault("noresvport", "resvport")
 		}
 	case class.SMB:
 		export = "/" + smb.Share
@@ -86,11 +86,11 @@ func shareMount(st staging) (request host.MountRequest, export string) {
 		// nosharesock gives each volume its own connection, so that fencing one does not disconnect the others.
 		request.Options = []string{"hard", "nosharesock", fmt.Sprintf("port=%d", smb.Port), "username=" + smb.User}
 		// All files belong to the share's one user, so any pod may use them.
-		unless("file_mode=0777")
-		unless("dir_mode=0777")
-		unless("noperm", "perm")
+		addDefault("file_mode=0777")
+		addDefault("dir_mode=0777")
+		addDefault("noperm", "perm")
 		if smb.Encrypt {
-			unless("seal")
+			addDefault("seal")
 		}
 	}
 	request.Options = slices.Concat(request.Options, st.access.Options)

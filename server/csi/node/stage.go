@@ -86,7 +86,7 @@ func (s *Service) planStaging(ctx context.Context, request *csi.NodeStageVolumeR
 	if err := st.access.Check(st.protocol); err != nil {
 		return st, api.Errorf(api.CodePrecondition, "volume %q: %v", st.volume.Name, err)
 	}
-	st.server, err = s.links[st.appliance].register(ctx)
+	st.server, err = s.registrations[st.appliance].register(ctx)
 	return st, err
 }
 
@@ -105,8 +105,8 @@ func (st staging) served() bool {
 	}
 }
 
-// taken returns the error for a staging directory on which something other than the requested volume is mounted.
-func (st staging) taken(mount host.Mount) error {
+// conflictError returns the error for a staging directory on which something other than the requested volume is mounted.
+func (st staging) conflictError(mount host.Mount) error {
 	return api.Errorf(api.CodeAlreadyExists, "%s already has %s (%s, %s) mounted, which is not volume %q with the requested options; unstage it first",
 		mount.Mountpoint, mount.Source, mount.FSType, mount.Options, st.volume.Name)
 }
@@ -136,7 +136,7 @@ func (s *Service) unstage(handle, path string) error {
 	abort := false
 	if mount, ok := stagedAt(table, path); ok {
 		binds := table.BindsOf(mount)
-		if _, _, isDisk := initiator.Behind(mount); isDisk && len(binds) > 0 {
+		if _, _, isDisk := initiator.SessionFor(mount); isDisk && len(binds) > 0 {
 			return api.Errorf(api.CodeInUse, "volume %s is still published at %s; delete the pod that uses it", handle, binds[0])
 		}
 		// Never abort Lustre's requests, which would affect every volume on that filesystem.
@@ -165,7 +165,7 @@ func (s *Service) unstage(handle, path string) error {
 			return err
 		}
 	}
-	return removeIfThere(link)
+	return removeIfExists(link)
 }
 
 // unmountAndRemove unmounts path and removes it. It never removes recursively, so a remaining mount loses no file.
@@ -173,10 +173,10 @@ func unmountAndRemove(path string) error {
 	if err := host.Unmount(path, false); err != nil {
 		return err
 	}
-	return removeIfThere(path)
+	return removeIfExists(path)
 }
 
-func removeIfThere(path string) error {
+func removeIfExists(path string) error {
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

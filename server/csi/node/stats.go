@@ -35,7 +35,7 @@ func (s *Service) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolu
 		return nil, err
 	}
 	if _, raw := mount.Device(); raw {
-		_, device, ok := initiator.Behind(mount)
+		_, device, ok := initiator.SessionFor(mount)
 		if !ok {
 			return nil, api.Errorf(api.CodeNotFound, "the disk at %s has disappeared from the node", mount.Mountpoint)
 		}
@@ -58,7 +58,7 @@ func (s *Service) NodeExpandVolume(_ context.Context, request *csi.NodeExpandVol
 	if err != nil {
 		return nil, err
 	}
-	session, device, isDisk := initiator.Behind(mount)
+	session, device, isDisk := initiator.SessionFor(mount)
 	if !isDisk {
 		return &csi.NodeExpandVolumeResponse{}, nil
 	}
@@ -80,7 +80,7 @@ func (s *Service) NodeGetVolumeHealth(_ context.Context, request *csi.NodeGetVol
 	}
 	session, isDisk := initiator.Find(handle)
 	if mount, err := mountOf(handle, cmp.Or(request.GetStagingTargetPath(), request.GetVolumePublishPath())); err == nil {
-		session, _, isDisk = initiator.Behind(mount)
+		session, _, isDisk = initiator.SessionFor(mount)
 		if _, err := host.Usage(mount.Mountpoint); err != nil {
 			report(csi.VolumeHealthErrorType_INACCESSIBLE, "MountNotAnswering", err.Error())
 		}

@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// turnLimit is how long a call waits for an earlier call on the same volume. Without the wait, pods that start
+	// lockTimeout is how long a call waits for an earlier call on the same volume. Without the wait, pods that start
 	// together would be refused and would back off.
-	turnLimit = 10 * time.Second
-	// callLimit bounds a call whose caller set no deadline.
-	callLimit = 5 * time.Minute
+	lockTimeout = 10 * time.Second
+	// callTimeout bounds a call whose caller set no deadline.
+	callTimeout = 5 * time.Minute
 	// maxSubjectBytes limits a name or an ID. The CSI specification allows 128 bytes.
 	maxSubjectBytes = 512
 )
@@ -42,34 +42,34 @@ var grpcCodes = map[api.Code]codes.Code{
 	api.CodeUnavailable:     codes.Unavailable,
 }
 
-// edge wraps every call with a lock, a timeout, error translation and logging. It never logs a request, which may
+// interceptor wraps every call with a lock, a timeout, error translation and logging. It never logs a request, which may
 // contain secrets.
-type edge struct {
+type interceptor struct {
 	log   *slog.Logger
-	turns *turns
+	locks *keyLocks
 }
 
-func (e *edge) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+func (i *interceptor) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	method, began := path.Base(info.FullMethod), time.Now()
-	side, subject := subjectOf(request)
+	service, subject := subjectOf(request)
 	if len(subject) > maxSubjectBytes {
 		return nil, status.Errorf(codes.InvalidArgument, "a name or an ID of %d bytes is too long; the limit is %d", len(subject), maxSubjectBytes)
 	}
 	level := slog.LevelDebug
 	if subject != "" {
-		leave, ok := e.turns.take(ctx, side+subject)
+		unlock, ok := i.locks.lock(ctx, service+subject)
 		if !ok {
 			return nil, status.Errorf(codes.Aborted, "another call on %s is in progress; retry later", subject)
 		}
-		defer leave()
+		defer unlock()
 		level = slog.LevelInfo
 	}
 
 	reply, err := handle(ctx, request)
 	if err == nil {
-		e.log.Log(ctx, level, "CSI call", "method", method, "subject", subject, "took", time.Since(began))
+		i.log.Log(ctx, level, "CSI call", "method", method, "subject", subject, "took", time.Since(began))
 		return reply, nil
 	}
 	if _, isStatus := status.FromError(err); !isStatus {
@@ -80,13 +80,13 @@ func (e *edge) intercept(ctx context.Context, request any, info *grpc.UnaryServe
 		// Messages quote mount sources, and the kubelet copies them into events.
 		err = status.Error(code, api.WithoutNFSSecrets(err.Error()))
 	}
-	e.log.Warn("CSI call failed", "method", method, "subject", subject, "code", status.Code(err), "error", status.Convert(err).Message())
+	i.log.Warn("CSI call failed", "method", method, "subject", subject, "code", status.Code(err), "error", status.Convert(err).Message())
 	return nil, err
 }
 
 // subjectOf returns the name or ID that a request changes, or "", and the service that handles the request. Each
 // service has its own locks, so that a hung call on a node never delays the fencing of that node.
-func subjectOf(request any) (side, subject string) {
+func subjectOf(request any) (service, subject string) {
 	switch request := request.(type) {
 	case *spec.CreateVolumeRequest:
 		return "controller ", request.GetName()
@@ -105,37 +105,39 @@ func subjectOf(request any) (side, subject string) {
 
 type volumeRequest interface{ GetVolumeId() string }
 
-// turns is a set of mutexes, one for each key, whose lock operation can time out.
-type turns struct {
-	limit time.Duration
+// keyLocks is a set of mutexes, one for each key, whose lock operation can time out.
+type keyLocks struct {
+	timeout time.Duration
 
-	mu    sync.Mutex               // Guards taken.
-	taken map[string]chan struct{} // Each channel is closed when its lock is released.
+	mu   sync.Mutex               // Guards held.
+	held map[string]chan struct{} // Each channel is closed when its lock is released.
 }
 
-func newTurns() *turns { return &turns{limit: turnLimit, taken: map[string]chan struct{}{}} }
+func newKeyLocks() *keyLocks {
+	return &keyLocks{timeout: lockTimeout, held: map[string]chan struct{}{}}
+}
 
-func (t *turns) take(ctx context.Context, key string) (leave func(), ok bool) {
-	ctx, cancel := context.WithTimeout(ctx, t.limit)
+func (k *keyLocks) lock(ctx context.Context, key string) (unlock func(), ok bool) {
+	ctx, cancel := context.WithTimeout(ctx, k.timeout)
 	defer cancel()
 	for {
-		t.mu.Lock()
-		ended, busy := t.taken[key]
+		k.mu.Lock()
+		released, busy := k.held[key]
 		if !busy {
-			ended = make(chan struct{})
-			t.taken[key] = ended
+			released = make(chan struct{})
+			k.held[key] = released
 		}
-		t.mu.Unlock()
+		k.mu.Unlock()
 		if !busy {
 			return func() {
-				t.mu.Lock()
-				defer t.mu.Unlock()
-				delete(t.taken, key)
-				close(ended)
+				k.mu.Lock()
+				defer k.mu.Unlock()
+				delete(k.held, key)
+				close(released)
 			}, true
 		}
 		select {
-		case <-ended:
+		case <-released:
 		case <-ctx.Done():
 			return nil, false
 		}

@@ -17,8 +17,8 @@ import (
 
 func TestHungNodeCallDelaysOnlyItsOwnVolumeAndNeverTheFence(t *testing.T) {
 	var log bytes.Buffer
-	e := &edge{log: slog.New(slog.NewTextHandler(&log, nil)), turns: newTurns()}
-	e.turns.limit = time.Millisecond
+	e := &interceptor{log: slog.New(slog.NewTextHandler(&log, nil)), locks: newKeyLocks()}
+	e.locks.timeout = time.Millisecond
 	call := func(request any, during func() error) error {
 		_, err := e.intercept(t.Context(), request, &grpc.UnaryServerInfo{}, func(context.Context, any) (any, error) {
 			return nil, during()
@@ -42,8 +42,8 @@ func TestHungNodeCallDelaysOnlyItsOwnVolumeAndNeverTheFence(t *testing.T) {
 		}
 		return errors.New("mounting 192.0.2.1:/0123456789abcdef01234567+hunter2 failed")
 	})
-	if status.Code(err) != codes.Internal || len(e.turns.taken) > 0 ||
+	if status.Code(err) != codes.Internal || len(e.locks.held) > 0 ||
 		strings.Contains(log.String()+err.Error(), "hunter2") {
-		t.Errorf("got %v, with the locks %v and the log\n%s", err, e.turns.taken, &log)
+		t.Errorf("got %v, with the locks %v and the log\n%s", err, e.locks.held, &log)
 	}
 }
