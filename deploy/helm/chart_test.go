@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	east      = "--set=appliances.east.server=https://east.example.com:8460,appliances.east.provisionerToken=east-p,appliances.east.nodeToken=east-n"
+	east = "--set=appliances.east.server=https://east.example.com:8460," +
+		"appliances.east.provisionerToken=east-p,appliances.east.nodeToken=east-n"
 	inCluster = "--set=appliance.enabled=true"
 )
 
@@ -137,8 +138,8 @@ func TestChartInstallsTheImageOfItsOwnVersion(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "helm", "make")
 	dist := t.TempDir()
-	built, err := exec.Command("make", "-sC", "../..", "image", "chart", "DOCKER=echo", "VERSION=1.2.0+7", "DIST="+dist).
-		CombinedOutput()
+	build := exec.Command("make", "-sC", "../..", "image", "chart", "DOCKER=echo", "VERSION=1.2.0+7", "DIST="+dist)
+	built, err := build.CombinedOutput()
 	if err != nil || !strings.Contains(string(built), "VERSION=1.2.0+7 --tag stowage:1.2.0_7 ") {
 		t.Fatalf("%v: %s", err, built)
 	}
@@ -177,13 +178,17 @@ func TestNodesGetNoProvisionerToken(t *testing.T) {
 	t.Parallel()
 	r := render(t, east, inCluster, "--set=defaultAppliance=east,appliances.east.storageNetwork=198.51.100.0/24")
 	nodes, controller := r.appliances("node", api.RoleNode), r.appliances("controller", api.RoleProvisioner)
-	want := fleet.Endpoint{Server: "https://east.example.com:8460", NodeToken: "east-n", StorageNetwork: "198.51.100.0/24"}
-	if nodes.Appliances["east"] != want || nodes.Appliances["in-cluster"].ProvisionerToken != "" || controller.DefaultAppliance != "east" {
+	want := fleet.Endpoint{
+		Server: "https://east.example.com:8460", NodeToken: "east-n", StorageNetwork: "198.51.100.0/24",
+	}
+	if nodes.Appliances["east"] != want || nodes.Appliances["in-cluster"].ProvisionerToken != "" ||
+		controller.DefaultAppliance != "east" {
 		t.Errorf("the nodes get %+v, and the controller %+v", nodes, controller)
 	}
 	preset := r.find("Secret", "stowage-appliance").Data
 	for role, token := range map[string]string{
-		"node": nodes.Appliances["in-cluster"].NodeToken, "provisioner": controller.Appliances["in-cluster"].ProvisionerToken,
+		"node":        nodes.Appliances["in-cluster"].NodeToken,
+		"provisioner": controller.Appliances["in-cluster"].ProvisionerToken,
 	} {
 		if base64.StdEncoding.EncodeToString([]byte(token)) != preset[role] {
 			t.Errorf("the appliance does not know the %s's token", role)
@@ -194,10 +199,13 @@ func TestNodesGetNoProvisionerToken(t *testing.T) {
 func TestEveryClaimTakesAClassOrAnExistingClaim(t *testing.T) {
 	t.Parallel()
 	for made, existing := range map[string]string{"pool": "state", "state": "pool"} {
-		r := render(t, inCluster, "--set=appliance.smb=true,appliance."+made+".storageClassName=rbd,appliance."+made+".size=2 GiB,appliance."+existing+".existingClaim=mine")
+		r := render(t, inCluster,
+			"--set=appliance.smb=true,appliance."+made+".storageClassName=rbd",
+			"--set=appliance."+made+".size=2 GiB,appliance."+existing+".existingClaim=mine")
 		spec := r.find("PersistentVolumeClaim", "stowage-"+made).Spec
 		if spec.StorageClassName != "rbd" || spec.Resources.Requests.Storage != "2Gi" ||
-			strings.Count(r.text, "kind: PersistentVolumeClaim") != 1 || !strings.Contains(r.text, `claimName: "mine"`) {
+			strings.Count(r.text, "kind: PersistentVolumeClaim") != 1 ||
+			!strings.Contains(r.text, `claimName: "mine"`) {
 			t.Errorf("with an existing %s claim, the %s claim is %+v", existing, made, spec)
 		}
 	}
@@ -222,7 +230,8 @@ func TestDriverAcceptsEveryClass(t *testing.T) {
 			}
 		}
 	}
-	if want := []string{"stowage-block", "stowage-smb", "wide", "stowage-lustre", "stowage-lustre-nfs"}; !slices.Equal(names, want) {
+	want := []string{"stowage-block", "stowage-smb", "wide", "stowage-lustre", "stowage-lustre-nfs"}
+	if !slices.Equal(names, want) {
 		t.Errorf("the classes are %v, not %v", names, want)
 	}
 }
@@ -230,7 +239,8 @@ func TestDriverAcceptsEveryClass(t *testing.T) {
 func TestKubeletDirIsConfigurable(t *testing.T) {
 	t.Parallel()
 	text := render(t, east, "--set=kubeletDir=/srv/k0s/kubelet/").text
-	if strings.Contains(text, "/var/lib/kubelet") || !strings.Contains(text, "=/srv/k0s/kubelet/plugins/csi.stowage.dev/csi.sock") {
+	if strings.Contains(text, "/var/lib/kubelet") ||
+		!strings.Contains(text, "=/srv/k0s/kubelet/plugins/csi.stowage.dev/csi.sock") {
 		t.Errorf("the chart renders\n%s", text)
 	}
 }
@@ -245,11 +255,14 @@ func TestBadValuesAreRefusedWithAHint(t *testing.T) {
 		"give one of east":           {east, "--set=defaultAppliance=west"},
 		"need appliance.enabled":     {east, "--set=appliance.smb=true"},
 		"its own class":              {inCluster, "--set=classes.stowage-block.default=true"},
-		"name it like a-shared":      {inCluster, "--set=appliance.shares.a.existingClaim=a,appliance.shares.a.size=1Gi"},
-		"a claim of their own":       {inCluster, "--set=appliance.pool.existingClaim=a,appliance.state.existingClaim=a"},
-		"a;b":                        {inCluster, "--set=appliance.shares.a;b.existingClaim=a,appliance.shares.a;b.size=1Gi"},
-		"must be set together":       {"--set=node.existingSecret=mine"},
-		"1.21":                       {east, "--kube-version=1.20.9"},
+		"name it like a-shared": {inCluster,
+			"--set=appliance.shares.a.existingClaim=a,appliance.shares.a.size=1Gi"},
+		"a claim of their own": {inCluster,
+			"--set=appliance.pool.existingClaim=a,appliance.state.existingClaim=a"},
+		"a;b": {inCluster,
+			"--set=appliance.shares.a;b.existingClaim=a,appliance.shares.a;b.size=1Gi"},
+		"must be set together": {"--set=node.existingSecret=mine"},
+		"1.21":                 {east, "--kube-version=1.20.9"},
 	} {
 		if text, err := template(t, args...); err == nil || !strings.Contains(string(text), hint) {
 			t.Errorf("%v gave %v: %.300s; want %q", args, err, text, hint)

@@ -20,7 +20,9 @@ import (
 func TestSeveralAppliances(t *testing.T) {
 	t.Parallel()
 	east, west := servertest.Start(t), servertest.Start(t)
-	p := startPlugin(t, fleet.Config{Appliances: map[string]fleet.Endpoint{"east": connect(east), "west": connect(west)}})
+	p := startPlugin(t, fleet.Config{
+		Appliances: map[string]fleet.Endpoint{"east": connect(east), "west": connect(west)},
+	})
 	refused(t, second(p.CreateVolume(t.Context(), claim("a", nil))), codes.InvalidArgument, "east, west")
 	volumes := map[string]*spec.Volume{}
 	var ids []string
@@ -45,7 +47,9 @@ func TestSeveralAppliances(t *testing.T) {
 	for pageSize := range int32(8) {
 		var listed []string
 		for token, pages := "", 0; pages == 0 || (token != "" && pages < 10); pages++ {
-			page, err := p.ListVolumes(t.Context(), &spec.ListVolumesRequest{MaxEntries: pageSize, StartingToken: token})
+			page, err := p.ListVolumes(t.Context(), &spec.ListVolumesRequest{
+				MaxEntries: pageSize, StartingToken: token,
+			})
 			must(t, err)
 			if pageSize > 0 && len(page.GetEntries()) > int(pageSize) {
 				t.Errorf("a page of %d has %d entries", pageSize, len(page.GetEntries()))
@@ -59,7 +63,8 @@ func TestSeveralAppliances(t *testing.T) {
 			t.Errorf("pages of %d list %v, not %v", pageSize, listed, ids)
 		}
 	}
-	refused(t, second(p.ListVolumes(t.Context(), &spec.ListVolumesRequest{StartingToken: "east:?"})), codes.Aborted, "token")
+	refused(t, second(p.ListVolumes(t.Context(), &spec.ListVolumesRequest{StartingToken: "east:?"})), codes.Aborted,
+		"token")
 
 	// An unreachable appliance never counts as "deleted" or "fenced", and does not block the others' volumes.
 	west.Stop()
@@ -134,7 +139,8 @@ func TestListenReplacesOnlyADeadSocket(t *testing.T) {
 	}
 	must(t, os.WriteFile(path+".txt", nil, 0o600))
 	for hint, bad := range map[string]string{
-		"another program": endpoint, "not a socket": endpoint + ".txt", "unix:///csi/csi.sock": "tcp://127.0.0.1:1", "longer": fmt.Sprintf("/%0200d", 0),
+		"another program": endpoint, "not a socket": endpoint + ".txt", "unix:///csi/csi.sock": "tcp://127.0.0.1:1",
+		"longer": fmt.Sprintf("/%0200d", 0),
 	} {
 		if _, err := csi.Listen(bad); err == nil || !strings.Contains(err.Error(), hint) {
 			t.Errorf("%.40s gave %v; want %q", bad, err, hint)

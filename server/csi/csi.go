@@ -75,7 +75,8 @@ func New(options Options) (*Driver, error) {
 	}
 	calls := &interceptor{log: options.Log, locks: newKeyLocks()}
 	d := &Driver{options: options, server: grpc.NewServer(
-		grpc.UnaryInterceptor(calls.intercept), grpc.MaxRecvMsgSize(maxRequestBytes), grpc.MaxConcurrentStreams(maxCalls),
+		grpc.UnaryInterceptor(calls.intercept), grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.MaxConcurrentStreams(maxCalls),
 	)}
 	spec.RegisterIdentityServer(d.server, &identity{version: options.Version})
 	if options.Mode != ModeNode {
@@ -98,7 +99,8 @@ func New(options Options) (*Driver, error) {
 				return nil, err
 			}
 		}
-		d.node = node.New(strings.ToLower(strings.TrimSpace(name)), host.Machine{InPod: options.InPod}, appliances, options.Log)
+		name = strings.ToLower(strings.TrimSpace(name))
+		d.node = node.New(name, host.Machine{InPod: options.InPod}, appliances, options.Log)
 		spec.RegisterNodeServer(d.server, d.node)
 	}
 	return d, nil
@@ -150,9 +152,11 @@ func socketPath(endpoint string) (string, error) {
 	path := strings.TrimPrefix(strings.TrimPrefix(strings.TrimSpace(endpoint), "unix:"), "//")
 	switch {
 	case !filepath.IsAbs(path):
-		return "", fmt.Errorf("CSI endpoint %q is not a Unix socket's absolute path; write it like unix:///csi/csi.sock", endpoint)
+		return "", fmt.Errorf(
+			"CSI endpoint %q is not a Unix socket's absolute path; write it like unix:///csi/csi.sock", endpoint)
 	case len(path) > maxSocketPath:
-		return "", fmt.Errorf("CSI endpoint %q is longer than the %d bytes that a socket's path can have", endpoint, maxSocketPath)
+		return "", fmt.Errorf("CSI endpoint %q is longer than the %d bytes that a socket's path can have",
+			endpoint, maxSocketPath)
 	}
 	return path, nil
 }

@@ -60,7 +60,8 @@ func newEndpoint(t *testing.T) string {
 func startPlugin(t *testing.T, config fleet.Config) plugin {
 	t.Helper()
 	driver, err := csi.New(csi.Options{
-		Mode: csi.ModeAll, Fleet: config, NodeName: "local", RegisterOnDemand: true, Version: "test", Log: slog.New(slog.DiscardHandler),
+		Mode: csi.ModeAll, Fleet: config, NodeName: "local", RegisterOnDemand: true, Version: "test",
+		Log: slog.New(slog.DiscardHandler),
 	})
 	must(t, err)
 	endpoint := newEndpoint(t)
@@ -120,13 +121,16 @@ func (p plugin) create(request *spec.CreateVolumeRequest) *spec.Volume {
 
 func (p plugin) publish(volume *spec.Volume, node string, mode spec.VolumeCapability_AccessMode_Mode) error {
 	_, err := p.ControllerPublishVolume(p.t.Context(), &spec.ControllerPublishVolumeRequest{
-		VolumeId: volume.GetVolumeId(), NodeId: node, VolumeCapability: mounted(mode), VolumeContext: volume.GetVolumeContext(),
+		VolumeId: volume.GetVolumeId(), NodeId: node, VolumeCapability: mounted(mode),
+		VolumeContext: volume.GetVolumeContext(),
 	})
 	return err
 }
 
 func (p plugin) unpublish(volume *spec.Volume, node string) error {
-	_, err := p.ControllerUnpublishVolume(p.t.Context(), &spec.ControllerUnpublishVolumeRequest{VolumeId: volume.GetVolumeId(), NodeId: node})
+	_, err := p.ControllerUnpublishVolume(p.t.Context(), &spec.ControllerUnpublishVolumeRequest{
+		VolumeId: volume.GetVolumeId(), NodeId: node,
+	})
 	return err
 }
 

@@ -20,9 +20,13 @@ func (i *identity) GetPluginInfo(context.Context, *spec.GetPluginInfoRequest) (*
 }
 
 // GetPluginCapabilities describes the driver as a whole, so it is the same in every mode.
-func (i *identity) GetPluginCapabilities(context.Context, *spec.GetPluginCapabilitiesRequest) (*spec.GetPluginCapabilitiesResponse, error) {
+func (i *identity) GetPluginCapabilities(
+	context.Context, *spec.GetPluginCapabilitiesRequest,
+) (*spec.GetPluginCapabilitiesResponse, error) {
 	service := func(kind spec.PluginCapability_Service_Type) *spec.PluginCapability {
-		return &spec.PluginCapability{Type: &spec.PluginCapability_Service_{Service: &spec.PluginCapability_Service{Type: kind}}}
+		return &spec.PluginCapability{
+			Type: &spec.PluginCapability_Service_{Service: &spec.PluginCapability_Service{Type: kind}},
+		}
 	}
 	return &spec.GetPluginCapabilitiesResponse{Capabilities: []*spec.PluginCapability{
 		service(spec.PluginCapability_Service_CONTROLLER_SERVICE),

@@ -42,20 +42,23 @@ var grpcCodes = map[api.Code]codes.Code{
 	api.CodeUnavailable:     codes.Unavailable,
 }
 
-// interceptor wraps every call with a lock, a timeout, error translation and logging. It never logs a request, which may
-// contain secrets.
+// interceptor wraps every call with a lock, a timeout, error translation and logging. It never logs a request, which
+// may contain secrets.
 type interceptor struct {
 	log   *slog.Logger
 	locks *keyLocks
 }
 
-func (i *interceptor) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+func (i *interceptor) intercept(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
+) (any, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	method, began := path.Base(info.FullMethod), time.Now()
 	service, subject := subjectOf(request)
 	if len(subject) > maxSubjectBytes {
-		return nil, status.Errorf(codes.InvalidArgument, "a name or an ID of %d bytes is too long; the limit is %d", len(subject), maxSubjectBytes)
+		return nil, status.Errorf(codes.InvalidArgument, "a name or an ID of %d bytes is too long; the limit is %d",
+			len(subject), maxSubjectBytes)
 	}
 	level := slog.LevelDebug
 	if subject != "" {
@@ -80,7 +83,8 @@ func (i *interceptor) intercept(ctx context.Context, request any, info *grpc.Una
 		// Messages quote mount sources, and the kubelet copies them into events.
 		err = status.Error(code, api.WithoutNFSSecrets(err.Error()))
 	}
-	i.log.Warn("CSI call failed", "method", method, "subject", subject, "code", status.Code(err), "error", status.Convert(err).Message())
+	i.log.Warn("CSI call failed", "method", method, "subject", subject,
+		"code", status.Code(err), "error", status.Convert(err).Message())
 	return nil, err
 }
 
@@ -94,7 +98,8 @@ func subjectOf(request any) (service, subject string) {
 		return "controller ", request.GetName()
 	case *spec.DeleteSnapshotRequest:
 		return "controller ", request.GetSnapshotId()
-	case *spec.DeleteVolumeRequest, *spec.ControllerPublishVolumeRequest, *spec.ControllerUnpublishVolumeRequest, *spec.ControllerExpandVolumeRequest:
+	case *spec.DeleteVolumeRequest, *spec.ControllerPublishVolumeRequest,
+		*spec.ControllerUnpublishVolumeRequest, *spec.ControllerExpandVolumeRequest:
 		return "controller ", request.(volumeRequest).GetVolumeId()
 	case *spec.NodeStageVolumeRequest, *spec.NodeUnstageVolumeRequest, *spec.NodePublishVolumeRequest,
 		*spec.NodeUnpublishVolumeRequest, *spec.NodeExpandVolumeRequest:

@@ -17,7 +17,8 @@ import (
 func TestConcurrentCreatesMakeOneLabelledVolume(t *testing.T) {
 	t.Parallel()
 	p, a := startCluster(t)
-	request := claim("Odd Name", parameters{"csi.storage.k8s.io/pvc/name": "db", "csi.storage.k8s.io/pvc/namespace": "shop"})
+	request := claim("Odd Name",
+		parameters{"csi.storage.k8s.io/pvc/name": "db", "csi.storage.k8s.io/pvc/namespace": "shop"})
 	var group errgroup.Group
 	for range 8 {
 		group.Go(func() error {
@@ -32,10 +33,12 @@ func TestConcurrentCreatesMakeOneLabelledVolume(t *testing.T) {
 	all, err := a.Client.Volumes(t.Context(), api.VolumeFilter{})
 	must(t, err)
 	labels := map[string]string{api.LabelClaimName: "db", api.LabelClaimNamespace: "shop", api.LabelCSIName: "Odd Name"}
-	if len(all.Items) != 1 || all.Items[0].ID != volume.GetVolumeId() || !maps.Equal(all.Items[0].Labels, labels) || all.Items[0].ISCSI.CHAP == nil {
+	if len(all.Items) != 1 || all.Items[0].ID != volume.GetVolumeId() || !maps.Equal(all.Items[0].Labels, labels) ||
+		all.Items[0].ISCSI.CHAP == nil {
 		t.Errorf("the appliance has %+v", all.Items)
 	}
-	if want := (parameters{"protocol": "iscsi"}); !maps.Equal(volume.GetVolumeContext(), want) || volume.GetAccessibleTopology() != nil {
+	want := parameters{"protocol": "iscsi"}
+	if !maps.Equal(volume.GetVolumeContext(), want) || volume.GetAccessibleTopology() != nil {
 		t.Errorf("the PersistentVolume would hold %v", volume)
 	}
 	refused(t, second(p.CreateVolume(t.Context(), claim("Odd Name", overNFS))), codes.AlreadyExists, "protocol")
@@ -51,15 +54,20 @@ func TestBadClaimsLeaveNothingBehind(t *testing.T) {
 		}
 		return second(p.CreateVolume(t.Context(), request))
 	}
-	refused(t, create(parameters{"size": "big"}, nil), codes.InvalidArgument, "the known ones are appliance, applyFSGroup")
+	refused(t, create(parameters{"size": "big"}, nil), codes.InvalidArgument,
+		"the known ones are appliance, applyFSGroup")
 	refused(t, create(parameters{"appliance": "other"}, nil), codes.InvalidArgument, "knows nas")
 	refused(t, create(parameters{"pool": "absent"}, nil), codes.InvalidArgument, "stowage pool list")
 	refused(t, create(parameters{"protocol": "lustre"}, nil), codes.InvalidArgument, "no pool on Lustre")
 	refused(t, create(parameters{"protocol": "smb"}, nil), codes.FailedPrecondition, "--smb")
-	refused(t, create(nil, func(r *spec.CreateVolumeRequest) { r.VolumeCapabilities[0] = mounted(manyWriters) }), codes.InvalidArgument, "stowage-shared")
-	refused(t, create(nil, func(r *spec.CreateVolumeRequest) { r.CapacityRange.RequiredBytes = 1 << 49 }), codes.ResourceExhausted, "pool")
-	refused(t, create(nil, func(r *spec.CreateVolumeRequest) { r.CapacityRange.RequiredBytes = -1 }), codes.InvalidArgument, "no size")
-	refused(t, create(nil, func(r *spec.CreateVolumeRequest) { r.Name = fmt.Sprintf("%0600d", 0) }), codes.InvalidArgument, "too long")
+	refused(t, create(nil, func(r *spec.CreateVolumeRequest) { r.VolumeCapabilities[0] = mounted(manyWriters) }),
+		codes.InvalidArgument, "stowage-shared")
+	refused(t, create(nil, func(r *spec.CreateVolumeRequest) { r.CapacityRange.RequiredBytes = 1 << 49 }),
+		codes.ResourceExhausted, "pool")
+	refused(t, create(nil, func(r *spec.CreateVolumeRequest) { r.CapacityRange.RequiredBytes = -1 }),
+		codes.InvalidArgument, "no size")
+	refused(t, create(nil, func(r *spec.CreateVolumeRequest) { r.Name = fmt.Sprintf("%0600d", 0) }),
+		codes.InvalidArgument, "too long")
 	if all, err := a.Client.Volumes(t.Context(), api.VolumeFilter{}); err != nil || len(all.Items) > 0 {
 		t.Errorf("the appliance has %+v, %v", all.Items, err)
 	}
@@ -119,13 +127,16 @@ func TestVolumePublishedByNameIsListedByThatName(t *testing.T) {
 	for pageSize := range int32(4) {
 		var got []string
 		for token, pages := "", 0; pages == 0 || (token != "" && pages < 10); pages++ {
-			page, err := p.ListVolumes(t.Context(), &spec.ListVolumesRequest{MaxEntries: pageSize, StartingToken: token})
+			page, err := p.ListVolumes(t.Context(), &spec.ListVolumesRequest{
+				MaxEntries: pageSize, StartingToken: token,
+			})
 			must(t, err)
 			if pageSize > 0 && len(page.GetEntries()) > int(pageSize) {
 				t.Errorf("a page of %d has %d entries", pageSize, len(page.GetEntries()))
 			}
 			for _, entry := range page.GetEntries() {
-				got = append(got, fmt.Sprint(entry.GetVolume().GetVolumeId(), " ", entry.GetStatus().GetPublishedNodeIds()))
+				got = append(got,
+					fmt.Sprint(entry.GetVolume().GetVolumeId(), " ", entry.GetStatus().GetPublishedNodeIds()))
 			}
 			token = page.GetNextToken()
 		}
@@ -171,7 +182,9 @@ func TestSnapshotAndCloneOutliveTheirSource(t *testing.T) {
 	source := p.create(claim("source", overNFS))
 	var snapshot *spec.Snapshot
 	for range 60 {
-		reply, err := p.CreateSnapshot(t.Context(), &spec.CreateSnapshotRequest{Name: "monday", SourceVolumeId: source.GetVolumeId()})
+		reply, err := p.CreateSnapshot(t.Context(), &spec.CreateSnapshotRequest{
+			Name: "monday", SourceVolumeId: source.GetVolumeId(),
+		})
 		must(t, err)
 		if snapshot = reply.GetSnapshot(); snapshot.GetReadyToUse() {
 			break

@@ -21,7 +21,8 @@ const iscsidSocket = "@ISCSIADM_ABSTRACT_NAMESPACE"
 var (
 	initiatorName = regexp.MustCompile(`(?m)^\s*InitiatorName=((?:iqn|eui|naa)\.\S+)`)
 	// Either setting keeps multipathd from taking a disk that has one path.
-	multipathIgnoresDisks = regexp.MustCompile(`(?mi)^[^#!\n]*(find_multipaths\s+"?(yes|on|strict|smart|1)\b|vendor\s+"?\^?stowage)`)
+	multipathIgnoresDisks = regexp.MustCompile(
+		`(?mi)^[^#!\n]*(find_multipaths\s+"?(yes|on|strict|smart|1)\b|vendor\s+"?\^?stowage)`)
 )
 
 // Node is a machine that mounts volumes.
@@ -82,10 +83,12 @@ func (n Node) checkAppliance(ctx context.Context) (api.Info, []api.Finding) {
 	if err != nil {
 		return api.Info{}, []api.Finding{c.fail("on the appliance, stowage doctor; then here, "+name, "%v", err)}
 	}
-	ports := []Port{{"iscsi", info.Host, info.ISCSIPort}, {"nfs", info.Host, info.NFSPort}, {"smb", info.Host, info.SMBPort}}
+	ports := []Port{{"iscsi", info.Host, info.ISCSIPort}, {"nfs", info.Host, info.NFSPort},
+		{"smb", info.Host, info.SMBPort}}
 	return info, append([]api.Finding{c.pass("it answers, and sees this node as %s", info.ClientAddress)},
 		checkPorts(ctx, ports, func(port Port) string {
-			return fmt.Sprintf("on the appliance, stowage doctor; and ufw allow %d/tcp, or firewall-cmd --permanent --add-port %[1]d/tcp && firewall-cmd --reload", port.Number)
+			return fmt.Sprintf("on the appliance, stowage doctor; and ufw allow %d/tcp, "+
+				"or firewall-cmd --permanent --add-port %[1]d/tcp && firewall-cmd --reload", port.Number)
 		})...)
 }
 
@@ -99,8 +102,9 @@ func (n Node) install(debian, rhel string) string {
 // find returns the path of a program under root, or "". It follows no symlink, because an absolute one would resolve
 // in the pod's root instead of the host's.
 func (n Node) find(root fs.FS, program string) string {
-	for _, folder := range append(filepath.SplitList(n.Path), "/usr/local/sbin", "/usr/sbin", "/usr/bin", "/sbin", "/bin") {
-		name := path.Join(folder, program)
+	for _, dir := range append(filepath.SplitList(n.Path), "/usr/local/sbin", "/usr/sbin", "/usr/bin", "/sbin",
+		"/bin") {
+		name := path.Join(dir, program)
 		if info, err := fs.Lstat(root, strings.TrimPrefix(name, "/")); err == nil && !info.IsDir() && path.IsAbs(name) {
 			return name
 		}
@@ -140,16 +144,17 @@ func (n Node) checkInitiatorName() api.Finding {
 	if match := initiatorName.FindSubmatch(text); match != nil {
 		return c.pass("it is %s", match[1])
 	}
-	return c.fail(`echo "InitiatorName=$(iscsi-iname)" > /`+file+" && systemctl restart iscsid", "/%s contains no initiator name", file)
+	return c.fail(`echo "InitiatorName=$(iscsi-iname)" > /`+file+" && systemctl restart iscsid",
+		"/%s contains no initiator name", file)
 }
 
 func (n Node) hasModule(name string) bool {
 	if _, err := fs.Stat(n.Own, "sys/module/"+name); err == nil {
 		return true
 	}
-	folder := path.Join("lib/modules", string(bytes.TrimSpace(read(n.Own, "proc/sys/kernel/osrelease"))))
+	dir := path.Join("lib/modules", string(bytes.TrimSpace(read(n.Own, "proc/sys/kernel/osrelease"))))
 	return slices.ContainsFunc([]string{"modules.dep", "modules.builtin"}, func(list string) bool {
-		return bytes.Contains(read(n.Host, path.Join(folder, list)), []byte("/"+name+".ko"))
+		return bytes.Contains(read(n.Host, path.Join(dir, list)), []byte("/"+name+".ko"))
 	})
 }
 
@@ -166,7 +171,8 @@ func (n Node) checkModule(name string) api.Finding {
 }
 
 func (n Node) checkMultipath() api.Finding {
-	const remedy = `mkdir -p /etc/multipath/conf.d && printf 'blacklist {\n device {\n  vendor "STOWAGE"\n  product ".*"\n }\n}\n' ` +
+	const remedy = `mkdir -p /etc/multipath/conf.d && ` +
+		`printf 'blacklist {\n device {\n  vendor "STOWAGE"\n  product ".*"\n }\n}\n' ` +
 		`> /etc/multipath/conf.d/stowage.conf && multipathd reconfigure`
 	c := check{name: "multipathd"}
 	// Glob fails only for a malformed pattern.
@@ -180,7 +186,8 @@ func (n Node) checkMultipath() api.Finding {
 			return c.pass("/%s keeps it away from Stowage's disks", file)
 		}
 	}
-	return c.warn(remedy, "it may claim a volume's disk; the CSI driver handles that, but a manual mount must then use /dev/mapper")
+	return c.warn(remedy,
+		"it may claim a volume's disk; the CSI driver handles that, but a manual mount must then use /dev/mapper")
 }
 
 // checkSELinux checks the booleans without which an enforcing SELinux keeps containers out of NFS and SMB mounts.
@@ -203,7 +210,8 @@ func (n Node) checkBoolean(name, protocol string, served bool) api.Finding {
 		return c.warn("after starting a pod, look for denials with: ausearch -m avc -ts recent",
 			"the policy has no such boolean, so it is unknown whether pods may use %s volumes", protocol)
 	}
-	return c.warn("setsebool -P "+name+" on", "the boolean is off, so SELinux denies pods access to %s volumes", protocol)
+	return c.warn("setsebool -P "+name+" on", "the boolean is off, so SELinux denies pods access to %s volumes",
+		protocol)
 }
 
 func (n Node) checkLustre() api.Finding {
@@ -213,9 +221,11 @@ func (n Node) checkLustre() api.Finding {
 	case helper && module:
 		return c.pass("it is installed")
 	case helper:
-		return c.fail(n.install("lustre-client-modules-$(uname -r)", "lustre-client-dkms")+" && modprobe lustre", "mount.lustre is installed, but the running kernel has no module for it")
+		return c.fail(n.install("lustre-client-modules-$(uname -r)", "lustre-client-dkms")+" && modprobe lustre",
+			"mount.lustre is installed, but the running kernel has no module for it")
 	case module:
-		return c.fail(n.install("lustre-client-utils", "lustre-client"), "the kernel has the module, but mount.lustre is not installed")
+		return c.fail(n.install("lustre-client-utils", "lustre-client"),
+			"the kernel has the module, but mount.lustre is not installed")
 	}
 	return c.pass("it is not installed; only a class with `protocol: lustre` needs it")
 }

@@ -31,9 +31,12 @@ func TestEachCheckOfANodePassesAndFails(t *testing.T) {
 			"proc/net/unix":                 "0000: 00000002 00000000 00010000 0001 01 1234 " + iscsidSocket + "\n",
 			"etc/iscsi/initiatorname.iscsi": "## Do not edit.\r\nInitiatorName=iqn.2026-01.test:one\r\n",
 			"proc/sys/kernel/osrelease":     "6.1.0\n", "sys/module/cifs/refcnt": "", "sys/module/lustre/refcnt": "",
-			modules + "modules.dep": "kernel/drivers/scsi/iscsi_tcp.ko.xz:\n", modules + "modules.builtin": "kernel/fs/nfs/nfsv4.ko\n",
-			selinux + "enforce": "1", selinux + "booleans/virt_use_nfs": "1 1", selinux + "booleans/virt_use_samba": "1 1",
-			"proc/7/comm": "multipathd\n", "etc/multipath.conf": "defaults {\n\tfind_multipaths yes\n}\n",
+			modules + "modules.dep":     "kernel/drivers/scsi/iscsi_tcp.ko.xz:\n",
+			modules + "modules.builtin": "kernel/fs/nfs/nfsv4.ko\n",
+			selinux + "enforce":         "1", selinux + "booleans/virt_use_nfs": "1 1",
+			selinux + "booleans/virt_use_samba": "1 1",
+			"proc/7/comm":                       "multipathd\n",
+			"etc/multipath.conf":                "defaults {\n\tfind_multipaths yes\n}\n",
 		} {
 			s.write(name, text)
 		}
@@ -41,7 +44,10 @@ func TestEachCheckOfANodePassesAndFails(t *testing.T) {
 		s.info.ISCSIPort, s.stopPort = listen(t)
 		s.info.NFSPort, _ = listen(t)
 		s.info.SMBPort, _ = listen(t)
-		s.Node = Node{Own: s.files, Host: s.files, Path: "/opt/bin", Appliance: func(context.Context) (api.Info, error) { return s.info, nil }}
+		s.Node = Node{
+			Own: s.files, Host: s.files, Path: "/opt/bin",
+			Appliance: func(context.Context) (api.Info, error) { return s.info, nil },
+		}
 		return s
 	}
 	const ok, warning, failure = api.VerdictOK, api.VerdictWarning, api.VerdictFailure
@@ -56,7 +62,8 @@ func TestEachCheckOfANodePassesAndFails(t *testing.T) {
 		{"kernel-module iscsi_tcp", failure, without(modules + "modules.dep")},
 		{"kernel-module nfsv4", failure, without(modules + "modules.builtin")},
 		{"kernel-module cifs", failure, without("sys/module/cifs/refcnt")},
-		{"multipathd", warning, with("etc/multipath.conf", "defaults {\n# find_multipaths yes\n find_multipaths no\n}\n")},
+		{"multipathd", warning,
+			with("etc/multipath.conf", "defaults {\n# find_multipaths yes\n find_multipaths no\n}\n")},
 		{"multipathd", ok, with("etc/multipath.conf", "blacklist {\n device {\n  vendor \"STOWAGE\"\n }\n}\n")},
 		{"multipathd", ok, func(s *nodeSetup) { s.write("proc/7/comm", "bash\n"); s.write("etc/multipath.conf", "") }},
 		{"selinux virt_use_nfs", warning, with(selinux+"booleans/virt_use_nfs", "0 1")},

@@ -38,7 +38,8 @@ func (c chartCluster) get(what, path string) string {
 
 func (c chartCluster) install(args ...string) {
 	c.t.Helper()
-	c.run("helm", append([]string{"upgrade", "--install", "stowage", rig.Path(c.t, "deploy/helm/stowage"), "--create-namespace"}, args...)...)
+	c.run("helm", append([]string{"upgrade", "--install", "stowage", rig.Path(c.t, "deploy/helm/stowage"),
+		"--create-namespace"}, args...)...)
 }
 
 func (c chartCluster) await(what, path, want string) {
@@ -53,7 +54,8 @@ func TestChart(t *testing.T) {
 	_, err := os.Stat(crds)
 	need.That(t, err == nil, "the snapshot CRDs: go mod download "+snapshotCRDs)
 	c := chartCluster{t, rig.ControlPlane(t)}
-	c.run("kubectl", "create", "--validate=false", "--kustomize", crds) // An old server drops the fields that it doesn't know.
+	// Without validation, an old API server drops the fields that it does not know.
+	c.run("kubectl", "create", "--validate=false", "--kustomize", crds)
 	c.run("kubectl", "create", "--filename", csiWrite(t, rig.TempDir(t)+"/node.yaml",
 		"apiVersion: v1\nkind: Node\nmetadata: {name: node1, labels: {kubernetes.io/os: linux}}\n"))
 	c.run("kubectl", "wait", "--for", "condition=established", "--all", "crd")
@@ -66,14 +68,17 @@ const chartComponents = `{.items[*].metadata.labels.app\.kubernetes\.io/componen
 func chartWithExternalAppliance(c chartCluster) {
 	t := c.t
 	appliance := rig.Start(t, rig.Options{})
-	c.install("--values", csiWrite(t, rig.TempDir(t)+"/values.yaml", appliance.CLI("kubernetes", "connect")), "--set", "snapshotClass.enabled=true")
+	c.install("--values", csiWrite(t, rig.TempDir(t)+"/values.yaml", appliance.CLI("kubernetes", "connect")), "--set",
+		"snapshotClass.enabled=true")
 	c.await("pods", chartComponents, "controller node")
 	c.run("kubectl", "apply", "--validate=strict", "--filename", rig.Path(t, "deploy/kubernetes"))
 	c.await("pvc datasets", "{.status.phase}", "Bound")
-	if got := c.get("pvc db", `{.metadata.annotations.volume\.beta\.kubernetes\.io/storage-provisioner}`); got != "csi.stowage.dev" {
+	got := c.get("pvc db", `{.metadata.annotations.volume\.beta\.kubernetes\.io/storage-provisioner}`)
+	if got != "csi.stowage.dev" {
 		t.Errorf("the claim waits for %q", got)
 	}
-	if rights := c.run("kubectl", "auth", "can-i", "--list", "--as", "system:serviceaccount:stowage:stowage-controller"); strings.Contains(rights, "secrets") ||
+	if rights := c.run("kubectl", "auth", "can-i", "--list", "--as",
+		"system:serviceaccount:stowage:stowage-controller"); strings.Contains(rights, "secrets") ||
 		strings.Contains(rights, "pods") || !strings.Contains(rights, "volumeattachments") {
 		t.Errorf("the controller's rights are\n%s", rights)
 	}
@@ -93,7 +98,8 @@ func chartWithExternalAppliance(c chartCluster) {
 func chartWithOwnAppliance(c chartCluster) {
 	t := c.t
 	need.Program(t, "setpriv", "smbclient")
-	values := "--set=appliance.enabled=true,appliance.shares.photos-shared.existingClaim=photos,appliance.shares.photos-shared.size=64Mi"
+	values := "--set=appliance.enabled=true,appliance.shares.photos-shared.existingClaim=photos," +
+		"appliance.shares.photos-shared.size=64Mi"
 	c.install(values)
 	credentials := c.get("secret stowage-appliance", "{.data}")
 	c.install("--reuse-values", "--set=appliance.smb=true")
@@ -104,7 +110,8 @@ func chartWithOwnAppliance(c chartCluster) {
 	c.await("pvc photos-shared", "{.status.phase}", "Bound")
 	chartRunsItsAppliance(c)
 
-	const claims, identity = "pvc stowage-pool stowage-state", "{.items[*].metadata.uid}{.items[*].metadata.deletionTimestamp}"
+	const claims = "pvc stowage-pool stowage-state"
+	const identity = "{.items[*].metadata.uid}{.items[*].metadata.deletionTimestamp}"
 	before := c.get(claims, identity)
 	c.run("helm", "uninstall", "stowage", "--wait")
 	c.install(values)
@@ -123,11 +130,13 @@ func chartRunsItsAppliance(c chartCluster) {
 	csiWrite(t, pod.root+"/srv/shares/photos-shared/old.txt", "from before\n")
 	pod.replace = append(pod.replace, "stowage-appliance.stowage.svc", address)
 	for _, container := range pod.Containers {
-		capabilities := strings.ToLower(strings.Join(append([]string{"-all"}, container.SecurityContext.Capabilities.Add...), ",+"))
+		capabilities := strings.ToLower(strings.Join(append([]string{"-all"},
+			container.SecurityContext.Capabilities.Add...), ",+"))
 		pod.start(container, append(inPod, "setpriv", "--no-new-privs", "--bounding-set="+capabilities)...)
 	}
 	stowage := func(args ...string) (string, error) {
-		return rig.Try("ip", append(append(inPod[1:], "env", "STOWAGE_DATA_DIR="+pod.root+"/srv/state/data", rig.Stowage(t)), args...)...)
+		return rig.Try("ip", append(append(inPod[1:], "env", "STOWAGE_DATA_DIR="+pod.root+"/srv/state/data",
+			rig.Stowage(t)), args...)...)
 	}
 	var shared api.Volume
 	rig.Eventually(t, "the claim is shared over SMB", func() bool {
@@ -135,8 +144,12 @@ func chartRunsItsAppliance(c chartCluster) {
 		return err == nil && json.Unmarshal([]byte(output), &shared) == nil && shared.SMB != nil
 	})
 
-	cluster := &csiCluster{t: t, ControllerClient: csi.NewControllerClient(csiDial(t, c.runPlugin("deployment/stowage-controller", inPod...)))}
-	_, err := csi.NewNodeClient(csiDial(t, c.runPlugin("daemonset/stowage-node", inPod...))).NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
+	cluster := &csiCluster{
+		t:                t,
+		ControllerClient: csi.NewControllerClient(csiDial(t, c.runPlugin("deployment/stowage-controller", inPod...))),
+	}
+	_, err := csi.NewNodeClient(csiDial(t, c.runPlugin("daemonset/stowage-node", inPod...))).NodeGetInfo(t.Context(),
+		&csi.NodeGetInfoRequest{})
 	must(t, err)
 	handle := c.get("pv stowage-photos-shared", "{.spec.csi.volumeHandle}")
 	must(t, cluster.attach(&csiVolume{Volume: &csi.Volume{VolumeId: handle}, capability: csiUse("")}, "node1"))
@@ -149,8 +162,10 @@ func chartRunsItsAppliance(c chartCluster) {
 		}
 	}
 	guest.Runf(t, `mount --mkdir -t nfs %s:/photos-shared /run/photos; trap 'umount /run/photos' EXIT
-		cp /run/photos/old.txt /run/photos/new.txt; chown 1000 /run/photos/new.txt; chmod 644 /run/photos/new.txt`, address)
-	if got := rig.Run(t, "smbclient", "//"+address+"/photos-shared", "-U", shared.SMB.User+"%"+shared.SMB.Password, "-c", "get new.txt -"); !strings.Contains(got, "from before") {
+		cp /run/photos/old.txt /run/photos/new.txt
+		chown 1000 /run/photos/new.txt; chmod 644 /run/photos/new.txt`, address)
+	if got := rig.Run(t, "smbclient", "//"+address+"/photos-shared", "-U", shared.SMB.User+"%"+shared.SMB.Password,
+		"-c", "get new.txt -"); !strings.Contains(got, "from before") {
 		t.Errorf("over SMB, the claim's file holds %q", got)
 	}
 }
@@ -233,7 +248,8 @@ func (p *chartPod) start(container chartContainer, wrapper ...string) {
 	if container.Command == nil {
 		container.Command = []string{"stowage"}
 	}
-	command := exec.Command(wrapper[0], slices.Concat(wrapper[1:], p.expand(container.Command), p.expand(container.Args))...)
+	command := exec.Command(wrapper[0],
+		slices.Concat(wrapper[1:], p.expand(container.Command), p.expand(container.Args))...)
 	command.Env = []string{"PATH=" + filepath.Dir(rig.Stowage(p.t)) + ":" + os.Getenv("PATH")}
 	for _, variable := range container.Env {
 		command.Env = append(command.Env, p.expand([]string{variable.Name + "=" + variable.Value})...)

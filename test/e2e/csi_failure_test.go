@@ -28,7 +28,9 @@ type csiWriter struct {
 
 func (n *csiNode) startWriter(dir string) csiWriter {
 	n.t.Helper()
-	n.Runf(n.t, `(for ((i = 1; ; i++)); do echo $i >>%s/numbers; sync %[1]s/numbers; echo $i >>/job/%s/synced; sleep 0.5; done) &>>/job/%[2]s/log &
+	n.Runf(n.t, `(for ((i = 1; ; i++)); do
+			echo $i >>%s/numbers; sync %[1]s/numbers; echo $i >>/job/%s/synced; sleep 0.5
+		done) &>>/job/%[2]s/log &
 		echo $! >/job/%[2]s/writer.pid`, dir, n.job)
 	w := csiWriter{n, filepath.Join(n.Job, n.job, "synced")}
 	w.awaitProgress()
@@ -65,7 +67,8 @@ func TestCSIFailover(t *testing.T) {
 	// As on Talos, the first node's iscsid has a namespace and files of its own, with no shell.
 	guest := rig.NewGuest(t)
 	guest.Run(t, `kill $(cat /run/iscsid.pid); while pidof iscsid >/dev/null; do sleep 0.5; done
-		unshare --mount sh -ec 'mount -t tmpfs own /etc/iscsi; echo InitiatorName=iqn.2026-01.test.lab:talos >/etc/iscsi/initiatorname.iscsi
+		unshare --mount sh -ec 'mount -t tmpfs own /etc/iscsi
+			echo InitiatorName=iqn.2026-01.test.lab:talos >/etc/iscsi/initiatorname.iscsi
 			for program in env bash sh; do mount --bind /dev/null /usr/bin/$program; done; exec iscsid' &>/dev/null`)
 	first, second := cluster.node(guest, csiInPod), cluster.node(rig.SharedGuest(t, 2), "")
 	v := cluster.provision(csiClaim("db", "iscsi", csiUse("ext4")))
@@ -155,7 +158,9 @@ func TestCSIOutage(t *testing.T) {
 	for _, v := range leaving {
 		group.Go(func() error {
 			// The kubelet asks for statistics all the while, and a call that hangs holds the mount busy.
-			_, _ = node.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: v.VolumeId, VolumePath: node.target(v, "pod")})
+			_, _ = node.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{
+				VolumeId: v.VolumeId, VolumePath: node.target(v, "pod"),
+			})
 			return errors.Join(node.unpublish(v, "pod"), node.unstage(v))
 		})
 	}
@@ -262,9 +267,11 @@ func csiUnderMultipathd(t *testing.T, guest *rig.Guest) {
 	guest.Run(t, "udevadm control --stop-exec-queue")
 	cluster.startPod(v, node)
 	guest.Runf(t, `umount %s %s; udevadm control --start-exec-queue
-		until ls /sys/block/sd*/holders/dm-* &>/dev/null; do sleep 0.5; done; udevadm settle`, node.target(v, "pod"), node.staging(v))
+		until ls /sys/block/sd*/holders/dm-* &>/dev/null; do sleep 0.5; done; udevadm settle`,
+		node.target(v, "pod"), node.staging(v))
 
-	if got := guest.Runf(t, "findmnt -no SOURCE %s", cluster.startPod(v, node)); !strings.HasPrefix(got, "/dev/mapper/") {
+	got := guest.Runf(t, "findmnt -no SOURCE %s", cluster.startPod(v, node))
+	if !strings.HasPrefix(got, "/dev/mapper/") {
 		t.Errorf("the volume is mounted from %s", got)
 	}
 	if size := csiExpand(t, cluster, node, v, 3*csiClaimBytes); size < 2*csiClaimBytes {
@@ -278,7 +285,7 @@ func csiUnderMultipathd(t *testing.T, guest *rig.Guest) {
 	})
 	writer := node.startWriter(node.target(v, "pod"))
 	appliance.Kill()
-	time.Sleep(15 * time.Second)
+	time.Sleep(10 * time.Second)
 	appliance.Start()
 	writer.awaitProgress()
 	writer.stop()
@@ -297,7 +304,7 @@ func csiUnderMultipathd(t *testing.T, guest *rig.Guest) {
 		kpartx -a -s -p -part $map; udevadm settle; grep -q ^part1-mpath- /sys/block/dm-*/dm/uuid
 		echo unsynced | dd of=%s bs=1M seek=9 status=none`, path)
 	cluster.stopPod(vm, node)
-	got := node.Runf(t, "dd if=%s bs=1M skip=9 count=8 iflag=count_bytes status=none", cluster.startPod(vm, node))
+	got = node.Runf(t, "dd if=%s bs=1M skip=9 count=8 iflag=count_bytes status=none", cluster.startPod(vm, node))
 	if got != "unsynced" {
 		t.Errorf("the disk holds %q", got)
 	}

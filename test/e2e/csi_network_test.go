@@ -48,8 +48,10 @@ func TestCSIGrantFollowsTheNodesAddress(t *testing.T) {
 	const changed = "192.0.2.98"
 	appliance, address := rig.Start(t, rig.Options{}), rig.NewMachine(t, "csi-node")
 	dir := rig.TempDir(t)
-	csiRun(t, exec.Command("ip", "netns", "exec", "csi-node", rig.Stowage(t), "csi", "--mode", "node", "--node-name", "node1",
-		"--endpoint", dir+"/csi.sock", "--appliances", csiWrite(t, dir+"/values", appliance.CLI("kubernetes", "connect"))))
+	csiRun(t,
+		exec.Command("ip", "netns", "exec", "csi-node", rig.Stowage(t), "csi", "--mode", "node", "--node-name", "node1",
+			"--endpoint", dir+"/csi.sock", "--appliances",
+			csiWrite(t, dir+"/values", appliance.CLI("kubernetes", "connect"))))
 	awaitAddress := func(want string) {
 		rig.Eventually(t, "the node is registered at "+want, func() bool {
 			nodes, err := appliance.Client.Nodes(t.Context(), api.Paging{})
@@ -73,10 +75,12 @@ func TestCSILustreClass(t *testing.T) {
 	must(t, err)
 	cluster := newCSICluster(t, appliance)
 	claim := csiClaim("data", "lustre", csiUse(""))
-	claim.Parameters = map[string]string{"protocol": "lustre", "fsName": "lustre", "mgs": "mgs-0.example.com@tcp", "mountPath": "/mnt/lustre"}
+	claim.Parameters = map[string]string{"protocol": "lustre", "fsName": "lustre", "mgs": "mgs-0.example.com@tcp",
+		"mountPath": "/mnt/lustre"}
 	v := cluster.provision(claim)
 	volume := appliance.Volume("data")
-	if _, err := os.Stat(filepath.Join(lustre.Dir, volume.Lustre.Path)); err != nil || volume.Labels["csi.stowage.dev/mgs"] != "mgs-0.example.com@tcp" ||
+	if _, err := os.Stat(filepath.Join(lustre.Dir, volume.Lustre.Path)); err != nil ||
+		volume.Labels["csi.stowage.dev/mgs"] != "mgs-0.example.com@tcp" ||
 		strings.Contains(v.String(), "mgs-0") {
 		t.Errorf("the volume is %+v, %v, and its PersistentVolume %v", volume, err, v)
 	}
@@ -86,8 +90,11 @@ func TestCSILustreClass(t *testing.T) {
 		Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: v.VolumeId},
 	}}
 	requireCopies := func(want codes.Code) {
-		_, snapshotErr := cluster.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{Name: "monday", SourceVolumeId: v.VolumeId})
-		if _, cloneErr := cluster.CreateVolume(t.Context(), clone); status.Code(snapshotErr) != want || status.Code(cloneErr) != want {
+		_, snapshotErr := cluster.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{
+			Name: "monday", SourceVolumeId: v.VolumeId,
+		})
+		_, cloneErr := cluster.CreateVolume(t.Context(), clone)
+		if status.Code(snapshotErr) != want || status.Code(cloneErr) != want {
 			t.Errorf("a snapshot gave %v, and a clone %v; want %s", snapshotErr, cloneErr, want)
 		}
 	}

@@ -40,10 +40,13 @@ type csiCluster struct {
 // newCSICluster starts a controller. Any more lines are added to the appliance's entry in the values.
 func newCSICluster(t *testing.T, appliance *rig.Appliance, more ...string) *csiCluster {
 	t.Helper()
-	c := &csiCluster{t: t, appliance: appliance, values: appliance.CLI("kubernetes", "connect") + strings.Join(more, "")}
+	c := &csiCluster{
+		t: t, appliance: appliance, values: appliance.CLI("kubernetes", "connect") + strings.Join(more, ""),
+	}
 	dir := rig.TempDir(t)
 	endpoint := "unix://" + dir + "/csi.sock"
-	csiRun(t, exec.Command(rig.Stowage(t), "csi", "--mode", "controller", "--endpoint", endpoint, "--appliances", csiWrite(t, dir+"/values", c.values)))
+	csiRun(t, exec.Command(rig.Stowage(t), "csi", "--mode", "controller", "--endpoint", endpoint, "--appliances",
+		csiWrite(t, dir+"/values", c.values)))
 	c.ControllerClient = csi.NewControllerClient(csiDial(t, endpoint))
 	return c
 }
@@ -78,16 +81,21 @@ func csiShowLog(t *testing.T, path string) {
 // csiDial connects to a plugin that may still be starting. The connection retries calls that return Aborted.
 func csiDial(t *testing.T, target string) *grpc.ClientConn {
 	t.Helper()
-	retry := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, _ ...grpc.CallOption) error {
+	retry := func(
+		ctx context.Context, method string, request, reply any, conn *grpc.ClientConn,
+		invoke grpc.UnaryInvoker, _ ...grpc.CallOption,
+	) error {
 		ctx, cancel := context.WithTimeout(ctx, rig.Patience)
 		defer cancel()
 		for {
-			if err := invoke(ctx, method, request, reply, conn, grpc.WaitForReady(true)); status.Code(err) != codes.Aborted {
+			err := invoke(ctx, method, request, reply, conn, grpc.WaitForReady(true))
+			if status.Code(err) != codes.Aborted {
 				return err
 			}
 		}
 	}
-	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(retry))
+	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithUnaryInterceptor(retry))
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
@@ -114,14 +122,18 @@ func (c *csiCluster) node(guest *rig.Guest, wrapper string) *csiNode {
 	t.Helper()
 	need.Program(t, "socat", "mkfs.ext4", "mkfs.xfs")
 	port := 7100 + int(csiPlugins.Add(1))
-	n := &csiNode{Guest: guest, t: t, dir: fmt.Sprintf("/run/kubelet%d", port), job: fmt.Sprintf("csi%d", port), port: port, wrapper: wrapper}
+	n := &csiNode{
+		Guest: guest, t: t, dir: fmt.Sprintf("/run/kubelet%d", port), job: fmt.Sprintf("csi%d", port), port: port,
+		wrapper: wrapper,
+	}
 	csiWrite(t, filepath.Join(guest.Job, n.job, "values"), c.values)
 	t.Cleanup(func() {
 		_, _ = guest.Try(fmt.Sprintf("cd /job/%s; kill $(cat plugin.pid socat.pid); umount --lazy %s", n.job, n.dir))
 		csiShowLog(t, filepath.Join(guest.Job, n.job, "log"))
 	})
 	guest.Runf(t, `mount --mkdir -t tmpfs --make-shared kubelet %[1]s
-		socat TCP-LISTEN:%[2]d,fork,reuseaddr UNIX-CONNECT:%[1]s/csi.sock &>/dev/null & echo $! >/job/%[3]s/socat.pid`, n.dir, port, n.job)
+		socat TCP-LISTEN:%[2]d,fork,reuseaddr UNIX-CONNECT:%[1]s/csi.sock &>/dev/null &
+		echo $! >/job/%[3]s/socat.pid`, n.dir, port, n.job)
 	n.start()
 	if c.appliance.SMB {
 		c.warmUpSMB(n)
@@ -152,7 +164,8 @@ func (n *csiNode) start() {
 	n.t.Helper()
 	n.Runf(n.t, `job=/job/%s; socket=%s/csi.sock
 		%s %s csi --mode all --endpoint unix://$socket --appliances $job/values &>>$job/log & echo $! >$job/plugin.pid
-		until socat /dev/null UNIX-CONNECT:$socket 2>/dev/null; do kill -0 $!; sleep 1; done`, n.job, n.dir, n.wrapper, rig.Stowage(n.t))
+		until socat /dev/null UNIX-CONNECT:$socket 2>/dev/null; do kill -0 $!; sleep 1; done`,
+		n.job, n.dir, n.wrapper, rig.Stowage(n.t))
 	n.NodeClient = csi.NewNodeClient(csiDial(n.t, net.JoinHostPort(n.Address, strconv.Itoa(n.port))))
 	_, err := n.NodeGetInfo(n.t.Context(), &csi.NodeGetInfoRequest{})
 	must(n.t, err)
@@ -175,7 +188,9 @@ type csiVolume struct {
 func csiUse(fsType string, options ...string) *csi.VolumeCapability {
 	capability := &csi.VolumeCapability{
 		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER},
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: fsType, MountFlags: options}},
+		AccessType: &csi.VolumeCapability_Mount{
+			Mount: &csi.VolumeCapability_MountVolume{FsType: fsType, MountFlags: options},
+		},
 	}
 	if fsType == "raw" {
 		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
@@ -186,7 +201,8 @@ func csiUse(fsType string, options ...string) *csi.VolumeCapability {
 func csiClaim(name, protocol string, capability *csi.VolumeCapability) *csi.CreateVolumeRequest {
 	return &csi.CreateVolumeRequest{
 		Name: name, Parameters: map[string]string{"protocol": protocol},
-		CapacityRange: &csi.CapacityRange{RequiredBytes: csiClaimBytes}, VolumeCapabilities: []*csi.VolumeCapability{capability},
+		CapacityRange:      &csi.CapacityRange{RequiredBytes: csiClaimBytes},
+		VolumeCapabilities: []*csi.VolumeCapability{capability},
 	}
 }
 
@@ -208,7 +224,9 @@ func (c *csiCluster) attach(v *csiVolume, node string) error {
 }
 
 func (c *csiCluster) detach(v *csiVolume, node string) error {
-	_, err := c.ControllerUnpublishVolume(c.t.Context(), &csi.ControllerUnpublishVolumeRequest{VolumeId: v.VolumeId, NodeId: node})
+	_, err := c.ControllerUnpublishVolume(c.t.Context(), &csi.ControllerUnpublishVolumeRequest{
+		VolumeId: v.VolumeId, NodeId: node,
+	})
 	return err
 }
 
@@ -234,7 +252,8 @@ func (n *csiNode) target(v *csiVolume, pod string) string {
 
 func (n *csiNode) stage(v *csiVolume) error {
 	_, err := n.NodeStageVolume(n.t.Context(), &csi.NodeStageVolumeRequest{
-		VolumeId: v.VolumeId, StagingTargetPath: n.staging(v), VolumeCapability: v.capability, VolumeContext: v.VolumeContext, PublishContext: v.published,
+		VolumeId: v.VolumeId, StagingTargetPath: n.staging(v), VolumeCapability: v.capability,
+		VolumeContext: v.VolumeContext, PublishContext: v.published,
 	})
 	return err
 }
@@ -248,19 +267,24 @@ func (n *csiNode) publish(v *csiVolume, pod string, readOnly bool) error {
 }
 
 func (n *csiNode) unpublish(v *csiVolume, pod string) error {
-	_, err := n.NodeUnpublishVolume(n.t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: v.VolumeId, TargetPath: n.target(v, pod)})
+	_, err := n.NodeUnpublishVolume(n.t.Context(), &csi.NodeUnpublishVolumeRequest{
+		VolumeId: v.VolumeId, TargetPath: n.target(v, pod),
+	})
 	return err
 }
 
 func (n *csiNode) unstage(v *csiVolume) error {
-	_, err := n.NodeUnstageVolume(n.t.Context(), &csi.NodeUnstageVolumeRequest{VolumeId: v.VolumeId, StagingTargetPath: n.staging(v)})
+	_, err := n.NodeUnstageVolume(n.t.Context(), &csi.NodeUnstageVolumeRequest{
+		VolumeId: v.VolumeId, StagingTargetPath: n.staging(v),
+	})
 	return err
 }
 
 // requireGone requires that the node has no mount, file, session or record of a volume.
 func (n *csiNode) requireGone(v *csiVolume) {
 	n.t.Helper()
-	left := n.Runf(n.t, `grep -h -e %s -e %s /proc/self/mountinfo /sys/class/iscsi_session/*/targetname 2>/dev/null || true
+	left := n.Runf(n.t,
+		`grep -h -e %s -e %s /proc/self/mountinfo /sys/class/iscsi_session/*/targetname 2>/dev/null || true
 		ls -d /etc/iscsi/nodes/*%[1]s %[2]s/* 2>/dev/null || true`, v.published["id"], n.staging(v))
 	if left != "" {
 		n.t.Errorf("of volume %s, the node still has\n%s", v.VolumeId, left)
@@ -270,7 +294,9 @@ func (n *csiNode) requireGone(v *csiVolume) {
 // healthProblems returns the reasons of the health problems that the node reports for a volume.
 func (n *csiNode) healthProblems(v *csiVolume) (reasons string) {
 	n.t.Helper()
-	reply, err := n.NodeGetVolumeHealth(n.t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: v.VolumeId, StagingTargetPath: n.staging(v)})
+	reply, err := n.NodeGetVolumeHealth(n.t.Context(), &csi.NodeGetVolumeHealthRequest{
+		VolumeId: v.VolumeId, StagingTargetPath: n.staging(v),
+	})
 	must(n.t, err)
 	for _, problem := range reply.GetVolumeHealth().GetHealthStatuses() {
 		reasons += problem.GetReason()

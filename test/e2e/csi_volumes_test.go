@@ -31,8 +31,9 @@ func TestCSISanity(t *testing.T) {
 	for _, protocol := range []string{"iscsi", "nfs", "smb"} {
 		t.Run(protocol, func(t *testing.T) {
 			output := node.Runf(t, `cd %s; echo 'protocol: %s' >class
-				%s --ginkgo.no-color --ginkgo.seed 1 --csi.endpoint $PWD/csi.sock --csi.mountdir $PWD/target --csi.stagingdir $PWD/staged \
-					--csi.testvolumeparameters class --csi.testvolumesize %d --csi.testvolumeexpandsize %d | tail -n 150`,
+				%s --ginkgo.no-color --ginkgo.seed 1 --csi.endpoint $PWD/csi.sock \
+					--csi.mountdir $PWD/target --csi.stagingdir $PWD/staged --csi.testvolumeparameters class \
+					--csi.testvolumesize %d --csi.testvolumeexpandsize %d | tail -n 150`,
 				node.dir, protocol, sanity, csiClaimBytes, 2*csiClaimBytes)
 			summary := regexp.MustCompile(`(\d+) Passed \| 0 Failed.*`).FindStringSubmatch(output)
 			if summary == nil {
@@ -53,14 +54,16 @@ func TestCSIVolumes(t *testing.T) {
 	// The wrapper notes the arguments of each program that the plugin finds on PATH.
 	guest, wrappers := rig.SharedGuest(t, 2), "/run/csi-wrappers"
 	guest.Runf(t, `mkdir %s; for name in iscsiadm mount; do
-		printf '#!/bin/sh\necho "$0 $*" >>%%s/calls\nexec %%s "$@"\n' %[1]s "$(command -v $name)" >%[1]s/$name; chmod +x %[1]s/$name; done`, wrappers)
+		printf '#!/bin/sh\necho "$0 $*" >>%%s/calls\nexec %%s "$@"\n' %[1]s "$(command -v $name)" >%[1]s/$name
+		chmod +x %[1]s/$name; done`, wrappers)
 	node := cluster.node(guest, "env PATH="+wrappers+":$PATH")
 	var secrets []string
 	for _, c := range []struct {
 		name string
 		run  func(*testing.T, *csiCluster, *csiNode) (secret string)
 	}{
-		{"ext4", csiExt4}, {"xfs", csiXFSCopies}, {"raw", csiRawDisk}, {"nfs", csiSharedOverNFS}, {"smb", csiSharedOverSMB},
+		{"ext4", csiExt4}, {"xfs", csiXFSCopies}, {"raw", csiRawDisk}, {"nfs", csiSharedOverNFS},
+		{"smb", csiSharedOverSMB},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			own, ownNode := *cluster, *node
@@ -85,16 +88,22 @@ func TestCSIVolumes(t *testing.T) {
 func csiExpand(t *testing.T, c *csiCluster, n *csiNode, v *csiVolume, sizeBytes int64) int64 {
 	t.Helper()
 	capacity := &csi.CapacityRange{RequiredBytes: sizeBytes}
-	_, err := c.ControllerExpandVolume(t.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: v.VolumeId, CapacityRange: capacity})
+	_, err := c.ControllerExpandVolume(t.Context(), &csi.ControllerExpandVolumeRequest{
+		VolumeId: v.VolumeId, CapacityRange: capacity,
+	})
 	must(t, err)
-	_, err = n.NodeExpandVolume(t.Context(), &csi.NodeExpandVolumeRequest{VolumeId: v.VolumeId, VolumePath: n.target(v, "pod"), CapacityRange: capacity})
+	_, err = n.NodeExpandVolume(t.Context(), &csi.NodeExpandVolumeRequest{
+		VolumeId: v.VolumeId, VolumePath: n.target(v, "pod"), CapacityRange: capacity,
+	})
 	must(t, err)
 	return csiSize(t, n, v)
 }
 
 func csiSize(t *testing.T, n *csiNode, v *csiVolume) int64 {
 	t.Helper()
-	stats, err := n.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: v.VolumeId, VolumePath: n.target(v, "pod")})
+	stats, err := n.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{
+		VolumeId: v.VolumeId, VolumePath: n.target(v, "pod"),
+	})
 	must(t, err)
 	return stats.GetUsage()[0].GetTotal()
 }
@@ -105,7 +114,9 @@ func csiExt4(t *testing.T, c *csiCluster, n *csiNode) string {
 	path := c.startPod(v, n)
 	n.Runf(t, "cd %s; setpriv --reuid 1000 --regid 1000 --groups 2000 touch by-fsgroup", path)
 	secret := c.appliance.Volume("db").ISCSI.CHAP.Secret
-	settings := n.Runf(t, `session=$(dirname $(grep -l %s /sys/class/iscsi_session/*/targetname)); cat $session/recovery_tmo $session/password
+	settings := n.Runf(t,
+		`session=$(dirname $(grep -l %s /sys/class/iscsi_session/*/targetname))
+		cat $session/recovery_tmo $session/password
 		find /etc/iscsi/nodes/*%[1]s -type f -printf '%%m\n'; findmnt -no FSTYPE,VFS-OPTIONS %s`, v.VolumeId, path)
 	if got, want := strings.Join(strings.Fields(settings), " "), "86400 "+secret+" 600 ext4 rw,noatime"; got != want {
 		t.Errorf("the session and the mount have %q, not %q", got, want)
@@ -113,7 +124,8 @@ func csiExt4(t *testing.T, c *csiCluster, n *csiNode) string {
 
 	// Unpublishing from one pod does not affect the other.
 	must(t, n.publish(v, "reader", true))
-	if output, err := n.Try("touch " + n.target(v, "reader") + "/file"); err == nil || !strings.Contains(output, "Read-only") {
+	output, err := n.Try("touch " + n.target(v, "reader") + "/file")
+	if err == nil || !strings.Contains(output, "Read-only") {
 		t.Errorf("a read-only pod's write gave %v: %s", err, output)
 	}
 	if err := n.unstage(v); status.Code(err) != codes.FailedPrecondition {
@@ -128,7 +140,8 @@ func csiExt4(t *testing.T, c *csiCluster, n *csiNode) string {
 	n.requireGone(v)
 
 	v.capability.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
-	if got := n.Runf(t, "cat %s/file; cat /sys/dev/block/$(mountpoint -d %[1]s)/ro", c.startPod(v, n)); got != "kept\n1\n" {
+	got := n.Runf(t, "cat %s/file; cat /sys/dev/block/$(mountpoint -d %[1]s)/ro", c.startPod(v, n))
+	if got != "kept\n1\n" {
 		t.Errorf("as ReadOnlyMany, the file and the disk's write protection are %q", got)
 	}
 	c.stopPod(v, n)
@@ -142,7 +155,9 @@ func csiXFSCopies(t *testing.T, c *csiCluster, n *csiNode) string {
 	n.Runf(t, "echo before >%s/file; sync -f %[1]s", c.startPod(source, n))
 	var snapshot *csi.Snapshot
 	rig.Eventually(t, "the snapshot is ready", func() bool {
-		reply, err := c.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{Name: "monday", SourceVolumeId: source.VolumeId})
+		reply, err := c.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{
+			Name: "monday", SourceVolumeId: source.VolumeId,
+		})
 		must(t, err)
 		snapshot = reply.GetSnapshot()
 		return snapshot.GetReadyToUse()
@@ -153,7 +168,8 @@ func csiXFSCopies(t *testing.T, c *csiCluster, n *csiNode) string {
 		Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: snapshot.GetSnapshotId()},
 	}}
 	restored := c.provision(claim)
-	if got := n.Runf(t, "cat %s/file", c.startPod(restored, n)); got != "before\n" || csiSize(t, n, restored) < largerBytes*3/4 {
+	got := n.Runf(t, "cat %s/file", c.startPod(restored, n))
+	if got != "before\n" || csiSize(t, n, restored) < largerBytes*3/4 {
 		t.Errorf("the restored volume holds %q, in %d bytes", got, csiSize(t, n, restored))
 	}
 	c.stopPod(restored, n)
@@ -178,12 +194,14 @@ func csiRawDisk(t *testing.T, c *csiCluster, n *csiNode) string {
 
 	v.capability = csiUse("ext4")
 	must(t, c.attach(v, n.Name))
-	if err := n.stage(v); status.Code(err) != codes.FailedPrecondition || !strings.Contains(err.Error(), "not formatted") {
+	if err := n.stage(v); status.Code(err) != codes.FailedPrecondition ||
+		!strings.Contains(err.Error(), "not formatted") {
 		t.Errorf("staging it as ext4 gave %v", err)
 	}
 	n.requireGone(v)
 	v.capability = csiUse("raw")
-	if got := n.Runf(t, "dd if=%s bs=1M skip=9 count=8 iflag=count_bytes status=none", c.startPod(v, n)); got != "precious" {
+	got := n.Runf(t, "dd if=%s bs=1M skip=9 count=8 iflag=count_bytes status=none", c.startPod(v, n))
+	if got != "precious" {
 		t.Errorf("the disk holds %q", got)
 	}
 	c.stopPod(v, n)
@@ -230,7 +248,8 @@ func csiSharedOverSMB(t *testing.T, c *csiCluster, n *csiNode) string {
 	claim.Parameters["encrypt"] = "true"
 	v := c.provision(claim)
 	path := c.startPod(v, n)
-	if got := n.Run(t, csiWriteAsUser(path)+"cat first; findmnt -no OPTIONS "+path); !strings.HasPrefix(got, "one\ntwo\n") || !strings.Contains(got, ",seal,") {
+	got := n.Run(t, csiWriteAsUser(path)+"cat first; findmnt -no OPTIONS "+path)
+	if !strings.HasPrefix(got, "one\ntwo\n") || !strings.Contains(got, ",seal,") {
 		t.Errorf("the file and the mount's options are %q", got)
 	}
 	c.stopPod(v, n)

@@ -50,7 +50,8 @@ func MountFaulty(t testing.TB) *Faulty {
 	f.changed.L = &f.mu
 	root, err := fs.NewLoopbackRoot(TempDir(t))
 	if err == nil {
-		err = unix.Mount("faulty", f.mounted, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,max_read=131072", device))
+		err = unix.Mount("faulty", f.mounted, "fuse",
+			0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,max_read=131072", device))
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -202,7 +202,8 @@ func (g *Guest) check(t testing.TB, output string, err error) {
 	t.Helper()
 	if err != nil {
 		console, _ := os.ReadFile(filepath.Join(g.Job, "console"))
-		t.Fatalf("%s: %v\n%s\nits console ends:\n%s", g.Name, err, lastLines(output, 200), lastLines(string(console), 15))
+		t.Fatalf("%s: %v\n%s\nits console ends:\n%s",
+			g.Name, err, lastLines(output, 200), lastLines(string(console), 15))
 	}
 }
 

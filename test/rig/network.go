@@ -48,7 +48,8 @@ func NewMachine(t testing.TB, name string) string {
 		_, _ = Try("ip", "netns", "del", name)
 	})
 	Run(t, "ip", "link", "add", name, "master", bridge, "up", "type", "veth", "peer", "eth0", "netns", name)
-	for _, command := range []string{"link set lo up", "link set eth0 up", "addr add " + address + "/24 dev eth0", "route add default via " + HostAddress} {
+	for _, command := range []string{"link set lo up", "link set eth0 up", "addr add " + address + "/24 dev eth0",
+		"route add default via " + HostAddress} {
 		Run(t, "ip", append([]string{"-n", name}, strings.Fields(command)...)...)
 	}
 	return address

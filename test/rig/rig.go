@@ -84,11 +84,11 @@ func BuildTest(t testing.TB, pkg string) string {
 	return build(t, pkg, filepath.Base(pkg)+".test", "test", "-c")
 }
 
-func build(t testing.TB, pkg, name string, verb ...string) string {
+func build(t testing.TB, pkg, name string, subcommand ...string) string {
 	t.Helper()
 	// Give each binary its own directory, because a guest may have cached the listing of an existing one.
 	program := filepath.Join(scratch, name+".d", name)
-	command := exec.Command("go", append(verb, "-ldflags=-s -w", "-o", program, Path(t, pkg))...)
+	command := exec.Command("go", append(subcommand, "-ldflags=-s -w", "-o", program, Path(t, pkg))...)
 	once, _ := built.LoadOrStore(name, sync.OnceValue(func() error {
 		if output, err := command.CombinedOutput(); err != nil {
 			return fmt.Errorf("%w\n%s", err, output)

@@ -34,9 +34,12 @@ type Access struct {
 var refusedOptions = map[string][]string{
 	"it can drop writes while the appliance is unreachable": {"soft", "softerr", "nohard"},
 	"the driver sets it itself": {
-		"addr", "ip", "port", "unc", "user", "username", "pass", "password", "password2", "cred", "credentials", "guest",
+		"addr", "ip", "port", "unc", "user", "username", "pass", "password", "password2",
+		"cred", "credentials", "guest",
 	},
-	"it would do something other than mount the volume": {"bind", "rbind", "move", "remount", "loop", "offset", "helper", "uhelper"},
+	"it would do something other than mount the volume": {
+		"bind", "rbind", "move", "remount", "loop", "offset", "helper", "uhelper",
+	},
 }
 
 // ParseAccess parses a capability. [Access.Check] then says whether a protocol supports it.
@@ -59,12 +62,14 @@ func ParseAccess(capability *csi.VolumeCapability) (Access, error) {
 	case csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
 		access.ManyNodes = true
 	default:
-		return Access{}, api.Errorf(api.CodeInvalid, "access mode %s is not supported; use ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany", mode)
+		return Access{}, api.Errorf(api.CodeInvalid,
+			"access mode %s is not supported; use ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany", mode)
 	}
 	if group := capability.GetMount().GetVolumeMountGroup(); group != "" {
 		gid, err := strconv.ParseUint(group, 10, 31)
 		if err != nil {
-			return Access{}, api.Errorf(api.CodeInvalid, "the volume mount group is %.64q; give a numeric group ID", group)
+			return Access{}, api.Errorf(api.CodeInvalid, "the volume mount group is %.64q; give a numeric group ID",
+				group)
 		}
 		access.FSGroup = new(int(gid))
 	}
@@ -85,10 +90,12 @@ func (a Access) Check(protocol Protocol) error {
 	switch {
 	case protocol != ISCSI && a.Raw:
 		return api.Errorf(api.CodeInvalid,
-			"protocol %s shares files, and volumeMode: Block needs a disk; use a class with protocol: iscsi, such as stowage-block", protocol)
+			"protocol %s shares files, and volumeMode: Block needs a disk; "+
+				"use a class with protocol: iscsi, such as stowage-block", protocol)
 	case protocol == ISCSI && !a.Raw && a.ManyNodes && !a.ReadOnly:
 		return api.Errorf(api.CodeInvalid,
-			"a filesystem on iSCSI is destroyed if two nodes write to it; for ReadWriteMany use a class with protocol: nfs, such as stowage-shared")
+			"a filesystem on iSCSI is destroyed if two nodes write to it; "+
+				"for ReadWriteMany use a class with protocol: nfs, such as stowage-shared")
 	case protocol == ISCSI && !slices.Contains([]string{"", Ext4, XFS}, a.FSType):
 		return api.Errorf(api.CodeInvalid, "filesystem %.64q is not supported; use ext4 or xfs", a.FSType)
 	}
@@ -100,8 +107,10 @@ func (a Access) Check(protocol Protocol) error {
 				return api.Errorf(api.CodeInvalid, "mount option %q is refused, since %s; remove it", name, reason)
 			}
 		}
-		if protocol == NFS && (name == "vers" || name == "nfsvers") && !slices.Contains([]string{"4", "4.1", "4.2"}, value) {
-			return api.Errorf(api.CodeInvalid, "mount option %q must be 4.1 or 4.2, because a shared volume needs NFSv4's locks", name)
+		if protocol == NFS && (name == "vers" || name == "nfsvers") &&
+			!slices.Contains([]string{"4", "4.1", "4.2"}, value) {
+			return api.Errorf(api.CodeInvalid,
+				"mount option %q must be 4.1 or 4.2, because a shared volume needs NFSv4's locks", name)
 		}
 	}
 	return nil

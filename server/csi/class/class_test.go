@@ -11,11 +11,13 @@ import (
 
 func TestParseReadsWhatPeopleType(t *testing.T) {
 	want := Parameters{
-		Protocol: Lustre, Pool: "scratch", CHAP: true, FSName: "lustre", MGS: "mgs-0.example.com@tcp", MountPath: "/mnt/lustre",
-		Stripes: api.Stripes{Count: -1, SizeBytes: 4 << 20}, ClaimName: "data", ClaimNamespace: "ml",
+		Protocol: Lustre, Pool: "scratch", CHAP: true, FSName: "lustre", MGS: "mgs-0.example.com@tcp",
+		MountPath: "/mnt/lustre",
+		Stripes:   api.Stripes{Count: -1, SizeBytes: 4 << 20}, ClaimName: "data", ClaimNamespace: "ml",
 	}
 	got, err := Parse(map[string]string{
-		"Protocol": " Lustre\r", "POOL": "Scratch", "fsname": "lustre", "mgs": "mgs-0.example.com@tcp", "mountpath": "/mnt/lustre/",
+		"Protocol": " Lustre\r", "POOL": "Scratch", "fsname": "lustre", "mgs": "mgs-0.example.com@tcp",
+		"mountpath":   "/mnt/lustre/",
 		"stripeCount": "-1", "stripeSize": "4 MiB", "appliance": "",
 		"csi.storage.k8s.io/pvc/name": "data", "csi.storage.k8s.io/pvc/namespace": "ml",
 		"storage.kubernetes.io/csiProvisionerIdentity": "1-csi.stowage.dev",
@@ -36,7 +38,7 @@ func TestParseRefusesAndSaysWhy(t *testing.T) {
 		`"true" or "false"`:                              {"chap": "maybe"},
 		"address alone":                                  {"protocol": "lustre", "mgs": "a@tcp:/lustre"},
 		"MGS's address":                                  {"protocol": "lustre", "mgs": "--help"},
-		"a folder on the nodes":                          {"protocol": "lustre", "mountPath": "/mnt/.."},
+		"a directory on the nodes":                       {"protocol": "lustre", "mountPath": "/mnt/.."},
 		"at most 8":                                      {"fsName": "../other"},
 		"or -1":                                          {"stripeCount": "-2"},
 		"longer than":                                    {"pool": strings.Repeat("p", maxValueBytes+1)},
@@ -79,7 +81,8 @@ func TestStaticVolumeBringsItsProtocol(t *testing.T) {
 		{Lustre, serving(api.ProtocolNFS4), ""},
 		{Lustre, api.Volume{Lustre: &api.LustreFolder{}}, Lustre},
 	} {
-		if got, err := (Parameters{Protocol: c.asked}).ProtocolFor(c.volume); got != c.want || (err == nil) != (c.want != "") {
+		got, err := (Parameters{Protocol: c.asked}).ProtocolFor(c.volume)
+		if got != c.want || (err == nil) != (c.want != "") {
 			t.Errorf("%q on %v gave %q, %v; want %q", c.asked, c.volume.Protocols, got, err, c.want)
 		}
 	}
@@ -104,7 +107,8 @@ func TestAccessThatWouldLoseDataIsRefused(t *testing.T) {
 		{ISCSI, Access{Options: []string{"bind"}}, "something other"},
 	} {
 		err := c.access.Check(c.protocol)
-		if (err == nil) != (c.hint == "") || err != nil && (!strings.Contains(err.Error(), c.hint) || strings.Contains(err.Error(), "hunter2")) {
+		if (err == nil) != (c.hint == "") ||
+			err != nil && (!strings.Contains(err.Error(), c.hint) || strings.Contains(err.Error(), "hunter2")) {
 			t.Errorf("%+v over %s gave %v; want %q", c.access, c.protocol, err, c.hint)
 		}
 	}
@@ -113,7 +117,9 @@ func TestAccessThatWouldLoseDataIsRefused(t *testing.T) {
 func TestAnOptionCannotHideBehindAComma(t *testing.T) {
 	access, err := ParseAccess(&csi.VolumeCapability{
 		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER},
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{MountFlags: []string{"noatime, soft"}}},
+		AccessType: &csi.VolumeCapability_Mount{
+			Mount: &csi.VolumeCapability_MountVolume{MountFlags: []string{"noatime, soft"}},
+		},
 	})
 	if err != nil || access.Check(NFS) == nil {
 		t.Errorf("%+v passed, with %v", access, err)

@@ -135,16 +135,19 @@ func Parse(given map[string]string) (Parameters, error) {
 		if FromKubernetes(key) {
 			continue
 		}
-		index := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(key)) })
+		index := slices.IndexFunc(names,
+			func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(key)) })
 		if index < 0 {
-			return parsed, api.Errorf(api.CodeInvalid, "unknown parameter %.64q; the known ones are %s", key, strings.Join(names, ", "))
+			return parsed, api.Errorf(api.CodeInvalid, "unknown parameter %.64q; the known ones are %s",
+				key, strings.Join(names, ", "))
 		}
 		name, value := names[index], strings.TrimSpace(given[key])
 		switch {
 		case value == "":
 			continue
 		case slices.Contains(seen, name):
-			return parsed, api.Errorf(api.CodeInvalid, "parameter %s is given twice, in different spellings; keep one", name)
+			return parsed, api.Errorf(api.CodeInvalid, "parameter %s is given twice, in different spellings; keep one",
+				name)
 		case len(value) > maxValueBytes:
 			return parsed, api.Errorf(api.CodeInvalid, "parameter %s is longer than %d bytes", name, maxValueBytes)
 		}
@@ -155,7 +158,8 @@ func Parse(given map[string]string) (Parameters, error) {
 	}
 	for _, name := range seen {
 		if only := parameters[name].protocols; only != nil && !slices.Contains(only, parsed.NewProtocol()) {
-			return parsed, api.Errorf(api.CodeInvalid, "parameter %s needs protocol: %s; set that, or remove it", name, only[0])
+			return parsed, api.Errorf(api.CodeInvalid, "parameter %s needs protocol: %s; set that, or remove it",
+				name, only[0])
 		}
 	}
 	return parsed, nil
@@ -190,9 +194,11 @@ func (p Parameters) ProtocolFor(volume api.Volume) (Protocol, error) {
 	}
 	switch {
 	case protocol == Lustre && volume.Lustre == nil:
-		return "", api.Errorf(api.CodePrecondition, "volume %q is not a file volume in a Lustre pool; use another protocol", volume.Name)
+		return "", api.Errorf(api.CodePrecondition,
+			"volume %q is not a file volume in a Lustre pool; use another protocol", volume.Name)
 	case protocol != Lustre && !serves(protocol):
-		return "", api.Errorf(api.CodePrecondition, "volume %q is served over %v, not %s; change its protocols, or the attribute protocol",
+		return "", api.Errorf(api.CodePrecondition,
+			"volume %q is served over %v, not %s; change its protocols, or the attribute protocol",
 			volume.Name, volume.Protocols, protocol.Gateway())
 	}
 	return protocol, nil

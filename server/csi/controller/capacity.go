@@ -56,18 +56,22 @@ func chooseSize(capacity *csi.CapacityRange, minBytes, defaultBytes int64) (int6
 	size := cmp.Or(capacity.GetRequiredBytes(), min(defaultBytes, largest))
 	switch {
 	case minBytes > limit:
-		return 0, api.Errorf(api.CodeOutOfRange, "the volume needs at least %s, for its filesystem or its source, and its limit is %s; raise the limit",
+		return 0, api.Errorf(api.CodeOutOfRange,
+			"the volume needs at least %s, for its filesystem or its source, and its limit is %s; raise the limit",
 			api.FormatSize(minBytes), api.FormatSize(limit))
 	case size <= minBytes:
 		return minBytes, nil
 	case size > largest:
-		return 0, api.Errorf(api.CodeOutOfRange, "no multiple of %d bytes lies between %d and %d; ask for whole MiB", sizeStepBytes, size, limit)
+		return 0, api.Errorf(api.CodeOutOfRange, "no multiple of %d bytes lies between %d and %d; ask for whole MiB",
+			sizeStepBytes, size, limit)
 	}
 	return size + (sizeStepBytes-size%sizeStepBytes)%sizeStepBytes, nil
 }
 
 // ControllerExpandVolume grows a volume, also while it is in use.
-func (s *Service) ControllerExpandVolume(ctx context.Context, request *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+func (s *Service) ControllerExpandVolume(
+	ctx context.Context, request *csi.ControllerExpandVolumeRequest,
+) (*csi.ControllerExpandVolumeResponse, error) {
 	capacity := request.GetCapacityRange()
 	if capacity == nil {
 		return nil, api.Errorf(api.CodeInvalid, "the request has no capacity range")
@@ -89,7 +93,9 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, request *csi.Contr
 		}
 	}
 	// A raw disk needs node expansion too, because the node's kernel keeps the old size until a rescan.
-	return &csi.ControllerExpandVolumeResponse{CapacityBytes: volume.SizeBytes, NodeExpansionRequired: volume.Type == api.TypeBlock}, nil
+	return &csi.ControllerExpandVolumeResponse{
+		CapacityBytes: volume.SizeBytes, NodeExpansionRequired: volume.Type == api.TypeBlock,
+	}, nil
 }
 
 // GetCapacity returns the size of the largest volume that a class could provision now.
@@ -125,7 +131,9 @@ func wantsLustre(p class.Parameters) bool { return p.Protocol == class.Lustre ||
 // choosePool returns the pool for a class. Among the pools that match its pool and Lustre parameters, that is the
 // default pool, or else the only match.
 func choosePool(ctx context.Context, appliance *fleet.Appliance, p class.Parameters) (api.Pool, error) {
-	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return appliance.Pools(ctx, paging) })
+	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) {
+		return appliance.Pools(ctx, paging)
+	})
 	if err != nil {
 		return api.Pool{}, appliance.WrapError(err)
 	}
@@ -149,8 +157,10 @@ func choosePool(ctx context.Context, appliance *fleet.Appliance, p class.Paramet
 	case len(pools) == 1:
 		return pools[0], nil
 	case len(pools) == 0:
-		return api.Pool{}, api.Errorf(api.CodeInvalid, "appliance %q has no %s; see `stowage pool list`", appliance.Name, wanted)
+		return api.Pool{}, api.Errorf(api.CodeInvalid, "appliance %q has no %s; see `stowage pool list`",
+			appliance.Name, wanted)
 	default:
-		return api.Pool{}, api.Errorf(api.CodeInvalid, "appliance %q has more than one %s; set the class's parameter pool", appliance.Name, wanted)
+		return api.Pool{}, api.Errorf(api.CodeInvalid,
+			"appliance %q has more than one %s; set the class's parameter pool", appliance.Name, wanted)
 	}
 }

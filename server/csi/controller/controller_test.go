@@ -70,7 +70,8 @@ func TestLongSnapshotIsReturnedAsNotReady(t *testing.T) {
 
 	snapshot.State, snapshot.Problem = api.StateFailed, "the pool is full"
 	_, err = scripted(t, script{
-		"GET /volumes/" + id: api.Volume{ID: id}, "GET /snapshots": api.Page[api.Snapshot]{Items: []api.Snapshot{snapshot}},
+		"GET /volumes/" + id: api.Volume{ID: id},
+		"GET /snapshots":     api.Page[api.Snapshot]{Items: []api.Snapshot{snapshot}},
 	}).CreateSnapshot(t.Context(), request)
 	if err == nil || !strings.Contains(err.Error(), snapshot.Problem) {
 		t.Errorf("a failed copy gave %v", err)
@@ -82,7 +83,8 @@ func TestUnfinishedCloneIsNeverReturned(t *testing.T) {
 	clone := api.Volume{ID: id, State: api.StateCreating}
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := awaitClone(ctx, scripted(t, script{"GET /volumes/" + id: clone}).fleet.All()[0], clone); api.CodeOf(err) != api.CodeBusy {
+	if _, err := awaitClone(ctx, scripted(t, script{"GET /volumes/" + id: clone}).fleet.All()[0],
+		clone); api.CodeOf(err) != api.CodeBusy {
 		t.Errorf("got %v", err)
 	}
 }
@@ -90,7 +92,8 @@ func TestUnfinishedCloneIsNeverReturned(t *testing.T) {
 func TestUnconfirmedFenceIsUnavailable(t *testing.T) {
 	t.Parallel()
 	_, err := scripted(t, script{
-		"GET /volumes/" + id: api.Volume{ID: id}, "DELETE /volumes/" + id + "/grants": api.Errorf(api.CodeInternal, "the disk failed"),
+		"GET /volumes/" + id:                api.Volume{ID: id},
+		"DELETE /volumes/" + id + "/grants": api.Errorf(api.CodeInternal, "the disk failed"),
 	}).ControllerUnpublishVolume(t.Context(), &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: "node1"})
 	if api.CodeOf(err) != api.CodeUnavailable {
 		t.Errorf("got %v", err)
@@ -100,7 +103,8 @@ func TestUnconfirmedFenceIsUnavailable(t *testing.T) {
 func TestLookupPrefersThePoolsNewOwnerAndWaitsForNoOther(t *testing.T) {
 	t.Parallel()
 	const get = "GET /volumes/" + id
-	service := scripted(t, script{get: api.Volume{ID: id, State: api.StateOffline}}, script{get: nil}, script{get: api.Volume{ID: id, State: api.StateReady}})
+	service := scripted(t, script{get: api.Volume{ID: id, State: api.StateOffline}}, script{get: nil},
+		script{get: api.Volume{ID: id, State: api.StateReady}})
 	if appliance, _, err := service.volume(t.Context(), id); err != nil || appliance.Name != "c" {
 		t.Errorf("got %+v, %v", appliance, err)
 	}
@@ -120,7 +124,8 @@ func TestHealthListsOnlyWhatIsWrong(t *testing.T) {
 			got = append(got, entry.GetVolumeId()+" "+problem.GetStatus().String()+" "+problem.GetReason())
 		}
 	}
-	if diff := cmp.Diff([]string{"offline INACCESSIBLE PoolOffline", "degraded DEGRADED ApplianceProblem", "full DEGRADED VolumeFull"}, got); err != nil || diff != "" {
+	if diff := cmp.Diff([]string{"offline INACCESSIBLE PoolOffline", "degraded DEGRADED ApplianceProblem",
+		"full DEGRADED VolumeFull"}, got); err != nil || diff != "" {
 		t.Errorf("%v\n%s", err, diff)
 	}
 }
@@ -179,7 +184,8 @@ func TestChooseSize(t *testing.T) {
 		{least + 1, least + 2, refusal},
 		{math.MaxInt64, 0, refusal},
 	} {
-		got, err := chooseSize(&csi.CapacityRange{RequiredBytes: c.required, LimitBytes: c.limit}, least, defaultSizeBytes)
+		got, err := chooseSize(&csi.CapacityRange{RequiredBytes: c.required, LimitBytes: c.limit}, least,
+			defaultSizeBytes)
 		if got != c.want || (api.CodeOf(err) == api.CodeOutOfRange) != (c.want == refusal) {
 			t.Errorf("%+v gave %d, %v", c, got, err)
 		}

@@ -31,7 +31,9 @@ type createRequest struct {
 }
 
 // CreateVolume creates a volume, or returns the one that an identical call created.
-func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+func (s *Service) CreateVolume(
+	ctx context.Context, request *csi.CreateVolumeRequest,
+) (*csi.CreateVolumeResponse, error) {
 	wanted, err := parseCreateRequest(request)
 	if err != nil {
 		return nil, err
@@ -70,13 +72,16 @@ func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 }
 
 func parseCreateRequest(request *csi.CreateVolumeRequest) (createRequest, error) {
-	r := createRequest{csiName: request.GetName(), capacity: request.GetCapacityRange(), source: request.GetVolumeContentSource()}
+	r := createRequest{
+		csiName: request.GetName(), capacity: request.GetCapacityRange(), source: request.GetVolumeContentSource(),
+	}
 	err := cmp.Or(class.Require("name", r.csiName), checkRange(r.capacity))
 	if err != nil {
 		return r, err
 	}
 	if len(request.GetMutableParameters()) > 0 {
-		return r, api.Errorf(api.CodeInvalid, "the driver has no mutable parameters; remove the claim's volumeAttributesClassName")
+		return r, api.Errorf(api.CodeInvalid,
+			"the driver has no mutable parameters; remove the claim's volumeAttributesClassName")
 	}
 	if r.accesses, err = parseAccesses(request.GetVolumeCapabilities()); err != nil {
 		return r, err
@@ -97,7 +102,9 @@ func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, r crea
 		SMBEncrypt: r.Encrypt,
 	}
 	request.Name, request.Labels = nameAndLabels(r.csiName)
-	for key, value := range map[string]string{api.LabelClaimName: r.ClaimName, api.LabelClaimNamespace: r.ClaimNamespace, class.LabelMGS: r.MGS} {
+	for key, value := range map[string]string{
+		api.LabelClaimName: r.ClaimName, api.LabelClaimNamespace: r.ClaimNamespace, class.LabelMGS: r.MGS,
+	} {
 		if value != "" {
 			request.Labels[key] = value
 		}
@@ -155,10 +162,12 @@ func (s *Service) findSource(ctx context.Context, target *fleet.Appliance, r cre
 		return found, err
 	case home != target:
 		return found, api.Errorf(api.CodeInvalid,
-			"the source is on appliance %q and the class is for %q; use a class with appliance: %[1]s", home.Name, target.Name)
+			"the source is on appliance %q and the class is for %q; use a class with appliance: %[1]s",
+			home.Name, target.Name)
 	case kind != r.protocol.Type():
 		return found, api.Errorf(api.CodeInvalid,
-			"the source is a %s volume, and protocol %s needs a %s volume; use a class like the source's", kind, r.protocol, r.protocol.Type())
+			"the source is a %s volume, and protocol %s needs a %s volume; use a class like the source's",
+			kind, r.protocol, r.protocol.Type())
 	}
 	return found, nil
 }
@@ -181,7 +190,8 @@ func (r createRequest) matches(volume api.Volume) error {
 	if len(differences) == 0 {
 		return nil
 	}
-	return api.Errorf(api.CodeAlreadyExists, "volume %q exists with another %s; use another name", volume.Name, strings.Join(differences, ", "))
+	return api.Errorf(api.CodeAlreadyExists, "volume %q exists with another %s; use another name",
+		volume.Name, strings.Join(differences, ", "))
 }
 
 func sameSource(asked *csi.VolumeContentSource, has *api.Source) bool {
@@ -230,7 +240,8 @@ func accessibleTopology(protocol class.Protocol, asked *csi.TopologyRequirement)
 		accessible = append(accessible, &csi.Topology{Segments: segments})
 	}
 	if len(accessible) == 0 {
-		return nil, api.Errorf(api.CodeNoSpace, "none of the allowed nodes has the Lustre client; install it, or use the pool with protocol: nfs")
+		return nil, api.Errorf(api.CodeNoSpace,
+			"none of the allowed nodes has the Lustre client; install it, or use the pool with protocol: nfs")
 	}
 	return accessible, nil
 }
@@ -241,14 +252,17 @@ func lacksLustre(topology *csi.Topology) bool {
 }
 
 // DeleteVolume moves a volume to its pool's trash.
-func (s *Service) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+func (s *Service) DeleteVolume(
+	ctx context.Context, request *csi.DeleteVolumeRequest,
+) (*csi.DeleteVolumeResponse, error) {
 	appliance, volume, err := s.volume(ctx, request.GetVolumeId())
 	if err != nil {
 		return &csi.DeleteVolumeResponse{}, ignoreNotFound(err)
 	}
 	// The appliance refuses to delete a volume with connected clients, but it cannot see a direct Lustre mount.
 	if nodes := publishedNodes(volume); len(nodes) > 0 {
-		return nil, api.Errorf(api.CodeInUse, "volume %q is still published to %s; unpublish it first", volume.Name, strings.Join(nodes, ", "))
+		return nil, api.Errorf(api.CodeInUse, "volume %q is still published to %s; unpublish it first",
+			volume.Name, strings.Join(nodes, ", "))
 	}
 	s.nameHandles.forget(volume.ID)
 	return &csi.DeleteVolumeResponse{}, ignoreNotFound(appliance.WrapError(appliance.DeleteVolume(ctx, volume.ID)))

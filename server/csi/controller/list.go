@@ -19,10 +19,13 @@ type listRequest interface {
 }
 
 // list returns one page of items, taking the appliances in order. A token has the form APPLIANCE:CURSOR.
-func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance, api.Paging) (api.Page[T], error)) ([]T, string, error) {
+func list[T any](
+	f *fleet.Fleet, request listRequest, page func(*fleet.Appliance, api.Paging) (api.Page[T], error),
+) ([]T, string, error) {
 	maxEntries := int(request.GetMaxEntries())
 	if maxEntries < 0 {
-		return nil, "", api.Errorf(api.CodeInvalid, "max_entries is %d; give a positive number, or 0 for all", maxEntries)
+		return nil, "", api.Errorf(api.CodeInvalid, "max_entries is %d; give a positive number, or 0 for all",
+			maxEntries)
 	}
 	badToken := api.Errorf(api.CodeBusy, "the starting token is invalid; start the list again")
 	appliances := f.All()
@@ -52,7 +55,8 @@ func list[T any](f *fleet.Fleet, request listRequest, page func(*fleet.Appliance
 		case next.NextCursor == "":
 			appliances = appliances[1:]
 		case next.NextCursor == cursor:
-			return nil, "", api.Errorf(api.CodeInternal, "appliance %q: it returned the same page cursor twice", appliance.Name)
+			return nil, "", api.Errorf(api.CodeInternal, "appliance %q: it returned the same page cursor twice",
+				appliance.Name)
 		}
 		items, cursor = append(items, next.Items...), next.NextCursor
 	}
@@ -69,9 +73,10 @@ func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]liste
 		}
 	}
 	request = &csi.ListVolumesRequest{MaxEntries: request.GetMaxEntries(), StartingToken: token}
-	volumes, next, err := list(s.fleet, request, func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Volume], error) {
+	page := func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Volume], error) {
 		return a.Volumes(ctx, api.VolumeFilter{Paging: paging})
-	})
+	}
+	volumes, next, err := list(s.fleet, request, page)
 	listed := s.nameHandles.expand(volumes)
 	listed = listed[min(skip, len(listed)):]
 	if maxEntries > 0 && len(listed) > maxEntries {
@@ -97,7 +102,9 @@ func (s *Service) ListVolumes(ctx context.Context, request *csi.ListVolumesReque
 }
 
 // ControllerGetVolume describes one volume.
-func (s *Service) ControllerGetVolume(ctx context.Context, request *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+func (s *Service) ControllerGetVolume(
+	ctx context.Context, request *csi.ControllerGetVolumeRequest,
+) (*csi.ControllerGetVolumeResponse, error) {
 	_, volume, err := s.volume(ctx, request.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -109,7 +116,9 @@ func (s *Service) ControllerGetVolume(ctx context.Context, request *csi.Controll
 }
 
 // ControllerGetVolumeHealth returns the problems that the appliance reports for a volume.
-func (s *Service) ControllerGetVolumeHealth(ctx context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+func (s *Service) ControllerGetVolumeHealth(
+	ctx context.Context, request *csi.ControllerGetVolumeHealthRequest,
+) (*csi.ControllerGetVolumeHealthResponse, error) {
 	_, volume, err := s.volume(ctx, request.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -120,7 +129,9 @@ func (s *Service) ControllerGetVolumeHealth(ctx context.Context, request *csi.Co
 }
 
 // ControllerListVolumeHealth lists the volumes that have problems. A page can be empty without being the last.
-func (s *Service) ControllerListVolumeHealth(ctx context.Context, request *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+func (s *Service) ControllerListVolumeHealth(
+	ctx context.Context, request *csi.ControllerListVolumeHealthRequest,
+) (*csi.ControllerListVolumeHealthResponse, error) {
 	volumes, next, err := s.listVolumes(ctx, request)
 	if err != nil {
 		return nil, err
@@ -135,7 +146,9 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, request *csi.C
 }
 
 func healthProblems(volume api.Volume) []*csi.VolumeHealth_VolumeHealthEntry {
-	problem := &csi.VolumeHealth_VolumeHealthEntry{Status: csi.VolumeHealthErrorType_INACCESSIBLE, Message: volume.Problem}
+	problem := &csi.VolumeHealth_VolumeHealthEntry{
+		Status: csi.VolumeHealthErrorType_INACCESSIBLE, Message: volume.Problem,
+	}
 	switch {
 	case volume.State == api.StateOffline:
 		problem.Reason = "PoolOffline"

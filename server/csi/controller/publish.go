@@ -13,7 +13,9 @@ import (
 )
 
 // ControllerPublishVolume grants a volume to a node.
-func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+func (s *Service) ControllerPublishVolume(
+	ctx context.Context, request *csi.ControllerPublishVolumeRequest,
+) (*csi.ControllerPublishVolumeResponse, error) {
 	node := request.GetNodeId()
 	access, err := class.ParseAccess(request.GetVolumeCapability())
 	if err := cmp.Or(class.Require("node ID", node), err); err != nil {
@@ -46,7 +48,9 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	if index := slices.IndexFunc(volume.Grants, func(g api.Grant) bool { return g.Who == grant.Who }); index >= 0 {
 		held := volume.Grants[index]
 		if held.ReadOnly != grant.ReadOnly || held.Exclusive != grant.Exclusive || held.Direct != grant.Direct {
-			return nil, api.Errorf(api.CodeAlreadyExists, "volume %q is published to node %q with a different access mode or protocol; unpublish it first", volume.Name, node)
+			return nil, api.Errorf(api.CodeAlreadyExists,
+				"volume %q is published to node %q with a different access mode or protocol; unpublish it first",
+				volume.Name, node)
 		}
 		grant.RootSquash = held.RootSquash // A repeated call keeps what an administrator has set.
 	}
@@ -61,7 +65,8 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	switch {
 	case api.CodeOf(err) == api.CodeNodeNotFound:
 		return nil, api.Errorf(api.CodeNodeNotFound,
-			"node %q has not registered with appliance %q; the log of the node's Stowage pod says why", node, appliance.Name)
+			"node %q has not registered with appliance %q; the log of the node's Stowage pod says why",
+			node, appliance.Name)
 	case err != nil:
 		return nil, appliance.WrapError(err)
 	}
@@ -75,7 +80,9 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 
 // ControllerUnpublishVolume fences a node, or all nodes if the request names none. It succeeds only
 // when the appliance confirms that none of their I/O is in flight.
-func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+func (s *Service) ControllerUnpublishVolume(
+	ctx context.Context, request *csi.ControllerUnpublishVolumeRequest,
+) (*csi.ControllerUnpublishVolumeResponse, error) {
 	appliance, volume, err := s.volume(ctx, request.GetVolumeId())
 	if err != nil {
 		return &csi.ControllerUnpublishVolumeResponse{}, ignoreNotFound(err)
@@ -88,14 +95,17 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.Co
 	for _, node := range nodes {
 		_, err := appliance.Deny(ctx, volume.ID, api.NodePrefix+node)
 		if err := ignoreNotFound(err); err != nil && api.CodeOf(err) != api.CodeNodeNotFound {
-			return nil, api.Errorf(api.CodeUnavailable, "node %q is not yet fenced from volume %q: %v", node, volume.Name, appliance.WrapError(err))
+			return nil, api.Errorf(api.CodeUnavailable, "node %q is not yet fenced from volume %q: %v",
+				node, volume.Name, appliance.WrapError(err))
 		}
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, nil
 }
 
 // ValidateVolumeCapabilities says whether a volume can be used in all the given ways.
-func (s *Service) ValidateVolumeCapabilities(ctx context.Context, request *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+func (s *Service) ValidateVolumeCapabilities(
+	ctx context.Context, request *csi.ValidateVolumeCapabilitiesRequest,
+) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	capabilities := request.GetVolumeCapabilities()
 	if len(capabilities) == 0 {
 		return nil, api.Errorf(api.CodeInvalid, "the request has no volume capabilities")
@@ -125,7 +135,8 @@ func validate(volume api.Volume, request *csi.ValidateVolumeCapabilitiesRequest)
 			return err
 		}
 		if parameters.Pool != "" && parameters.Pool != volume.Pool {
-			return api.Errorf(api.CodeInvalid, "volume %q is in pool %q, not %q", volume.Name, volume.Pool, parameters.Pool)
+			return api.Errorf(api.CodeInvalid, "volume %q is in pool %q, not %q",
+				volume.Name, volume.Pool, parameters.Pool)
 		}
 		protocol, err := parameters.ProtocolFor(volume)
 		if err != nil {

@@ -18,7 +18,9 @@ import (
 const snapshotWait = 2 * time.Second
 
 // CreateSnapshot takes a snapshot, or reports the state of the one that an identical call took.
-func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+func (s *Service) CreateSnapshot(
+	ctx context.Context, request *csi.CreateSnapshotRequest,
+) (*csi.CreateSnapshotResponse, error) {
 	handle := request.GetSourceVolumeId()
 	if err := cmp.Or(class.Require("name", request.GetName()), class.Require("source volume ID", handle)); err != nil {
 		return nil, err
@@ -48,7 +50,9 @@ func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapsho
 }
 
 // findOrTakeSnapshot takes a snapshot unless it exists. CSI names are unique among all volumes' snapshots.
-func findOrTakeSnapshot(ctx context.Context, appliance *fleet.Appliance, volume api.Volume, csiName string) (api.Snapshot, error) {
+func findOrTakeSnapshot(
+	ctx context.Context, appliance *fleet.Appliance, volume api.Volume, csiName string,
+) (api.Snapshot, error) {
 	name, labels := nameAndLabels(csiName)
 	taken, err := appliance.Snapshots(ctx, api.SnapshotFilter{Name: name})
 	if err != nil {
@@ -60,13 +64,16 @@ func findOrTakeSnapshot(ctx context.Context, appliance *fleet.Appliance, volume 
 		}
 	}
 	if len(taken.Items) > 0 {
-		return api.Snapshot{}, api.Errorf(api.CodeAlreadyExists, "snapshot %q exists, of volume %q; use another name", name, taken.Items[0].VolumeName)
+		return api.Snapshot{}, api.Errorf(api.CodeAlreadyExists, "snapshot %q exists, of volume %q; use another name",
+			name, taken.Items[0].VolumeName)
 	}
 	return appliance.CreateSnapshot(ctx, api.CreateSnapshot{Volume: volume.ID, Name: name, Labels: labels})
 }
 
 // DeleteSnapshot deletes a snapshot permanently.
-func (s *Service) DeleteSnapshot(ctx context.Context, request *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+func (s *Service) DeleteSnapshot(
+	ctx context.Context, request *csi.DeleteSnapshotRequest,
+) (*csi.DeleteSnapshotResponse, error) {
 	appliance, snapshot, err := s.snapshot(ctx, request.GetSnapshotId())
 	if err == nil {
 		err = appliance.WrapError(appliance.DeleteSnapshot(ctx, snapshot.ID))
@@ -84,7 +91,9 @@ func (s *Service) GetSnapshot(ctx context.Context, request *csi.GetSnapshotReque
 }
 
 // ListSnapshots lists all snapshots, those of one volume, or the one with an ID.
-func (s *Service) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+func (s *Service) ListSnapshots(
+	ctx context.Context, request *csi.ListSnapshotsRequest,
+) (*csi.ListSnapshotsResponse, error) {
 	snapshots, next, err := s.selectSnapshots(ctx, request)
 	if err := ignoreNotFound(err); err != nil {
 		return nil, err
@@ -96,7 +105,9 @@ func (s *Service) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsR
 	return reply, nil
 }
 
-func (s *Service) selectSnapshots(ctx context.Context, request *csi.ListSnapshotsRequest) ([]api.Snapshot, string, error) {
+func (s *Service) selectSnapshots(
+	ctx context.Context, request *csi.ListSnapshotsRequest,
+) ([]api.Snapshot, string, error) {
 	// Only a name is looked up. An ID is used as it is, because the volume may have been deleted.
 	volumeID := request.GetSourceVolumeId()
 	if volumeID != "" && !api.IsID(volumeID) {

@@ -80,12 +80,15 @@ func (d *Disk) Prepare(access class.Access) (fsType string, err error) {
 	}
 	switch {
 	case d.Content == api.ContentFormatting, d.Content == api.ContentBlank && found.blank:
-		return "", api.Errorf(api.CodePrecondition, "volume %q has no filesystem yet, and is read-only here; mount it read-write once", d.Volume)
+		return "", api.Errorf(api.CodePrecondition,
+			"volume %q has no filesystem yet, and is read-only here; mount it read-write once", d.Volume)
 	case found.fsType == "":
 		return "", api.Errorf(api.CodePrecondition,
-			"volume %q may contain data but has no ext4 or XFS, so it is not formatted; use it with volumeMode: Block, or restore a snapshot", d.Volume)
+			"volume %q may contain data but has no ext4 or XFS, so it is not formatted; "+
+				"use it with volumeMode: Block, or restore a snapshot", d.Volume)
 	case access.FSType != "" && access.FSType != found.fsType:
-		return "", api.Errorf(api.CodePrecondition, "volume %q contains %s, not %s; ask for fsType %[2]s", d.Volume, found.fsType, access.FSType)
+		return "", api.Errorf(api.CodePrecondition, "volume %q contains %s, not %s; ask for fsType %[2]s",
+			d.Volume, found.fsType, access.FSType)
 	}
 	return found.fsType, nil
 }
@@ -135,7 +138,8 @@ func inspect(path string) (inspection, error) {
 		}
 		switch {
 		case bytes.HasPrefix(edges, []byte("XFSB")):
-			blockBytes, blocks := uint64(binary.BigEndian.Uint32(edges[sbBlocksizeOffset:])), binary.BigEndian.Uint64(edges[sbDblocksOffset:])
+			blockBytes := uint64(binary.BigEndian.Uint32(edges[sbBlocksizeOffset:]))
+			blocks := binary.BigEndian.Uint64(edges[sbDblocksOffset:])
 			return inspection{fsType: class.XFS, filled: (blocks+1)*blockBytes > uint64(size)}, nil
 		case binary.LittleEndian.Uint16(edges[extMagicOffset:]) == extMagic:
 			return inspection{fsType: class.Ext4}, nil
@@ -164,9 +168,12 @@ func (d *Disk) Mount(fsType, target string, access class.Access) error {
 			return err
 		}
 	}
-	err := host.MountFilesystem(host.MountRequest{Type: fsType, Source: d.Path, Target: target, Options: options, Timeout: workTimeout})
+	err := host.MountFilesystem(host.MountRequest{
+		Type: fsType, Source: d.Path, Target: target, Options: options, Timeout: workTimeout,
+	})
 	if host.ExitCode(err) > 0 && access.ReadOnly {
-		return fmt.Errorf("%w; a copy of a mounted filesystem must be mounted read-write once, to replay its journal", err)
+		return fmt.Errorf("%w; a copy of a mounted filesystem must be mounted read-write once, to replay its journal",
+			err)
 	}
 	return err
 }
@@ -179,7 +186,8 @@ func (d *Disk) checkExt4() error {
 	case code < 0:
 		return err
 	case code&fsckUncorrected != 0 && code&fsckOperational == 0:
-		return api.Errorf(api.CodePrecondition, "the filesystem of volume %q is damaged; take a snapshot, then run e2fsck by hand: %v", d.Volume, err)
+		return api.Errorf(api.CodePrecondition,
+			"the filesystem of volume %q is damaged; take a snapshot, then run e2fsck by hand: %v", d.Volume, err)
 	}
 	return nil
 }

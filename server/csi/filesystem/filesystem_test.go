@@ -78,12 +78,15 @@ func TestDiskThatMayHoldDataIsNeverFormatted(t *testing.T) {
 		access  class.Access
 		setUp   func(*testing.T, *fixture)
 	}{
-		"written, and reads as zeros":    {content: api.ContentWritten},
-		"of a content that is unknown":   {content: "newer"},
-		"read-only":                      {content: api.ContentBlank, access: class.Access{ReadOnly: true}},
-		"with data at its start":         {content: api.ContentBlank, setUp: func(t *testing.T, b *fixture) { b.write(t, 0, "LUKS") }},
-		"with data at its end":           {content: api.ContentBlank, setUp: func(t *testing.T, b *fixture) { b.write(t, imageBytes-1, "x") }},
-		"with the appliance unreachable": {content: api.ContentBlank, setUp: func(_ *testing.T, b *fixture) { b.failing = api.ContentFormatting }},
+		"written, and reads as zeros":  {content: api.ContentWritten},
+		"of a content that is unknown": {content: "newer"},
+		"read-only":                    {content: api.ContentBlank, access: class.Access{ReadOnly: true}},
+		"with data at its start": {content: api.ContentBlank,
+			setUp: func(t *testing.T, b *fixture) { b.write(t, 0, "LUKS") }},
+		"with data at its end": {content: api.ContentBlank,
+			setUp: func(t *testing.T, b *fixture) { b.write(t, imageBytes-1, "x") }},
+		"with the appliance unreachable": {content: api.ContentBlank,
+			setUp: func(_ *testing.T, b *fixture) { b.failing = api.ContentFormatting }},
 		"whose read falls short": {content: api.ContentBlank, setUp: func(t *testing.T, b *fixture) {
 			if err := os.Truncate(b.path, edgeBytes/2); err != nil {
 				t.Fatal(err)
@@ -106,7 +109,10 @@ func TestDiskThatMayHoldDataIsNeverFormatted(t *testing.T) {
 
 func TestAppliancesAnswerOverrulesAnOldRecord(t *testing.T) {
 	b := newFixture(t, api.ContentWritten)
-	disk := Disk{Path: b.path, Content: api.ContentBlank, SetContent: func(api.Content) (api.Content, error) { return b.content, nil }}
+	disk := Disk{
+		Path: b.path, Content: api.ContentBlank,
+		SetContent: func(api.Content) (api.Content, error) { return b.content, nil },
+	}
 	b.requireUnchanged(t, func() {
 		if _, err := disk.Prepare(class.Access{}); api.CodeOf(err) != api.CodePrecondition {
 			t.Errorf("got %v", err)
@@ -147,7 +153,8 @@ func TestXFSGetsNoFeatureThatTheKernelLacks(t *testing.T) {
 		}
 		output, err := exec.Command("xfs_db", "-r", "-c", "version", b.path).CombinedOutput()
 		features := string(output)
-		if err != nil || strings.Contains(features, "BIGTIME") != want || strings.Contains(features, "INOBTCNT") != want {
+		if err != nil || strings.Contains(features, "BIGTIME") != want ||
+			strings.Contains(features, "INOBTCNT") != want {
 			t.Errorf("for kernel %s, got %v: %s", release, err, features)
 		}
 	}
@@ -162,7 +169,8 @@ func TestMkfsXFSGetsOnlyOptionsThatItKnows(t *testing.T) {
 		{"bigtime=1 nrext64=1 exchange=1 parent=1", "6.8.0", "-q -f -K -i exchange=0 -n parent=0"},
 	} {
 		script := "#!/bin/sh\necho " + c.defaults + "; echo \"$*\" >" + dir + "/args\n"
-		if err := errors.Join(os.WriteFile(dir+"/mkfs.xfs", []byte(script), 0o755), formatXFS("disk", c.kernel)); err != nil {
+		if err := errors.Join(os.WriteFile(dir+"/mkfs.xfs", []byte(script), 0o755),
+			formatXFS("disk", c.kernel)); err != nil {
 			t.Fatal(err)
 		}
 		if got, _ := os.ReadFile(dir + "/args"); string(got) != c.want+" disk\n" {

@@ -24,12 +24,14 @@ func load(text string, role api.Role) (*Fleet, error) {
 }
 
 func TestConfigIsReadAsEditorsSaveIt(t *testing.T) {
-	for _, text := range []string{sample, "\uFEFF" + strings.ReplaceAll(sample, "\n", "\r\n"), "---\n" + sample + "---\n"} {
+	for _, text := range []string{sample, "\uFEFF" + strings.ReplaceAll(sample, "\n", "\r\n"),
+		"---\n" + sample + "---\n"} {
 		fleet, err := load(text, api.RoleNode)
 		if err != nil {
 			t.Fatalf("%q: %v", text, err)
 		}
-		if only, err := fleet.Choose(""); err != nil || only.Name != "nas1" || only.StorageNetwork.String() != "198.51.100.0/24" {
+		only, err := fleet.Choose("")
+		if err != nil || only.Name != "nas1" || only.StorageNetwork.String() != "198.51.100.0/24" {
 			t.Errorf("%q gave %+v, %v", text, only, err)
 		}
 	}

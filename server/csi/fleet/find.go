@@ -24,7 +24,8 @@ func (f *Fleet) Volume(ctx context.Context, handle string) (*Appliance, api.Volu
 
 // PublishedVolume is like Volume, but finds only the volumes that are published to node, and includes their secrets.
 func (f *Fleet) PublishedVolume(ctx context.Context, node, handle string) (*Appliance, api.Volume, error) {
-	return f.volume(ctx, handle, api.Errorf(api.CodeNotFound, "no appliance has published a volume %q to node %q", handle, node),
+	return f.volume(ctx, handle,
+		api.Errorf(api.CodeNotFound, "no appliance has published a volume %q to node %q", handle, node),
 		func(ctx context.Context, a *Appliance) (api.Volume, error) {
 			return a.PublishedVolume(ctx, node, handle)
 		})

@@ -92,7 +92,8 @@ func (f *Fleet) Choose(name string) (*Appliance, error) {
 	known := strings.Join(names, ", ")
 	if name == "" {
 		return nil, api.Errorf(api.CodeInvalid,
-			"the class names no appliance, and there are several (%s); set its parameter appliance, or the chart's defaultAppliance", known)
+			"the class names no appliance, and there are several (%s); "+
+				"set its parameter appliance, or the chart's defaultAppliance", known)
 	}
 	return nil, api.Errorf(api.CodeInvalid, "there is no appliance %q; the driver knows %s", name, known)
 }

@@ -69,7 +69,10 @@ func TestProgramThatHangsIsKilledWithItsChildren(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "pids")
 	var pids []string
 	for timeout := 100 * time.Millisecond; len(pids) == 0 && timeout < testTimeout; timeout *= 4 {
-		err := Own.Run(Command{Program: Program{Name: "sh"}, Subject: timeout.String(), Timeout: timeout, Args: []string{"-c", `sleep 600 & echo $$ $! >"$0"; wait`, file}})
+		err := Own.Run(Command{
+			Program: Program{Name: "sh"}, Subject: timeout.String(), Timeout: timeout,
+			Args: []string{"-c", `sleep 600 & echo $$ $! >"$0"; wait`, file},
+		})
 		if !errors.Is(err, ErrTimeout) {
 			t.Fatalf("got %v", err)
 		}
@@ -99,11 +102,14 @@ func TestErrorContainsTheOutputAndNoSecret(t *testing.T) {
 
 func TestMissingProgramOrModuleNamesItsPackages(t *testing.T) {
 	err := MountFilesystem(MountRequest{Helper: Program{"mount.absent", Packages{"nfs-common", "nfs-utils"}}})
-	if api.CodeOf(err) != api.CodePrecondition || !strings.Contains(err.Error(), "nfs-common (Debian, Ubuntu) or nfs-utils (RHEL") {
+	if api.CodeOf(err) != api.CodePrecondition ||
+		!strings.Contains(err.Error(), "nfs-common (Debian, Ubuntu) or nfs-utils (RHEL") {
 		t.Errorf("a missing helper gave %v", err)
 	}
 	need.Program(t, "mount")
-	err = MountFilesystem(MountRequest{Type: "absentfs", Source: "none", Target: t.TempDir(), Options: []string{"ro"}, Timeout: testTimeout})
+	err = MountFilesystem(MountRequest{
+		Type: "absentfs", Source: "none", Target: t.TempDir(), Options: []string{"ro"}, Timeout: testTimeout,
+	})
 	if api.CodeOf(err) != api.CodePrecondition || !strings.Contains(err.Error(), "kernel-modules (RHEL") {
 		t.Errorf("a missing module gave %v", err)
 	}
@@ -113,7 +119,8 @@ func TestMissingProgramOrModuleNamesItsPackages(t *testing.T) {
 // called hostonly. wrapper may drop its privileges.
 func startDaemon(t *testing.T, name, dir, wrapper string) Namespace {
 	t.Helper()
-	const script = `mount -t tmpfs daemon "$1" && cp /bin/true "$1/hostonly" && cp /bin/sh "$1/$0" && exec $2 "$1/$0" -c 'echo; read _'`
+	const script = `mount -t tmpfs daemon "$1" && cp /bin/true "$1/hostonly" && cp /bin/sh "$1/$0" &&
+		exec $2 "$1/$0" -c 'echo; read _'`
 	daemon := exec.Command("sh", "-c", script, name, dir, wrapper)
 	daemon.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	stdin, err := daemon.StdinPipe()

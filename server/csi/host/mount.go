@@ -38,7 +38,10 @@ func MountFilesystem(request MountRequest) error {
 	}
 	command := Command{
 		Program: mountProgram, Subject: request.Target, Timeout: request.Timeout,
-		Args: []string{"-t", request.Type, "-o", strings.Join(request.Options, ","), "--source", request.Source, "--target", request.Target},
+		Args: []string{
+			"-t", request.Type, "-o", strings.Join(request.Options, ","),
+			"--source", request.Source, "--target", request.Target,
+		},
 	}
 	if request.Password != "" {
 		command.Stdin, command.Env = request.Password, []string{"PASSWD_FD=0"}
@@ -163,7 +166,8 @@ func unmountOnce(path string, flags int) error {
 	if mount, ok := table.At(path); ok {
 		id = mount.ID
 	}
-	return RunWithTimeout(fmt.Sprintf("unmounting %s (mount %d, flags %d)", path, id, flags), CallTimeout, func() error {
+	description := fmt.Sprintf("unmounting %s (mount %d, flags %d)", path, id, flags)
+	return RunWithTimeout(description, CallTimeout, func() error {
 		return unix.Unmount(path, flags|unix.UMOUNT_NOFOLLOW)
 	})
 }

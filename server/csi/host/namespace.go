@@ -90,7 +90,8 @@ func (n Namespace) Do(work func() error) error {
 		}
 		// The thread is never unlocked, so it exits with this goroutine and runs no other.
 		if err := n.enter(); err != nil {
-			done <- fmt.Errorf("entering the mount namespace of process %d (the plugin must be privileged, with hostPID): %w", n, err)
+			done <- fmt.Errorf("entering the mount namespace of process %d "+
+				"(the plugin must be privileged, with hostPID): %w", n, err)
 			return
 		}
 		done <- work()

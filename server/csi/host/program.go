@@ -28,7 +28,8 @@ type Packages struct{ Debian, RHEL string }
 
 // Missing returns the error for something that the node lacks.
 func (p Packages) Missing(what string) error {
-	return api.Errorf(api.CodePrecondition, "%s is missing on this node; install %s (Debian, Ubuntu) or %s (RHEL, Rocky)", what, p.Debian, p.RHEL)
+	return api.Errorf(api.CodePrecondition,
+		"%s is missing on this node; install %s (Debian, Ubuntu) or %s (RHEL, Rocky)", what, p.Debian, p.RHEL)
 }
 
 // Program is a program that the plugin runs.
@@ -102,7 +103,8 @@ func run(path string, command Command) (string, error) {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay):
 		return string(output), nil
 	case ctx.Err() != nil:
-		return "", fmt.Errorf("%s on %s was killed after %v; %w", command.Name, command.Subject, command.Timeout, ErrTimeout)
+		return "", fmt.Errorf("%s on %s was killed after %v; %w",
+			command.Name, command.Subject, command.Timeout, ErrTimeout)
 	}
 	output = output[max(0, len(output)-maxOutputBytes):]
 	return "", fmt.Errorf("%w: %s", err, strings.Join(strings.Fields(strings.ToValidUTF8(string(output), "?")), " "))

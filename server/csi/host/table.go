@@ -66,7 +66,8 @@ func (t Table) placeOf(mount Mount) place {
 		return place{path: mount.Mountpoint}
 	}
 	parent := t[index]
-	return place{parent.Major, parent.Minor, filepath.Join(parent.Root, strings.TrimPrefix(mount.Mountpoint, parent.Mountpoint))}
+	path := filepath.Join(parent.Root, strings.TrimPrefix(mount.Mountpoint, parent.Mountpoint))
+	return place{parent.Major, parent.Minor, path}
 }
 
 // SameSource reports whether two mounts expose the same directory or file of the same filesystem.
@@ -92,7 +93,8 @@ func (m Mount) HasFilesystemOption(options ...string) bool {
 func (m Mount) Device() (number uint64, raw bool) {
 	var stat unix.Stat_t
 	// Stat only in-memory filesystems, because any other could hang.
-	if (m.FSType == "devtmpfs" || m.FSType == "tmpfs") && unix.Stat(m.Mountpoint, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {
+	if (m.FSType == "devtmpfs" || m.FSType == "tmpfs") && unix.Stat(m.Mountpoint, &stat) == nil &&
+		stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 		return stat.Rdev, true
 	}
 	return unix.Mkdev(uint32(m.Major), uint32(m.Minor)), false

@@ -18,8 +18,8 @@ var ErrTimeout = api.Errorf(api.CodeUnavailable, "check that the appliance is re
 
 var inFlight singleflight.Group
 
-// CallWithTimeout returns the result of work, or an error after the timeout. The work then continues in the background, and
-// later calls with the same description wait for it instead of blocking another thread.
+// CallWithTimeout returns the result of work, or an error after the timeout. The work then continues in the background,
+// and later calls with the same description wait for it instead of blocking another thread.
 func CallWithTimeout[T any](description string, timeout time.Duration, work func() (T, error)) (T, error) {
 	timer := time.NewTimer(timeout)
 	defer timer.Stop()

@@ -51,12 +51,14 @@ func useSysfs(t *testing.T, changes map[string]string) Session {
 
 func TestMultipathsMapIsUsedInPlaceOfTheDisk(t *testing.T) {
 	session := useSysfs(t, map[string]string{
-		"block/sdc/holders/dm-2": "", "block/dm-2/dm/uuid": "mpath-36001", "block/dm-2/dm/name": "mpatha", "block/dm-2/dev": "253:2",
+		"block/sdc/holders/dm-2": "", "block/dm-2/dm/uuid": "mpath-36001", "block/dm-2/dm/name": "mpatha",
+		"block/dm-2/dev": "253:2",
 	})
 	if device, err := session.Device(); err != nil || device.Path() != "/dev/dm-2" {
 		t.Errorf("got %+v, %v", device, err)
 	}
-	if got, device, _ := SessionFor(host.Mount{Info: &mountinfo.Info{Major: 253, Minor: 2}}); got != session || device.mapName != "mpatha" {
+	got, device, _ := SessionFor(host.Mount{Info: &mountinfo.Info{Major: 253, Minor: 2}})
+	if got != session || device.mapName != "mpatha" {
 		t.Errorf("behind the map are %+v and %+v", got, device)
 	}
 	if _, _, ok := SessionFor(host.Mount{Info: &mountinfo.Info{Major: 8, Minor: 0}}); ok {
@@ -65,8 +67,10 @@ func TestMultipathsMapIsUsedInPlaceOfTheDisk(t *testing.T) {
 }
 
 func TestAnyOtherHolderIsNamed(t *testing.T) {
-	session := useSysfs(t, map[string]string{"block/sdc/holders/dm-2": "", "block/dm-2/dm/uuid": "LVM-x", "block/dm-2/dm/name": "vg-root"})
-	if _, err := session.Device(); api.CodeOf(err) != api.CodePrecondition || !strings.Contains(err.Error(), "/dev/dm-2 vg-root") {
+	session := useSysfs(t,
+		map[string]string{"block/sdc/holders/dm-2": "", "block/dm-2/dm/uuid": "LVM-x", "block/dm-2/dm/name": "vg-root"})
+	if _, err := session.Device(); api.CodeOf(err) != api.CodePrecondition ||
+		!strings.Contains(err.Error(), "/dev/dm-2 vg-root") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -102,7 +106,8 @@ func TestOnlyASessionThatCannotReturnIsObsolete(t *testing.T) {
 		{"LOGGED_IN", "192.0.2.2:3260", "second", false},
 	} {
 		session := useSysfs(t, map[string]string{"class/iscsi_session/session7/state": c.state})
-		if got := session.Obsolete(Target{Portal: netip.MustParseAddrPort(c.portal), CHAP: &api.CHAP{Secret: c.secret}}); got != c.want {
+		got := session.Obsolete(Target{Portal: netip.MustParseAddrPort(c.portal), CHAP: &api.CHAP{Secret: c.secret}})
+		if got != c.want {
 			t.Errorf("%+v gave %v", c, got)
 		}
 	}

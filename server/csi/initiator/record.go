@@ -18,7 +18,9 @@ import (
 )
 
 // databases lists the directories in which builds of open-iscsi store their node records.
-var databases = []string{"/etc/iscsi/nodes", "/var/lib/iscsi/nodes", "/usr/local/etc/iscsi/nodes", "/usr/local/var/lib/iscsi/nodes"}
+var databases = []string{
+	"/etc/iscsi/nodes", "/var/lib/iscsi/nodes", "/usr/local/etc/iscsi/nodes", "/usr/local/var/lib/iscsi/nodes",
+}
 
 // replacementTimeout is how many seconds I/O waits for a session to recover.
 const replacementTimeout = "86400"
@@ -87,7 +89,8 @@ func makeRecordDirectory(target string) error {
 	for _, database := range databases {
 		// Only one of the databases is in use, and another may be missing or read-only.
 		err := os.Mkdir(filepath.Join(database, target), 0o700)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrExist) && !errors.Is(err, unix.EROFS) {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrExist) &&
+			!errors.Is(err, unix.EROFS) {
 			return err
 		}
 	}

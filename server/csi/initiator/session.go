@@ -75,7 +75,8 @@ func iscsiadm(namespace host.Namespace, target string, harmless []int, args ...s
 	case code == errTransNotFound:
 		return fmt.Errorf("%w, and run modprobe iscsi_tcp", host.KernelModules.Missing("the kernel module iscsi_tcp"))
 	case code == errISCSIDNotConn:
-		return api.Errorf(api.CodePrecondition, "iscsid is not running on this node; run systemctl enable --now iscsid (%v)", err)
+		return api.Errorf(api.CodePrecondition,
+			"iscsid is not running on this node; run systemctl enable --now iscsid (%v)", err)
 	}
 	return err
 }
@@ -98,7 +99,8 @@ func (i *Initiator) Login(target Target) (Session, error) {
 		return session.Up() && ok && err == nil && disk.SizeBytes() > 0
 	}) {
 		return session, api.Errorf(api.CodeUnavailable,
-			"volume %s has no working disk %v after the login to %s; the node's kernel log says why", target.VolumeID, diskTimeout, target.Portal)
+			"volume %s has no working disk %v after the login to %s; the node's kernel log says why",
+			target.VolumeID, diskTimeout, target.Portal)
 	}
 	return session, nil
 }
@@ -153,7 +155,8 @@ func (i *Initiator) Logout(volumeID string) error {
 			return err
 		}
 		harmless := []int{errSessNotFound, errNoObjectsFound}
-		if err := iscsiadm(namespace, target, harmless, "--mode", "session", "--sid", session.number, "--logout"); err != nil {
+		err := iscsiadm(namespace, target, harmless, "--mode", "session", "--sid", session.number, "--logout")
+		if err != nil {
 			return err
 		}
 	}
@@ -211,7 +214,8 @@ func busyError(s Session, device Device) error {
 			s.VolumeID, device.Path(), strings.Join(mounts[:min(len(mounts), maxMountsNamed)], ", and "))
 	}
 	return api.Errorf(api.CodeBusy,
-		"volume %s: %s is still being written to, or a process has it or one of its files open", s.VolumeID, device.Path())
+		"volume %s: %s is still being written to, or a process has it or one of its files open",
+		s.VolumeID, device.Path())
 }
 
 func (i *Initiator) multipath(program string, device Device, args ...string) error {

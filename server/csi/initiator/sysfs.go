@@ -81,7 +81,8 @@ func (s Session) Up() bool { return attribute(s.dir(), "state") == "LOGGED_IN" }
 func (s Session) Obsolete(target Target) bool {
 	connection := filepath.Join(sysfs, "class/iscsi_connection/connection"+s.number+":0")
 	address, _ := netip.ParseAddr(attribute(connection, "persistent_address"))
-	moved := address != target.Portal.Addr() || attribute(connection, "persistent_port") != strconv.Itoa(int(target.Portal.Port()))
+	moved := address != target.Portal.Addr() ||
+		attribute(connection, "persistent_port") != strconv.Itoa(int(target.Portal.Port()))
 	return !s.Up() && (moved || (target.CHAP != nil && attribute(s.dir(), "password") != target.CHAP.Secret))
 }
 

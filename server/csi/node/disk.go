@@ -36,8 +36,9 @@ func (s *Service) stageDisk(ctx context.Context, st staging) error {
 	if mount, ok := stagedAt(table, st.path); ok {
 		session, device, isDisk := initiator.SessionFor(mount)
 		_, raw := mount.Device()
-		if !isDisk || session.VolumeID != st.volume.ID || raw != st.access.Raw ||
-			(!raw && (mount.ReadOnly() != st.access.ReadOnly || (st.access.FSType != "" && st.access.FSType != mount.FSType))) {
+		sameDisk := isDisk && session.VolumeID == st.volume.ID && raw == st.access.Raw
+		sameType := st.access.FSType == "" || st.access.FSType == mount.FSType
+		if !sameDisk || (!raw && (!sameType || mount.ReadOnly() != st.access.ReadOnly)) {
 			return st.conflictError(mount)
 		}
 		return s.grow(session, device, mount, st.volume.SizeBytes)
@@ -102,7 +103,8 @@ func (s *Service) attachDisk(ctx context.Context, st staging, target initiator.T
 	}
 	mount, ok := stagedAt(table, st.path)
 	if !ok {
-		return api.Errorf(api.CodeInternal, "volume %q was mounted on %s, and is no longer there", st.volume.Name, st.path)
+		return api.Errorf(api.CodeInternal, "volume %q was mounted on %s, and is no longer there",
+			st.volume.Name, st.path)
 	}
 	// A restored or cloned filesystem may be smaller than its volume.
 	return s.grow(session, device, mount, st.volume.SizeBytes)
@@ -138,7 +140,9 @@ func (s *Service) grow(session initiator.Session, device initiator.Device, mount
 	if _, raw := mount.Device(); raw || err != nil {
 		return err
 	}
-	writable := slices.IndexFunc(table, func(other host.Mount) bool { return other.SameSource(mount) && !other.ReadOnly() })
+	writable := slices.IndexFunc(table, func(other host.Mount) bool {
+		return other.SameSource(mount) && !other.ReadOnly()
+	})
 	if writable < 0 {
 		return nil
 	}

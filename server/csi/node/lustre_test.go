@@ -39,7 +39,8 @@ func newLustreFixture(t *testing.T) lustreFixture {
 	dir := t.TempDir()
 	need.That(t, unix.Mount("test", dir, "tmpfs", 0, "") == nil, "permission to mount")
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
-	script := fmt.Sprintf("#!/bin/sh\necho \"$*\" >>%s/calls\nmount -t tmpfs \"$3\" \"$4\" && mkdir -p \"$4/pool/a\" \"$4/pool/b\"\n", dir)
+	script := fmt.Sprintf("#!/bin/sh\necho \"$*\" >>%s/calls\n"+
+		"mount -t tmpfs \"$3\" \"$4\" && mkdir -p \"$4/pool/a\" \"$4/pool/b\"\n", dir)
 	must(t, os.WriteFile(filepath.Join(dir, mountLustre.Name), []byte(script), 0o755))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	client := &lustreClient{namespace: host.Own, mountType: "tmpfs", mountRoot: dir, log: slog.New(slog.DiscardHandler)}
@@ -63,7 +64,9 @@ func (b lustreFixture) calls() string {
 	return string(text)
 }
 
-func (b lustreFixture) publish(t *testing.T, volume, pod string, mode csi.VolumeCapability_AccessMode_Mode, readOnly bool) (string, error) {
+func (b lustreFixture) publish(
+	t *testing.T, volume, pod string, mode csi.VolumeCapability_AccessMode_Mode, readOnly bool,
+) (string, error) {
 	target := filepath.Join(b.dir, "pods", pod)
 	_, err := b.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
 		VolumeId: volume, StagingTargetPath: b.staging(volume).path, TargetPath: target,
@@ -136,7 +139,8 @@ func TestNodesOwnLustreMountIsUsed(t *testing.T) {
 
 	covered := b.staging("b")
 	covered.attributes.MountPath = filepath.Join(b.dir, "0")
-	if err := b.lustre.stage(covered); api.CodeOf(err) != api.CodePrecondition || !strings.Contains(err.Error(), "other@tcp") {
+	if err := b.lustre.stage(covered); api.CodeOf(err) != api.CodePrecondition ||
+		!strings.Contains(err.Error(), "other@tcp") {
 		t.Errorf("a mountPath that is taken gave %v", err)
 	}
 }
@@ -167,12 +171,14 @@ func TestLustreClientIsReportedAndAMissingOneIsExplained(t *testing.T) {
 	for _, want := range []string{"true", "false"} {
 		info, err := b.NodeGetInfo(t.Context(), nil)
 		must(t, err)
-		if got := info.GetAccessibleTopology().GetSegments(); got[class.TopologyLustre] != want || got[class.TopologyNode] != "node1" {
+		got := info.GetAccessibleTopology().GetSegments()
+		if got[class.TopologyLustre] != want || got[class.TopologyNode] != "node1" {
 			t.Errorf("the topology is %v; want the client %s", got, want)
 		}
 		must(t, removeIfExists(filepath.Join(b.dir, mountLustre.Name)))
 	}
-	if err := b.lustre.stage(b.staging("a")); api.CodeOf(err) != api.CodePrecondition || !strings.Contains(err.Error(), "kmod-lustre-client") {
+	if err := b.lustre.stage(b.staging("a")); api.CodeOf(err) != api.CodePrecondition ||
+		!strings.Contains(err.Error(), "kmod-lustre-client") {
 		t.Errorf("got %v", err)
 	}
 }

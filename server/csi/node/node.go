@@ -43,7 +43,10 @@ func New(name string, machine host.Machine, appliances *fleet.Fleet, log *slog.L
 		iscsi: initiator.Initiator{Machine: machine, Log: log}, lustre: newLustreClient(machine.Root(), log),
 	}
 	for _, appliance := range appliances.All() {
-		s.registrations[appliance] = &registration{node: name, appliance: appliance, initiatorName: s.iscsi.Name, log: log.With("node", name, "appliance", appliance.Name)}
+		s.registrations[appliance] = &registration{
+			node: name, appliance: appliance, initiatorName: s.iscsi.Name,
+			log: log.With("node", name, "appliance", appliance.Name),
+		}
 	}
 	return s
 }
@@ -53,7 +56,9 @@ func (s *Service) MaintainISCSI(ctx context.Context) { s.iscsi.Maintain(ctx) }
 
 // NodeGetCapabilities lists the node service's capabilities. VOLUME_MOUNT_GROUP makes the kubelet leave fsGroup to
 // the driver. The kubelet itself would change the group and mode of every file in a shared volume.
-func (s *Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (s *Service) NodeGetCapabilities(
+	context.Context, *csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	reply := &csi.NodeGetCapabilitiesResponse{}
 	for _, rpc := range []csi.NodeServiceCapability_RPC_Type{
 		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,

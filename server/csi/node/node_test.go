@@ -48,7 +48,8 @@ func TestShareMounts(t *testing.T) {
 		},
 	} {
 		request, _ := shareMount(staging{
-			protocol: c.protocol, access: c.access, volume: volume, server: netip.MustParseAddr(c.server), appliance: &fleet.Appliance{NAT: c.nat},
+			protocol: c.protocol, access: c.access, volume: volume, server: netip.MustParseAddr(c.server),
+			appliance: &fleet.Appliance{NAT: c.nat},
 		})
 		if got := request.Source + " " + strings.Join(request.Options, ","); got != want {
 			t.Errorf("got %s\nwant %s", got, want)
@@ -67,7 +68,9 @@ func TestLongNodeNamesFitALabelAndStayApart(t *testing.T) {
 func TestUnpublishRemovesNoFile(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "precious")
 	must(t, os.WriteFile(file, nil, 0o600))
-	_, err := new(Service).NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: "a", TargetPath: filepath.Dir(file)})
+	_, err := new(Service).NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{
+		VolumeId: "a", TargetPath: filepath.Dir(file),
+	})
 	if _, gone := os.Stat(file); err == nil || gone != nil {
 		t.Errorf("got %v, and the file: %v", err, gone)
 	}

@@ -15,7 +15,9 @@ import (
 )
 
 // NodePublishVolume binds a staged volume into a pod.
-func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (s *Service) NodePublishVolume(
+	_ context.Context, request *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
 	handle, target := request.GetVolumeId(), request.GetTargetPath()
 	access, err := class.ParseAccess(request.GetVolumeCapability())
 	if err := cmp.Or(class.Require("volume ID", handle), requirePath("target path", target), err); err != nil {
@@ -28,29 +30,36 @@ func (s *Service) NodePublishVolume(_ context.Context, request *csi.NodePublishV
 	// Binding a staging directory with nothing mounted on it would let the pod write to the node's own disk.
 	staged, ok := stagedAt(table, request.GetStagingTargetPath())
 	if !ok || request.GetStagingTargetPath() == "" {
-		return nil, api.Errorf(api.CodePrecondition, "volume %s is not staged at %q", handle, request.GetStagingTargetPath())
+		return nil, api.Errorf(api.CodePrecondition, "volume %s is not staged at %q",
+			handle, request.GetStagingTargetPath())
 	}
 	_, raw := staged.Device()
 	id := request.GetPublishContext()[class.ContextID]
 	// Check which volume is staged: after a manual logout, the kernel reuses the device number for the next disk.
 	session, _, isDisk := initiator.SessionFor(staged)
 	if raw != access.Raw || (raw && !isDisk) || (isDisk && id != "" && session.VolumeID != id) {
-		return nil, api.Errorf(api.CodePrecondition, "the mount at %s is not volume %s in the requested volume mode; unstage it first", staged.Mountpoint, handle)
+		return nil, api.Errorf(api.CodePrecondition,
+			"the mount at %s is not volume %s in the requested volume mode; unstage it first",
+			staged.Mountpoint, handle)
 	}
 
 	options := access.Options
-	if request.GetReadonly() || access.ReadOnly || staged.ReadOnly() || request.GetPublishContext()[class.ContextReadOnly] == "true" {
+	if request.GetReadonly() || access.ReadOnly || staged.ReadOnly() ||
+		request.GetPublishContext()[class.ContextReadOnly] == "true" {
 		options = append(options, "ro")
 	}
 	if mount, ok := table.At(target); ok {
 		if !mount.SameSource(staged) || mount.ReadOnly() != slices.Contains(options, "ro") {
-			return nil, api.Errorf(api.CodeAlreadyExists, "%s already has %s (%s) mounted, which is not volume %s with the requested options", target, mount.Source, mount.Options, handle)
+			return nil, api.Errorf(api.CodeAlreadyExists,
+				"%s already has %s (%s) mounted, which is not volume %s with the requested options",
+				target, mount.Source, mount.Options, handle)
 		}
 		return &csi.NodePublishVolumeResponse{}, nil
 	}
 	// SINGLE_NODE_WRITER is not limited to one pod, because older kubelets send it for ReadWriteOnce.
 	if binds := table.BindsOf(staged); access.OnePod && len(binds) > 0 {
-		return nil, api.Errorf(api.CodeInUse, "volume %s is ReadWriteOncePod, and is published at %s; delete that pod first", handle, binds[0])
+		return nil, api.Errorf(api.CodeInUse,
+			"volume %s is ReadWriteOncePod, and is published at %s; delete that pod first", handle, binds[0])
 	}
 	if access.FSGroup != nil && !raw && !slices.Contains(options, "ro") {
 		if err := applyFSGroup(request, staged, isDisk, *access.FSGroup); err != nil {
@@ -81,9 +90,12 @@ func applyFSGroup(request *csi.NodePublishVolumeRequest, staged host.Mount, isDi
 }
 
 // NodeUnpublishVolume unmounts a volume from a pod. The session and the staging mount remain for other pods.
-func (s *Service) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
-	if err := cmp.Or(class.Require("volume ID", request.GetVolumeId()), requirePath("target path", request.GetTargetPath())); err != nil {
+func (s *Service) NodeUnpublishVolume(
+	_ context.Context, request *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
+	handle, target := request.GetVolumeId(), request.GetTargetPath()
+	if err := cmp.Or(class.Require("volume ID", handle), requirePath("target path", target)); err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnpublishVolumeResponse{}, unmountAndRemove(request.GetTargetPath())
+	return &csi.NodeUnpublishVolumeResponse{}, unmountAndRemove(target)
 }

@@ -156,11 +156,14 @@ func serverAddress(ctx context.Context, appliance *fleet.Appliance, info api.Inf
 			}
 		}
 		return netip.Addr{}, api.Errorf(api.CodePrecondition,
-			"appliance %q has no address in the storage network %s, only %v; correct storageNetwork", appliance.Name, network, info.Addresses)
+			"appliance %q has no address in the storage network %s, only %v; correct storageNetwork",
+			appliance.Name, network, info.Addresses)
 	}
 	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", info.Host)
 	if err != nil {
-		return netip.Addr{}, api.Errorf(api.CodeUnavailable, "appliance %q advertises a host that this node cannot resolve: %v; correct --advertise", appliance.Name, err)
+		return netip.Addr{}, api.Errorf(api.CodeUnavailable,
+			"appliance %q advertises a host that this node cannot resolve: %v; correct --advertise",
+			appliance.Name, err)
 	}
 	// Choose the same address each time, and prefer the address family that reached the API.
 	seen, _ := netip.ParseAddr(info.ClientAddress)
@@ -173,7 +176,9 @@ func serverAddress(ctx context.Context, appliance *fleet.Appliance, info api.Inf
 
 // sourceAddresses returns the addresses that the node's storage traffic comes from now, and those that it may come
 // from later.
-func sourceAddresses(appliance *fleet.Appliance, info api.Info, server netip.Addr) (required, optional []string, err error) {
+func sourceAddresses(
+	appliance *fleet.Appliance, info api.Info, server netip.Addr,
+) (required, optional []string, err error) {
 	if appliance.NAT {
 		// The cluster translates the source to the address of the interface that leads to the appliance's pod, which
 		// changes when that pod moves. A mount that reconnected before the next registration would be refused, so
@@ -185,13 +190,15 @@ func sourceAddresses(appliance *fleet.Appliance, info api.Info, server netip.Add
 	// Connecting a UDP socket chooses a route and sends nothing.
 	route, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(server, uint16(info.APIPort))))
 	if err != nil {
-		return nil, nil, api.Errorf(api.CodeUnavailable, "this node has no route to appliance %q at %s: %v", appliance.Name, server, err)
+		return nil, nil, api.Errorf(api.CodeUnavailable, "this node has no route to appliance %q at %s: %v",
+			appliance.Name, server, err)
 	}
 	defer route.Close()
 	source := route.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().String()
 	// If a router translates addresses, the appliance sees the same source as on this API call. With a storage
 	// network, though, the API call may have used another network.
-	if seen, err := netip.ParseAddr(info.ClientAddress); err == nil && !appliance.StorageNetwork.IsValid() && !seen.IsLoopback() {
+	seen, err := netip.ParseAddr(info.ClientAddress)
+	if err == nil && !appliance.StorageNetwork.IsValid() && !seen.IsLoopback() {
 		return slices.Compact([]string{info.ClientAddress, source}), nil, nil
 	}
 	return []string{source}, nil, nil

@@ -40,7 +40,9 @@ type staging struct {
 }
 
 // NodeStageVolume mounts a volume on the node.
-func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+func (s *Service) NodeStageVolume(
+	ctx context.Context, request *csi.NodeStageVolumeRequest,
+) (*csi.NodeStageVolumeResponse, error) {
 	st, err := s.planStaging(ctx, request)
 	if err != nil {
 		return nil, err
@@ -60,7 +62,8 @@ func (s *Service) NodeStageVolume(ctx context.Context, request *csi.NodeStageVol
 func (s *Service) planStaging(ctx context.Context, request *csi.NodeStageVolumeRequest) (st staging, err error) {
 	st.handle, st.path = request.GetVolumeId(), request.GetStagingTargetPath()
 	st.access, err = class.ParseAccess(request.GetVolumeCapability())
-	if err := cmp.Or(class.Require("volume ID", st.handle), requirePath("staging target path", st.path), err); err != nil {
+	err = cmp.Or(class.Require("volume ID", st.handle), requirePath("staging target path", st.path), err)
+	if err != nil {
 		return st, err
 	}
 	if st.attributes, err = class.Parse(request.GetVolumeContext()); err != nil {
@@ -71,13 +74,15 @@ func (s *Service) planStaging(ctx context.Context, request *csi.NodeStageVolumeR
 		return st, err
 	}
 	if st.volume.State != api.StateReady {
-		return st, api.Errorf(api.CodeUnavailable, "volume %q is %s: %s", st.volume.Name, st.volume.State, cmp.Or(st.volume.Problem, "wait for it"))
+		return st, api.Errorf(api.CodeUnavailable, "volume %q is %s: %s",
+			st.volume.Name, st.volume.State, cmp.Or(st.volume.Problem, "wait for it"))
 	}
 	if st.protocol, err = st.attributes.ProtocolFor(st.volume); err != nil {
 		return st, err
 	}
 	if !st.served() {
-		return st, api.Errorf(api.CodePrecondition, "volume %q: appliance %q does not serve %s; start it with --%[3]s", st.volume.Name, st.appliance.Name, st.protocol)
+		return st, api.Errorf(api.CodePrecondition, "volume %q: appliance %q does not serve %s; start it with --%[3]s",
+			st.volume.Name, st.appliance.Name, st.protocol)
 	}
 	for _, grant := range st.volume.Grants {
 		st.access.ReadOnly = st.access.ReadOnly || grant.ReadOnly
@@ -105,9 +110,11 @@ func (st staging) served() bool {
 	}
 }
 
-// conflictError returns the error for a staging directory on which something other than the requested volume is mounted.
+// conflictError returns the error for a staging directory on which something other than the requested volume is
+// mounted.
 func (st staging) conflictError(mount host.Mount) error {
-	return api.Errorf(api.CodeAlreadyExists, "%s already has %s (%s, %s) mounted, which is not volume %q with the requested options; unstage it first",
+	return api.Errorf(api.CodeAlreadyExists,
+		"%s already has %s (%s, %s) mounted, which is not volume %q with the requested options; unstage it first",
 		mount.Mountpoint, mount.Source, mount.FSType, mount.Options, st.volume.Name)
 }
 
@@ -120,7 +127,9 @@ func stagedAt(table host.Table, path string) (host.Mount, bool) {
 }
 
 // NodeUnstageVolume unmounts a volume, and logs out of a disk.
-func (s *Service) NodeUnstageVolume(_ context.Context, request *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+func (s *Service) NodeUnstageVolume(
+	_ context.Context, request *csi.NodeUnstageVolumeRequest,
+) (*csi.NodeUnstageVolumeResponse, error) {
 	handle, path := request.GetVolumeId(), request.GetStagingTargetPath()
 	if err := cmp.Or(class.Require("volume ID", handle), requirePath("staging target path", path)); err != nil {
 		return nil, err
@@ -137,7 +146,8 @@ func (s *Service) unstage(handle, path string) error {
 	if mount, ok := stagedAt(table, path); ok {
 		binds := table.BindsOf(mount)
 		if _, _, isDisk := initiator.SessionFor(mount); isDisk && len(binds) > 0 {
-			return api.Errorf(api.CodeInUse, "volume %s is still published at %s; delete the pod that uses it", handle, binds[0])
+			return api.Errorf(api.CodeInUse, "volume %s is still published at %s; delete the pod that uses it",
+				handle, binds[0])
 		}
 		// Never abort Lustre's requests, which would affect every volume on that filesystem.
 		abort = len(binds) == 0 && (mount.FSType == nfsMountType || mount.FSType == smbMountType)
