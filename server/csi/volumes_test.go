@@ -146,6 +146,23 @@ func TestVolumePublishedByNameIsListedByThatName(t *testing.T) {
 	}
 }
 
+func TestNodeIsToldThatAVolumeIsAdopted(t *testing.T) {
+	t.Parallel()
+	p, a := startCluster(t)
+	p.create(claim("new", overNFS))
+	must(t, second(a.Client.CreateVolume(t.Context(), api.CreateVolume{
+		Name: "adopted", AdoptPath: t.TempDir(), SizeBytes: 16 * mib,
+	})))
+	for name, want := range map[string]string{"new": "false", "adopted": "true"} {
+		reply, err := p.ControllerPublishVolume(t.Context(), &spec.ControllerPublishVolumeRequest{
+			VolumeId: name, NodeId: "node1", VolumeCapability: mounted(oneWriter),
+		})
+		if err != nil || reply.GetPublishContext()["adopted"] != want {
+			t.Errorf("publishing %q gave %v, %v", name, reply, err)
+		}
+	}
+}
+
 func TestDeleteRemovesOneVolumeAndCanBeUndone(t *testing.T) {
 	t.Parallel()
 	p, a := startCluster(t)

@@ -102,7 +102,12 @@ func chartWithOwnAppliance(c chartCluster) {
 		"appliance.shares.photos-shared.size=64Mi"
 	c.install(values)
 	credentials := c.get("secret stowage-appliance", "{.data}")
+	c.run("kubectl", "patch", "csidriver", "csi.stowage.dev", "--field-manager=helm",
+		"--patch", `{"spec": {"fsGroupPolicy": "File"}}`)
 	c.install("--reuse-values", "--set=appliance.smb=true")
+	if got := c.get("csidriver csi.stowage.dev", "{.spec.fsGroupPolicy}"); got != "File" {
+		t.Errorf("an upgrade changed fsGroupPolicy to %s, which an older API server would refuse", got)
+	}
 	if c.get("secret stowage-appliance", "{.data}") != credentials {
 		t.Error("an upgrade changed the certificate or the tokens")
 	}

@@ -8,8 +8,11 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"stowage.dev/stowage/server/csi/class"
+	"stowage.dev/stowage/server/csi/host"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -51,6 +54,19 @@ func TestFSGroupChangesASharedVolumeOnlyOnRequest(t *testing.T) {
 		must(t, errors.Join(err, unix.Stat(file, &stat)))
 		if (stat.Gid == 2000) != c.changed || (stat.Mode&0o060 != 0) != c.changed {
 			t.Errorf("%s, the file has the group %d and the mode %o", name, stat.Gid, stat.Mode)
+		}
+	}
+}
+
+func TestFSGroupChangesADiskUnlessItIsAdopted(t *testing.T) {
+	need.Root(t)
+	for adopted, wantChanged := range map[string]bool{"false": true, "true": false} {
+		staged := host.Mount{Info: &mountinfo.Info{Mountpoint: t.TempDir()}}
+		request := &csi.NodePublishVolumeRequest{PublishContext: map[string]string{class.ContextAdopted: adopted}}
+		var stat unix.Stat_t
+		must(t, errors.Join(applyFSGroup(request, staged, true, 2000), unix.Stat(staged.Mountpoint, &stat)))
+		if (stat.Gid == 2000) != wantChanged {
+			t.Errorf("with adopted = %s, the disk's root has the group %d", adopted, stat.Gid)
 		}
 	}
 }
