@@ -51,6 +51,7 @@ type Site struct {
 	handler   http.Handler
 	sessions  *sessions
 	history   *history
+	memory    memory
 	templates func() *template.Template // Parses them on first use.
 
 	sampledAt time.Time // Used only by Sample.
@@ -60,12 +61,13 @@ type Site struct {
 func New(config Config) *Site {
 	s := &Site{config: config, sessions: newSessions(time.Now), history: newHistory(), sampledAt: time.Now()}
 	s.templates = sync.OnceValue(func() *template.Template { return parseTemplates(config.ExternalURL.prefix) })
+	s.memory = newMemory()
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /assets/{file}", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, files, "assets/"+r.PathValue("file"))
 	})
 	mux.HandleFunc("GET /sign-in", s.showSignIn)
-	mux.HandleFunc("POST /sign-in", s.signIn)
+	mux.Handle("POST /sign-in", http.MaxBytesHandler(http.HandlerFunc(s.signIn), maxSignInBytes))
 	mux.HandleFunc("POST /sign-out", s.signOut)
 	for _, p := range s.pages() {
 		mux.Handle("GET "+p.path, s.guard(p.needs, p.show))
@@ -171,7 +173,7 @@ func (s *Site) guard(needs auth.Action, handle func(*visit) error) http.Handler 
 		}
 		if err == nil {
 			v.ctx = events.WithToken(ctx, v.caller.Name)
-			err = handle(v)
+			err = s.memory.run(v, handle)
 		}
 		if err != nil {
 			problem := s.problemOf(r, err)

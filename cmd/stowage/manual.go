@@ -53,6 +53,7 @@ A volume's ID is accepted wherever its name is.
 
 A flag overrides its environment variable, which overrides the YAML file given with ´--config´. The file's keys are
 the flags' names. If a key is unknown, the server reports its line number and does not start.
+In a path, ´~´ and ´$NAME´ are expanded, and ´$$´ is a dollar sign. Give full paths in the file.
 
 ´´´yaml
 api: ":8460"

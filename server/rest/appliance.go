@@ -22,7 +22,13 @@ func (e *edge) applianceRoutes() {
 		})
 	answer(e, route{id: "Checkup", pattern: "GET /checkup", action: auth.Read,
 		summary: "Check the pools, the inventory, the ports and the certificate"},
-		func(ctx context.Context, _ *none) (api.Checkup, error) { return e.Checkup(ctx) })
+		func(ctx context.Context, _ *none) (api.Checkup, error) {
+			// A checkup lists every volume.
+			if err := reserve(ctx, e.memory.lists, api.MaxPageSize*listItemBytes); err != nil {
+				return api.Checkup{}, err
+			}
+			return e.Checkup(ctx)
+		})
 	answer(e, route{id: "Connections", pattern: "GET /connections", action: auth.Read,
 		summary: "List the clients that are using volumes now"},
 		func(ctx context.Context, in *api.ConnectionFilter) (api.Page[api.Connection], error) {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 )
@@ -17,6 +18,7 @@ const (
 	readTimeout   = 30 * time.Second
 	callTimeout   = 5 * time.Minute
 	writeTimeout  = callTimeout + 30*time.Second
+	stallTimeout  = 15 * time.Second // For each part of a reply.
 	idleTimeout   = 2 * time.Minute
 
 	maxConnections           = 4_096
@@ -27,12 +29,40 @@ const (
 func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
 	open := &connections{addresses: map[net.Conn]netip.Addr{}, counts: map[netip.Addr]int{}}
 	return &http.Server{
-		Handler: handler, ConnState: open.track, MaxHeaderBytes: maxHeaderBytes,
+		Handler: dropStalledReaders(handler), ConnState: open.track, MaxHeaderBytes: maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 		// Anyone can cause these lines, as with a failed handshake.
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 	}
 }
+
+// dropStalledReaders ends a reply that its client has stopped reading, and so frees the memory that it holds.
+func dropStalledReaders(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(&deadlineWriter{w, time.Now().Add(writeTimeout)}, r)
+	})
+}
+
+type deadlineWriter struct {
+	http.ResponseWriter
+	end time.Time // Of the whole reply.
+}
+
+func (w *deadlineWriter) Write(data []byte) (written int, err error) {
+	const partBytes = 64 << 10
+	for part := range slices.Chunk(data, partBytes) {
+		deadline := time.Now().Add(min(stallTimeout, time.Until(w.end)))
+		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(deadline) // Then Write fails too.
+		n, err := w.ResponseWriter.Write(part)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+// Unwrap serves [http.ResponseController].
+func (w *deadlineWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 type connections struct {
 	mu        sync.Mutex // Guards the rest.

@@ -84,6 +84,25 @@ func TestSlowAndSilentPeersAreDropped(t *testing.T) {
 	}
 }
 
+func TestAClientThatStopsReadingIsDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		failed := make(chan error)
+		server, port := NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			_, err := w.Write(make([]byte, 1<<20))
+			failed <- err
+		}), slog.New(slog.DiscardHandler)), make(pipes)
+		defer server.Close()
+		go func() { _ = server.Serve(port) }()
+		peer, conn := net.Pipe()
+		port <- conn
+		start := time.Now()
+		_, _ = io.WriteString(peer, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+		if err := <-failed; err == nil || time.Since(start) != stallTimeout {
+			t.Errorf("the write ended after %s with %v", time.Since(start), err)
+		}
+	})
+}
+
 func TestADrainingApplianceIsAliveButNotReady(t *testing.T) {
 	handler := New(Config{Ready: func() error { return errors.New("stopping") }})
 	for path, want := range map[string]int{"/healthz": http.StatusOK, "/readyz": http.StatusServiceUnavailable} {

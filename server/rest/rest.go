@@ -51,7 +51,8 @@ func init() {
 
 type edge struct {
 	Config
-	api huma.API
+	api    huma.API
+	memory memory
 }
 
 // New returns the handler of [Paths].
@@ -59,7 +60,8 @@ func New(config Config) http.Handler {
 	router := gin.New()
 	router.RedirectTrailingSlash = false
 	router.HandleMethodNotAllowed = true
-	e := &edge{Config: config, api: humagin.New(router, describe())}
+	e := &edge{Config: config, memory: newMemory()}
+	e.api = humagin.New(router, describe(huma.Format{Marshal: e.memory.writeReply, Unmarshal: json.Unmarshal}))
 	if config.PathPrefix != "" {
 		e.api.OpenAPI().Servers = []*huma.Server{{URL: config.PathPrefix}}
 	}
@@ -93,7 +95,7 @@ func New(config Config) http.Handler {
 }
 
 // describe leaves out huma's own pages, which load scripts from outside hosts.
-func describe() huma.Config {
+func describe(format huma.Format) huma.Config {
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI: "3.1.0",
@@ -103,7 +105,7 @@ func describe() huma.Config {
 			},
 			Security: []map[string][]string{{bearerScheme: {}}},
 		},
-		Formats:                      huma.DefaultFormats,
+		Formats:                      map[string]huma.Format{"application/json": format, "json": format},
 		RejectUnknownQueryParameters: true,
 	}
 }

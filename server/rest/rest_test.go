@@ -74,7 +74,7 @@ func TestEveryFailureIsAProblemWithAStableCode(t *testing.T) {
 		{create, 400, api.CodeInvalid, ""},
 		{create + `{"name":`, 400, api.CodeInvalid, ""},
 		{create + `null`, 422, api.CodeInvalid, ""},
-		{create + strings.Repeat("[", 100_000), 400, api.CodeInvalid, ""},
+		{create + strings.Repeat("[", 20_000), 400, api.CodeInvalid, ""},
 		{create + `{"name":"db","sise":1}`, 422, api.CodeInvalid, "sise"},
 		{create + `{"name":"db","size_bytes":"10GiB"}`, 422, api.CodeInvalid, "size_bytes"},
 		{create + `{"name":"db","grants":[` + strings.Repeat("1,", 10_000) + `1]}`, 422, api.CodeInvalid, "grants[0]"},

@@ -46,6 +46,11 @@ type body[T any] struct{ Body T }
 // answer adds a route whose reply has a body.
 func answer[In, Out any](e *edge, r route, handle func(context.Context, *In) (Out, error)) {
 	huma.Register(e.api, e.operation(r), func(ctx context.Context, in *In) (*body[Out], error) {
+		if list, isList := any(in).(paged); isList {
+			if err := e.memory.admitList(ctx, list); err != nil {
+				return nil, e.problemOf(ctx, err)
+			}
+		}
 		out, err := handle(ctx, in)
 		if err != nil {
 			return nil, e.problemOf(ctx, err)
@@ -83,7 +88,13 @@ func (e *edge) guard(r route) func(huma.Context, func(huma.Context)) {
 		}
 		ctx, cancel := context.WithTimeout(call.Context(), callTimeout)
 		defer cancel()
-		start := time.Now()
+		start, held := time.Now(), &reservations{}
+		defer held.release()
+		ctx = context.WithValue(ctx, reservationsKey{}, held)
+		if err := e.memory.admitBody(ctx, humagin.Unwrap(call).Request); err != nil {
+			writeProblem(humagin.Unwrap(call), e.problemOf(ctx, err))
+			return
+		}
 		next(huma.WithContext(call, events.WithToken(context.WithValue(ctx, peerKey{}, who), who.Name)))
 		e.Logger.DebugContext(ctx, "call", "route", r.id, "status", call.Status(), "token", who.Name, "from", who.address, "took", time.Since(start))
 	}
