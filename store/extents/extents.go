@@ -1,0 +1,155 @@
+// Package extents measures which blocks of a file or a directory tree are shared with other files, through
+// reflinks or through hard links. It only reads, and the files may be in use.
+package extents
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// maxDepth bounds the descriptors that a walk holds, one for each level.
+	maxDepth      = 256
+	namesPerBatch = 256
+)
+
+// Usage says how much of a file or a tree is shared. Whatever could not be examined is in neither figure, so
+// ExclusiveBytes errs on the low side. That includes files that moved during the walk, and very deep directories.
+type Usage struct {
+	ExclusiveBytes int64 // Blocks that nothing else refers to.
+	SharedBytes    int64 // The other blocks, counted once for each file that has them, as st_blocks does.
+	Shared         Set   // Where those blocks are. Only sets from one Scanner can be compared.
+}
+
+// Scanner measures files on one filesystem. It is not safe for concurrent use.
+type Scanner struct {
+	reflinks bool
+	fiemap   fiemap
+
+	// Without reflinks, a hard-linked file is given a made-up extent, which identifies it in every Set.
+	extentOfInode map[uint64]extent
+	nextAddress   uint64
+}
+
+// NewScanner returns a Scanner. With reflinks, it asks the filesystem which extents are shared. Without them, a
+// file is shared if it has a hard link outside the tree that is being measured.
+func NewScanner(reflinks bool) *Scanner {
+	return &Scanner{reflinks: reflinks, extentOfInode: map[uint64]extent{}}
+}
+
+// Measure examines the file or the tree at path. It follows no symlink and stays on one filesystem.
+func (s *Scanner) Measure(ctx context.Context, path string) (Usage, error) {
+	var root unix.Stat_t
+	if err := unix.Lstat(path, &root); err != nil {
+		return Usage{}, fmt.Errorf("stat %s: %w", path, err)
+	}
+	w := walk{Scanner: s, device: root.Dev, linked: map[uint64]linkedFile{}}
+	w.visit(ctx, unix.AT_FDCWD, path, 0)
+	if !s.reflinks {
+		w.shareLinkedFiles()
+	}
+	w.usage.Shared = w.shared.Set()
+	return w.usage, ctx.Err()
+}
+
+// walk is the state of one call of Measure.
+type walk struct {
+	*Scanner
+	device uint64
+	usage  Usage
+	shared Union
+	linked map[uint64]linkedFile // By inode: the files with names that the walk has not found.
+}
+
+type linkedFile struct {
+	bytes       int64
+	unseenNames uint64
+}
+
+func (w *walk) visit(ctx context.Context, parent int, name string, depth int) {
+	// O_PATH has no effect on a FIFO or a device, which a client may have put in a file's place.
+	fd, err := unix.Openat(parent, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Dev != w.device {
+		_ = unix.Close(fd)
+		return
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		w.visitFile(ctx, fd, &stat)
+		_ = unix.Close(fd)
+		return
+	}
+	w.usage.ExclusiveBytes += stat.Blocks * unix.S_BLKSIZE
+	dirFD, err := unix.Openat(fd, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	_ = unix.Close(fd)
+	if err != nil {
+		return
+	}
+	dir := os.NewFile(uintptr(dirFD), name)
+	defer dir.Close()
+	for err == nil && depth < maxDepth && ctx.Err() == nil {
+		var names []string
+		names, err = dir.Readdirnames(namesPerBatch)
+		for _, name := range names {
+			w.visit(ctx, dirFD, name, depth+1)
+		}
+	}
+}
+
+func (w *walk) visitFile(ctx context.Context, fd int, stat *unix.Stat_t) {
+	bytes := stat.Blocks * unix.S_BLKSIZE
+	file, seenBefore := w.linked[stat.Ino]
+	if !seenBefore {
+		file = linkedFile{bytes: bytes, unseenNames: max(1, uint64(stat.Nlink))} //nolint:unconvert // 32 bits on arm64.
+	}
+	if file.unseenNames--; file.unseenNames > 0 {
+		w.linked[stat.Ino] = file
+	} else {
+		delete(w.linked, stat.Ino)
+	}
+	switch {
+	case !w.reflinks && file.unseenNames == 0:
+		w.usage.ExclusiveBytes += bytes
+	case w.reflinks && !seenBefore && bytes > 0 && stat.Mode&unix.S_IFMT == unix.S_IFREG:
+		w.mapFile(ctx, fd, bytes)
+	}
+}
+
+// mapFile divides the blocks of a regular file into shared and exclusive ones.
+func (w *walk) mapFile(ctx context.Context, pathFD int, bytes int64) {
+	// O_NONBLOCK fails where the open would wait for another program's lease.
+	fd, err := unix.Open("/proc/self/fd/"+strconv.Itoa(pathFD), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	var sharedBytes int64
+	err = w.fiemap.eachShared(ctx, fd, func(e extent) {
+		sharedBytes += int64(e.end - e.start)
+		w.shared.add(e)
+	})
+	w.usage.SharedBytes += sharedBytes
+	if err == nil {
+		w.usage.ExclusiveBytes += max(0, bytes-sharedBytes)
+	}
+}
+
+// shareLinkedFiles counts the files that have a name outside the tree.
+func (w *walk) shareLinkedFiles() {
+	for inode, file := range w.linked {
+		e, known := w.extentOfInode[inode]
+		if !known {
+			e = extent{w.nextAddress, w.nextAddress + uint64(file.bytes)}
+			w.extentOfInode[inode], w.nextAddress = e, e.end
+		}
+		w.usage.SharedBytes += file.bytes
+		w.shared.add(e)
+	}
+}
