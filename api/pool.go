@@ -32,9 +32,31 @@ type Space struct {
 	UsedBytes      int64 `json:"used_bytes" doc:"The space used on the filesystem, by Stowage or anything else."`
 	FreeBytes      int64 `json:"free_bytes"`
 	PromisedBytes  int64 `json:"promised_bytes" doc:"The provisioned space: the sum of the volumes' sizes."`
-	SnapshotBytes  int64 `json:"snapshot_bytes"`
-	TrashBytes     int64 `json:"trash_bytes"`
+	SnapshotBytes  int64 `json:"snapshot_bytes" doc:"What the snapshots hold and no volume shares, counted once."`
+	TrashBytes     int64 `json:"trash_bytes" doc:"What purging the trash would free."`
 	AvailableBytes int64 `json:"available_bytes" doc:"The size of the largest volume that can be created now."`
+	ShortfallBytes int64 `json:"shortfall_bytes" doc:"At overcommit 1, the space that is missing to fill every volume."`
+
+	TotalInodes       int64 `json:"total_inodes" doc:"Zero if the filesystem does not limit its inodes."`
+	FreeInodes        int64 `json:"free_inodes"`
+	ProvisionedInodes int64 `json:"provisioned_inodes" doc:"The sum of the file volumes' inode limits."`
+	ShortfallInodes   int64 `json:"shortfall_inodes" doc:"As shortfall_bytes, for inodes."`
+}
+
+// A pool is reported when this percentage of its space or of its inodes is used.
+const (
+	PoolWarningPercent = 80
+	PoolErrorPercent   = 90
+)
+
+// PercentUsed returns how full the filesystem is, rounded down. Like df, it leaves out the blocks reserved for root.
+func (s Space) PercentUsed() int {
+	return int(100 * float64(s.UsedBytes) / float64(max(1, s.UsedBytes+s.FreeBytes)))
+}
+
+// PercentInodesUsed returns how many of the filesystem's inodes are used, rounded down.
+func (s Space) PercentInodesUsed() int {
+	return int(100 * float64(s.TotalInodes-s.FreeInodes) / float64(max(1, s.TotalInodes)))
 }
 
 // Abilities lists the capabilities of a pool's filesystem, as probed when the pool was opened.

@@ -1,0 +1,172 @@
+package capacity
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"stowage.dev/stowage/store/extents"
+)
+
+// scanPolicy limits the time that goes into scans, which visit every file of a file volume.
+type scanPolicy struct {
+	cheap      time.Duration // A scan that took less than this may be repeated at once.
+	restFactor time.Duration // Any other is followed by a pause this many times as long.
+	wait       time.Duration // How long the caller waits for the result.
+}
+
+var (
+	routineScan = scanPolicy{cheap: 50 * time.Millisecond, restFactor: 50, wait: time.Second}
+	// urgentScan comes before a refusal or an eviction.
+	urgentScan = scanPolicy{cheap: 2 * time.Second, restFactor: 1, wait: 10 * time.Second}
+)
+
+// sharingState is what is known about blocks that several items share.
+type sharingState struct {
+	snapshotBytes int64  // Shared blocks that a snapshot holds, and no volume outside the trash.
+	trashBytes    int64  // Shared blocks that only deleted volumes hold.
+	generation    uint64 // Raised when an item changes its kind or goes, which outdates those two figures.
+
+	stale   bool          // Something has changed since the last scan began.
+	running chan struct{} // Closed when the scan that is running ends. Nil if there is none.
+	began   time.Time     // When the last complete scan began.
+	ended   time.Time
+}
+
+// regroup notes that an entry is about to enter or leave the trash, or the pool.
+func (s *sharingState) regroup(e *entry) {
+	if e.Used.Bytes == 0 {
+		return
+	}
+	if e.sharesInTrash {
+		s.trashBytes, e.sharesInTrash = 0, false
+	}
+	s.stale = true
+	s.generation++
+}
+
+// needsScanLocked reports whether some of an entry's blocks are not known to be exclusive.
+func (l *Ledger) needsScanLocked(e *entry) bool {
+	return e.Kind != External && e.Kind != Removing && l.mayShareLocked(e) && l.exclusiveLocked(e).Bytes < e.Used.Bytes
+}
+
+// scanTarget is an entry as it was when a scan began.
+type scanTarget struct {
+	entry      *entry
+	item       Item
+	generation uint64
+}
+
+// scan measures the shared blocks if they may have changed and the policy allows. It reports whether it waited.
+func (l *Ledger) scan(ctx context.Context, policy scanPolicy) (waited bool) {
+	ctx, cancel := context.WithTimeout(ctx, policy.wait)
+	defer cancel()
+	for {
+		done, isOurs := l.startScan(policy)
+		if done == nil {
+			return waited
+		}
+		select {
+		case <-done:
+			if waited = true; isOurs {
+				return true
+			}
+		case <-ctx.Done():
+			return true
+		}
+	}
+}
+
+// startScan returns the channel of the scan that is running, if any, and whether this call started it.
+func (l *Ledger) startScan(policy scanPolicy) (done <-chan struct{}, started bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := &l.sharing
+	if s.running != nil {
+		return s.running, false
+	}
+	// A filesystem drops the references of a deleted file in the background, so one scan may come too early.
+	stale := s.stale || s.began.Before(l.freeing.removedAt.Add(freeingTime))
+	if took := s.ended.Sub(s.began); !stale || took >= policy.cheap && time.Since(s.ended) < took*policy.restFactor {
+		return nil, false
+	}
+	var targets []scanTarget
+	for _, e := range l.entries {
+		if l.needsScanLocked(e) {
+			targets = append(targets, scanTarget{e, e.Item, e.generation})
+		}
+	}
+	if s.stale = false; len(targets) == 0 {
+		s.snapshotBytes, s.trashBytes = 0, 0
+		return nil, false
+	}
+	s.running = make(chan struct{})
+	go l.runScan(targets, extents.NewScanner(l.fs.Reflinks), s.generation)
+	return s.running, true
+}
+
+func (l *Ledger) runScan(targets []scanTarget, scanner *extents.Scanner, generation uint64) {
+	began, complete := time.Now(), true
+	// Each result counts as soon as it is there, so the items with the fewest files go first.
+	slices.SortFunc(targets, func(a, b scanTarget) int { return cmp.Compare(a.item.Used.Inodes, b.item.Used.Inodes) })
+	var volumes, snapshots, kept extents.Union
+	var trash []*entry
+	var trashSets []extents.Set
+	for _, target := range targets {
+		shared, err := l.scanOne(scanner, target)
+		complete = complete && err == nil
+		switch target.item.Kind {
+		case Trashed:
+			trash, trashSets = append(trash, target.entry), append(trashSets, shared)
+			continue
+		case Snapshot:
+			snapshots.Add(shared)
+		default:
+			volumes.Add(shared)
+		}
+		kept.Add(shared)
+	}
+	snapshotBytes := snapshots.Set().Without(volumes.Set()).Bytes()
+	onlyInTrash := extents.Repeated(trashSets).Without(kept.Set())
+	sharesInTrash := make([]bool, len(trash))
+	for i, set := range trashSets {
+		sharesInTrash[i] = set.Bytes()-set.Without(onlyInTrash).Bytes() >= minEvictionBytes
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := &l.sharing
+	s.snapshotBytes, s.stale = snapshotBytes, s.stale || !complete
+	if complete && generation == s.generation {
+		s.trashBytes = 0
+		if slices.Contains(sharesInTrash, true) {
+			s.trashBytes = onlyInTrash.Bytes()
+		}
+		for i, e := range trash {
+			e.sharesInTrash = sharesInTrash[i]
+		}
+	}
+	close(s.running)
+	s.running, s.began, s.ended = nil, began, time.Now()
+}
+
+// scanOne corrects the exclusive bytes of one entry, and returns its shared blocks.
+func (l *Ledger) scanOne(scanner *extents.Scanner, target scanTarget) (extents.Set, error) {
+	path, err := l.storage.Path(target.item.ID)
+	if err != nil {
+		return extents.Set{}, err
+	}
+	usage, err := scanner.Measure(l.life, path)
+	if err != nil {
+		return extents.Set{}, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e := target.entry; e.copies == 0 && e.generation == target.generation {
+		l.remeasureLocked(e, func() {
+			e.exclusiveBytes, e.scanned = max(0, min(usage.ExclusiveBytes, e.Used.Bytes-usage.SharedBytes)), true
+		})
+	}
+	return usage.Shared, nil
+}
