@@ -102,7 +102,7 @@ func TestPackages(t *testing.T) {
 		cd "$(find /var/lib/stowage/pool -name note -path '*/volumes/*' -printf %%h)"
 		id() { stowage volume show $1 -o json | sed -n 's/^ *"id": "\(.*\)",/\1/p' | head -n 1; }
 		cd "${PWD/$(id files)/$(id share)}"
-		modprobe loop; truncate -s 1M /tmp/disk; device=$(losetup --find --show /tmp/disk)
+		modprobe loop; truncate -s 1M ${image:=$(mktemp)}; device=$(losetup --find --show $image)
 		mknod disk b $(stat -c '%%Hr %%Lr' $device); echo shared >plain; head -c 1 disk >/dev/null
 		stowage snapshot create share@nodes`, rig.HostAddress)
 	var shared api.Volume
