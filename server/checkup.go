@@ -9,16 +9,16 @@ import (
 	"stowage.dev/stowage/server/doctor"
 )
 
-func (f *front) checkup(ctx context.Context) (api.Checkup, error) {
+func (s *apiServer) checkup(ctx context.Context) (api.Checkup, error) {
 	port := func(protocol string, l *listener) doctor.Port {
-		return doctor.Port{Protocol: protocol, Host: f.host(l), Number: l.port()}
+		return doctor.Port{Protocol: protocol, Host: s.host(l), Number: l.port()}
 	}
 	appliance := doctor.Appliance{
-		Storage: f.volumes, Info: f.info(), Root: os.Geteuid() == 0, Now: time.Now(),
-		Services: f.serviceErrors(), DataDir: f.dataDir.check(),
-		Ports: []doctor.Port{port("iscsi", f.iscsiPort), port("nfs", f.nfsPort), port("smb", f.smbPort)},
+		Storage: s.volumes, Info: s.info(), Root: os.Geteuid() == 0, Now: time.Now(),
+		Services: s.serviceErrors(), DataDir: s.dataDir.check(),
+		Ports: []doctor.Port{port("iscsi", s.iscsiPort), port("nfs", s.nfsPort), port("smb", s.smbPort)},
 	}
-	if certificate := f.certificate.Load(); certificate != nil {
+	if certificate := s.certificate.Load(); certificate != nil {
 		appliance.Certificate = certificate.Leaf
 	}
 	return appliance.Check(ctx)

@@ -18,7 +18,7 @@ import (
 	"stowage.dev/stowage/web"
 )
 
-// SystemDataDir is the data folder of a server that root runs.
+// SystemDataDir is the data directory of a server that root runs.
 const SystemDataDir = "/var/lib/stowage"
 
 // Config holds the settings of `stowage serve`. [Config.AddFlags] describes each, and gives the defaults.
@@ -46,9 +46,9 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	*c = Config{API: "127.0.0.1:8460", ISCSI: ":3260", NFS: ":2049", NFSLease: 30 * time.Second, TrashKeep: 72 * time.Hour}
 	flags.Var(pathFlag{value: &c.File}, configFlag, "YAML `file` of settings, keyed as these flags are named")
 	flags.Var(pathFlag{value: &c.DataDir}, "data-dir", DataDirUsage)
-	flags.Var(pathFlag{value: &c.DefaultPool}, "default-pool", "`folder` of the pool that the first start makes or takes over (default: pool, in the data folder)")
-	flags.Var(pathFlag{value: &c.PresetTokens}, "preset-tokens", "`folder` of files, named for roles, whose contents work as tokens")
-	flags.Var(&c.API, "api", "where the API and the web page listen, or off; beyond loopback they speak TLS")
+	flags.Var(pathFlag{value: &c.DefaultPool}, "default-pool", "`directory` of the pool that the first start creates or imports (default: pool, in the data directory)")
+	flags.Var(pathFlag{value: &c.PresetTokens}, "preset-tokens", "`directory` of files, named for roles, whose contents work as tokens")
+	flags.Var(&c.API, "api", "where the API and the web UI listen, or off; beyond loopback they use TLS")
 	flags.Var(&c.ISCSI, "iscsi", "where iSCSI listens, or off")
 	flags.Var(&c.NFS, "nfs", "where NFS listens, or off")
 	flags.Var(&c.SMB, "smb", "where SMB listens, such as :445; it needs Samba")
@@ -59,16 +59,16 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(pathFlag{value: &c.TLSCert}, "tls-cert", "PEM `file` of the API's certificate and its chain (default: one from the appliance's own CA)")
 	flags.Var(pathFlag{value: &c.TLSKey}, "tls-key", "PEM `file` of that certificate's key")
 	flags.BoolVar(&c.InsecureHTTP, "insecure-http", false, "serve the API as plain HTTP even beyond loopback")
-	flags.Var(&span{&c.NFSLease, time.Second, time.Hour}, "nfs-lease", "how long a silent NFS client's locks are safe")
-	flags.Var(&span{&c.TrashKeep, time.Second, 3650 * day}, "trash-keep", "how long a deleted volume can be taken back")
+	flags.Var(&durationFlag{&c.NFSLease, time.Second, time.Hour}, "nfs-lease", "how long an unresponsive NFS client keeps its locks")
+	flags.Var(&durationFlag{&c.TrashKeep, time.Second, 3650 * day}, "trash-keep", "how long a deleted volume stays in the trash")
 	flags.Var((*level)(&c.LogLevel), "log-level", "debug, info, warn or error")
 	flags.BoolVar(&c.LogJSON, "log-json", false, "write the log as JSON")
 }
 
-// DataDirUsage describes --data-dir, which the client verbs take too.
-const DataDirUsage = "the appliance's data `folder` (default: " + SystemDataDir + " for root, else stowage in the XDG data folder)"
+// DataDirUsage describes --data-dir, which the client commands take too.
+const DataDirUsage = "the appliance's data `directory` (default: " + SystemDataDir + " for root, else stowage in the XDG data directory)"
 
-// FindDataDir returns the data folder as an absolute path: given, or else the user's default.
+// FindDataDir returns the data directory as an absolute path: given, or else the user's default.
 func FindDataDir(given string) (string, error) {
 	xdg := os.Getenv("XDG_DATA_HOME")
 	switch {
@@ -81,7 +81,7 @@ func FindDataDir(given string) (string, error) {
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
-		return "", fmt.Errorf("there is no default data folder (%w); give --data-dir", err)
+		return "", fmt.Errorf("there is no default data directory (%w); give --data-dir", err)
 	}
 	return filepath.Join(home, ".local", "share", "stowage"), nil
 }
@@ -166,13 +166,13 @@ func (*Host) Type() string { return "host" }
 
 const day = 24 * time.Hour
 
-// span is a duration within bounds. It also reads days, which [time.ParseDuration] does not.
-type span struct {
+// durationFlag is a duration within bounds. It also accepts days, which [time.ParseDuration] does not.
+type durationFlag struct {
 	value           *time.Duration
 	lowest, highest time.Duration
 }
 
-func (s *span) Set(text string) error {
+func (s *durationFlag) Set(text string) error {
 	text = strings.ToLower(strings.Join(strings.Fields(text), ""))
 	value, err := time.ParseDuration(text)
 	if number, inDays := strings.CutSuffix(text, "d"); inDays {
@@ -184,16 +184,16 @@ func (s *span) Set(text string) error {
 	case err != nil:
 		return errors.New("write a time with its unit, like 30s, 15m, 72h or 7d")
 	case value < s.lowest || value > s.highest:
-		return fmt.Errorf("it must lie between %s and %s", formatSpan(s.lowest), formatSpan(s.highest))
+		return fmt.Errorf("it must be between %s and %s", formatDuration(s.lowest), formatDuration(s.highest))
 	}
 	*s.value = value
 	return nil
 }
 
-func (s *span) String() string { return formatSpan(*s.value) }
-func (*span) Type() string     { return "duration" }
+func (s *durationFlag) String() string { return formatDuration(*s.value) }
+func (*durationFlag) Type() string     { return "duration" }
 
-func formatSpan(d time.Duration) string {
+func formatDuration(d time.Duration) string {
 	if d%time.Hour == 0 {
 		return fmt.Sprintf("%dh", d/time.Hour)
 	}

@@ -16,7 +16,7 @@ import (
 	"stowage.dev/stowage/store/durable"
 )
 
-// Files in the data folder.
+// Files in the data directory.
 const (
 	lockFile     = "lock"
 	identityFile = "appliance.json"
@@ -25,14 +25,14 @@ const (
 
 const (
 	dataDirVersion = 1
-	// Samba's users must pass through the folder to reach the default pool. Each file in it guards itself.
+	// Samba's users must traverse the directory to reach the default pool. Each file in it has a strict mode.
 	dataDirMode = 0o711
 )
 
-// ErrNotRunning is the error of [ReadLocal] when no server holds the data folder.
+// ErrNotRunning is the error of [ReadLocal] when no server holds the data directory.
 var ErrNotRunning = errors.New("no server is running")
 
-// lockDataDir makes the folder if need be, and keeps other servers out until the file is closed.
+// lockDataDir creates the directory if necessary, and locks other servers out until the returned file is closed.
 func lockDataDir(dir string) (*os.File, error) {
 	var file *os.File
 	err := durable.MkdirAll(dir, dataDirMode)
@@ -40,20 +40,20 @@ func lockDataDir(dir string) (*os.File, error) {
 		file, err = os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the data folder %s cannot be used (%w); run as its owner, or choose another with --data-dir", dir, err)
+		return nil, fmt.Errorf("the data directory %s cannot be used (%w); run as its owner, or choose another with --data-dir", dir, err)
 	}
 	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
 		file.Close()
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-			return nil, fmt.Errorf("the data folder %s is in use: another server holds its lock; stop that one, or choose another folder with --data-dir", dir)
+			return nil, fmt.Errorf("the data directory %s is in use: another server holds its lock; stop that one, or choose another directory with --data-dir", dir)
 		}
-		return nil, fmt.Errorf("the data folder %s cannot be locked (%w); put it on a local filesystem with --data-dir", dir, err)
+		return nil, fmt.Errorf("the data directory %s cannot be locked (%w); put it on a local filesystem with --data-dir", dir, err)
 	}
 	return file, nil
 }
 
 type identity struct {
-	Version int      `json:"version"` // Of the data folder's layout.
+	Version int      `json:"version"` // Of the data directory's layout.
 	ID      store.ID `json:"id"`
 }
 
@@ -71,14 +71,14 @@ func loadIdentity(dir string) (id store.ID, first bool, err error) {
 	}
 	switch {
 	case saved.Version > dataDirVersion:
-		return id, false, fmt.Errorf("the data folder %s was written by a newer version of Stowage (format %d); run that version", dir, saved.Version)
+		return id, false, fmt.Errorf("the data directory %s was written by a newer version of Stowage (format %d); run that version", dir, saved.Version)
 	case err != nil:
 		return id, false, fmt.Errorf("%s cannot be read (%w); remove it, and the appliance takes a new ID", path, err)
 	}
 	return saved.ID, false, nil
 }
 
-// Local is how a program on the appliance reaches the API, as an admin.
+// Local holds what a process on the appliance needs to call the API as an admin.
 type Local struct {
 	Server string `json:"server"`
 	Token  string `json:"token"`
@@ -90,8 +90,8 @@ func (l Local) Config() client.Config {
 	return client.Config{Server: l.Server, Token: l.Token, CA: []byte(l.CA)}
 }
 
-// ReadLocal returns what the server that holds a data folder has left there. It gives out nothing
-// once that server is gone, since anyone could be listening on its port.
+// ReadLocal returns the address and token that the server has saved in its data directory. It fails once that server
+// has stopped, since anyone could be listening on its port by then.
 func ReadLocal(dir string) (Local, error) {
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
 	file, err := os.Open(filepath.Join(dir, lockFile))
@@ -100,13 +100,13 @@ func ReadLocal(dir string) (Local, error) {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || lock.Type == unix.F_UNLCK:
-		return Local{}, fmt.Errorf("%w in the data folder %s", ErrNotRunning, dir)
+		return Local{}, fmt.Errorf("%w in the data directory %s", ErrNotRunning, dir)
 	case err != nil:
 		return Local{}, err
 	}
 	local, err := loadLocal(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("the server in the data folder %s is still starting, or has --api off; see its log", dir)
+		err = fmt.Errorf("the server in the data directory %s is still starting, or has --api off; see its log", dir)
 	}
 	return local, err
 }
@@ -118,12 +118,12 @@ func loadLocal(dir string) (local Local, err error) {
 		return local, err
 	}
 	if err := json.Unmarshal(text, &local); err != nil {
-		return local, fmt.Errorf("%s is damaged (%w); the server writes it anew when it starts", path, err)
+		return local, fmt.Errorf("%s is damaged (%w); the server rewrites it when it starts", path, err)
 	}
 	return local, nil
 }
 
-// saveJSON writes nothing if the file is right already, so that a restart needs no room.
+// saveJSON skips the write if the file is already correct, so that a restart needs no free space.
 func saveJSON[T identity | Local](path string, value T) error {
 	text, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
@@ -136,8 +136,8 @@ func saveJSON[T identity | Local](path string, value T) error {
 	return durable.WriteFile(path, text, 0o600)
 }
 
-// saveLocal leaves no outdated file, which would send the verbs' token to a port that anyone may hold by now.
-// On a full disk, removing that file also makes room for the new one.
+// saveLocal removes the file if it can't be replaced, because an outdated one would send the admin token to a port that
+// anyone may hold. On a full disk, the removal also frees space for a second attempt.
 func saveLocal(dir string, local Local) error {
 	path := filepath.Join(dir, clientFile)
 	err := saveJSON(path, local)

@@ -14,7 +14,7 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-func TestARestartNeedsNoRoom(t *testing.T) {
+func TestARestartNeedsNoFreeSpace(t *testing.T) {
 	dir := t.TempDir()
 	need.That(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=48m") == nil, "root, to mount a tmpfs")
 	t.Cleanup(func() { must(0, unix.Unmount(dir, unix.MNT_DETACH)) })
@@ -33,7 +33,7 @@ func TestARestartNeedsNoRoom(t *testing.T) {
 	a := servertest.Start(t, flags...)
 	must(a.Client.CreateVolume(t.Context(), api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 1 << 20}))
 
-	// The first stop has room, and so SQLite gives its log back. The later ones have none.
+	// At the first stop there is free space, so SQLite deletes its log. At the later ones there is none.
 	for round := range 3 {
 		a.Stop()
 		fill()
@@ -43,7 +43,7 @@ func TestARestartNeedsNoRoom(t *testing.T) {
 			t.Fatalf("round %d: the volume is %s: %s", round, volume.State, volume.Problem)
 		}
 		if local, err := server.ReadLocal(a.DataDir); err != nil || local.Server != a.URL {
-			t.Fatalf("round %d: the verbs would call %q, not %s: %v", round, local.Server, a.URL, err)
+			t.Fatalf("round %d: the commands would call %q, not %s: %v", round, local.Server, a.URL, err)
 		}
 	}
 	must(0, a.Client.DeleteVolume(t.Context(), "db"))

@@ -13,8 +13,8 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// startGateways serves the published volumes on each port that is on. All must be published first:
-// an initiator that hears "target not found" gives its session up for good.
+// startGateways serves the published volumes on each port that is turned on. Every volume must be published first,
+// because an initiator that gets "target not found" gives up its session for good.
 func (a *Appliance) startGateways() {
 	if a.iscsiPort != nil {
 		target := iscsi.NewServer(iscsi.Options{Table: a.access, Advertise: string(a.config.Advertise), Logger: a.log})

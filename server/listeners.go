@@ -90,8 +90,8 @@ func (l *listener) String() string {
 	return l.address.String()
 }
 
-// host returns where clients reach l: what was advertised, else the one address that it is bound to,
-// else the machine's main address.
+// host returns the address at which clients reach l: that of --advertise, else the one that l is bound to, else the
+// machine's main address.
 func (a *Appliance) host(l *listener) string {
 	switch {
 	case a.config.Advertise != "":
@@ -109,7 +109,7 @@ func reachableAt(listeners ...*listener) []string {
 		switch {
 		case l == nil:
 		case l.address.Addr().IsUnspecified():
-			all, _ := net.InterfaceAddrs() // Where they cannot be listed, --advertise says all that is known.
+			all, _ := net.InterfaceAddrs() // If this fails, only --advertise is known.
 			for _, address := range routable(all) {
 				addresses = append(addresses, address.String())
 			}

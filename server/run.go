@@ -11,10 +11,11 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 )
 
-// maxThreads is above what the gateways' limits let a hung pool hold. Go ends the program at its own 10,000.
+// maxThreads exceeds the number of threads that the gateways' limits allow to block on a hung pool. Go's default would
+// crash the process at 10,000.
 const maxThreads = 30_000
 
-// Run serves until ctx ends or a part fails, and keeps systemd informed if that started it.
+// Run serves until ctx ends or a part fails. Under systemd it reports readiness and feeds the watchdog.
 func Run(ctx context.Context, config Config, version string, logTo io.Writer) error {
 	debug.SetMaxThreads(maxThreads)
 	options := &slog.HandlerOptions{Level: config.LogLevel}
@@ -51,8 +52,8 @@ func (a *Appliance) wait(ctx context.Context) error {
 		case err := <-a.failed:
 			return err
 		case <-beat:
-			// These take the locks that all work needs, so a deadlock stops the beat. Neither touches a
-			// disk: a restart would not mend a hung pool, and would stall the others.
+			// These calls take the locks that all work needs, so a deadlock trips the watchdog. They touch no
+			// disk, because a restart would not repair a hung pool, and would stall the other pools.
 			a.volumes.Summaries()
 			a.access.ByName("")
 			a.notify(daemon.SdNotifyWatchdog)

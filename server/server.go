@@ -1,5 +1,5 @@
-// Package server is the appliance as a program: its settings, its data folder, and the order in which its
-// parts start and stop.
+// Package server assembles the appliance. It owns the settings, the data directory, and the order in which the parts
+// start and stop.
 package server
 
 import (
@@ -23,8 +23,9 @@ import (
 	"stowage.dev/stowage/store/inventory"
 )
 
-// These bound each part's stop, so that one which hangs keeps no other from flushing.
 const (
+	// drainTimeout and flushTimeout bound the stop of each part, so that a part that hangs keeps no other from
+	// flushing.
 	drainTimeout = 15 * time.Second
 	flushTimeout = time.Minute
 )
@@ -44,7 +45,7 @@ type Appliance struct {
 	events  *events.Log
 	access  *access.Table
 	volumes *volumes.Manager
-	front   *front // Nil if the API is off.
+	api     *apiServer // Nil if the API is off.
 
 	parts    []part // In the order of their start.
 	failed   chan error
@@ -54,13 +55,14 @@ type Appliance struct {
 	services   []*service
 }
 
+// part is something that must be stopped with the appliance.
 type part struct {
 	name    string
 	timeout time.Duration
 	stop    func(context.Context) error
 }
 
-// Start returns an appliance that is ready. The context bounds the start alone: call [Appliance.Stop] to end it.
+// Start returns an appliance that is ready. The context bounds only the start: call [Appliance.Stop] to end it.
 func Start(ctx context.Context, config Config, version string, log *slog.Logger) (*Appliance, error) {
 	if err := config.complete(); err != nil {
 		return nil, err
@@ -77,8 +79,8 @@ func (a *Appliance) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.onClose("the data folder's lock", lock.Close)
-	// A client that comes before its server is ready waits in the port's queue.
+	a.onClose("the data directory's lock", lock.Close)
+	// Bind the ports early, so that a client that connects during the start waits instead of being refused.
 	if err := a.bindPorts(ctx); err != nil {
 		return err
 	}
@@ -89,15 +91,16 @@ func (a *Appliance) start(ctx context.Context) error {
 	if err := a.openStorage(ctx); err != nil {
 		return err
 	}
-	// The API opens last and also closes after the gateways, so that /readyz tells of their drain.
+	// The API starts serving last, but is registered before the gateways. It therefore stops after them, and /readyz
+	// reports their drain.
 	if a.apiPort != nil {
-		if a.front, err = a.newFront(ctx); err != nil {
+		if a.api, err = a.newAPIServer(ctx); err != nil {
 			return err
 		}
 	}
 	a.startGateways()
-	if a.front != nil {
-		a.front.open()
+	if a.api != nil {
+		a.api.open()
 	}
 	if a.config.servesCSI() {
 		a.startService(&service{name: "csi", eventKind: "csi.failed", run: a.runCSI}, drainTimeout)
@@ -124,7 +127,7 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 	if a.events, err = events.New(a.db, a.log); err != nil {
 		return err
 	}
-	a.onClose("the log of events", a.events.Close)
+	a.onClose("the event log", a.events.Close)
 	a.access = access.NewTable(a.events)
 	a.volumes, err = volumes.Open(ctx, volumes.Config{
 		Inventory: a.db, Events: a.events, Access: a.access,
@@ -146,12 +149,12 @@ func (a *Appliance) announce(ctx context.Context, first bool) {
 	a.events.Record(ctx, api.Event{Kind: "appliance.started", Message: "Stowage " + a.version + " started"})
 	a.log.Info("ready", "data", a.config.DataDir,
 		"api", a.apiPort.String(), "iscsi", a.iscsiPort.String(), "nfs", a.nfsPort.String(), "smb", a.smbPort.String())
-	if first && a.front != nil {
-		a.log.Info("to sign in to the web page at " + a.front.browserURL() + ", paste the token that `stowage token create web --role admin` prints")
+	if first && a.api != nil {
+		a.log.Info("to sign in to the web UI at " + a.api.browserURL() + ", paste the token that `stowage token create web --role admin` prints")
 	}
 }
 
-// onStop has stop called when the appliance stops, before that of any part which started earlier.
+// onStop registers a function to call when the appliance stops. The functions run in reverse order.
 func (a *Appliance) onStop(name string, stop func(context.Context) error) {
 	a.parts = append(a.parts, part{name, drainTimeout, stop})
 }
@@ -160,7 +163,8 @@ func (a *Appliance) onClose(name string, stop func() error) {
 	a.onStop(name, func(context.Context) error { return stop() })
 }
 
-// serve runs a server's loop. Its failure is the appliance's: a restart mends more than a half-dead server would.
+// serve runs a server's accept loop. The loop fails only if its listener is broken, which takes a restart to repair, so
+// a failure stops the appliance.
 func (a *Appliance) serve(name string, loop func() error) {
 	go func() {
 		if err := loop(); err != nil && !a.stopping.Load() {
@@ -196,7 +200,7 @@ func (a *Appliance) every(name string, interval time.Duration, work func(context
 	})
 }
 
-// Stop drains the gateways, flushes the volumes and lets go of the data folder. It may be called again.
+// Stop drains the gateways, flushes the volumes and unlocks the data directory. It may be called again.
 func (a *Appliance) Stop() error {
 	if a.stopping.Swap(true) {
 		return nil
@@ -215,7 +219,7 @@ func stopParts(parts []part) error {
 	return errors.Join(errs...)
 }
 
-// stopInTime leaves behind a part that ignores its deadline, as one that waits on a hung disk must.
+// stopInTime gives up on a part that ignores its deadline, as one does that is blocked on a hung disk.
 func (p part) stopInTime() error {
 	ctx, cancel := context.WithTimeout(context.Background(), p.timeout)
 	defer cancel()

@@ -58,7 +58,7 @@ func TestAFirstStartMakesAllItNeedsAndARestartKeepsIt(t *testing.T) {
 		must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))).Close()
 	}
 	if local := must(server.ReadLocal(a.DataDir)); local.Server != a.URL || local.Token != token || info.PublicURL != "" {
-		t.Errorf("the data folder names %s, and the public URL is %q", local.Server, info.PublicURL)
+		t.Errorf("the data directory names %s, and the public URL is %q", local.Server, info.PublicURL)
 	}
 	for _, entry := range must(os.ReadDir(a.DataDir)) {
 		if mode := must(entry.Info()).Mode(); mode.IsRegular() && mode != 0o600 && entry.Name() != "ca.crt" {
@@ -117,7 +117,7 @@ func TestListenersCanBeOff(t *testing.T) {
 	must(0, quiet.Stop())
 }
 
-func TestAGivenCertificateIsServedAndTheLocalVerbsTrustIt(t *testing.T) {
+func TestAGivenCertificateIsServedAndLocalCommandsTrustIt(t *testing.T) {
 	dir := t.TempDir()
 	authority := must(auth.OpenAuthority(dir, time.Now()))
 	must(authority.Certificate([]string{"localhost"}, time.Now()))
@@ -129,7 +129,7 @@ func TestAGivenCertificateIsServedAndTheLocalVerbsTrustIt(t *testing.T) {
 	must(must(client.New(client.Config{Server: a.URL, Token: a.Token, CA: []byte(authority.PEM())})).Info(t.Context()))
 }
 
-func TestSystemdHearsOfReadinessHealthAndTheStop(t *testing.T) {
+func TestSystemdIsNotifiedOfReadinessHealthAndTheStop(t *testing.T) {
 	dir := must(os.MkdirTemp("", "notify")) // A socket's path is short.
 	defer os.RemoveAll(dir)
 	systemd := must(net.ListenPacket("unixgram", filepath.Join(dir, "socket")))

@@ -24,8 +24,8 @@ func EnvName(flag string) string {
 	return "STOWAGE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// Resolve gives each of flags, which [Config.AddFlags] made, its value if the command line did not: that of its
-// environment variable, or else that in the config file.
+// Resolve fills in each flag of [Config.AddFlags] that the command line did not set, from its environment variable or
+// else from the config file.
 func (c *Config) Resolve(flags *pflag.FlagSet, getenv func(string) string) error {
 	var errs []error
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -58,17 +58,17 @@ func set(flag *pflag.Flag, text string) error {
 		case "false", "no", "off", "0":
 			value = "false"
 		default:
-			return fmt.Errorf("%.80q will not do: use true or false", text)
+			return fmt.Errorf("%.80q is not valid: use true or false", text)
 		}
 	}
 	if err := flag.Value.Set(value); err != nil {
-		return fmt.Errorf("%.80q will not do: %w", text, err)
+		return fmt.Errorf("%.80q is not valid: %w", text, err)
 	}
 	flag.Changed = true
 	return nil
 }
 
-// readSettings returns the file's keys and values, by turns.
+// readSettings returns the file's keys and values, alternating.
 func readSettings(path string) ([]*yaml.Node, error) {
 	file, err := os.Open(filepath.Clean(path))
 	if err != nil {

@@ -69,7 +69,7 @@ func TestABadSettingIsNamedWithItsLine(t *testing.T) {
 		"nfs:\n  port: 1\n":             "line 1: nfs takes one plain value",
 		"api = :1\n":                    "line 1: write one `key: value`",
 		"api: [::1]:1\n":                "quote a value that starts with [",
-		"api: 8460\n":                   `line 1: api: "8460" will not do: write :PORT`,
+		"api: 8460\n":                   `line 1: api: "8460" is not valid: write :PORT`,
 		"api: :65536\n":                 "a port is a number up to 65535",
 		"nfs-lease: 30\n":               "write a time with its unit",
 		"nfs-lease: 0s\n":               "between 1s and 1h",

@@ -14,19 +14,19 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// smbd sees these accounts through nss_wrapper, and none of the host's. A volume's user only logs in: files
-// are then used as one of the other two.
+// smbd sees these accounts through nss_wrapper, and none of the host's. A volume's user is only for logging in: Samba
+// then accesses files as ownerUser or squashedUser.
 const (
 	ownerUser    = "root"   // The user that Stowage runs as.
-	squashedUser = "nobody" // The same, without root.
+	squashedUser = "nobody" // Also the user that Stowage runs as, unless that is root.
 
-	// firstUID is below that of the first volume's user. Samba tells users apart by their uid.
+	// Each volume's user gets a uid above firstUID, because Samba tells users apart by their uid.
 	firstUID = 1 << 29
 )
 
 func (g *Gateway) setAccountLocked(s *share, account access.Share) {
 	if s.account != account {
-		s.account, g.accounts = account, true
+		s.account, g.accountsStale = account, true
 	}
 }
 
@@ -55,13 +55,13 @@ func (g *Gateway) writeAccountsLocked() error {
 		g.dir.write(g.dir.path("group"), group.String(), 0o644),
 		g.dir.write(g.dir.path("private", "smbpasswd"), secrets.String(), 0o600),
 	)
-	g.accounts = err != nil
+	g.accountsStale = err != nil
 	return err
 }
 
 // ntHash is NTOWFv1 of MS-NLMP, section 3.3.1.
 func ntHash(password string) []byte {
 	hash := md4.New()
-	_ = binary.Write(hash, binary.LittleEndian, utf16.Encode([]rune(password))) // A hash takes all.
+	_ = binary.Write(hash, binary.LittleEndian, utf16.Encode([]rune(password))) // Writing to a hash never fails.
 	return hash.Sum(nil)
 }

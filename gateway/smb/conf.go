@@ -10,11 +10,12 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// plainName matches all that smb.conf is told of a volume. The lifecycle's rules are stricter.
+// plainName matches the names that are safe to write into smb.conf. The rules for volume names are stricter.
 var plainName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
 
 func checkNames(export *access.Export) error {
-	if !plainName.MatchString(export.Name) || slices.Contains([]string{"global", "globals", "homes", "printers"}, export.Name) {
+	reserved := []string{"global", "globals", "homes", "printers"}
+	if !plainName.MatchString(export.Name) || slices.Contains(reserved, export.Name) {
 		return fmt.Errorf("%q cannot be the name of an SMB share; choose another", export.Name)
 	}
 	if user := export.Share.User; !plainName.MatchString(user) || user == ownerUser || user == squashedUser {
@@ -23,8 +24,8 @@ func checkNames(export *access.Export) error {
 	return nil
 }
 
-// globalConf takes the state folder, the port and the unprivileged user. Samba's RPC helpers stay off: they would
-// outlive smbd, and all that they add here is a list of shares.
+// globalConf is a format string that takes the state directory, the port and the unprivileged user. Samba's RPC helpers
+// stay off: they would outlive smbd, and would only add the listing of shares.
 const globalConf = `# Written by Stowage at each start of smbd.
 [global]
 server role = standalone server
@@ -78,17 +79,17 @@ acl allow execute always = yes
 include = %[1]s/clients/%%I.conf
 `
 
-// writeSection always writes the same parameters: in a process that has the share open, one that is left
-// out would keep its old value.
-func (f stateDir) writeSection(text *strings.Builder, id store.ID, o offer) {
+// writeSection writes one share for one client. It always writes every parameter, because a process that has the share
+// open keeps the old value of one that is left out.
+func (f stateDir) writeSection(text *strings.Builder, id store.ID, o section) {
 	set := func(name, value string) { fmt.Fprintf(text, "%s = %s\n", name, value) }
-	choose := func(name string, holds bool, then, otherwise string) {
-		if !holds {
+	choose := func(name string, condition bool, then, otherwise string) {
+		if !condition {
 			then = otherwise
 		}
 		set(name, then)
 	}
-	flag := func(name string, holds bool) { choose(name, holds, "yes", "no") }
+	flag := func(name string, condition bool) { choose(name, condition, "yes", "no") }
 	hook := fmt.Sprintf("/bin/sh '%s' %%d %%I %s", f.path("hook"), id)
 
 	fmt.Fprintf(text, "[%s]\n", o.name)

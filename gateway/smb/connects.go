@@ -17,8 +17,8 @@ import (
 //go:embed hook.sh
 var hookScript string
 
-// connectLog is what the hook has recorded of one smbd process on one volume: a line with the token for each tree
-// connect, and a line with a dash for each end of one.
+// connectLog is what the hook has logged for one smbd process and one volume. Its file has a line with the section's
+// token for each tree connect, and a line with a dash for each tree disconnect.
 type connectLog struct {
 	path   string
 	volume store.ID
@@ -26,11 +26,11 @@ type connectLog struct {
 	alias  netip.Addr
 	alive  bool
 	lines  int
-	tokens []string // Those that may still be in use. None if it is not connected.
+	tokens []string // The tokens that may still be in use. Empty if the process is not connected.
 	since  time.Time
 }
 
-// logs reads the logs of one volume, or of all for nil.
+// connectLogs reads the logs whose volume, process and alias satisfy wanted, or all logs if wanted is nil.
 func (g *Gateway) connectLogs(wanted func(connectLog) bool) ([]connectLog, error) {
 	entries, err := os.ReadDir(g.dir.path("connects"))
 	if err != nil {
@@ -74,7 +74,8 @@ func parseLogName(name string) (m connectLog, ok bool) {
 	return m, ok && pidErr == nil && aliasErr == nil && m.pid > 0
 }
 
-// openTokens returns the tokens since the process last had no tree connect: an end does not say whose it is.
+// openTokens returns the tokens that were logged since the process last had no tree connect. Any of them may be in use,
+// because a disconnect does not say which connect it ends.
 func openTokens(lines []string) (tokens []string) {
 	open := 0
 	for _, line := range lines {

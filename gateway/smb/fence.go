@@ -65,7 +65,7 @@ func (g *Gateway) staleConnects(id store.ID) ([]connectLog, error) {
 	return slices.DeleteFunc(logs, func(m connectLog) bool {
 		current := ""
 		if c := g.byAliasLocked(m.alias); c != nil {
-			current = c.offers[id].token
+			current = c.sections[id].token
 		}
 		return !slices.ContainsFunc(m.tokens, func(token string) bool { return token != current })
 	}), err

@@ -1,10 +1,12 @@
-// Package smb shares file volumes through the system's smbd, which it runs as a child with a state folder
-// of its own.
+// Package smb shares file volumes through the system's smbd, which it runs as a child process with a state directory of
+// its own.
 //
-// Samba can't give one address other rights than another. So the gateway owns the port, and passes each
-// granted client on to smbd from a loopback address that stands for that client alone. smb.conf includes
-// one file for each such address, with the shares and rights of that client. A hook records each tree
-// connect, and refuses one made from an outdated file: that is how the gateway knows whom to fence.
+// Samba can't give two addresses different rights on one share. So the gateway owns the SMB port, and relays each
+// granted client to smbd from an alias: a loopback address that stands for that client alone. smb.conf includes one
+// file for each alias, with a section for each share that the client may use.
+//
+// A hook script logs each tree connect, and refuses one that was made from an outdated file. From those logs the
+// gateway knows which smbd processes to fence when a grant changes.
 package smb
 
 import (
@@ -23,17 +25,18 @@ import (
 // Config is what a [Gateway] needs.
 type Config struct {
 	Table    *access.Table
-	StateDir string // An absolute path. Nothing in it needs a backup: it all follows from the table.
+	StateDir string // An absolute path. Its contents are generated from the table, and need no backup.
 	Log      *slog.Logger
 
 	// GraceOver is closed when NFSv4 clients have reclaimed their locks. Nil means that there are none.
 	GraceOver <-chan struct{}
-	// OnFault hears that smbd has ended, and OnFull that a volume has become read-only for being over a limit.
+	// OnFault is called when smbd has ended. OnFull is called when a volume has become read-only because it exceeds its
+	// size or its inode limit.
 	OnFault func(error)
 	OnFull  func(volume store.ID, advice string)
 }
 
-// Gateway serves the volumes that offer [access.SMB]. It is an [access.Follower].
+// Gateway serves the volumes that have the protocol [access.SMB]. It is an [access.Follower].
 type Gateway struct {
 	Config
 	dir    stateDir
@@ -41,25 +44,25 @@ type Gateway struct {
 	leases *leaseSet
 
 	closeTimeout, unavailableTimeout time.Duration
-	graceLifted                      chan struct{} // Closed once the shares that waited for GraceOver have been offered.
+	graceLifted                      chan struct{} // Closed once the shares that waited for GraceOver are available.
 
 	ctx        context.Context // Ends at Close.
 	cancel     context.CancelFunc
 	background sync.WaitGroup
 
-	mu          sync.Mutex // Guards the rest, and the files that smbd reads. No pool is touched under it.
-	clients     map[netip.Addr]*client
-	shares      map[store.ID]*share // Those that have been offered to a client.
-	connections int
-	lastAlias   netip.Addr
-	lastUID     uint32
-	accounts    bool // The account files are out of date.
-	watching    bool
-	listeners   []net.Listener
+	mu            sync.Mutex // Guards the rest, and the files that smbd reads. No pool is touched under it.
+	clients       map[netip.Addr]*client
+	shares        map[store.ID]*share // The volumes that some client has been admitted to.
+	connections   int
+	lastAlias     netip.Addr
+	lastUID       uint32
+	accountsStale bool // The account files are out of date.
+	watching      bool
+	listeners     []net.Listener
 }
 
-// Start runs smbd, waits until it answers, and follows the table from then on. It looks at no volume
-// before a client connects.
+// Start runs smbd, waits until it answers, and follows the table from then on. It touches no volume before a client
+// connects.
 func Start(ctx context.Context, config Config) (*Gateway, error) {
 	programs, err := findPrograms()
 	if err != nil {
@@ -122,27 +125,28 @@ func (g *Gateway) Close() error {
 	return nil
 }
 
-// Follow offers a volume to the connected clients as it now stands, and closes each tree connect that was
-// made on other terms.
+// Follow updates the volume in the Samba configuration of every connected client, and closes each tree connect that was
+// made with outdated settings.
 func (g *Gateway) Follow(ctx context.Context, volume *access.Volume) error {
 	g.mu.Lock()
 	export := volume.Export()
-	offered, gone := g.shares[export.ID] != nil, export.Withdrawn || !export.Serves(access.SMB)
+	known, gone := g.shares[export.ID] != nil, export.Withdrawn || !export.Serves(access.SMB)
 	idle := len(g.clients) == 0
 	g.mu.Unlock()
-	if g.ctx.Err() != nil || !offered && (gone || idle) {
+	if g.ctx.Err() != nil || !known && (gone || idle) {
 		return nil
 	}
 	if err := g.refresh(ctx, volume); err != nil {
 		return err
 	}
-	return g.retire(ctx, volume)
+	return g.removeIfUnshared(ctx, volume)
 }
 
-// refresh fences even if a file could not be written: the terms in memory decide whom.
+// refresh fences clients even if a configuration file could not be written, since the settings in memory say whom to
+// fence.
 func (g *Gateway) refresh(ctx context.Context, volume *access.Volume) error {
 	g.mu.Lock()
-	changed, err := g.offerLocked(volume)
+	changed, err := g.updateVolumeLocked(volume)
 	g.mu.Unlock()
 	var reload sync.WaitGroup
 	defer reload.Wait()
@@ -176,7 +180,7 @@ func (g *Gateway) awaitGrace() {
 	connected := len(g.clients) > 0
 	var err error
 	for _, c := range g.clients {
-		err = errors.Join(err, g.offerAllLocked(c))
+		err = errors.Join(err, g.updateClientLocked(c))
 	}
 	g.mu.Unlock()
 	if err != nil {
@@ -208,7 +212,7 @@ func (g *Gateway) Connections(context.Context) ([]access.Connection, error) {
 		}
 		seen[key{m.alias, m.volume}] = true
 		connections = append(connections, access.Connection{
-			Volume: s.volume, Client: c.Client, ReadOnly: c.offers[m.volume].readOnly, Since: m.since,
+			Volume: s.volume, Client: c.Client, ReadOnly: c.sections[m.volume].readOnly, Since: m.since,
 		})
 	}
 	return connections, nil

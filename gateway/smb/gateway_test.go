@@ -22,7 +22,7 @@ func TestOnlyTheVolumesUserGetsIn(t *testing.T) {
 	r.add("b")
 	r.works(here, "a", "mkdir made")
 	if info, err := os.Stat(filepath.Join(a.Path, "made")); err != nil || info.Mode().Perm() != 0o777 {
-		t.Fatalf("the folder is %v: %v", info, err)
+		t.Fatalf("the directory is %v: %v", info, err)
 	}
 	r.fails("ACCESS_DENIED", here, "a", "ls", "--user", "u-b%p-b")
 	r.fails("LOGON_FAILURE", here, "a", "ls", "--user", "u-a%p-b")
@@ -30,7 +30,7 @@ func TestOnlyTheVolumesUserGetsIn(t *testing.T) {
 	r.fails("ACCESS_DENIED", here, "a", "ls", "--user", "%")
 	r.fails("NOT_SUPPORTED", here, "a", "ls", "--max-protocol", "SMB2_10")
 
-	stillWrites := r.stay(here, "a")
+	stillWrites := r.stayConnected(here, "a")
 	a.Change(func(e *access.Export) { e.Share = &access.Share{User: "u-a", Password: "nëw"} })
 	r.fails("LOGON_FAILURE", here, "a", "ls")
 	r.works(here, "a", "ls", "--user", "u-a%nëw")
@@ -88,7 +88,7 @@ func TestTheFenceClosesOneClientsShareAlone(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a")
 	b := r.add("b")
-	denied, sameClient, sameShare := r.stay(there, "a"), r.stay(there, "b"), r.stay(here, "a")
+	denied, sameClient, sameShare := r.stayConnected(there, "a"), r.stayConnected(there, "b"), r.stayConnected(here, "a")
 	r.add("c").Withdraw()
 	a.Change(grants(grant(here+"/32", access.Rights{})))
 	if who := slices.Sorted(slices.Values(r.connected())); !slices.Equal(who, []string{here + " a", there + " b"}) {
@@ -115,7 +115,7 @@ func TestTheFenceClosesOneClientsShareAlone(t *testing.T) {
 func TestTheFenceKillsAProcessThatDoesNotAnswer(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a")
-	r.stay(here, "a")
+	r.stayConnected(here, "a")
 	r.closeTimeout = 0
 	logs, err := r.connectLogs(nil)
 	must(t, err)
@@ -156,7 +156,7 @@ func TestRootSquash(t *testing.T) {
 	r.works(there, "a", "mkdir made")
 	var stat unix.Stat_t
 	if must(t, unix.Stat(filepath.Join(a.Path, "made"), &stat)); stat.Uid != 65534 {
-		t.Fatalf("the folder belongs to %d", stat.Uid)
+		t.Fatalf("the directory belongs to %d", stat.Uid)
 	}
 }
 
@@ -182,13 +182,13 @@ func TestAVolumeOverItsSizeTakesNoWrites(t *testing.T) {
 	await(t, "the idle volume is closed", func() bool { return a.Users() == 0 })
 }
 
-func TestTheWayOutNamesTheLimitThatWasPassed(t *testing.T) {
+func TestTheAdviceNamesTheLimitThatWasExceeded(t *testing.T) {
 	export := &access.Export{Name: "a", SizeBytes: 100 << 20}
 	for want, used := range map[string]tree.Usage{
 		"`stowage volume resize a 221MiB`":      {Bytes: 200 << 20, Inodes: 5},
 		"`stowage volume set a --inodes 22000`": {Bytes: 100 << 20, Inodes: 20000},
 	} {
-		if got := wayOut(export, used); !strings.Contains(got, want) {
+		if got := overLimitAdvice(export, used); !strings.Contains(got, want) {
 			t.Errorf("%+v gave %q, want %s", used, got, want)
 		}
 	}
@@ -201,7 +201,7 @@ func TestAShareWaitsOutTheGracePeriod(t *testing.T) {
 	r.add("alone", grants(grant(here+"/32", access.Rights{})))
 	waiting := r.smbclient(there, "both", "--command", "mkdir early")
 	must(t, waiting.Start())
-	r.stay(here, "alone")
+	r.stayConnected(here, "alone")
 	r.fails("NT_STATUS_", here, "both", "ls")
 	if exists(filepath.Join(r.Table.ByName("both").Export().Path, "early")) {
 		t.Fatal("a client wrote during the grace period")
@@ -214,7 +214,7 @@ func TestAShareWaitsOutTheGracePeriod(t *testing.T) {
 func TestAKilledSmbdComesBack(t *testing.T) {
 	r := newRig(t)
 	r.add("a")
-	r.stay(here, "a")
+	r.stayConnected(here, "a")
 	must(t, syscall.Kill(int(r.smbd.group.Load()), syscall.SIGKILL))
 	await(t, "the fault is reported", func() bool { return r.faults.Load() == 1 })
 	if who := r.connected(); len(who) > 0 {
@@ -232,7 +232,7 @@ func TestNoNameReachesTheConfig(t *testing.T) {
 			r.add(fmt.Sprint("volume", i), func(e *access.Export) { e.Share.User = bad })
 		}
 	}
-	r.stay(here, "good")
+	r.stayConnected(here, "good")
 	files, _ := filepath.Glob(r.dir.clientConf("*"))
 	text, err := os.ReadFile(files[0])
 	if must(t, err); strings.Count(string(text), "[") != 1 || strings.Contains(string(text), "%U") {
@@ -240,12 +240,12 @@ func TestNoNameReachesTheConfig(t *testing.T) {
 	}
 	for _, path := range []string{"/a%U", "/a\nb", "/a'b", "/a  b", `/a\`, "relative", "/" + strings.Repeat("a", 80)} {
 		if _, err := newStateDir(strings.Replace(path, "/", filepath.Dir(r.StateDir)+"/", 1)); err == nil {
-			t.Errorf("%q was taken as a state folder", path)
+			t.Errorf("%q was taken as a state directory", path)
 		}
 	}
 }
 
-func TestChangesCostNoFileUntilAClientIsOfferedThem(t *testing.T) {
+func TestNoFileIsWrittenForAVolumeThatNoClientUses(t *testing.T) {
 	r := newRig(t)
 	publish := func(protocol access.Protocol) {
 		for i := range 5000 {
@@ -265,7 +265,7 @@ func TestChangesCostNoFileUntilAClientIsOfferedThem(t *testing.T) {
 		t.Fatal("files were written with no client connected")
 	}
 	r.add("a")
-	r.stay(here, "a")
+	r.stayConnected(here, "a")
 	before = stamp()
 	publish(access.NFS4)
 	if entries, _ := os.ReadDir(r.dir.path("shares")); stamp() != before || len(entries) != 1 {

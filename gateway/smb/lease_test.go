@@ -48,7 +48,7 @@ func TestNoRequestReachesSambaUntilTheLeaseIsConfirmed(t *testing.T) {
 func TestAnUnavailableVolumeIsFencedWithoutTheUsualWait(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a")
-	r.stay(here, "a")
+	r.stayConnected(here, "a")
 	r.closeTimeout, r.unavailableTimeout = 1<<62, unavailableTimeout
 	logs, err := r.connectLogs(nil)
 	must(t, err)

@@ -26,7 +26,7 @@ const (
 
 var errNoShare = errors.New("no volume that is shared over SMB admits this client")
 
-// Serve passes the connections of granted clients on to smbd until Close, and then returns nil.
+// Serve relays the connections of granted clients to smbd until Close, and then returns nil.
 func (g *Gateway) Serve(listener net.Listener) error {
 	g.mu.Lock()
 	g.listeners = append(g.listeners, listener)
@@ -53,7 +53,8 @@ func (g *Gateway) admit(conn net.Conn) error {
 	if err != nil {
 		return err
 	}
-	who := access.Client{Protocol: access.SMB, Address: netip.AddrPortFrom(address.Addr().Unmap(), address.Port())}
+	address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+	who := access.Client{Protocol: access.SMB, Address: address}
 	if err = g.join(who, g.Table.Granted(who), conn); err != nil && g.ctx.Err() == nil {
 		g.Table.Refused(access.Refusal{Client: who, Reason: err.Error()})
 	}
@@ -78,8 +79,8 @@ func (g *Gateway) join(who access.Client, granted []*access.Volume, conn net.Con
 		if g.lastAlias = g.lastAlias.Next(); !aliases.Contains(g.lastAlias) {
 			g.lastAlias = aliases.Addr().Next()
 		}
-		c = &client{Client: who, alias: g.lastAlias, offers: map[store.ID]offer{}}
-		if err := g.offerAllLocked(c); err != nil {
+		c = &client{Client: who, alias: g.lastAlias, sections: map[store.ID]section{}}
+		if err := g.updateClientLocked(c); err != nil {
 			return err
 		}
 		g.clients[who.Address.Addr()] = c
@@ -92,7 +93,7 @@ func (g *Gateway) join(who access.Client, granted []*access.Volume, conn net.Con
 		defer g.leave(c)
 		defer conn.Close()
 		if err := g.relay(conn, c, granted); err != nil && g.ctx.Err() == nil {
-			g.Log.Warn("cannot pass a client on to smbd", "client", who.Address, "cause", err)
+			g.Log.Warn("cannot relay a client to smbd", "client", who.Address, "cause", err)
 		}
 	})
 	return nil
@@ -109,8 +110,10 @@ func (g *Gateway) leave(c *client) {
 }
 
 func (g *Gateway) relay(conn net.Conn, c *client, granted []*access.Volume) error {
-	// A client with nothing else to use waits out the grace period here, so that to it a restart is a pause.
-	if g.GraceOver != nil && !slices.ContainsFunc(granted, func(v *access.Volume) bool { return !v.Export().Serves(access.NFS4) }) {
+	// If all of a client's shares wait for the NFS grace period, delay its connection. The client then sees a restart
+	// as a pause, and not as missing shares.
+	withoutNFS := func(v *access.Volume) bool { return !v.Export().Serves(access.NFS4) }
+	if g.GraceOver != nil && !slices.ContainsFunc(granted, withoutNFS) {
 		select {
 		case <-g.graceLifted:
 		case <-g.ctx.Done():

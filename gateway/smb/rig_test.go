@@ -52,29 +52,29 @@ func (b *syncBuffer) String() string {
 	return b.buffer.String()
 }
 
-// posing is a listener whose clients all seem to come from one address: smbclient can't choose its own.
-type posing struct {
+// fakeAddressListener makes all its clients appear to come from one address, since smbclient can't choose its own.
+type fakeAddressListener struct {
 	net.Listener
 	as   string
 	sent *syncBuffer
 }
 
-type posedConn struct {
+type fakeAddressConn struct {
 	net.Conn
-	posing posing
+	fakeAddressListener fakeAddressListener
 }
 
-func (l posing) Accept() (net.Conn, error) {
+func (l fakeAddressListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	return posedConn{conn, l}, err
+	return fakeAddressConn{conn, l}, err
 }
 
-func (c posedConn) RemoteAddr() net.Addr {
-	return &net.TCPAddr{IP: net.ParseIP(c.posing.as), Port: 50000}
+func (c fakeAddressConn) RemoteAddr() net.Addr {
+	return &net.TCPAddr{IP: net.ParseIP(c.fakeAddressListener.as), Port: 50000}
 }
 
-func (c posedConn) Write(p []byte) (int, error) {
-	_, _ = c.posing.sent.Write(p)
+func (c fakeAddressConn) Write(p []byte) (int, error) {
+	_, _ = c.fakeAddressListener.sent.Write(p)
 	return c.Conn.Write(p)
 }
 
@@ -113,7 +113,7 @@ func newRig(t *testing.T, edits ...func(*Config)) *rig {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		must(t, err)
 		_, r.ports[address], _ = net.SplitHostPort(listener.Addr().String())
-		go func() { _ = r.Serve(posing{listener, address, &r.sent}) }()
+		go func() { _ = r.Serve(fakeAddressListener{listener, address, &r.sent}) }()
 	}
 	return r
 }
@@ -164,8 +164,8 @@ func (r *rig) fails(want, from, name, commands string, args ...string) {
 	}
 }
 
-// stay connects, and returns a function that reports whether a folder can still be made on that connection.
-func (r *rig) stay(from, name string) (canWrite func() bool) {
+// stayConnected connects, and returns a function that reports whether that connection can still create a directory.
+func (r *rig) stayConnected(from, name string) (canWrite func() bool) {
 	r.t.Helper()
 	command := r.smbclient(from, name)
 	input, err := command.StdinPipe()
@@ -213,7 +213,7 @@ func await(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain until %s", what)
+			t.Fatalf("timed out waiting until %s", what)
 		}
 	}
 }

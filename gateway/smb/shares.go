@@ -14,19 +14,19 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// aliases holds the addresses that stand for clients. They are given out in turn, so that the processes of
-// a client that has left are long gone before its alias comes round again.
+// aliases holds the loopback addresses that stand for clients. They are assigned round-robin, so that the processes of
+// a departed client are long gone before its alias is reused.
 var aliases = netip.MustParsePrefix("127.64.0.0/10")
 
-// client is an address that has connections.
+// client is a client address that has at least one connection.
 type client struct {
 	access.Client
 	alias       netip.Addr
 	connections int
-	offers      map[store.ID]offer
+	sections    map[store.ID]section
 }
 
-// share is what the gateway keeps about a volume.
+// share is the gateway's state for one volume.
 type share struct {
 	volume  *access.Volume
 	backing access.Backing // Changes when the pool is opened again.
@@ -34,26 +34,26 @@ type share struct {
 	account access.Share
 	uid     uint32
 
-	usage  tree.Usage // As last measured.
-	inodes int64      // The limit on them, or 0.
-	gauge  *gauge     // Set while it is being measured.
+	usage   tree.Usage // As last measured.
+	inodes  int64      // The inode limit, or 0.
+	monitor *monitor   // Set while the volume is being measured.
 }
 
 func (s *share) over(export *access.Export) bool {
 	return s.usage.Bytes > export.SizeBytes || s.inodes > 0 && s.usage.Inodes > s.inodes
 }
 
-// terms is all that a tree connect depends on. If any of it changes, the client must connect again.
-type terms struct {
+// settings is everything that a tree connect depends on. If any of it changes, the client must reconnect.
+type settings struct {
 	name, user, path                   string
 	readOnly, squash, encrypt, withNFS bool
 	abilities                          store.Abilities
 }
 
-// offer is one share as one client may use it.
-type offer struct {
-	terms
-	token string // Tells these terms from all others, earlier or later.
+// section is one share in the Samba configuration of one client.
+type section struct {
+	settings
+	token string // Random, and replaced whenever the settings change.
 }
 
 // shared reports whether anybody may use the volume over SMB now.
@@ -70,49 +70,50 @@ func (g *Gateway) byAliasLocked(alias netip.Addr) *client {
 	return nil
 }
 
-// offerLocked brings one volume up to date for all clients.
-func (g *Gateway) offerLocked(volume *access.Volume) (changed bool, err error) {
-	// Its user can log in even while no client is offered the volume, and would keep that session.
+// updateVolumeLocked updates one volume in the configuration of every client.
+func (g *Gateway) updateVolumeLocked(volume *access.Volume) (changed bool, err error) {
+	// Update the password even if the volume admits no client now. Otherwise the old password could open a session,
+	// which would get the share as soon as its address is granted.
 	if export := volume.Export(); g.shares[export.ID] != nil && export.Share != nil && checkNames(export) == nil {
 		g.setAccountLocked(g.shares[export.ID], *export.Share)
 	}
 	var outdated []*client
 	for _, c := range g.clients {
-		differs, offerErr := g.decideLocked(c, volume)
+		differs, offerErr := g.updateSectionLocked(c, volume)
 		if err = errors.Join(err, offerErr); differs {
 			outdated = append(outdated, c)
 		}
 	}
-	if g.accounts {
+	if g.accountsStale {
 		err = errors.Join(err, g.writeAccountsLocked())
 	}
 	for _, c := range outdated {
-		err = errors.Join(err, g.writeOffersLocked(c))
+		err = errors.Join(err, g.writeClientConfLocked(c))
 	}
 	return len(outdated) > 0, err
 }
 
-// offerAllLocked brings all volumes up to date for one client. A volume that can't be offered keeps it from
-// no other.
-func (g *Gateway) offerAllLocked(c *client) error {
+// updateClientLocked updates every volume in the configuration of one client. A volume that can't be shared is logged
+// and skipped.
+func (g *Gateway) updateClientLocked(c *client) error {
 	for _, volume := range g.Table.Granted(c.Client) {
-		if _, err := g.decideLocked(c, volume); err != nil {
+		if _, err := g.updateSectionLocked(c, volume); err != nil {
 			g.Log.Error("cannot share a volume over SMB", "cause", err)
 		}
 	}
-	if g.accounts {
+	if g.accountsStale {
 		if err := g.writeAccountsLocked(); err != nil {
 			return err
 		}
 	}
-	return g.writeOffersLocked(c)
+	return g.writeClientConfLocked(c)
 }
 
-// decideLocked sets what a client is offered of a volume, and reports whether that has changed.
-func (g *Gateway) decideLocked(c *client, volume *access.Volume) (changed bool, err error) {
+// updateSectionLocked adds, changes or removes a volume's section for a client, and reports whether anything changed.
+func (g *Gateway) updateSectionLocked(c *client, volume *access.Volume) (changed bool, err error) {
 	export := volume.Export()
-	old, had := c.offers[export.ID]
-	delete(c.offers, export.ID)
+	old, had := c.sections[export.ID]
+	delete(c.sections, export.ID)
 	rights, refusal := export.Admit(c.Client)
 	if refusal != nil || !shared(export) || g.inGrace(export) {
 		return had, nil
@@ -121,15 +122,15 @@ func (g *Gateway) decideLocked(c *client, volume *access.Volume) (changed bool, 
 	if err != nil {
 		return had, fmt.Errorf("volume %q: %w", export.Name, err)
 	}
-	next := offer{token: old.token, terms: terms{
+	next := section{token: old.token, settings: settings{
 		name: export.Name, user: s.account.User, path: s.path, abilities: export.Abilities,
 		readOnly: rights.ReadOnly || s.over(export), squash: rights.RootSquash, encrypt: s.account.Encrypt,
 		withNFS: export.Serves(access.NFS4) || export.Serves(access.NFS3),
 	}}
-	if next.terms != old.terms {
+	if next.settings != old.settings {
 		next.token = rand.Text()
 	}
-	c.offers[export.ID] = next
+	c.sections[export.ID] = next
 	return next != old, nil
 }
 
@@ -164,10 +165,11 @@ func (g *Gateway) shareLocked(volume *access.Volume, export *access.Export) (*sh
 	return s, nil
 }
 
-// writeOffersLocked removes the client's file if it can't be replaced, so that no old offer stands.
-func (g *Gateway) writeOffersLocked(c *client) error {
+// writeClientConfLocked writes a client's configuration file. If that fails, it removes the file, so that no outdated
+// rights stay in force.
+func (g *Gateway) writeClientConfLocked(c *client) error {
 	var text strings.Builder
-	for id, o := range c.offers {
+	for id, o := range c.sections {
 		g.dir.writeSection(&text, id, o)
 	}
 	err := g.dir.write(g.dir.clientConf(c.alias.String()), text.String(), 0o600)
@@ -177,8 +179,8 @@ func (g *Gateway) writeOffersLocked(c *client) error {
 	return err
 }
 
-// retire lets go of a volume that is no longer shared, after its clients have been fenced.
-func (g *Gateway) retire(ctx context.Context, volume *access.Volume) error {
+// removeIfUnshared releases the state of a volume that is no longer shared. Its clients must have been fenced.
+func (g *Gateway) removeIfUnshared(ctx context.Context, volume *access.Volume) error {
 	g.mu.Lock()
 	export := volume.Export()
 	s := g.shares[export.ID]
@@ -186,7 +188,7 @@ func (g *Gateway) retire(ctx context.Context, volume *access.Volume) error {
 		g.mu.Unlock()
 		return nil
 	}
-	running := s.gauge
+	running := s.monitor
 	g.mu.Unlock()
 	if running != nil {
 		running.cancel()
@@ -204,9 +206,9 @@ func (g *Gateway) retire(ctx context.Context, volume *access.Volume) error {
 	}
 	g.leases.set(export.ID, nil)
 	if !export.Withdrawn && export.Serves(access.SMB) {
-		s.usage = tree.Usage{} // It may come back restored. It keeps its user, whose sessions carry on.
+		s.usage = tree.Usage{} // A restore may change it. The user stays, so that sessions continue.
 		return nil
 	}
 	delete(g.shares, export.ID)
-	return errors.Join(g.dir.forget(export.ID), g.writeAccountsLocked())
+	return errors.Join(g.dir.removeVolume(export.ID), g.writeAccountsLocked())
 }

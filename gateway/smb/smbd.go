@@ -22,12 +22,12 @@ import (
 
 const (
 	firstBackOff = 250 * time.Millisecond
-	lastBackOff  = 30 * time.Second // Also how long smbd must last for the back-off to start afresh.
+	maxBackOff   = 30 * time.Second // The back-off also resets once smbd has run this long.
 
-	startPatience   = time.Minute
-	controlPatience = 10 * time.Second
-	stopPatience    = 5 * time.Second
-	dialPause       = 20 * time.Millisecond
+	startTimeout   = time.Minute
+	controlTimeout = 10 * time.Second
+	stopTimeout    = 5 * time.Second
+	dialPause      = 20 * time.Millisecond
 
 	nssWrapper = "libnss_wrapper.so"
 )
@@ -48,7 +48,7 @@ func findPrograms() (programs, error) {
 	if err != nil {
 		return programs{}, errors.New("--smb needs smbcontrol, which is not on PATH; install the package samba (on RHEL, samba-common-tools)")
 	}
-	// The loader only warns of a library that it can't preload.
+	// The dynamic loader only prints a warning if it can't preload a library.
 	probe := exec.Command(smbd, "--version")
 	probe.Env = []string{"LD_PRELOAD=" + nssWrapper}
 	switch output, err := probe.CombinedOutput(); {
@@ -69,7 +69,7 @@ type supervisor struct {
 	onFault func(error)
 
 	group   atomic.Int64          // The ID of smbd and of its process group, or 0.
-	port    atomic.Uint32         // Or 0, until it answers.
+	port    atomic.Uint32         // Where smbd listens, or 0 until it answers.
 	failure atomic.Pointer[error] // Why smbd ended, until it answers again.
 
 	starting   sync.Mutex // Held while smbd is being started. Guards the rest.
@@ -103,15 +103,15 @@ func (s *supervisor) start(command *exec.Cmd) error {
 // supervise runs smbd until ctx ends. It sends the outcome of the first start to first, and gives up if that
 // is a failure.
 func (s *supervisor) supervise(ctx context.Context, first chan<- error) {
-	// This thread ends with the goroutine, so nothing but smbd is left without the capability. With it, root
-	// would pass ext4's project quotas.
+	// CAP_SYS_RESOURCE would let smbd exceed ext4's project quotas. Drop it on this thread, which smbd inherits from.
+	// The thread ends with the goroutine, so the rest of the process keeps the capability.
 	runtime.LockOSThread()
 	if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); held == 1 && os.Geteuid() == 0 {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_RESOURCE, 0, 0, 0); err != nil {
-			s.log.Warn("smbd keeps CAP_SYS_RESOURCE, so on ext4 it can pass a volume's quota", "cause", err)
+			s.log.Warn("smbd keeps CAP_SYS_RESOURCE, so on ext4 it can exceed a volume's quota", "cause", err)
 		}
 	}
-	for backOff := firstBackOff; ; backOff = min(2*backOff, lastBackOff) {
+	for backOff := firstBackOff; ; backOff = min(2*backOff, maxBackOff) {
 		began := time.Now()
 		err := s.run(ctx, func() {
 			if first != nil {
@@ -130,7 +130,7 @@ func (s *supervisor) supervise(ctx context.Context, first chan<- error) {
 			continue
 		}
 		s.failure.Store(&err)
-		if time.Since(began) > lastBackOff {
+		if time.Since(began) > maxBackOff {
 			backOff = firstBackOff
 		}
 		s.onFault(fmt.Errorf("%w; it starts again in %s", err, backOff))
@@ -168,9 +168,9 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 		return fmt.Errorf("start smbd: %w", err)
 	}
 	lastLine, exited := make(chan string, 1), make(chan struct{})
-	go func() { lastLine <- s.passLogOn(output) }()
+	go func() { lastLine <- s.forwardLog(output) }()
 	go func() {
-		_ = command.Wait() // ProcessState tells.
+		_ = command.Wait() // ProcessState holds the result.
 		close(exited)
 		ended()
 	}()
@@ -185,8 +185,8 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 	<-exited
 	s.port.Store(0)
 	_ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL) // Children that are left, if any.
-	// The pipe closes when the last of them has gone, and only then may a fence stop looking for them.
-	_ = output.SetReadDeadline(time.Now().Add(stopPatience))
+	// The pipe closes when the last child has exited. Until then, a fence must still count them as running.
+	_ = output.SetReadDeadline(time.Now().Add(stopTimeout))
 	last := <-lastLine
 	s.starting.Lock()
 	defer s.starting.Unlock()
@@ -195,13 +195,13 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 		s.restarting = false
 		return errRestarted
 	}
-	return fmt.Errorf("smbd has ended (%v); its last words were %q", command.ProcessState, last)
+	return fmt.Errorf("smbd has ended (%v); its last message was %q", command.ProcessState, last)
 }
 
 func (s *supervisor) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, program, append([]string{"--configfile", s.dir.path("smb.conf")}, args...)...)
-	command.Dir, command.WaitDelay = "/", stopPatience
-	// Nothing of Stowage's own environment, which may hold a token.
+	command.Dir, command.WaitDelay = "/", stopTimeout
+	// Pass on nothing of Stowage's own environment, which may hold a token.
 	command.Env = []string{
 		"PATH=/usr/bin:/bin", "LD_PRELOAD=" + nssWrapper,
 		"NSS_WRAPPER_PASSWD=" + s.dir.path("passwd"), "NSS_WRAPPER_GROUP=" + s.dir.path("group"),
@@ -210,7 +210,7 @@ func (s *supervisor) command(ctx context.Context, program string, args ...string
 	return command
 }
 
-func (s *supervisor) passLogOn(output *os.File) (last string) {
+func (s *supervisor) forwardLog(output *os.File) (last string) {
 	lines := bufio.NewReader(output)
 	for {
 		line, _, err := lines.ReadLine()
@@ -224,10 +224,10 @@ func (s *supervisor) passLogOn(output *os.File) (last string) {
 	}
 }
 
-// control sends a message to smbd or one of its processes. That may just have ended, so the caller must look
-// for the effect.
+// control sends a message to smbd or one of its processes. It only logs a failure, since the process may just have
+// ended: the caller must check for the effect.
 func (s *supervisor) control(ctx context.Context, args ...string) {
-	ctx, cancel := context.WithTimeout(ctx, controlPatience)
+	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
 	if output, err := s.command(ctx, s.smbcontrol, args...).CombinedOutput(); err != nil {
 		s.log.Debug("smbcontrol failed", "arguments", args, "cause", err, "says", string(output))
@@ -242,7 +242,7 @@ func (s *supervisor) owns(pid int) bool {
 
 // dial connects to smbd from alias, and waits for it if it is starting again.
 func (s *supervisor) dial(ctx context.Context, alias netip.Addr) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: alias.AsSlice()}}
 	for err := errors.New("smbd is not running"); ; {
@@ -268,11 +268,11 @@ func freePort() (uint16, error) {
 }
 
 func awaitPort(ctx context.Context, port uint16) bool {
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for sleep(ctx, dialPause) {
 		if conn, err := net.Dial("tcp", netip.AddrPortFrom(loopback, port).String()); err == nil {
-			_ = conn.Close() // It was only a knock.
+			_ = conn.Close() // The connection only tested the port.
 			return true
 		}
 	}

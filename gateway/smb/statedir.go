@@ -13,13 +13,14 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// maxStateDirBytes leaves room in a Unix socket's 107 bytes for Samba's "/private/msg.sock/PID".
+// maxStateDirBytes leaves space for Samba's "/private/msg.sock/PID" in the 107 bytes of a Unix socket's path.
 const maxStateDirBytes = 80
 
-// plainPath matches what stays itself in smb.conf, and between single quotes in a shell.
+// plainPath matches the paths that need no escaping in smb.conf, or between single quotes in a shell.
 var plainPath = regexp.MustCompile(`^[^\pC%'"\\$ ]+( [^\pC%'"\\$ ]+)*$`)
 
-// folder is the state folder. Its path is the only one that smb.conf holds: volumes are behind symlinks.
+// stateDir is the directory of Samba's configuration and state. Its path is the only one in smb.conf: shares reach
+// their volumes through symlinks in it.
 type stateDir string
 
 func newStateDir(path string) (stateDir, error) {
@@ -32,13 +33,13 @@ func newStateDir(path string) (stateDir, error) {
 			"choose a shorter --data-dir", path, maxStateDirBytes)
 	}
 	dir := stateDir(path)
-	entries, _ := os.ReadDir(path) // If it can't be read, it can't be made either.
+	entries, _ := os.ReadDir(path) // A real failure shows when the directory is created below.
 	for _, entry := range entries {
 		if err := os.RemoveAll(dir.path(entry.Name())); err != nil {
 			return "", err
 		}
 	}
-	// smbd reaches the shares and their space as the client's user. Samba insists on 0755 for its own.
+	// smbd reads "shares" and "space" as the client's user. Samba requires mode 0755 on its own directory.
 	for _, sub := range []struct {
 		name string
 		mode fs.FileMode
@@ -66,11 +67,11 @@ func (f stateDir) path(names ...string) string {
 
 func (f stateDir) clientConf(alias string) string { return f.path("clients", alias+".conf") }
 
-// generation stands in for the time of the last write. Samba and nss_wrapper read a file again only if its
-// mtime has changed, and some versions compare whole seconds.
+// generation is a counter that is used as each written file's mtime. Samba and nss_wrapper reread a file only if its
+// mtime has changed, and some versions compare only the seconds.
 var generation atomic.Int64
 
-// write replaces a file in one step. It needs no sync, since the next start writes it again.
+// write replaces a file atomically. It does not sync, since every start writes the file again.
 func (f stateDir) write(path, text string, mode fs.FileMode) error {
 	next, stamp := path+".new", time.Unix(generation.Add(1), 0)
 	err := os.WriteFile(next, []byte(text), mode)
@@ -91,17 +92,19 @@ func (f stateDir) link(id store.ID, target string) error {
 	return errors.Join(os.RemoveAll(path), os.Symlink(target, path))
 }
 
-// forget removes all that the folder holds of a volume.
-func (f stateDir) forget(id store.ID) (err error) {
+// removeVolume removes a volume's files from the state directory.
+func (f stateDir) removeVolume(id store.ID) (err error) {
 	for _, sub := range []string{"shares", "space"} {
 		err = errors.Join(err, os.RemoveAll(f.path(sub, id.String())))
 	}
 	return err
 }
 
-// writeSpace writes a volume's `dfree command`, which can take no argument of ours.
+// writeSpace writes the script that is a volume's `dfree command`. Samba passes it no argument that identifies the
+// volume, so each volume has its own.
 func (f stateDir) writeSpace(id store.ID, totalBytes, freeBytes int64) error {
 	const unit = 1024
-	freeBytes = max(freeBytes, unit) // Samba takes 0 for no answer, and makes one up.
-	return f.write(f.path("space", id.String()), fmt.Sprintf("#!/bin/sh\necho %d %d %d\n", totalBytes/unit, freeBytes/unit, unit), 0o755)
+	freeBytes = max(freeBytes, unit) // Samba treats 0 as a failure, and reports a default.
+	script := fmt.Sprintf("#!/bin/sh\necho %d %d %d\n", totalBytes/unit, freeBytes/unit, unit)
+	return f.write(f.path("space", id.String()), script, 0o755)
 }

@@ -12,18 +12,19 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// A volume that no quota holds is measured after each pause, and spends at most a tenth of its time on it.
+// Without a project quota, nothing stops Samba at a volume's size, so the gateway walks the volume to measure it. It
+// pauses between walks, long enough to spend at most a tenth of the time walking.
 const (
-	watchPause        = 500 * time.Millisecond
-	measurePause      = 2 * time.Second
-	measureRestFactor = 9
+	watchInterval      = 500 * time.Millisecond
+	measurePause       = 2 * time.Second
+	measurePauseFactor = 9
 )
 
-// gauge measures one volume while Samba may be writing to it, and for as long as it is over its size.
-type gauge struct {
+// monitor measures one volume while Samba may be writing to it, and for as long as the volume exceeds its limits.
+type monitor struct {
 	cancel context.CancelFunc
 	done   chan struct{}
-	wanted bool // It has been in use since the last measurement began. Guarded by Gateway.mu.
+	wanted bool // The volume has been used since the last measurement began. Guarded by Gateway.mu.
 }
 
 func (g *Gateway) watchLocked() {
@@ -33,10 +34,11 @@ func (g *Gateway) watchLocked() {
 	}
 }
 
-// watch reads the logs while there are any. A connectLog outlasts its process, so no use is too short to be seen.
+// watch polls the connect logs and has each volume that is in use measured, until no client is left. A log outlives its
+// process, so even a short connection is noticed.
 func (g *Gateway) watch() {
 	seen := map[string]int{} // How many lines each connectLog had.
-	for more := true; more && sleep(g.ctx, watchPause); {
+	for more := true; more && sleep(g.ctx, watchInterval); {
 		logs, err := g.connectLogs(nil)
 		if err != nil {
 			g.Log.Warn("cannot tell which volumes are in use over SMB", "cause", err)
@@ -65,17 +67,17 @@ func (g *Gateway) measureLocked(id store.ID) {
 	if export := s.volume.Export(); !shared(export) || export.Abilities.ProjectQuota {
 		return
 	}
-	if s.gauge == nil {
+	if s.monitor == nil {
 		ctx, cancel := context.WithCancel(g.ctx)
-		running, volume := &gauge{cancel: cancel, done: make(chan struct{})}, s.volume
-		s.gauge = running
+		running, volume := &monitor{cancel: cancel, done: make(chan struct{})}, s.volume
+		s.monitor = running
 		g.background.Go(func() {
 			defer close(running.done)
 			defer cancel()
 			g.keepMeasuring(ctx, s, volume)
 		})
 	}
-	s.gauge.wanted = true
+	s.monitor.wanted = true
 }
 
 func (g *Gateway) keepMeasuring(ctx context.Context, s *share, volume *access.Volume) {
@@ -84,7 +86,8 @@ func (g *Gateway) keepMeasuring(ctx context.Context, s *share, volume *access.Vo
 	if err == nil {
 		for err == nil && g.wanted(s, export) {
 			began := time.Now()
-			if err = g.measure(ctx, s, volume, data.Tree); err == nil && !sleep(ctx, max(measurePause, measureRestFactor*time.Since(began))) {
+			err = g.measure(ctx, s, volume, data.Tree)
+			if err == nil && !sleep(ctx, max(measurePause, measurePauseFactor*time.Since(began))) {
 				break
 			}
 		}
@@ -92,25 +95,26 @@ func (g *Gateway) keepMeasuring(ctx context.Context, s *share, volume *access.Vo
 	}
 	if err != nil && ctx.Err() == nil {
 		g.Log.Warn("cannot measure a volume that is shared over SMB", "volume", export.Name, "cause", err)
-		sleep(ctx, measureRestFactor*measurePause)
+		sleep(ctx, measurePauseFactor*measurePause)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	wanted := s.gauge.wanted
-	if s.gauge = nil; wanted && ctx.Err() == nil { // It came into use again while it was being released.
+	wanted := s.monitor.wanted
+	if s.monitor = nil; wanted && ctx.Err() == nil { // It came into use again while it was being released.
 		g.measureLocked(export.ID)
 	}
 }
 
-// wanted reports whether to measure again the volume that was opened as it stood in export.
+// wanted reports whether the volume needs another measurement. The argument export is the one with which the monitor
+// opened the volume.
 func (g *Gateway) wanted(s *share, export *access.Export) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := s.volume.Export()
-	if now.Backing != export.Backing || !s.gauge.wanted && !s.over(now) {
+	if now.Backing != export.Backing || !s.monitor.wanted && !s.over(now) {
 		return false
 	}
-	s.gauge.wanted = false
+	s.monitor.wanted = false
 	return true
 }
 
@@ -135,18 +139,19 @@ func (g *Gateway) measure(ctx context.Context, s *share, volume *access.Volume, 
 	}
 	err = errors.Join(err, g.refresh(ctx, volume))
 	if over {
-		g.OnFull(export.ID, wayOut(export, usage))
+		g.OnFull(export.ID, overLimitAdvice(export, usage))
 	}
 	return err
 }
 
-// wayOut tells how to make room in a volume that is over a limit. Samba has no mode that takes deletes and
-// refuses writes, so the limit has to be raised first. The tenth on top lets programs save what they have open.
-func wayOut(export *access.Export, used tree.Usage) string {
+// overLimitAdvice tells the administrator how to free space in a volume that exceeds a limit. Samba has no mode that
+// allows deletes and refuses writes, so the limit has to be raised first. The extra tenth lets applications save the
+// files that they have open.
+func overLimitAdvice(export *access.Export, used tree.Usage) string {
 	const mebibyte = 1 << 20
 	limit, raise := "size", fmt.Sprintf("resize %s %dMiB", export.Name, (used.Bytes+used.Bytes/10)/mebibyte+1)
 	if used.Bytes <= export.SizeBytes {
-		limit, raise = "limit of inodes", fmt.Sprintf("set %s --inodes %d", export.Name, used.Inodes+used.Inodes/10)
+		limit, raise = "inode limit", fmt.Sprintf("set %s --inodes %d", export.Name, used.Inodes+used.Inodes/10)
 	}
 	return fmt.Sprintf("volume %q is over its %s, so SMB clients can neither write nor delete; "+
 		"run `stowage volume %s`, delete files, and then lower it again if you wish", export.Name, limit, raise)

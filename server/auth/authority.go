@@ -21,7 +21,7 @@ import (
 	"stowage.dev/stowage/store/durable"
 )
 
-// Files in the data folder. Each key shares a file with its certificate, so that no crash parts them.
+// Files in the data directory. Each key shares a file with its certificate, so a crash can't separate them.
 const (
 	caFile       = "ca.pem"
 	caPublicFile = "ca.crt" // The CA's certificate alone, for clients.
@@ -36,13 +36,13 @@ const (
 	backdate     = day // For clients whose clocks are behind.
 )
 
-// Authority is the appliance's own CA. Clients pin it, so the certificate under it can change freely.
+// Authority is the appliance's own CA. Clients pin the CA, so the certificate that it signs can change freely.
 type Authority struct {
 	dir string
 	ca  tls.Certificate
 }
 
-// OpenAuthority loads the CA in dir, or makes it.
+// OpenAuthority loads the CA in dir, or creates it.
 func OpenAuthority(dir string, now time.Time) (*Authority, error) {
 	a := &Authority{dir: dir}
 	path := filepath.Join(dir, caFile)
@@ -51,7 +51,7 @@ func OpenAuthority(dir string, now time.Time) (*Authority, error) {
 		var both []byte
 		a.ca, both, err = issue(nil, &x509.Certificate{
 			Subject:   pkix.Name{CommonName: "Stowage CA " + rand.Text()[:8]},
-			NotBefore: time.Unix(0, 0), // It outlives a first start with a wrong clock.
+			NotBefore: time.Unix(0, 0), // Stays valid if the clock was wrong at the first start.
 			NotAfter:  now.Add(caLifetime),
 			KeyUsage:  x509.KeyUsageCertSign,
 			IsCA:      true, BasicConstraintsValid: true, MaxPathLenZero: true,
@@ -60,7 +60,7 @@ func OpenAuthority(dir string, now time.Time) (*Authority, error) {
 			err = durable.WriteFile(path, both, 0o600)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("making the CA: %w", err)
+			return nil, fmt.Errorf("creating the CA: %w", err)
 		}
 	}
 	if err != nil {
@@ -76,8 +76,8 @@ func OpenAuthority(dir string, now time.Time) (*Authority, error) {
 // PEM returns the CA's certificate.
 func (a *Authority) PEM() string { return ChainPEM(&a.ca) }
 
-// Certificate returns the API's certificate for hosts, which are names and addresses. It is the saved one
-// while that names the same hosts and is far from its end, and else a new one.
+// Certificate returns the API's certificate for hosts, which are names and addresses. It reuses the saved certificate
+// if that names the same hosts and is not near its expiry, and otherwise issues a new one.
 func (a *Authority) Certificate(hosts []string, now time.Time) (tls.Certificate, error) {
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: "Stowage API"},
@@ -92,25 +92,25 @@ func (a *Authority) Certificate(hosts []string, now time.Time) (tls.Certificate,
 		}
 	}
 	path := filepath.Join(a.dir, leafFile)
-	if saved, err := tls.LoadX509KeyPair(path, path); err == nil && a.stillServes(saved.Leaf, template, now) {
+	if saved, err := tls.LoadX509KeyPair(path, path); err == nil && a.isReusable(saved.Leaf, template, now) {
 		return saved, nil
 	}
 	certificate, both, err := issue(&a.ca, template)
 	if err != nil {
 		return certificate, fmt.Errorf("issuing the API's certificate: %w", err)
 	}
-	// The saved copy only spares browsers a new warning, so a full data folder must not stop the API.
+	// The saved copy only spares browsers a new warning, so a full data directory must not stop the API.
 	_ = durable.WriteFile(path, both, 0o600)
 	return certificate, nil
 }
 
-func (a *Authority) stillServes(saved, wanted *x509.Certificate, now time.Time) bool {
+func (a *Authority) isReusable(saved, wanted *x509.Certificate, now time.Time) bool {
 	return saved.CheckSignatureFrom(a.ca.Leaf) == nil &&
 		now.After(saved.NotBefore) && now.Add(renewBefore).Before(saved.NotAfter) &&
 		slices.Equal(saved.DNSNames, wanted.DNSNames) && slices.EqualFunc(saved.IPAddresses, wanted.IPAddresses, net.IP.Equal)
 }
 
-// issue makes a key and its certificate, and returns both as PEM too. With no signer, the key signs for itself.
+// issue generates a key and its certificate, and also returns both as PEM. With no signer, it is self-signed.
 func issue(signer *tls.Certificate, template *x509.Certificate) (pair tls.Certificate, both []byte, err error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

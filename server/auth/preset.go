@@ -27,18 +27,18 @@ func (t *Tokens) Preset(ctx context.Context, dir string) error {
 	}
 	t.changing.Lock()
 	defer t.changing.Unlock()
-	// All that change go first, since a secret may have moved to another role.
+	// Remove all changed tokens before adding any, since a secret may have moved to another role.
 	for _, role := range allRoles {
 		name := presetPrefix + string(role)
-		if held := t.find(wanted[role]); held != nil && held.Name == name {
+		if existing := t.find(wanted[role]); existing != nil && existing.Name == name {
 			delete(wanted, role)
 		} else if err := t.remove(ctx, name); err != nil {
 			return err
 		}
 	}
 	for role, secret := range wanted {
-		if held := t.find(secret); held != nil {
-			return fmt.Errorf("--preset-tokens: the secret for %s is also that of token %q; give each its own", role, held.Name)
+		if existing := t.find(secret); existing != nil {
+			return fmt.Errorf("--preset-tokens: the secret for %s is also that of token %q; give each its own", role, existing.Name)
 		}
 		if _, err := t.add(ctx, presetPrefix+string(role), role, secret); err != nil {
 			return err

@@ -113,6 +113,6 @@ func (c Caller) Check(action Action) error {
 	if c.May(action) {
 		return nil
 	}
-	return api.Errorf(api.CodeForbidden, "token %q has the role %s, and this takes the role %s; use another token",
+	return api.Errorf(api.CodeForbidden, "token %q has the role %s, and this needs the role %s; use another token",
 		c.Name, c.Role, action.Roles())
 }

@@ -20,11 +20,11 @@ import (
 	"stowage.dev/stowage/store/inventory"
 )
 
-// LocalName names the admin token that the server keeps in its data folder.
+// LocalName names the admin token that the server keeps in its data directory.
 const LocalName = "local"
 
 const (
-	secretPrefix = "stowage_" // Lets a scanner for leaked secrets know one.
+	secretPrefix = "stowage_" // Lets secret scanners recognise a leaked token.
 	maxTokens    = 10_000
 
 	callsPerSecond    = 2_000 // For each token. All the nodes of a cluster share one.
@@ -33,7 +33,7 @@ const (
 	failureBurst      = 200
 )
 
-// digest is all that is kept of a secret. Secrets are random and long, so a fast hash is enough.
+// digest is the hash of a secret, which itself is not stored. Secrets are long and random, so a fast hash is enough.
 type digest [sha256.Size]byte
 
 func digestOf(secret string) digest { return sha256.Sum256([]byte(secret)) }
@@ -52,7 +52,7 @@ type Tokens struct {
 	failures *rate.Limiter
 	reports  rate.Sometimes
 
-	changing  sync.Mutex // Orders changes, and guards saveLocal. Take it before mu.
+	changing  sync.Mutex // Serializes changes, and guards saveLocal. Take it before mu.
 	saveLocal func(secret string) error
 
 	mu       sync.RWMutex // Guards the rest. No I/O is done under it.
@@ -95,24 +95,24 @@ func (t *Tokens) find(secret string) *token {
 	return t.byDigest[digestOf(secret)]
 }
 
-// Authenticate returns the caller that secret stands for, and counts one call against its rate.
-// Call it for each request, so that a revocation holds at once. The error is an [*api.Error].
+// Authenticate returns the caller that secret identifies, and counts one call against its rate limit. Call it for each
+// request, so that a revocation takes effect at once. The error is an [*api.Error].
 func (t *Tokens) Authenticate(ctx context.Context, secret string, from netip.Addr) (Caller, error) {
 	secret = strings.TrimSpace(secret)
 	entry := t.find(secret)
 	switch {
 	case secret == "":
 		return Caller{}, api.Errorf(api.CodeUnauthenticated,
-			"the call has no token; make one on the appliance with `stowage token create`, and send it as `Authorization: Bearer TOKEN`")
+			"the call has no token; create one on the appliance with `stowage token create`, and send it as `Authorization: Bearer TOKEN`")
 	case entry == nil && !t.failures.AllowN(t.now(), 1):
-		return Caller{}, api.Errorf(api.CodeRateLimited, "the token is unknown, as were too many before it; mend it and try again")
+		return Caller{}, api.Errorf(api.CodeRateLimited, "the token is unknown, and too many calls have had unknown tokens; correct it and try again")
 	case entry == nil:
 		t.reports.Do(func() {
 			t.events.Record(ctx, api.Event{Severity: api.SeverityWarning, Kind: "token.refused",
 				Message: fmt.Sprintf("%s called the API with an unknown or revoked token", from)})
 		})
 		return Caller{}, api.Errorf(api.CodeUnauthenticated,
-			"the token is unknown or revoked; make a new one on the appliance with `stowage token create`")
+			"the token is unknown or revoked; create a new one on the appliance with `stowage token create`")
 	case !entry.calls.AllowN(t.now(), 1):
 		return Caller{}, api.Errorf(api.CodeRateLimited, "token %q makes over %d calls a second; slow down", entry.Name, callsPerSecond)
 	}
@@ -140,14 +140,14 @@ func (t *Tokens) Tokens(_ context.Context, paging api.Paging) (api.Page[api.Toke
 	return page, nil
 }
 
-// CreateToken makes a token. Only its result holds the secret.
+// CreateToken creates a token. Its secret appears only in the result.
 func (t *Tokens) CreateToken(ctx context.Context, request api.CreateToken) (api.Token, error) {
 	name, err := api.CleanName("token", "name", request.Name)
 	if err != nil {
 		return api.Token{}, err
 	}
 	if suffix, ok := strings.CutPrefix(name, presetPrefix); ok && slices.Contains(allRoles, api.Role(suffix)) {
-		return api.Token{}, api.Errorf(api.CodeInvalid, "the name %q is kept for --preset-tokens; choose another", name).At("name")
+		return api.Token{}, api.Errorf(api.CodeInvalid, "the name %q is reserved for --preset-tokens; choose another", name).At("name")
 	}
 	role := api.Role(strings.ToLower(string(request.Role)))
 	if !slices.Contains(allRoles, role) {
@@ -171,11 +171,11 @@ func (t *Tokens) add(ctx context.Context, name string, role api.Role, secret str
 	}
 	created := t.remember(row)
 	created.Secret = secret
-	t.events.Record(ctx, api.Event{Kind: "token.created", Message: fmt.Sprintf("token %q was made, with the role %s", name, role)})
+	t.events.Record(ctx, api.Event{Kind: "token.created", Message: fmt.Sprintf("token %q was created, with the role %s", name, role)})
 	return created, nil
 }
 
-// RevokeToken ends a token at once. The local one is replaced, so that nobody locks themselves out.
+// RevokeToken revokes a token at once. The local token is replaced, so that administrators can't lock themselves out.
 func (t *Tokens) RevokeToken(ctx context.Context, name string) error {
 	t.changing.Lock()
 	defer t.changing.Unlock()
@@ -183,7 +183,7 @@ func (t *Tokens) RevokeToken(ctx context.Context, name string) error {
 	case name == LocalName && t.saveLocal != nil:
 		return t.replaceLocal(ctx)
 	case t.byName[name] == nil:
-		return api.Errorf(api.CodeNotFound, "there is no token by that name; see `stowage token list`") // It may be a secret.
+		return api.Errorf(api.CodeNotFound, "there is no token by that name; see `stowage token list`") // Don't echo it: it may be a secret.
 	}
 	return t.remove(ctx, name)
 }
@@ -204,8 +204,8 @@ func (t *Tokens) remove(ctx context.Context, name string) error {
 	return nil
 }
 
-// KeepLocal sees to it that the caller has a working local token. If secret is not that token, and whenever
-// the token is revoked, it makes another and hands it to save.
+// KeepLocal ensures that a working local token exists. If secret is not that token, and whenever the token is revoked,
+// it creates a new one and passes it to save.
 func (t *Tokens) KeepLocal(ctx context.Context, secret string, save func(secret string) error) error {
 	t.changing.Lock()
 	defer t.changing.Unlock()

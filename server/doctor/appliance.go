@@ -14,15 +14,15 @@ import (
 
 const (
 	restart = "systemctl restart stowage"
-	// expiryWarning is later than the appliance renews a certificate of its own.
+	// expiryWarning is shorter than the time before expiry at which the appliance renews its own certificate.
 	expiryWarning = 14 * 24 * time.Hour
 )
 
-// Appliance is a running appliance, as it stands at Now.
+// Appliance is the state of a running appliance at the time Now.
 type Appliance struct {
 	Storage     Storage
 	Info        api.Info
-	Ports       []Port            // Those of the gateways, as clients are told them.
+	Ports       []Port            // The gateways' ports, as advertised to clients.
 	Certificate *x509.Certificate // Nil if the API is plain HTTP.
 	Services    map[string]error  // Why each service that is turned on is down, or nil. The keys are flags.
 	DataDir     error             // Why the data directory takes no writes, or nil.

@@ -1,5 +1,5 @@
-// Package doctor checks how an appliance or a node is set up. It changes nothing: each finding carries
-// the command that mends it.
+// Package doctor checks how an appliance or a node is set up. It changes nothing: each finding names the command that
+// fixes it.
 package doctor
 
 import (
@@ -20,7 +20,7 @@ const (
 	maxExamples = 5
 )
 
-// check names what is being looked at, and words the findings about it.
+// check is the name of a check and the object that it examines. Its methods build the findings.
 type check struct{ name, subject string }
 
 func (c check) pass(format string, args ...any) api.Finding {
@@ -53,7 +53,7 @@ type Port struct {
 	Number   int
 }
 
-// checkPorts connects to each port that is on. Remedy words the way out for one that doesn't answer.
+// checkPorts connects to each port that is turned on. The function remedy gives the fix for one that doesn't answer.
 func checkPorts(ctx context.Context, ports []Port, remedy func(Port) string) []api.Finding {
 	findings := make([]api.Finding, len(ports))
 	var dials sync.WaitGroup

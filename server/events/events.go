@@ -1,8 +1,8 @@
-// Package events records what happened, for people to read.
+// Package events keeps the event log, which tells administrators what happened.
 //
-// Recording never waits for the inventory and never fails. An event goes to the program's log at once,
-// and to the inventory in the background. While the inventory cannot be written, the latest events wait
-// in memory, and are listed from there.
+// Recording an event never blocks on the inventory and never fails. The event goes to the server's log at once, and to
+// the inventory in the background. While the inventory cannot be written, the latest events stay in memory, and are
+// listed from there.
 package events
 
 import (
@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	maxKept         = 20_000
+	maxStored       = 20_000
 	maxUnsaved      = 1_000
 	maxMessageBytes = 2_048
 
-	gatherFor  = 100 * time.Millisecond // The events of a burst share one sync.
+	batchDelay = 100 * time.Millisecond // The events of a burst share one sync.
 	retryAfter = 5 * time.Second
 )
 
@@ -56,7 +56,7 @@ type Log struct {
 	saveErr error
 }
 
-// New continues the log in db.
+// New opens the event log that is stored in db.
 func New(db *inventory.DB, logger *slog.Logger) (*Log, error) {
 	newest, err := db.Events(inventory.EventQuery{Limit: 1})
 	if err != nil {
@@ -72,7 +72,7 @@ func New(db *inventory.DB, logger *slog.Logger) (*Log, error) {
 	return l, nil
 }
 
-// Close saves what is waiting. Later events reach only the program's log.
+// Close saves the unsaved events. Later events reach only the server's log.
 func (l *Log) Close() error {
 	l.stop()
 	l.workers.Wait()
@@ -119,9 +119,9 @@ func (l *Log) Err() error {
 }
 
 func (l *Log) keepSaving(ctx context.Context) {
-	pause := gatherFor
+	pause := batchDelay
 	for {
-		if pause == gatherFor {
+		if pause == batchDelay {
 			select {
 			case <-ctx.Done():
 			case <-l.wake:
@@ -132,7 +132,7 @@ func (l *Log) keepSaving(ctx context.Context) {
 			return
 		case <-time.After(pause):
 		}
-		pause = gatherFor
+		pause = batchDelay
 		if l.save() != nil {
 			pause = retryAfter
 		}
@@ -147,7 +147,7 @@ func (l *Log) save() error {
 		return nil
 	}
 	lastSaved := batch[len(batch)-1].ID
-	err := l.db.AppendEvents(batch, maxKept)
+	err := l.db.AppendEvents(batch, maxStored)
 
 	l.mu.Lock()
 	failedBefore := l.saveErr != nil
@@ -186,7 +186,7 @@ func (l *Log) Events(filter api.EventFilter) (api.Page[api.Event], error) {
 
 	rows := l.selectUnsaved(&query)
 	saved, err := l.db.Events(query)
-	// What waits in memory says why the inventory fails, so it is worth showing alone.
+	// If the inventory fails, still return the unsaved events, since they say why.
 	if err != nil && len(rows) == 0 {
 		return page, api.Errorf(api.CodeInternal, "%v", err)
 	}
@@ -203,7 +203,8 @@ func (l *Log) Events(filter api.EventFilter) (api.Page[api.Event], error) {
 	return page, nil
 }
 
-// selectUnsaved answers query from memory, and narrows it to the events before those, which are saved.
+// selectUnsaved returns the unsaved events that match query. It narrows query to older events, so that the inventory
+// returns none of them again.
 func (l *Log) selectUnsaved(query *inventory.EventQuery) []inventory.Event {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -129,17 +129,17 @@ func refusalFrom(n int) access.Refusal {
 func TestRefusalsAreLimited(t *testing.T) {
 	r, now, recorded := newRefusals(), time.Now(), 0
 	for n := range 1000 {
-		if _, worthIt := r.describe(refusalFrom(n/50), now); worthIt {
+		if _, ok := r.describe(refusalFrom(n/50), now); ok {
 			recorded++
 		}
-		if _, worthIt := r.describe(refusalFrom(1000+n), now); worthIt {
+		if _, ok := r.describe(refusalFrom(1000+n), now); ok {
 			recorded++
 		}
 	}
 	if recorded != refusalBurst {
 		t.Fatalf("%d were recorded", recorded)
 	}
-	if _, worthIt := r.describe(refusalFrom(0), now.Add(2*refusalEvery)); worthIt {
+	if _, ok := r.describe(refusalFrom(0), now.Add(2*refusalEvery)); ok {
 		t.Fatal("the same refusal was recorded twice")
 	}
 	event, _ := r.describe(refusalFrom(0), now.Add(sameRefusalGap))

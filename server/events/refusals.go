@@ -14,8 +14,8 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// A client that is refused tries again every few seconds, for ever. These keep it from pushing all else
-// out of the log.
+// A refused client retries every few seconds, indefinitely. These limits keep its events from pushing all others out of
+// the log.
 const (
 	refusalBurst   = 20
 	refusalEvery   = 30 * time.Second
@@ -23,7 +23,7 @@ const (
 	refusalQueue   = 64
 )
 
-// refusalKey holds what makes two refusals the same.
+// refusalKey identifies refusals that count as repeats of each other.
 type refusalKey struct {
 	address  netip.Addr
 	protocol access.Protocol
@@ -63,7 +63,7 @@ func (l *Log) reportRefusals(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case refusal := <-l.refusals.queue:
-			if event, worthIt := l.refusals.describe(refusal, l.now()); worthIt {
+			if event, ok := l.refusals.describe(refusal, l.now()); ok {
 				l.Record(ctx, event)
 			}
 		}

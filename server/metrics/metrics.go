@@ -1,4 +1,4 @@
-// Package metrics tells Prometheus of the appliance. It keeps no state: each scrape reads the counters that the
+// Package metrics serves the appliance's Prometheus metrics. It keeps no state: each scrape reads the counters that the
 // data path keeps anyway.
 package metrics
 
@@ -25,7 +25,7 @@ const (
 	sourceTimeout = 5 * time.Second
 )
 
-// Volumes is what a scrape reads of the lifecycle.
+// Volumes is the source of the metrics about volumes and pools.
 type Volumes interface {
 	Summaries() []volumes.Summary
 	Attention() []volumes.Concern
@@ -59,7 +59,7 @@ func Handler(sources Sources) http.Handler {
 	})
 }
 
-// collector describes nothing in advance, so registering one costs no scrape.
+// collector is an unchecked collector: it declares no metrics, so registering it does not run it.
 type collector func(sink)
 
 func (collector) Describe(chan<- *prometheus.Desc)       {}
@@ -77,21 +77,21 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	buildInfo   = describe("build_info", "Always 1; its label gives the version.", "version")
-	expiry      = describe("certificate_expiry_timestamp_seconds", "When the API's certificate ends.")
-	concerns    = describe("concerns", "Matters that need attention now.", "severity")
+	expiry      = describe("certificate_expiry_timestamp_seconds", "When the API's certificate expires.")
+	concerns    = describe("concerns", "Problems that need attention now.", "severity")
 	serviceUp   = describe("service_up", "1 if a service that is turned on is running.", "service")
 	dataDirUp   = describe("data_directory_writable", "1 if the data directory takes writes.")
 	connections = describe("connections", "Clients that are using a volume.", "protocol")
 
-	poolOnline    = describe("pool_online", "1 if the pool can be used.", "pool")
-	poolVolumes   = describe("pool_volumes", "Volumes in the pool.", "pool")
-	poolSize      = describe("pool_size_bytes", "The size of the pool's filesystem.", "pool")
-	poolUsed      = describe("pool_used_bytes", "All that the pool's filesystem holds.", "pool")
-	poolFree      = describe("pool_free_bytes", "What the pool's filesystem has left.", "pool")
-	poolPromised  = describe("pool_promised_bytes", "The sum of the sizes of the pool's volumes.", "pool")
-	poolSnapshots = describe("pool_snapshot_bytes", "What the pool's snapshots hold.", "pool")
-	poolTrash     = describe("pool_trash_bytes", "What the pool's trash holds.", "pool")
-	poolAvailable = describe("pool_available_bytes", "The largest volume that the pool would accept now.", "pool")
+	poolOnline      = describe("pool_online", "1 if the pool can be used.", "pool")
+	poolVolumes     = describe("pool_volumes", "Volumes in the pool.", "pool")
+	poolSize        = describe("pool_size_bytes", "The size of the pool's filesystem.", "pool")
+	poolUsed        = describe("pool_used_bytes", "Used space of the pool's filesystem.", "pool")
+	poolFree        = describe("pool_free_bytes", "Free space of the pool's filesystem.", "pool")
+	poolProvisioned = describe("pool_promised_bytes", "Provisioned space: the sum of the volumes' sizes.", "pool")
+	poolSnapshots   = describe("pool_snapshot_bytes", "Space used by the pool's snapshots.", "pool")
+	poolTrash       = describe("pool_trash_bytes", "Space used by the pool's trash.", "pool")
+	poolAvailable   = describe("pool_available_bytes", "The largest volume that the pool would accept now.", "pool")
 )
 
 func (s Sources) collectAppliance(out sink) {
@@ -146,7 +146,7 @@ func (s Sources) collectPools(out sink) {
 	}
 	for _, pool := range pools {
 		out.gauge(poolVolumes, int64(pool.Volumes), pool.Name)
-		out.gauge(poolPromised, pool.Space.PromisedBytes, pool.Name)
+		out.gauge(poolProvisioned, pool.Space.PromisedBytes, pool.Name)
 		if pool.State != api.PoolOnline { // Its space is unknown, not zero.
 			out.gauge(poolOnline, 0, pool.Name)
 			continue

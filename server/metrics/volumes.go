@@ -33,8 +33,8 @@ func (f family) counter(labels []*dto.LabelPair, value uint64) {
 	f.Metric = append(f.Metric, &dto.Metric{Label: labels, Counter: &dto.Counter{Value: new(float64(value))}})
 }
 
-// gatherVolumes passes by the registry, which would copy, hash and sort the labels of every series. The series
-// are unique without its checks, since the volumes' names are.
+// gatherVolumes bypasses the registry, which would copy, hash and sort the labels of every series. The registry's check
+// for duplicates is not needed, since volume names are unique.
 func (s Sources) gatherVolumes() []*dto.MetricFamily {
 	var all []*dto.MetricFamily
 	add := func(name string, kind dto.MetricType, help string) family {
@@ -44,7 +44,7 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 	var (
 		info       = add("volume_info", dto.MetricType_GAUGE, "Always 1; its labels describe the volume.")
 		size       = add("volume_size_bytes", dto.MetricType_GAUGE, "The volume's size.")
-		used       = add("volume_used_bytes", dto.MetricType_GAUGE, "What the volume holds.")
+		used       = add("volume_used_bytes", dto.MetricType_GAUGE, "Space used by the volume.")
 		read       = add("volume_read_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have read.")
 		written    = add("volume_written_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have written.")
 		failed     = add("volume_errors_total", dto.MetricType_COUNTER, "Requests that the storage failed.")
@@ -72,7 +72,7 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 		written.counter(named, totals.WrittenBytes)
 		failed.counter(named, totals.Errors)
 		for _, op := range access.Ops {
-			// A kind of request that the volume has never had is left out: each is 13 series.
+			// Omit a kind of request that the volume has never had, since each kind adds 13 series.
 			if reading := meter.Read(op); reading.Operations > 0 {
 				labels := []*dto.LabelPair{opLabels[op], name}
 				operations.counter(labels, reading.Operations)

@@ -15,7 +15,7 @@ import (
 const (
 	defaultNFSPort = 2049
 	defaultSMBPort = 445
-	// replacementTimeout, in seconds, has the initiator wait out a reboot of the appliance instead of failing I/O.
+	// replacementTimeout, in seconds, makes the initiator wait out a reboot of the appliance instead of failing I/O.
 	replacementTimeout = 24 * 60 * 60
 )
 
@@ -27,8 +27,8 @@ type Recipe struct {
 	Note     string   // What else to know, if anything.
 }
 
-// For returns the recipes of a volume: none for a protocol whose listener is off. They hold the volume's
-// secrets if volume does.
+// For returns a volume's recipes, except for protocols whose listener is off. The recipes include the volume's secrets
+// if volume does.
 func For(volume api.Volume) []Recipe {
 	var recipes []Recipe
 	for _, protocol := range volume.Protocols {
@@ -121,13 +121,13 @@ const asksForPassword = "It asks for the volume's password."
 
 func smbWindows(share *api.SMB) Recipe {
 	host := share.Host
-	if strings.Contains(host, ":") { // A UNC path has no room for a colon.
+	if strings.Contains(host, ":") { // A UNC path can't contain a colon.
 		host = strings.ReplaceAll(host, ":", "-") + ".ipv6-literal.net"
 	}
 	line, note := fmt.Sprintf(`net use * \\%s\%s * /user:%s`, host, share.Share, share.User), asksForPassword
 	if share.Port != defaultSMBPort {
 		line += fmt.Sprintf(" /tcpport:%d", share.Port)
-		note += " A port other than 445 takes Windows 11 24H2, Windows Server 2025 or later."
+		note += " A port other than 445 needs Windows 11 24H2, Windows Server 2025 or later."
 	}
 	return Recipe{Protocol: api.ProtocolSMB, Title: "SMB on Windows", Lines: []string{line}, Note: note}
 }
@@ -141,8 +141,8 @@ func smbMacOS(share *api.SMB) Recipe {
 }
 
 func mount(volume api.Volume, command, source string) []string {
-	folder := quote("/mnt/" + volume.Name)
-	return []string{"mkdir -p " + folder, command + " " + quote(source) + " " + folder}
+	directory := quote("/mnt/" + volume.Name)
+	return []string{"mkdir -p " + directory, command + " " + quote(source) + " " + directory}
 }
 
 func bracket(host string) string {

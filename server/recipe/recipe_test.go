@@ -14,7 +14,7 @@ func TestLines(t *testing.T) {
 		target.Target = "iqn.t"
 		return api.Volume{Name: "db", Protocols: []api.Protocol{api.ProtocolISCSI}, ISCSI: &target}
 	}
-	folder := func(nfs api.NFS, smb api.SMB) api.Volume {
+	directory := func(nfs api.NFS, smb api.SMB) api.Volume {
 		nfs.Path, smb.Share, smb.User = "/web", "web", "u"
 		return api.Volume{Name: "web", Protocols: []api.Protocol{api.ProtocolNFS4, api.ProtocolNFS3, api.ProtocolSMB}, NFS: &nfs, SMB: &smb}
 	}
@@ -39,15 +39,15 @@ func TestLines(t *testing.T) {
 			},
 		},
 		"listener off": {disk(api.ISCSI{Host: "192.0.2.1"}), nil},
-		"folder": {folder(api.NFS{Host: "nas", Port: 2049}, api.SMB{Host: "nas", Port: 445}), []string{
+		"directory": {directory(api.NFS{Host: "nas", Port: 2049}, api.SMB{Host: "nas", Port: 445}), []string{
 			mkdir, "mount -t nfs nas:/web /mnt/web",
 			mkdir, "mount -t nfs -o vers=3,proto=tcp,mountproto=tcp,port=2049,mountport=2049,nolock nas:/web /mnt/web",
 			mkdir, "mount -t cifs -o username=u //nas/web /mnt/web",
 			`net use * \\nas\web * /user:u`,
 			"open smb://u@nas/web",
 		}},
-		"folder on IPv6 and other ports": {
-			folder(api.NFS{Host: "2001:db8::1", Port: 2050}, api.SMB{Host: "2001:db8::1", Port: 4445, Password: "p", Encrypt: true}),
+		"directory on IPv6 and other ports": {
+			directory(api.NFS{Host: "2001:db8::1", Port: 2050}, api.SMB{Host: "2001:db8::1", Port: 4445, Password: "p", Encrypt: true}),
 			[]string{
 				mkdir, "mount -t nfs -o port=2050 '[2001:db8::1]:/web' /mnt/web",
 				mkdir, "mount -t nfs -o vers=3,proto=tcp6,mountproto=tcp6,port=2050,mountport=2050,nolock '[2001:db8::1]:/web' /mnt/web",

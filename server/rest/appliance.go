@@ -12,7 +12,7 @@ type tokenRef struct {
 	Token string `path:"token" doc:"A token's name."`
 }
 
-func (e *edge) applianceRoutes() {
+func (e *handler) applianceRoutes() {
 	answer(e, route{id: "Info", pattern: "GET /info", action: auth.ReadInfo,
 		summary: "Describe the appliance and the caller"},
 		func(ctx context.Context, _ *none) (api.Info, error) {
@@ -45,7 +45,7 @@ func (e *edge) applianceRoutes() {
 			return e.Tokens.Tokens(ctx, *in)
 		})
 	answer(e, route{id: "CreateToken", pattern: "POST /tokens", action: auth.ManageTokens, status: http.StatusCreated,
-		summary: "Make a token"},
+		summary: "Create a token"},
 		func(ctx context.Context, in *body[api.CreateToken]) (api.Token, error) {
 			return e.Tokens.CreateToken(ctx, in.Body)
 		})

@@ -25,13 +25,14 @@ const (
 	maxConnectionsPerAddress = 512
 )
 
-// NewServer returns a server for handler that slow, silent or many peers cannot use up.
+// NewServer returns an HTTP server with timeouts and connection limits, so that slow, silent or numerous peers cannot
+// exhaust it.
 func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
 	open := &connections{addresses: map[net.Conn]netip.Addr{}, counts: map[netip.Addr]int{}}
 	return &http.Server{
 		Handler: dropStalledReaders(handler), ConnState: open.track, MaxHeaderBytes: maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
-		// Anyone can cause these lines, as with a failed handshake.
+		// Log at debug level, since anyone can cause these lines, for example with a failed handshake.
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 	}
 }
@@ -70,7 +71,7 @@ type connections struct {
 	counts    map[netip.Addr]int
 }
 
-// track closes a new connection that passes a limit.
+// track counts connections, and closes a new one that exceeds a limit.
 func (c *connections) track(conn net.Conn, state http.ConnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -79,7 +80,7 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 	case state == http.StateNew:
 		address = peerAddress(conn.RemoteAddr().String())
 		if len(c.addresses) >= maxConnections || c.counts[address] >= maxConnectionsPerAddress {
-			_ = conn.Close() // Nothing has been sent, so it cannot wait.
+			_ = conn.Close() // Nothing has been sent, so Close does not block.
 			return
 		}
 		c.addresses[conn] = address

@@ -62,7 +62,7 @@ func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
 
 func TestSlowAndSilentPeersAreDropped(t *testing.T) {
 	const head = "POST /api/v1/volumes HTTP/1.1\r\nHost: a\r\n"
-	handler := New(Config{Logger: slog.New(slog.DiscardHandler)})
+	routes := New(Config{Logger: slog.New(slog.DiscardHandler)})
 	for sent, want := range map[string]time.Duration{
 		"":   headerTimeout,
 		head: headerTimeout,
@@ -70,7 +70,7 @@ func TestSlowAndSilentPeersAreDropped(t *testing.T) {
 		"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n":                        idleTimeout,
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			server, port := NewServer(handler, slog.New(slog.DiscardHandler)), make(pipes)
+			server, port := NewServer(routes, slog.New(slog.DiscardHandler)), make(pipes)
 			defer server.Close()
 			go func() { _ = server.Serve(port) }()
 			peer, conn := net.Pipe()
@@ -104,10 +104,10 @@ func TestAClientThatStopsReadingIsDropped(t *testing.T) {
 }
 
 func TestADrainingApplianceIsAliveButNotReady(t *testing.T) {
-	handler := New(Config{Ready: func() error { return errors.New("stopping") }})
+	routes := New(Config{Ready: func() error { return errors.New("stopping") }})
 	for path, want := range map[string]int{"/healthz": http.StatusOK, "/readyz": http.StatusServiceUnavailable} {
 		recorder := httptest.NewRecorder()
-		if handler.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, path, nil)); recorder.Code != want {
+		if routes.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, path, nil)); recorder.Code != want {
 			t.Errorf("%s answers %d, want %d", path, recorder.Code, want)
 		}
 	}

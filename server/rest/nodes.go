@@ -27,7 +27,7 @@ type contentChange struct {
 	Body   api.SetContent
 }
 
-func (e *edge) nodeRoutes() {
+func (e *handler) nodeRoutes() {
 	answer(e, route{id: "Nodes", pattern: "GET /nodes", action: auth.Read,
 		summary: "List the registered nodes"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Node], error) {
@@ -42,7 +42,7 @@ func (e *edge) nodeRoutes() {
 			return e.Volumes.RegisterNode(ctx, in.Node, in.Body)
 		})
 	perform(e, route{id: "RemoveNode", pattern: "DELETE /nodes/{node}", action: auth.RemoveNode,
-		summary: "Forget a node"},
+		summary: "Remove a node"},
 		func(ctx context.Context, in *nodeRef) error {
 			return e.Volumes.RemoveNode(ctx, in.Node)
 		})

@@ -17,7 +17,7 @@ type poolChange struct {
 	Body api.UpdatePool
 }
 
-func (e *edge) poolRoutes() {
+func (e *handler) poolRoutes() {
 	answer(e, route{id: "Pools", pattern: "GET /pools", action: auth.Read,
 		summary: "List pools"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Pool], error) {
@@ -39,7 +39,7 @@ func (e *edge) poolRoutes() {
 			return e.Volumes.UpdatePool(ctx, in.Pool, in.Body)
 		})
 	perform(e, route{id: "RemovePool", pattern: "DELETE /pools/{pool}", action: auth.ManagePools,
-		summary: "Forget a pool, and leave its data"},
+		summary: "Remove a pool from the inventory, and keep its data"},
 		func(ctx context.Context, in *poolRef) error {
 			return e.Volumes.RemovePool(ctx, in.Pool)
 		})

@@ -18,18 +18,18 @@ const (
 	maxFaultsShown = 5
 )
 
-// fault gives the embedded field below a name that leaves room for the method Error.
+// fault is an alias, so that the embedded field below does not collide with the method Error.
 type fault = api.Error
 
-// problem is an [api.Error] as huma wants one.
+// problem adapts an [api.Error] to [huma.StatusError].
 type problem struct{ fault }
 
 func (p problem) Error() string           { return p.Detail }
 func (p problem) GetStatus() int          { return p.Status }
 func (problem) ContentType(string) string { return problemType }
 
-// problemOf turns any failure into the API's error, and logs those that are the appliance's own.
-func (e *edge) problemOf(ctx context.Context, err error) problem {
+// toProblem converts any error into the API's error, and logs internal ones.
+func (e *handler) toProblem(ctx context.Context, err error) problem {
 	known, ok := errors.AsType[*api.Error](err)
 	switch {
 	case ok:
@@ -56,7 +56,8 @@ func writeProblem(c *gin.Context, p problem) {
 	c.AbortWithStatusJSON(p.Status, p)
 }
 
-// fromHuma words what huma refuses before a handler runs. It echoes no value, since one may be huge or secret.
+// fromHuma converts the errors that huma raises before a handler runs. It echoes no value from the request, since one
+// may be huge or secret.
 func fromHuma(status int, message string, causes ...error) huma.StatusError {
 	if status == http.StatusRequestEntityTooLarge {
 		return problem{*api.Errorf(api.CodeTooLarge, "the request's body is over %s", api.FormatSize(maxBodyBytes))}

@@ -1,5 +1,5 @@
-// Package rest is the HTTP edge of the API. It checks each call's token and role, bounds its size and time,
-// and hands it to the package that owns the object.
+// Package rest serves the REST API. It checks each call's token and role, bounds its size, time and memory, and passes
+// it to the package that owns the object.
 package rest
 
 import (
@@ -38,18 +38,18 @@ type Config struct {
 	PathPrefix string
 }
 
-// Paths are the patterns of an [http.ServeMux] that the handler answers. All others are free.
+// Paths are the [http.ServeMux] patterns that the API serves. The web UI has all others.
 var Paths = []string{"/api/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
 
 const bearerScheme = "token"
 
-// Both libraries are set up through globals alone.
+// gin and huma can be configured only through globals.
 func init() {
 	gin.SetMode(gin.ReleaseMode)
 	huma.NewError = fromHuma
 }
 
-type edge struct {
+type handler struct {
 	Config
 	api    huma.API
 	memory memory
@@ -60,7 +60,7 @@ func New(config Config) http.Handler {
 	router := gin.New()
 	router.RedirectTrailingSlash = false
 	router.HandleMethodNotAllowed = true
-	e := &edge{Config: config, memory: newMemory()}
+	e := &handler{Config: config, memory: newMemory()}
 	e.api = humagin.New(router, describe(huma.Format{Marshal: e.memory.writeReply, Unmarshal: json.Unmarshal}))
 	if config.PathPrefix != "" {
 		e.api.OpenAPI().Servers = []*huma.Server{{URL: config.PathPrefix}}
@@ -69,7 +69,7 @@ func New(config Config) http.Handler {
 		c.Header("Cache-Control", "no-store")
 		c.Header("X-Content-Type-Options", "nosniff")
 	})
-	// Never not_found: a client would take a missing route for a missing volume.
+	// The code is never not_found, or a client would mistake a missing route for a missing volume.
 	router.NoRoute(func(c *gin.Context) { noRoute(c, http.StatusNotFound) })
 	router.NoMethod(func(c *gin.Context) { noRoute(c, http.StatusMethodNotAllowed) })
 
@@ -86,7 +86,7 @@ func New(config Config) http.Handler {
 	document := sync.OnceValues(func() ([]byte, error) { return json.Marshal(e.api.OpenAPI()) })
 	router.GET("/openapi.json", func(c *gin.Context) {
 		if data, err := document(); err != nil {
-			writeProblem(c, e.problemOf(c.Request.Context(), err))
+			writeProblem(c, e.toProblem(c.Request.Context(), err))
 		} else {
 			c.Data(http.StatusOK, "application/json", data)
 		}
@@ -94,7 +94,7 @@ func New(config Config) http.Handler {
 	return router
 }
 
-// describe leaves out huma's own pages, which load scripts from outside hosts.
+// describe configures huma. It leaves out huma's documentation pages, which load scripts from other hosts.
 func describe(format huma.Format) huma.Config {
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{
@@ -110,7 +110,7 @@ func describe(format huma.Format) huma.Config {
 	}
 }
 
-func (e *edge) readyz(c *gin.Context) {
+func (e *handler) readyz(c *gin.Context) {
 	if passes(c, e.Ready) {
 		c.String(http.StatusOK, "ok\n")
 	}
@@ -125,7 +125,7 @@ func passes(c *gin.Context, check func() error) bool {
 	return err == nil
 }
 
-func (e *edge) metrics(c *gin.Context) {
+func (e *handler) metrics(c *gin.Context) {
 	if _, admitted := e.admit(c, auth.ReadInfo); admitted {
 		e.Metrics.ServeHTTP(c.Writer, c.Request)
 	}
@@ -137,7 +137,7 @@ func noRoute(c *gin.Context, status int) {
 	writeProblem(c, problem{*refusal})
 }
 
-func (e *edge) recovered(c *gin.Context, cause any) {
+func (e *handler) recovered(c *gin.Context, cause any) {
 	e.Logger.ErrorContext(c.Request.Context(), "a call panicked", "route", c.FullPath(), "cause", cause, "stack", string(debug.Stack()))
 	writeProblem(c, problem{*api.Errorf(api.CodeInternal, "the appliance failed on this call; its log has the details")})
 }

@@ -18,14 +18,14 @@ import (
 
 // route describes one operation.
 type route struct {
-	id      string // As the method of api/client is named.
+	id      string // The name of its method in api/client.
 	pattern string // "METHOD /path", under api.Prefix.
 	action  auth.Action
 	summary string
 	status  int // Of a success, if not 200 or 204.
 }
 
-// peer is who makes a call.
+// peer is the caller of a request, and its address.
 type peer struct {
 	auth.Caller
 	address netip.Addr
@@ -43,44 +43,44 @@ type none struct{}
 // body is a request or a reply that is JSON and nothing else.
 type body[T any] struct{ Body T }
 
-// answer adds a route whose reply has a body.
-func answer[In, Out any](e *edge, r route, handle func(context.Context, *In) (Out, error)) {
+// answer registers a route whose reply has a body.
+func answer[In, Out any](e *handler, r route, handle func(context.Context, *In) (Out, error)) {
 	huma.Register(e.api, e.operation(r), func(ctx context.Context, in *In) (*body[Out], error) {
 		if list, isList := any(in).(paged); isList {
 			if err := e.memory.admitList(ctx, list); err != nil {
-				return nil, e.problemOf(ctx, err)
+				return nil, e.toProblem(ctx, err)
 			}
 		}
 		out, err := handle(ctx, in)
 		if err != nil {
-			return nil, e.problemOf(ctx, err)
+			return nil, e.toProblem(ctx, err)
 		}
 		return &body[Out]{out}, nil
 	})
 }
 
-// perform adds a route whose reply has none.
-func perform[In any](e *edge, r route, handle func(context.Context, *In) error) {
+// perform registers a route whose reply has no body.
+func perform[In any](e *handler, r route, handle func(context.Context, *In) error) {
 	huma.Register(e.api, e.operation(r), func(ctx context.Context, in *In) (*none, error) {
 		if err := handle(ctx, in); err != nil {
-			return nil, e.problemOf(ctx, err)
+			return nil, e.toProblem(ctx, err)
 		}
 		return &none{}, nil
 	})
 }
 
-func (e *edge) operation(r route) huma.Operation {
+func (e *handler) operation(r route) huma.Operation {
 	method, path, _ := strings.Cut(r.pattern, " ")
 	return huma.Operation{
 		OperationID: r.id, Method: method, Path: api.Prefix + path, DefaultStatus: r.status,
-		Summary: r.summary, Description: "Takes the role " + r.action.Roles() + ".", Tags: []string{strings.Split(path, "/")[1]},
+		Summary: r.summary, Description: "Needs the role " + r.action.Roles() + ".", Tags: []string{strings.Split(path, "/")[1]},
 		MaxBodyBytes: maxBodyBytes, BodyReadTimeout: readTimeout,
 		Middlewares: huma.Middlewares{e.guard(r)},
 	}
 }
 
-// guard runs before the body is read, so that a caller without the right costs nothing.
-func (e *edge) guard(r route) func(huma.Context, func(huma.Context)) {
+// guard authorizes a call before its body is read, so that an unauthorized caller costs no memory.
+func (e *handler) guard(r route) func(huma.Context, func(huma.Context)) {
 	return func(call huma.Context, next func(huma.Context)) {
 		who, admitted := e.admit(humagin.Unwrap(call), r.action)
 		if !admitted || !passes(humagin.Unwrap(call), e.Accepting) {
@@ -92,7 +92,7 @@ func (e *edge) guard(r route) func(huma.Context, func(huma.Context)) {
 		defer held.release()
 		ctx = context.WithValue(ctx, reservationsKey{}, held)
 		if err := e.memory.admitBody(ctx, humagin.Unwrap(call).Request); err != nil {
-			writeProblem(humagin.Unwrap(call), e.problemOf(ctx, err))
+			writeProblem(humagin.Unwrap(call), e.toProblem(ctx, err))
 			return
 		}
 		next(huma.WithContext(call, events.WithToken(context.WithValue(ctx, peerKey{}, who), who.Name)))
@@ -100,20 +100,21 @@ func (e *edge) guard(r route) func(huma.Context, func(huma.Context)) {
 	}
 }
 
-// admit checks the call's token and role, and answers it if either falls short.
-func (e *edge) admit(c *gin.Context, action auth.Action) (peer, bool) {
+// admit checks the call's token and role. If either check fails, it sends the error and returns false.
+func (e *handler) admit(c *gin.Context, action auth.Action) (peer, bool) {
 	who := peer{address: peerAddress(c.Request.RemoteAddr)}
 	var err error
 	if who.Caller, err = e.Tokens.Authenticate(c.Request.Context(), bearer(c.Request), who.address); err == nil {
 		err = who.Check(action)
 	}
 	if err != nil {
-		writeProblem(c, e.problemOf(c.Request.Context(), err))
+		writeProblem(c, e.toProblem(c.Request.Context(), err))
 	}
 	return who, err == nil
 }
 
-// peerAddress reads the address of a connection. No header is believed: a node's grants follow this address.
+// peerAddress parses a connection's remote address. Headers such as X-Forwarded-For are never trusted, because a node's
+// grants follow this address.
 func peerAddress(remote string) netip.Addr {
 	address, _ := netip.ParseAddrPort(remote)
 	return address.Addr().Unmap().WithZone("")

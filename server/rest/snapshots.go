@@ -12,7 +12,7 @@ type snapshotRef struct {
 	Snapshot string `path:"snapshot" doc:"A snapshot's ID, or VOLUME@SNAPSHOT."`
 }
 
-func (e *edge) snapshotRoutes() {
+func (e *handler) snapshotRoutes() {
 	answer(e, route{id: "Snapshots", pattern: "GET /snapshots", action: auth.Read,
 		summary: "List snapshots"},
 		func(ctx context.Context, in *api.SnapshotFilter) (api.Page[api.Snapshot], error) {
@@ -29,12 +29,12 @@ func (e *edge) snapshotRoutes() {
 			return e.Volumes.Snapshot(ctx, in.Snapshot)
 		})
 	perform(e, route{id: "DeleteSnapshot", pattern: "DELETE /snapshots/{snapshot}", action: auth.DeleteSnapshot,
-		summary: "Remove a snapshot for good"},
+		summary: "Delete a snapshot permanently"},
 		func(ctx context.Context, in *snapshotRef) error {
 			return e.Volumes.DeleteSnapshot(ctx, in.Snapshot)
 		})
 	answer(e, route{id: "RestoreSnapshot", pattern: "POST /snapshots/{snapshot}/restore", action: auth.RestoreSnapshot,
-		summary: "Put a volume back to a snapshot"},
+		summary: "Roll a volume back to a snapshot"},
 		func(ctx context.Context, in *snapshotRef) (api.Volume, error) {
 			return e.Volumes.RestoreSnapshot(ctx, in.Snapshot)
 		})

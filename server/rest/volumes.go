@@ -20,7 +20,7 @@ type volumeChange[T any] struct {
 
 type volumeQuery struct {
 	Volume  string `path:"volume" doc:"A volume's name or ID."`
-	Secrets bool   `query:"secrets" doc:"Include the CHAP secrets and the SMB password. Takes the role admin or provisioner."`
+	Secrets bool   `query:"secrets" doc:"Include the CHAP secrets and the SMB password. Needs the role admin or provisioner."`
 }
 
 type grantRef struct {
@@ -28,14 +28,14 @@ type grantRef struct {
 	Who    string `query:"who" required:"true" maxLength:"300" doc:"Whom the grant admits."`
 }
 
-func (e *edge) volumeRoutes() {
+func (e *handler) volumeRoutes() {
 	answer(e, route{id: "Volumes", pattern: "GET /volumes", action: auth.Read,
 		summary: "List volumes, or the trash"},
 		func(ctx context.Context, in *api.VolumeFilter) (api.Page[api.Volume], error) {
 			return e.Volumes.Volumes(ctx, *in)
 		})
 	answer(e, route{id: "CreateVolume", pattern: "POST /volumes", action: auth.CreateVolume, status: http.StatusCreated,
-		summary: "Make, clone or adopt a volume"},
+		summary: "Create, clone or adopt a volume"},
 		func(ctx context.Context, in *body[api.CreateVolume]) (api.Volume, error) {
 			if in.Body.AdoptPath != "" {
 				if err := peerOf(ctx).Check(auth.AdoptVolume); err != nil {
@@ -66,12 +66,12 @@ func (e *edge) volumeRoutes() {
 			return e.Volumes.DeleteVolume(ctx, in.Volume)
 		})
 	answer(e, route{id: "UndeleteVolume", pattern: "POST /volumes/{volume}/undelete", action: auth.UndeleteVolume,
-		summary: "Take a volume out of the trash"},
+		summary: "Restore a volume from the trash"},
 		func(ctx context.Context, in *volumeChange[*api.Undelete]) (api.Volume, error) {
 			return e.Volumes.UndeleteVolume(ctx, in.Volume, *cmp.Or(in.Body, &api.Undelete{}))
 		})
 	perform(e, route{id: "PurgeVolume", pattern: "POST /volumes/{volume}/purge", action: auth.PurgeVolume,
-		summary: "Remove a volume from the trash for good"},
+		summary: "Remove a volume from the trash permanently"},
 		func(ctx context.Context, in *volumeRef) error {
 			return e.Volumes.PurgeVolume(ctx, in.Volume)
 		})

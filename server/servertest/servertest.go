@@ -1,4 +1,4 @@
-// Package servertest runs a whole appliance inside a test's own process, on free ports of loopback.
+// Package servertest runs a complete appliance inside a test's own process, on free loopback ports.
 package servertest
 
 import (
@@ -43,7 +43,7 @@ func Start(t testing.TB, flags ...string) *Appliance {
 	return a
 }
 
-// Restart stops the appliance if it runs, and starts it again on the same data folder.
+// Restart stops the appliance if it runs, and starts it again on the same data directory.
 func (a *Appliance) Restart(flags ...string) {
 	a.t.Helper()
 	a.Stop()
@@ -98,7 +98,8 @@ func (a *Appliance) must(err error) {
 	}
 }
 
-// appender is the path of a file that it holds no descriptor of, so that tests can count the appliance's.
+// appender writes to the file at its path without keeping it open, so that tests can count the appliance's file
+// descriptors.
 type appender string
 
 func (path appender) Write(line []byte) (int, error) {

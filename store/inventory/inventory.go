@@ -1,8 +1,8 @@
-// Package inventory keeps the appliance's records in one SQLite file: pools, volumes, snapshots, nodes,
-// tokens and events.
+// Package inventory keeps the appliance's records in one SQLite file, such as its pools, volumes, snapshots, tokens and
+// events.
 //
-// A write that returns nil has reached the disk. No call takes a context, since a write that was
-// interrupted would leave its caller unsure of what stands. Each table has one package that writes it.
+// A write that returns nil has reached the disk. No call takes a context, because the caller of an interrupted write
+// would not know whether it was committed. Each table is written by only one package.
 package inventory
 
 import (
@@ -25,10 +25,10 @@ import (
 	"gorm.io/gorm/logger"
 )
 
-// FileName is the inventory's name in the data folder.
+// FileName is the inventory's name in the data directory.
 const FileName = "inventory.db"
 
-// What can be wrong. The errors that wrap these name the file and the way out.
+// The kinds of failure. The errors that wrap these name the file and the remedy.
 var (
 	ErrNewer   = errors.New("was written by a newer version of Stowage")
 	ErrDamaged = errors.New("is damaged")
@@ -39,10 +39,10 @@ var (
 const (
 	connections      = 4
 	rowsPerStatement = 200
-	// reserveBytes is set aside for the write-ahead log. The default pool shares the inventory's
-	// filesystem, and once that is full, it takes a write to delete anything.
+	// reserveBytes is preallocated for the write-ahead log. The default pool shares the inventory's filesystem, and
+	// when that is full, even deleting a volume needs a write to the inventory.
 	reserveBytes = 8 << 20
-	// reserveSuffix names the file that holds that room while the inventory is closed, and has no log.
+	// reserveSuffix names the file that holds the reserve while the inventory is closed and has no log.
 	reserveSuffix = "-reserve"
 )
 
@@ -55,14 +55,14 @@ type DB struct {
 	writeBegan atomic.Pointer[time.Time] // Of the transaction that is running, or nil.
 }
 
-// Open opens the inventory at path, or makes it, and brings its schema up to date.
+// Open opens or creates the inventory at path, and migrates its schema.
 func Open(path string) (*DB, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
 	// It holds secrets. SQLite gives the files beside it the same mode.
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600) //nolint:gosec // The administrator chose the folder.
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600) //nolint:gosec // The administrator chose the directory.
 	if err == nil {
 		err = file.Close()
 	}
@@ -106,7 +106,7 @@ func (db *DB) prepare() error {
 	if err := openConnections(conns); err != nil {
 		return err
 	}
-	setAside(db.path+"-wal", 0) // SQLite locks no byte of the log, so closing it there drops no lock.
+	preallocate(db.path+"-wal", 0) // SQLite locks no byte of the log, so closing it there drops no lock.
 	return nil
 }
 
@@ -125,8 +125,9 @@ func openConnections(conns *sql.DB) error {
 	return nil
 }
 
-// setAside gives a file as much of the reserve as fits. A filesystem that has no room or no fallocate goes without.
-func setAside(path string, flags int) {
+// preallocate gives a file as much of the reserve as fits. On a full filesystem, or one without fallocate, it does
+// nothing.
+func preallocate(path string, flags int) {
 	const stepBytes = 128 << 10
 	file, err := os.OpenFile(filepath.Clean(path), os.O_WRONLY|flags, 0o600)
 	if err != nil {
@@ -140,7 +141,7 @@ func setAside(path string, flags int) {
 	}
 }
 
-// Close closes the file. It keeps the log's room if it can, since SQLite cannot even read without some.
+// Close closes the file. It keeps the log's space reserved if it can, since SQLite needs some even to read.
 func (db *DB) Close() error {
 	conns, err := db.orm.DB()
 	if err != nil {
@@ -149,7 +150,7 @@ func (db *DB) Close() error {
 	if err := conns.Close(); err != nil {
 		return err
 	}
-	setAside(db.path+reserveSuffix, os.O_CREATE)
+	preallocate(db.path+reserveSuffix, os.O_CREATE)
 	return nil
 }
 
@@ -194,11 +195,11 @@ func (db *DB) explain(err error) error {
 	}
 }
 
-// Damaged returns the error for an inventory that makes no sense, with the way out. SQLite also calls a
-// file malformed when a read of it fails with EIO, so the disk comes first.
+// Damaged returns the error for a corrupt inventory, with the steps to recover. SQLite also reports corruption when a
+// read fails with EIO, so the message says to check the disk first.
 func (db *DB) Damaged(cause error) error {
 	return fmt.Errorf("the inventory %s %w (%s). The volumes are safe in their pools. If `dmesg` shows its disk failing, "+
-		"mend that and restart; otherwise stop the server, move %s* aside, "+
+		"fix that and restart; otherwise stop the server, move %s* aside, "+
 		"start it again, run `stowage pool add` for each pool and then `stowage recover`, and make new tokens",
 		db.path, ErrDamaged, cause.Error(), FileName)
 }

@@ -10,7 +10,7 @@ import (
 	"gorm.io/gorm"
 )
 
-// What can be wrong with a query.
+// The errors of an invalid query.
 var (
 	ErrCursor = errors.New("the cursor is not of this list")
 	ErrOrder  = errors.New("there is no such order")
@@ -19,8 +19,8 @@ var (
 // volumeOrders maps the name of an order to the column that comes before name and ID.
 var volumeOrders = map[string]string{"name": "", "size": "size_bytes", "created": "created_nanos", "pool": "pool", "type": "type"}
 
-// Paging selects a page. A cursor holds the last row's place in the order, so a page costs the same
-// wherever it lies, and rows that come and go shift no other.
+// Paging selects a page. A cursor holds the sort key of the last row, so every page costs the same, and adding or
+// removing rows does not shift the others.
 type Paging struct {
 	Cursor string
 	Size   int
@@ -32,7 +32,7 @@ type Page struct {
 	NextCursor string // Empty on the last page.
 }
 
-// VolumeQuery selects volumes. A text that is empty selects all.
+// VolumeQuery selects volumes. An empty field selects all.
 type VolumeQuery struct {
 	Paging
 	Trashed            bool
@@ -58,7 +58,7 @@ func (db *DB) Volumes(q VolumeQuery) (Page, error) {
 	return db.page(query, q.Paging, columns, reversed)
 }
 
-// SnapshotQuery selects snapshots. A text that is empty selects all.
+// SnapshotQuery selects snapshots. An empty field selects all.
 type SnapshotQuery struct {
 	Paging
 	VolumeID, Name string
@@ -70,8 +70,8 @@ func (db *DB) Snapshots(q SnapshotQuery) (Page, error) {
 	return db.page(query, q.Paging, []string{"created_nanos", "id"}, false)
 }
 
-// place is a row's position in an order.
-type place struct {
+// position is a row's position in an order.
+type position struct {
 	Order string
 	Key   []string // Numbers too: SQLite compares them as their column's type.
 }
@@ -84,7 +84,7 @@ func (db *DB) page(query *gorm.DB, paging Paging, columns []string, reversed boo
 		order, beyond = strings.Join(columns, " DESC, ")+" DESC", "<"
 	}
 	if paging.Cursor != "" {
-		var after place
+		var after position
 		text, err := base64.RawURLEncoding.DecodeString(paging.Cursor)
 		if err != nil || json.Unmarshal(text, &after) != nil || after.Order != order || len(after.Key) != len(columns) {
 			return Page{}, ErrCursor
@@ -100,7 +100,7 @@ func (db *DB) page(query *gorm.DB, paging Paging, columns []string, reversed boo
 	var page Page
 	if len(keys) > paging.Size {
 		keys = keys[:paging.Size]
-		text, err := json.Marshal(place{Order: order, Key: strings.Fields(keys[len(keys)-1])})
+		text, err := json.Marshal(position{Order: order, Key: strings.Fields(keys[len(keys)-1])})
 		if err != nil {
 			return Page{}, err
 		}

@@ -93,7 +93,7 @@ var migrations = []string{
 	);`,
 }
 
-// migrate applies the steps that the file lacks, all or none.
+// migrate applies the steps that the file lacks, atomically.
 func (db *DB) migrate(steps []string) error {
 	var version int
 	if err := db.orm.Raw("PRAGMA user_version").Scan(&version).Error; err != nil {

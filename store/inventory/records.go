@@ -20,7 +20,7 @@ type Pool struct {
 	Overcommit float64
 }
 
-// Volume holds a copy of a volume's manifest, and how far the pool has caught up with it.
+// Volume holds a copy of a volume's manifest, and the changes that are still pending on its pool.
 type Volume struct {
 	ID        string
 	Pool      string
@@ -39,7 +39,7 @@ type Volume struct {
 	Search       string
 }
 
-// Snapshot is to a snapshot what [Volume] is to a volume. Its volume may be gone.
+// Snapshot holds a copy of a snapshot's manifest and its pending changes. Its volume may have been purged.
 type Snapshot struct {
 	ID       string
 	Pool     string
@@ -61,7 +61,7 @@ type Node struct {
 	RegisteredAt time.Time
 }
 
-// Records is rows of the four tables.
+// Records holds rows of several tables, to load, save or delete together.
 type Records struct {
 	Pools     []Pool
 	Volumes   []Volume
@@ -83,12 +83,12 @@ func (db *DB) Load() (Records, error) {
 	return all, nil
 }
 
-// Save adds or replaces rows, all or none.
+// Save adds or replaces rows, atomically.
 func (db *DB) Save(rows Records) error {
 	return db.writeEach(upsert(rows.Pools), upsert(rows.Nodes), upsert(rows.Volumes), upsert(rows.Snapshots))
 }
 
-// Delete removes the rows with these keys, all or none. A pool takes its volumes and snapshots along.
+// Delete removes the rows with these keys, atomically. A pool is deleted with its volumes and snapshots.
 func (db *DB) Delete(rows Records) error {
 	return db.writeEach(remove(rows.Snapshots), remove(rows.Volumes), remove(rows.Nodes), remove(rows.Pools))
 }
