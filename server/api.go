@@ -170,7 +170,8 @@ func (s *apiServer) publicURL() string {
 	}
 	// The advertised address may be the storage network's, with the API bound to another.
 	host := s.host(s.apiPort)
-	if !s.apiPort.address.Addr().IsUnspecified() && slices.Contains(reachableAt(s.iscsiPort, s.nfsPort, s.smbPort), host) {
+	if !s.apiPort.address.Addr().IsUnspecified() &&
+		slices.Contains(reachableAt(s.iscsiPort, s.nfsPort, s.smbPort), host) {
 		host = s.localHost()
 	}
 	return s.url(host)

@@ -33,7 +33,8 @@ func (s *apiServer) refreshCertificate() error {
 func (s *apiServer) loadGivenCertificate() error {
 	certificate, err := tls.LoadX509KeyPair(s.config.TLSCert, s.config.TLSKey)
 	if err != nil {
-		return fmt.Errorf("--tls-cert %s and --tls-key %s must be a PEM certificate and its key: %w", s.config.TLSCert, s.config.TLSKey, err)
+		return fmt.Errorf("--tls-cert %s and --tls-key %s must be a PEM certificate and its key: %w",
+			s.config.TLSCert, s.config.TLSKey, err)
 	}
 	s.certificate.Store(&certificate)
 	// Local commands trust exactly this certificate, so they must call a host that it names. Prefer a local one.

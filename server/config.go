@@ -43,30 +43,40 @@ type Config struct {
 
 // AddFlags sets c to the defaults, and adds a flag for each setting.
 func (c *Config) AddFlags(flags *pflag.FlagSet) {
-	*c = Config{API: "127.0.0.1:8460", ISCSI: ":3260", NFS: ":2049", NFSLease: 30 * time.Second, TrashKeep: 72 * time.Hour}
+	*c = Config{API: "127.0.0.1:8460", ISCSI: ":3260", NFS: ":2049", NFSLease: 30 * time.Second,
+		TrashKeep: 72 * time.Hour}
 	flags.Var(pathFlag{value: &c.File}, configFlag, "YAML `file` of settings, keyed as these flags are named")
 	flags.Var(pathFlag{value: &c.DataDir}, "data-dir", DataDirUsage)
-	flags.Var(pathFlag{value: &c.DefaultPool}, "default-pool", "`directory` of the pool that the first start creates or imports (default: pool, in the data directory)")
-	flags.Var(pathFlag{value: &c.PresetTokens}, "preset-tokens", "`directory` of files, named for roles, whose contents work as tokens")
+	flags.Var(pathFlag{value: &c.DefaultPool}, "default-pool",
+		"`directory` of the pool that the first start creates or imports (default: pool, in the data directory)")
+	flags.Var(pathFlag{value: &c.PresetTokens}, "preset-tokens",
+		"`directory` of files, named for roles, whose contents work as tokens")
 	flags.Var(&c.API, "api", "where the API and the web UI listen, or off; beyond loopback they use TLS")
 	flags.Var(&c.ISCSI, "iscsi", "where iSCSI listens, or off")
 	flags.Var(&c.NFS, "nfs", "where NFS listens, or off")
 	flags.Var(&c.SMB, "smb", "where SMB listens, such as :445; it needs Samba")
-	flags.Var(pathFlag{&c.CSI, "unix://"}, "csi", "`socket` on which to serve the CSI driver too, such as unix:///run/stowage/csi.sock")
-	flags.Var(&c.Advertise, "advertise", "name or address at which clients reach the appliance (default: that of the default route)")
+	flags.Var(pathFlag{&c.CSI, "unix://"}, "csi",
+		"`socket` on which to serve the CSI driver too, such as unix:///run/stowage/csi.sock")
+	flags.Var(&c.Advertise, "advertise",
+		"name or address at which clients reach the appliance (default: that of the default route)")
 	flags.Var(&c.ExternalURL, "external-url",
-		"where browsers reach the web UI through a reverse proxy that strips the path, such as https://example.org/storage/")
-	flags.Var(pathFlag{value: &c.TLSCert}, "tls-cert", "PEM `file` of the API's certificate and its chain (default: one from the appliance's own CA)")
+		"where browsers reach the web UI through a reverse proxy that strips the path, "+
+			"such as https://example.org/storage/")
+	flags.Var(pathFlag{value: &c.TLSCert}, "tls-cert",
+		"PEM `file` of the API's certificate and its chain (default: one from the appliance's own CA)")
 	flags.Var(pathFlag{value: &c.TLSKey}, "tls-key", "PEM `file` of that certificate's key")
 	flags.BoolVar(&c.InsecureHTTP, "insecure-http", false, "serve the API as plain HTTP even beyond loopback")
-	flags.Var(&durationFlag{&c.NFSLease, time.Second, time.Hour}, "nfs-lease", "how long an unresponsive NFS client keeps its locks")
-	flags.Var(&durationFlag{&c.TrashKeep, time.Second, 3650 * day}, "trash-keep", "how long a deleted volume stays in the trash")
+	flags.Var(&durationFlag{&c.NFSLease, time.Second, time.Hour}, "nfs-lease",
+		"how long an unresponsive NFS client keeps its locks")
+	flags.Var(&durationFlag{&c.TrashKeep, time.Second, 3650 * day}, "trash-keep",
+		"how long a deleted volume stays in the trash")
 	flags.Var((*level)(&c.LogLevel), "log-level", "debug, info, warn or error")
 	flags.BoolVar(&c.LogJSON, "log-json", false, "write the log as JSON")
 }
 
 // DataDirUsage describes --data-dir, which the client commands take too.
-const DataDirUsage = "the appliance's data `directory` (default: " + SystemDataDir + " for root, else stowage in the XDG data directory)"
+const DataDirUsage = "the appliance's data `directory` (default: " + SystemDataDir +
+	" for root, else stowage in the XDG data directory)"
 
 // FindDataDir returns the data directory as an absolute path: given, or else the user's default.
 func FindDataDir(given string) (string, error) {
@@ -90,7 +100,8 @@ func FindDataDir(given string) (string, error) {
 func (c *Config) complete() (err error) {
 	switch {
 	case (c.TLSCert == "") != (c.TLSKey == ""):
-		return errors.New("--tls-cert and --tls-key go together; give both, or neither for a certificate of the appliance's own")
+		return errors.New("--tls-cert and --tls-key go together; give both, " +
+			"or neither for a certificate of the appliance's own")
 	case c.TLSCert != "" && c.InsecureHTTP:
 		return errors.New("--insecure-http turns TLS off, and --tls-cert turns it on; drop one")
 	case c.servesCSI() && c.API == "":

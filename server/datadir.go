@@ -40,14 +40,17 @@ func lockDataDir(dir string) (*os.File, error) {
 		file, err = os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the data directory %s cannot be used (%w); run as its owner, or choose another with --data-dir", dir, err)
+		return nil, fmt.Errorf("the data directory %s cannot be used (%w); run as its owner, "+
+			"or choose another with --data-dir", dir, err)
 	}
 	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
 		file.Close()
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-			return nil, fmt.Errorf("the data directory %s is in use: another server holds its lock; stop that one, or choose another directory with --data-dir", dir)
+			return nil, fmt.Errorf("the data directory %s is in use: another server holds its lock; stop that one, "+
+				"or choose another directory with --data-dir", dir)
 		}
-		return nil, fmt.Errorf("the data directory %s cannot be locked (%w); put it on a local filesystem with --data-dir", dir, err)
+		return nil, fmt.Errorf("the data directory %s cannot be locked (%w); "+
+			"put it on a local filesystem with --data-dir", dir, err)
 	}
 	return file, nil
 }
@@ -71,7 +74,8 @@ func loadIdentity(dir string) (id store.ID, first bool, err error) {
 	}
 	switch {
 	case saved.Version > dataDirVersion:
-		return id, false, fmt.Errorf("the data directory %s was written by a newer version of Stowage (format %d); run that version", dir, saved.Version)
+		return id, false, fmt.Errorf("the data directory %s was written by a newer version of Stowage (format %d); "+
+			"run that version", dir, saved.Version)
 	case err != nil:
 		return id, false, fmt.Errorf("%s cannot be read (%w); remove it, and the appliance takes a new ID", path, err)
 	}

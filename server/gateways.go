@@ -80,7 +80,8 @@ func (a *Appliance) runSMB(ctx context.Context, started func(health func() error
 			a.events.Record(ctx, api.Event{Severity: api.SeverityError, Kind: "smb.failed", Message: err.Error()})
 		},
 		OnFull: func(volume store.ID, advice string) {
-			a.events.Record(ctx, api.Event{Severity: api.SeverityWarning, Kind: "smb.full", VolumeID: volume.String(), Message: advice})
+			a.events.Record(ctx, api.Event{Severity: api.SeverityWarning, Kind: "smb.full",
+				VolumeID: volume.String(), Message: advice})
 		},
 	})
 	if err != nil {

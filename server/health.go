@@ -56,7 +56,8 @@ func (p *dataDirProbe) touch() *touch {
 func (p *dataDirProbe) check() error {
 	const advice = "; changes wait until it does. Check its disk, and whether its filesystem is frozen"
 	if stall := p.db.WriteStall(); stall > maxInventoryStall {
-		return fmt.Errorf("the data directory %s has not answered a write for %s"+advice, p.dir, stall.Round(time.Second))
+		return fmt.Errorf("the data directory %s has not answered a write for %s"+advice, p.dir,
+			stall.Round(time.Second))
 	}
 	attempt := p.touch()
 	select {

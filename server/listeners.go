@@ -140,7 +140,8 @@ func findMainAddress() netip.Addr {
 func defaultInterface(routes string) string {
 	const destination, mask, everywhere = 1, 7, "00000000"
 	for line := range strings.Lines(routes) {
-		if fields := strings.Fields(line); len(fields) > mask && fields[destination] == everywhere && fields[mask] == everywhere {
+		if fields := strings.Fields(line); len(fields) > mask && fields[destination] == everywhere &&
+			fields[mask] == everywhere {
 			return fields[0]
 		}
 	}

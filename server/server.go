@@ -67,7 +67,8 @@ func Start(ctx context.Context, config Config, version string, log *slog.Logger)
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
-	a := &Appliance{config: config, version: version, log: log, mainAddress: findMainAddress(), failed: make(chan error, 1)}
+	a := &Appliance{config: config, version: version, log: log, mainAddress: findMainAddress(),
+		failed: make(chan error, 1)}
 	if err := a.start(ctx); err != nil {
 		return nil, errors.Join(err, a.Stop())
 	}
@@ -150,7 +151,8 @@ func (a *Appliance) announce(ctx context.Context, first bool) {
 	a.log.Info("ready", "data", a.config.DataDir,
 		"api", a.apiPort.String(), "iscsi", a.iscsiPort.String(), "nfs", a.nfsPort.String(), "smb", a.smbPort.String())
 	if first && a.api != nil {
-		a.log.Info("to sign in to the web UI at " + a.api.browserURL() + ", paste the token that `stowage token create web --role admin` prints")
+		a.log.Info("to sign in to the web UI at " + a.api.browserURL() +
+			", paste the token that `stowage token create web --role admin` prints")
 	}
 }
 

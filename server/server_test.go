@@ -47,7 +47,8 @@ func expectRefusal(t *testing.T, config server.Config, words ...string) {
 func TestAFirstStartMakesAllItNeedsAndARestartKeepsIt(t *testing.T) {
 	a := servertest.Start(t)
 	token, id := a.Token, must(a.Client.Info(t.Context())).ID
-	volume := must(a.Client.CreateVolume(t.Context(), api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 1 << 20}))
+	volume := must(a.Client.CreateVolume(t.Context(),
+		api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 1 << 20}))
 	a.Restart()
 
 	info := must(a.Client.Info(t.Context()))
@@ -57,7 +58,8 @@ func TestAFirstStartMakesAllItNeedsAndARestartKeepsIt(t *testing.T) {
 	for _, port := range []int{info.APIPort, info.ISCSIPort, info.NFSPort} {
 		must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))).Close()
 	}
-	if local := must(server.ReadLocal(a.DataDir)); local.Server != a.URL || local.Token != token || info.PublicURL != "" {
+	if local := must(server.ReadLocal(a.DataDir)); local.Server != a.URL || local.Token != token ||
+		info.PublicURL != "" {
 		t.Errorf("the data directory names %s, and the public URL is %q", local.Server, info.PublicURL)
 	}
 	for _, entry := range must(os.ReadDir(a.DataDir)) {
@@ -94,7 +96,8 @@ func TestAStartThatCannotWorkSaysWhy(t *testing.T) {
 
 	dir := t.TempDir()
 	taken := server.Address(strings.TrimPrefix(a.URL, "http://"))
-	expectRefusal(t, server.Config{DataDir: dir, API: taken, NFS: taken}, string(taken), "already in use", "--api off", "--nfs off")
+	expectRefusal(t, server.Config{DataDir: dir, API: taken, NFS: taken}, string(taken), "already in use",
+		"--api off", "--nfs off")
 	expectRefusal(t, server.Config{DataDir: dir, TLSCert: "a.pem"}, "--tls-key")
 	expectRefusal(t, server.Config{DataDir: dir, API: anyPort, TLSCert: "a.pem", TLSKey: "b.pem"}, "--tls-cert a.pem")
 	expectRefusal(t, server.Config{DataDir: filepath.Join(dir, "lock")}, "not a directory", "--data-dir")
@@ -110,7 +113,8 @@ func TestListenersCanBeOff(t *testing.T) {
 		t.Errorf("got %+v", info)
 	}
 	dir := t.TempDir()
-	quiet := must(server.Start(t.Context(), server.Config{DataDir: dir, ISCSI: anyPort}, "test", slog.New(slog.DiscardHandler)))
+	quiet := must(server.Start(t.Context(), server.Config{DataDir: dir, ISCSI: anyPort}, "test",
+		slog.New(slog.DiscardHandler)))
 	if _, err := os.Stat(filepath.Join(dir, "client.json")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("with the API off, client.json: %v", err)
 	}

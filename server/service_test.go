@@ -137,7 +137,8 @@ func TestReadsAnswerWhileTheDataDirectoryIsFrozen(t *testing.T) {
 	dir := mountImage(t, "mkfs.ext4", 64<<20)
 	a := servertest.Start(t, "--data-dir", dir, "--default-pool", t.TempDir())
 	create := func(name string) error {
-		_, err := a.Client.CreateVolume(t.Context(), api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: 1 << 20})
+		_, err := a.Client.CreateVolume(t.Context(),
+			api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: 1 << 20})
 		return err
 	}
 	must(0, create("before"))

@@ -115,7 +115,8 @@ func apply(file string, settings []*yaml.Node, flags *pflag.FlagSet) error {
 		name := strings.ReplaceAll(strings.ToLower(key.Value), "_", "-")
 		switch {
 		case !slices.Contains(known, name):
-			return fmt.Errorf("line %d: unknown key %.80q; the keys are %s", key.Line, key.Value, strings.Join(known, ", "))
+			return fmt.Errorf("line %d: unknown key %.80q; the keys are %s", key.Line, key.Value,
+				strings.Join(known, ", "))
 		case lines[name] != 0:
 			return fmt.Errorf("line %d: %s was set on line %d already; keep one", key.Line, name, lines[name])
 		case value.Kind != yaml.ScalarNode || value.Tag == "!!null":

@@ -33,14 +33,17 @@ func resolve(t *testing.T, file string, env map[string]string, args ...string) (
 }
 
 func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
-	got, err := resolve(t, "api: :1\niscsi: :1\nnfs: :1\n", map[string]string{"STOWAGE_API": ":2", "STOWAGE_ISCSI": ":2"}, "--api", ":3")
-	if err != nil || got.API != ":3" || got.ISCSI != ":2" || got.NFS != ":1" || got.SMB != "" || got.TrashKeep != 72*time.Hour {
+	got, err := resolve(t, "api: :1\niscsi: :1\nnfs: :1\n",
+		map[string]string{"STOWAGE_API": ":2", "STOWAGE_ISCSI": ":2"}, "--api", ":3")
+	if err != nil || got.API != ":3" || got.ISCSI != ":2" || got.NFS != ":1" || got.SMB != "" ||
+		got.TrashKeep != 72*time.Hour {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
 func TestTheFileMayBeWrittenAsPeopleWriteIt(t *testing.T) {
-	const clean = "data-dir: /srv/s\napi: \"[::1]:1\"\niscsi: off\nadvertise: nas.example.com\ntrash-keep: 168h\ninsecure-http: true\nlog-level: warn\n"
+	const clean = "data-dir: /srv/s\napi: \"[::1]:1\"\niscsi: off\nadvertise: nas.example.com\n" +
+		"trash-keep: 168h\ninsecure-http: true\nlog-level: warn\n"
 	want := Config{
 		DataDir: "/srv/s", API: "[::1]:1", NFS: ":2049", Advertise: "nas.example.com",
 		NFSLease: 30 * time.Second, TrashKeep: 7 * day, InsecureHTTP: true, LogLevel: slog.LevelWarn,
@@ -49,7 +52,8 @@ func TestTheFileMayBeWrittenAsPeopleWriteIt(t *testing.T) {
 		clean,
 		"\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"---\n# Settings\n" + clean + "---\n",
-		strings.NewReplacer("data-dir", "Data_Dir", "off", "false", "nas.example.com", "NAS.example.com.", "168h", "7 d", "true", "Yes", "warn", "WARNING").Replace(clean),
+		strings.NewReplacer("data-dir", "Data_Dir", "off", "false", "nas.example.com", "NAS.example.com.", "168h",
+			"7 d", "true", "Yes", "warn", "WARNING").Replace(clean),
 	} {
 		if got, err := resolve(t, file, nil); got != want || err != nil {
 			t.Errorf("%q gives %+v, %v", file, got, err)
@@ -81,11 +85,13 @@ func TestABadSettingIsNamedWithItsLine(t *testing.T) {
 		"log-json: perhaps\n":           "use true or false",
 		strings.Repeat("# a\n", 20_000): "over 64 KiB",
 	} {
-		if _, err := resolve(t, file, nil); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "stowage.yaml") {
+		if _, err := resolve(t, file, nil); err == nil || !strings.Contains(err.Error(), want) ||
+			!strings.Contains(err.Error(), "stowage.yaml") {
 			t.Errorf("%.40q: %v, want %q", file, err, want)
 		}
 	}
-	if _, err := resolve(t, "", map[string]string{"STOWAGE_NFS_LEASE": "soon"}); err == nil || !strings.HasPrefix(err.Error(), `STOWAGE_NFS_LEASE: "soon"`) {
+	if _, err := resolve(t, "", map[string]string{"STOWAGE_NFS_LEASE": "soon"}); err == nil ||
+		!strings.HasPrefix(err.Error(), `STOWAGE_NFS_LEASE: "soon"`) {
 		t.Errorf("a bad variable gives %v", err)
 	}
 }

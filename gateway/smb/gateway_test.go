@@ -88,7 +88,8 @@ func TestTheFenceClosesOneClientsShareAlone(t *testing.T) {
 	r := newRig(t)
 	a := r.add("a")
 	b := r.add("b")
-	denied, sameClient, sameShare := r.stayConnected(there, "a"), r.stayConnected(there, "b"), r.stayConnected(here, "a")
+	denied := r.stayConnected(there, "a")
+	sameClient, sameShare := r.stayConnected(there, "b"), r.stayConnected(here, "a")
 	r.add("c").Withdraw()
 	a.Change(grants(grant(here+"/32", access.Rights{})))
 	if who := slices.Sorted(slices.Values(r.connected())); !slices.Equal(who, []string{here + " a", there + " b"}) {
@@ -249,7 +250,8 @@ func TestNoFileIsWrittenForAVolumeThatNoClientUses(t *testing.T) {
 	r := newRig(t)
 	publish := func(protocol access.Protocol) {
 		for i := range 5000 {
-			export := access.Export{Name: fmt.Sprint(protocol, i), Protocols: []access.Protocol{protocol}, Share: &access.Share{}}
+			export := access.Export{Name: fmt.Sprint(protocol, i), Protocols: []access.Protocol{protocol},
+				Share: &access.Share{}}
 			copy(export.ID[:], export.Name)
 			must(t, r.Table.Publish(t.Context(), export))
 		}

@@ -93,7 +93,8 @@ func newRig(t *testing.T, edits ...func(*Config)) *rig {
 	must(t, os.Mkdir(r.store.Dir, 0o711))
 
 	config := Config{
-		Table: r.store.Table, StateDir: filepath.Join(dir, "smb"), Log: slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		Table: r.store.Table, StateDir: filepath.Join(dir, "smb"),
+		Log:     slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		OnFault: func(error) { r.faults.Add(1) }, OnFull: func(_ store.ID, advice string) { r.full.Store(&advice) },
 	}
 	for _, edit := range edits {
@@ -136,7 +137,8 @@ func grant(network string, rights access.Rights) access.Grant {
 func (r *rig) smbclient(from, name string, args ...string) *exec.Cmd {
 	command := exec.CommandContext(r.t.Context(), "stdbuf", append([]string{
 		"--input=0", "smbclient", // Else it waits for input that it has already read.
-		"//127.0.0.1/" + name, "--configfile", os.DevNull, "--port", r.ports[from], "--timeout", "60", "--user", "u-" + name + "%p-" + name,
+		"//127.0.0.1/" + name, "--configfile", os.DevNull, "--port", r.ports[from], "--timeout", "60",
+		"--user", "u-" + name + "%p-" + name,
 	}, args...)...)
 	command.Dir = r.store.Dir
 	return command

@@ -42,18 +42,21 @@ func findPrograms() (programs, error) {
 		smbd, err = exec.LookPath("/usr/sbin/smbd") // Debian leaves sbin off an ordinary user's PATH.
 	}
 	if err != nil {
-		return programs{}, errors.New("--smb needs smbd, which is not installed; install the package samba, or leave --smb out")
+		return programs{}, errors.New("--smb needs smbd, which is not installed; install the package samba, " +
+			"or leave --smb out")
 	}
 	smbcontrol, err := exec.LookPath("smbcontrol")
 	if err != nil {
-		return programs{}, errors.New("--smb needs smbcontrol, which is not on PATH; install the package samba (on RHEL, samba-common-tools)")
+		return programs{}, errors.New("--smb needs smbcontrol, which is not on PATH; " +
+			"install the package samba (on RHEL, samba-common-tools)")
 	}
 	// The dynamic loader only prints a warning if it can't preload a library.
 	probe := exec.Command(smbd, "--version")
 	probe.Env = []string{"LD_PRELOAD=" + nssWrapper}
 	switch output, err := probe.CombinedOutput(); {
 	case strings.Contains(string(output), nssWrapper):
-		return programs{}, errors.New("--smb needs nss_wrapper, to keep SMB users out of the host's accounts; install the package libnss-wrapper (on RHEL, nss_wrapper)")
+		return programs{}, errors.New("--smb needs nss_wrapper, to keep SMB users out of the host's accounts; " +
+			"install the package libnss-wrapper (on RHEL, nss_wrapper)")
 	case err != nil:
 		return programs{}, fmt.Errorf("%s does not run: %w: %s", smbd, err, output)
 	}
@@ -106,7 +109,8 @@ func (s *supervisor) supervise(ctx context.Context, first chan<- error) {
 	// CAP_SYS_RESOURCE would let smbd exceed ext4's project quotas. Drop it on this thread, which smbd inherits from.
 	// The thread ends with the goroutine, so the rest of the process keeps the capability.
 	runtime.LockOSThread()
-	if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); held == 1 && os.Geteuid() == 0 {
+	held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
+	if held == 1 && os.Geteuid() == 0 {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_RESOURCE, 0, 0, 0); err != nil {
 			s.log.Warn("smbd keeps CAP_SYS_RESOURCE, so on ext4 it can exceed a volume's quota", "cause", err)
 		}
@@ -146,7 +150,8 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 	if err != nil {
 		return err
 	}
-	if err := s.dir.write(s.dir.path("smb.conf"), fmt.Sprintf(globalConf, s.dir, port, squashedUser), 0o644); err != nil {
+	conf := fmt.Sprintf(globalConf, s.dir, port, squashedUser)
+	if err := s.dir.write(s.dir.path("smb.conf"), conf, 0o644); err != nil {
 		return err
 	}
 	output, outputEnd, err := os.Pipe()
@@ -156,7 +161,8 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 	defer output.Close()
 	running, ended := context.WithCancel(ctx)
 	defer ended()
-	command := s.command(running, s.smbd, "--foreground", "--no-process-group", "--debug-stdout", "--log-basename", s.dir.path("samba"))
+	command := s.command(running, s.smbd, "--foreground", "--no-process-group", "--debug-stdout",
+		"--log-basename", s.dir.path("samba"))
 	command.Stdout, command.Stderr = outputEnd, outputEnd
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }
 	// smbd ends when this pipe closes, as it does however Stowage ends. Its children end with it.

@@ -64,7 +64,8 @@ func OpenAuthority(dir string, now time.Time) (*Authority, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the CA in %s cannot be read (%w); put back a copy, or remove it and give every client the new %s", path, err, caPublicFile)
+		return nil, fmt.Errorf("the CA in %s cannot be read (%w); put back a copy, "+
+			"or remove it and give every client the new %s", path, err, caPublicFile)
 	}
 	public := filepath.Join(dir, caPublicFile)
 	if saved, _ := os.ReadFile(filepath.Clean(public)); string(saved) == a.PEM() {
@@ -107,7 +108,8 @@ func (a *Authority) Certificate(hosts []string, now time.Time) (tls.Certificate,
 func (a *Authority) isReusable(saved, wanted *x509.Certificate, now time.Time) bool {
 	return saved.CheckSignatureFrom(a.ca.Leaf) == nil &&
 		now.After(saved.NotBefore) && now.Add(renewBefore).Before(saved.NotAfter) &&
-		slices.Equal(saved.DNSNames, wanted.DNSNames) && slices.EqualFunc(saved.IPAddresses, wanted.IPAddresses, net.IP.Equal)
+		slices.Equal(saved.DNSNames, wanted.DNSNames) &&
+		slices.EqualFunc(saved.IPAddresses, wanted.IPAddresses, net.IP.Equal)
 }
 
 // issue generates a key and its certificate, and also returns both as PEM. With no signer, it is self-signed.

@@ -38,7 +38,8 @@ func (t *Tokens) Preset(ctx context.Context, dir string) error {
 	}
 	for role, secret := range wanted {
 		if existing := t.find(secret); existing != nil {
-			return fmt.Errorf("--preset-tokens: the secret for %s is also that of token %q; give each its own", role, existing.Name)
+			return fmt.Errorf("--preset-tokens: the secret for %s is also that of token %q; give each its own", role,
+				existing.Name)
 		}
 		if _, err := t.add(ctx, presetPrefix+string(role), role, secret); err != nil {
 			return err
@@ -62,7 +63,8 @@ func readPresets(dir string) (map[api.Role]string, error) {
 		}
 		secret := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
 		if len(secret) < minPresetLength || len(secret) > maxPresetLength || strings.ContainsAny(secret, "\r\n") {
-			return nil, fmt.Errorf("%s must hold one line of %d to %d random characters", path, minPresetLength, maxPresetLength)
+			return nil, fmt.Errorf("%s must hold one line of %d to %d random characters", path, minPresetLength,
+				maxPresetLength)
 		}
 		secrets[role] = secret
 	}

@@ -103,9 +103,11 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string, from netip.Add
 	switch {
 	case secret == "":
 		return Caller{}, api.Errorf(api.CodeUnauthenticated,
-			"the call has no token; create one on the appliance with `stowage token create`, and send it as `Authorization: Bearer TOKEN`")
+			"the call has no token; create one on the appliance with `stowage token create`, "+
+				"and send it as `Authorization: Bearer TOKEN`")
 	case entry == nil && !t.failures.AllowN(t.now(), 1):
-		return Caller{}, api.Errorf(api.CodeRateLimited, "the token is unknown, and too many calls have had unknown tokens; correct it and try again")
+		return Caller{}, api.Errorf(api.CodeRateLimited,
+			"the token is unknown, and too many calls have had unknown tokens; correct it and try again")
 	case entry == nil:
 		t.reports.Do(func() {
 			t.events.Record(ctx, api.Event{Severity: api.SeverityWarning, Kind: "token.refused",
@@ -114,7 +116,8 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string, from netip.Add
 		return Caller{}, api.Errorf(api.CodeUnauthenticated,
 			"the token is unknown or revoked; create a new one on the appliance with `stowage token create`")
 	case !entry.calls.AllowN(t.now(), 1):
-		return Caller{}, api.Errorf(api.CodeRateLimited, "token %q makes over %d calls a second; slow down", entry.Name, callsPerSecond)
+		return Caller{}, api.Errorf(api.CodeRateLimited, "token %q makes over %d calls a second; slow down",
+			entry.Name, callsPerSecond)
 	}
 	return Caller{Name: entry.Name, Role: entry.Role}, nil
 }
@@ -147,16 +150,19 @@ func (t *Tokens) CreateToken(ctx context.Context, request api.CreateToken) (api.
 		return api.Token{}, err
 	}
 	if suffix, ok := strings.CutPrefix(name, presetPrefix); ok && slices.Contains(allRoles, api.Role(suffix)) {
-		return api.Token{}, api.Errorf(api.CodeInvalid, "the name %q is reserved for --preset-tokens; choose another", name).At("name")
+		return api.Token{}, api.Errorf(api.CodeInvalid,
+			"the name %q is reserved for --preset-tokens; choose another", name).At("name")
 	}
 	role := api.Role(strings.ToLower(string(request.Role)))
 	if !slices.Contains(allRoles, role) {
-		return api.Token{}, api.Errorf(api.CodeInvalid, "%.40q is not a role; use %s", request.Role, AllRoles()).At("role")
+		return api.Token{}, api.Errorf(api.CodeInvalid, "%.40q is not a role; use %s", request.Role,
+			AllRoles()).At("role")
 	}
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	if len(t.byName) >= maxTokens {
-		return api.Token{}, api.Errorf(api.CodeTooLarge, "the appliance has its limit of %d tokens; revoke some first", maxTokens)
+		return api.Token{}, api.Errorf(api.CodeTooLarge,
+			"the appliance has its limit of %d tokens; revoke some first", maxTokens)
 	}
 	return t.add(ctx, name, role, newSecret())
 }
@@ -165,13 +171,15 @@ func newSecret() string { return secretPrefix + strings.ToLower(rand.Text()+rand
 
 func (t *Tokens) add(ctx context.Context, name string, role api.Role, secret string) (api.Token, error) {
 	hash := digestOf(secret)
-	row := inventory.Token{Name: name, Role: string(role), Hash: hash[:], CreatedAt: t.now().UTC().Truncate(time.Second)}
+	row := inventory.Token{Name: name, Role: string(role), Hash: hash[:],
+		CreatedAt: t.now().UTC().Truncate(time.Second)}
 	if err := t.db.CreateToken(row); err != nil {
 		return api.Token{}, explain(name, err)
 	}
 	created := t.remember(row)
 	created.Secret = secret
-	t.events.Record(ctx, api.Event{Kind: "token.created", Message: fmt.Sprintf("token %q was created, with the role %s", name, role)})
+	t.events.Record(ctx, api.Event{Kind: "token.created",
+		Message: fmt.Sprintf("token %q was created, with the role %s", name, role)})
 	return created, nil
 }
 
@@ -183,7 +191,8 @@ func (t *Tokens) RevokeToken(ctx context.Context, name string) error {
 	case name == LocalName && t.saveLocal != nil:
 		return t.replaceLocal(ctx)
 	case t.byName[name] == nil:
-		return api.Errorf(api.CodeNotFound, "there is no token by that name; see `stowage token list`") // Don't echo it: it may be a secret.
+		// Don't echo it: it may be a secret.
+		return api.Errorf(api.CodeNotFound, "there is no token by that name; see `stowage token list`")
 	}
 	return t.remove(ctx, name)
 }
@@ -230,7 +239,8 @@ func (t *Tokens) replaceLocal(ctx context.Context) error {
 func explain(name string, err error) error {
 	switch {
 	case errors.Is(err, inventory.ErrExists):
-		return api.Errorf(api.CodeAlreadyExists, "token %q exists, and its secret cannot be shown again; revoke it or choose another name", name).At("name")
+		return api.Errorf(api.CodeAlreadyExists, "token %q exists, and its secret cannot be shown again; "+
+			"revoke it or choose another name", name).At("name")
 	case errors.Is(err, inventory.ErrFull):
 		return api.Errorf(api.CodeNoSpace, "token %q: %v", name, err)
 	default:

@@ -57,7 +57,8 @@ func TestATokenIsKeptAsAHashUntilItIsRevoked(t *testing.T) {
 		}
 	}
 	tokens := openTokens(t, dir)
-	expectVerdicts(t, tokens, map[string]string{secret: "viewer", secret + "\r\n": "viewer", secret[1:]: "unauthenticated", "": "unauthenticated"})
+	expectVerdicts(t, tokens, map[string]string{secret: "viewer", secret + "\r\n": "viewer",
+		secret[1:]: "unauthenticated", "": "unauthenticated"})
 	if err := tokens.RevokeToken(t.Context(), "ci"); err != nil {
 		t.Fatal(err)
 	}
@@ -71,8 +72,10 @@ func TestBadTokensAreRefusedAndTheRestAreListed(t *testing.T) {
 		must(tokens.CreateToken(t.Context(), api.CreateToken{Name: name, Role: api.RoleNode}))
 	}
 	for request, want := range map[api.CreateToken]api.Code{
-		{Name: "a", Role: api.RoleAdmin}: api.CodeAlreadyExists, {Name: "d", Role: "root"}: api.CodeInvalid, {Name: "d"}: api.CodeInvalid,
-		{Name: "../up", Role: api.RoleNode}: api.CodeInvalid, {Name: "preset-node", Role: api.RoleNode}: api.CodeInvalid,
+		{Name: "a", Role: api.RoleAdmin}: api.CodeAlreadyExists, {Name: "d", Role: "root"}: api.CodeInvalid,
+		{Name: "d"}:                               api.CodeInvalid,
+		{Name: "../up", Role: api.RoleNode}:       api.CodeInvalid,
+		{Name: "preset-node", Role: api.RoleNode}: api.CodeInvalid,
 	} {
 		if _, err := tokens.CreateToken(t.Context(), request); api.CodeOf(err) != want {
 			t.Errorf("%+v: %v, want %s", request, err, want)
@@ -100,7 +103,8 @@ func TestAFloodSlowsNoOtherToken(t *testing.T) {
 		expectVerdicts(t, tokens, map[string]string{"wrong": "unauthenticated"})
 	}
 	expectVerdicts(t, tokens, map[string]string{busy: "rate_limited", "wrong": "rate_limited", calm: "admin"})
-	if warnings := must(tokens.events.Events(api.EventFilter{Severity: api.SeverityWarning})).Items; len(warnings) != 1 {
+	warnings := must(tokens.events.Events(api.EventFilter{Severity: api.SeverityWarning})).Items
+	if len(warnings) != 1 {
 		t.Errorf("the wrong tokens raised %d events, want 1", len(warnings))
 	}
 	later := tokens.now().Add(time.Second)
@@ -124,7 +128,8 @@ func TestPresetsFollowTheirFiles(t *testing.T) {
 	expectVerdicts(t, tokens, map[string]string{a: "unauthenticated", b: "provisioner"})
 
 	for want, files := range map[string]map[string]string{
-		"random characters": {"node": "short"}, "no file named": {"nodes": a}, "give each its own": {"node": b, "provisioner": b},
+		"random characters": {"node": "short"}, "no file named": {"nodes": a},
+		"give each its own": {"node": b, "provisioner": b},
 	} {
 		if err := preset(files); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v: %v, want %q", files, err, want)

@@ -48,7 +48,8 @@ func (a Appliance) checkServices() (findings []api.Finding) {
 		c := check{"service", name}
 		finding := c.pass("it is running")
 		if err := a.Services[name]; err != nil {
-			finding = c.fail("remove that cause, and it starts by itself; or turn it off with --"+name+" off", "%v", err)
+			remedy := "remove that cause, and it starts by itself; or turn it off with --" + name + " off"
+			finding = c.fail(remedy, "%v", err)
 		}
 		findings = append(findings, finding)
 	}
@@ -66,29 +67,34 @@ func (a Appliance) checkDataDir() api.Finding {
 func (a Appliance) checkAddress() api.Finding {
 	c := check{name: "advertised-address"}
 	if address, err := netip.ParseAddr(a.Info.Host); err == nil && address.IsLoopback() || a.Info.Host == "localhost" {
-		return c.warn("stowage serve --advertise ADDRESS --iscsi :3260 --nfs :2049", "clients are sent to %s, which no other machine reaches", a.Info.Host)
+		return c.warn("stowage serve --advertise ADDRESS --iscsi :3260 --nfs :2049",
+			"clients are sent to %s, which no other machine reaches", a.Info.Host)
 	}
 	return c.pass("clients are sent to %s", a.Info.Host)
 }
 
 func (a Appliance) checkCertificate() api.Finding {
-	const replace = "stowage serve --tls-cert NEW.crt --tls-key NEW.key; or leave both out, for a certificate that renews itself"
+	const replace = "stowage serve --tls-cert NEW.crt --tls-key NEW.key; or leave both out, " +
+		"for a certificate that renews itself"
 	c, certificate := check{name: "certificate"}, a.Certificate
 	public, err := url.Parse(a.Info.PublicURL)
 	reachable := err == nil && public.Host != ""
 	switch {
 	case certificate == nil && reachable:
-		return c.warn("stowage serve --insecure-http=false", "the API is plain HTTP beyond loopback, so its tokens can be read on the network")
+		return c.warn("stowage serve --insecure-http=false",
+			"the API is plain HTTP beyond loopback, so its tokens can be read on the network")
 	case certificate == nil:
 		return c.pass("the API listens on loopback alone, and needs none")
 	case a.Now.Before(certificate.NotBefore):
-		return c.fail("timedatectl set-ntp true", "it is valid only from %s, so the clock is probably wrong", certificate.NotBefore.Format(time.DateTime))
+		return c.fail("timedatectl set-ntp true", "it is valid only from %s, so the clock is probably wrong",
+			certificate.NotBefore.Format(time.DateTime))
 	case a.Now.After(certificate.NotAfter):
 		return c.fail(replace, "it expired on %s", certificate.NotAfter.Format(time.DateOnly))
 	case a.Now.Add(expiryWarning).After(certificate.NotAfter):
 		return c.warn(replace, "it expires on %s", certificate.NotAfter.Format(time.DateOnly))
 	case reachable && certificate.VerifyHostname(public.Hostname()) != nil:
-		return c.warn("stowage serve --advertise NAME, with a name that the certificate has", "it does not name %s, at which clients are told to call", public.Hostname())
+		return c.warn("stowage serve --advertise NAME, with a name that the certificate has",
+			"it does not name %s, at which clients are told to call", public.Hostname())
 	}
 	return c.pass("it is valid until %s", certificate.NotAfter.Format(time.DateOnly))
 }
@@ -96,7 +102,8 @@ func (a Appliance) checkCertificate() api.Finding {
 func (a Appliance) checkRoot() api.Finding {
 	c := check{name: "root"}
 	if !a.Root {
-		return c.warn("sudo systemctl start stowage", "it runs without root, so all files of a volume have one owner, and there are no project quotas")
+		return c.warn("sudo systemctl start stowage",
+			"it runs without root, so all files of a volume have one owner, and there are no project quotas")
 	}
 	return c.pass("it runs as root, so files keep their owners")
 }

@@ -39,17 +39,21 @@ func TestEachCheckOfAnAppliancePassesAndFails(t *testing.T) {
 	now := time.Unix(2e9, 0)
 	sound := func() *applianceSetup {
 		s := &applianceSetup{
-			pool:   api.Pool{Name: "fast", Default: true, State: api.PoolOnline, Space: api.Space{UsedBytes: 79, FreeBytes: 21}},
-			volume: api.Volume{Name: "db", Pool: "fast", Type: api.TypeFile, SizeBytes: 10, UsedBytes: 10, SizeMethod: api.SizeByCounting},
-			audit:  volumes.Audit{Findings: []pool.Finding{{Check: pool.CheckSystemDisk}, {Check: "lustre-root-quota", LosesData: true}}},
+			pool: api.Pool{Name: "fast", Default: true, State: api.PoolOnline,
+				Space: api.Space{UsedBytes: 79, FreeBytes: 21}},
+			volume: api.Volume{Name: "db", Pool: "fast", Type: api.TypeFile, SizeBytes: 10, UsedBytes: 10,
+				SizeMethod: api.SizeByCounting},
+			audit: volumes.Audit{Findings: []pool.Finding{{Check: pool.CheckSystemDisk},
+				{Check: "lustre-root-quota", LosesData: true}}},
 		}
 		port := Port{Protocol: "nfs", Host: "127.0.0.1"}
 		port.Number, s.stopPort = listen(t)
 		s.Appliance = Appliance{
 			Services: map[string]error{"smb": nil},
 			Storage:  s, Root: true, Now: now, Ports: []Port{port, {Protocol: "smb"}},
-			Info:        api.Info{Host: "storage.example", PublicURL: "https://storage.example:8460"},
-			Certificate: &x509.Certificate{NotBefore: now.Add(-day), NotAfter: now.Add(20 * day), DNSNames: []string{"storage.example"}},
+			Info: api.Info{Host: "storage.example", PublicURL: "https://storage.example:8460"},
+			Certificate: &x509.Certificate{NotBefore: now.Add(-day), NotAfter: now.Add(20 * day),
+				DNSNames: []string{"storage.example"}},
 		}
 		return s
 	}

@@ -43,7 +43,8 @@ func tryFlaws[Setup any](t *testing.T, sound func() Setup, run func(Setup) api.C
 		seen := false
 		for _, finding := range run(setup).Findings {
 			switch {
-			case label(finding) == flaw.check && finding.Verdict == flaw.verdict && (finding.Remedy == "") == (flaw.verdict == api.VerdictOK):
+			case label(finding) == flaw.check && finding.Verdict == flaw.verdict &&
+				(finding.Remedy == "") == (flaw.verdict == api.VerdictOK):
 				seen = true
 				caught[finding.Check] = caught[finding.Check] || flaw.verdict != api.VerdictOK
 			case finding.Verdict != api.VerdictOK:

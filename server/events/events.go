@@ -174,7 +174,8 @@ func (l *Log) Events(filter api.EventFilter) (api.Page[api.Event], error) {
 	if filter.Severity != "" {
 		lowest := slices.Index(severities, strings.ToLower(string(filter.Severity)))
 		if lowest < 0 {
-			return page, api.Errorf(api.CodeInvalid, "%.40q is not a severity; use info, warning or error", filter.Severity).At("severity")
+			return page, api.Errorf(api.CodeInvalid, "%.40q is not a severity; use info, warning or error",
+				filter.Severity).At("severity")
 		}
 		query.Severities = severities[lowest:]
 	}

@@ -63,7 +63,8 @@ func TestPagesJoinWhatIsSavedAndWhatWaits(t *testing.T) {
 			l = newLog(t, db, slog.DiscardHandler)
 			must(t, l.Close())
 		}
-		l.Record(ctx, api.Event{Message: strconv.Itoa(n), Severity: api.Severity(severities[n%3]), VolumeID: strconv.Itoa(n % 2)})
+		l.Record(ctx, api.Event{Message: strconv.Itoa(n), Severity: api.Severity(severities[n%3]),
+			VolumeID: strconv.Itoa(n % 2)})
 	}
 	for want, filter := range map[string]api.EventFilter{
 		"11 10 9 8 7 6 5 4 3 2 1 0": {},
@@ -89,7 +90,8 @@ func TestPagesJoinWhatIsSavedAndWhatWaits(t *testing.T) {
 func TestBadFiltersAreRefused(t *testing.T) {
 	l := newLog(t, newInventory(t), slog.DiscardHandler)
 	for _, filter := range []api.EventFilter{
-		{Severity: "loud"}, {Paging: api.Paging{Cursor: "x"}}, {Paging: api.Paging{Limit: -1}}, {Paging: api.Paging{Limit: 1001}},
+		{Severity: "loud"}, {Paging: api.Paging{Cursor: "x"}}, {Paging: api.Paging{Limit: -1}},
+		{Paging: api.Paging{Limit: 1001}},
 	} {
 		if _, err := l.Events(filter); api.CodeOf(err) != api.CodeInvalid {
 			t.Errorf("%+v gave %v", filter, err)
@@ -110,10 +112,12 @@ func TestEventsAreLoggedAndListedWhileTheInventoryFails(t *testing.T) {
 	}
 	page, err := l.Events(api.EventFilter{Paging: api.Paging{Limit: api.MaxPageSize}})
 	must(t, err)
-	if len(l.unsaved) != maxUnsaved || !slices.ContainsFunc(page.Items, func(e api.Event) bool { return e.Message == "number\n1999" }) {
+	if len(l.unsaved) != maxUnsaved ||
+		!slices.ContainsFunc(page.Items, func(e api.Event) bool { return e.Message == "number\n1999" }) {
 		t.Fatalf("%d events wait, and the newest is %+v", len(l.unsaved), page.Items[0])
 	}
-	if text := logged.String(); strings.Count(text, "\n") != 2*maxUnsaved+1 || strings.Count(text, "inventory.failed") != 1 {
+	if text := logged.String(); strings.Count(text, "\n") != 2*maxUnsaved+1 ||
+		strings.Count(text, "inventory.failed") != 1 {
 		t.Fatalf("the log has %d lines", strings.Count(text, "\n"))
 	}
 }
@@ -121,8 +125,9 @@ func TestEventsAreLoggedAndListedWhileTheInventoryFails(t *testing.T) {
 func refusalFrom(n int) access.Refusal {
 	address := netip.AddrFrom4([4]byte{10, 0, byte(n >> 8), byte(n)})
 	return access.Refusal{
-		Client: access.Client{Protocol: access.ISCSI, Address: netip.AddrPortFrom(address, 999), Name: "iqn\n" + strings.Repeat("x", 9999)},
-		Asked:  "db", Reason: access.ErrNotGranted.Error(),
+		Client: access.Client{Protocol: access.ISCSI, Address: netip.AddrPortFrom(address, 999),
+			Name: "iqn\n" + strings.Repeat("x", 9999)},
+		Asked: "db", Reason: access.ErrNotGranted.Error(),
 	}
 }
 
@@ -143,7 +148,8 @@ func TestRefusalsAreLimited(t *testing.T) {
 		t.Fatal("the same refusal was recorded twice")
 	}
 	event, _ := r.describe(refusalFrom(0), now.Add(sameRefusalGap))
-	if !strings.Contains(event.Message, "earlier refusals") || strings.Contains(event.Message, "\n") || len(event.Message) > 400 || len(r.reported) != 1 {
+	if !strings.Contains(event.Message, "earlier refusals") || strings.Contains(event.Message, "\n") ||
+		len(event.Message) > 400 || len(r.reported) != 1 {
 		t.Fatalf("got %q, with %d remembered", event.Message, len(r.reported))
 	}
 }

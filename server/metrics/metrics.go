@@ -139,7 +139,9 @@ func (s Sources) collectConnections(out sink) {
 func (s Sources) collectPools(out sink) {
 	ctx, cancel := context.WithTimeout(context.Background(), sourceTimeout)
 	defer cancel()
-	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return s.Volumes.Pools(ctx, paging) })
+	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) {
+		return s.Volumes.Pools(ctx, paging)
+	})
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(poolOnline, err)
 		return

@@ -37,7 +37,8 @@ func (fakeVolumes) Attention() []volumes.Concern {
 }
 func (fakeVolumes) Pools(context.Context, api.Paging) (api.Page[api.Pool], error) {
 	return api.Page[api.Pool]{Items: []api.Pool{
-		{Name: "fast", State: api.PoolOnline, Space: api.Space{TotalBytes: 100, FreeBytes: 40}}, {Name: "away", State: api.PoolOffline},
+		{Name: "fast", State: api.PoolOnline, Space: api.Space{TotalBytes: 100, FreeBytes: 40}},
+		{Name: "away", State: api.PoolOffline},
 	}}, nil
 }
 
@@ -52,7 +53,8 @@ func appliance(t testing.TB, count, used int) http.Handler {
 	var all fakeVolumes
 	for i := range count {
 		volume := volumes.Summary{
-			ID: store.NewID(), Name: fmt.Sprint("v", i), Pool: "fast", Type: api.TypeBlock, State: api.StateReady, SizeBytes: 4096, UsedBytes: 512,
+			ID: store.NewID(), Name: fmt.Sprint("v", i), Pool: "fast", Type: api.TypeBlock, State: api.StateReady,
+			SizeBytes: 4096, UsedBytes: 512,
 			Labels: map[string]string{api.LabelClaimName: "a\"}\nb"},
 		}
 		all = append(all, volume)
@@ -70,7 +72,8 @@ func appliance(t testing.TB, count, used int) http.Handler {
 			t.Fatal(err)
 		}
 		longAgo := access.Now() - access.Moment(time.Minute)
-		attachment.Count(access.OpRead, 100, access.Now()+access.Moment(time.Hour), false) // In the first bucket on any machine.
+		// In the first bucket on any machine.
+		attachment.Count(access.OpRead, 100, access.Now()+access.Moment(time.Hour), false)
 		attachment.Count(access.OpRead, 20, longAgo, false)
 		attachment.Count(access.OpWrite, 7, longAgo, false)
 		attachment.Count(access.OpWrite, 9, longAgo, true)
@@ -99,7 +102,8 @@ func TestAScrapeShowsWhatWasCounted(t *testing.T) {
 		`stowage_volume_operation_duration_seconds_bucket{op="read",volume="v0",le="+Inf"} 2`,
 		`stowage_volume_size_bytes{volume="v0"} 4096`, `stowage_volume_used_bytes{volume="v1"} 512`,
 		`stowage_pool_online{pool="away"} 0`, `stowage_pool_free_bytes{pool="fast"} 40`,
-		`stowage_connections{protocol="iscsi"} 1`, `stowage_connections{protocol="smb"} 0`, `stowage_concerns{severity="error"} 1`,
+		`stowage_connections{protocol="iscsi"} 1`, `stowage_connections{protocol="smb"} 0`,
+		`stowage_concerns{severity="error"} 1`,
 		`stowage_certificate_expiry_timestamp_seconds 1234`, `stowage_build_info{version="1.2"} 1`,
 		`promhttp_metric_handler_errors_total{cause="gathering"} 0`,
 	} {
@@ -126,7 +130,8 @@ func TestAnApplianceWithoutVolumesScrapesCleanly(t *testing.T) {
 
 func TestAlertsDashboardAndManualNameRealMetrics(t *testing.T) {
 	text := scrape(appliance(t, 1, 1))
-	for _, path := range []string{monitoring + "alerts.yaml", monitoring + "dashboard.json", "../../docs/monitoring.md"} {
+	for _, path := range []string{monitoring + "alerts.yaml", monitoring + "dashboard.json",
+		"../../docs/monitoring.md"} {
 		file, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
@@ -163,7 +168,8 @@ func TestTheDashboardsQueriesParse(t *testing.T) {
 	rules := "groups:\n- name: dashboard\n  rules:\n"
 	for i, panel := range dashboard.Panels {
 		for j, target := range panel.Targets {
-			rules += fmt.Sprintf("  - {record: panel%d:%d, expr: %q}\n", i, j, strings.ReplaceAll(target.Expr, "$__rate_interval", "5m"))
+			rules += fmt.Sprintf("  - {record: panel%d:%d, expr: %q}\n", i, j,
+				strings.ReplaceAll(target.Expr, "$__rate_interval", "5m"))
 		}
 	}
 	path := filepath.Join(t.TempDir(), "rules.yaml")
@@ -180,7 +186,8 @@ func BenchmarkScrape(b *testing.B) {
 			handler := appliance(b, count, count/10)
 			b.ReportAllocs()
 			for b.Loop() {
-				handler.ServeHTTP(&httptest.ResponseRecorder{}, httptest.NewRequest(http.MethodGet, "/metrics", nil)) // It keeps no body.
+				// It keeps no body.
+				handler.ServeHTTP(&httptest.ResponseRecorder{}, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 			}
 		})
 	}

@@ -49,12 +49,14 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 		written    = add("volume_written_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have written.")
 		failed     = add("volume_errors_total", dto.MetricType_COUNTER, "Requests that the storage failed.")
 		operations = add("volume_operations_total", dto.MetricType_COUNTER, "Requests that were answered.")
-		latency    = add("volume_operation_duration_seconds", dto.MetricType_HISTOGRAM, "How long requests took inside the appliance.")
+		latency    = add("volume_operation_duration_seconds", dto.MetricType_HISTOGRAM,
+			"How long requests took inside the appliance.")
 	)
 	for _, volume := range s.Volumes.Summaries() {
 		name := label("volume", volume.Name)
 		info.Metric = append(info.Metric, &dto.Metric{Gauge: one, Label: []*dto.LabelPair{
-			label("claim", volume.Labels[api.LabelClaimName]), label("claim_namespace", volume.Labels[api.LabelClaimNamespace]),
+			label("claim", volume.Labels[api.LabelClaimName]),
+			label("claim_namespace", volume.Labels[api.LabelClaimNamespace]),
 			label("id", volume.ID.String()), label("pool", volume.Pool), label("state", string(volume.State)),
 			label("type", string(volume.Type)), name,
 		}})
@@ -90,5 +92,6 @@ func histogram(reading access.Reading) *dto.Histogram {
 		below += reading.Buckets[i]
 		buckets[i] = &dto.Bucket{UpperBound: new(bound.Seconds()), CumulativeCount: new(below)}
 	}
-	return &dto.Histogram{SampleCount: new(reading.Operations), SampleSum: new(time.Duration(reading.BusyNanos).Seconds()), Bucket: buckets}
+	return &dto.Histogram{SampleCount: new(reading.Operations),
+		SampleSum: new(time.Duration(reading.BusyNanos).Seconds()), Bucket: buckets}
 }

@@ -48,10 +48,12 @@ func For(volume api.Volume) []Recipe {
 
 func iscsi(volume api.Volume) Recipe {
 	target := volume.ISCSI
-	node := "iscsiadm -m node -T " + quote(target.Target) + " -p " + quote(net.JoinHostPort(target.Host, strconv.Itoa(target.Port)))
+	node := "iscsiadm -m node -T " + quote(target.Target) + " -p " +
+		quote(net.JoinHostPort(target.Host, strconv.Itoa(target.Port)))
 	lines := []string{
 		node + " -o new",
-		fmt.Sprintf("%s -o update -n node.startup -v automatic -n node.session.timeo.replacement_timeout -v %d", node, replacementTimeout),
+		fmt.Sprintf("%s -o update -n node.startup -v automatic -n node.session.timeo.replacement_timeout -v %d",
+			node, replacementTimeout),
 	}
 	note := fmt.Sprintf("The disk appears as /dev/disk/by-path/*%s-lun-%d.", volume.ID, target.LUN)
 	if chap := target.CHAP; chap != nil {
@@ -66,7 +68,8 @@ func iscsi(volume api.Volume) Recipe {
 			node+" -o update"+auth+"authmethod -v CHAP"+auth+"username -v "+quote(chap.User)+auth+"password -v "+secret,
 			node+" -o update"+auth+"username_in -v "+quote(chap.TargetUser)+auth+"password_in -v "+targetSecret)
 	}
-	return Recipe{Protocol: api.ProtocolISCSI, Title: "iSCSI on Linux, as root", Lines: append(lines, node+" --login"), Note: note}
+	return Recipe{Protocol: api.ProtocolISCSI, Title: "iSCSI on Linux, as root",
+		Lines: append(lines, node+" --login"), Note: note}
 }
 
 func nfs4(volume api.Volume) Recipe {
@@ -86,7 +89,8 @@ func nfs3(volume api.Volume) Recipe {
 		transport = "tcp6"
 	}
 	// There is no portmapper to ask.
-	command := fmt.Sprintf("mount -t nfs -o vers=3,proto=%s,mountproto=%[1]s,port=%d,mountport=%[2]d,nolock", transport, volume.NFS.Port)
+	command := fmt.Sprintf("mount -t nfs -o vers=3,proto=%s,mountproto=%[1]s,port=%d,mountport=%[2]d,nolock",
+		transport, volume.NFS.Port)
 	return Recipe{
 		Protocol: api.ProtocolNFS3, Title: "NFSv3 on Linux, as root",
 		Lines: mount(volume, command, nfsSource(volume.NFS)),
@@ -137,7 +141,8 @@ func smbMacOS(share *api.SMB) Recipe {
 	if share.Port != defaultSMBPort {
 		address.Host += ":" + strconv.Itoa(share.Port)
 	}
-	return Recipe{Protocol: api.ProtocolSMB, Title: "SMB on macOS", Lines: []string{"open " + quote(address.String())}, Note: asksForPassword}
+	return Recipe{Protocol: api.ProtocolSMB, Title: "SMB on macOS",
+		Lines: []string{"open " + quote(address.String())}, Note: asksForPassword}
 }
 
 func mount(volume api.Volume, command, source string) []string {

@@ -16,7 +16,8 @@ func TestLines(t *testing.T) {
 	}
 	directory := func(nfs api.NFS, smb api.SMB) api.Volume {
 		nfs.Path, smb.Share, smb.User = "/web", "web", "u"
-		return api.Volume{Name: "web", Protocols: []api.Protocol{api.ProtocolNFS4, api.ProtocolNFS3, api.ProtocolSMB}, NFS: &nfs, SMB: &smb}
+		return api.Volume{Name: "web",
+			Protocols: []api.Protocol{api.ProtocolNFS4, api.ProtocolNFS3, api.ProtocolSMB}, NFS: &nfs, SMB: &smb}
 	}
 	const (
 		node4  = "iscsiadm -m node -T iqn.t -p 192.0.2.1:3260"
@@ -28,12 +29,15 @@ func TestLines(t *testing.T) {
 		volume api.Volume
 		want   []string
 	}{
-		"disk": {disk(api.ISCSI{Host: "192.0.2.1", Port: 3260}), []string{node4 + " -o new", node4 + tuning, node4 + " --login"}},
+		"disk": {disk(api.ISCSI{Host: "192.0.2.1", Port: 3260}),
+			[]string{node4 + " -o new", node4 + tuning, node4 + " --login"}},
 		"disk with CHAP on IPv6": {
-			disk(api.ISCSI{Host: "2001:db8::1", Port: 3261, CHAP: &api.CHAP{User: "u", Secret: "s", TargetUser: "tu", TargetSecret: "ts"}}),
+			disk(api.ISCSI{Host: "2001:db8::1", Port: 3261,
+				CHAP: &api.CHAP{User: "u", Secret: "s", TargetUser: "tu", TargetSecret: "ts"}}),
 			[]string{
 				node6 + " -o new", node6 + tuning,
-				node6 + " -o update -n node.session.auth.authmethod -v CHAP -n node.session.auth.username -v u -n node.session.auth.password -v s",
+				node6 + " -o update -n node.session.auth.authmethod -v CHAP -n node.session.auth.username -v u" +
+					" -n node.session.auth.password -v s",
 				node6 + " -o update -n node.session.auth.username_in -v tu -n node.session.auth.password_in -v ts",
 				node6 + " --login",
 			},
@@ -47,10 +51,12 @@ func TestLines(t *testing.T) {
 			"open smb://u@nas/web",
 		}},
 		"directory on IPv6 and other ports": {
-			directory(api.NFS{Host: "2001:db8::1", Port: 2050}, api.SMB{Host: "2001:db8::1", Port: 4445, Password: "p", Encrypt: true}),
+			directory(api.NFS{Host: "2001:db8::1", Port: 2050},
+				api.SMB{Host: "2001:db8::1", Port: 4445, Password: "p", Encrypt: true}),
 			[]string{
 				mkdir, "mount -t nfs -o port=2050 '[2001:db8::1]:/web' /mnt/web",
-				mkdir, "mount -t nfs -o vers=3,proto=tcp6,mountproto=tcp6,port=2050,mountport=2050,nolock '[2001:db8::1]:/web' /mnt/web",
+				mkdir, "mount -t nfs -o vers=3,proto=tcp6,mountproto=tcp6,port=2050,mountport=2050,nolock " +
+					"'[2001:db8::1]:/web' /mnt/web",
 				mkdir, "PASSWD=p mount -t cifs -o username=u,port=4445,seal //2001:db8::1/web /mnt/web",
 				`net use * \\2001-db8--1.ipv6-literal.net\web * /user:u /tcpport:4445`,
 				"open 'smb://u@[2001:db8::1]:4445/web'",

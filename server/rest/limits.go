@@ -31,7 +31,8 @@ func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
 	open := &connections{addresses: map[net.Conn]netip.Addr{}, counts: map[netip.Addr]int{}}
 	return &http.Server{
 		Handler: dropStalledReaders(handler), ConnState: open.track, MaxHeaderBytes: maxHeaderBytes,
-		ReadHeaderTimeout: headerTimeout, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: readTimeout, WriteTimeout: writeTimeout,
+		IdleTimeout: idleTimeout,
 		// Log at debug level, since anyone can cause these lines, for example with a failed handshake.
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 	}

@@ -94,7 +94,8 @@ func TestTheAPILosesNothingThatWasReleased(t *testing.T) {
 			note(route+" takes", media.Schema)
 			demands = append(demands, d.Components.Schemas[media.Schema.String()].Required...)
 		}
-		facts = append(facts, fmt.Sprint(route, " is ", op.OperationID, " and demands ", slices.Sorted(slices.Values(demands))))
+		facts = append(facts, fmt.Sprint(route, " is ", op.OperationID, " and demands ",
+			slices.Sorted(slices.Values(demands))))
 		for status, response := range op.Responses {
 			answer := route + " answers " + status
 			for kind, media := range response.Content {

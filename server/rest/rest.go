@@ -99,7 +99,8 @@ func describe(format huma.Format) huma.Config {
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI: "3.1.0",
-			Info:    &huma.Info{Title: "Stowage", Version: "1", Description: "Block and file volumes over iSCSI, NFS and SMB."},
+			Info: &huma.Info{Title: "Stowage", Version: "1",
+				Description: "Block and file volumes over iSCSI, NFS and SMB."},
 			Components: &huma.Components{
 				SecuritySchemes: map[string]*huma.SecurityScheme{bearerScheme: {Type: "http", Scheme: "bearer"}},
 			},
@@ -132,12 +133,15 @@ func (e *handler) metrics(c *gin.Context) {
 }
 
 func noRoute(c *gin.Context, status int) {
-	refusal := api.Errorf(api.CodeInvalid, "the API has no route %.16s %.200q; see /openapi.json", c.Request.Method, c.Request.URL.Path)
+	refusal := api.Errorf(api.CodeInvalid, "the API has no route %.16s %.200q; see /openapi.json", c.Request.Method,
+		c.Request.URL.Path)
 	refusal.Status, refusal.Title = status, http.StatusText(status)
 	writeProblem(c, problem{*refusal})
 }
 
 func (e *handler) recovered(c *gin.Context, cause any) {
-	e.Logger.ErrorContext(c.Request.Context(), "a call panicked", "route", c.FullPath(), "cause", cause, "stack", string(debug.Stack()))
-	writeProblem(c, problem{*api.Errorf(api.CodeInternal, "the appliance failed on this call; its log has the details")})
+	e.Logger.ErrorContext(c.Request.Context(), "a call panicked", "route", c.FullPath(), "cause", cause,
+		"stack", string(debug.Stack()))
+	writeProblem(c, problem{*api.Errorf(api.CodeInternal,
+		"the appliance failed on this call; its log has the details")})
 }

@@ -45,9 +45,11 @@ func send(t *testing.T, a *servertest.Appliance, token, call string, headers ...
 	got := answer{status: response.StatusCode, header: response.Header, body: string(must(io.ReadAll(response.Body)))}
 	if got.status >= http.StatusBadRequest && got.status != http.StatusRequestHeaderFieldsTooLarge {
 		err := json.Unmarshal([]byte(got.body), &got.problem)
-		if p := got.problem; err != nil || p.Status != got.status || p.Code == "" || p.Title == "" || p.Detail == "" || len(got.body) > 2048 ||
+		if p := got.problem; err != nil || p.Status != got.status || p.Code == "" || p.Title == "" ||
+			p.Detail == "" || len(got.body) > 2048 ||
 			got.header.Get("Content-Type") != "application/problem+json" {
-			t.Errorf("%.80s: %d is no problem document: %s %.300s", call, got.status, got.header.Get("Content-Type"), got.body)
+			t.Errorf("%.80s: %d is no problem document: %s %.300s", call, got.status, got.header.Get("Content-Type"),
+				got.body)
 		}
 	}
 	return got
@@ -81,11 +83,14 @@ func TestEveryFailureIsAProblemWithAStableCode(t *testing.T) {
 		{create + `{"name":"` + strings.Repeat("a", 1<<20) + `"}`, 413, api.CodeTooLarge, ""},
 		{"GET /api/v1/volumes/" + strings.Repeat("a", 64<<10), 431, "", ""},
 	} {
-		if got := send(t, a, a.Token, test.call); got.status != test.status || got.problem.Code != test.code || got.problem.Field != test.field {
-			t.Errorf("%.80s: %d %s; want %d %s at %q", test.call, got.status, got.body, test.status, test.code, test.field)
+		if got := send(t, a, a.Token, test.call); got.status != test.status || got.problem.Code != test.code ||
+			got.problem.Field != test.field {
+			t.Errorf("%.80s: %d %s; want %d %s at %q", test.call, got.status, got.body, test.status, test.code,
+				test.field)
 		}
 	}
-	if got := send(t, a, a.Token, create+"name=db", "Content-Type: application/x-www-form-urlencoded"); !strings.Contains(got.body, "must be JSON") {
+	got := send(t, a, a.Token, create+"name=db", "Content-Type: application/x-www-form-urlencoded")
+	if !strings.Contains(got.body, "must be JSON") {
 		t.Errorf("a form: %s", got.body)
 	}
 }
@@ -96,19 +101,23 @@ func TestBadNamesAndSizesLeaveNothingBehind(t *testing.T) {
 	before := listFiles(t, pool)
 	for _, kind := range []string{"block", "file"} {
 		var bodies []string
-		for _, name := range []string{"../up", "", `a\nb`, `db\n`, strings.Repeat("a", 400), "-db", "0123456789abcdef01234567", `a\u0000`} {
+		for _, name := range []string{"../up", "", `a\nb`, `db\n`, strings.Repeat("a", 400), "-db",
+			"0123456789abcdef01234567", `a\u0000`} {
 			bodies = append(bodies, `"name":"`+name+`","size_bytes":1048576`)
 		}
-		for _, size := range []string{"0", "-1", `"ten"`, "1.5", "9223372036854775807", "9223372036854775808", "1e400"} {
+		for _, size := range []string{"0", "-1", `"ten"`, "1.5", "9223372036854775807", "9223372036854775808",
+			"1e400"} {
 			bodies = append(bodies, `"name":"db","size_bytes":`+size)
 		}
 		for _, body := range bodies {
-			if got := send(t, a, a.Token, `POST /api/v1/volumes {"type":"`+kind+`",`+body+"}"); got.problem.Code != api.CodeInvalid {
+			call := `POST /api/v1/volumes {"type":"` + kind + `",` + body + "}"
+			if got := send(t, a, a.Token, call); got.problem.Code != api.CodeInvalid {
 				t.Errorf("%.80s: %d %s", body, got.status, got.body)
 			}
 		}
 	}
-	if volumes, after := must(a.Client.Volumes(t.Context(), api.VolumeFilter{})).Items, listFiles(t, pool); len(volumes) > 0 || after != before {
+	volumes := must(a.Client.Volumes(t.Context(), api.VolumeFilter{})).Items
+	if after := listFiles(t, pool); len(volumes) > 0 || after != before {
 		t.Errorf("the inventory holds %v, and the pool went from %s to %s", volumes, before, after)
 	}
 }

@@ -23,21 +23,42 @@ const (
 var rolesByCall = map[string]string{
 	"GET /info": everyone,
 
-	"GET /volumes": readers, "GET /volumes/{volume}": readers, "GET /snapshots": readers, "GET /snapshots/{snapshot}": readers,
-	"GET /pools": readers, "GET /pools/{pool}": readers, "GET /nodes": readers, "GET /connections": readers, "GET /events": readers,
-	"GET /checkup": readers,
+	"GET /volumes":              readers,
+	"GET /volumes/{volume}":     readers,
+	"GET /snapshots":            readers,
+	"GET /snapshots/{snapshot}": readers,
+	"GET /pools":                readers,
+	"GET /pools/{pool}":         readers,
+	"GET /nodes":                readers,
+	"GET /connections":          readers,
+	"GET /events":               readers,
+	"GET /checkup":              readers,
 
-	"POST /volumes": provisioners, "PATCH /volumes/{volume}": provisioners, "DELETE /volumes/{volume}": provisioners,
-	"POST /volumes/{volume}/undelete": provisioners, "POST /volumes/{volume}/rotate-password": provisioners,
-	"PUT /volumes/{volume}/grants": provisioners, "DELETE /volumes/{volume}/grants": provisioners,
-	"POST /snapshots": provisioners, "DELETE /snapshots/{snapshot}": provisioners, "POST /snapshots/{snapshot}/restore": provisioners,
-	"GET /volumes/{volume}?secrets=true": provisioners,
+	"POST /volumes":                          provisioners,
+	"PATCH /volumes/{volume}":                provisioners,
+	"DELETE /volumes/{volume}":               provisioners,
+	"POST /volumes/{volume}/undelete":        provisioners,
+	"POST /volumes/{volume}/rotate-password": provisioners,
+	"PUT /volumes/{volume}/grants":           provisioners,
+	"DELETE /volumes/{volume}/grants":        provisioners,
+	"POST /snapshots":                        provisioners,
+	"DELETE /snapshots/{snapshot}":           provisioners,
+	"POST /snapshots/{snapshot}/restore":     provisioners,
+	"GET /volumes/{volume}?secrets=true":     provisioners,
 
-	"PUT /nodes/{node}": nodes, "GET /nodes/{node}/volumes/{volume}": nodes, "PUT /nodes/{node}/volumes/{volume}/content": nodes,
+	"PUT /nodes/{node}":                          nodes,
+	"GET /nodes/{node}/volumes/{volume}":         nodes,
+	"PUT /nodes/{node}/volumes/{volume}/content": nodes,
 
-	"POST /pools": admins, "PATCH /pools/{pool}": admins, "DELETE /pools/{pool}": admins, "POST /recover": admins,
-	"GET /tokens": admins, "POST /tokens": admins, "DELETE /tokens/{token}": admins,
-	"POST /volumes/{volume}/purge": admins, "DELETE /nodes/{node}": admins,
+	"POST /pools":                  admins,
+	"PATCH /pools/{pool}":          admins,
+	"DELETE /pools/{pool}":         admins,
+	"POST /recover":                admins,
+	"GET /tokens":                  admins,
+	"POST /tokens":                 admins,
+	"DELETE /tokens/{token}":       admins,
+	"POST /volumes/{volume}/purge": admins,
+	"DELETE /nodes/{node}":         admins,
 	`POST /volumes {"name":"","adopt_path":"/absent"}`: admins,
 }
 
@@ -58,15 +79,18 @@ func TestNoRoleDoesMoreThanItsOwnOnAnyRoute(t *testing.T) {
 		token, _ := a.NewToken(role, api.Role(role))
 		for call, roles := range calls {
 			got := send(t, a, token, call)
-			if allowed := slices.Contains(strings.Fields(roles), role); allowed == (got.status == http.StatusForbidden) ||
-				got.status == http.StatusUnauthorized || got.status >= http.StatusInternalServerError || strings.Contains(got.body, "no route") {
+			allowed := slices.Contains(strings.Fields(roles), role)
+			if allowed == (got.status == http.StatusForbidden) ||
+				got.status == http.StatusUnauthorized || got.status >= http.StatusInternalServerError ||
+				strings.Contains(got.body, "no route") {
 				t.Errorf("%s as %s: %d %s", call, role, got.status, got.body)
 			}
 		}
 	}
 	for _, token := range []string{"", "wrong"} {
 		for call := range calls {
-			if got := send(t, a, token, call); got.status != http.StatusUnauthorized || got.header.Get("WWW-Authenticate") == "" {
+			if got := send(t, a, token, call); got.status != http.StatusUnauthorized ||
+				got.header.Get("WWW-Authenticate") == "" {
 				t.Errorf("%s with the token %q: %d %s", call, token, got.status, got.body)
 			}
 		}
@@ -84,19 +108,23 @@ func TestNoSecretReachesALogAMetricOrAViewer(t *testing.T) {
 	viewer, _ := a.NewToken("viewer", api.RoleViewer)
 	nodeToken, node := a.NewToken("node", api.RoleNode)
 	must(node.RegisterNode(ctx, "worker", api.RegisterNode{IQN: "iqn.2026-12.test:worker"}))
-	must(a.Client.CreateVolume(ctx, api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 1 << 20, CHAP: true, Grants: []api.Grant{{Who: "node:worker"}}}))
+	must(a.Client.CreateVolume(ctx, api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 1 << 20, CHAP: true,
+		Grants: []api.Grant{{Who: "node:worker"}}}))
 	must(a.Client.CreateVolume(ctx, api.CreateVolume{Name: "web", Type: api.TypeFile, SizeBytes: 1 << 20}))
-	must(a.Client.WaitForSnapshot(ctx, must(a.Client.CreateSnapshot(ctx, api.CreateSnapshot{Volume: "db", Name: "s"})), nil))
+	must(a.Client.WaitForSnapshot(ctx,
+		must(a.Client.CreateSnapshot(ctx, api.CreateSnapshot{Volume: "db", Name: "s"})), nil))
 	chap := must(node.PublishedVolume(ctx, "worker", "db")).ISCSI.CHAP
 	secrets := []string{a.Token, viewer, nodeToken, chap.Secret, chap.TargetSecret}
 	if _, err := node.PublishedVolume(ctx, "worker", "web"); api.CodeOf(err) != api.CodeNotFound {
 		t.Errorf("a node read a volume that is not published to it: %v", err)
 	}
 
-	seen := send(t, a, "mistyped-"+viewer, "GET /metrics").body + send(t, a, a.Token, "DELETE /api/v1/tokens/"+viewer).body
+	seen := send(t, a, "mistyped-"+viewer, "GET /metrics").body +
+		send(t, a, a.Token, "DELETE /api/v1/tokens/"+viewer).body
 	look := func() {
 		for _, volume := range []string{"db", "web"} {
-			present := strings.NewReplacer("GET ", "GET "+api.Prefix, "{volume}", volume, "{snapshot}", "db@s", "{pool}", "default", "{node}", "worker")
+			present := strings.NewReplacer("GET ", "GET "+api.Prefix, "{volume}", volume, "{snapshot}", "db@s",
+				"{pool}", "default", "{node}", "worker")
 			for call := range rolesByCall {
 				if strings.HasPrefix(call, "GET ") {
 					seen += send(t, a, viewer, present.Replace(call)).body
@@ -111,7 +139,8 @@ func TestNoSecretReachesALogAMetricOrAViewer(t *testing.T) {
 	look()
 	seen += a.Log()
 
-	if !strings.Contains(seen, `"user":"`+chap.User) || !strings.Contains(seen, `stowage_volume_size_bytes{volume="db"}`) {
+	if !strings.Contains(seen, `"user":"`+chap.User) ||
+		!strings.Contains(seen, `stowage_volume_size_bytes{volume="db"}`) {
 		t.Error("the viewer saw too little for this test to show anything")
 	}
 	for i, secret := range secrets {

@@ -73,7 +73,8 @@ func (e *handler) operation(r route) huma.Operation {
 	method, path, _ := strings.Cut(r.pattern, " ")
 	return huma.Operation{
 		OperationID: r.id, Method: method, Path: api.Prefix + path, DefaultStatus: r.status,
-		Summary: r.summary, Description: "Needs the role " + r.action.Roles() + ".", Tags: []string{strings.Split(path, "/")[1]},
+		Summary: r.summary, Description: "Needs the role " + r.action.Roles() + ".",
+		Tags:         []string{strings.Split(path, "/")[1]},
 		MaxBodyBytes: maxBodyBytes, BodyReadTimeout: readTimeout,
 		Middlewares: huma.Middlewares{e.guard(r)},
 	}
@@ -96,7 +97,8 @@ func (e *handler) guard(r route) func(huma.Context, func(huma.Context)) {
 			return
 		}
 		next(huma.WithContext(call, events.WithToken(context.WithValue(ctx, peerKey{}, who), who.Name)))
-		e.Logger.DebugContext(ctx, "call", "route", r.id, "status", call.Status(), "token", who.Name, "from", who.address, "took", time.Since(start))
+		e.Logger.DebugContext(ctx, "call", "route", r.id, "status", call.Status(), "token", who.Name,
+			"from", who.address, "took", time.Since(start))
 	}
 }
 

@@ -18,7 +18,8 @@ func (e *handler) snapshotRoutes() {
 		func(ctx context.Context, in *api.SnapshotFilter) (api.Page[api.Snapshot], error) {
 			return e.Volumes.Snapshots(ctx, *in)
 		})
-	answer(e, route{id: "CreateSnapshot", pattern: "POST /snapshots", action: auth.CreateSnapshot, status: http.StatusCreated,
+	answer(e, route{id: "CreateSnapshot", pattern: "POST /snapshots", action: auth.CreateSnapshot,
+		status:  http.StatusCreated,
 		summary: "Take a snapshot"},
 		func(ctx context.Context, in *body[api.CreateSnapshot]) (api.Snapshot, error) {
 			return e.Volumes.CreateSnapshot(ctx, in.Body)

@@ -20,7 +20,7 @@ type volumeChange[T any] struct {
 
 type volumeQuery struct {
 	Volume  string `path:"volume" doc:"A volume's name or ID."`
-	Secrets bool   `query:"secrets" doc:"Include the CHAP secrets and the SMB password. Needs the role admin or provisioner."`
+	Secrets bool   `query:"secrets" doc:"Include CHAP secrets and the SMB password. Needs the role admin or provisioner."`
 }
 
 type grantRef struct {
@@ -75,7 +75,8 @@ func (e *handler) volumeRoutes() {
 		func(ctx context.Context, in *volumeRef) error {
 			return e.Volumes.PurgeVolume(ctx, in.Volume)
 		})
-	answer(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password", action: auth.RotatePassword,
+	answer(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password",
+		action:  auth.RotatePassword,
 		summary: "Give a volume a new SMB password or new CHAP secrets"},
 		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
 			return e.Volumes.RotatePassword(ctx, in.Volume)

@@ -51,7 +51,8 @@ func (a *Appliance) Restart(flags ...string) {
 	set := pflag.NewFlagSet("serve", pflag.ContinueOnError)
 	config.AddFlags(set)
 	const anyPort = "127.0.0.1:0"
-	a.must(set.Parse(append([]string{"--data-dir", a.DataDir, "--api", anyPort, "--iscsi", anyPort, "--nfs", anyPort}, flags...)))
+	defaults := []string{"--data-dir", a.DataDir, "--api", anyPort, "--iscsi", anyPort, "--nfs", anyPort}
+	a.must(set.Parse(append(defaults, flags...)))
 	logger := slog.New(slog.NewTextHandler(appender(a.logPath), &slog.HandlerOptions{Level: slog.LevelDebug}))
 	var err error
 	a.running, err = server.Start(a.t.Context(), config, "test", logger)

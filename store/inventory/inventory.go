@@ -62,7 +62,8 @@ func Open(path string) (*DB, error) {
 		return nil, err
 	}
 	// It holds secrets. SQLite gives the files beside it the same mode.
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600) //nolint:gosec // The administrator chose the directory.
+	//nolint:gosec // The administrator chose the directory.
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err == nil {
 		err = file.Close()
 	}
@@ -76,7 +77,8 @@ func Open(path string) (*DB, error) {
 		"&_busy_timeout=5000"
 	source := url.URL{Scheme: "file", Path: path, RawQuery: options}
 	db := &DB{path: path}
-	db.orm, err = gorm.Open(sqlite.Open(source.String()), &gorm.Config{Logger: logger.Discard, SkipDefaultTransaction: true})
+	db.orm, err = gorm.Open(sqlite.Open(source.String()),
+		&gorm.Config{Logger: logger.Discard, SkipDefaultTransaction: true})
 	if err != nil {
 		return nil, db.explain(err)
 	}
@@ -198,7 +200,8 @@ func (db *DB) explain(err error) error {
 // Damaged returns the error for a corrupt inventory, with the steps to recover. SQLite also reports corruption when a
 // read fails with EIO, so the message says to check the disk first.
 func (db *DB) Damaged(cause error) error {
-	return fmt.Errorf("the inventory %s %w (%s). The volumes are safe in their pools. If `dmesg` shows its disk failing, "+
+	return fmt.Errorf("the inventory %s %w (%s). The volumes are safe in their pools. "+
+		"If `dmesg` shows its disk failing, "+
 		"fix that and restart; otherwise stop the server, move %s* aside, "+
 		"start it again, run `stowage pool add` for each pool and then `stowage recover`, and make new tokens",
 		db.path, ErrDamaged, cause.Error(), FileName)

@@ -17,7 +17,8 @@ var (
 )
 
 // volumeOrders maps the name of an order to the column that comes before name and ID.
-var volumeOrders = map[string]string{"name": "", "size": "size_bytes", "created": "created_nanos", "pool": "pool", "type": "type"}
+var volumeOrders = map[string]string{"name": "", "size": "size_bytes", "created": "created_nanos", "pool": "pool",
+	"type": "type"}
 
 // Paging selects a page. A cursor holds the sort key of the last row, so every page costs the same, and adding or
 // removing rows does not shift the others.

@@ -103,7 +103,8 @@ func (db *DB) migrate(steps []string) error {
 	case version < 0:
 		return db.Damaged(fmt.Errorf("its schema is number %d", version))
 	case version > len(steps):
-		return fmt.Errorf("the inventory %s %w: its schema is number %d, and this version knows up to %d; install the newer version again",
+		return fmt.Errorf("the inventory %s %w: its schema is number %d, and this version knows up to %d; "+
+			"install the newer version again",
 			db.path, ErrNewer, version, len(steps))
 	case version == len(steps):
 		return nil
