@@ -20,7 +20,7 @@ type volumeChange[T any] struct {
 
 type volumeQuery struct {
 	Volume  string `path:"volume" doc:"A volume's name or ID."`
-	Secrets bool   `query:"secrets" doc:"Include CHAP secrets and the SMB password. Needs the role admin or provisioner."`
+	Secrets bool   `query:"secrets" doc:"Include CHAP secrets and SMB password. Needs the role admin or provisioner."`
 }
 
 type grantRef struct {
