@@ -50,7 +50,7 @@ groups:
           summary: "Pool {{ $labels.pool }} has {{ $value | humanizePercentage }} left. When it is full, writes fail."
           action: Grow it, or delete snapshots and purge the trash.
 
-      # A disk's use says nothing of the filesystem on it, so this watches file volumes alone.
+      # A disk's allocated space says nothing about the filesystem on it, so this watches only file volumes.
       - alert: StowageVolumeAlmostFull
         expr: stowage_volume_used_bytes / stowage_volume_size_bytes > 0.9 and on (instance, volume) stowage_volume_info{type="file"}
         for: 15m
@@ -87,5 +87,5 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: "The API's certificate at {{ $labels.instance }} ends within two weeks."
+          summary: "The API's certificate at {{ $labels.instance }} expires within two weeks."
           action: Replace the files of --tls-cert and --tls-key, or see `stowage events` for why the renewal fails.
