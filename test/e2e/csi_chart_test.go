@@ -137,7 +137,10 @@ func chartRunsItsAppliance(c chartCluster) {
 	for _, container := range pod.Containers {
 		capabilities := strings.ToLower(strings.Join(append([]string{"-all"},
 			container.SecurityContext.Capabilities.Add...), ",+"))
-		pod.start(container, append(inPod, "setpriv", "--no-new-privs", "--bounding-set="+capabilities)...)
+		// In a real container, the device cgroup keeps Samba from opening device nodes. A nodev mount stands in for it.
+		nodev := []string{"sh", "-c", `mount --bind -o nodev "$0" "$0" && exec "$@"`, pod.root}
+		unprivileged := []string{"setpriv", "--no-new-privs", "--bounding-set=" + capabilities}
+		pod.start(container, slices.Concat(inPod, nodev, unprivileged)...)
 	}
 	stowage := func(args ...string) (string, error) {
 		return rig.Try("ip", append(append(inPod[1:], "env", "STOWAGE_DATA_DIR="+pod.root+"/srv/state/data",
