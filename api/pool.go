@@ -1,5 +1,7 @@
 package api
 
+import "fmt"
+
 // PoolState says whether a pool can be used.
 type PoolState string
 
@@ -52,6 +54,17 @@ const (
 // PercentUsed returns how full the filesystem is, rounded down. Like df, it leaves out the blocks reserved for root.
 func (s Space) PercentUsed() int {
 	return int(100 * float64(s.UsedBytes) / float64(max(1, s.UsedBytes+s.FreeBytes)))
+}
+
+// Shortfall formats what the pool lacks to fill every volume, or returns "" if it lacks nothing.
+func (s Space) Shortfall() string {
+	switch {
+	case s.ShortfallBytes > 0:
+		return FormatSize(s.ShortfallBytes)
+	case s.ShortfallInodes > 0:
+		return fmt.Sprintf("%d inodes", s.ShortfallInodes)
+	}
+	return ""
 }
 
 // PercentInodesUsed returns how many of the filesystem's inodes are used, rounded down.

@@ -110,6 +110,8 @@ type Volume struct {
 	NFS         *NFS              `json:"nfs,omitempty"`
 	SMB         *SMB              `json:"smb,omitempty"`
 	Lustre      *LustreFolder     `json:"lustre,omitempty"`
+
+	DeleteIsFinal bool `json:"delete_is_final,omitempty" doc:"The pool is so full that a delete would purge it at once."`
 }
 
 // Claim returns the volume's Kubernetes claim as NAMESPACE/NAME, or "".

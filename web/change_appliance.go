@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/removal"
 )
 
 func overcommitField(value float64) *field {
@@ -74,9 +75,13 @@ func (s *Site) editPool(v *visit) (*form, error) {
 
 func (s *Site) removePool(v *visit) (*form, error) {
 	pool, err := s.config.Volumes.Pool(v.ctx, v.PathValue("pool"))
+	if err != nil {
+		return nil, err
+	}
+	dropped, err := removal.DroppedWithPool(v.ctx, s.config.Volumes, pool)
 	return (&form{
 		Title: "Remove pool " + pool.Name, Submit: "Remove pool", Back: "/pools",
-		Intro: fmt.Sprintf("The pool is removed from the inventory. Nothing in %s is deleted.", pool.Path),
+		Intro: fmt.Sprintf("The pool is removed from the inventory. Nothing in %s is deleted. %s", pool.Path, dropped),
 		apply: func(*form) (notice, error) {
 			return noticef("Pool “%s” is removed.", pool.Name), s.config.Volumes.RemovePool(v.ctx, pool.Name)
 		},

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/removal"
 )
 
 // volumePath uses the ID, so that an old tab can't act on another volume that has taken the name.
@@ -107,16 +108,20 @@ func (s *Site) deny(v *visit) (*form, error) {
 
 func (s *Site) deleteVolume(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
+	intro := "The volume moves to the trash. You can undelete it until it expires there or the pool needs the space."
+	done, next := noticef("Volume “%s” is in the trash.", volume.Name), "/trash"
+	if final := removal.FinalDelete(volume); final != "" {
+		intro, done, next = final, noticef("Volume “%s” is deleted, and cannot be undeleted.", volume.Name), "/volumes"
+	}
 	return (&form{
 		Title: "Delete " + volume.Name, Submit: "Delete volume", Back: volumePath(volume),
-		Intro: "The volume moves to the trash. " +
-			"You can undelete it until it expires there or the pool needs the space. Its snapshots are kept.",
+		Intro: intro + " Its snapshots are kept.",
 		apply: func(f *form) (notice, error) {
 			if err := s.config.Volumes.DeleteVolume(v.ctx, volume.ID); err != nil {
 				return notice{}, err
 			}
-			f.Back = "/trash"
-			return noticef("Volume “%s” is in the trash.", volume.Name), nil
+			f.Back = next
+			return done, nil
 		},
 	}).confirmed(volume.Name), err
 }
@@ -158,9 +163,13 @@ func (s *Site) undeleteVolume(v *visit) (*form, error) {
 
 func (s *Site) purgeVolume(v *visit) (*form, error) {
 	volume, err := s.deletedVolumeOf(v)
+	if err != nil {
+		return nil, err
+	}
 	intro := "Its data is deleted permanently. This can’t be undone."
-	if volume.AdoptedPath != "" {
-		intro = "The volume is removed from the inventory. " + volume.AdoptedPath + " stays as it is."
+	kept, err := removal.KeptAfterPurge(v.ctx, s.config.Volumes, volume)
+	if kept != "" {
+		intro = "The volume can’t be undeleted afterwards. " + kept
 	}
 	return (&form{
 		Title: "Purge " + volume.Name, Intro: intro, Submit: "Purge volume", Back: "/trash",

@@ -9,6 +9,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/server/removal"
 )
 
 const overcommitUsage = "how much may be provisioned, as a `multiple` of the pool's capacity"
@@ -120,12 +121,20 @@ func newPoolSetDefault() *cobra.Command {
 }
 
 func newPoolRemove() *cobra.Command {
-	return clientCommand(&cobra.Command{
+	return withYesFlag(clientCommand(&cobra.Command{
 		Use: "remove NAME", Aliases: []string{"rm"},
 		Short:   "Remove a pool from the inventory, without deleting its data",
 		Example: "  stowage pool remove old", ValidArgsFunction: completeFirst(poolNames),
 	}, func(s *session, args []string) error {
 		pool, err := s.client.Pool(s.ctx, args[0])
+		if err != nil {
+			return err
+		}
+		dropped, err := removal.DroppedWithPool(s.ctx, s.client, pool)
+		if err == nil && dropped != "" {
+			s.notef("%s", dropped)
+			err = s.confirm("Remove pool %q?", pool.Name)
+		}
 		if err == nil {
 			err = s.client.RemovePool(s.ctx, pool.Name)
 		}
@@ -134,7 +143,7 @@ func newPoolRemove() *cobra.Command {
 		}
 		return showLine(s.printer, removed{pool.ID, pool.Name}, "Pool %q is removed. The data in %s is untouched.",
 			pool.Name, pool.Path)
-	})
+	}))
 }
 
 func (s *session) showPool(p api.Pool, err error) error {
@@ -158,6 +167,13 @@ func (s *session) showPool(p api.Pool, err error) error {
 		f.add("In snapshots", api.FormatSize(p.Space.SnapshotBytes))
 		f.add("In the trash", api.FormatSize(p.Space.TrashBytes))
 		f.add("Available", api.FormatSize(p.Space.AvailableBytes)+" for new volumes")
+		if space := p.Space; space.TotalInodes > 0 {
+			f.add("Inodes", fmt.Sprintf("%d of %d used, %d provisioned",
+				space.TotalInodes-space.FreeInodes, space.TotalInodes, space.ProvisionedInodes))
+		}
+		if shortfall := p.Space.Shortfall(); shortfall != "" {
+			f.add("Shortfall", shortfall+" more would be needed to fill every volume")
+		}
 		f.add("Reflinks", either(can.Reflinks, "yes: snapshots and clones share their blocks",
 			"no: snapshots and clones are full copies"))
 		f.add("Hole punching", either(can.HolePunching, "yes: TRIM frees space in the pool", "no: TRIM frees no space"))

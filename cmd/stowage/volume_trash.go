@@ -1,12 +1,14 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/removal"
 )
 
 // removed is the JSON result of a command whose object is gone.
@@ -24,17 +26,20 @@ func newVolumeDelete() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := s.confirm("Move volume %q, which holds %s, to the trash?", volume.Name,
-			api.FormatSize(volume.UsedBytes)); err != nil {
+		question := "Move volume %q, which holds %s, to the trash?"
+		outcome := fmt.Sprintf("While it is in the trash, `stowage volume undelete %s` brings it back.", volume.Name)
+		if final := removal.FinalDelete(volume); final != "" {
+			s.notef("%s", final)
+			question, outcome = "Permanently delete volume %q, which holds %s?", "It cannot be undeleted."
+		}
+		if err := s.confirm(question, volume.Name, api.FormatSize(volume.UsedBytes)); err != nil {
 			return err
 		}
 		// Delete by ID, because another volume may have taken the name while the prompt waited.
 		if err := s.client.DeleteVolume(s.ctx, volume.ID); err != nil {
 			return err
 		}
-		return showLine(s.printer, removed{volume.ID, volume.Name}, "Volume %q is deleted.%s", volume.Name,
-			either(volume.State == api.StateReady,
-				" While it is in the trash, `stowage volume undelete "+volume.Name+"` brings it back.", ""))
+		return showLine(s.printer, removed{volume.ID, volume.Name}, "Volume %q is deleted. %s", volume.Name, outcome)
 	}))
 }
 
@@ -71,6 +76,11 @@ func newVolumePurge() *cobra.Command {
 		purged := removed{Name: ref}
 		if len(trash) == 1 {
 			purged, ref = removed{trash[0].ID, trash[0].Name}, trash[0].ID
+			if kept, err := removal.KeptAfterPurge(s.ctx, s.client, trash[0]); err != nil {
+				return err
+			} else if kept != "" {
+				s.notef("%s", kept)
+			}
 		}
 		if err := s.confirm("Permanently delete volume %q from the trash? This cannot be undone.",
 			purged.Name); err != nil {

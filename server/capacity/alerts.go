@@ -113,13 +113,13 @@ func (l *Ledger) checkShortfallLocked() {
 }
 
 func (l *Ledger) shortfallAlertLocked() Alert {
-	lacks, remedy := api.FormatSize(l.alerts.shortfall.Bytes), "remove other programs' files from its filesystem"
+	remedy := "remove other programs' files from its filesystem"
 	if l.alerts.shortfall.Bytes == 0 {
-		lacks, remedy = formatInodes(l.alerts.shortfall.Inodes), remedy+", give volumes a lower --inode-limit"
+		remedy += ", give volumes a lower --inode-limit"
 	}
 	return Alert{Kind: "pool.overcommitted", Severity: api.SeverityError, Message: fmt.Sprintf(
 		"pool %q no longer guarantees that every volume can be filled, since it is %s short; "+
-			"%s, delete snapshots or volumes, or grow it", l.pool, lacks, remedy)}
+			"%s, delete snapshots or volumes, or grow it", l.pool, l.spaceLocked().Shortfall(), remedy)}
 }
 
 // checkVolumeLocked starts or ends the alert for a file volume that is nearly full. A full disk image is normal.

@@ -71,6 +71,8 @@ func TestEachCheckOfAnAppliancePassesAndFails(t *testing.T) {
 		{"pool-online fast", failure, func(s *applianceSetup) { s.auditErr = errors.New("it hangs") }},
 		{"pool-space fast", warning, func(s *applianceSetup) { s.pool.Space.FreeBytes = 15 }},
 		{"pool-space fast", failure, func(s *applianceSetup) { s.pool.Space.FreeBytes = 5 }},
+		{"pool-space fast", failure, func(s *applianceSetup) { s.pool.Space.TotalInodes = 100 }},
+		{"pool-space fast", failure, func(s *applianceSetup) { s.pool.Space.ShortfallBytes = 1 }},
 		{"sizes-hold fast", warning, func(s *applianceSetup) { s.volume.UsedBytes++ }},
 		{"sizes-hold fast", warning, func(s *applianceSetup) { s.volume.SizeMethod = api.SizeByMeasure }},
 		{"volumes fast", failure, func(s *applianceSetup) { s.volume.Problem = "a sync failed" }},

@@ -13,12 +13,6 @@ import (
 	"stowage.dev/stowage/store/pool"
 )
 
-// A pool's fill, in percent, at which its events are raised too.
-const (
-	fillWarning = 80
-	fillFailure = 90
-)
-
 // Storage gives the checks access to an appliance's pools and volumes.
 type Storage interface {
 	Pools(context.Context, api.Paging) (api.Page[api.Pool], error)
@@ -83,12 +77,17 @@ func checkPool(ctx context.Context, storage Storage, p api.Pool, inPool []api.Vo
 func checkSpace(p api.Pool) api.Finding {
 	const remedy = "stowage volume list --deleted; stowage snapshot list; purge or delete some, or grow the filesystem"
 	c, space := check{"pool-space", p.Name}, p.Space
-	fill := int(100 * float64(space.UsedBytes) / float64(max(1, space.UsedBytes+space.FreeBytes)))
-	summary := fmt.Sprintf("it is %d%% full, with %s free", fill, api.FormatSize(space.FreeBytes))
-	switch {
-	case fill >= fillFailure:
+	summary := fmt.Sprintf("it is %d%% full, with %s free", space.PercentUsed(), api.FormatSize(space.FreeBytes))
+	if space.TotalInodes > 0 {
+		summary += fmt.Sprintf(", and %d%% of its inodes are used", space.PercentInodesUsed())
+	}
+	switch fill := max(space.PercentUsed(), space.PercentInodesUsed()); {
+	case space.Shortfall() != "":
+		return c.fail("remove other programs' files from its filesystem; or "+remedy,
+			"it is %s short of what its volumes may hold; %s", space.Shortfall(), summary)
+	case fill >= api.PoolErrorPercent:
 		return c.fail(remedy, "%s", summary)
-	case fill >= fillWarning:
+	case fill >= api.PoolWarningPercent:
 		return c.warn(remedy, "%s", summary)
 	}
 	return c.pass("%s", summary)
