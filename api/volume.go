@@ -111,7 +111,7 @@ type Volume struct {
 	SMB         *SMB              `json:"smb,omitempty"`
 	Lustre      *LustreFolder     `json:"lustre,omitempty"`
 
-	DeleteIsFinal bool `json:"delete_is_final,omitempty" doc:"The pool is so full that a delete would purge it at once."`
+	DeleteIsFinal bool `json:"delete_is_final,omitempty" doc:"Its pool is full, so a delete would purge it at once."`
 }
 
 // Claim returns the volume's Kubernetes claim as NAMESPACE/NAME, or "".

@@ -79,6 +79,12 @@ func (s *Site) removePool(v *visit) (*form, error) {
 		return nil, err
 	}
 	dropped, err := removal.DroppedWithPool(v.ctx, s.config.Volumes, pool)
+	if api.CodeOf(err) == api.CodeInUse {
+		return &form{
+			Title: "Remove pool " + pool.Name, Back: "/pools", Error: err.Error(),
+			apply: func(*form) (notice, error) { return notice{}, err },
+		}, nil
+	}
 	return (&form{
 		Title: "Remove pool " + pool.Name, Submit: "Remove pool", Back: "/pools",
 		Intro: fmt.Sprintf("The pool is removed from the inventory. Nothing in %s is deleted. %s", pool.Path, dropped),

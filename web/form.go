@@ -22,7 +22,7 @@ type form struct {
 	Title  string
 	Intro  string
 	Fields []*field
-	Submit string
+	Submit string // Empty if the change is not possible, which Error explains.
 	Danger bool
 	Back   string // The page to go to after Cancel or a success. apply may change it.
 	Error  string // An error that belongs to no field.

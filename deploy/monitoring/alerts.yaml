@@ -42,6 +42,22 @@ groups:
           summary: "Pool {{ $labels.pool }} has {{ $value | humanizePercentage }} left."
           action: Grow it, or delete snapshots and purge the trash.
 
+      - alert: StowagePoolInodesLow
+        expr: stowage_pool_free_inodes / stowage_pool_inodes < 0.1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Pool {{ $labels.pool }} has {{ $value | humanizePercentage }} of its inodes left."
+          action: Grow it, or delete files and snapshots and purge the trash.
+
+      - alert: StowagePoolOvercommitted
+        expr: stowage_pool_shortfall_bytes > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} lacks {{ $value | humanize1024 }}B for every volume to be filled."
+          action: Remove other programs' files from its filesystem, delete snapshots or volumes, or grow it.
+
       - alert: StowagePoolAlmostFull
         expr: stowage_pool_free_bytes / stowage_pool_size_bytes < 0.1
         for: 2m

@@ -39,7 +39,7 @@ func KeptAfterPurge(ctx context.Context, inventory Inventory, volume api.Volume)
 		sentences = append(sentences, volume.AdoptedPath+" stays as it is.")
 	}
 	if snapshots.count > 0 {
-		sentences = append(sentences, fmt.Sprintf("Its snapshots keep their data until they are deleted: %s.", snapshots))
+		sentences = append(sentences, "Its snapshots keep their data until they are deleted: "+snapshots.String()+".")
 	}
 	return strings.Join(sentences, " "), err
 }

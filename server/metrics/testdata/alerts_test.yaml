@@ -17,6 +17,12 @@ tests:
       - { series: 'stowage_pool_free_bytes{instance="sick",pool="b"}', values: 19x120 }
       - { series: 'stowage_pool_size_bytes{instance="sick",pool="c"}', values: 100x120 }
       - { series: 'stowage_pool_free_bytes{instance="sick",pool="c"}', values: 9x120 }
+      - { series: 'stowage_pool_inodes{instance="well",pool="a"}', values: 0x120 }
+      - { series: 'stowage_pool_free_inodes{instance="well",pool="a"}', values: 0x120 }
+      - { series: 'stowage_pool_inodes{instance="sick",pool="c"}', values: 100x120 }
+      - { series: 'stowage_pool_free_inodes{instance="sick",pool="c"}', values: 9x120 }
+      - { series: 'stowage_pool_shortfall_bytes{instance="well",pool="a"}', values: 0x120 }
+      - { series: 'stowage_pool_shortfall_bytes{instance="sick",pool="c"}', values: 1x120 }
       - { series: 'stowage_volume_info{instance="well",volume="v",type="block"}', values: 1x120 }
       - { series: 'stowage_volume_size_bytes{instance="well",volume="v"}', values: 100x120 }
       - { series: 'stowage_volume_used_bytes{instance="well",volume="v"}', values: 100x120 }
@@ -44,6 +50,8 @@ tests:
           - { labels: '{alertname="StowageDataDirectoryStuck",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolOffline",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolFilling",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowagePoolInodesLow",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowagePoolOvercommitted",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolAlmostFull",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeAlmostFull",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeErrors",instance="sick"}', value: 1 }
