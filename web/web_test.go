@@ -169,7 +169,7 @@ func TestEveryChange(t *testing.T) {
 	u.submit("/volumes/old/edit", "labels", "a=b", "protocols", "nfs4", "protocols", "nfs3").has("a=b").has("vers=3")
 	u.submit("/recover").has("Volumes recovered: 0")
 	u.submit("/new/pool", "name", "spare", "path", t.TempDir(), "overcommit", "1")
-	u.get("/pools/default/remove").has("holds volumes (")
+	u.get("/pools/fast/remove").has("holds volumes (")
 	u.submit("/pools/spare/remove", "confirm", "spare").has("is removed")
 
 	must(a.Client.RegisterNode(ctx, "worker", api.RegisterNode{}))

@@ -91,7 +91,7 @@ var (
 	poolProvisioned = describe("pool_promised_bytes", "Provisioned space: the sum of the volumes' sizes.", "pool")
 	poolSnapshots   = describe("pool_snapshot_bytes", "Space used by the pool's snapshots.", "pool")
 	poolTrash       = describe("pool_trash_bytes", "Space used by the pool's trash.", "pool")
-	poolShortfall   = describe("pool_shortfall_bytes", "At overcommit 1, the space missing to fill all volumes.", "pool")
+	poolShortfall   = describe("pool_shortfall_bytes", "At overcommit 1, the space that the volumes lack.", "pool")
 	poolInodes      = describe("pool_inodes", "The inodes of the pool's filesystem, if it limits them.", "pool")
 	poolFreeInodes  = describe("pool_free_inodes", "The free inodes of the pool's filesystem.", "pool")
 	poolAvailable   = describe("pool_available_bytes", "The largest volume that the pool would accept now.", "pool")
