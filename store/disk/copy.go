@@ -42,20 +42,19 @@ type Copy struct {
 	saved      []atomic.Uint64 // A bit for each chunk, set under its lock. Nil if one reflink copied the image.
 	locks      [chunkLocks]sync.Mutex
 	failure    atomic.Pointer[error]
-
-	earlierSyncFailure *error // The disk's latest failed sync when the copy started.
+	diskErr    func() error
 }
 
 // StartCopy begins a point-in-time copy into the empty file dst. The copy holds every write that has returned,
 // and none that starts later. The caller must call [Copy.Finish].
 func (d *Disk) StartCopy(dst *os.File) (*Copy, error) {
-	earlierSyncFailure := d.syncFailure.Load()
-	reflink, err := d.canReflinkTo(dst)
+	diskErr := d.WatchFailures()
+	reflink, err := d.CanReflinkTo(dst)
 	if err != nil {
 		return nil, err
 	}
 	atOnce := reflink && d.reflinksQuickly()
-	c := &Copy{disk: d, dst: dst, reflink: reflink, chunkBytes: minChunkBytes, earlierSyncFailure: earlierSyncFailure}
+	c := &Copy{disk: d, dst: dst, reflink: reflink, chunkBytes: minChunkBytes, diskErr: diskErr}
 	d.gate.Lock()
 	defer d.gate.Unlock()
 	if err := c.err(); err != nil {
@@ -71,11 +70,12 @@ func (d *Disk) StartCopy(dst *os.File) (*Copy, error) {
 		c.chunkBytes *= 2
 	}
 	c.saved = make([]atomic.Uint64, c.sizeBytes/c.chunkBytes/64+1)
-	d.copies = append(d.copies, c)
+	d.observers = append(d.observers, c)
 	return c, nil
 }
 
-func (d *Disk) canReflinkTo(dst *os.File) (bool, error) {
+// CanReflinkTo reports whether dst, or the files in it if it is a directory, can share blocks with the image.
+func (d *Disk) CanReflinkTo(dst *os.File) (bool, error) {
 	var from, to unix.Stat_t
 	if err := errors.Join(unix.Fstat(d.fd, &from), unix.Fstat(int(dst.Fd()), &to)); err != nil {
 		return false, os.NewSyscallError("fstat", err)
@@ -106,7 +106,7 @@ func (c *Copy) Finish(ctx context.Context, progress func(bytes int64)) error {
 	}
 	err := c.saveAll(ctx, progress)
 	c.disk.gate.Lock()
-	c.disk.copies = slices.DeleteFunc(c.disk.copies, func(other *Copy) bool { return other == c })
+	c.disk.observers = slices.DeleteFunc(c.disk.observers, func(other Observer) bool { return other == c })
 	c.disk.gate.Unlock()
 	if err == nil {
 		err = c.err()
@@ -153,31 +153,29 @@ func (c *Copy) err() error {
 	if failure := c.failure.Load(); failure != nil {
 		return *failure
 	}
-	if failure := c.disk.syncFailure.Load(); failure != c.earlierSyncFailure {
-		return *failure
-	}
-	return c.disk.Err()
+	return c.diskErr()
 }
 
-// lacks reports whether a change of a range would have to save old data first.
-func (c *Copy) lacks(offset, length int64) bool {
-	end := min(offset+length, c.sizeBytes)
-	for chunk := offset / c.chunkBytes; chunk*c.chunkBytes < end; chunk++ {
+// Ready implements [Observer].
+func (c *Copy) Ready(change Change) bool {
+	end := min(change.End(), c.sizeBytes)
+	for chunk := change.Offset / c.chunkBytes; chunk*c.chunkBytes < end; chunk++ {
 		if !c.has(chunk) {
-			return true
+			return false
 		}
 	}
-	return false
+	return true
 }
 
 func (c *Copy) has(chunk int64) bool { return c.saved[chunk/64].Load()&(1<<(chunk%64)) != 0 }
 
-// preserve saves a range that is about to change. If that fails the copy fails, but the write goes on.
-func (c *Copy) preserve(offset, length int64) {
-	end := min(offset+length, c.sizeBytes)
-	for chunk := offset / c.chunkBytes; chunk*c.chunkBytes < end && c.err() == nil; chunk++ {
+// BeforeChange implements [Observer]. It saves the old data. If that fails the copy fails, but the write goes on.
+func (c *Copy) BeforeChange(change Change) error {
+	end := min(change.End(), c.sizeBytes)
+	for chunk := change.Offset / c.chunkBytes; chunk*c.chunkBytes < end && c.err() == nil; chunk++ {
 		c.save(chunk)
 	}
+	return nil
 }
 
 func (c *Copy) save(chunk int64) {

@@ -60,9 +60,9 @@ type Disk struct {
 
 	flushes syncgroup.Group
 
-	// Every change of the image holds gate for reading. StartCopy locks it to choose a point in time between changes.
-	gate   sync.RWMutex
-	copies []*Copy // Guarded by gate. The copies that still need old data to be saved before a write.
+	// Every change of the image holds gate for reading. HoldWrites locks it to choose a point in time between changes.
+	gate      sync.RWMutex
+	observers []Observer // Guarded by gate.
 }
 
 // Open opens an existing image, whose length is the disk's size.

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"io"
 
@@ -13,7 +14,7 @@ var zeros [256 << 10]byte
 
 // WriteAt writes all of p to the page cache, or fails. It may block.
 func (d *Disk) WriteAt(p []byte, offset int64) (int, error) {
-	if err := d.beginChange(offset, int64(len(p))); err != nil {
+	if err := d.beginChange(Change{Offset: offset, Length: int64(len(p))}); err != nil {
 		return 0, err
 	}
 	defer d.gate.RUnlock()
@@ -33,10 +34,14 @@ func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
 	if err := d.check(offset, int64(len(p))); err != nil {
 		return true, err
 	}
-	for _, c := range d.copies {
-		if c.lacks(offset, int64(len(p))) {
+	change := Change{Offset: offset, Length: int64(len(p))}
+	for _, observer := range d.observers {
+		if !observer.Ready(change) {
 			return false, nil
 		}
+	}
+	if err := d.announce(change); err != nil {
+		return true, err
 	}
 	_, err := d.writeOnce(p, offset)
 	if errors.Is(err, unix.ENOSPC) {
@@ -47,7 +52,7 @@ func (d *Disk) TryWriteAt(p []byte, offset int64) (bool, error) {
 
 // Discard makes a range read as zeros, and frees its blocks if the pool can punch holes.
 func (d *Disk) Discard(offset, length int64) error {
-	if err := d.beginChange(offset, length); err != nil {
+	if err := d.beginChange(Change{Offset: offset, Length: length, Discard: true}); err != nil {
 		return err
 	}
 	defer d.gate.RUnlock()
@@ -71,24 +76,21 @@ func (d *Disk) Discard(offset, length int64) error {
 
 // Zero writes zeros over a range, which is allocated afterwards.
 func (d *Disk) Zero(offset, length int64) error {
-	if err := d.beginChange(offset, length); err != nil {
+	if err := d.beginChange(Change{Offset: offset, Length: length}); err != nil {
 		return err
 	}
 	defer d.gate.RUnlock()
 	return d.writeZeros(offset, offset+length)
 }
 
-// beginChange saves the old data of a range for the copies in progress. On success the caller holds gate for reading.
-func (d *Disk) beginChange(offset, length int64) error {
-	if err := d.check(offset, length); err != nil {
+// beginChange announces a change. On success the caller holds gate for reading.
+func (d *Disk) beginChange(change Change) error {
+	if err := d.check(change.Offset, change.Length); err != nil {
 		return err
 	}
 	d.gate.RLock()
-	for _, c := range d.copies {
-		c.preserve(offset, length)
-	}
 	// The disk may have been stopped while this call waited.
-	if err := d.Err(); err != nil {
+	if err := cmp.Or(d.announce(change), d.Err()); err != nil {
 		d.gate.RUnlock()
 		return err
 	}

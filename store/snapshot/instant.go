@@ -18,7 +18,7 @@ type Pending interface {
 	// HoldWrites waits for the volume's writes in progress to end, and makes new ones wait until release is called.
 	HoldWrites() (release func())
 	// Fix makes the present the snapshot's point in time. It is called once, while writes are held, and does no I/O.
-	Fix() error
+	Fix()
 }
 
 // FixTogether gives snapshots of different volumes the same point in time: if one of them holds a write, they all hold
@@ -37,9 +37,7 @@ func FixTogether(ctx context.Context, snapshots ...Pending) error {
 		defer release()
 	}
 	for _, pending := range snapshots {
-		if err := pending.Fix(); err != nil {
-			return err
-		}
+		pending.Fix()
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 type slowVolume struct {
 	drain time.Duration
 	held  atomic.Bool
-	fix   func() error
+	fix   func()
 }
 
 func (v *slowVolume) HoldWrites() func() {
@@ -21,17 +21,16 @@ func (v *slowVolume) HoldWrites() func() {
 	return func() { v.held.Store(false) }
 }
 
-func (v *slowVolume) Fix() error { return v.fix() }
+func (v *slowVolume) Fix() { v.fix() }
 
 func TestAllVolumesAreHeldWhileAnyIsFixed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := &slowVolume{drain: 2 * MaxHold}, &slowVolume{drain: time.Second}
 		fixed := 0
-		a.fix = func() error {
+		a.fix = func() {
 			if a.held.Load() && b.held.Load() {
 				fixed++
 			}
-			return nil
 		}
 		b.fix = a.fix
 		if err := FixTogether(t.Context(), a, b); err != nil || fixed != 2 || a.held.Load() || b.held.Load() {

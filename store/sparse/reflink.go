@@ -43,9 +43,14 @@ func Reflink(dst, src *os.File) (bool, error) {
 // ReflinkRange is Reflink for [offset, offset+length) of both files. It also returns false for a range that is not
 // aligned to the filesystem's blocks. After false, a part of the range may have been cloned.
 func ReflinkRange(dst, src *os.File, offset, length int64) (bool, error) {
+	return ReflinkRangeTo(dst, offset, src, offset, length)
+}
+
+// ReflinkRangeTo is ReflinkRange to another offset.
+func ReflinkRangeTo(dst *os.File, dstOffset int64, src *os.File, offset, length int64) (bool, error) {
 	// Given a length, the kernel itself turns a short clone into EINVAL.
 	return cloneResult(cloneRange(int(dst.Fd()), &unix.FileCloneRange{
-		Src_fd: int64(src.Fd()), Src_offset: uint64(offset), Src_length: uint64(length), Dest_offset: uint64(offset),
+		Src_fd: int64(src.Fd()), Src_offset: uint64(offset), Src_length: uint64(length), Dest_offset: uint64(dstOffset),
 	}))
 }
 

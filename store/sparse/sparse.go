@@ -82,15 +82,15 @@ func CopyRange(dst, src *os.File, offset, length int64) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if err := writeNonZero(dst, buffer[:n], offset); err != nil {
+		if err := WriteNonZero(dst, buffer[:n], offset); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// writeNonZero writes data, except for its blocks of zeros.
-func writeNonZero(dst *os.File, data []byte, offset int64) error {
+// WriteNonZero writes data, except for its blocks of zeros.
+func WriteNonZero(dst *os.File, data []byte, offset int64) error {
 	for start := 0; start < len(data); {
 		end := start
 		for end < len(data) && !startsWithZeros(data[end:]) {

@@ -64,6 +64,17 @@ type Snapshot struct {
 // before this call, and none that began after it. Other programs' changes are not intercepted, so their files are
 // copied as the walk finds them.
 func (t *Tree) StartSnapshot(dest string, options CopyOptions) (*Snapshot, error) {
+	s, err := t.PrepareSnapshot(dest, options)
+	if err != nil {
+		return nil, err
+	}
+	defer s.HoldWrites()()
+	s.Fix()
+	return s, nil
+}
+
+// PrepareSnapshot is StartSnapshot, but leaves the point in time to [Snapshot.Fix].
+func (t *Tree) PrepareSnapshot(dest string, options CopyOptions) (*Snapshot, error) {
 	if err := t.checkStopped(); err != nil {
 		return nil, err
 	}
@@ -83,14 +94,26 @@ func (t *Tree) StartSnapshot(dest string, options CopyOptions) (*Snapshot, error
 		closeFD(s.destFD)
 		return nil, fmt.Errorf("copy into %s: %w", dest, err)
 	}
-	s.view = t.openView((*copier)(s), func() {})
 	return s, nil
 }
+
+// HoldWrites waits for the tree's changes in progress to end, and makes new ones wait until release is called.
+func (s *Snapshot) HoldWrites() (release func()) {
+	s.tree.changeLock.Lock()
+	return s.tree.changeLock.Unlock
+}
+
+// Fix makes the present the snapshot's point in time. Call it once, while writes are held.
+func (s *Snapshot) Fix() { s.view = s.tree.openViewLocked((*copier)(s)) }
 
 // Finish copies the tree, syncs the copy, and returns its usage. Cancel ctx to abandon it. After any failure the caller
 // must remove dest. The tree's clients are not affected.
 func (s *Snapshot) Finish(ctx context.Context) (Usage, error) {
 	defer closeFD(s.destFD)
+	if s.view == nil {
+		closeFD(s.stagingFD)
+		return Usage{}, cmp.Or(ctx.Err(), errors.New("the snapshot has no point in time"))
+	}
 	err := s.view.walk(ctx)
 	(*copier)(s).fail(err)
 	s.view.close()

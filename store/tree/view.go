@@ -61,11 +61,16 @@ func (s numberSet) add(n uint64) bool {
 
 // openView waits for the changes in progress to end, calls atStart, and then lets changes continue.
 func (t *Tree) openView(visitor visitor, atStart func()) *view {
-	v := &view{tree: t, visitor: visitor, notes: map[uint64]map[string]original{}, closed: numberSet{}}
 	t.changeLock.Lock()
 	defer t.changeLock.Unlock()
-	t.views = append(t.views, v)
+	v := t.openViewLocked(visitor)
 	atStart()
+	return v
+}
+
+func (t *Tree) openViewLocked(visitor visitor) *view {
+	v := &view{tree: t, visitor: visitor, notes: map[uint64]map[string]original{}, closed: numberSet{}}
+	t.views = append(t.views, v)
 	return v
 }
 
