@@ -131,11 +131,11 @@ func (l *Ledger) checkVolumeLocked(item Item) {
 	}
 	alert := Alert{Kind: "volume.filling", Severity: api.SeverityWarning, Volume: item.ID}
 	switch {
-	case item.Kind != Volume || item.Limit.Inodes == 0:
+	case item.Kind == Trashed || item.Kind == Removing || item.Limit.Bytes == 0 || item.Used.Inodes == 0:
 	case item.Used.Bytes >= scale(item.Limit.Bytes, percent/100):
 		alert.Message = fmt.Sprintf("volume %q is nearly full, with %s of %s used; delete files, or resize it",
 			item.Name, api.FormatSize(item.Used.Bytes), api.FormatSize(item.Limit.Bytes))
-	case item.Used.Inodes >= scale(item.Limit.Inodes, percent/100):
+	case item.Limit.Inodes > 0 && item.Used.Inodes >= scale(item.Limit.Inodes, percent/100):
 		alert.Message = fmt.Sprintf("volume %q has used %d of its %d inodes; delete files, or raise its inode limit",
 			item.Name, item.Used.Inodes, item.Limit.Inodes)
 	}

@@ -86,6 +86,8 @@ type Filesystem struct {
 type Storage interface {
 	// Filesystem returns the current figures, or an error if the pool is offline.
 	Filesystem() (Filesystem, error)
+	// Overcommit returns how much may be provisioned, as a multiple of the capacity.
+	Overcommit() float64
 	// RefreshUsage measures the items whose usage may have changed, and calls [Ledger.Put] for each.
 	RefreshUsage(ctx context.Context)
 	// Path returns the file or the directory that holds an item's data.
@@ -97,9 +99,8 @@ type Storage interface {
 
 // Config describes a pool.
 type Config struct {
-	Pool       string // The pool's name, for messages.
-	Overcommit float64
-	Storage    Storage
+	Pool    string // The pool's name, for messages.
+	Storage Storage
 	// OnAlert is called once when an alert begins, with no lock held.
 	OnAlert func(Alert)
 }

@@ -181,7 +181,10 @@ func (l *Ledger) WaitForSpace(volume store.ID, bytes int64) bool {
 		if short.isZero() || !hopeful {
 			return waited && short.isZero()
 		}
-		l.Wake()
+		select {
+		case l.wake <- struct{}{}:
+		default:
+		}
 		time.Sleep(retryPause)
 	}
 	return false

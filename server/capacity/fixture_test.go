@@ -22,15 +22,16 @@ type model struct {
 	*Ledger
 	t testing.TB
 
-	mu        sync.Mutex // Guards the rest.
-	total     Amount
-	perInode  int64
-	foreign   Amount        // Other programs' files, and deleted data that is not free yet.
-	freeDelay time.Duration // How long deleted data takes to come free.
-	items     map[store.ID]Item
-	refreshes int
-	evicted   []string
-	raised    []string
+	mu         sync.Mutex // Guards the rest.
+	total      Amount
+	overcommit float64
+	perInode   int64
+	foreign    Amount        // Other programs' files, and deleted data that is not free yet.
+	freeDelay  time.Duration // How long deleted data takes to come free.
+	items      map[store.ID]Item
+	refreshes  int
+	evicted    []string
+	raised     []string
 }
 
 // simulate runs a test under a clock that jumps ahead whenever everything waits.
@@ -39,8 +40,8 @@ func simulate(t *testing.T, test func(t *testing.T, m *model)) {
 }
 
 func newModel(t testing.TB) *model {
-	m := &model{t: t, total: Amount{1000 * mib, 100_000}, items: map[store.ID]Item{}}
-	m.Ledger = New(t.Context(), Config{Pool: "fast", Overcommit: 1, Storage: m, OnAlert: func(alert Alert) {
+	m := &model{t: t, total: Amount{1000 * mib, 100_000}, overcommit: 1, items: map[store.ID]Item{}}
+	m.Ledger = New(t.Context(), Config{Pool: "fast", Storage: m, OnAlert: func(alert Alert) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.raised = append(m.raised, alert.Kind+": "+alert.Message)
@@ -67,6 +68,8 @@ func (m *model) Filesystem() (Filesystem, error) {
 		TotalInodes: m.total.Inodes, FreeInodes: free.Inodes, BytesPerInode: m.perInode,
 	}, nil
 }
+
+func (m *model) Overcommit() float64 { return m.overcommit }
 
 func (m *model) RefreshUsage(context.Context) {
 	m.mu.Lock()

@@ -55,7 +55,7 @@ type Ledger struct {
 // New returns an empty Ledger. Its background work ends with life.
 func New(life context.Context, config Config) *Ledger {
 	return &Ledger{
-		life: life, pool: config.Pool, storage: config.Storage, onAlert: config.OnAlert, overcommit: config.Overcommit,
+		life: life, pool: config.Pool, storage: config.Storage, onAlert: config.OnAlert, overcommit: 1,
 		wake: make(chan struct{}, 1), evicting: make(chan struct{}, 1),
 		entries: map[store.ID]*entry{}, waiters: map[*Amount]struct{}{},
 		alerts: alertState{volumes: map[store.ID]Alert{}},
@@ -223,13 +223,6 @@ func (l *Ledger) Remove(id store.ID) {
 	l.changeLocked(e, func() { *e = entry{Item: Item{ID: id, Kind: External}, generation: e.generation + 1} })
 	delete(l.entries, id)
 	delete(l.alerts.volumes, id)
-}
-
-// SetOvercommit changes how much may be provisioned, as a multiple of the capacity. It evicts nothing.
-func (l *Ledger) SetOvercommit(overcommit float64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.overcommit = overcommit
 }
 
 // ExclusiveBytes returns what deleting an item would free. Just after a copy, it may be too low.

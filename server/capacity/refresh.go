@@ -7,8 +7,6 @@ import (
 )
 
 const (
-	// pollsPerPass is how often Run reads the free space between two passes.
-	pollsPerPass = 5
 	// retryPause separates two looks at a filesystem that is about to free space.
 	retryPause = 25 * time.Millisecond
 	// A refusal waits this long after a removal for the space to show: briefly in any case, since blocks that the
@@ -20,19 +18,19 @@ const (
 // errStale is the answer of a decision that needs fresh figures.
 var errStale = errors.New("the figures are not fresh")
 
-// Run keeps the figures fresh, holds the margin free and raises alerts, until the Ledger's life ends. It does a pass
-// at each interval, and at once when space runs short.
+// Run reads the free space at each interval, and calls [Ledger.Maintain] when space is short or a write is waiting.
+// It returns when the Ledger's life ends.
 func (l *Ledger) Run(interval time.Duration) {
-	ticker := time.NewTicker(interval / pollsPerPass)
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for polls := 1; ; polls++ {
+	for {
 		select {
 		case <-l.life.Done():
 			return
 		case <-l.wake:
 		case <-ticker.C:
 			// The owner of the pool reports one that fails.
-			if polls%pollsPerPass != 0 && (l.readFilesystem() != nil || !l.shouldEvict(Amount{})) {
+			if l.readFilesystem() != nil || !l.shouldEvict(Amount{}) {
 				continue
 			}
 		}
@@ -40,15 +38,7 @@ func (l *Ledger) Run(interval time.Duration) {
 	}
 }
 
-// Wake has Run do a pass now. Call it when the pool has come online.
-func (l *Ledger) Wake() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
-}
-
-// Maintain does one pass of Run.
+// Maintain measures what has changed, evicts what keeps the margin free, and raises alerts. Call it every few seconds.
 func (l *Ledger) Maintain(ctx context.Context) {
 	if l.Refresh(ctx) != nil {
 		return
@@ -95,10 +85,11 @@ func (l *Ledger) readFilesystem() error {
 	if err != nil {
 		return err
 	}
+	overcommit := l.storage.Overcommit()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.setFilesystemLocked(fs)
-	l.free = l.free.atMost(fs.free())
+	l.free, l.overcommit = l.free.atMost(fs.free()), overcommit
 	return nil
 }
 

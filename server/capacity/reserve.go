@@ -92,7 +92,7 @@ func (l *Ledger) Resume(request Request) *Reservation {
 // Confirm checks a copy of a volume in use again, once its point in time is fixed, since clients may have written
 // more after Reserve. The argument replaces the request's Copy. After a refusal, give the copy up and call Release.
 func (r *Reservation) Confirm(ctx context.Context, copy Amount) error {
-	if r.request.Shares == (store.ID{}) && copy.over(r.request.Copy).isZero() {
+	if r.request.Shares == (store.ID{}) && copy.over(r.request.Copy.plus(writeOverhead)).isZero() {
 		return nil
 	}
 	return r.ledger.decide(ctx, func(fresh bool) error {
@@ -145,6 +145,7 @@ func (r *Reservation) applyLocked() {
 		l.changeLocked(e, func() { e.reservedLimit = request.Limit })
 		r.volume, r.extra = e, request.Copy.over(e.limit().over(l.exclusiveLocked(e)))
 	}
+	r.extra.Bytes += r.extra.Inodes * l.fs.BytesPerInode
 	if request.Shares != (store.ID{}) {
 		r.sharers = slices.DeleteFunc([]*entry{l.entries[request.Shares], r.volume}, func(e *entry) bool {
 			return e == nil

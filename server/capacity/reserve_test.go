@@ -18,7 +18,7 @@ func TestACopyMayNotTakeWhatIsProvisioned(t *testing.T) {
 		must(t, m.Check(t.Context(), copyOf(100)))
 		refused(t, m.Check(t.Context(), copyOf(100), copyOf(100)), "has 50 MiB available")
 
-		m.SetOvercommit(2)
+		m.overcommit = 2
 		must(t, m.Check(t.Context(), copyOf(800)))
 		refused(t, m.Check(t.Context(), copyOf(800), copyOf(100)), "delete snapshots or volumes")
 	})
