@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/wire"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/initiator"
@@ -184,18 +185,18 @@ func TestPeersThatStopReadingStallNobody(t *testing.T) {
 		await.Until(t, "they have used the budget up", func() bool {
 			stopReading(t, g.login())
 			peers++
-			return peers >= budgetBytes/(maxWorkers*maxSegmentBytes)+2 && (name != "workers" || g.budget.used.Load() >= budgetBytes)
+			return peers >= wire.WorkerBudgetBytes/(wire.MaxConnWorkers*maxSegmentBytes)+2 && (name != "workers" || g.budget.UsedBytes() >= wire.WorkerBudgetBytes)
 		})
 		s, data := g.login(), pattern(1, 1<<20)
 		run(t, s, initiator.WriteFUA(0, data))
 		wantBytes(t, "a read beside them", run(t, s, initiator.Read(0, len(data)/block)), data)
 		// Each session has its first worker, and counts for a moment one that is then refused.
-		if used := g.budget.used.Load(); used > budgetBytes+2*(peers+1)*maxSegmentBytes {
+		if used := g.budget.UsedBytes(); used > wire.WorkerBudgetBytes+2*(peers+1)*maxSegmentBytes {
 			t.Errorf("%s: workers hold %d bytes", name, used)
 		}
 		g.volume.Change(readOnly) // Neither fence waits for them.
 		g.volume.Change(deny)
-		if used := g.budget.used.Load(); used != 0 {
+		if used := g.budget.UsedBytes(); used != 0 {
 			t.Errorf("%s: after the fence, workers hold %d bytes", name, used)
 		}
 	}
@@ -211,13 +212,13 @@ func TestAPeerThatStopsReadingIsDropped(t *testing.T) {
 func TestAHungVolumeStallsNoOther(t *testing.T) {
 	t.Parallel()
 	g, gate := newGatedTarget(t, "write")
-	for range budgetBytes / (maxWorkers * maxSegmentBytes) {
+	for range wire.WorkerBudgetBytes / (wire.MaxConnWorkers * maxSegmentBytes) {
 		s := g.login()
-		for range maxWorkers {
+		for range wire.MaxConnWorkers {
 			must(t, s.Send(withImmediateData(s, initiator.Write(0, make([]byte, maxSegmentBytes)))))
 		}
 	}
-	gate.await(t, budgetBytes/maxSegmentBytes)
+	gate.await(t, wire.WorkerBudgetBytes/maxSegmentBytes)
 	config := g.config()
 	config.Target = targetName(g.store.AddDisk("other").ID)
 	run(t, logIn(t, config), initiator.Read(0, 2048))
@@ -295,7 +296,7 @@ func FuzzSession(f *testing.F) {
 		must(t, err)
 		sendAndDrain(t, s.Conn, wire)
 		await.Until(t, "the session is gone", func() bool { return g.connectionCount() == 0 })
-		if used := g.budget.used.Load(); used != 0 {
+		if used := g.budget.UsedBytes(); used != 0 {
 			t.Fatalf("workers still hold %d bytes", used)
 		}
 	})

@@ -33,7 +33,7 @@ type connection struct {
 	conn     *net.TCPConn
 	done     chan struct{} // Closed when nothing of it is left.
 	heard    atomic.Bool   // The peer has shown life since the keepalive last looked.
-	workers  workers
+	workers  wire.ConnWorkers
 	stranger *list.Element // Guarded by Server.mu, like key.
 	key      sessionKey
 
@@ -81,7 +81,7 @@ func newConnection(s *Server, conn *net.TCPConn) (*connection, error) {
 	c.out = output{conn: conn, socket: socket, heard: &c.heard}
 	c.out.write, c.flusher.run = c.out.tryWrite, c.flushTasks
 	c.retired.L = &c.mu
-	c.workers.init(&s.budget)
+	c.workers.Init(&s.budget)
 	return c, nil
 }
 
@@ -124,7 +124,7 @@ func (c *connection) end(cause error) {
 	c.abortTasks(func(t *task) bool { return !draining || t.receiving })
 	c.mu.Unlock()
 	c.catchUp()
-	c.workers.all.Wait()
+	c.workers.Wait()
 	c.closeSession()
 	if c.logout != nil { // Only now, so that the volume is free by the time the initiator hears.
 		c.reply(c.logout, nil)

@@ -98,8 +98,8 @@ func (t *task) sendTo(socket, at, length int) (int, error) {
 // readFromDisk is the worker that sends the rest of a read.
 func (c *connection) readFromDisk(t *task) {
 	size := min(t.toSend()-t.sent, maxSegmentBytes)
-	c.workers.enter(size)
-	defer c.workers.leave(size)
+	c.workers.Enter(size)
+	defer c.workers.Leave(size)
 	buffer := wire.Get(size)
 	defer buffer.Release()
 	for ended := false; !ended; {
@@ -111,8 +111,8 @@ func (c *connection) readFromDisk(t *task) {
 
 // execute is the worker for a command of KindOther.
 func (c *connection) execute(t *task) {
-	c.workers.enter(0)
-	defer c.workers.leave(0)
+	c.workers.Enter(0)
+	defer c.workers.Leave(0)
 	var data []byte
 	result := t.admitted(func(readOnly bool) (result scsi.Result) {
 		data, result = c.nexus.Execute(&t.Command, t.gathered, readOnly)

@@ -132,9 +132,9 @@ func (c *connection) write(t *task, blocks []byte, at int) scsi.Result {
 	if done {
 		return result
 	}
-	if !c.workers.tryEnter(len(blocks)) {
+	if !c.workers.TryEnter(len(blocks)) {
 		c.catchUp()
-		c.workers.enter(len(blocks))
+		c.workers.Enter(len(blocks))
 	}
 	w, ok := pieceWriters.Get().(*pieceWriter)
 	if !ok {
@@ -146,7 +146,7 @@ func (c *connection) write(t *task, blocks []byte, at int) scsi.Result {
 	c.mu.Lock()
 	t.holds++
 	c.mu.Unlock()
-	c.workers.start(w.work)
+	c.workers.Start(w.work)
 	return scsi.Result{}
 }
 
@@ -162,8 +162,8 @@ var pieceWriters sync.Pool
 
 func (w *pieceWriter) run() {
 	t, c := w.task, w.task.c
-	defer c.workers.all.Done()
-	defer c.workers.leave(len(w.buffer.B))
+	defer c.workers.Done()
+	defer c.workers.Leave(len(w.buffer.B))
 	result := t.admitted(func(readOnly bool) scsi.Result {
 		return c.nexus.Write(&t.Command, w.buffer.B, w.at, readOnly)
 	})

@@ -13,12 +13,12 @@ type flusher struct {
 func (c *connection) startFlusher() {
 	if f := &c.flusher; len(f.waiting) > 0 && !f.running {
 		f.running = true
-		c.workers.start(f.run)
+		c.workers.Start(f.run)
 	}
 }
 
 func (c *connection) flushTasks() {
-	defer c.workers.all.Done()
+	defer c.workers.Done()
 	f := &c.flusher
 	c.mu.Lock()
 	defer c.mu.Unlock()

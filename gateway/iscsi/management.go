@@ -40,7 +40,7 @@ func (c *connection) manageTasks(p pdu) {
 		return
 	}
 	c.managing++
-	c.workers.all.Go(func() {
+	c.workers.Go(func() {
 		if function >= functionLogicalUnitReset {
 			c.nexus.ResetUnit() // A target has one unit, so all resets are alike.
 		}

@@ -21,6 +21,7 @@ import (
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/scsi"
+	"stowage.dev/stowage/gateway/wire"
 	"stowage.dev/stowage/store/disk"
 )
 
@@ -54,7 +55,7 @@ type Server struct {
 	options  Options
 	limits   limits
 	device   func(*disk.Disk) scsi.Device // Tests put faults here.
-	budget   budget
+	budget   wire.WorkerBudget
 	warnings *rate.Limiter
 	serving  sync.WaitGroup // The connections.
 	closing  atomic.Bool    // Set under mu.

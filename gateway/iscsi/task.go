@@ -171,14 +171,14 @@ func (c *connection) proceed(t *task) {
 		c.release(t)
 	case t.Kind == scsi.KindRead && c.readCached(t):
 	default:
-		c.workers.start(t.work)
+		c.workers.Start(t.work)
 	}
 }
 
 // runWorker does the blocking part of a read, or all of a command of KindOther.
 func (t *task) runWorker() {
 	c := t.c
-	defer c.workers.all.Done()
+	defer c.workers.Done()
 	if t.Kind == scsi.KindRead {
 		c.readFromDisk(t)
 	} else {

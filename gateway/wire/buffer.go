@@ -1,6 +1,7 @@
-// Package wire owns the data path that iSCSI and NFS share: pooled buffers, a [Reader] that takes many
-// requests from one read, an [Outbox] that gathers replies, [Workers] for whatever may block, and a
-// [Budget] that bounds what peers can make the server hold. None of it allocates in a steady state.
+// Package wire owns the data path that iSCSI and NFS share: pooled buffers, a [Reader] that takes many requests from
+// one read, an [Outbox] that batches replies, and a [Budget] that bounds what peers can make the server hold. Work
+// that may block runs on [Workers] where a connection carries many volumes (NFS), and on [ConnWorkers] where it
+// carries one (iSCSI). None of it allocates in a steady state.
 package wire
 
 import (
