@@ -96,7 +96,7 @@ ifndef ARGS
 endif
 
 bench-go:
-	go test -p 1 -run none -bench 'FirstStart|Scale|Scrape' -benchtime 50x ./cmd/stowage ./server/volumes ./server/metrics
+	go test -p 1 -run none -bench 'FirstStart|Scale|Scrape' -benchtime 50x ./cmd/stowage ./server/storage ./server/metrics
 	go test -p 1 -run none -bench 'IO|Pages' -benchmem ./store/tree ./web
 	go test -run none -bench Copy -benchtime 1x -count 5 ./store/disk
 

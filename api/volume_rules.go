@@ -13,7 +13,7 @@ const (
 
 // CleanVolumeType validates a volume's type and returns it in lower case.
 func CleanVolumeType(typed VolumeType) (VolumeType, error) {
-	kind := VolumeType(normalizeWord(string(typed)))
+	kind := VolumeType(Fold(string(typed)))
 	if kind != TypeBlock && kind != TypeFile {
 		return "", invalid("type",
 			"%.40q is not a type of volume; use block for a disk, or file for a shared directory", typed)
@@ -62,7 +62,7 @@ func CleanProtocols(kind VolumeType, typed []Protocol) ([]Protocol, error) {
 	}
 	wanted := map[Protocol]bool{}
 	for _, word := range typed {
-		protocol := Protocol(normalizeWord(string(word)))
+		protocol := Protocol(Fold(string(word)))
 		if protocol == "nfs" {
 			protocol = ProtocolNFS4
 		}

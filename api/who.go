@@ -39,7 +39,7 @@ func (w Who) String() string {
 
 // ParseWho parses an address, a CIDR, an initiator's name or node:NAME. The error is an [*Error] for field.
 func ParseWho(field, typed string) (Who, error) {
-	text := normalizeWord(typed)
+	text := Fold(typed)
 	if name, isNode := strings.CutPrefix(text, NodePrefix); isNode {
 		node, err := CleanNodeName(field, name)
 		return Who{Node: node}, err
@@ -63,7 +63,7 @@ func ParseWho(field, typed string) (Who, error) {
 // ParseHostAddress parses the IP address of one machine. It returns the form in which the appliance sees a client:
 // without a zone, and with an IPv4-mapped address as IPv4.
 func ParseHostAddress(typed string) (address netip.Addr, ok bool) {
-	address, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(normalizeWord(typed), "["), "]"))
+	address, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(Fold(typed), "["), "]"))
 	address = address.Unmap().WithZone("")
 	return address, err == nil && !address.IsUnspecified() && !address.IsMulticast()
 }
@@ -92,7 +92,7 @@ func parseNetwork(field, text string) (netip.Prefix, error) {
 // CleanIQN validates an initiator's name and returns it in lower case. It also accepts the whole line of
 // /etc/iscsi/initiatorname.iscsi. The error is an [*Error] for field.
 func CleanIQN(field, typed string) (string, error) {
-	iqn := strings.TrimPrefix(normalizeWord(typed), "initiatorname=")
+	iqn := strings.TrimPrefix(Fold(typed), "initiatorname=")
 	if len(iqn) > maxIQNBytes || !iqnPattern.MatchString(iqn) {
 		return "", invalid(field,
 			"%.70q is not an initiator's name; copy the one in /etc/iscsi/initiatorname.iscsi on the client", typed)
@@ -102,14 +102,14 @@ func CleanIQN(field, typed string) (string, error) {
 
 // CleanNodeName validates a Kubernetes node's name and returns it in lower case. The error is an [*Error] for field.
 func CleanNodeName(field, typed string) (string, error) {
-	name := normalizeWord(typed)
+	name := Fold(typed)
 	if !nodePattern.MatchString(name) {
 		return "", invalid(field, "%.70q cannot name a node; use its name in Kubernetes", typed)
 	}
 	return name, nil
 }
 
-// normalizeWord returns a word in lower case, without the byte-order mark and white space that editors add.
-func normalizeWord(typed string) string {
+// Fold returns a word in lower case, without the byte-order mark and white space that editors add.
+func Fold(typed string) string {
 	return strings.ToLower(strings.TrimSpace(strings.TrimPrefix(typed, "\uFEFF")))
 }

@@ -81,11 +81,11 @@ func (a *Appliance) newAPIServer(ctx context.Context) (s *apiServer, err error) 
 func (s *apiServer) routes() http.Handler {
 	mux := http.NewServeMux()
 	handler := rest.New(rest.Config{
-		Volumes: s.volumes, Tokens: s.tokens, Logger: s.log, Info: s.info, Checkup: s.checkup,
+		Storage: s.storage, Tokens: s.tokens, Logger: s.log, Info: s.info, Checkup: s.checkup,
 		Accepting: s.accepting, Ready: s.ready,
 		PathPrefix: s.config.ExternalURL.Prefix(),
 		Metrics: metrics.Handler(metrics.Sources{
-			Version: s.version, Volumes: s.volumes, Access: s.access, Certificate: s.certificate.Load,
+			Version: s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
 			Services: s.serviceErrors, DataDir: s.dataDir.check,
 		}),
 	})
@@ -93,7 +93,7 @@ func (s *apiServer) routes() http.Handler {
 		mux.Handle(path, handler)
 	}
 	ui := web.New(web.Config{
-		Volumes: s.volumes, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
+		Storage: s.storage, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
 		ExternalURL: s.config.ExternalURL,
 	})
 	s.every("the web UI's charts", web.SampleEvery, ui.Sample)

@@ -14,7 +14,7 @@ func (s *apiServer) checkup(ctx context.Context) (api.Checkup, error) {
 		return doctor.Port{Protocol: protocol, Host: s.host(l), Number: l.port()}
 	}
 	appliance := doctor.Appliance{
-		Storage: s.volumes, Info: s.info(), Root: os.Geteuid() == 0, Now: time.Now(),
+		Storage: s.storage.Reader(), Info: s.info(), Root: os.Geteuid() == 0, Now: time.Now(),
 		Services: s.serviceErrors(), DataDir: s.dataDir.check(),
 		Ports: []doctor.Port{port("iscsi", s.iscsiPort), port("nfs", s.nfsPort), port("smb", s.smbPort)},
 	}

@@ -54,7 +54,7 @@ func (a *Appliance) wait(ctx context.Context) error {
 		case <-beat:
 			// These calls take the locks that all work needs, so a deadlock trips the watchdog. They touch no
 			// disk, because a restart would not repair a hung pool, and would stall the other pools.
-			a.volumes.Summaries()
+			a.storage.Volumes.Summaries()
 			a.access.ByName("")
 			a.notify(daemon.SdNotifyWatchdog)
 		}

@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/events"
+	"stowage.dev/stowage/server/storage"
 	"stowage.dev/stowage/server/volumes"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/inventory"
@@ -44,7 +45,7 @@ type Appliance struct {
 	dataDir *dataDirProbe
 	events  *events.Log
 	access  *access.Table
-	volumes *volumes.Manager
+	storage *storage.Storage
 	api     *apiServer // Nil if the API is off.
 
 	parts    []part // In the order of their start.
@@ -130,17 +131,23 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 	}
 	a.onClose("the event log", a.events.Close)
 	a.access = access.NewTable(a.events)
-	a.volumes, err = volumes.Open(ctx, volumes.Config{
+	a.storage, err = storage.Open(ctx, storage.Config{
 		Inventory: a.db, Events: a.events, Access: a.access,
 		DataDir: a.config.DataDir, DefaultPool: a.config.DefaultPool, TrashKeep: a.config.TrashKeep,
-		ISCSIHost: a.host(a.iscsiPort), NFSHost: a.host(a.nfsPort), SMBHost: a.host(a.smbPort),
-		ISCSIPort: a.iscsiPort.port(), NFSPort: a.nfsPort.port(), SMBPort: a.smbPort.port(),
+		Endpoints: volumes.Endpoints{
+			ISCSI: a.endpoint(a.iscsiPort), NFS: a.endpoint(a.nfsPort), SMB: a.endpoint(a.smbPort),
+		},
 	})
 	if err != nil {
 		return err
 	}
-	a.parts = append(a.parts, part{"the volumes", flushTimeout, a.volumes.Close})
+	a.parts = append(a.parts, part{"the volumes", flushTimeout, a.storage.Close})
 	return nil
+}
+
+// endpoint returns where clients reach a gateway's listener, which may be nil.
+func (a *Appliance) endpoint(l *listener) volumes.Endpoint {
+	return volumes.Endpoint{Host: a.host(l), Port: l.port()}
 }
 
 func (a *Appliance) announce(ctx context.Context, first bool) {

@@ -43,14 +43,14 @@ func (s *Site) addPool(v *visit) (*form, error) {
 					return notice{}, err
 				}
 			}
-			pool, err := s.config.Volumes.AddPool(v.ctx, request)
+			pool, err := s.config.Storage.Pools.Add(v.ctx, request)
 			return noticef("Pool “%s” is added.", pool.Name).with(pool.Problem).with(pool.Warnings...), err
 		},
 	}, nil
 }
 
 func (s *Site) editPool(v *visit) (*form, error) {
-	pool, err := s.config.Volumes.Pool(v.ctx, v.PathValue("pool"))
+	pool, err := s.config.Storage.Pools.Get(v.ctx, v.PathValue("pool"))
 	fields := []*field{overcommitField(pool.Overcommit)}
 	makeDefault := &field{
 		Name: "default", Label: "Default", Kind: checkboxField,
@@ -64,7 +64,7 @@ func (s *Site) editPool(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			overcommit, err := f.number("overcommit")
 			if err == nil {
-				_, err = s.config.Volumes.UpdatePool(v.ctx, pool.Name, api.UpdatePool{
+				_, err = s.config.Storage.Pools.Update(v.ctx, pool.Name, api.UpdatePool{
 					Default: makeDefault.Has("on"), Overcommit: ifChanged(pool.Overcommit, overcommit),
 				})
 			}
@@ -74,11 +74,11 @@ func (s *Site) editPool(v *visit) (*form, error) {
 }
 
 func (s *Site) removePool(v *visit) (*form, error) {
-	pool, err := s.config.Volumes.Pool(v.ctx, v.PathValue("pool"))
+	pool, err := s.config.Storage.Pools.Get(v.ctx, v.PathValue("pool"))
 	if err != nil {
 		return nil, err
 	}
-	dropped, err := removal.DroppedWithPool(v.ctx, s.config.Volumes, pool)
+	dropped, err := removal.DroppedWithPool(v.ctx, s.config.Storage.Reader(), pool)
 	if api.CodeOf(err) == api.CodeInUse {
 		return &form{
 			Title: "Remove pool " + pool.Name, Back: "/pools", Error: err.Error(),
@@ -89,7 +89,7 @@ func (s *Site) removePool(v *visit) (*form, error) {
 		Title: "Remove pool " + pool.Name, Submit: "Remove pool", Back: "/pools",
 		Intro: fmt.Sprintf("The pool is removed from the inventory. Nothing in %s is deleted. %s", pool.Path, dropped),
 		apply: func(*form) (notice, error) {
-			return noticef("Pool “%s” is removed.", pool.Name), s.config.Volumes.RemovePool(v.ctx, pool.Name)
+			return noticef("Pool “%s” is removed.", pool.Name), s.config.Storage.Pools.Remove(v.ctx, pool.Name)
 		},
 	}).confirmed(pool.Name), err
 }
@@ -100,7 +100,7 @@ func (s *Site) recoverInventory(v *visit) (*form, error) {
 		Intro: "Imports each volume and snapshot that is in a pool but not in the inventory, with its labels, " +
 			"grants and secrets. Nothing is deleted.",
 		apply: func(*form) (notice, error) {
-			found, err := s.config.Volumes.Recover(v.ctx)
+			found, err := s.config.Storage.Recovery.Recover(v.ctx)
 			done := noticef("Volumes recovered: %d. Snapshots: %d.", len(found.Volumes), len(found.Snapshots))
 			return done.with(found.Problems...), err
 		},
@@ -113,7 +113,7 @@ func (s *Site) removeNode(v *visit) (*form, error) {
 		Title: "Remove node " + name, Submit: "Remove node", Back: "/nodes",
 		Intro: "This frees its address and IQN for another node. A node that still runs registers again.",
 		apply: func(*form) (notice, error) {
-			return noticef("Node “%s” is removed.", name), s.config.Volumes.RemoveNode(v.ctx, name)
+			return noticef("Node “%s” is removed.", name), s.config.Storage.Nodes.Remove(v.ctx, name)
 		},
 	}).confirmed(name), nil
 }

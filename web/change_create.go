@@ -111,7 +111,7 @@ func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, erro
 	for _, who := range strings.FieldsFunc(f.text("grants"), isSeparator) {
 		request.Grants = append(request.Grants, api.Grant{Who: who})
 	}
-	volume, err := s.config.Volumes.CreateVolume(v.ctx, request)
+	volume, err := s.config.Storage.Volumes.Create(v.ctx, request)
 	if err != nil {
 		return notice{}, err
 	}
@@ -160,14 +160,14 @@ func (s *Site) createVolume(v *visit) (*form, error) {
 func (s *Site) cloneVolume(v *visit) (*form, error) {
 	var from, title, poolName, back string
 	if id := v.URL.Query().Get("snapshot"); id != "" {
-		snapshot, err := s.config.Volumes.Snapshot(v.ctx, id)
+		snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, id)
 		if err != nil {
 			return nil, err
 		}
 		from, title = snapshot.VolumeID+"@"+snapshot.ID, snapshotName(snapshot)
 		poolName, back = snapshot.Pool, s.snapshotHome(v, snapshot)
 	} else {
-		volume, err := s.config.Volumes.Volume(v.ctx, v.URL.Query().Get("volume"))
+		volume, err := s.config.Storage.Volumes.Get(v.ctx, v.URL.Query().Get("volume"))
 		if err != nil {
 			return nil, err
 		}

@@ -34,7 +34,7 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			update, err := f.update(volume)
 			if err == nil {
-				_, err = s.config.Volumes.UpdateVolume(v.ctx, volume.ID, update)
+				_, err = s.config.Storage.Volumes.Update(v.ctx, volume.ID, update)
 			}
 			return noticef("Volume “%s” is saved.", volume.Name), err
 		},

@@ -11,7 +11,7 @@ func snapshotName(snapshot api.Snapshot) string { return snapshot.VolumeName + "
 
 // snapshotHome is the page of the snapshot's volume, or the list of snapshots if that is gone.
 func (s *Site) snapshotHome(v *visit, snapshot api.Snapshot) string {
-	if volume, err := s.config.Volumes.Volume(v.ctx, snapshot.VolumeID); err == nil {
+	if volume, err := s.config.Storage.Volumes.Get(v.ctx, snapshot.VolumeID); err == nil {
 		return volumePath(volume)
 	}
 	return "/snapshots"
@@ -37,7 +37,7 @@ func (s *Site) createSnapshot(v *visit) (*form, error) {
 		Title: "Snapshot " + volume.Name, Submit: "Take snapshot", Back: volumePath(volume), Fields: []*field{name},
 		Intro: "Clients keep working. The snapshot is stored in the volume's pool, so it is not a backup.",
 		apply: func(f *form) (notice, error) {
-			snapshot, err := s.config.Volumes.CreateSnapshot(v.ctx, api.CreateSnapshot{
+			snapshot, err := s.config.Storage.Snapshots.Create(v.ctx, api.CreateSnapshot{
 				Volume: volume.ID, Name: f.text("name"), MustBeNew: true,
 			})
 			return snapshotNotice(snapshot), err
@@ -46,27 +46,27 @@ func (s *Site) createSnapshot(v *visit) (*form, error) {
 }
 
 func (s *Site) restoreSnapshot(v *visit) (*form, error) {
-	snapshot, err := s.config.Volumes.Snapshot(v.ctx, v.PathValue("snapshot"))
+	snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, v.PathValue("snapshot"))
 	return (&form{
 		Title: "Restore " + snapshotName(snapshot), Submit: "Restore", Back: s.snapshotHome(v, snapshot),
 		Intro: fmt.Sprintf("Everything written to “%s” since %s is lost. "+
 			"To keep it, take a snapshot first, or clone this one instead.",
 			snapshot.VolumeName, snapshot.CreatedAt.UTC().Format("2 January 2006, 15:04 UTC")),
 		apply: func(*form) (notice, error) {
-			volume, err := s.config.Volumes.RestoreSnapshot(v.ctx, snapshot.ID)
+			volume, err := s.config.Storage.Snapshots.Restore(v.ctx, snapshot.ID)
 			return volumeNotice(volume, "is restored"), err
 		},
 	}).confirmed(snapshot.VolumeName), err
 }
 
 func (s *Site) deleteSnapshot(v *visit) (*form, error) {
-	snapshot, err := s.config.Volumes.Snapshot(v.ctx, v.PathValue("snapshot"))
+	snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, v.PathValue("snapshot"))
 	return (&form{
 		Title: "Delete " + snapshotName(snapshot), Submit: "Delete snapshot", Back: s.snapshotHome(v, snapshot),
 		Intro: "Snapshots don’t go to the trash. This can’t be undone.",
 		apply: func(*form) (notice, error) {
 			return noticef("Snapshot “%s” is deleted.", snapshotName(snapshot)),
-				s.config.Volumes.DeleteSnapshot(v.ctx, snapshot.ID)
+				s.config.Storage.Snapshots.Delete(v.ctx, snapshot.ID)
 		},
 	}).confirmed(snapshot.Name), err
 }

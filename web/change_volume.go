@@ -12,7 +12,7 @@ import (
 func volumePath(volume api.Volume) string { return "/volumes/" + volume.ID }
 
 func (s *Site) volumeOf(v *visit) (api.Volume, error) {
-	return s.config.Volumes.Volume(v.ctx, v.PathValue("volume"))
+	return s.config.Storage.Volumes.Get(v.ctx, v.PathValue("volume"))
 }
 
 // volumeNotice reports the outcome of a call that returned volume. It uses the words of success only if the volume is
@@ -46,7 +46,7 @@ func (s *Site) resizeVolume(v *visit) (*form, error) {
 			if err != nil {
 				return notice{}, err
 			}
-			resized, err := s.config.Volumes.UpdateVolume(v.ctx, volume.ID, api.UpdateVolume{SizeBytes: &sizeBytes})
+			resized, err := s.config.Storage.Volumes.Update(v.ctx, volume.ID, api.UpdateVolume{SizeBytes: &sizeBytes})
 			return noticef("Volume “%s” now has %s.", volume.Name, api.FormatSize(resized.SizeBytes)), err
 		},
 	}).edits(fmt.Sprintf("the size of volume %q", volume.Name), strconv.FormatInt(volume.SizeBytes, 10)), err
@@ -58,7 +58,7 @@ func (s *Site) rotatePassword(v *visit) (*form, error) {
 		Title: "New secrets for " + volume.Name, Submit: "Replace secrets", Back: volumePath(volume),
 		Intro: "The old ones stop working, so every client needs the new ones before it next connects.",
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Volumes.RotatePassword(v.ctx, volume.ID)
+			_, err := s.config.Storage.Volumes.RotatePassword(v.ctx, volume.ID)
 			return noticef("Volume “%s” has new secrets.", volume.Name), err
 		},
 	}).confirmed(volume.Name), err
@@ -83,7 +83,7 @@ func (s *Site) allow(v *visit) (*form, error) {
 		Title: "Allow a client on " + volume.Name, Submit: "Allow", Back: volumePath(volume),
 		Fields: []*field{who, options},
 		apply: func(f *form) (notice, error) {
-			_, err := s.config.Volumes.Allow(v.ctx, volume.ID, api.Grant{
+			_, err := s.config.Storage.Volumes.Allow(v.ctx, volume.ID, api.Grant{
 				Who: f.text("who"), ReadOnly: options.Has("read-only"), RootSquash: options.Has("root-squash"),
 				AnyPort: options.Has("any-port"),
 			})
@@ -100,7 +100,7 @@ func (s *Site) deny(v *visit) (*form, error) {
 		Intro: fmt.Sprintf("Clients that only this grant admits to “%s” are cut off at once, and lose what they "+
 			"have not yet written.", volume.Name),
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Volumes.Deny(v.ctx, volume.ID, who)
+			_, err := s.config.Storage.Volumes.Deny(v.ctx, volume.ID, who)
 			return noticef("The grant to %s is gone.", who), err
 		},
 	}).confirmed(volume.Name), err
@@ -117,7 +117,7 @@ func (s *Site) deleteVolume(v *visit) (*form, error) {
 		Title: "Delete " + volume.Name, Submit: "Delete volume", Back: volumePath(volume),
 		Intro: intro + " Its snapshots are kept.",
 		apply: func(f *form) (notice, error) {
-			if err := s.config.Volumes.DeleteVolume(v.ctx, volume.ID); err != nil {
+			if err := s.config.Storage.Volumes.Delete(v.ctx, volume.ID); err != nil {
 				return notice{}, err
 			}
 			f.Back = next
@@ -128,7 +128,7 @@ func (s *Site) deleteVolume(v *visit) (*form, error) {
 
 func (s *Site) deletedVolumeOf(v *visit) (api.Volume, error) {
 	id := v.PathValue("volume")
-	trash, err := s.config.Volumes.Volumes(v.ctx, api.VolumeFilter{Deleted: true, Search: id})
+	trash, err := s.config.Storage.Volumes.List(v.ctx, api.VolumeFilter{Deleted: true, Search: id})
 	if err != nil {
 		return api.Volume{}, err
 	}
@@ -151,7 +151,7 @@ func (s *Site) undeleteVolume(v *visit) (*form, error) {
 			Hint: "Change it if another volume has taken it.",
 		}},
 		apply: func(f *form) (notice, error) {
-			back, err := s.config.Volumes.UndeleteVolume(v.ctx, volume.ID, api.Undelete{As: f.text("as")})
+			back, err := s.config.Storage.Volumes.Undelete(v.ctx, volume.ID, api.Undelete{As: f.text("as")})
 			if err != nil {
 				return notice{}, err
 			}
@@ -167,14 +167,14 @@ func (s *Site) purgeVolume(v *visit) (*form, error) {
 		return nil, err
 	}
 	intro := "Its data is deleted permanently. This can’t be undone."
-	kept, err := removal.KeptAfterPurge(v.ctx, s.config.Volumes, volume)
+	kept, err := removal.KeptAfterPurge(v.ctx, s.config.Storage.Reader(), volume)
 	if kept != "" {
 		intro = "The volume can’t be undeleted afterwards. " + kept
 	}
 	return (&form{
 		Title: "Purge " + volume.Name, Intro: intro, Submit: "Purge volume", Back: "/trash",
 		apply: func(*form) (notice, error) {
-			return noticef("Volume “%s” is purged.", volume.Name), s.config.Volumes.PurgeVolume(v.ctx, volume.ID)
+			return noticef("Volume “%s” is purged.", volume.Name), s.config.Storage.Volumes.Purge(v.ctx, volume.ID)
 		},
 	}).confirmed(volume.Name), err
 }

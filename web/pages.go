@@ -4,7 +4,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/recipe"
-	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store"
 )
 
@@ -15,7 +15,7 @@ const (
 )
 
 type overviewData struct {
-	Concerns     []volumes.Concern
+	Concerns     []report.Concern
 	MoreConcerns int64
 	Pools        []api.Pool
 	Volumes      int64
@@ -25,7 +25,7 @@ type overviewData struct {
 }
 
 func (s *Site) allPools(v *visit) ([]api.Pool, error) {
-	page, err := s.config.Volumes.Pools(v.ctx, api.Paging{Limit: api.MaxPageSize})
+	page, err := s.config.Storage.Pools.List(v.ctx, api.Paging{Limit: api.MaxPageSize})
 	return page.Items, err
 }
 
@@ -34,11 +34,11 @@ func (s *Site) overview(v *visit) error {
 	if err != nil {
 		return err
 	}
-	events, err := s.config.Volumes.Events(v.ctx, api.EventFilter{Paging: api.Paging{Limit: recentEvents}})
+	events, err := s.config.Storage.Events(v.ctx, api.EventFilter{Paging: api.Paging{Limit: recentEvents}})
 	if err != nil {
 		return err
 	}
-	span, concerns := spanOf(v), s.config.Volumes.Attention()
+	span, concerns := spanOf(v), s.config.Storage.Concerns()
 	shown := min(len(concerns), concernsShown)
 	data := overviewData{
 		Concerns: concerns[:shown], MoreConcerns: int64(len(concerns) - shown), Pools: pools, Events: events.Items,
@@ -68,13 +68,13 @@ type volumeData struct {
 }
 
 func (s *Site) volumePage(v *visit) error {
-	manager := s.config.Volumes
-	read := manager.Volume
+	storage := s.config.Storage
+	read := storage.Volumes.Get
 	if v.FormValue("secrets") != "" {
 		if err := v.caller.Check(auth.ReadSecrets); err != nil {
 			return err
 		}
-		read = manager.VolumeWithSecrets
+		read = storage.Volumes.GetWithSecrets
 	}
 	volume, err := read(v.ctx, v.PathValue("volume"))
 	if err != nil {
@@ -89,15 +89,15 @@ func (s *Site) volumePage(v *visit) error {
 		Charts:     []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
 	}
 	first := api.Paging{Limit: rowsPerPage}
-	data.Connections, err = manager.Connections(v.ctx, api.ConnectionFilter{Paging: first, Volume: volume.ID})
+	data.Connections, err = storage.Exports.Connections(v.ctx, api.ConnectionFilter{Paging: first, Volume: volume.ID})
 	if err != nil {
 		return err
 	}
-	data.Snapshots, err = manager.Snapshots(v.ctx, api.SnapshotFilter{Paging: first, Volume: volume.ID})
+	data.Snapshots, err = storage.Snapshots.List(v.ctx, api.SnapshotFilter{Paging: first, Volume: volume.ID})
 	if err != nil {
 		return err
 	}
-	events, err := manager.Events(v.ctx, api.EventFilter{Paging: api.Paging{Limit: recentEvents}, Volume: volume.ID})
+	events, err := storage.Events(v.ctx, api.EventFilter{Paging: api.Paging{Limit: recentEvents}, Volume: volume.ID})
 	data.Events = events.Items
 	return show(v, "volume", volume.Name, data, err)
 }
@@ -118,41 +118,41 @@ func (v *visit) volumeFilter(deleted bool) api.VolumeFilter {
 }
 
 func (s *Site) volumeList(v *visit) error {
-	page, err := s.config.Volumes.Volumes(v.ctx, v.volumeFilter(false))
+	page, err := s.config.Storage.Volumes.List(v.ctx, v.volumeFilter(false))
 	return show(v, "volumes", "Volumes", page, err)
 }
 
 func (s *Site) trashList(v *visit) error {
-	page, err := s.config.Volumes.Volumes(v.ctx, v.volumeFilter(true))
+	page, err := s.config.Storage.Volumes.List(v.ctx, v.volumeFilter(true))
 	return show(v, "trash", "Trash", page, err)
 }
 
 func (s *Site) snapshotList(v *visit) error {
-	page, err := s.config.Volumes.Snapshots(v.ctx, api.SnapshotFilter{
+	page, err := s.config.Storage.Snapshots.List(v.ctx, api.SnapshotFilter{
 		Paging: v.paging(), Volume: v.FormValue("volume"),
 	})
 	return show(v, "snapshots", "Snapshots", page, err)
 }
 
 func (s *Site) poolList(v *visit) error {
-	page, err := s.config.Volumes.Pools(v.ctx, v.paging())
+	page, err := s.config.Storage.Pools.List(v.ctx, v.paging())
 	return show(v, "pools", "Pools", page, err)
 }
 
 func (s *Site) clientList(v *visit) error {
-	page, err := s.config.Volumes.Connections(v.ctx, api.ConnectionFilter{
+	page, err := s.config.Storage.Exports.Connections(v.ctx, api.ConnectionFilter{
 		Paging: v.paging(), Volume: v.FormValue("volume"),
 	})
 	return show(v, "clients", "Clients", page, err)
 }
 
 func (s *Site) nodeList(v *visit) error {
-	page, err := s.config.Volumes.Nodes(v.ctx, v.paging())
+	page, err := s.config.Storage.Nodes.List(v.ctx, v.paging())
 	return show(v, "nodes", "Kubernetes nodes", page, err)
 }
 
 func (s *Site) eventList(v *visit) error {
-	page, err := s.config.Volumes.Events(v.ctx, api.EventFilter{
+	page, err := s.config.Storage.Events(v.ctx, api.EventFilter{
 		Paging: v.paging(), Volume: v.FormValue("volume"), Severity: api.Severity(v.FormValue("severity")),
 	})
 	return show(v, "events", "Events", page, err)

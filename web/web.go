@@ -19,7 +19,7 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/events"
-	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/server/storage"
 )
 
 //go:embed assets templates
@@ -36,7 +36,7 @@ const (
 
 // Config holds what the pages show and change.
 type Config struct {
-	Volumes *volumes.Manager
+	Storage *storage.Storage
 	Tokens  *auth.Tokens
 	Access  *access.Table
 	Logger  *slog.Logger

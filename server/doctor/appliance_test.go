@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/server/recovery"
 	"stowage.dev/stowage/store/pool"
 )
 
@@ -17,7 +17,7 @@ type applianceSetup struct {
 	Appliance
 	pool     api.Pool
 	volume   api.Volume
-	audit    volumes.Audit
+	audit    recovery.Audit
 	auditErr error
 	stopPort func()
 }
@@ -30,7 +30,7 @@ func (s *applianceSetup) Volumes(context.Context, api.VolumeFilter) (api.Page[ap
 	return api.Page[api.Volume]{Items: []api.Volume{s.volume}}, nil
 }
 
-func (s *applianceSetup) Audit(context.Context, string) (volumes.Audit, error) {
+func (s *applianceSetup) Audit(context.Context, string) (recovery.Audit, error) {
 	return s.audit, s.auditErr
 }
 
@@ -43,7 +43,7 @@ func TestEachCheckOfAnAppliancePassesAndFails(t *testing.T) {
 				Space: api.Space{UsedBytes: 79, FreeBytes: 21}},
 			volume: api.Volume{Name: "db", Pool: "fast", Type: api.TypeFile, SizeBytes: 10, UsedBytes: 10,
 				SizeMethod: api.SizeByCounting},
-			audit: volumes.Audit{Findings: []pool.Finding{{Check: pool.CheckSystemDisk},
+			audit: recovery.Audit{Findings: []pool.Finding{{Check: pool.CheckSystemDisk},
 				{Check: "lustre-root-quota", LosesData: true}}},
 		}
 		port := Port{Protocol: "nfs", Host: "127.0.0.1"}

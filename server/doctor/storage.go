@@ -9,7 +9,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
-	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/server/recovery"
 	"stowage.dev/stowage/store/pool"
 )
 
@@ -18,7 +18,7 @@ type Storage interface {
 	Pools(context.Context, api.Paging) (api.Page[api.Pool], error)
 	Volumes(context.Context, api.VolumeFilter) (api.Page[api.Volume], error)
 	// Audit compares the inventory with the contents of a pool.
-	Audit(ctx context.Context, pool string) (volumes.Audit, error)
+	Audit(ctx context.Context, pool string) (recovery.Audit, error)
 }
 
 func checkStorage(ctx context.Context, storage Storage) ([]api.Finding, error) {
@@ -137,7 +137,7 @@ func checkVolumes(p api.Pool, inPool []api.Volume) api.Finding {
 	return c.pass("none of its %d volumes has a problem", len(inPool))
 }
 
-func checkInventory(p api.Pool, audit volumes.Audit) api.Finding {
+func checkInventory(p api.Pool, audit recovery.Audit) api.Finding {
 	c, dirs := check{"inventory", p.Name}, pool.ShellWord(p.Path)+"/{volumes,snapshots}"
 	switch {
 	case len(audit.Missing) > 0:

@@ -16,6 +16,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/volumes"
 )
 
@@ -28,7 +29,7 @@ const (
 // Volumes is the source of the metrics about volumes and pools.
 type Volumes interface {
 	Summaries() []volumes.Summary
-	Attention() []volumes.Concern
+	Concerns() []report.Concern
 	Pools(context.Context, api.Paging) (api.Page[api.Pool], error)
 }
 
@@ -107,7 +108,7 @@ func (s Sources) collectAppliance(out sink) {
 	}
 	out.gauge(dataDirUp, oneIfNil(s.DataDir()))
 	counts := map[api.Severity]int64{api.SeverityWarning: 0, api.SeverityError: 0}
-	for _, concern := range s.Volumes.Attention() {
+	for _, concern := range s.Volumes.Concerns() {
 		counts[concern.Severity]++
 	}
 	for severity, count := range counts {

@@ -21,6 +21,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/volumes"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/test/need"
@@ -32,8 +33,8 @@ const monitoring = "../../deploy/monitoring/"
 type fakeVolumes []volumes.Summary
 
 func (f fakeVolumes) Summaries() []volumes.Summary { return f }
-func (fakeVolumes) Attention() []volumes.Concern {
-	return []volumes.Concern{{Severity: api.SeverityError}}
+func (fakeVolumes) Concerns() []report.Concern {
+	return []report.Concern{{Severity: api.SeverityError}}
 }
 func (fakeVolumes) Pools(context.Context, api.Paging) (api.Page[api.Pool], error) {
 	return api.Page[api.Pool]{Items: []api.Pool{

@@ -32,12 +32,12 @@ func (e *handler) applianceRoutes() {
 	answer(e, route{id: "Connections", pattern: "GET /connections", action: auth.Read,
 		summary: "List the clients that are using volumes now"},
 		func(ctx context.Context, in *api.ConnectionFilter) (api.Page[api.Connection], error) {
-			return e.Volumes.Connections(ctx, *in)
+			return e.Storage.Exports.Connections(ctx, *in)
 		})
 	answer(e, route{id: "Events", pattern: "GET /events", action: auth.Read,
 		summary: "List events, the newest first"},
 		func(ctx context.Context, in *api.EventFilter) (api.Page[api.Event], error) {
-			return e.Volumes.Events(ctx, *in)
+			return e.Storage.Events(ctx, *in)
 		})
 	answer(e, route{id: "Tokens", pattern: "GET /tokens", action: auth.ManageTokens,
 		summary: "List tokens"},

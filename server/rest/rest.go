@@ -16,12 +16,12 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
-	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/server/storage"
 )
 
 // Config holds what the routes call.
 type Config struct {
-	Volumes *volumes.Manager
+	Storage *storage.Storage
 	Tokens  *auth.Tokens
 	Logger  *slog.Logger
 	// Info describes the appliance. The fields that describe the caller are filled in here.

@@ -32,7 +32,7 @@ func (e *handler) volumeRoutes() {
 	answer(e, route{id: "Volumes", pattern: "GET /volumes", action: auth.Read,
 		summary: "List volumes, or the trash"},
 		func(ctx context.Context, in *api.VolumeFilter) (api.Page[api.Volume], error) {
-			return e.Volumes.Volumes(ctx, *in)
+			return e.Storage.Volumes.List(ctx, *in)
 		})
 	answer(e, route{id: "CreateVolume", pattern: "POST /volumes", action: auth.CreateVolume, status: http.StatusCreated,
 		summary: "Create, clone or adopt a volume"},
@@ -42,53 +42,53 @@ func (e *handler) volumeRoutes() {
 					return api.Volume{}, err
 				}
 			}
-			return e.Volumes.CreateVolume(ctx, in.Body)
+			return e.Storage.Volumes.Create(ctx, in.Body)
 		})
 	answer(e, route{id: "Volume", pattern: "GET /volumes/{volume}", action: auth.Read,
 		summary: "Show a volume"},
 		func(ctx context.Context, in *volumeQuery) (api.Volume, error) {
 			if !in.Secrets {
-				return e.Volumes.Volume(ctx, in.Volume)
+				return e.Storage.Volumes.Get(ctx, in.Volume)
 			}
 			if err := peerOf(ctx).Check(auth.ReadSecrets); err != nil {
 				return api.Volume{}, err
 			}
-			return e.Volumes.VolumeWithSecrets(ctx, in.Volume)
+			return e.Storage.Volumes.GetWithSecrets(ctx, in.Volume)
 		})
 	answer(e, route{id: "UpdateVolume", pattern: "PATCH /volumes/{volume}", action: auth.UpdateVolume,
 		summary: "Resize a volume, or change its labels or protocols"},
 		func(ctx context.Context, in *volumeChange[api.UpdateVolume]) (api.Volume, error) {
-			return e.Volumes.UpdateVolume(ctx, in.Volume, in.Body)
+			return e.Storage.Volumes.Update(ctx, in.Volume, in.Body)
 		})
 	perform(e, route{id: "DeleteVolume", pattern: "DELETE /volumes/{volume}", action: auth.DeleteVolume,
 		summary: "Move a volume to the trash"},
 		func(ctx context.Context, in *volumeRef) error {
-			return e.Volumes.DeleteVolume(ctx, in.Volume)
+			return e.Storage.Volumes.Delete(ctx, in.Volume)
 		})
 	answer(e, route{id: "UndeleteVolume", pattern: "POST /volumes/{volume}/undelete", action: auth.UndeleteVolume,
 		summary: "Restore a volume from the trash"},
 		func(ctx context.Context, in *volumeChange[*api.Undelete]) (api.Volume, error) {
-			return e.Volumes.UndeleteVolume(ctx, in.Volume, *cmp.Or(in.Body, &api.Undelete{}))
+			return e.Storage.Volumes.Undelete(ctx, in.Volume, *cmp.Or(in.Body, &api.Undelete{}))
 		})
 	perform(e, route{id: "PurgeVolume", pattern: "POST /volumes/{volume}/purge", action: auth.PurgeVolume,
 		summary: "Remove a volume from the trash permanently"},
 		func(ctx context.Context, in *volumeRef) error {
-			return e.Volumes.PurgeVolume(ctx, in.Volume)
+			return e.Storage.Volumes.Purge(ctx, in.Volume)
 		})
 	answer(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password",
 		action:  auth.RotatePassword,
 		summary: "Give a volume a new SMB password or new CHAP secrets"},
 		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
-			return e.Volumes.RotatePassword(ctx, in.Volume)
+			return e.Storage.Volumes.RotatePassword(ctx, in.Volume)
 		})
 	answer(e, route{id: "Allow", pattern: "PUT /volumes/{volume}/grants", action: auth.ChangeGrants,
 		summary: "Add or replace a grant"},
 		func(ctx context.Context, in *volumeChange[api.Grant]) (api.Volume, error) {
-			return e.Volumes.Allow(ctx, in.Volume, in.Body)
+			return e.Storage.Volumes.Allow(ctx, in.Volume, in.Body)
 		})
 	answer(e, route{id: "Deny", pattern: "DELETE /volumes/{volume}/grants", action: auth.ChangeGrants,
 		summary: "Remove a grant, and fence its clients"},
 		func(ctx context.Context, in *grantRef) (api.Volume, error) {
-			return e.Volumes.Deny(ctx, in.Volume, in.Who)
+			return e.Storage.Volumes.Deny(ctx, in.Volume, in.Who)
 		})
 }

@@ -4,140 +4,104 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"slices"
-	"strings"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/grants"
+	"stowage.dev/stowage/server/nodes"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store/pool"
 )
 
 // Allow adds a grant, or replaces the one with the same Who.
-func (m *Manager) Allow(ctx context.Context, ref string, grant api.Grant) (api.Volume, error) {
-	v, err := m.change(ctx, ref, func(ctx context.Context, v *volume) error {
-		p, err := m.requireReady(v)
+func (s *Service) Allow(ctx context.Context, ref string, grant api.Grant) (api.Volume, error) {
+	v, err := s.Catalog.Change(ctx, ref, func(ctx context.Context, v *catalog.Volume) error {
+		onDisk, err := v.RequireReady()
 		if err != nil {
 			return err
 		}
-		old, r := v.current(), v.current()
-		grant, err := r.allow("who", grant)
+		r := v.Edit()
+		grant, err := r.Allow("who", grant)
 		if err != nil {
 			return err
 		}
-		if had, _ := old.grantTo(grant.Who); had == grant {
-			return m.settle(ctx, v)
+		if had, _ := v.Record().Grants.To(grant.Who); had == grant {
+			return s.Reconciler.Reconcile(ctx, v)
 		}
-		if err := m.checkNodeGrant("who", &r, p, grant); err != nil {
-			return err
+		if err := s.checkNodeGrant(&r, onDisk, grant); err != nil {
+			return report.At("who", err)
 		}
-		var checks []check
+		var checks []catalog.Check
 		if grant.Direct {
-			checks = append(checks, unread(v.subject(), &v.readers))
+			checks = append(checks, v.RequireUnread)
 		}
-		r.pending |= pendingManifest
-		if err := m.commit(v, r, checks...); err != nil {
+		r.Pending |= record.PendingManifest
+		if err := s.Catalog.Commit(v, r, checks...); err != nil {
 			return err
 		}
-		m.note(ctx, v.subject(), "grant.allowed", "admits %s%s", grant.Who, describeRights(grant))
-		return m.settle(ctx, v)
+		s.Report.Info(ctx, v.Subject(), "grant.allowed", "admits %s%s", grant.Who, grants.DescribeOptions(grant))
+		return s.Reconciler.Reconcile(ctx, v)
 	})
-	return m.show(ctx, v, err)
+	return s.reply(ctx, v, err)
 }
 
-// Deny removes a grant, if it is there. When it returns without an error, the clients that only this
-// grant admitted have no I/O in flight, and none follows. It cuts them off even while the pool is away,
-// but fails until the manifest has been written.
-func (m *Manager) Deny(ctx context.Context, ref, typed string) (api.Volume, error) {
-	client, err := parseWho("who", typed)
+// Deny removes a grant, if it is there. When it returns without an error, the clients that only this grant admitted
+// have no I/O in flight, and none follows. It cuts them off even while the pool is offline, but fails until the
+// manifest has been written.
+func (s *Service) Deny(ctx context.Context, ref, typed string) (api.Volume, error) {
+	who, err := api.ParseWho("who", typed)
 	if err != nil {
 		return api.Volume{}, err
 	}
-	v, err := m.change(ctx, ref, func(ctx context.Context, v *volume) error {
-		r := v.current()
-		if _, granted := r.grantTo(client.String()); granted {
-			r.dropGrants(func(g api.Grant) bool { return g.Who == client.String() })
-			r.pending |= pendingManifest
-			if err := m.commit(v, r); err != nil {
+	v, err := s.Catalog.Change(ctx, ref, func(ctx context.Context, v *catalog.Volume) error {
+		r := v.Edit()
+		if _, granted := r.Grants.To(who.String()); granted {
+			r.Grants = r.Grants.Without(func(g api.Grant) bool { return g.Who == who.String() })
+			r.Pending |= record.PendingManifest
+			if err := s.Catalog.Commit(v, r); err != nil {
 				return err
 			}
-			m.note(ctx, v.subject(), "grant.denied", "no longer admits %s", client)
+			s.Report.Info(ctx, v.Subject(), "grant.denied", "no longer admits %s", who)
 		}
-		// Where the volume's folder is gone, so is the manifest that could bring the grant back.
-		if err := m.fenceAndSettle(ctx, v); !errors.Is(err, fs.ErrNotExist) {
+		// If the volume's directory is gone, so is the manifest that could bring the grant back.
+		if err := s.Reconciler.FenceAndReconcile(ctx, v); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		return nil
 	})
-	return m.show(ctx, v, err)
-}
-
-func isNodeGrant(grant api.Grant) bool { return strings.HasPrefix(grant.Who, api.NodePrefix) }
-
-func describeRights(grant api.Grant) string {
-	var text string
-	for _, right := range []struct {
-		set  bool
-		name string
-	}{
-		{grant.ReadOnly, "read-only"}, {grant.RootSquash, "root squashed"}, {grant.AnyPort, "from any port"},
-		{grant.Exclusive, "as the only node"}, {grant.Direct, "past the gateway"},
-	} {
-		if right.set {
-			text += ", " + right.name
-		}
-	}
-	return text
-}
-
-// allow puts a grant in r, and returns it as it is kept.
-func (r *record) allow(field string, grant api.Grant) (api.Grant, error) {
-	client, err := parseWho(field, grant.Who)
-	if err != nil {
-		return grant, err
-	}
-	grant.Who = client.String()
-	switch {
-	case client.iqn != "" && r.Type != pool.Block:
-		return grant, invalid(field, "volume %q is a shared folder, whose clients have no IQN; give an address or a network", r.Name)
-	case client.node == "" && (grant.Exclusive || grant.Direct):
-		return grant, invalid(field, "only a grant to a node can be exclusive or direct, and %s is none; leave those out", grant.Who)
-	}
-	for _, other := range r.Grants {
-		if other.Who != grant.Who && isNodeGrant(other) && client.node != "" && (other.Exclusive || grant.Exclusive) {
-			return grant, api.Errorf(api.CodeInUse, "volume %q is published to %s, and can have only one node; unpublish it there first, "+
-				"or if that node is dead, give it the out-of-service taint", r.Name, other.Who).At(field)
-		}
-	}
-	if i := slices.IndexFunc(r.Grants, func(g api.Grant) bool { return g.Who == grant.Who }); i >= 0 {
-		r.Grants = slices.Replace(slices.Clone(r.Grants), i, i+1, grant)
-	} else if len(r.Grants) < maxGrants {
-		r.Grants = append(slices.Clip(r.Grants), grant)
-	} else {
-		return grant, api.Errorf(api.CodeTooLarge, "volume %q has %d grants, which is the limit; grant a network instead", r.Name, maxGrants).At(field)
-	}
-	// Only nodes say when they have finished formatting, so after anyone else it must not be redone.
-	if r.Content == api.ContentFormatting && client.node == "" && !grant.ReadOnly {
-		r.Content = api.ContentWritten
-	}
-	return grant, nil
+	return s.reply(ctx, v, err)
 }
 
 // checkNodeGrant refuses a grant that its node could not use.
-func (m *Manager) checkNodeGrant(field string, r *record, p *pool.Pool, grant api.Grant) error {
-	name, isNode := strings.CutPrefix(grant.Who, api.NodePrefix)
+func (s *Service) checkNodeGrant(r *record.Volume, onDisk *pool.Pool, grant api.Grant) error {
+	name, isNode := grants.NodeOf(grant)
 	if !isNode {
 		return nil
 	}
-	m.mu.RLock()
-	node, known := m.nodes[name]
-	m.mu.RUnlock()
+	node, known := s.Nodes.Lookup(name)
 	switch {
 	case !known:
-		return nodeNotFound(name).At(field)
-	case grant.Direct && p.LustrePath(r.Manifest) == "":
-		return api.Errorf(api.CodePrecondition, "volume %q is not a folder on Lustre, so no node can mount it directly; use NFS", r.Name).At(field)
-	case r.Type == pool.Block && node.IQN == "":
-		return api.Errorf(api.CodePrecondition, "volume %q is a disk, and node %q has no initiator's name; install open-iscsi (Debian) "+
-			"or iscsi-initiator-utils (RHEL) there", r.Name, name).At(field)
+		return nodes.NotFound(name)
+	case grant.Direct && onDisk.LustrePath(r.Manifest) == "":
+		return api.Errorf(api.CodePrecondition,
+			"volume %q is not a directory on Lustre, so no node can mount it directly; use NFS", r.Name)
 	}
-	return nil
+	_, err := r.Kind().NodeIQN(r, node)
+	return err
+}
+
+// FollowNode makes the grants to a node admit the IQN and the addresses that it has just registered. No pool may keep a
+// node from registering, so whatever has not succeeded when ctx ends is left to the maintenance loops.
+func (s *Service) FollowNode(ctx context.Context, node string) {
+	granted := s.Catalog.GrantedTo(node)
+	for _, v := range granted {
+		s.Reconciler.Enqueue(v)
+	}
+	s.Reconciler.Republish(granted)
+	for _, v := range granted {
+		if ctx.Err() == nil {
+			_ = v.Run(ctx, func(ctx context.Context) error { return s.Reconciler.Reconcile(ctx, v) })
+		}
+	}
 }

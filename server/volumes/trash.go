@@ -6,199 +6,145 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/reconcile"
+	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/store"
 )
 
-// expiry is the kind of event for a volume whose time in the trash is over.
-const expiry = "trash.expired"
-
-// DeleteVolume moves a volume to the trash, and frees its name. It refuses one that a client is connected
-// to. A clone that is unfinished or has failed is removed at once.
-func (m *Manager) DeleteVolume(ctx context.Context, ref string) error {
-	v := m.lookUp(ref)
+// Delete moves a volume to the trash, and frees its name. It refuses a volume that a client is connected to. A clone
+// that is unfinished or has failed is removed at once.
+func (s *Service) Delete(ctx context.Context, ref string) error {
+	v := s.Catalog.Lookup(ref)
 	if v == nil {
-		return volumeNotFound(ref)
+		return catalog.VolumeNotFound(ref)
 	}
-	if j := v.job.Load(); v.record.Load().state == api.StateCreating {
-		if err := m.stopJob(ctx, j, v.subject()); err != nil {
+	if job := s.Reconciler.Job(v); v.Record().State == api.StateCreating {
+		if err := s.Jobs.Stop(ctx, job); err != nil {
 			return err
 		}
 	}
-	return m.run(ctx, v.turn, v.subject(), func(ctx context.Context) error {
-		r := v.current()
-		switch {
-		case !m.isListed(v):
-			return volumeNotFound(ref)
-		case r.state == api.StateDeleting: // An earlier call got this far.
-			return m.settle(ctx, v)
-		case r.state == api.StateFailed, r.state == api.StateCreating && v.job.Load() == nil:
-			return m.discard(ctx, v)
+	return v.Run(ctx, func(ctx context.Context) error {
+		switch state := v.Record().State; {
+		case !v.Listed():
+			return catalog.VolumeNotFound(ref)
+		case state == api.StateDeleting: // An earlier call recorded the delete.
+			return s.Reconciler.Reconcile(ctx, v)
+		case state == api.StateFailed, state == api.StateCreating && s.Reconciler.Job(v) == nil:
+			return s.Reconciler.Discard(ctx, v)
 		}
-		p, err := m.requireReady(v)
-		if err != nil {
-			return err
-		}
-		release, err := m.hold(ctx, v, "deleted")
-		if err != nil {
-			return err
-		}
-		defer release()
-		_ = m.measure(v, p) // A volume that cannot be measured can still be deleted.
-
-		// Kubernetes has done with it, so an undelete must not bring its publications back.
-		r.dropGrants(isNodeGrant)
-		r.state, r.DeletedAt = api.StateDeleting, new(m.now())
-		r.pending |= pendingManifest
-		if err := m.commit(v, r); err != nil {
-			return err
-		}
-		m.note(ctx, v.subject(), "volume.deleted", "was moved to the trash, until %s UTC at the latest",
-			r.DeletedAt.Add(m.config.TrashKeep).Format(time.DateTime))
-		return m.fenceAndSettle(ctx, v)
+		return s.moveToTrash(ctx, v)
 	})
 }
 
-// discard removes a volume that never became ready.
-func (m *Manager) discard(ctx context.Context, v *volume) error {
-	r := v.current()
-	r.dropGrants(isNodeGrant)
-	r.state, r.DeletedAt = api.StatePurging, new(m.now())
-	if err := m.commit(v, r); err != nil {
+func (s *Service) moveToTrash(ctx context.Context, v *catalog.Volume) error {
+	onDisk, err := v.RequireReady()
+	if err != nil {
 		return err
 	}
-	m.note(ctx, v.subject(), "volume.purged", "was removed, having never been ready")
-	return m.settle(ctx, v)
+	release, err := s.Exports.Hold(ctx, v, "deleted")
+	if err != nil {
+		return err
+	}
+	defer release()
+	_ = s.Usage.Measure(v, onDisk) // A volume that cannot be measured can still be deleted.
+
+	r := v.Edit()
+	r.DropNodeGrants() // Kubernetes has finished with the volume, so an undelete must not publish it to nodes again.
+	r.State, r.DeletedAt = api.StateDeleting, new(s.Now())
+	r.Pending |= record.PendingManifest
+	if err := s.Catalog.Commit(v, r); err != nil {
+		return err
+	}
+	s.Report.Info(ctx, v.Subject(), "volume.deleted", "was moved to the trash, until %s UTC at the latest",
+		r.DeletedAt.Add(s.TrashKeep).Format(time.DateTime))
+	return s.Reconciler.FenceAndReconcile(ctx, v)
 }
 
-// UndeleteVolume takes a volume out of the trash. Of several with one name, it takes the latest.
-func (m *Manager) UndeleteVolume(ctx context.Context, ref string, request api.Undelete) (api.Volume, error) {
-	var v *volume
-	if _, isID := store.ParseID(ref); isID { // By its ID, the call can be repeated once it has worked.
-		v = m.lookUp(ref)
-	} else if deleted := m.inTrash(ref); len(deleted) > 0 {
+// Undelete takes a volume out of the trash. Of several with one name, it takes the most recently deleted.
+func (s *Service) Undelete(ctx context.Context, ref string, request api.Undelete) (api.Volume, error) {
+	var v *catalog.Volume
+	if id, isID := store.ParseID(ref); isID { // With an ID, the call can be repeated after it has succeeded.
+		v = s.Catalog.Volume(id)
+	} else if deleted := s.Catalog.InTrash(ref); len(deleted) > 0 {
 		v = deleted[0]
 	}
 	if v == nil {
-		return api.Volume{}, notInTrash(ref)
+		return api.Volume{}, reconcile.NotInTrash(ref)
 	}
-	name := v.record.Load().Name
+	name := v.Record().Name
 	if request.As != "" {
 		var err error
 		if name, err = api.CleanName("volume", "as", request.As); err != nil {
 			return api.Volume{}, err
 		}
 	}
-	err := m.run(ctx, v.turn, v.subject(), func(ctx context.Context) error { return m.undelete(ctx, v, name) })
-	return m.show(ctx, v, err)
+	return s.reply(ctx, v, v.Run(ctx, func(ctx context.Context) error { return s.undelete(ctx, v, name) }))
 }
 
-func notInTrash(ref string) error {
-	return api.Errorf(api.CodeNotFound, "the trash holds no volume %.70q; `stowage volume list --deleted` shows what it holds", ref)
-}
-
-func (m *Manager) undelete(ctx context.Context, v *volume, name string) error {
-	r := v.current()
+func (s *Service) undelete(ctx context.Context, v *catalog.Volume, name string) error {
+	r := v.Edit()
 	switch {
-	case m.isListed(v) && !r.trashed() && r.Name == name:
-		return m.settle(ctx, v)
-	case !m.isListed(v) || !r.trashed() || r.state == api.StatePurging:
-		return notInTrash(r.Name)
-	case r.serves(api.ProtocolSMB):
-		if err := checkShareName(name, "as"); err != nil {
+	case v.Listed() && !r.Trashed() && r.Name == name:
+		return s.Reconciler.Reconcile(ctx, v)
+	case !v.Listed() || !r.Trashed() || r.State == api.StatePurging:
+		return reconcile.NotInTrash(r.Name)
+	case r.Serves(api.ProtocolSMB):
+		if err := record.CheckShareName(name, "as"); err != nil {
 			return err
 		}
 	}
-	p, err := m.online(v.site)
+	if err := v.Pool.Err(); err != nil {
+		return err
+	}
+	r.Name, r.State, r.DeletedAt = name, api.StateReady, nil
+	r.Pending |= record.PendingManifest
+	fits, err := s.Space.ProvisionAgain(v.Subject(), v.Pool, r.ProvisionedBytes())
 	if err != nil {
 		return err
 	}
-	r.Name, r.state, r.DeletedAt = name, api.StateReady, nil
-	r.pending |= pendingManifest
-	fits, err := m.roomFor(v.subject(), p, r.promisedBytes(), "delete another volume")
-	if err != nil {
-		return err
-	}
-	fitsIfAnyCould := func() error {
-		// Past its reserve a pool has no room at any overcommit, and that must not keep data from its owner.
-		if v.site.spareLocked()+v.site.sums.trashBytes <= 0 {
-			return nil
-		}
-		return fits()
-	}
-	err = m.commit(v, r, fitsIfAnyCould, func() error { return m.checkAdoptionLocked(r.Name, r.AdoptedPath) })
-	if errors.Is(err, errNameTaken) {
-		return api.Errorf(api.CodeAlreadyExists, "another volume has the name %q now; choose a new one with --as", name).At("as")
+	err = s.Catalog.Commit(v, r, fits, func() error { return s.Catalog.CheckAdoption(r.Name, r.AdoptedPath) })
+	if errors.Is(err, catalog.ErrNameTaken) {
+		return api.Errorf(api.CodeAlreadyExists,
+			"another volume has the name %q now; choose a new one with --as", name).At("as")
 	} else if err != nil {
 		return err
 	}
-	m.note(ctx, v.subject(), "volume.undeleted", "was taken out of the trash")
-	return m.settle(ctx, v)
+	s.Report.Info(ctx, v.Subject(), "volume.undeleted", "was taken out of the trash")
+	return s.Reconciler.Reconcile(ctx, v)
 }
 
-// PurgeVolume removes a volume from the trash for good. Its snapshots and an adopted path stay.
-func (m *Manager) PurgeVolume(ctx context.Context, ref string) error {
-	deleted := m.inTrash(ref)
+// Purge permanently removes a volume from the trash. Its snapshots and an adopted path stay.
+func (s *Service) Purge(ctx context.Context, ref string) error {
+	deleted := s.Catalog.InTrash(ref)
 	switch {
-	case len(deleted) == 0 && m.lookUp(ref) != nil:
+	case len(deleted) == 0 && s.Catalog.Lookup(ref) != nil:
 		return api.Errorf(api.CodePrecondition, "volume %q is not in the trash; delete it first", ref)
 	case len(deleted) == 0:
-		return notInTrash(ref)
+		return reconcile.NotInTrash(ref)
 	case len(deleted) > 1:
-		return api.Errorf(api.CodePrecondition, "the trash holds %d volumes named %q; give the ID of one, such as %s for the oldest",
-			len(deleted), ref, deleted[len(deleted)-1].id)
+		return api.Errorf(api.CodePrecondition, "the trash holds %d volumes named %q; give the ID of one, such as %s "+
+			"for the oldest", len(deleted), ref, deleted[len(deleted)-1].ID)
 	}
 	v := deleted[0]
-	return m.run(ctx, v.turn, v.subject(), func(ctx context.Context) error {
-		return m.purge(ctx, v, api.SeverityInfo, "volume.purged", "was purged")
-	})
+	return v.Run(ctx, func(ctx context.Context) error { return s.Reconciler.Purge(ctx, v, reconcile.PurgeRequested) })
 }
 
-// purge removes a volume that is still in the trash, with an event. The caller has the turn.
-func (m *Manager) purge(ctx context.Context, v *volume, severity api.Severity, kind, what string) error {
-	r := v.current()
-	if !m.isListed(v) || !r.trashed() {
-		return notInTrash(r.Name)
+// ExpireTrash purges the volumes of a pool that have been in the trash for TrashKeep.
+func (s *Service) ExpireTrash(p *pools.Pool) {
+	ctx := p.Context()
+	expired := func(v *catalog.Volume) bool {
+		r := v.Record()
+		return r.Trashed() && s.Now().Sub(*r.DeletedAt) >= s.TrashKeep
 	}
-	p, err := m.online(v.site)
-	if err != nil {
-		return err
-	}
-	if r.state == api.StateDeleted && r.pending == 0 {
-		// This inventory may be an old one, or another appliance may have had the pool meanwhile.
-		if saved, err := p.LoadManifest(v.id); err != nil && !isLostManifest(err) {
-			return err
-		} else if err == nil && saved.DeletedAt == nil {
-			problem := api.Errorf(api.CodePrecondition, "volume %q is not purged, since its pool says that it has been undeleted, as %q; "+
-				"undelete it here too, and delete it again if it is not wanted", r.Name, saved.Name)
-			m.complain(ctx, v.subject(), "pool.mismatch", problem.Detail)
-			return problem
-		} else if err == nil && kind == expiry && saved.DeletedAt.After(*r.DeletedAt) {
-			r.DeletedAt = saved.DeletedAt // It has been deleted again since, and its time counts from then.
-			return m.commit(v, r)
-		}
-	}
-	if r.state != api.StatePurging {
-		r.state = api.StatePurging
-		if err := m.commit(v, r, unread(v.subject(), &v.readers)); err != nil {
-			return err
-		}
-		m.raise(ctx, v.subject(), severity, kind, v.subject().title+" "+what)
-	}
-	return m.settle(ctx, v)
-}
-
-func (m *Manager) expireTrash(s *site) {
-	expired := func(v *volume) bool {
-		r := v.record.Load()
-		return r.trashed() && m.now().Sub(*r.DeletedAt) >= m.config.TrashKeep
-	}
-	for _, v := range members(m, s.trash) {
-		if s.life.Err() != nil || !expired(v) || !v.turn.try() {
+	for _, v := range s.Catalog.TrashOn(p) {
+		if ctx.Err() != nil || !expired(v) || !v.Lock.TryLock() {
 			continue
 		}
-		if expired(v) { // It may have been undeleted and deleted again.
-			_ = m.explain(s.life, v.subject(), m.purge(s.life, v, api.SeverityInfo, expiry, "was purged, since its time in the trash is over"))
+		if expired(v) { // It may have been undeleted, or even deleted again, before the lock was taken.
+			s.Report.Background(ctx, v.Subject(), s.Reconciler.Purge(ctx, v, reconcile.PurgeExpired))
 		}
-		v.turn.release()
+		v.Lock.Unlock()
 	}
 }

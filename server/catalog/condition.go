@@ -1,0 +1,42 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"stowage.dev/stowage/api"
+)
+
+// problemShownFor is how long a volume that is being served shows a past failure. The failure's event stays.
+const problemShownFor = time.Hour
+
+// RecordFault shows an I/O error as the volume's problem, records an event, and has the volume's pool checked.
+func (c *Catalog) RecordFault(v *Volume, err error) {
+	v.fault.Store(&fault{message: err.Error(), at: c.config.Now()})
+	about := v.Subject()
+	c.config.Report.Failure(context.Background(), about, "volume.fault", fmt.Sprintf("%s: %v", about.Title, err))
+	v.Pool.CheckSoon()
+}
+
+// Condition returns the state and the problem that users see for a volume.
+func (c *Catalog) Condition(v *Volume) (state api.State, problem string) {
+	r, offline := v.Record(), v.Pool.Err()
+	switch {
+	case r.State == api.StateFailed:
+		return r.State, r.Problem
+	case offline != nil && r.State == api.StateReady:
+		return api.StateOffline, offline.Error()
+	case offline != nil:
+		return r.State, offline.Error()
+	}
+	var problems []string
+	if r.Problem != "" && c.config.Now().Sub(r.ProblemAt) < problemShownFor {
+		problems = append(problems, r.Problem)
+	}
+	if fault := v.fault.Load(); fault != nil && c.config.Now().Sub(fault.at) < problemShownFor {
+		problems = append(problems, fault.message)
+	}
+	return r.State, strings.Join(problems, "; ")
+}

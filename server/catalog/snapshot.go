@@ -1,0 +1,176 @@
+package catalog
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/inventory"
+)
+
+// MaxSnapshots is the limit of snapshots of one volume.
+const MaxSnapshots = 1_000
+
+// Snapshot is a snapshot in memory.
+type Snapshot struct {
+	ID   store.ID
+	Pool *pools.Pool
+	// Lock serialises the snapshot's changes. The job that copies it holds the lock for as long as it runs.
+	Lock pools.Lock
+
+	record  atomic.Pointer[record.Snapshot]
+	listed  atomic.Bool
+	readers atomic.Int64
+}
+
+// NewSnapshot returns a snapshot that enters the catalog with its first commit.
+func NewSnapshot(id store.ID, p *pools.Pool) *Snapshot {
+	return &Snapshot{ID: id, Pool: p, Lock: pools.NewLock()}
+}
+
+// Record returns the current record, which the caller must not change.
+func (s *Snapshot) Record() *record.Snapshot { return s.record.Load() }
+
+// Edit returns a copy of the current record, to change and commit.
+func (s *Snapshot) Edit() record.Snapshot { return *s.record.Load() }
+
+// Listed reports whether the snapshot is in the catalog.
+func (s *Snapshot) Listed() bool { return s.listed.Load() }
+
+// Subject names the snapshot in errors and events.
+func (s *Snapshot) Subject() report.Subject {
+	r := s.Record()
+	return report.Subject{Title: fmt.Sprintf("snapshot %q", r.FullName()), Volume: r.VolumeID, Pool: s.Pool.Name()}
+}
+
+// RequireUnread is the [Check] that no clone or restore is reading the snapshot.
+func (s *Snapshot) RequireUnread() error { return requireUnread(s.Subject(), &s.readers) }
+
+func snapshotNotFound(ref string) error {
+	return api.Errorf(api.CodeNotFound, "there is no snapshot %.130q; `stowage snapshot list` shows them, as "+
+		"VOLUME@SNAPSHOT, and the IDs for those of an earlier volume with the same name", ref)
+}
+
+// CommitSnapshot is [Catalog.Commit] for a snapshot.
+func (c *Catalog) CommitSnapshot(s *Snapshot, next record.Snapshot, checks ...Check) error {
+	c.commitMu.Lock()
+	defer c.commitMu.Unlock()
+	if err := c.checkLocked(s.Pool, checks); err != nil {
+		return err
+	}
+	if !s.Listed() && len(c.ofVolume[next.VolumeID]) >= MaxSnapshots { // The map changes only under commitMu.
+		return api.Errorf(api.CodeTooLarge,
+			"volume %q has %d snapshots, which is the limit; delete some", next.VolumeName, MaxSnapshots)
+	}
+	row, err := next.Encode(s.Pool.Name())
+	if err != nil {
+		return err
+	}
+	if err := c.config.Inventory.Save(inventory.Records{Snapshots: []inventory.Snapshot{row}}); err != nil {
+		return report.FromInventory(err)
+	}
+	c.setSnapshot(s, &next)
+	return nil
+}
+
+// RemoveSnapshot deletes a snapshot's record, once nothing of it is left on the pool.
+func (c *Catalog) RemoveSnapshot(s *Snapshot) error {
+	rows := inventory.Records{Snapshots: []inventory.Snapshot{{ID: s.ID.String()}}}
+	return c.deleteRows(s.Pool, rows, func() { c.setSnapshot(s, nil) })
+}
+
+// setSnapshot gives a snapshot its record in memory, or with nil unlists it. The caller holds commitMu.
+func (c *Catalog) setSnapshot(s *Snapshot, next *record.Snapshot) {
+	index := c.index(s.Pool)
+	c.mu.Lock()
+	if old := s.Record(); s.Listed() {
+		delete(c.snapshots, s.ID)
+		if delete(c.ofVolume[old.VolumeID], old.Name); len(c.ofVolume[old.VolumeID]) == 0 {
+			delete(c.ofVolume, old.VolumeID)
+		}
+	}
+	if next != nil {
+		s.record.Store(next)
+		c.snapshots[s.ID] = s
+		if c.ofVolume[next.VolumeID] == nil {
+			c.ofVolume[next.VolumeID] = map[string]*Snapshot{}
+		}
+		c.ofVolume[next.VolumeID][next.Name] = s
+	}
+	index.snapshots.put(s, next != nil)
+	s.listed.Store(next != nil)
+	c.mu.Unlock()
+	for _, listener := range c.listeners {
+		listener.SnapshotChanged(s, next)
+	}
+}
+
+// Snapshot returns the snapshot with this ID, or nil.
+func (c *Catalog) Snapshot(id store.ID) *Snapshot {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.snapshots[id]
+}
+
+// SnapshotNamed returns the snapshot of a volume with this name, or nil.
+func (c *Catalog) SnapshotNamed(volume store.ID, name string) *Snapshot {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.ofVolume[volume][strings.ToLower(name)]
+}
+
+// SnapshotsOf returns a volume's snapshots, in no order.
+func (c *Catalog) SnapshotsOf(volume store.ID) []*Snapshot {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.ofVolume[volume]))
+}
+
+// FindSnapshot returns a snapshot by its ID, or as VOLUME@SNAPSHOT where each part is a name or an ID.
+func (c *Catalog) FindSnapshot(ref string) (*Snapshot, error) {
+	volumeRef, own, qualified := strings.Cut(ref, "@")
+	var volumeID store.ID
+	if !qualified {
+		own = ref
+	} else if id, err := c.ResolveID(volumeRef); err == nil {
+		volumeID = id
+	} else {
+		return nil, err
+	}
+	s := c.SnapshotNamed(volumeID, own)
+	if id, isID := store.ParseID(own); isID {
+		s = c.Snapshot(id)
+	}
+	if s == nil || qualified && s.Record().VolumeID != volumeID {
+		return nil, snapshotNotFound(ref)
+	}
+	return s, nil
+}
+
+// purgedID returns the ID of the one purged volume whose snapshots are listed under a name.
+func (c *Catalog) purgedID(name string) (store.ID, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	var id store.ID
+	for _, s := range c.snapshots {
+		switch r := s.Record(); {
+		case c.volumes[r.VolumeID] != nil || !strings.EqualFold(r.VolumeName, name):
+		case id != store.ID{} && id != r.VolumeID:
+			return store.ID{}, api.Errorf(api.CodeNotFound, "there is no volume %q, and several that had the name have "+
+				"left snapshots; give a snapshot's ID, which `stowage snapshot list` shows", r.VolumeName)
+		default:
+			id = r.VolumeID
+		}
+	}
+	if id == (store.ID{}) {
+		return id, VolumeNotFound(name)
+	}
+	return id, nil
+}

@@ -1,0 +1,76 @@
+package catalog
+
+import (
+	"sync/atomic"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/store/pool"
+)
+
+// Source is a volume or a snapshot that is pinned for a copy to read. A pinned snapshot cannot be deleted, and a pinned
+// volume cannot be restored or purged.
+type Source struct {
+	Data       pool.Source
+	Title      string
+	Kind       record.Kind
+	SizeBytes  int64
+	UsedBytes  int64
+	InodeLimit int64
+	Content    api.Content
+	// Unpin must be called once, when the copy has ended.
+	Unpin func()
+}
+
+// PinSnapshot returns a snapshot as the source of a copy.
+func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
+	onDisk, err := s.Pool.Online()
+	if err != nil {
+		return Source{}, err
+	}
+	c.commitMu.Lock() // A delete checks for readers and commits under this lock.
+	defer c.commitMu.Unlock()
+	switch r := s.Record(); r.State {
+	case api.StateReady:
+		return Source{
+			Data: onDisk.SnapshotSource(r.Snapshot), Title: s.Subject().Title, Kind: record.KindOf(r.Type),
+			SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, InodeLimit: r.InodeLimit, Content: r.Content,
+			Unpin: pin(&s.readers),
+		}, nil
+	case api.StateCreating:
+		return Source{}, api.Errorf(api.CodeBusy,
+			"snapshot %q is still being copied; try again when it is ready", r.FullName())
+	case api.StateFailed:
+		return Source{}, api.Errorf(api.CodePrecondition,
+			"snapshot %q could not be taken: %s; use another", r.FullName(), r.Problem)
+	default:
+		return Source{}, snapshotNotFound(r.FullName())
+	}
+}
+
+// Pin returns a ready volume, which uses usedBytes, as the source of a copy. The caller holds its Lock.
+func (v *Volume) Pin(onDisk *pool.Pool, usedBytes int64) (Source, error) {
+	r := v.Record()
+	if node := r.Grants.DirectNode(); node != "" {
+		return Source{}, api.Errorf(api.CodePrecondition, "volume %q cannot be copied while %s mounts it directly, "+
+			"because the copy would not be one point in time; stop the pods that use it first", r.Name, node)
+	}
+	return Source{
+		Data: onDisk.VolumeSource(r.Manifest), Title: v.Subject().Title, Kind: r.Kind(),
+		SizeBytes: r.SizeBytes, UsedBytes: usedBytes, InodeLimit: r.InodeLimit, Content: r.ContentOfCopy(),
+		Unpin: pin(&v.readers),
+	}, nil
+}
+
+func pin(readers *atomic.Int64) (unpin func()) {
+	readers.Add(1)
+	return func() { readers.Add(-1) }
+}
+
+func requireUnread(about report.Subject, readers *atomic.Int64) error {
+	if readers.Load() > 0 {
+		return api.Errorf(api.CodeBusy, "%s is being copied; try again when the copy has ended", about.Title)
+	}
+	return nil
+}

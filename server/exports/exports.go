@@ -1,0 +1,200 @@
+// Package exports publishes volumes to the gateways. It turns a volume's record into an [access.Export], and opens the
+// volume's data when a gateway attaches a client.
+package exports
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/grants"
+	"stowage.dev/stowage/server/nodes"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/usage"
+	"stowage.dev/stowage/store/pool"
+)
+
+const (
+	// When an entire pool comes or goes, no caller waits for the fence, so stuck requests get little time.
+	bulkFenceTimeout = 2 * time.Second
+	bulkConcurrency  = 16
+)
+
+// Config is what a Publisher works with.
+type Config struct {
+	Access  *access.Table
+	Catalog *catalog.Catalog
+	Nodes   *nodes.Registry
+	Usage   *usage.Tracker
+	// FenceTimeout bounds the wait for a client's requests to end.
+	FenceTimeout time.Duration
+}
+
+// Publisher keeps the access table in step with the catalog. It is safe for concurrent use.
+type Publisher struct {
+	config Config
+
+	mu      sync.Mutex // Guards volumes, and the users of each publication.
+	volumes map[*catalog.Volume]*publication
+}
+
+type publication struct {
+	users int
+
+	mu      sync.Mutex // Held while the gateways are told of the volume. Guards backing.
+	backing *backing
+}
+
+// NewPublisher returns a Publisher that has published nothing yet.
+func NewPublisher(config Config) *Publisher {
+	return &Publisher{config: config, volumes: map[*catalog.Volume]*publication{}}
+}
+
+// Publish tells the gateways a volume's current state, and waits until the requests that it no longer admits have
+// ended. The change holds even if the wait fails.
+func (p *Publisher) Publish(ctx context.Context, v *catalog.Volume) error {
+	return p.publish(ctx, v, p.config.FenceTimeout)
+}
+
+// PublishAll publishes many volumes, with a short wait for each. It calls failed for those that need another attempt.
+func (p *Publisher) PublishAll(volumes []*catalog.Volume, failed func(*catalog.Volume)) {
+	var group errgroup.Group
+	group.SetLimit(bulkConcurrency)
+	for _, v := range volumes {
+		group.Go(func() error {
+			if p.publish(context.Background(), v, bulkFenceTimeout) != nil {
+				failed(v)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+}
+
+func (p *Publisher) publish(ctx context.Context, v *catalog.Volume, timeout time.Duration) error {
+	state := p.lock(v)
+	defer p.unlock(v, state)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var err error
+	if r := v.Record(); v.Listed() && (r.State == api.StateReady || r.State == api.StateRestoring) {
+		err = p.config.Access.Publish(ctx, p.export(v, r, state))
+	} else {
+		err = p.config.Access.Withdraw(ctx, v.ID)
+	}
+	if err != nil {
+		return api.Errorf(api.CodeUnavailable, "%s: the change is recorded, but the gateways have not confirmed it "+
+			"yet: %v; repeat the call to wait again", v.Subject().Title, err)
+	}
+	return nil
+}
+
+func (p *Publisher) lock(v *catalog.Volume) *publication {
+	p.mu.Lock()
+	if p.volumes[v] == nil {
+		p.volumes[v] = &publication{}
+	}
+	state := p.volumes[v]
+	state.users++
+	p.mu.Unlock()
+	state.mu.Lock()
+	return state
+}
+
+func (p *Publisher) unlock(v *catalog.Volume, state *publication) {
+	state.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if state.users--; state.users == 0 && !v.Listed() {
+		delete(p.volumes, v)
+	}
+}
+
+// export returns what the gateways need to know of a volume. The caller has locked state.
+func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publication) access.Export {
+	// A hung pool stays exported. The hang may be a failover, and clients would lose their locks if they were cut off.
+	onDisk, offline := v.Pool.LastOpened()
+	if state.backing == nil || state.backing.onDisk != onDisk {
+		state.backing = &backing{catalog: p.config.Catalog, usage: p.config.Usage, volume: v, onDisk: onDisk}
+	}
+	export := access.Export{
+		ID: v.ID, Name: r.Name, SizeBytes: r.SizeBytes, Grants: p.accessGrants(r), Backing: state.backing,
+	}
+	for _, protocol := range r.Protocols {
+		export.Protocols = append(export.Protocols, access.Protocol(protocol))
+	}
+	if chap := r.CHAP; chap != nil {
+		export.CHAP = &access.CHAP{
+			User: chap.User, Secret: chap.Secret, TargetUser: chap.TargetUser, TargetSecret: chap.TargetSecret,
+		}
+	}
+	if r.Serves(api.ProtocolSMB) {
+		export.Share = &access.Share{User: r.SMBUser(), Password: r.SMBPassword, Encrypt: r.SMBEncrypt}
+	}
+	if onDisk != nil {
+		export.Path, export.Abilities = onDisk.DataPath(r.Manifest), onDisk.Info().Abilities
+		export.Lease = onDisk.Lease()
+		export.Abilities.ProjectQuota = onDisk.Method(r.Manifest) == pool.ByQuota
+	}
+	if offline != nil {
+		export.Unavailable = offline.Error()
+	} else if r.State == api.StateRestoring {
+		export.Unavailable = "it is being restored"
+	}
+	return export
+}
+
+// accessGrants returns a volume's grants as the gateways match them. A node becomes one grant for each address.
+func (p *Publisher) accessGrants(r *record.Volume) []access.Grant {
+	var all []access.Grant
+	for _, grant := range r.Grants {
+		rights := access.Rights{ReadOnly: grant.ReadOnly, RootSquash: grant.RootSquash, AnyPort: grant.AnyPort}
+		name, isNode := grants.NodeOf(grant)
+		if !isNode {
+			who, _ := api.ParseWho("", grant.Who) // A damaged Who gives a grant that matches nobody.
+			all = append(all, access.Grant{Network: who.Network, IQN: who.IQN, Rights: rights})
+			continue
+		}
+		node, _ := p.config.Nodes.Lookup(name)
+		iqn, err := r.Kind().NodeIQN(r, node)
+		if grant.Direct || err != nil {
+			continue
+		}
+		for _, address := range node.Addresses {
+			network := netip.PrefixFrom(address, address.BitLen())
+			all = append(all, access.Grant{Network: network, IQN: iqn, Rights: rights})
+		}
+	}
+	return all
+}
+
+// Hold keeps clients away from a volume until release is called. It refuses a volume that has a client. Action names
+// the change that needs this, as a past participle such as "deleted".
+func (p *Publisher) Hold(ctx context.Context, v *catalog.Volume, action string) (release func(), err error) {
+	r := v.Record()
+	if node := r.Grants.DirectNode(); node != "" {
+		return nil, api.Errorf(api.CodeInUse,
+			"volume %q cannot be %s: %s mounts it directly; stop its pods, or deny it", r.Name, action, node)
+	}
+	published := p.config.Access.ByID(v.ID)
+	if published == nil {
+		return func() {}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.config.FenceTimeout)
+	defer cancel()
+	release, err = published.Hold(ctx, "it is being "+action)
+	if _, connected := errors.AsType[*access.ConnectedError](err); connected {
+		return nil, api.Errorf(api.CodeInUse, "volume %q cannot be %s: %v; unmount it or log out there, or cut the "+
+			"client off with `stowage volume deny`", r.Name, action, err)
+	} else if err != nil {
+		return nil, api.Errorf(api.CodeUnavailable, "volume %q cannot be %s yet: %v; try again later", r.Name, action, err)
+	}
+	return release, nil
+}

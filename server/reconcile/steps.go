@@ -1,0 +1,116 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/store/pool"
+)
+
+// create makes an empty volume, or adopts a path.
+func (c *Reconciler) create(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
+	r := v.Edit()
+	if cause := onDisk.Create(r.Manifest); cause != nil {
+		// No caller has been told of success, so undo the create. If that fails too, the record remains, and the next
+		// attempt finishes it or undoes it.
+		if onDisk.Remove(r.Manifest) == nil {
+			_ = c.Catalog.Remove(v)
+		}
+		return cause
+	}
+	r.State, r.Pending = api.StateReady, 0
+	if err := c.Catalog.Commit(v, r); err != nil {
+		return err
+	}
+	if r.AdoptedPath == "" {
+		c.Report.Info(ctx, v.Subject(), "volume.created",
+			"was created: %s, %s, in pool %q", r.Type, api.FormatSize(r.SizeBytes), v.Pool.Name())
+		return nil
+	}
+	c.Report.Info(ctx, v.Subject(), "volume.adopted", "serves %q in place", r.AdoptedPath)
+	c.Usage.Recount(v, onDisk)
+	return nil
+}
+
+// saveManifest writes the manifest, after resizing the volume if that is pending. This also completes a delete.
+func (c *Reconciler) saveManifest(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
+	r := v.Edit()
+	write, resizing := onDisk.SaveManifest, r.Pending&record.PendingResize != 0
+	if resizing {
+		write = onDisk.Resize
+	}
+	switch err := write(r.Manifest); {
+	case resizing && r.Type == pool.Block && errors.Is(err, pool.ErrUnsuitable):
+		return cmp.Or(c.revertResize(v, onDisk), err)
+	case r.Trashed() && errors.Is(err, fs.ErrNotExist): // A volume that was removed by hand can still be deleted.
+	case err != nil:
+		return err
+	}
+	if r.Pending = 0; r.State == api.StateDeleting {
+		r.State = api.StateDeleted
+	}
+	return c.Catalog.Commit(v, r)
+}
+
+// revertResize records the size that an image has, when its filesystem can never give it the requested one.
+func (c *Reconciler) revertResize(v *catalog.Volume, onDisk *pool.Pool) error {
+	r := v.Edit()
+	opened, err := onDisk.Acquire(r.Manifest)
+	if err != nil {
+		return err
+	}
+	r.SizeBytes, r.Pending = opened.Disk.Size(), record.PendingManifest
+	opened.Release()
+	return c.Catalog.Commit(v, r)
+}
+
+// remove completes a purge.
+func (c *Reconciler) remove(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
+	if err := onDisk.Remove(v.Record().Manifest); err != nil {
+		return err
+	}
+	return c.Catalog.Remove(v)
+}
+
+// RewriteManifest has a damaged or missing manifest written again from the volume's record.
+func (c *Reconciler) RewriteManifest(v *catalog.Volume) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if v.Listed() {
+		c.manifestLost[v], c.queue[v] = true, true
+	}
+}
+
+// isManifestOutdated reports whether a manifest must be written although no request has changed the record.
+func (c *Reconciler) isManifestOutdated(v *catalog.Volume) bool {
+	c.mu.Lock()
+	lost := c.manifestLost[v]
+	c.mu.Unlock()
+	// If a disk that was deleted while blank holds data, the inventory is an old copy. Writing its record to the pool
+	// would put the disk in the trash again.
+	r := v.Record()
+	return lost || c.Catalog.HasOutdatedNodes(r) || c.wasWritten(v) && !r.Trashed()
+}
+
+// wasWritten reports whether data has been found in a disk that is recorded as blank.
+func (c *Reconciler) wasWritten(v *catalog.Volume) bool {
+	return v.Record().Content == api.ContentBlank && c.Usage.Content(v) == api.ContentWritten
+}
+
+// updateManifest records what isManifestOutdated found. The commit itself updates the nodes.
+func (c *Reconciler) updateManifest(_ context.Context, v *catalog.Volume, _ *pool.Pool) error {
+	c.mu.Lock()
+	delete(c.manifestLost, v)
+	c.mu.Unlock()
+	r := v.Edit()
+	if c.wasWritten(v) {
+		r.Content = api.ContentWritten
+	}
+	r.Pending |= record.PendingManifest
+	return c.Catalog.Commit(v, r)
+}

@@ -1,0 +1,96 @@
+// Package recovery compares what the pools hold with the inventory. It reports the differences, and on request imports
+// the volumes and snapshots that the inventory lacks. It never deletes anything.
+package recovery
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/reconcile"
+	"stowage.dev/stowage/server/report"
+)
+
+// Config is what a Service works with.
+type Config struct {
+	Pools      *pools.Set
+	Catalog    *catalog.Catalog
+	Reconciler *reconcile.Reconciler
+	Report     *report.Reporter
+	Now        func() time.Time
+	TrashKeep  time.Duration
+}
+
+// Service scans pools. It is safe for concurrent use.
+type Service struct {
+	Config
+
+	mu     sync.Mutex // Guards states, and their fields that say so.
+	states map[*pools.Pool]*poolState
+}
+
+type poolState struct {
+	scanning   pools.Lock // Lets one call at a time read all of the pool's manifests.
+	mismatches []string   // What the last quick scan found. Guarded by Service.mu.
+}
+
+// New returns a Service.
+func New(config Config) *Service {
+	return &Service{Config: config, states: map[*pools.Pool]*poolState{}}
+}
+
+func (s *Service) state(p *pools.Pool) *poolState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.states[p] == nil {
+		s.states[p] = &poolState{scanning: pools.NewLock()}
+	}
+	return s.states[p]
+}
+
+// Recover adds to the inventory all that the pools' manifests describe and that it lacks. It also rewrites a damaged
+// manifest that it has a record of. It is safe to repeat.
+func (s *Service) Recover(ctx context.Context) (api.Recovery, error) {
+	all := api.Recovery{Volumes: []string{}, Snapshots: []string{}, Problems: []string{}}
+	for _, p := range s.Pools.All() {
+		found, err := pools.Call(ctx, p, s.state(p).scanning, p.Subject(), func(ctx context.Context) (api.Recovery, error) {
+			return s.recoverPool(ctx, p)
+		})
+		if api.CodeOf(err) == api.CodeUnavailable { // An offline pool must not hold up the others.
+			all.Problems = append(all.Problems, err.Error())
+			continue
+		} else if err != nil {
+			return api.Recovery{}, err
+		}
+		all.Volumes = append(all.Volumes, found.Volumes...)
+		all.Snapshots = append(all.Snapshots, found.Snapshots...)
+		all.Problems = append(all.Problems, found.Problems...)
+	}
+	slices.Sort(all.Volumes)
+	slices.Sort(all.Snapshots)
+	return all, nil
+}
+
+func (s *Service) recoverPool(ctx context.Context, p *pools.Pool) (api.Recovery, error) {
+	found, err := s.importPool(p)
+	if err != nil {
+		return api.Recovery{}, err
+	}
+	s.Reconciler.EnqueuePending(p)
+	s.Reconciler.Republish(s.Catalog.VolumesOn(p))
+	s.Reconciler.ReconcileQueued(p)
+	s.QuickScan(p)
+	p.MaintainSoon()
+	if volumes, snapshots := len(found.Volumes), len(found.Snapshots); volumes+snapshots > 0 {
+		s.Report.Info(ctx, p.Subject(), "pool.recovered", "had %d volumes and %d snapshots recovered", volumes, snapshots)
+	}
+	if problems := found.Problems; len(problems) > 0 {
+		s.Report.Warn(ctx, p.Subject(), "pool.mismatch",
+			"has %d problems that `stowage recover` lists; the first: %s", len(problems), problems[0])
+	}
+	return found, nil
+}

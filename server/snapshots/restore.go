@@ -1,0 +1,95 @@
+package snapshots
+
+import (
+	"context"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/jobs"
+	"stowage.dev/stowage/server/pools"
+)
+
+// Restore puts a volume back to one of its snapshots, all or nothing. It refuses a volume that a client is connected
+// to. The volume may still be restoring when the call returns. If the restore then fails, the volume becomes ready as
+// it was, and shows a problem.
+func (s *Service) Restore(ctx context.Context, ref string) (api.Volume, error) {
+	snapshot, err := s.Catalog.FindSnapshot(ref)
+	if err != nil {
+		return api.Volume{}, err
+	}
+	to := snapshot.Record()
+	v, err := s.Catalog.Find(to.VolumeID.String())
+	if err != nil {
+		return api.Volume{}, api.Errorf(api.CodePrecondition, "the volume of snapshot %q has been deleted; undelete it, "+
+			"or make a new one with `stowage volume create NAME --from %s@%s`", to.FullName(), to.VolumeID, to.Name)
+	}
+	return pools.Call(ctx, v.Pool, v.Lock, v.Subject(), func(ctx context.Context) (api.Volume, error) {
+		err := v.RequireLive()
+		if err == nil && !s.Reconciler.IsRestoring(v, snapshot) {
+			err = s.restore(ctx, v, snapshot)
+		}
+		if err != nil {
+			return api.Volume{}, err
+		}
+		// The job cannot end while the Lock is held, so a caller that waits always sees the volume restoring first.
+		return s.ViewVolume(v), nil
+	})
+}
+
+func (s *Service) restore(ctx context.Context, v *catalog.Volume, snapshot *catalog.Snapshot) error {
+	if err := s.Reconciler.Reconcile(ctx, v); err != nil {
+		return err
+	}
+	onDisk, err := v.RequireReady()
+	if err != nil {
+		return err
+	}
+	from, err := s.Catalog.PinSnapshot(snapshot)
+	if err != nil {
+		return err
+	}
+	if err := s.recordRestore(ctx, v, snapshot); err != nil {
+		from.Unpin()
+		return err
+	}
+	s.Reconciler.StartRestore(ctx, v, onDisk, snapshot, from)
+	return nil
+}
+
+// recordRestore records the volume as restoring and takes it out of service, if nothing stands in the way.
+func (s *Service) recordRestore(ctx context.Context, v *catalog.Volume, snapshot *catalog.Snapshot) error {
+	r, to := v.Edit(), snapshot.Record()
+	switch {
+	case r.AdoptedPath != "":
+		return api.Errorf(api.CodePrecondition,
+			"volume %q serves %q in place, which Stowage never replaces; clone the snapshot instead", r.Name, r.AdoptedPath)
+	case snapshot.Pool != v.Pool:
+		return api.Errorf(api.CodePrecondition,
+			"snapshot %q is in another pool than its volume; clone it instead", to.FullName())
+	}
+	if err := r.Kind().CheckRestore(&r, to); err != nil {
+		return err
+	}
+	release, err := s.Exports.Hold(ctx, v, "restored")
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := s.Space.AdmitCopy(v.Subject(), v.Pool, to.UsedBytes); err != nil {
+		return err
+	}
+	if err := s.Jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())); err != nil {
+		return err
+	}
+	r.State, r.Problem = api.StateRestoring, ""
+	if err := s.Catalog.Commit(v, r, v.RequireUnread); err != nil {
+		return err
+	}
+	v.ClearFault()
+	if err := s.Exports.Publish(ctx, v); err != nil {
+		s.Reconciler.Enqueue(v) // With no job running, the reconciler takes the restore back.
+		return api.Errorf(api.CodeUnavailable,
+			"volume %q cannot be restored yet, because a gateway still has it open; try again later", r.Name)
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+// Package snapshots takes, lists and deletes snapshots, and restores volumes to them.
+//
+// Like a volume, a snapshot is recorded in the inventory before its pool is touched, and an interrupted change is
+// finished or undone later: see reconcile.go. Every error that the API's methods return is an [*api.Error].
+package snapshots
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/exports"
+	"stowage.dev/stowage/server/jobs"
+	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/reconcile"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/space"
+	"stowage.dev/stowage/server/usage"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/inventory"
+)
+
+// Config is what a Service works with.
+type Config struct {
+	Inventory  *inventory.DB // For listings.
+	Catalog    *catalog.Catalog
+	Usage      *usage.Tracker
+	Space      *space.Accountant
+	Exports    *exports.Publisher
+	Reconciler *reconcile.Reconciler
+	Jobs       *jobs.Runner
+	Report     *report.Reporter
+	Now        func() time.Time
+	// ViewVolume returns a volume as the API shows it.
+	ViewVolume func(*catalog.Volume) api.Volume
+}
+
+// Service manages snapshots. It is a [catalog.Listener], and is safe for concurrent use.
+type Service struct {
+	Config
+
+	mu      sync.Mutex                      // Guards the rest. No I/O is done under it.
+	pending map[*catalog.Snapshot]bool      // The snapshots whose records have pending work.
+	copying map[*catalog.Snapshot]*jobs.Job // The snapshots that are being copied.
+}
+
+// New returns a Service.
+func New(config Config) *Service {
+	return &Service{Config: config, pending: map[*catalog.Snapshot]bool{}, copying: map[*catalog.Snapshot]*jobs.Job{}}
+}
+
+// VolumeChanged implements [catalog.Listener].
+func (*Service) VolumeChanged(*catalog.Volume, *record.Volume) {}
+
+// SnapshotChanged implements [catalog.Listener].
+func (s *Service) SnapshotChanged(snapshot *catalog.Snapshot, r *record.Snapshot) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r != nil && (r.State == api.StateCreating || r.State == api.StateDeleting || r.Pending != 0) {
+		s.pending[snapshot] = true
+	} else {
+		delete(s.pending, snapshot)
+	}
+}
+
+// job returns the job that is copying a snapshot, or nil.
+func (s *Service) job(snapshot *catalog.Snapshot) *jobs.Job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.copying[snapshot]
+}
+
+// Get returns a snapshot, by its ID or as VOLUME@SNAPSHOT.
+func (s *Service) Get(_ context.Context, ref string) (api.Snapshot, error) {
+	snapshot, err := s.Catalog.FindSnapshot(ref)
+	if err != nil {
+		return api.Snapshot{}, err
+	}
+	return s.view(snapshot), nil
+}
+
+// List returns a page of snapshots, the oldest first.
+func (s *Service) List(ctx context.Context, filter api.SnapshotFilter) (api.Page[api.Snapshot], error) {
+	page := api.Page[api.Snapshot]{Items: []api.Snapshot{}}
+	size, err := filter.Size()
+	if err != nil {
+		return page, err
+	}
+	if err := s.Catalog.ResolveFilter(&filter.Volume); err != nil {
+		return page, err
+	}
+	found, err := s.Inventory.Snapshots(inventory.SnapshotQuery{
+		Paging: inventory.Paging{Cursor: filter.Cursor, Size: size}, VolumeID: filter.Volume, Name: api.Fold(filter.Name),
+	})
+	if err != nil {
+		return page, s.Report.Explain(ctx, report.Subject{Title: "the list"}, report.FromInventory(err))
+	}
+	for _, text := range found.IDs {
+		id, _ := store.ParseID(text)
+		if snapshot := s.Catalog.Snapshot(id); snapshot != nil { // It may just have been deleted.
+			page.Items = append(page.Items, s.view(snapshot))
+		}
+	}
+	page.NextCursor = found.NextCursor
+	return page, nil
+}
+
+func (s *Service) view(snapshot *catalog.Snapshot) api.Snapshot {
+	r := snapshot.Record()
+	view := api.Snapshot{
+		ID: snapshot.ID.String(), Name: r.Name, VolumeID: r.VolumeID.String(), VolumeName: r.VolumeName,
+		Type: api.VolumeType(r.Type), Pool: snapshot.Pool.Name(), State: r.State, Problem: r.Problem,
+		SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, Caveat: r.Caveat, Labels: maps.Clone(r.Labels),
+		CreatedAt: r.CreatedAt,
+	}
+	if v := s.Catalog.Volume(r.VolumeID); v != nil { // An undelete may have renamed the volume.
+		view.VolumeName = v.Record().Name
+	}
+	if r.State == api.StateCreating {
+		view.Progress = s.job(snapshot).Progress()
+	}
+	if offline := snapshot.Pool.Err(); offline != nil && r.State == api.StateReady {
+		view.State, view.Problem = api.StateOffline, offline.Error()
+	}
+	return view
+}
+
+// Concerns returns an error for each failed snapshot of a pool.
+func (s *Service) Concerns(p *pools.Pool) []report.Concern {
+	var concerns []report.Concern
+	for _, snapshot := range s.Catalog.SnapshotsOn(p) {
+		if r := snapshot.Record(); r.State == api.StateFailed {
+			concerns = append(concerns, snapshot.Subject().Concern(api.SeverityError, r.Problem+"; take it again, or delete it"))
+		}
+	}
+	return concerns
+}

@@ -1,0 +1,216 @@
+package space_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/space"
+	. "stowage.dev/stowage/server/storage/storagetest"
+	"stowage.dev/stowage/store/inventory"
+	"stowage.dev/stowage/store/pool"
+	"stowage.dev/stowage/test/await"
+	"stowage.dev/stowage/test/need"
+)
+
+// spaceInMiB rounds away the manifests.
+func spaceInMiB(a *Appliance) string {
+	s := Got(a.Pools.Get(a.Ctx, "default"))(a.T).Space
+	round := func(bytes int64) int64 { return (bytes + MiB/2) / MiB }
+	return fmt.Sprintf("promised %d, snapshots %d, trash %d, available %d", round(s.PromisedBytes), round(s.SnapshotBytes), round(s.TrashBytes), round(s.AvailableBytes))
+}
+
+func TestAPoolPromisesItsRoomTimesItsOvercommit(t *testing.T) {
+	t.Parallel()
+	a := New(t, MountSmall("default", 100*MiB))
+	// 5 MiB stay free, and 4 are the pool's own reserve for manifests.
+	Equal(t, spaceInMiB(a), "promised 0, snapshots 0, trash 0, available 91")
+	a.CreateUsing("db", 60*MiB, 20*MiB)
+	Equal(t, spaceInMiB(a), "promised 60, snapshots 0, trash 0, available 31")
+	a.Snapshot("db", "s")
+	Equal(t, spaceInMiB(a), "promised 60, snapshots 20, trash 0, available 11")
+	large := api.CreateVolume{Name: "large", Type: api.TypeFile, SizeBytes: 80 * MiB}
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, large)), api.CodeNoSpace, `volume "large": pool "default" has room for 11 MiB, and 80 MiB were asked for`)
+	Got(a.Pools.Update(a.Ctx, "default", api.UpdatePool{Overcommit: new(2.0)}))(t)
+	a.Create(large)
+	a.Restart()
+	Equal(t, spaceInMiB(a), "promised 140, snapshots 20, trash 0, available 2")
+	a.Snapshot("db", "t")
+	a.Snapshot("db", "u")
+	Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "v"})), api.CodeNoSpace, "no reflinks")
+	a.RequireConsistent()
+}
+
+func TestCallsAtOnceDoNotPromiseTheSameRoomTwice(t *testing.T) {
+	t.Parallel()
+	a := New(t, MountSmall("default", 100*MiB))
+	var calls sync.WaitGroup
+	for n := range 20 {
+		calls.Go(func() {
+			_, _ = a.Volumes.Create(a.Ctx, api.CreateVolume{Name: fmt.Sprint("v", n), Type: api.TypeBlock, SizeBytes: 20 * MiB})
+		})
+	}
+	calls.Wait()
+	Equal(t, len(a.Names(api.VolumeFilter{})), 4)
+}
+
+func TestTheTrashGivesWayOldestFirst(t *testing.T) {
+	t.Parallel()
+	a := New(t, MountSmall("default", 100*MiB))
+	a.CreateUsing("empty", MiB, 0)
+	Must(t, a.Volumes.Delete(a.Ctx, "empty"))
+	for _, name := range []string{"oldest", "middle", "latest"} {
+		a.CreateUsing(name, 20*MiB, 20*MiB)
+		Must(t, a.Volumes.Delete(a.Ctx, name))
+	}
+	trash := func() string { return strings.Join(a.Names(api.VolumeFilter{Deleted: true, Sort: "created"}), " ") }
+	Equal(t, spaceInMiB(a), "promised 0, snapshots 0, trash 60, available 91")
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "huge", Type: api.TypeBlock, SizeBytes: 95 * MiB})), api.CodeNoSpace)
+	a.CreateUsing("small", 30*MiB, 0)
+	Equal(t, trash(), "empty oldest middle latest")
+	a.CreateUsing("more", 10*MiB, 0)
+	Equal(t, trash(), "empty middle latest")
+	a.AwaitEvent("trash.evicted", `"oldest"`)
+
+	a.Fill("default")
+	a.Catalog.Lookup("small").Pool.CheckSoon()
+	a.AwaitEvent("trash.evicted", `"middle"`)
+	a.Quiesce()
+	Equal(t, trash(), "empty latest")
+}
+
+func TestAFullPoolRefusesClearlyAndRecovers(t *testing.T) {
+	t.Parallel()
+	a := New(t, Busy, MountSmall("default", 100*MiB))
+	a.CreateUsing("db", 80*MiB, 78*MiB)
+	a.AwaitEvent("pool.filling", "over 80%")
+	empty := a.Fill("default")
+	a.AwaitEvent("pool.filling", "over 90%")
+	Equal(t, []any{len(a.EventsOf("pool.filling")), a.NeedsAttention("over 90% full")}, []any{2, true})
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, Request("new", api.TypeFile))), api.CodeNoSpace)
+	Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "s"})), api.CodeNoSpace)
+	a.Restart()
+	Got(a.Volumes.Deny(a.Ctx, "db", Client))(t)
+	Must(t, a.Volumes.Delete(a.Ctx, "db"))
+	a.AwaitEvent("trash.evicted", `"db"`)
+	empty()
+	a.Quiesce()
+	a.Create(Request("new", api.TypeFile))
+	await.Until(t, "all is well", func() bool { return !a.NeedsAttention("% full") })
+	a.RequireConsistent()
+}
+
+func TestAFullDataFolderFailsChangesAndNothingElse(t *testing.T) {
+	t.Parallel()
+	a := New(t, MountSmall("data", 12*MiB))
+	a.Create(Request("db", api.TypeBlock))
+	a.Create(Request("old", api.TypeBlock))
+	empty := a.Fill("data")
+	Must(t, a.Volumes.Delete(a.Ctx, "old")) // The inventory has a reserve.
+
+	// Truncating the log to its own length takes the reserve away, as enough changes would.
+	log := filepath.Join(a.Dir, "data", inventory.FileName+"-wal")
+	Must(t, os.Truncate(log, Got(os.Stat(log))(t).Size()))
+	emptyMore := a.Fill("data")
+	var err error
+	var acknowledged []string
+	for n := 0; err == nil && n < 1000; n++ {
+		name := fmt.Sprint("v", n)
+		if _, err = a.Volumes.Create(a.Ctx, api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: MiB}); err == nil {
+			acknowledged = append(acknowledged, name)
+		}
+	}
+	Refused(t, err, api.CodeNoSpace, "the inventory", "free some space")
+	a.AwaitEvent("inventory.failed", "no room")
+	a.Put("db", "clients carry on")
+
+	empty()
+	emptyMore()
+	a.Create(Request("after", api.TypeFile))
+	a.Restart()
+	for _, name := range acknowledged {
+		Equal(t, a.Await(name).State, api.StateReady)
+	}
+	a.Quiesce()
+	a.RequireConsistent()
+}
+
+func TestAPoolThatTurnsReadOnlyIsOfflineUntilItIsRepaired(t *testing.T) {
+	t.Parallel()
+	a := New(t, Busy)
+	path := a.AddPool("fast").Path
+	a.Create(OnPool("fast", Request("db", api.TypeBlock)))
+	// The kernel remounts nothing read-only that has a file open for writing, so this covers the pool instead.
+	need.Root(t)
+	under := a.Path("cover")
+	need.That(t, unix.Mount(path, under, "", unix.MS_BIND, "") == nil, "the right to mount")
+	t.Cleanup(func() { Must(t, unix.Unmount(under, unix.MNT_DETACH)) })
+	Must(t, unix.Mount("", under, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	Must(t, unix.Mount(under, path, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { _ = unix.Unmount(path, unix.MNT_DETACH) })
+	a.AwaitEvent("pool.offline", "read-only")
+	Refused(t, ErrOf(a.Volumes.Allow(a.Ctx, "db", api.Grant{Who: "192.0.2.12"})), api.CodeUnavailable, "read-only")
+	a.Create(Request("elsewhere", api.TypeBlock))
+	Must(t, unix.Unmount(path, unix.MNT_DETACH))
+	a.AwaitEvent("pool.online", "")
+	a.Put("db", "written again")
+}
+
+func TestTheTrashWaitsForRoomThatIsSlowToShow(t *testing.T) {
+	t.Parallel()
+	a := New(t, MountSmall("default", 100*MiB))
+	for _, name := range []string{"oldest", "latest"} {
+		a.CreateUsing(name, 20*MiB, 20*MiB)
+		Must(t, a.Volumes.Delete(a.Ctx, name))
+	}
+	v := a.Catalog.InTrash("oldest")[0]
+	// An open file keeps its blocks, as Lustre does for some seconds.
+	image := Got(os.Open(Got(v.Pool.Online())(t).DataPath(v.Edit().Manifest)))(t)
+	defer image.Close()
+	a.Fill("default")
+	v.Pool.CheckSoon()
+	a.AwaitEvent("trash.evicted", `"oldest"`)
+	a.Space.AwaitEviction(v.Pool)
+
+	a.Space.EvictForWriters(v.Pool)
+	Equal(t, a.Names(api.VolumeFilter{Deleted: true}), []string{"latest"})
+	a.Ahead.Store(int64(30 * time.Second))
+	Equal(t, a.Space.Awaited(v.Pool), 0)
+}
+
+func TestOnlyANewPromiseEvictsTheTrash(t *testing.T) {
+	t.Parallel()
+	a := New(t, MountSmall("default", 100*MiB))
+	Got(a.Pools.Update(a.Ctx, "default", api.UpdatePool{Overcommit: new(3.0)}))(t)
+	a.CreateUsing("old", 10*MiB, 10*MiB)
+	Must(t, a.Volumes.Delete(a.Ctx, "old"))
+	large := api.CreateVolume{Name: "large", Type: api.TypeFile, SizeBytes: 200 * MiB}
+	a.Create(large)
+	Got(a.Pools.Update(a.Ctx, "default", api.UpdatePool{Overcommit: new(1.0)}))(t)
+
+	a.Create(large)
+	a.Create(api.CreateVolume{Name: "adopted", AdoptPath: a.Path("photos")})
+	Got(a.Volumes.Update(a.Ctx, "large", api.UpdateVolume{SizeBytes: new(150 * MiB)}))(t)
+	Equal(t, a.Names(api.VolumeFilter{Deleted: true}), []string{"old"})
+}
+
+func TestADeleteCanBeTakenBackOnALargeFilesystemThatOthersHaveFilled(t *testing.T) {
+	t.Parallel()
+	const tib = 1 << 40
+	shared := pool.Space{TotalBytes: 1000 * tib, FreeBytes: 30 * tib}
+	Equal(t, space.ShortForWriters(shared, tib) > 0, false)
+	Equal(t, space.ShortForWriters(shared, 100*tib), 20*tib)
+
+	a := New(t, MountSmall("default", 100*MiB))
+	a.CreateUsing("db", MiB, 0)
+	Must(t, a.Volumes.Delete(a.Ctx, "db"))
+	a.Fill("default")
+	Equal(t, Got(a.Volumes.Undelete(a.Ctx, "db", api.Undelete{}))(t).State, api.StateReady)
+}

@@ -1,0 +1,92 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/pool"
+)
+
+// scanEvery is the interval of the maintenance that reads a pool's directories.
+const scanEvery = 10 * time.Minute
+
+// poolObserver is the [pools.Observer]. It says which package acts on each event in a pool's life, and in which order
+// a round of maintenance runs.
+type poolObserver struct {
+	*Storage
+	now func() time.Time
+
+	mu    sync.Mutex // Guards scans.
+	scans map[string]lastScan
+}
+
+type lastScan struct {
+	onDisk *pool.Pool
+	at     time.Time
+}
+
+func (o *poolObserver) Added(p *pools.Pool) { o.Recovery.QuickScan(p) }
+
+func (o *poolObserver) StateChanged(p *pools.Pool) { o.Reconciler.Republish(o.Catalog.VolumesOn(p)) }
+
+func (o *poolObserver) Checked(p *pools.Pool) { o.Space.CheckFullness(p) }
+
+func (o *poolObserver) Retired(p *pools.Pool) { o.Reconciler.Republish(o.Usage.OpenOn(p)) }
+
+func (o *poolObserver) VolumeFailed(id store.ID, err error) {
+	switch v := o.Catalog.Volume(id); {
+	case v == nil:
+	case record.IsManifestLost(err):
+		o.Reconciler.RewriteManifest(v)
+		o.Report.Failure(context.Background(), v.Subject(), "volume.fault",
+			fmt.Sprintf("%s: %v; its manifest is written again from the inventory", v.Subject().Title, err))
+		v.Pool.MaintainSoon()
+	default:
+		o.Catalog.RecordFault(v, err)
+	}
+}
+
+func (o *poolObserver) Reconcile(p *pools.Pool) {
+	o.Reconciler.ReconcileQueued(p)
+	o.Snapshots.ReconcilePending(p)
+}
+
+func (o *poolObserver) Maintain(p *pools.Pool) {
+	onDisk, err := p.Online()
+	if err != nil {
+		return
+	}
+	o.Usage.MeasureStale(p.Context(), p)
+	o.Volumes.ExpireTrash(p)
+	o.Space.EvictForWriters(p)
+	if !o.isScanDue(p, onDisk) {
+		return
+	}
+	o.Recovery.QuickScan(p)
+	// No gateway counts what a node writes through its own Lustre mount.
+	for _, v := range o.Catalog.VolumesOn(p) {
+		if v.Record().Grants.DirectNode() != "" && v.Lock.TryLock() {
+			o.Usage.Recount(v, onDisk)
+			v.Lock.Unlock()
+		}
+	}
+}
+
+// isScanDue reports true after a pool has been opened, and then once in each scanEvery.
+func (o *poolObserver) isScanDue(p *pools.Pool, onDisk *pool.Pool) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if last := o.scans[p.Name()]; last.onDisk == onDisk && o.now().Sub(last.at) < scanEvery {
+		return false
+	}
+	if o.scans == nil {
+		o.scans = map[string]lastScan{}
+	}
+	o.scans[p.Name()] = lastScan{onDisk: onDisk, at: o.now()}
+	return true
+}

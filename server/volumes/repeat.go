@@ -1,0 +1,97 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/record"
+)
+
+// errNameFree means that the volume which had the requested name is gone, so the create can start again.
+var errNameFree = errors.New("the name is free again")
+
+// repeatCreate answers a request to create a volume under the name that v has. It succeeds if v is what the request
+// describes.
+func (s *Service) repeatCreate(ctx context.Context, v *catalog.Volume, request api.CreateVolume) error {
+	r := v.Record()
+	if v.RequireLive() != nil || r.Name != request.Name {
+		return errNameFree
+	}
+	if r.State == api.StateFailed {
+		return cmp.Or(s.Reconciler.Discard(ctx, v), errNameFree)
+	}
+	if request.MustBeNew {
+		return api.Errorf(api.CodeAlreadyExists, "volume %q exists already; choose another name", r.Name).At("name")
+	}
+	difference, err := s.difference(v, request)
+	if err != nil {
+		return err
+	}
+	if difference != "" {
+		return api.Errorf(api.CodeAlreadyExists,
+			"volume %q exists already, with %s; choose another name, or change that one", r.Name, difference).At("name")
+	}
+	return s.Reconciler.Reconcile(ctx, v)
+}
+
+// difference names the first thing in which v differs from what request asks for, or returns "".
+func (s *Service) difference(v *catalog.Volume, request api.CreateVolume) (string, error) {
+	has := v.Record()
+	if request.Type != "" && request.Type != has.Kind().Type() {
+		return "the type " + string(has.Type), nil
+	}
+	sized := request.SizeBytes != 0
+	request.Type, request.SizeBytes = has.Kind().Type(), cmp.Or(request.SizeBytes, has.SizeBytes)
+	wants, err := s.newRecord(v.ID, request)
+	if err != nil {
+		return "", err
+	}
+	wantedPool, _ := s.Pools.Find(request.Pool)
+	switch {
+	case sized && wants.SizeBytes != has.SizeBytes:
+		return "a size of " + api.FormatSize(has.SizeBytes), nil
+	case request.Pool != "" && wantedPool != v.Pool:
+		return fmt.Sprintf("its data in pool %q", v.Pool.Name()), nil
+	case !s.sameSource(request.From, has.Source) || !samePath(request.AdoptPath, has.AdoptedPath):
+		return "another source", nil
+	case !slices.Equal(wants.Protocols, has.Protocols) || wants.SMBEncrypt != has.SMBEncrypt ||
+		request.CHAP != (has.CHAP != nil):
+		return "other protocols, or other settings for them", nil
+	case wants.Stripes != has.Stripes || wants.FixedInodeLimit && wants.InodeLimit != has.InodeLimit:
+		return "other stripes, or another inode limit", nil
+	case slices.ContainsFunc(wants.Grants, func(g api.Grant) bool { return !slices.Contains(has.Grants, g) }):
+		return "other grants", nil
+	}
+	for key, value := range wants.Labels {
+		if got, ok := has.Labels[key]; !ok || got != value {
+			return "other labels", nil
+		}
+	}
+	return "", nil
+}
+
+func (s *Service) sameSource(ref string, has *record.Source) bool {
+	if has == nil || ref == "" {
+		return has == nil && ref == ""
+	}
+	from, err := s.findOrigin(ref)
+	if err != nil {
+		return ref == has.Ref
+	}
+	return from.source(has.Ref) == *has
+}
+
+// samePath reports whether a path as it was typed leads to one that has been resolved.
+func samePath(typed, resolved string) bool {
+	if typed == resolved || typed == "" {
+		return typed == resolved
+	}
+	target, err := filepath.EvalSymlinks(typed)
+	return err == nil && target == resolved
+}
