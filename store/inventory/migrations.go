@@ -91,6 +91,19 @@ var migrations = []string{
 		change    TEXT NOT NULL,
 		PRIMARY KEY (volume_id, who)
 	);`,
+
+	// 5: backup targets, and the backups that each held when it was last listed.
+	`CREATE TABLE backup_targets (
+		name     TEXT PRIMARY KEY,
+		settings TEXT NOT NULL,
+		status   TEXT NOT NULL
+	);
+	CREATE TABLE backups (
+		target TEXT NOT NULL REFERENCES backup_targets ON DELETE CASCADE,
+		id     TEXT NOT NULL,
+		entry  TEXT NOT NULL,
+		PRIMARY KEY (target, id)
+	);`,
 }
 
 // migrate applies the steps that the file lacks, atomically.
