@@ -1,0 +1,64 @@
+package restic
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+)
+
+// idsPerCommand keeps a command line far below the kernel's limit.
+const idsPerCommand = 1_000
+
+// Snapshot is one of restic's snapshots.
+type Snapshot struct {
+	ID       string    `json:"id"`
+	Time     time.Time `json:"time"`
+	Hostname string    `json:"hostname"`
+	Tags     []string  `json:"tags"`
+}
+
+// Init creates the repository. It fails if there is one already.
+func (r *Repository) Init(ctx context.Context) error {
+	_, err := r.runOnce(ctx, command{args: []string{"init"}, stdout: io.Discard})
+	return err
+}
+
+// CheckWritable proves that the repository takes writes, by writing a lock and removing it.
+func (r *Repository) CheckWritable(ctx context.Context) error {
+	_, err := r.run(ctx, command{args: []string{"list", "keys"}, stdout: io.Discard})
+	return err
+}
+
+// Snapshots lists the snapshots that have a tag. It takes no lock, so it works while another restic prunes.
+func (r *Repository) Snapshots(ctx context.Context, tag string) ([]Snapshot, error) {
+	var output bytes.Buffer
+	args := []string{"snapshots", "--no-lock", "--json", "--tag=" + tag}
+	if _, err := r.runOnce(ctx, command{args: args, stdout: &output}); err != nil {
+		return nil, err
+	}
+	var snapshots []Snapshot
+	if err := json.Unmarshal(output.Bytes(), &snapshots); err != nil {
+		return nil, fmt.Errorf("restic's list of snapshots cannot be read: %w", err)
+	}
+	return snapshots, nil
+}
+
+// Forget removes snapshots by their IDs. Their data stays until [Repository.Prune].
+func (r *Repository) Forget(ctx context.Context, ids []string) error {
+	for some := range slices.Chunk(ids, idsPerCommand) {
+		if _, err := r.run(ctx, command{args: append([]string{"forget"}, some...), stdout: io.Discard}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Prune removes the data that no snapshot uses.
+func (r *Repository) Prune(ctx context.Context) error {
+	_, err := r.run(ctx, command{args: []string{"prune"}, stdout: io.Discard, background: true})
+	return err
+}

@@ -1,0 +1,53 @@
+package restic
+
+import (
+	"context"
+	"io"
+	"strings"
+)
+
+// Restore writes a snapshot into dir, without the paths in exclude. Paths in a snapshot start with a slash. It syncs
+// nothing. Progress, if not nil, is called only by restic 0.16 and newer.
+func (r *Repository) Restore(
+	ctx context.Context, snapshot, dir string, exclude []string, progress func(doneBytes, totalBytes int64),
+) error {
+	args := []string{"restore", "--json", "--target=" + dir}
+	if r.Program.RestoresSparse() {
+		args = append(args, "--sparse")
+	}
+	literal := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
+	for _, path := range exclude {
+		args = append(args, "--exclude="+literal.Replace(path))
+	}
+	output := &lineWriter{each: func(line []byte) {
+		if m, _ := parseMessage(line); m.Type == "status" && progress != nil {
+			progress(m.BytesRestored, m.TotalBytes)
+		}
+	}}
+	return r.read(ctx, command{args: append(args, snapshot), stdout: output})
+}
+
+// Dump writes a file of a snapshot to w, or a directory as a tar archive. If w fails, so does the dump.
+func (r *Repository) Dump(ctx context.Context, snapshot, path string, w io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	err := r.read(ctx, command{args: []string{"dump", "--", snapshot, path}, stdout: &cancellingWriter{w, cancel}})
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// cancellingWriter interrupts restic when a write fails. A broken pipe would end it without removing its lock.
+type cancellingWriter struct {
+	to     io.Writer
+	cancel context.CancelCauseFunc
+}
+
+func (w *cancellingWriter) Write(data []byte) (int, error) {
+	if _, err := w.to.Write(data); err != nil {
+		w.cancel(err)
+		w.to = io.Discard
+	}
+	return len(data), nil
+}
