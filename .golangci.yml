@@ -5,10 +5,14 @@ linters:
   enable:
     - depguard
     - errorlint
+    - lll
     - misspell
     - nolintlint
     - unconvert
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -39,16 +43,21 @@ linters:
           files: ["${config-path}/gateway/**", "${config-path}/store/{disk,tree,pool}/**", "!$test"]
           deny: [{ pkg: stowage.dev/stowage/store/inventory, desc: "no read or write of a volume touches SQLite" }]
         lifecycle:
-          files: ["${config-path}/server/{volumes,auth,events}/**", "!$test"]
-          list-mode: lax
-          allow:
-            - stowage.dev/stowage/api$
-            - stowage.dev/stowage/store
-            - stowage.dev/stowage/gateway
-            - stowage.dev/stowage/server/auth
-            - stowage.dev/stowage/server/events
-            - stowage.dev/stowage/server/volumes
-          deny: *upward
+          files:
+            - "${config-path}/server/{auth,capacity,catalog,events,exports,grants,jobs,nodes,pools,reconcile}/**"
+            - "${config-path}/server/{record,recovery,report,snapshots,space,usage,volumes}/**"
+            - "!$test"
+          deny:
+            - { pkg: stowage.dev/stowage/server/storage, desc: "storage assembles these packages" }
+            - { pkg: stowage.dev/stowage/server/rest, desc: "the API is built on these packages" }
+            - { pkg: stowage.dev/stowage/web, desc: "the web UI is built on these packages" }
+            - { pkg: stowage.dev/stowage/server/schedule, desc: "a feature uses volumes, and never the reverse" }
+            - { pkg: stowage.dev/stowage/server/backup, desc: "a feature uses volumes, and never the reverse" }
+        independent:
+          files: ["${config-path}/server/{capacity,jobs,nodes,pools}/**", "!$test"]
+          deny:
+            - { pkg: stowage.dev/stowage/server/catalog, desc: "these packages know nothing of volumes" }
+            - { pkg: stowage.dev/stowage/server/record, desc: "these packages know nothing of volumes" }
         edges:
           files: ["${config-path}/server/*/**", "${config-path}/web/**", "!**/servertest/**", "!$test"]
           deny:
