@@ -1,0 +1,201 @@
+package snapshot
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// NoteStore keeps a tracker's notes while its disk is closed. The notes exist only while they are true: they are
+// written when the disk is closed cleanly, and removed before its next write.
+type NoteStore interface {
+	// Load returns the notes, or nil if there are none.
+	Load() ([]byte, error)
+	// Save need not be atomic, because the notes have a checksum.
+	Save(data []byte) error
+	// Remove deletes the notes durably, if they exist.
+	Remove() error
+}
+
+// notesMagic starts the notes, and ends with their format version. Notes in any other format are ignored, which is
+// always safe.
+const notesMagic = "stowage-bands-1\n"
+
+// coarsestTick is more than the resolution of any pool's time stamps. Lustre's is one second.
+const coarsestTick = 2 * time.Second
+
+// imageStamp identifies a state of an image. It reveals a program that wrote to the image while the disk was closed.
+type imageStamp struct {
+	Inode                   uint64
+	SizeBytes, Mtime, Ctime int64
+}
+
+func stampOf(image *os.File) (imageStamp, error) {
+	var stat unix.Stat_t
+	err := unix.Fstat(int(image.Fd()), &stat)
+	return imageStamp{stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()}, os.NewSyscallError("fstat", err)
+}
+
+// sealImage returns a stamp that any later write changes. A write in the same tick of the filesystem's clock would
+// leave a recent mtime as it is, so sealImage first sets that back.
+func sealImage(image *os.File) (imageStamp, error) {
+	stamp, err := stampOf(image)
+	if err != nil || time.Since(time.Unix(0, stamp.Mtime)) > coarsestTick {
+		return stamp, err
+	}
+	earlier := unix.NsecToTimeval(min(stamp.Mtime, time.Now().UnixNano()) - int64(coarsestTick))
+	if err := unix.Futimes(int(image.Fd()), []unix.Timeval{earlier, earlier}); err != nil {
+		return stamp, os.NewSyscallError("futimes", err)
+	}
+	return stampOf(image)
+}
+
+// The notes consist of notesMagic, a notesHeader, its numbers of storedBand, storedWord and storedWord, and the SHA-256
+// of all that. Numbers are little-endian.
+type (
+	notesHeader struct {
+		Stamp                     imageStamp
+		Bands, Written, Discarded uint32
+	}
+	storedBand struct {
+		Number  int64
+		Version Version
+	}
+	storedWord struct {
+		Index int64
+		Bits  uint64
+	}
+)
+
+func encodeNotes(stamp imageStamp, changes changeMap) ([]byte, error) {
+	header := notesHeader{stamp, uint32(len(changes.base)), uint32(len(changes.written)), uint32(len(changes.discarded))}
+	bands := make([]storedBand, len(changes.base))
+	for i, b := range changes.base {
+		bands[i] = storedBand{b.number, b.version}
+	}
+	var words []storedWord
+	for _, set := range []bandSet{changes.written, changes.discarded} {
+		for index, bits := range set {
+			words = append(words, storedWord{index, bits})
+		}
+	}
+	buffer := bytes.NewBufferString(notesMagic)
+	order := binary.LittleEndian
+	err := errors.Join(
+		binary.Write(buffer, order, header), binary.Write(buffer, order, bands), binary.Write(buffer, order, words))
+	checksum := sha256.Sum256(buffer.Bytes())
+	return append(buffer.Bytes(), checksum[:]...), err
+}
+
+// decodeNotes returns notes that are intact and were made for the image as it is now. Otherwise nothing is known.
+func decodeNotes(data []byte, stamp imageStamp) changeMap {
+	changes := changeMap{marks: newMarks()}
+	end := len(data) - sha256.Size
+	if end < 0 || sha256.Sum256(data[:end]) != [sha256.Size]byte(data[end:]) {
+		return changes
+	}
+	body, ours := bytes.CutPrefix(data[:end], []byte(notesMagic))
+	reader, order := bytes.NewReader(body), binary.LittleEndian
+	var header notesHeader
+	if !ours || binary.Read(reader, order, &header) != nil || header.Stamp != stamp {
+		return changes
+	}
+	wordCount := int(header.Written) + int(header.Discarded)
+	if reader.Len() != int(header.Bands)*binary.Size(storedBand{})+wordCount*binary.Size(storedWord{}) {
+		return changes
+	}
+	bands, words := make([]storedBand, header.Bands), make([]storedWord, wordCount)
+	changes.known = binary.Read(reader, order, bands) == nil && binary.Read(reader, order, words) == nil
+	for _, b := range bands {
+		changes.base = append(changes.base, band{b.Number, b.Version})
+	}
+	for _, word := range words[:header.Written] {
+		changes.written[word.Index] = word.Bits
+	}
+	for _, word := range words[header.Written:] {
+		changes.discarded[word.Index] = word.Bits
+	}
+	return changes
+}
+
+// loadNotes ignores a failure, which only makes the next snapshot compare the data.
+func (t *Tracker) loadNotes() {
+	data, err := t.options.Notes.Load()
+	t.notesStored.Store(data != nil || err != nil)
+	if stamp, stampErr := stampOf(t.disk.Image()); err == nil && stampErr == nil {
+		if t.changes = decodeNotes(data, stamp); t.changes.known {
+			t.loaded = stamp
+		}
+	}
+}
+
+// checkUntouched notices another program's write to a disk that is open, but that has not been written to through the
+// tracker. It returns the image's stamp. A disk that has been grown has another stamp for that reason alone.
+func (t *Tracker) checkUntouched() imageStamp {
+	stamp, err := stampOf(t.disk.Image())
+	if t.notesStored.Load() && (err != nil || stamp != t.loaded && stamp.SizeBytes <= t.loaded.SizeBytes) {
+		t.forget()
+	}
+	return stamp
+}
+
+func (t *Tracker) removeNotes() error {
+	if !t.notesStored.Load() {
+		return nil
+	}
+	t.notesMu.Lock()
+	defer t.notesMu.Unlock()
+	if !t.notesStored.Load() {
+		return nil
+	}
+	if err := t.options.Notes.Remove(); err != nil {
+		return fmt.Errorf("remove the list of changed bands: %w", err)
+	}
+	t.notesStored.Store(false)
+	return nil
+}
+
+// SaveNotes flushes the disk and stores what is known about it. Call it just before closing the disk, when nothing else
+// uses that any more. After a failure, the next snapshot compares the data.
+func (t *Tracker) SaveNotes() error {
+	stamp := t.checkUntouched()
+	switch {
+	case !t.current().known:
+		return t.removeNotes()
+	case t.notesStored.Load() && !t.rebased && stamp == t.loaded:
+		return nil
+	}
+	if err := t.disk.Flush(); err != nil {
+		return err
+	}
+	changes := t.current()
+	if !changes.known { // The sync of another caller has failed meanwhile.
+		return t.removeNotes()
+	}
+	t.notesStored.Store(true)
+	return saveNotes(t.options.Notes, t.disk.Image(), changes)
+}
+
+// NoteCopy stores the notes for an image that is a synced copy of this snapshot, and may have been grown since. The
+// image's first snapshot then has the same versions, wherever it is unchanged.
+func (d *Disk) NoteCopy(image *os.File, notes NoteStore) error {
+	return saveNotes(notes, image, changeMap{known: true, base: d.bands})
+}
+
+func saveNotes(notes NoteStore, image *os.File, changes changeMap) error {
+	stamp, err := sealImage(image)
+	if err != nil {
+		return err
+	}
+	data, err := encodeNotes(stamp, changes)
+	if err != nil {
+		return err
+	}
+	return notes.Save(data)
+}
