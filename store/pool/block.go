@@ -13,7 +13,6 @@ import (
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/quota"
-	"stowage.dev/stowage/store/sparse"
 )
 
 // imageSlackBytes is the least by which a block volume's quota exceeds its size. Lustre refuses writes up to a MiB
@@ -72,20 +71,17 @@ func (blockDriver) resize(p *Pool, m Manifest) error {
 	return explainTooLarge(opened.Disk.Grow(m.SizeBytes))
 }
 
-func (blockDriver) beginCopy(j *Job, from Source, dataDir string, sizeBytes int64) error {
+func (blockDriver) beginCopy(j *Job, from Source, dataDir string, m Manifest) error {
 	image, err := createImage(dataDir)
 	if err != nil {
 		return err
 	}
-	copyData, err := beginImageData(j, from, image)
+	copyData, err := beginImageData(j, from, m, image)
 	if err != nil {
 		return errors.Join(err, image.Close())
 	}
 	j.fill = func(ctx context.Context) (Usage, error) {
 		err := copyData(ctx)
-		if err == nil {
-			err = growImage(image, sizeBytes)
-		}
 		if err := errors.Join(explainTooLarge(err), image.Close(), durable.SyncDir(dataDir)); err != nil {
 			return Usage{}, err
 		}
@@ -94,14 +90,9 @@ func (blockDriver) beginCopy(j *Job, from Source, dataDir string, sizeBytes int6
 	return nil
 }
 
-func beginImageData(j *Job, from Source, image *os.File) (func(context.Context) error, error) {
+func beginImageData(j *Job, from Source, m Manifest, image *os.File) (func(context.Context) error, error) {
 	if from.snapshot != nil {
-		source, err := os.Open(from.snapshotContent())
-		j.totalBytes = from.snapshot.SizeBytes
-		return func(ctx context.Context) error {
-			defer source.Close()
-			return sparse.Copy(ctx, image, source, j.advance)
-		}, err
+		return beginImageFromSnapshot(j, *from.snapshot, m, image)
 	}
 	opened, err := from.pool.Acquire(*from.volume)
 	if err != nil {
@@ -115,7 +106,10 @@ func beginImageData(j *Job, from Source, image *os.File) (func(context.Context) 
 	j.totalBytes = opened.Disk.Size()
 	return func(ctx context.Context) error {
 		defer opened.Release()
-		return live.Finish(ctx, j.advance)
+		if err := live.Finish(ctx, j.advance); err != nil {
+			return err
+		}
+		return growImage(image, m.SizeBytes)
 	}, nil
 }
 

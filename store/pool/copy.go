@@ -3,10 +3,11 @@ package pool
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"sync/atomic"
 
+	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
+	"stowage.dev/stowage/store/snapshot"
 )
 
 // Source is the volume or snapshot that a copy reads. A volume may be in use.
@@ -22,13 +23,17 @@ func (p *Pool) VolumeSource(m Manifest) Source { return Source{pool: p, volume: 
 // SnapshotSource returns a snapshot of this pool as a source. The snapshot must not be removed during the copy.
 func (p *Pool) SnapshotSource(s Snapshot) Source { return Source{pool: p, snapshot: &s} }
 
-// Job is a copy whose point in time has been fixed. It keeps its source volume open until Run returns, so Run must
-// always be called, even if only with a canceled context.
+// Job is a copy that has been prepared. It keeps its source volume open until Run returns, so Run must always be
+// called, even if only with a canceled context.
 type Job struct {
 	from, to   *Pool
 	totalBytes int64
 	doneBytes  atomic.Int64
 	progress   atomic.Pointer[func(done, total int64)]
+
+	// A snapshot has these until [FixTogether] fixes its point in time.
+	volume  store.ID
+	pending snapshot.Pending
 
 	fill   func(context.Context) (Usage, error) // Copies into the incoming directory, and syncs it.
 	commit func(Usage) error
@@ -65,31 +70,6 @@ func (j *Job) report(doneBytes int64) {
 	}
 }
 
-// BeginSnapshot fixes the point in time of snapshot s of volume m. It replaces whatever an earlier attempt left of s.
-// [Pool.RemoveSnapshot] undoes it.
-func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
-	dir := p.snapshotDir(s.ID)
-	if err := p.RemoveSnapshot(s.ID); err != nil {
-		return nil, err
-	}
-	if err := p.createDir(dir, privateDirMode); err != nil {
-		return nil, err
-	}
-	if err := saveManifest(p, dir, s.ID, s); err != nil {
-		return nil, err
-	}
-	// The snapshot needs the volume's stripes, because they limit an image's size. It gets no project ID, because it
-	// does not count against the volume's quota.
-	shape := Manifest{Type: m.Type, Stripes: m.Stripes}
-	return p.begin(p.VolumeSource(m), dir, shape, func(used Usage) error {
-		s.UsedBytes = used.Bytes
-		if err := saveManifest(p, dir, s.ID, s); err != nil {
-			return err
-		}
-		return p.rename(dir, incomingName, dataName)
-	})
-}
-
 // BeginClone fixes the point in time of the new volume m. The source may be in any pool, but must have m's type and
 // must not be larger. If an earlier attempt completed the copy, the job keeps it. [Pool.Remove] undoes it.
 func (p *Pool) BeginClone(m Manifest, from Source) (*Job, error) {
@@ -117,12 +97,8 @@ func (p *Pool) begin(from Source, dir string, shape Manifest, commit func(Usage)
 		return nil, err
 	}
 	j := &Job{from: from.pool, to: p, commit: commit}
-	if err := drivers[shape.Type].beginCopy(j, from, incoming, shape.SizeBytes); err != nil {
+	if err := drivers[shape.Type].beginCopy(j, from, incoming, shape); err != nil {
 		return nil, err
 	}
 	return j, nil
-}
-
-func (s Source) snapshotContent() string {
-	return drivers[s.snapshot.Type].contentPath(filepath.Join(s.pool.snapshotDir(s.snapshot.ID), dataName))
 }

@@ -157,7 +157,7 @@ func TestRestoreIsAllOrNothingAfterACrashAtAnyStep(t *testing.T) {
 		sweep(t, func(p *Pool) (func(*Pool) error, func(*Pool)) {
 			m := create(t, p, kind)
 			put(t, p, m, "old")
-			s := snapshot(t, p, m)
+			s := takeSnapshot(t, p, m)
 			put(t, p, m, "new")
 			return func(p *Pool) error { return p.Restore(t.Context(), m, s, nil) }, func(p *Pool) {
 				if !isRecoverable(t, p, m) {
@@ -185,7 +185,7 @@ func TestRestoreIsAllOrNothingAfterACrashAtAnyStep(t *testing.T) {
 func TestRestoreRefusesAnOpenVolume(t *testing.T) {
 	p := add(t, Options{})
 	m := create(t, p, Block)
-	s := snapshot(t, p, m)
+	s := takeSnapshot(t, p, m)
 	opened, err := p.Acquire(m)
 	must(t, err)
 	defer opened.Release()

@@ -1,9 +1,11 @@
 package pool
 
 import (
+	"context"
 	"io/fs"
 
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/quota"
 )
 
@@ -40,8 +42,15 @@ type driver interface {
 	open(o *Opened, m Manifest, abilities store.Abilities) (openContent, error)
 	// resize gives the content the size in m. The volume may be in use.
 	resize(p *Pool, m Manifest) error
-	// beginCopy fixes the source's point in time, and prepares j to copy it to a new data directory.
-	beginCopy(j *Job, from Source, dataDir string, sizeBytes int64) error
+	// beginCopy fixes the source's point in time, and prepares j to copy it to a new data directory of m.
+	beginCopy(j *Job, from Source, dataDir string, m Manifest) error
+
+	// snapshotStripes returns the Lustre layout for the files of a volume's snapshots.
+	snapshotStripes(m Manifest) lustre.Stripes
+	// prepareSnapshot prepares j to store a snapshot in a new data directory, and sets j.pending. Previous may be nil.
+	prepareSnapshot(j *Job, m Manifest, dataDir string, previous *Snapshot) error
+	// estimateSnapshot returns the most that prepareSnapshot's job would copy.
+	estimateSnapshot(ctx context.Context, p *Pool, m Manifest, previous *Snapshot) (Usage, error)
 }
 
 // openContent is the image or the directory tree of an open volume.

@@ -38,7 +38,7 @@ func TestOnlyAChangeOfOwnerStartsAnEpoch(t *testing.T) {
 func TestAVersion1PoolOpensAndThenKeepsTheOlderReleaseOut(t *testing.T) {
 	p := add(t, Options{})
 	m := create(t, p, Block)
-	s := snapshot(t, p, m)
+	s := takeSnapshot(t, p, m)
 	before := scan(t, p)
 	manifest := filepath.Join(p.volumeDir(m.ID), manifestName)
 	for _, path := range []string{p.path(markerName), manifest, filepath.Join(p.snapshotDir(s.ID), manifestName)} {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/quota"
 	"stowage.dev/stowage/store/tree"
 )
@@ -79,16 +80,35 @@ func (d openDirectory) apply(p *Pool, m Manifest) {
 
 func limitsOf(m Manifest) tree.Limits { return tree.Limits{Bytes: m.SizeBytes, Inodes: m.InodeLimit} }
 
-func (fileDriver) beginCopy(j *Job, from Source, dataDir string, _ int64) error {
+func (fileDriver) beginCopy(j *Job, from Source, dataDir string, _ Manifest) error {
 	options := tree.CopyOptions{Reflink: j.to.info.Abilities.Reflink, Progress: j.report}
 	if from.snapshot != nil {
 		j.totalBytes = from.snapshot.UsedBytes
 		j.fill = func(ctx context.Context) (Usage, error) {
-			return tree.Copy(ctx, from.snapshotContent(), dataDir, options)
+			return tree.Copy(ctx, from.pool.SnapshotPath(from.snapshot.ID), dataDir, options)
 		}
 		return nil
 	}
-	opened, err := from.pool.Acquire(*from.volume)
+	if err := prepareTreeCopy(j, *from.volume, dataDir, options); err != nil {
+		return err
+	}
+	return FixTogether(context.Background(), j)
+}
+
+// snapshotStripes returns the volume's layout, because that limits the size of its files.
+func (fileDriver) snapshotStripes(m Manifest) lustre.Stripes { return m.Stripes }
+
+func (fileDriver) prepareSnapshot(j *Job, m Manifest, dataDir string, _ *Snapshot) error {
+	return prepareTreeCopy(j, m, dataDir, tree.CopyOptions{Reflink: j.to.info.Abilities.Reflink, Progress: j.report})
+}
+
+func (fileDriver) estimateSnapshot(_ context.Context, p *Pool, m Manifest, _ *Snapshot) (Usage, error) {
+	return p.Usage(m)
+}
+
+// prepareTreeCopy prepares j to copy a volume that may be in use.
+func prepareTreeCopy(j *Job, m Manifest, dataDir string, options tree.CopyOptions) error {
+	opened, err := j.from.Acquire(m)
 	if err != nil {
 		return err
 	}
@@ -96,12 +116,13 @@ func (fileDriver) beginCopy(j *Job, from Source, dataDir string, _ int64) error 
 	var live *tree.Snapshot
 	if err == nil {
 		j.totalBytes = used.Bytes
-		live, err = opened.Tree.StartSnapshot(dataDir, options)
+		live, err = opened.Tree.PrepareSnapshot(dataDir, options)
 	}
 	if err != nil {
 		opened.Release()
 		return err
 	}
+	j.pending = live
 	j.fill = func(ctx context.Context) (Usage, error) {
 		defer opened.Release()
 		return live.Finish(ctx)

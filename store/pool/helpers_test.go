@@ -95,7 +95,7 @@ func run(t testing.TB, job *Job, err error) error {
 	return err
 }
 
-func snapshot(t testing.TB, p *Pool, m Manifest) Snapshot {
+func takeSnapshot(t testing.TB, p *Pool, m Manifest) Snapshot {
 	t.Helper()
 	s := newSnapshot(m)
 	job, err := p.BeginSnapshot(m, s)

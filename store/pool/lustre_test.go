@@ -47,7 +47,7 @@ func TestAVolumeOnLustreGetsAProjectAndStripes(t *testing.T) {
 		m.Stripes = lustre.Stripes{Count: 2, SizeBytes: mib}
 		must(t, errors.Join(err, p.Create(m)))
 		put(t, p, m, "old")
-		s := snapshot(t, p, m)
+		s := takeSnapshot(t, p, m)
 		m.SizeBytes *= 2
 		must(t, errors.Join(p.Resize(m), p.Restore(t.Context(), m, s, nil), p.Tidy(m)))
 

@@ -10,6 +10,7 @@ import (
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/snapshot"
 	"stowage.dev/stowage/store/tree"
 )
 
@@ -21,6 +22,9 @@ type slot struct {
 	mu     sync.Mutex // Held to open, close, restore or remove the volume, or to save its manifest.
 	refs   int
 	opened atomic.Pointer[Opened] // Set under mu.
+
+	// A snapshot has a slot too. Each snapshot in progress that links to it holds sharers for reading.
+	sharers sync.RWMutex
 }
 
 func (p *Pool) lock(id store.ID) *slot {
@@ -59,6 +63,7 @@ type Opened struct {
 	Tree         *tree.Tree // Set for a file volume.
 
 	content openContent
+	tracker *snapshot.Tracker // Set for a block volume.
 	pool    *Pool
 	id      store.ID
 	slot    *slot

@@ -26,8 +26,10 @@ func (p *Pool) Remove(m Manifest) error {
 	return p.setLimit(m, quota.Amount{})
 }
 
-// RemoveSnapshot permanently deletes a snapshot, complete or not.
+// RemoveSnapshot permanently deletes a snapshot, complete or not. It first waits for any snapshot in progress that
+// links to this one's files.
 func (p *Pool) RemoveSnapshot(id store.ID) error {
+	defer p.awaitSharers(id)()
 	if err := p.ready(); err != nil {
 		return err
 	}

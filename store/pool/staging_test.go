@@ -45,7 +45,7 @@ func TestAnAdoptedVolumeIsRestoredAtomicallyAfterACrashAtAnyStep(t *testing.T) {
 			m := adoptIn(t, p, dir, kind)
 			put(t, p, m, "old")
 			must(t, os.MkdirAll(filepath.Join(dir, "early/inside"), 0o750))
-			s, modes := snapshot(t, p, m), map[bool]map[string]fs.FileMode{true: modesIn(t, dir)}
+			s, modes := takeSnapshot(t, p, m), map[bool]map[string]fs.FileMode{true: modesIn(t, dir)}
 			put(t, p, m, "new")
 			must(t, errors.Join(os.Rename(filepath.Join(dir, "early"), filepath.Join(dir, "late")),
 				os.Chmod(dir, 0o701)))
@@ -78,7 +78,7 @@ func TestAnAdoptedMountPointIsRestoredUnlessAMountLiesBelowIt(t *testing.T) {
 	p := add(t, Options{})
 	m := adoptIn(t, p, mountTmpfs(t), File)
 	put(t, p, m, "old")
-	s := snapshot(t, p, m)
+	s := takeSnapshot(t, p, m)
 	put(t, p, m, "new")
 	below := filepath.Join(m.AdoptedPath, "below")
 	must(t, os.Mkdir(below, 0o755))
@@ -95,7 +95,7 @@ func TestAnAdoptedMountPointIsRestoredUnlessAMountLiesBelowIt(t *testing.T) {
 func TestAnAdoptedImageThatCannotBeMovedKeepsItsData(t *testing.T) {
 	p := add(t, Options{})
 	m := adoptIn(t, p, t.TempDir(), Block)
-	s := snapshot(t, p, m)
+	s := takeSnapshot(t, p, m)
 	put(t, p, m, "new")
 	mount(t, m.AdoptedPath, m.AdoptedPath, "", unix.MS_BIND, "") // As a container is given a single file.
 	wantError(t, p.Restore(t.Context(), m, s, nil), unix.EBUSY, "")

@@ -123,7 +123,7 @@ func TestScanRebuildsWhatIsCompleteAndReportsTheRest(t *testing.T) {
 	m.Settings = json.RawMessage(`"secret"`)
 	must(t, p.Create(m))
 	gone := create(t, p, Block)
-	orphan := snapshot(t, p, gone)
+	orphan := takeSnapshot(t, p, gone)
 	must(t, p.Remove(gone))
 
 	want := map[store.ID]error{{}: nil}
@@ -205,7 +205,7 @@ func TestRemoveLeavesAdoptedDataAlone(t *testing.T) {
 		m.AdoptedPath = found.Path
 		must(t, p.Create(m))
 		put(t, p, m, "old")
-		snapshot(t, p, m)
+		takeSnapshot(t, p, m)
 		put(t, p, m, "new")
 		if got := scan(t, p).Volumes; len(got) != 1 || got[0].AdoptedPath != path || found.Type != kind {
 			t.Errorf("adopted as %+v, found as %+v", found, got)

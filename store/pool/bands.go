@@ -1,0 +1,135 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/lustre"
+	"stowage.dev/stowage/store/snapshot"
+)
+
+// bandNotesName is the file of a disk's changed bands. It lies beside the image, so a restore replaces both at once.
+const bandNotesName = "bands"
+
+// bandNotes implements [snapshot.NoteStore]. The notes of a large disk exceed the limit of a [Record], and are not
+// worth the pool's reserve.
+type bandNotes struct{ record Record }
+
+func (p *Pool) bandNotes(dataDir string) bandNotes { return bandNotes{p.record(dataDir, bandNotesName)} }
+
+func (n bandNotes) Load() ([]byte, error) {
+	data, err := os.ReadFile(n.record.path)
+	return data, ignoreMissing(err)
+}
+
+func (n bandNotes) Save(data []byte) error {
+	if err := n.record.pool.step("write " + bandNotesName); err != nil {
+		return err
+	}
+	return writeSynced(n.record.path, data)
+}
+
+func (n bandNotes) Remove() error { return n.record.remove() }
+
+// trackBands starts to track the changes of a disk that has just been opened.
+func (p *Pool) trackBands(m Manifest, d *disk.Disk) *snapshot.Tracker {
+	return snapshot.Track(d, snapshot.TrackerOptions{
+		OutsideWriters: p.HasOutsideWriters(m), Notes: p.bandNotes(filepath.Join(p.volumeDir(m.ID), dataName)),
+	})
+}
+
+// OpenDiskSnapshot opens a complete snapshot of a block volume for reading. There is nothing to close.
+func (p *Pool) OpenDiskSnapshot(s Snapshot) (*snapshot.Disk, error) {
+	if err := p.Err(); err != nil {
+		return nil, err
+	}
+	if s.Type != Block {
+		return nil, errorf(ErrUnsuitable, "snapshot %q is not of a block volume", s.Name)
+	}
+	opened, err := snapshot.OpenDisk(p.SnapshotPath(s.ID), s.ID)
+	switch {
+	case errors.Is(err, snapshot.ErrNewer):
+		return nil, errorf(ErrNewer, "%w", err)
+	case errors.Is(err, snapshot.ErrDamaged):
+		return nil, errorf(ErrDamaged, "%w", err)
+	}
+	return opened, err
+}
+
+// previousDisk returns nil for a snapshot that can't be read, so that it does not prevent new ones.
+func (p *Pool) previousDisk(previous *Snapshot) *snapshot.Disk {
+	if previous == nil {
+		return nil
+	}
+	opened, _ := p.OpenDiskSnapshot(*previous)
+	return opened
+}
+
+// snapshotStripes returns the pool's default layout, because a band is too small to gain from more stripes.
+func (blockDriver) snapshotStripes(Manifest) lustre.Stripes { return lustre.Stripes{} }
+
+func (blockDriver) prepareSnapshot(j *Job, m Manifest, dataDir string, previous *Snapshot) error {
+	p := j.to
+	opened, err := p.Acquire(m)
+	if err != nil {
+		return err
+	}
+	capture, err := opened.tracker.Prepare(dataDir, p.previousDisk(previous))
+	if err != nil {
+		opened.Release()
+		return err
+	}
+	j.pending = capture
+	j.fill = func(ctx context.Context) (Usage, error) {
+		defer opened.Release()
+		used, err := capture.Finish(ctx, func(done, total int64) {
+			j.totalBytes = total
+			j.report(done)
+		})
+		return Usage(used), err
+	}
+	return nil
+}
+
+func (blockDriver) estimateSnapshot(ctx context.Context, p *Pool, m Manifest, previous *Snapshot) (Usage, error) {
+	opened, err := p.Acquire(m)
+	if err != nil {
+		return Usage{}, err
+	}
+	defer opened.Release()
+	usage, err := opened.tracker.Estimate(ctx, p.previousDisk(previous))
+	return Usage(usage), err
+}
+
+// progressSink reports how far into a disk its changes have got.
+type progressSink struct {
+	snapshot.Sink
+	job *Job
+}
+
+func (s progressSink) Apply(ctx context.Context, change snapshot.Change) error {
+	s.job.report(change.Offset)
+	return s.Sink.Apply(ctx, change)
+}
+
+// beginImageFromSnapshot prepares to rebuild a snapshot in the empty image of volume m.
+func beginImageFromSnapshot(j *Job, from Snapshot, m Manifest, image *os.File) (func(context.Context) error, error) {
+	source, err := j.from.OpenDiskSnapshot(from)
+	if err != nil {
+		return nil, err
+	}
+	j.totalBytes = source.Size()
+	return func(ctx context.Context) error {
+		if err := snapshot.Send(ctx, source, nil, progressSink{snapshot.NewImageSink(image), j}, nil); err != nil {
+			return err
+		}
+		j.report(source.Size())
+		if err := growImage(image, m.SizeBytes); err != nil || j.to.HasOutsideWriters(m) {
+			return err
+		}
+		return source.NoteCopy(image, j.to.bandNotes(filepath.Dir(image.Name())))
+	}, nil
+}

@@ -1,0 +1,134 @@
+package pool
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/snapshot"
+)
+
+// PrepareSnapshot prepares snapshot s of volume m, whose point in time [FixTogether] then fixes. It replaces whatever
+// an earlier attempt left of s. [Pool.RemoveSnapshot] undoes it.
+//
+// The snapshot shares what has not changed with previous, which is normally the volume's latest snapshot. Any snapshot
+// of this pool gives a correct result. One that is nil, damaged or being removed gives a full copy.
+func (p *Pool) PrepareSnapshot(m Manifest, s Snapshot, previous *Snapshot) (*Job, error) {
+	dir := p.snapshotDir(s.ID)
+	if err := p.RemoveSnapshot(s.ID); err != nil {
+		return nil, err
+	}
+	if err := p.createDir(dir, privateDirMode); err != nil {
+		return nil, err
+	}
+	if err := saveManifest(p, dir, s.ID, s); err != nil {
+		return nil, err
+	}
+	// The snapshot gets no project ID, because it does not count against the volume's quota.
+	incoming, err := p.makeIncoming(dir, Manifest{Type: m.Type, Stripes: drivers[m.Type].snapshotStripes(m)})
+	if err != nil {
+		return nil, err
+	}
+	if err := p.step("copy"); err != nil {
+		return nil, err
+	}
+	j := &Job{from: p, to: p, volume: m.ID, commit: func(used Usage) error {
+		s.UsedBytes = used.Bytes
+		if err := saveManifest(p, dir, s.ID, s); err != nil {
+			return err
+		}
+		return p.rename(dir, incomingName, dataName)
+	}}
+	previous, unpin := p.pinPrevious(m, previous)
+	if err := drivers[m.Type].prepareSnapshot(j, m, incoming, previous); err != nil {
+		unpin()
+		return nil, err
+	}
+	fill := j.fill
+	j.fill = func(ctx context.Context) (Usage, error) {
+		defer unpin()
+		return fill(ctx)
+	}
+	return j, nil
+}
+
+// FixTogether gives one point in time to prepared snapshots of different volumes, of any types and pools. Their writes
+// wait only until those in progress have ended. Whatever it returns, call [Job.Run] for each job afterwards. After a
+// failure that only releases the job.
+func FixTogether(ctx context.Context, jobs ...*Job) error {
+	jobs = slices.SortedFunc(slices.Values(jobs), func(a, b *Job) int { return bytes.Compare(a.volume[:], b.volume[:]) })
+	var snapshots []snapshot.Pending
+	for i, j := range jobs {
+		if j.pending == nil || i > 0 && j.volume == jobs[i-1].volume {
+			return errors.New("a point in time can be fixed only once, and for one snapshot of each volume")
+		}
+		snapshots, j.pending = append(snapshots, j.pending), nil
+	}
+	return snapshot.FixTogether(ctx, snapshots...)
+}
+
+// BeginSnapshot prepares a snapshot that shares nothing with an earlier one, and fixes its point in time.
+func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
+	j, err := p.PrepareSnapshot(m, s, nil)
+	if err != nil {
+		return nil, err
+	}
+	return j, FixTogether(context.Background(), j)
+}
+
+// EstimateSnapshot returns the most that [Pool.PrepareSnapshot] would copy if it were called now. That leaves out what
+// the snapshot would share with previous, but includes data that can be reflinked.
+func (p *Pool) EstimateSnapshot(ctx context.Context, m Manifest, previous *Snapshot) (Usage, error) {
+	ctx, cancel := p.during(ctx)
+	defer cancel()
+	previous, unpin := p.pinPrevious(m, previous)
+	defer unpin()
+	return drivers[m.Type].estimateSnapshot(ctx, p, m, previous)
+}
+
+// SnapshotPath returns the directory that holds a complete snapshot's data. It does no I/O.
+func (p *Pool) SnapshotPath(id store.ID) string { return filepath.Join(p.snapshotDir(id), dataName) }
+
+// pinPrevious makes the removal of a snapshot wait until unpin is called. It returns nil for a snapshot that a new one
+// of m can't share data with.
+func (p *Pool) pinPrevious(m Manifest, previous *Snapshot) (_ *Snapshot, unpin func()) {
+	if previous == nil || previous.Type != m.Type {
+		return nil, func() {}
+	}
+	s, release := p.useSlot(previous.ID)
+	if !s.sharers.TryRLock() {
+		release()
+		return nil, func() {}
+	}
+	unpin = func() {
+		s.sharers.RUnlock()
+		release()
+	}
+	if _, err := p.scanSnapshot(previous.ID); err != nil {
+		return nil, unpin
+	}
+	return previous, unpin
+}
+
+// awaitSharers waits for the snapshots in progress that link to this one, and keeps new ones out until it is released.
+func (p *Pool) awaitSharers(id store.ID) (release func()) {
+	s, releaseSlot := p.useSlot(id)
+	s.sharers.Lock()
+	return func() {
+		s.sharers.Unlock()
+		releaseSlot()
+	}
+}
+
+// useSlot returns a slot without its lock, and keeps it until it is released.
+func (p *Pool) useSlot(id store.ID) (s *slot, release func()) {
+	s = p.lock(id)
+	s.mu.Unlock()
+	return s, func() {
+		s.mu.Lock()
+		p.unlockSlot(id, s)
+	}
+}
