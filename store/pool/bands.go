@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/snapshot"
 )
@@ -18,7 +17,9 @@ const bandNotesName = "bands"
 // worth the pool's reserve.
 type bandNotes struct{ record Record }
 
-func (p *Pool) bandNotes(dataDir string) bandNotes { return bandNotes{p.record(dataDir, bandNotesName)} }
+func (p *Pool) bandNotes(dataDir string) bandNotes {
+	return bandNotes{p.record(dataDir, bandNotesName)}
+}
 
 func (n bandNotes) Load() ([]byte, error) {
 	data, err := os.ReadFile(n.record.path)
@@ -34,11 +35,24 @@ func (n bandNotes) Save(data []byte) error {
 
 func (n bandNotes) Remove() error { return n.record.remove() }
 
+// trackedImage is an open image whose changed bands are tracked.
+type trackedImage struct {
+	openContent
+	tracker *snapshot.Tracker
+}
+
 // trackBands starts to track the changes of a disk that has just been opened.
-func (p *Pool) trackBands(m Manifest, d *disk.Disk) *snapshot.Tracker {
-	return snapshot.Track(d, snapshot.TrackerOptions{
+func (o *Opened) trackBands(m Manifest, image openContent) trackedImage {
+	p := o.pool
+	o.tracker = snapshot.Track(o.Disk, snapshot.TrackerOptions{
 		OutsideWriters: p.HasOutsideWriters(m), Notes: p.bandNotes(filepath.Join(p.volumeDir(m.ID), dataName)),
 	})
+	return trackedImage{image, o.tracker}
+}
+
+func (image trackedImage) Close() error {
+	_ = image.tracker.SaveNotes() // Without notes, the next snapshot compares the data. A failed sync reports itself.
+	return image.openContent.Close()
 }
 
 // OpenDiskSnapshot opens a complete snapshot of a block volume for reading. There is nothing to close.

@@ -52,7 +52,10 @@ func (blockDriver) open(o *Opened, m Manifest, abilities store.Abilities) (_ ope
 		Path: p.DataPath(m), Abilities: abilities, Lease: p.lease, WaitForSpace: p.spaceWaiter(m.ID),
 		OnFault: func(err error) { p.fault(m.ID, err) },
 	})
-	return openImage{o.Disk}, err
+	if err != nil {
+		return nil, err
+	}
+	return o.trackBands(m, openImage{o.Disk}), nil
 }
 
 type openImage struct{ *disk.Disk }

@@ -109,7 +109,9 @@ func (p *Pool) scanSnapshot(id store.ID) (Snapshot, error) {
 	if err != nil {
 		return s, explainNoManifest(dir, err)
 	}
-	_, err = statContent(dir, s.Name, s.Type)
+	if _, err = os.Lstat(p.SnapshotPath(id)); errors.Is(err, fs.ErrNotExist) {
+		err = noDataError(dir, s.Name)
+	}
 	return s, err
 }
 
@@ -151,6 +153,10 @@ func statContent(dir, title string, kind Type) (fs.FileInfo, error) {
 			return info, err
 		}
 	}
-	return nil, errorf(ErrDamaged, "%s (%q) has no data: its copy was never finished, or the data has been removed",
+	return nil, noDataError(dir, title)
+}
+
+func noDataError(dir, title string) error {
+	return errorf(ErrDamaged, "%s (%q) has no data: its copy was never finished, or the data has been removed",
 		dir, title)
 }
