@@ -144,14 +144,12 @@ func newDiskModel(t *testing.T, dir string, seed uint64, adopted bool) *diskMode
 	var err error
 	m.replica, err = os.Create(filepath.Join(dir, "replica.img"))
 	must(t, err)
-	t.Cleanup(func() {
-		m.close()
-		must(t, errors.Join(m.replica.Close(), m.pool.Close()))
-	})
 	return m
 }
 
 func (m *diskModel) run(steps int) {
+	defer m.replica.Close()
+	defer m.close()
 	actions := slices.Concat(slices.Repeat([]func(){m.change}, 8), slices.Repeat([]func(){m.snapshot}, 4), []func(){
 		m.close, m.close, m.crash, m.resize, m.restore, m.writeOutside, m.failSnapshot, m.overlapSnapshots,
 		m.deleteSnapshot, m.deleteSnapshot, m.deleteSnapshot, m.deleteSnapshot,

@@ -144,28 +144,36 @@ func (s *saver) saveLocked(b *bandCopy, chunk, unsaved int) (int, error) {
 			b.comparing = s.oldEquals(b, chunk, holes, zeroChunk[:])
 		}
 		return holes, nil
-	case s.reflink && !b.comparing:
-		if count, err := s.reflinkChunks(b, chunk, min(unsaved, s.runChunks)); count > 0 || err != nil {
-			return count, err
-		}
+	case !s.reflink || b.comparing || s.scanner == nil && !b.created: // The last keeps a hole from getting a file.
+		return s.saveByReading(b, chunk)
 	}
+	if count, err := s.reflinkChunks(b, chunk, min(unsaved, s.runChunks)); count > 0 || err != nil {
+		return count, err
+	}
+	return s.saveByReading(b, chunk)
+}
+
+// saveByReading saves one chunk, unless it holds only zeros or equals the previous snapshot's.
+func (s *saver) saveByReading(b *bandCopy, chunk int) (int, error) {
 	data := chunkBuffers.Get().(*[chunkBytes]byte)
 	defer chunkBuffers.Put(data)
+	offset := b.offsetOf(chunk)
 	n, err := s.tracker.disk.Image().ReadAt(data[:min(chunkBytes, s.plan.sizeBytes-offset)], offset)
 	if err != nil && !errors.Is(err, io.EOF) { // Another program may have truncated an adopted image.
 		return 0, err
 	}
 	clear(data[n:])
-	isZero := *data == zeroChunk
-	if b.comparing {
-		if b.comparing = s.oldEquals(b, chunk, 1, data[:]); b.comparing && !isZero {
-			b.same |= 1 << chunk
-		} else if !b.comparing && s.reflink {
-			return s.saveLocked(b, chunk, unsaved)
-		}
-	}
-	if b.comparing || isZero {
+	b.comparing = b.comparing && s.oldEquals(b, chunk, 1, data[:])
+	switch {
+	case *data == zeroChunk:
 		return 1, nil
+	case b.comparing:
+		b.same |= 1 << chunk
+		return 1, nil
+	case s.reflink:
+		if count, err := s.reflinkChunks(b, chunk, 1); count > 0 || err != nil {
+			return count, err
+		}
 	}
 	file, err := s.open(b)
 	if err != nil {
