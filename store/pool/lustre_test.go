@@ -51,13 +51,13 @@ func TestAVolumeOnLustreGetsAProjectAndStripes(t *testing.T) {
 		m.SizeBytes *= 2
 		must(t, errors.Join(p.Resize(m), p.Restore(t.Context(), m, s, nil), p.Tidy(m)))
 
-		want := quota.Amount{Bytes: m.SizeBytes, Inodes: m.InodeLimit}
+		want, inodes := quota.Amount{Bytes: m.SizeBytes, Inodes: m.InodeLimit}, int64(2)
 		if kind == Block {
-			want = quota.Amount{Bytes: m.SizeBytes + imageSlackBytes}
+			want, inodes = quota.Amount{Bytes: m.SizeBytes + imageSlackBytes}, 3
 		}
-		// The project has the directory and one file. The snapshot is not charged to it.
+		// The project has the directory, one file, and a disk's list of bands. The snapshot is not charged to it.
 		if project, err := p.projects.Project(m.ProjectID); err != nil || project.Limit != want ||
-			project.Used.Inodes != 2 {
+			project.Used.Inodes != inodes {
 			t.Errorf("project %d is %+v, %v", m.ProjectID, project, err)
 		}
 		data := filepath.Join(p.volumeDir(m.ID), dataName)
