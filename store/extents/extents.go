@@ -30,15 +30,19 @@ type Scanner struct {
 	reflinks bool
 	fiemap   fiemap
 
-	// Without reflinks, a hard-linked file is given a made-up extent, which identifies it in every Set.
+	// The blocks that a file shares only through hard links are given a made-up extent, which identifies them in
+	// every Set.
 	extentOfInode map[uint64]extent
 	nextAddress   uint64
 }
 
-// NewScanner returns a Scanner. With reflinks, it asks the filesystem which extents are shared. Without them, a
-// file is shared if it has a hard link outside the tree that is being measured.
+// firstMadeUpAddress lies beyond the end of any device.
+const firstMadeUpAddress = 1 << 62
+
+// NewScanner returns a Scanner. A file is shared if it has a hard link outside the tree that is being measured. With
+// reflinks, the Scanner also asks the filesystem which extents are shared.
 func NewScanner(reflinks bool) *Scanner {
-	return &Scanner{reflinks: reflinks, extentOfInode: map[uint64]extent{}}
+	return &Scanner{reflinks: reflinks, extentOfInode: map[uint64]extent{}, nextAddress: firstMadeUpAddress}
 }
 
 // Measure examines the file or the tree at path. It follows no symlink and stays on one filesystem.
@@ -49,9 +53,7 @@ func (s *Scanner) Measure(ctx context.Context, path string) (Usage, error) {
 	}
 	w := walk{Scanner: s, device: root.Dev, linked: map[uint64]linkedFile{}}
 	w.visit(ctx, unix.AT_FDCWD, path, 0)
-	if !s.reflinks {
-		w.shareLinkedFiles()
-	}
+	w.shareLinkedFiles()
 	w.usage.Shared = w.shared.Set()
 	return w.usage, ctx.Err()
 }
@@ -66,7 +68,7 @@ type walk struct {
 }
 
 type linkedFile struct {
-	bytes       int64
+	bytes       int64 // Without those that are shared through reflinks.
 	unseenNames uint64
 }
 
@@ -108,26 +110,24 @@ func (w *walk) visitFile(ctx context.Context, fd int, stat *unix.Stat_t) {
 	file, seenBefore := w.linked[stat.Ino]
 	if !seenBefore {
 		file = linkedFile{bytes: bytes, unseenNames: max(1, uint64(stat.Nlink))} //nolint:unconvert // 32 bits on arm64.
+		if w.reflinks && bytes > 0 && stat.Mode&unix.S_IFMT == unix.S_IFREG {
+			file.bytes = w.mapFile(ctx, fd, bytes)
+		}
 	}
 	if file.unseenNames--; file.unseenNames > 0 {
 		w.linked[stat.Ino] = file
 	} else {
 		delete(w.linked, stat.Ino)
-	}
-	switch {
-	case !w.reflinks && file.unseenNames == 0:
-		w.usage.ExclusiveBytes += bytes
-	case w.reflinks && !seenBefore && bytes > 0 && stat.Mode&unix.S_IFMT == unix.S_IFREG:
-		w.mapFile(ctx, fd, bytes)
+		w.usage.ExclusiveBytes += file.bytes
 	}
 }
 
-// mapFile divides the blocks of a regular file into shared and exclusive ones.
-func (w *walk) mapFile(ctx context.Context, pathFD int, bytes int64) {
+// mapFile counts the reflinked blocks of a regular file as shared, and returns how many bytes are known not to be.
+func (w *walk) mapFile(ctx context.Context, pathFD int, bytes int64) int64 {
 	// O_NONBLOCK fails where the open would wait for another program's lease.
 	fd, err := unix.Open("/proc/self/fd/"+strconv.Itoa(pathFD), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return
+		return 0
 	}
 	defer unix.Close(fd)
 	var sharedBytes int64
@@ -136,14 +136,18 @@ func (w *walk) mapFile(ctx context.Context, pathFD int, bytes int64) {
 		w.shared.add(e)
 	})
 	w.usage.SharedBytes += sharedBytes
-	if err == nil {
-		w.usage.ExclusiveBytes += max(0, bytes-sharedBytes)
+	if err != nil {
+		return 0
 	}
+	return max(0, bytes-sharedBytes)
 }
 
 // shareLinkedFiles counts the files that have a name outside the tree.
 func (w *walk) shareLinkedFiles() {
 	for inode, file := range w.linked {
+		if file.bytes == 0 {
+			continue
+		}
 		e, known := w.extentOfInode[inode]
 		if !known {
 			e = extent{w.nextAddress, w.nextAddress + uint64(file.bytes)}

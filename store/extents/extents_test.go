@@ -112,3 +112,20 @@ func TestAHardLinkIsSharedOnlyIfItLeadsOutOfTheTree(t *testing.T) {
 		t.Errorf("the two have %d bytes in common, want 3 MiB", both.Bytes())
 	}
 }
+
+func TestAFileCanShareBlocksThroughAHardLinkAndAReflinkAtOnce(t *testing.T) {
+	dir := t.TempDir()
+	loop.MountXFS(t, dir, 300*mib)
+	image, band := create(t, filepath.Join(dir, "image"), 8*mib), create(t, filepath.Join(dir, "one", "band"), 0)
+	must(t, unix.IoctlFileClone(int(band.Fd()), int(image.Fd())))
+	must(t, image.Truncate(3*mib))
+	must(t, os.Mkdir(filepath.Join(dir, "two"), 0o700))
+	must(t, os.Link(band.Name(), filepath.Join(dir, "two", "band")))
+	scanner := NewScanner(true)
+	one := requireMiB(t, scanner, filepath.Join(dir, "one"), 0, 8)
+	two := requireMiB(t, scanner, filepath.Join(dir, "two"), 0, 8)
+	onlyInBoth := Repeated([]Set{one, two}).Without(requireMiB(t, scanner, image.Name(), 0, 3))
+	if onlyInBoth.Bytes() != 5*mib {
+		t.Errorf("the two have %d bytes that the image lacks, want 5 MiB", onlyInBoth.Bytes())
+	}
+}
