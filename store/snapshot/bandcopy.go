@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"stowage.dev/stowage/store/sparse"
 )
 
@@ -53,7 +55,6 @@ func (b *bandCopy) offsetOf(chunk int) int64 { return b.offset() + int64(chunk)*
 // saver saves chunks for one goroutine, which is either Finish or a writer.
 type saver struct {
 	*Capture
-	isWriter  bool
 	scanner   *sparse.Scanner // Nil if it is cheaper to read a hole than to search for it.
 	runChunks int             // How many chunks to reflink at once.
 
@@ -257,15 +258,45 @@ func (s *saver) open(b *bandCopy) (_ *os.File, err error) {
 		return nil, err
 	}
 	s.fileOf, b.created = b, true
-	if s.isWriter {
-		s.unsynced.Store(true)
-	}
 	return s.file, nil
 }
 
 func (s *saver) closeFile() {
 	if s.file != nil {
-		s.fail(s.file.Close())
+		s.fail(s.writeback.add(s.file))
 		s.file = nil
 	}
+}
+
+// maxWritebackFiles limits the files that a writebackQueue keeps open.
+const maxWritebackFiles = 64
+
+// writebackQueue keeps incomplete band files open until what was saved to them has been written back. Once a file is
+// closed, the kernel may evict its inode and forget that a write failed, so the band's final sync would succeed.
+type writebackQueue struct {
+	mu    sync.Mutex // Guards files. No I/O is done under it.
+	files []*os.File // Oldest first.
+}
+
+// add takes ownership of a file. The error may be that of a file that was added earlier.
+func (q *writebackQueue) add(file *os.File) error {
+	err := unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+	q.mu.Lock()
+	q.files = append(q.files, file)
+	q.mu.Unlock()
+	return errors.Join(os.NewSyscallError("sync_file_range", err), q.drainTo(maxWritebackFiles))
+}
+
+// drainTo waits for the oldest files and closes them, until at most keep files are left.
+func (q *writebackQueue) drainTo(keep int) (err error) {
+	q.mu.Lock()
+	excess := max(len(q.files)-keep, 0)
+	oldest := q.files[:excess]
+	q.files = q.files[excess:]
+	q.mu.Unlock()
+	for _, file := range oldest {
+		waitErr := unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+		err = cmp.Or(err, os.NewSyscallError("sync_file_range", waitErr), file.Close())
+	}
+	return err
 }

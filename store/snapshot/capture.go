@@ -11,8 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/sparse"
 )
@@ -22,7 +20,6 @@ import (
 type Capture struct {
 	tracker  *Tracker
 	previous *Disk // May be nil.
-	dir      *os.File
 	writer   *diskWriter
 	reflink  bool
 	diskErr  func() error
@@ -32,8 +29,8 @@ type Capture struct {
 	plan  plan
 	since marks // Guarded by Tracker.mu. The changes since the point in time.
 
-	failure  atomic.Pointer[error]
-	unsynced atomic.Bool // A writer has closed a band file without syncing it.
+	failure   atomic.Pointer[error]
+	writeback writebackQueue
 
 	mu      sync.Mutex // Guards the rest. No I/O is done under it.
 	copies  map[int64]*bandCopy
@@ -48,15 +45,16 @@ func (t *Tracker) Prepare(dir string, previous *Disk) (*Capture, error) {
 		since: newMarks(), copies: map[int64]*bandCopy{},
 	}
 	t.checkUntouched()
-	err := c.diskErr()
-	if err == nil {
-		c.dir, err = os.Open(dir)
+	if err := c.diskErr(); err != nil {
+		return nil, err
 	}
+	opened, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	if c.reflink, err = t.disk.CanReflinkTo(c.dir); err != nil {
-		return nil, errors.Join(err, c.dir.Close())
+	defer opened.Close()
+	if c.reflink, err = t.disk.CanReflinkTo(opened); err != nil {
+		return nil, err
 	}
 	return c, nil
 }
@@ -74,7 +72,6 @@ func (c *Capture) Fix() {
 // ctx to abandon it. After any failure the caller must remove the directory. Progress, if not nil, receives the offset
 // that has been reached, and the disk's size.
 func (c *Capture) Finish(ctx context.Context, progress func(doneBytes, totalBytes int64)) (usage Usage, err error) {
-	defer c.dir.Close()
 	if !c.fixed {
 		return Usage{}, cmp.Or(context.Cause(ctx), errors.New("the snapshot has no point in time"))
 	}
@@ -83,14 +80,10 @@ func (c *Capture) Finish(ctx context.Context, progress func(doneBytes, totalByte
 	}
 	defer func() { c.tracker.detach(c, err == nil) }()
 	c.fail(c.storeAll(ctx, progress))
+	c.HoldWrites()() // Writers save nothing new from here on, and the last ones have queued their files.
+	c.fail(c.writeback.drainTo(0))
 	if err := cmp.Or(c.err(), c.writer.syncs.Wait()); err != nil {
 		return Usage{}, err
-	}
-	if c.unsynced.Load() {
-		// The kernel may have evicted such a file's inode, and with it the error of a failed writeback.
-		if err := unix.Syncfs(int(c.dir.Fd())); err != nil {
-			return Usage{}, os.NewSyscallError("syncfs", err)
-		}
 	}
 	if usage, err = c.writer.commit(c.plan.sizeBytes); err == nil {
 		progress(c.plan.sizeBytes, c.plan.sizeBytes)
@@ -194,7 +187,7 @@ func (c *Capture) needs(change disk.Change) (needed bool) {
 
 // preserve saves the old data of a change. If that fails the snapshot fails, but the change goes on.
 func (c *Capture) preserve(change disk.Change) {
-	saver := saver{Capture: c, isWriter: true, runChunks: 1}
+	saver := saver{Capture: c, runChunks: 1}
 	if change.Length > chunkBytes {
 		saver.scanner = new(sparse.Scanner)
 	}
