@@ -54,7 +54,8 @@ func (s diskState) requireRange(t *testing.T, what string, content io.ReaderAt, 
 			dataSectors++
 		}
 		if !bytes.Equal(sector, want) {
-			t.Fatalf("%s has %.8x at byte %d of band %d, want %.8x", what, sector, start%bandBytes, start/bandBytes, want)
+			t.Fatalf("%s has %.8x at byte %d of band %d, want %.8x",
+				what, sector, start%bandBytes, start/bandBytes, want)
 		}
 		start += sectorBytes
 	}
@@ -71,7 +72,8 @@ func (s diskState) require(t *testing.T, what string, content snapshot.Content, 
 		found, offset = found+s.requireRange(t, what, content, start, end), end
 	}
 	if found != len(s.sectors) || sizeBytes != s.sizeBytes {
-		t.Fatalf("%s has %d sectors of data in %d bytes, want %d in %d", what, found, sizeBytes, len(s.sectors), s.sizeBytes)
+		t.Fatalf("%s has %d sectors of data in %d bytes, want %d in %d",
+			what, found, sizeBytes, len(s.sectors), s.sizeBytes)
 	}
 }
 

@@ -59,7 +59,8 @@ func (p *Pool) PrepareSnapshot(m Manifest, s Snapshot, previous *Snapshot) (*Job
 // wait only until those in progress have ended. Whatever it returns, call [Job.Run] for each job afterwards. After a
 // failure that only releases the job.
 func FixTogether(ctx context.Context, jobs ...*Job) error {
-	jobs = slices.SortedFunc(slices.Values(jobs), func(a, b *Job) int { return bytes.Compare(a.volume[:], b.volume[:]) })
+	byVolume := func(a, b *Job) int { return bytes.Compare(a.volume[:], b.volume[:]) }
+	jobs = slices.SortedFunc(slices.Values(jobs), byVolume)
 	var snapshots []snapshot.Pending
 	for i, j := range jobs {
 		if j.pending == nil || i > 0 && j.volume == jobs[i-1].volume {

@@ -74,7 +74,9 @@ type (
 )
 
 func encodeNotes(stamp imageStamp, changes changeMap) ([]byte, error) {
-	header := notesHeader{stamp, uint32(len(changes.base)), uint32(len(changes.written)), uint32(len(changes.discarded))}
+	header := notesHeader{
+		stamp, uint32(len(changes.base)), uint32(len(changes.written)), uint32(len(changes.discarded)),
+	}
 	bands := make([]storedBand, len(changes.base))
 	for i, b := range changes.base {
 		bands[i] = storedBand{b.number, b.version}
