@@ -34,3 +34,6 @@ type JobFilter struct {
 	Volume string `query:"volume" maxLength:"63"`
 	Active bool   `query:"active" doc:"Only the jobs that have not ended."`
 }
+
+// Ended reports whether the job has succeeded, failed or been cancelled.
+func (s JobState) Ended() bool { return s != JobQueued && s != JobRunning }

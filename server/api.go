@@ -87,6 +87,7 @@ func (s *apiServer) routes() http.Handler {
 		Metrics: metrics.Handler(metrics.Sources{
 			Version: s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
 			Services: s.serviceErrors, DataDir: s.dataDir.check,
+			Jobs: s.storage.Jobs.Tally,
 		}),
 	})
 	for _, path := range rest.Paths {

@@ -21,6 +21,7 @@ type overviewData struct {
 	Volumes      int64
 	Throughput   chart
 	Busiest      []load
+	Jobs         api.Page[api.Job]
 	Events       []api.Event
 }
 
@@ -44,6 +45,9 @@ func (s *Site) overview(v *visit) error {
 		Concerns: concerns[:shown], MoreConcerns: int64(len(concerns) - shown), Pools: pools, Events: events.Items,
 		Throughput: span.throughput(s.history.ofAll(span.samples)),
 	}
+	if data.Jobs, err = s.activeJobs(v, ""); err != nil {
+		return err
+	}
 	for _, pool := range pools {
 		data.Volumes += int64(pool.Volumes)
 	}
@@ -64,6 +68,7 @@ type volumeData struct {
 	Recipes     []recipe.Recipe
 	Connections api.Page[api.Connection]
 	Snapshots   api.Page[api.Snapshot]
+	Jobs        api.Page[api.Job]
 	Events      []api.Event
 }
 
@@ -87,6 +92,9 @@ func (s *Site) volumePage(v *visit) error {
 		Volume: volume, Recipes: recipe.For(volume),
 		HasSecrets: volume.SMB != nil || (volume.ISCSI != nil && volume.ISCSI.CHAP != nil),
 		Charts:     []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
+	}
+	if data.Jobs, err = s.activeJobs(v, volume.ID); err != nil {
+		return err
 	}
 	first := api.Paging{Limit: rowsPerPage}
 	data.Connections, err = storage.Exports.Connections(v.ctx, api.ConnectionFilter{Paging: first, Volume: volume.ID})

@@ -101,6 +101,7 @@ func (s *Site) pages() []page {
 		{"/clients", auth.Read, s.clientList},
 		{"/nodes", auth.Read, s.nodeList},
 		{"/events", auth.Read, s.eventList},
+		{"/jobs", auth.Read, s.jobList},
 		{"/tokens", auth.ManageTokens, s.tokenList},
 	}
 }
@@ -123,6 +124,7 @@ func (s *Site) changes() []change {
 		{"/trash/{volume}/purge", auth.PurgeVolume, s.purgeVolume},
 		{"/snapshots/{snapshot}/restore", auth.RestoreSnapshot, s.restoreSnapshot},
 		{"/snapshots/{snapshot}/delete", auth.DeleteSnapshot, s.deleteSnapshot},
+		{"/jobs/{job}/cancel", auth.CancelJob, s.cancelJob},
 		{"/new/pool", auth.ManagePools, s.addPool},
 		{"/pools/{pool}/edit", auth.ManagePools, s.editPool},
 		{"/pools/{pool}/remove", auth.ManagePools, s.removePool},

@@ -43,10 +43,7 @@ func newSnapshotCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		report, erase := s.progress("Copying")
-		snapshot, err = s.client.WaitForSnapshot(s.ctx, snapshot, report)
-		erase()
-		if err != nil {
+		if snapshot, err = await(s, "Copying", snapshot, s.client.WaitForSnapshot); err != nil {
 			return err
 		}
 		if snapshot.Caveat != "" {

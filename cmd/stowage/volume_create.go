@@ -182,9 +182,3 @@ func (s *session) create(request api.CreateVolume) error {
 	}
 	return show(s.printer, volume, func() { s.describeVolume(volume, nil) })
 }
-
-func (s *session) waitForVolume(volume api.Volume, what string) (api.Volume, error) {
-	report, erase := s.progress(what)
-	defer erase()
-	return s.client.WaitForVolume(s.ctx, volume, report)
-}

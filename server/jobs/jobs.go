@@ -71,12 +71,14 @@ type Runner struct {
 	jobs    map[store.ID]*Job
 	queues  map[Queue][]*Job // The jobs that have not ended, oldest first.
 	history []*Job           // Oldest first.
+	ended   map[Class]int64
 }
 
 // NewRunner returns a Runner that waits up to stopTimeout for a cancelled job to end.
 func NewRunner(report *report.Reporter, now func() time.Time, stopTimeout time.Duration) *Runner {
 	return &Runner{
 		report: report, now: now, stopTimeout: stopTimeout, jobs: map[store.ID]*Job{}, queues: map[Queue][]*Job{},
+		ended: map[Class]int64{},
 	}
 }
 
@@ -141,6 +143,7 @@ func (r *Runner) end(j *Job, err error) {
 	default:
 		j.state = api.JobFailed
 	}
+	r.ended[Class{j.kind, j.state}]++
 	r.queues[j.queue] = slices.DeleteFunc(r.queues[j.queue], func(other *Job) bool { return other == j })
 	if len(r.queues[j.queue]) == 0 {
 		delete(r.queues, j.queue)

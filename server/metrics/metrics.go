@@ -16,6 +16,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/volumes"
 )
@@ -41,6 +42,7 @@ type Sources struct {
 	Certificate func() *tls.Certificate // Returns nil over plain HTTP.
 	Services    func() map[string]error // Why each service that is turned on is down, or nil.
 	DataDir     func() error            // Why the data directory takes no writes, or nil.
+	Jobs        func() map[jobs.Class]int64
 }
 
 // Handler returns the handler of /metrics. It checks no token.
@@ -49,6 +51,7 @@ func Handler(sources Sources) http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
+		collector(sources.collectJobs),
 	)
 	gather := func() ([]*dto.MetricFamily, error) {
 		families, err := registry.Gather()

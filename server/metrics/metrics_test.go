@@ -21,6 +21,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/volumes"
 	"stowage.dev/stowage/store"
@@ -83,6 +84,7 @@ func appliance(t testing.TB, count, used int) http.Handler {
 	return Handler(Sources{
 		Version: "1.2", Volumes: all, Access: table, Certificate: func() *tls.Certificate { return certificate },
 		Services: func() map[string]error { return map[string]error{"nfs": nil} }, DataDir: func() error { return nil },
+		Jobs: func() map[jobs.Class]int64 { return map[jobs.Class]int64{{Kind: "clone", State: api.JobRunning}: 2} },
 	})
 }
 
@@ -105,6 +107,7 @@ func TestAScrapeShowsWhatWasCounted(t *testing.T) {
 		`stowage_pool_online{pool="away"} 0`, `stowage_pool_free_bytes{pool="fast"} 40`,
 		`stowage_connections{protocol="iscsi"} 1`, `stowage_connections{protocol="smb"} 0`,
 		`stowage_concerns{severity="error"} 1`,
+		`stowage_jobs{kind="clone",state="running"} 2`, `stowage_jobs_ended_total{kind="clone",state="failed"} 0`,
 		`stowage_certificate_expiry_timestamp_seconds 1234`, `stowage_build_info{version="1.2"} 1`,
 		`promhttp_metric_handler_errors_total{cause="gathering"} 0`,
 	} {

@@ -75,6 +75,7 @@ func New(config Config) http.Handler {
 
 	e.volumeRoutes()
 	e.snapshotRoutes()
+	e.jobRoutes()
 	e.poolRoutes()
 	e.nodeRoutes()
 	e.applianceRoutes()

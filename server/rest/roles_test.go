@@ -50,6 +50,10 @@ var rolesByCall = map[string]string{
 	"GET /nodes/{node}/volumes/{volume}":         nodes,
 	"PUT /nodes/{node}/volumes/{volume}/content": nodes,
 
+	"GET /jobs":               readers,
+	"GET /jobs/{job}":         readers,
+	"POST /jobs/{job}/cancel": provisioners,
+
 	"POST /pools":                  admins,
 	"PATCH /pools/{pool}":          admins,
 	"DELETE /pools/{pool}":         admins,
@@ -70,7 +74,8 @@ func TestNoRoleDoesMoreThanItsOwnOnAnyRoute(t *testing.T) {
 		}
 	}
 	calls := map[string]string{"GET /metrics": everyone}
-	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{pool}", "x", "{node}", "x", "{token}", "x")
+	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{pool}", "x", "{node}", "x", "{token}", "x",
+		"{job}", "x")
 	for call, roles := range rolesByCall {
 		calls[strings.Replace(absent.Replace(call), " ", " "+api.Prefix, 1)] = roles
 	}
