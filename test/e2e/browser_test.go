@@ -21,8 +21,8 @@ type browser struct {
 	ctx    context.Context
 	server string
 
-	mu         sync.Mutex
-	complaints []string // The console's errors and warnings.
+	mu       sync.Mutex
+	messages []string // The console's errors and warnings.
 }
 
 func newBrowser(t *testing.T, appliance *rig.Appliance) *browser {
@@ -48,9 +48,10 @@ func newBrowser(t *testing.T, appliance *rig.Appliance) *browser {
 	console := chromedp.Console(ctx)
 	go func() {
 		for message, err := range console {
-			if err == nil && (message.Type == chromedp.ConsoleError || message.Type == chromedp.ConsoleWarning || message.IsException()) {
+			if err == nil && (message.Type == chromedp.ConsoleError || message.Type == chromedp.ConsoleWarning ||
+				message.IsException()) {
 				b.mu.Lock()
-				b.complaints = append(b.complaints, message.String())
+				b.messages = append(b.messages, message.String())
 				b.mu.Unlock()
 			}
 		}
@@ -61,7 +62,7 @@ func newBrowser(t *testing.T, appliance *rig.Appliance) *browser {
 func (b *browser) console() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return strings.Join(b.complaints, "\n")
+	return strings.Join(b.messages, "\n")
 }
 
 func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {

@@ -35,7 +35,9 @@ type poolUser struct {
 func newPoolUser(t *testing.T, a *rig.Appliance, pool string) *poolUser {
 	t.Helper()
 	u := &poolUser{t: t, a: a}
-	u.disk = a.Create(api.CreateVolume{Name: pool + "-disk", Pool: pool, Type: api.TypeBlock, SizeBytes: 16 << 20, Grants: labGrants})
+	u.disk = a.Create(api.CreateVolume{
+		Name: pool + "-disk", Pool: pool, Type: api.TypeBlock, SizeBytes: 16 << 20, Grants: labGrants,
+	})
 	u.files = a.Create(api.CreateVolume{
 		Name: pool + "-files", Pool: pool, Type: api.TypeFile, SizeBytes: 16 << 20, Grants: labGrants,
 		Protocols: []api.Protocol{api.ProtocolNFS4, api.ProtocolNFS3},
@@ -55,7 +57,8 @@ func newPoolUser(t *testing.T, a *rig.Appliance, pool string) *poolUser {
 
 func (u *poolUser) connect() (err error) {
 	u.disconnect()
-	if u.iscsi, err = initiator.Login(initiator.Config{Address: u.a.Host + ":3260", Target: u.disk.ISCSI.Target}); err != nil {
+	u.iscsi, err = initiator.Login(initiator.Config{Address: u.a.Host + ":3260", Target: u.disk.ISCSI.Target})
+	if err != nil {
 		return err
 	}
 	if u.v4, err = nfsclient.Dial(nfsclient.Options{Address: u.a.Host + ":2049", Owner: u.files.Name}); err != nil {
@@ -108,7 +111,8 @@ func (u *poolUser) holds(letter byte) error {
 	if err != nil {
 		return fmt.Errorf("NFSv3: %w", err)
 	}
-	if want := pageOf(letter); !bytes.Equal(viaISCSI, want) || !bytes.Equal(via4.Data, want) || !bytes.Equal(via3, want) {
+	if want := pageOf(letter); !bytes.Equal(viaISCSI, want) || !bytes.Equal(via4.Data, want) ||
+		!bytes.Equal(via3, want) {
 		u.t.Fatalf("iSCSI reads %.4q, NFSv4 %.4q and NFSv3 %.4q, want %.4q", viaISCSI, via4.Data, via3, want)
 	}
 	return nil
@@ -145,7 +149,9 @@ func awaitErrorEvent(t *testing.T, a *rig.Appliance, kind string, words ...strin
 	rig.Eventually(t, fmt.Sprintf("there is an event %s with %q", kind, words), func() bool {
 		events, err := a.Client.Events(t.Context(), api.EventFilter{Severity: api.SeverityError})
 		noError(t, "listing events", err)
-		return slices.ContainsFunc(events.Items, func(event api.Event) bool { return event.Kind == kind && mentions(event.Message, words...) })
+		return slices.ContainsFunc(events.Items, func(event api.Event) bool {
+			return event.Kind == kind && mentions(event.Message, words...)
+		})
 	})
 }
 

@@ -25,7 +25,7 @@ const (
 	hardwareError = 0x04
 )
 
-// startWithFaultyPool returns a user of the pool "bad", which can be made to fail, and one of a sound pool.
+// startWithFaultyPool returns a user of the pool "bad", which can be made to fail, and one of a healthy pool.
 func startWithFaultyPool(t *testing.T) (a *rig.Appliance, filesystem *rig.Faulty, bad, good *poolUser) {
 	t.Helper()
 	filesystem = rig.MountFaulty(t)
@@ -36,7 +36,8 @@ func startWithFaultyPool(t *testing.T) (a *rig.Appliance, filesystem *rig.Faulty
 
 func isIOError(err error) bool {
 	status, isSCSI := errors.AsType[initiator.Status](err)
-	return isSCSI && (status.Key == mediumError || status.Key == hardwareError) || errors.Is(err, nfs3ErrIO) || errors.Is(err, nfsclient.Status(nfs.NFS4ERR_IO))
+	return isSCSI && (status.Key == mediumError || status.Key == hardwareError) || errors.Is(err, nfs3ErrIO) ||
+		errors.Is(err, nfsclient.Status(nfs.NFS4ERR_IO))
 }
 
 func requireIOError(t *testing.T, what string, err error) {
@@ -47,7 +48,9 @@ func requireIOError(t *testing.T, what string, err error) {
 }
 
 func createOnBadPool(t *testing.T, a *rig.Appliance) error {
-	_, err := a.Client.CreateVolume(t.Context(), api.CreateVolume{Name: "new", Pool: "bad", Type: api.TypeBlock, SizeBytes: 1 << 20})
+	_, err := a.Client.CreateVolume(t.Context(), api.CreateVolume{
+		Name: "new", Pool: "bad", Type: api.TypeBlock, SizeBytes: 1 << 20,
+	})
 	return err
 }
 
@@ -101,7 +104,8 @@ func TestAfterAFailedSyncALaterOneProvesNothing(t *testing.T) {
 	_, err = bad.iscsi.Run(initiator.SynchronizeCache())
 	requireIOError(t, "a second SYNCHRONIZE CACHE", err)
 	if verifier, err := bad.v4.Commit(bad.file4); err != nil || verifier == written4.Writeverf {
-		t.Errorf("a second NFSv4 COMMIT gave %v and the verifier %x, want a new one", err, binary.BigEndian.Uint64(verifier[:]))
+		t.Errorf("a second NFSv4 COMMIT gave %v and the verifier %x, want a new one", err,
+			binary.BigEndian.Uint64(verifier[:]))
 	}
 	if verifier, err := bad.v3.Commit(bad.file3); err != nil || verifier == written3 {
 		t.Errorf("a second NFSv3 COMMIT gave %v and the verifier %x, want a new one", err, verifier)
@@ -178,21 +182,21 @@ func TestAHungPoolStallsNoOther(t *testing.T) {
 	bad.awaitReturn('b')
 }
 
-func TestAFullDataFolderRefusesChangesAndVolumesCarryOn(t *testing.T) {
+func TestAFullDataDirectoryRefusesChangesAndVolumesCarryOn(t *testing.T) {
 	t.Parallel()
 	small := rig.TempDir(t)
 	rig.NeedLab(t)
 	rig.Run(t, "mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", small)
 	t.Cleanup(func() { _, _ = rig.Try("umount", "--lazy", small) })
 	a := rig.Start(t, rig.Options{DataDir: filepath.Join(small, "data")})
-	a.CLI("pool", "add", "roomy", rig.TempDir(t))
-	user := newPoolUser(t, a, "roomy")
+	a.CLI("pool", "add", "spacious", rig.TempDir(t))
+	user := newPoolUser(t, a, "spacious")
 	filler := filepath.Join(small, "filler")
 	if os.WriteFile(filler, make([]byte, 24<<20), 0o600) == nil {
 		t.Fatal("the filesystem did not fill")
 	}
 
-	// The inventory has room set aside, which takes a while to use up.
+	// The inventory has space reserved, which takes a while to use up.
 	var kept string
 	var err error
 	for round := 0; err == nil && round < 10_000; round++ {
@@ -203,7 +207,7 @@ func TestAFullDataFolderRefusesChangesAndVolumesCarryOn(t *testing.T) {
 		if _, err = a.Client.UpdateVolume(t.Context(), user.disk.ID, api.UpdateVolume{Labels: &labels}); err == nil {
 			kept = fmt.Sprint(round)
 		} else if got := a.Volume(user.disk.ID).Labels["key0"]; got == labels["key0"] {
-			kept = fmt.Sprint(round) // It was recorded, and then the note that the pool has it too found no room.
+			kept = fmt.Sprint(round) // The change was recorded, but marking it as applied found no space.
 		}
 	}
 	requireRefusal(t, err, api.CodeNoSpace, "inventory", "free some space")
@@ -218,14 +222,16 @@ func TestAFullDataFolderRefusesChangesAndVolumesCarryOn(t *testing.T) {
 	if got := strings.TrimRight(a.Volume(user.disk.ID).Labels["key0"], "x"); got != kept {
 		t.Errorf("after a restart the label is %q, want %q", got, kept)
 	}
-	noError(t, "making room", os.Remove(filler))
+	noError(t, "freeing space", os.Remove(filler))
 	a.CLI("volume", "resize", user.disk.Name, "32MiB")
 }
 
-func TestADataFolderThatCannotSyncAcknowledgesNoChange(t *testing.T) {
+func TestADataDirectoryThatCannotSyncAcknowledgesNoChange(t *testing.T) {
 	t.Parallel()
 	filesystem := rig.MountFaulty(t)
-	a := rig.Start(t, rig.Options{DataDir: filepath.Join(filesystem.Dir, "data"), Args: []string{"--default-pool", rig.TempDir(t)}})
+	a := rig.Start(t, rig.Options{
+		DataDir: filepath.Join(filesystem.Dir, "data"), Args: []string{"--default-pool", rig.TempDir(t)},
+	})
 	user := newPoolUser(t, a, "default")
 	filesystem.Set(rig.SyncsFail)
 	_, err := a.Client.CreateSnapshot(t.Context(), api.CreateSnapshot{Volume: user.disk.ID, Name: "s"})
@@ -252,7 +258,7 @@ func TestADamagedManifestIsReportedAndWrittenAgain(t *testing.T) {
 	user.awaitReturn('a')
 	for _, v := range []api.Volume{user.disk, user.files} {
 		awaitErrorEvent(t, a, "volume.fault", v.Name, "manifest")
-		rig.Eventually(t, "the manifest of "+v.Name+" is whole", func() bool {
+		rig.Eventually(t, "the manifest of "+v.Name+" is complete", func() bool {
 			text, _ := os.ReadFile(manifest(v))
 			return json.Valid(text) && mentions(string(text), v.Name, rig.Network)
 		})
@@ -266,15 +272,16 @@ func TestADamagedInventoryStopsTheStartAndItsAdviceWorks(t *testing.T) {
 	user.disconnect()
 	a.Stop()
 	inventory := filepath.Join(a.DataDir, "inventory.db")
-	whole, err := os.ReadFile(inventory)
+	intact, err := os.ReadFile(inventory)
 	noError(t, "reading the inventory", err)
 	for what, damaged := range map[string][]byte{
-		"its header overwritten": append(pageOf('x'), whole[4096:]...),
-		"its tables overwritten": append(whole[:4096:4096], make([]byte, len(whole)-4096)...),
-		"its end cut off":        whole[:len(whole)/2],
+		"its header overwritten": append(pageOf('x'), intact[4096:]...),
+		"its tables overwritten": append(intact[:4096:4096], make([]byte, len(intact)-4096)...),
+		"its end cut off":        intact[:len(intact)/2],
 	} {
 		noError(t, "damaging the inventory", os.WriteFile(inventory, damaged, 0o600))
-		output, err := rig.Try("timeout", "60", rig.Stowage(t), "serve", "--data-dir", a.DataDir, "--api", "off", "--iscsi", a.Host+":3260", "--nfs", "off")
+		output, err := rig.Try("timeout", "60", rig.Stowage(t), "serve", "--data-dir", a.DataDir, "--api", "off",
+			"--iscsi", a.Host+":3260", "--nfs", "off")
 		if err == nil || !mentions(output, "is damaged", "move inventory.db* aside", "stowage recover") {
 			t.Errorf("with %s the start gave %v: %s", what, err, output)
 		}

@@ -31,7 +31,7 @@ func noError(t testing.TB, what string, err error) {
 	}
 }
 
-// shown runs a verb with -o json, and returns what it printed.
+// shown runs a command with -o json, and returns what it printed.
 func shown[T any](t *testing.T, a *rig.Appliance, args ...string) (value T) {
 	t.Helper()
 	must(t, json.Unmarshal([]byte(a.CLI(append(args, "-o", "json")...)), &value))
@@ -82,7 +82,7 @@ func mountInGuest(t *testing.T, guest *rig.Guest, a *rig.Appliance, name string)
 	return dir
 }
 
-// whenFree repeats a verb until the appliance has seen its last client leave.
+// whenFree repeats a command until the appliance has seen its last client leave.
 func whenFree(t *testing.T, a *rig.Appliance, args ...string) {
 	t.Helper()
 	rig.Eventually(t, "stowage "+strings.Join(args, " ")+" finds no client", func() bool {
@@ -104,7 +104,10 @@ type guestMount struct {
 // inside makes a script run in the mount, with `same GOT WANT` and `fails MESSAGE COMMAND...` to check things.
 func (m guestMount) inside(script string) string {
 	return `same() { [[ $1 == "$2" ]] || { echo "line ${BASH_LINENO[0]}: got '$1', want '$2'"; return 1; }; }
-fails() { local said; if said=$("${@:2}" 2>&1) || [[ $said != *"$1"* ]]; then echo "${*:2}: got '$said', want '$1'"; return 1; fi; }
+fails() {
+	local output
+	if output=$("${@:2}" 2>&1) || [[ $output != *"$1"* ]]; then echo "${*:2}: got '$output', want '$1'"; return 1; fi
+}
 cd ` + m.dir + "\n" + script
 }
 

@@ -52,9 +52,12 @@ func TestISCSIConformanceScore(t *testing.T) {
 	a := rig.Start(t, rig.Options{})
 	volume := createDisk(a, "256MiB", "--allow", rig.Network)
 	outcomes := libiscsiScore(t, volume)
-	unexpected := slices.DeleteFunc(outcomes["failed"], func(name string) bool { return slices.Contains(failing, name) })
+	unexpected := slices.DeleteFunc(outcomes["failed"], func(name string) bool {
+		return slices.Contains(failing, name)
+	})
 	if len(outcomes["passed"]) < passed || len(unexpected) > 0 || len(outcomes["notrun"]) > 0 {
-		t.Errorf("%d passed, want %d; these failed: %v; these did not run: %v", len(outcomes["passed"]), passed, unexpected, outcomes["notrun"])
+		t.Errorf("%d passed, want %d; these failed: %v; these did not run: %v", len(outcomes["passed"]), passed,
+			unexpected, outcomes["notrun"])
 	}
 
 	a.CLI("volume", "allow", "db", rig.Network, "--read-only")
@@ -78,13 +81,16 @@ func TestISCSIWithQemu(t *testing.T) {
 		}
 	}
 	var writes, reads []string
-	for i, extent := range []string{"0 1", "511 2", "4097 12345", "65535 262147", "1000001 1048577", "8388607 20000003", "268435455 1"} {
+	for i, extent := range []string{"0 1", "511 2", "4097 12345", "65535 262147", "1000001 1048577", "8388607 20000003",
+		"268435455 1"} {
 		writes = append(writes, fmt.Sprintf("write -P %d %s", i+1, extent))
 		reads = append(reads, fmt.Sprintf("read -P %d %s", i+1, extent))
 	}
-	qemuIO(append(writes, "write -f -P 9 40M 4k", "write -P 9 64M 40M", "write -z -u 65M 20M", "discard 85M 18M", "flush")...)
+	qemuIO(append(writes, "write -f -P 9 40M 4k", "write -P 9 64M 40M", "write -z -u 65M 20M", "discard 85M 18M",
+		"flush")...)
 	a.Crash()
-	qemuIO(append(reads, "read -P 0 1 510", "read -P 0 513 3584", "read -P 9 40M 4k", "read -P 9 64M 1M", "read -P 0 65M 38M", "read -P 9 103M 1M")...)
+	qemuIO(append(reads, "read -P 0 1 510", "read -P 0 513 3584", "read -P 9 40M 4k", "read -P 9 64M 1M",
+		"read -P 0 65M 38M", "read -P 9 103M 1M")...)
 	if used := a.Volume("db").UsedBytes; used < 20<<20 || used > 30<<20 {
 		t.Errorf("the volume uses %d bytes, and 24 MiB of it hold data", used)
 	}
@@ -137,7 +143,8 @@ func TestISCSIExt4OutlastsACrashIsTrimmedAndGrows(t *testing.T) {
 	d.attach(t)
 	d.run(t, `mkfs.ext4 -q -b 4096 $disk; mount --mkdir $disk $dir; cd $dir
 git init -q repo
-(cd repo; for i in 1 2 3; do echo $i >file$i; done; git add .; git -c user.name=test -c user.email=test@example.test commit -qm first)
+(cd repo; for i in 1 2 3; do echo $i >file$i; done; git add .
+ git -c user.name=test -c user.email=test@example.test commit -qm first)
 echo temporary >"$(mktemp -p . temp.XXXXXX)"
 head -c 6000001 /dev/urandom | tee data | cksum >data.sum; ln data data.link
 mkdir many; (cd many; touch {1..3000})
@@ -181,11 +188,13 @@ func TestISCSIFioVerifiesThroughACrashWithCHAPAndDigests(t *testing.T) {
 	d.login = secrets + set + "node.session.auth.chap_algs -v SHA3-256,SHA256,SHA1,MD5" +
 		" -n 'node.conn[0].iscsi.HeaderDigest' -v CRC32C -n 'node.conn[0].iscsi.DataDigest' -v CRC32C\n" + login
 	disk := d.attach(t)
-	d.run(t, `cd -P /sys/block/${disk#/dev/}/device/../../connection*/iscsi_connection/*; [[ $(<header_digest)$(<data_digest) == 11 ]]`)
+	d.run(t, `cd -P /sys/block/${disk#/dev/}/device/../../connection*/iscsi_connection/*
+		[[ $(<header_digest)$(<data_digest) == 11 ]]`)
 
 	// The rate keeps it writing for some seconds, on any machine.
-	fio := guest.Background(t, "cd /tmp; fio --name=verify --filename="+disk+" --direct=1 --ioengine=libaio --iodepth=16 --rw=randwrite"+
-		" --bsrange=4k-512k --size=32M --rate=,6M --verify=crc32c --verify_fatal=1 --verify_state_save=0")
+	fio := guest.Background(t,
+		"cd /tmp; fio --name=verify --filename="+disk+" --direct=1 --ioengine=libaio --iodepth=16 --rw=randwrite"+
+			" --bsrange=4k-512k --size=32M --rate=,6M --verify=crc32c --verify_fatal=1 --verify_state_save=0")
 	written := func() uint64 {
 		page, err := a.Client.Connections(t.Context(), api.ConnectionFilter{Volume: volume.ID})
 		if err != nil || len(page.Items) != 1 || page.Items[0].Client != guest.IQN {
@@ -198,7 +207,8 @@ func TestISCSIFioVerifiesThroughACrashWithCHAPAndDigests(t *testing.T) {
 	if output := fio(); !strings.Contains(output, "err= 0") || written() == 0 {
 		t.Errorf("fio wrote %d bytes after the crash, and said:\n%s", written(), output)
 	}
-	if log := a.Log(); strings.Contains(log, volume.ISCSI.CHAP.Secret) || strings.Contains(log, volume.ISCSI.CHAP.TargetSecret) {
+	if log := a.Log(); strings.Contains(log, volume.ISCSI.CHAP.Secret) ||
+		strings.Contains(log, volume.ISCSI.CHAP.TargetSecret) {
 		t.Error("a CHAP secret is in the log")
 	}
 }
@@ -213,7 +223,8 @@ func TestISCSIPreemptedGuestCannotWrite(t *testing.T) {
 	first.attach(t)
 	second.attach(t)
 	const persist, cannotWrite = "sg_persist -n $disk ", "\n" + guestWrite + " && exit 1 || :\n"
-	first.run(t, persist+"--out --register --param-sark=a1;"+persist+"--out --reserve --param-rk=a1 --prout-type=5;"+guestWrite)
+	first.run(t, persist+"--out --register --param-sark=a1;"+
+		persist+"--out --reserve --param-rk=a1 --prout-type=5;"+guestWrite)
 	second.run(t, cannotWrite+persist+"--out --register --param-sark=b2;"+
 		persist+"--out --preempt-abort --param-rk=b2 --param-sark=a1 --prout-type=5;"+guestWrite)
 	first.run(t, cannotWrite)
@@ -221,7 +232,8 @@ func TestISCSIPreemptedGuestCannotWrite(t *testing.T) {
 	a.Crash()
 	first.run(t, "dd if=$disk of=/dev/null count=1 iflag=direct status=none"+cannotWrite)
 	status := second.run(t, guestWrite+";"+persist+"--read-full-status")
-	for _, want := range []string{"Key=0xb2", "Reservation holder", "Write Exclusive, registrants only", second.guest.IQN} {
+	for _, want := range []string{"Key=0xb2", "Reservation holder", "Write Exclusive, registrants only",
+		second.guest.IQN} {
 		if !strings.Contains(status, want) || strings.Contains(status, "Key=0xa1") {
 			t.Fatalf("want %q, and the second key alone, in:\n%s", want, status)
 		}
@@ -238,7 +250,8 @@ func TestISCSIDenyStopsAGuestThatNeverStopsWriting(t *testing.T) {
 	rig.Eventually(t, "the refusal is an event", func() bool {
 		page, _ := a.Client.Events(t.Context(), api.EventFilter{Volume: volume.ID})
 		return slices.ContainsFunc(page.Items, func(e api.Event) bool {
-			return strings.Contains(e.Message, guest.Address) && strings.Contains(e.Message, guest.IQN) && strings.Contains(e.Message, "no grant")
+			return strings.Contains(e.Message, guest.Address) && strings.Contains(e.Message, guest.IQN) &&
+				strings.Contains(e.Message, "no grant")
 		})
 	})
 
@@ -251,9 +264,11 @@ func TestISCSIDenyStopsAGuestThatNeverStopsWriting(t *testing.T) {
 		return strings.Fields(rig.Run(t, "cksum", path))[0]
 	}
 	blank := image()
-	writer := guest.Background(t, "timeout 170 bash -c 'while dd if=/dev/urandom of="+disk+" bs=16k count=1024 oflag=direct; do :; done'")
+	writer := guest.Background(t,
+		"timeout 170 bash -c 'while dd if=/dev/urandom of="+disk+" bs=16k count=1024 oflag=direct; do :; done'")
 	rig.Eventually(t, "the guest writes", func() bool { return image() != blank })
-	if _, err := a.TryCLI("volume", "delete", "db", "--yes"); err == nil || !strings.Contains(err.Error(), guest.Address) {
+	if _, err := a.TryCLI("volume", "delete", "db", "--yes"); err == nil ||
+		!strings.Contains(err.Error(), guest.Address) {
 		t.Errorf("deleting a connected volume gave %v", err)
 	}
 
@@ -273,7 +288,8 @@ func TestISCSIMultipath(t *testing.T) {
 	createDisk(a, "64MiB", "--allow", guest.Address)
 	d := newGuestDisk(t, a, guest)
 	guest.Run(t, `modprobe -a dm_multipath dm_service_time; /lib/systemd/systemd-udevd --daemon &>/dev/null
-printf '%s\n' 'defaults {' 'find_multipaths no' 'path_grouping_policy multibus' '}' 'blacklist_exceptions {' 'property ".*"' '}' >/etc/multipath.conf`)
+printf '%s\n' 'defaults {' 'find_multipaths no' 'path_grouping_policy multibus' '}' \
+	'blacklist_exceptions {' 'property ".*"' '}' >/etc/multipath.conf`)
 	d.attach(t)
 	d.run(t, `iscsiadm -m session -r 1 -o new; await '[[ $(disks | wc -l) == 2 ]]'; udevadm settle; multipath
 [[ $(ls /sys/block/dm-0/slaves | wc -l) == 2 ]]

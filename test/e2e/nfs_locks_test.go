@@ -93,14 +93,16 @@ func TestNFSTwoGuestsWriteOneDatabaseThroughACrash(t *testing.T) {
 		a, one, two := nfsPair(t, version)
 		one.run(t, "sqlite3 db 'CREATE TABLE rows (seen INTEGER, filler BLOB)'")
 		first := one.guest.Background(t, one.inside(fmt.Sprintf(nfsWriter, one.signal("halfway"), one.signal("go"))))
-		second := two.guest.Background(t, two.inside(fmt.Sprintf(nfsWriter, two.signal("halfway"), two.signal("halfway"))))
+		second := two.guest.Background(t,
+			two.inside(fmt.Sprintf(nfsWriter, two.signal("halfway"), two.signal("halfway"))))
 		one.await(t, "halfway")
 		a.Kill()
 		one.guest.Run(t, "touch "+one.signal("go"))
 		a.Start()
 		first()
 		second()
-		two.run(t, `same "$(sqlite3 db 'PRAGMA integrity_check; SELECT count(*), count(DISTINCT seen) FROM rows' | xargs)" 'ok 40|40'`)
+		two.run(t, `query='PRAGMA integrity_check; SELECT count(*), count(DISTINCT seen) FROM rows'
+			same "$(sqlite3 db "$query" | xargs)" 'ok 40|40'`)
 	})
 }
 
@@ -116,8 +118,10 @@ func TestNFSADeadGuestsLockPassesOn(t *testing.T) {
 			continue
 		}
 		held, m := version.prepareMount(a, doomed, "shared"), version.mount(t, a, survivor, "shared")
-		doomed.Run(t, held.command+"\n"+held.inside(fmt.Sprintf("exec 3>%s; flock 3; sleep 3600 &>/dev/null &", version.name)))
-		m.run(t, fmt.Sprintf("status=0; flock --nonblock --conflict-exit-code 75 %s true || status=$?; same $status 75", version.name))
+		doomed.Run(t, held.command+"\n"+held.inside(fmt.Sprintf("exec 3>%s; flock 3; sleep 3600 &>/dev/null &",
+			version.name)))
+		m.run(t, fmt.Sprintf("status=0; flock --nonblock --conflict-exit-code 75 %s true || status=$?; same $status 75",
+			version.name))
 		waiters = append(waiters, survivor.Background(t, m.inside(fmt.Sprintf("flock %s echo taken", version.name))))
 	}
 	doomed.Kill()

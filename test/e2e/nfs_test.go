@@ -33,7 +33,8 @@ var nfsVersions = []nfsVersion{
 		name: "3", options: "vers=3,nolock,tcp,port=2049,mountport=2049", protocol: api.ProtocolNFS3,
 		posix: 22, notPOSIX: append([]string{"Fallocate"}, notPOSIXOnNFS...),
 	},
-	{name: "4.1", options: "vers=4.1", protocol: api.ProtocolNFS4, locks: true, posix: 22, notPOSIX: append([]string{"Fallocate"}, notPOSIXOnNFS...)},
+	{name: "4.1", options: "vers=4.1", protocol: api.ProtocolNFS4, locks: true, posix: 22,
+		notPOSIX: append([]string{"Fallocate"}, notPOSIXOnNFS...)},
 	{name: "4.2", options: "defaults", protocol: api.ProtocolNFS4, locks: true, posix: 25, notPOSIX: notPOSIXOnNFS},
 }
 
@@ -57,7 +58,9 @@ func startOnXFS(t *testing.T, args ...string) *rig.Appliance {
 }
 
 func (v nfsVersion) create(a *rig.Appliance, name string, grants ...api.Grant) {
-	a.Create(api.CreateVolume{Name: name, Type: api.TypeFile, SizeBytes: 512 << 20, Protocols: []api.Protocol{v.protocol}, Grants: grants})
+	a.Create(api.CreateVolume{
+		Name: name, Type: api.TypeFile, SizeBytes: 512 << 20, Protocols: []api.Protocol{v.protocol}, Grants: grants,
+	})
 }
 
 func (v nfsVersion) prepareMount(a *rig.Appliance, guest *rig.Guest, volume string) guestMount {
@@ -75,7 +78,8 @@ func (v nfsVersion) mount(t *testing.T, a *rig.Appliance, guest *rig.Guest, volu
 
 const nfsWork = `
 git init -q repo
-(cd repo; for i in 1 2 3; do echo $i >file$i; done; git add .; git -c user.name=test -c user.email=test@example.test commit -qm first)
+(cd repo; for i in 1 2 3; do echo $i >file$i; done; git add .
+ git -c user.name=test -c user.email=test@example.test commit -qm first)
 echo temporary >"$(mktemp -p . temp.XXXXXX)"
 head -c 6000001 /dev/urandom | tee data | cksum >data.sum
 ln data data.link
@@ -83,7 +87,8 @@ ln data data.link
 source=$(mktemp -d /dev/shm/source.XXXXXX)
 (cd $source
  mkdir -m 2750 dir; echo x >dir/setuid; chown 1234:5678 dir/setuid; chmod 4751 dir/setuid
- echo read-only >$'caf\xe9'; chmod 400 $'caf\xe9'; ln -s ../nowhere link; chown -h 7:8 link; mkfifo fifo; ln dir/setuid twin
+ echo read-only >$'caf\xe9'; chmod 400 $'caf\xe9'
+ ln -s ../nowhere link; chown -h 7:8 link; mkfifo fifo; ln dir/setuid twin
  truncate -s 64M sparse; echo end >>sparse
  touch -d "$old-01-02 03:04:05.5" twin; touch -d '2100-01-02 03:04:05' sparse)
 (cd $source; find . -mindepth 1 -printf '%p %y %m %U:%G %n %T@ %l\n' | sort) >described
@@ -96,7 +101,9 @@ mkdir many; touch many/{0..49}
 
 // fillNFSDirectory brings "many" to 3,000 names from the host, since each call costs a guest dearly.
 func fillNFSDirectory(a *rig.Appliance, volume string) error {
-	c, err := nfsclient.Connect(nfsclient.Options{Address: a.Host + ":2049", From: netip.MustParseAddrPort(rig.HostAddress + ":0")})
+	c, err := nfsclient.Connect(nfsclient.Options{
+		Address: a.Host + ":2049", From: netip.MustParseAddrPort(rig.HostAddress + ":0"),
+	})
 	if err != nil {
 		return err
 	}
@@ -133,8 +140,9 @@ func TestNFSFilesOutlastACrash(t *testing.T) {
 	eachNFSVersion(t, false, func(t *testing.T, version nfsVersion) {
 		a := startOnXFS(t)
 		a.Create(api.CreateVolume{
-			Name: "files", Type: api.TypeFile, SizeBytes: 512 << 20, Protocols: slices.Compact([]api.Protocol{version.protocol, api.ProtocolNFS4}),
-			Grants: []api.Grant{wholeLab, {Who: rig.HostAddress, AnyPort: true}},
+			Name: "files", Type: api.TypeFile, SizeBytes: 512 << 20,
+			Protocols: slices.Compact([]api.Protocol{version.protocol, api.ProtocolNFS4}),
+			Grants:    []api.Grant{wholeLab, {Who: rig.HostAddress, AnyPort: true}},
 		})
 		m := version.mount(t, a, rig.SharedGuest(t, 1), "files")
 		old := "1960"
@@ -177,9 +185,11 @@ func TestNFSPosixtest(t *testing.T) {
 		a := startOnXFS(t)
 		version.create(a, "posix", wholeLab)
 		m := version.mount(t, a, rig.SharedGuest(t, 2), "posix")
-		output := m.guest.Runf(t, "%s -test.v -dir %s -test.skip 'POSIX/^(%s)$'", program, m.dir, strings.Join(version.notPOSIX, "|"))
+		output := m.guest.Runf(t, "%s -test.v -dir %s -test.skip 'POSIX/^(%s)$'", program, m.dir,
+			strings.Join(version.notPOSIX, "|"))
 		if passed := len(regexp.MustCompile(`--- PASS: TestPOSIX/`).FindAllString(output, -1)); passed < version.posix {
-			t.Errorf("%d passed, want %d:\n%s", passed, version.posix, strings.ReplaceAll(output, "--- SKIP", "--- left out"))
+			t.Errorf("%d passed, want %d:\n%s", passed, version.posix,
+				strings.ReplaceAll(output, "--- SKIP", "--- left out"))
 		}
 	})
 }
@@ -204,7 +214,9 @@ cmp -n 100001 -i 7:0 file part
 same "$(getfattr -d -e hex file | grep user)" user.kept=0x00ff
 same "$(df --output=size -BM . | tail -n 1 | tr -d ' ')" 512M
 succeeded=$(sed -n "\|mounted on $PWD |,/^device/p" /proc/self/mountstats | awk '$2 > $10 { print $1 }')
-for op in CLONE ALLOCATE DEALLOCATE SEEK COPY SETXATTR LISTXATTRS REMOVEXATTR; do grep -qx $op: <<<$succeeded || same "" $op; done
+for op in CLONE ALLOCATE DEALLOCATE SEEK COPY SETXATTR LISTXATTRS REMOVEXATTR; do
+	grep -qx $op: <<<$succeeded || same "" $op
+done
 `)
 }
 
@@ -216,7 +228,8 @@ func TestNFSGrants(t *testing.T) {
 	nfsLatest.create(a, "kept", api.Grant{Who: guest.Address, RootSquash: true})
 	nfsLatest.create(a, "fenced", api.Grant{Who: guest.Address})
 
-	if output, err := guest.Try(nfsLatest.prepareMount(a, guest, "nobodys").command); err == nil || !strings.Contains(output, "Operation not permitted") {
+	if output, err := guest.Try(nfsLatest.prepareMount(a, guest, "nobodys").command); err == nil ||
+		!strings.Contains(output, "Operation not permitted") {
 		t.Errorf("a mount without a grant gave %v: %s", err, output)
 	}
 	rig.Eventually(t, "an event names the address and the reason", func() bool {
@@ -232,7 +245,8 @@ func TestNFSGrants(t *testing.T) {
 exec 3>>log; flock 3
 for _ in {1..3000}; do dd if=/dev/zero bs=1 count=1 conv=fsync status=none >&3 || exit 0; sleep 0.1; done; false`))
 	fenced.run(t, "until [[ -s log ]]; do sleep 0.1; done")
-	if _, err := a.TryCLI("volume", "delete", "fenced", "--yes"); err == nil || !strings.Contains(err.Error(), guest.Address) {
+	if _, err := a.TryCLI("volume", "delete", "fenced", "--yes"); err == nil ||
+		!strings.Contains(err.Error(), guest.Address) {
 		t.Errorf("deleting a mounted volume gave %v", err)
 	}
 	a.CLI("volume", "deny", "fenced", guest.Address)

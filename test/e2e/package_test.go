@@ -26,7 +26,9 @@ for target in sysinit basic network-online lab; do
   printf '[Unit]\nDefaultDependencies=no\n' >/run/systemd/system/$target.target
 done
 container=lab unshare --pid --fork --mount-proc /lib/systemd/systemd --system --unit=lab.target &>/job/systemd.log &
-for _ in {1..300}; do pid=$(pgrep -P $!) && nsenter -t $pid -m -p systemctl is-active -q lab.target 2>/dev/null && break; sleep 0.2; done
+for _ in {1..300}; do
+	pid=$(pgrep -P $!) && nsenter -t $pid -m -p systemctl is-active -q lab.target 2>/dev/null && break; sleep 0.2
+done
 printf '#!/bin/sh\nexec nsenter -t %s -m -p "$@"\n' $pid >/usr/local/bin/inside
 chmod +x /usr/local/bin/inside
 inside systemctl start systemd-journald.socket
@@ -88,7 +90,9 @@ func TestPackages(t *testing.T) {
 		rig.Run(t, "qemu-io", "-f", "raw", "-c", "read -P 9 0 1M", disk)
 	}
 	stillServes("after kill -9", `inside systemctl kill -s KILL stowage
-		for _ in {1..300}; do [ "$(inside systemctl show -P NRestarts stowage)" = 1 ] && break; sleep 0.2; done`, "1.0.0")
+		for _ in {1..300}; do
+			[ "$(inside systemctl show -P NRestarts stowage)" = 1 ] && break; sleep 0.2
+		done`, "1.0.0")
 	stillServes("after an upgrade", "inside dpkg --no-triggers -i "+one("*1.0.1*.deb"), "1.0.1")
 	stillServes("after a removal, with the .rpm", `inside dpkg --no-triggers -r stowage
 		test "$(inside systemctl is-active stowage)" = inactive
@@ -106,12 +110,14 @@ func TestPackages(t *testing.T) {
 		mknod disk b $(stat -c '%%Hr %%Lr' $device); echo shared >plain; head -c 1 disk >/dev/null
 		stowage snapshot create share@nodes`, rig.HostAddress)
 	var shared api.Volume
-	if err := json.Unmarshal([]byte(guest.Run(t, "stowage volume show share --show-secrets -o json")), &shared); err != nil {
+	asJSON := guest.Run(t, "stowage volume show share --show-secrets -o json")
+	if err := json.Unmarshal([]byte(asJSON), &shared); err != nil {
 		t.Fatal(err)
 	}
 	shared.SMB.Host = guest.Address
 	output, _ := smbclient(shared.SMB, shared.SMB, "get plain -; get disk -")
-	if !strings.Contains(output, "shared") || !strings.Contains(output, `NT_STATUS_ACCESS_DENIED opening remote file \disk`) {
+	if !strings.Contains(output, "shared") ||
+		!strings.Contains(output, `NT_STATUS_ACCESS_DENIED opening remote file \disk`) {
 		t.Errorf("Samba must open the file and not the device:\n%s", output)
 	}
 
@@ -124,7 +130,8 @@ func TestPackages(t *testing.T) {
 func checkTarball(t *testing.T, tarball string) {
 	root := rig.TempDir(t)
 	rig.Run(t, "tar", "-C", root, "-xf", tarball)
-	for _, name := range []string{"share/man/man1/stowage.1.gz", "share/bash-completion/completions/stowage", "lib/systemd/system/stowage.service"} {
+	for _, name := range []string{"share/man/man1/stowage.1.gz", "share/bash-completion/completions/stowage",
+		"lib/systemd/system/stowage.service"} {
 		if info, err := os.Stat(filepath.Join(root, "usr", name)); err != nil || info.Size() == 0 {
 			t.Errorf("the tarball lacks %s", name)
 		}
@@ -135,6 +142,6 @@ func checkTarball(t *testing.T, tarball string) {
 	}
 	defer program.Close()
 	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		t.Error("the program is not static")
+		t.Error("the binary is not static")
 	}
 }

@@ -47,23 +47,26 @@ func (p badPeers) post(header string, bodyBytes, sentBytes int) net.Conn {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(p.a.CA))
 	conn := tls.Client(p.dial("8460", nil), &tls.Config{RootCAs: roots, ServerName: p.a.Host})
-	_, _ = fmt.Fprintf(conn, "POST /api/v1/volumes HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\n"+
-		"Connection: close\r\nX-Filler: %s\r\nContent-Length: %d\r\n\r\n%s", p.a.Host, p.a.Token, header, bodyBytes, strings.Repeat(" ", sentBytes))
+	_, _ = fmt.Fprintf(conn, "POST /api/v1/volumes HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\n"+
+		"Content-Type: application/json\r\n"+
+		"Connection: close\r\nX-Filler: %s\r\nContent-Length: %d\r\n\r\n%s", p.a.Host, p.a.Token, header, bodyBytes,
+		strings.Repeat(" ", sentBytes))
 	return conn
 }
 
-// requireEnd requires the server to hang up, and returns what it said before.
+// requireEnd requires the server to hang up, and returns what it sent before.
 func (p badPeers) requireEnd(what string, conn net.Conn) string {
 	p.t.Helper()
-	said, err := io.ReadAll(conn)
+	reply, err := io.ReadAll(conn)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		p.t.Fatalf("%s was never cut off", what)
 	}
-	return string(said)
+	return string(reply)
 }
 
 func loginClaiming(dataBytes uint32) []byte {
-	return append(binary.BigEndian.AppendUint32([]byte{initiator.OpLogin | initiator.Immediate, 0, 0, 0}, dataBytes), make([]byte, 40)...)
+	return append(binary.BigEndian.AppendUint32([]byte{initiator.OpLogin | initiator.Immediate, 0, 0, 0}, dataBytes),
+		make([]byte, 40)...)
 }
 
 func recordClaiming(bytes uint32) []byte {
@@ -75,11 +78,12 @@ func (p badPeers) sendTooMuch() {
 		p.requireEnd("a PDU of 16 MiB", p.dial("3260", loginClaiming(1<<24-1)))
 		p.requireEnd("a record of 2 GiB", p.dial("2049", recordClaiming(1<<31-1)))
 	}
-	if said := p.requireEnd("a body of 1 TiB", p.post("", 1<<40, 1<<20+1)); !strings.HasPrefix(said, "HTTP/1.1 413") {
-		p.t.Errorf("a body of 1 TiB was answered with %.200q", said)
+	if reply := p.requireEnd("a body of 1 TiB", p.post("", 1<<40, 1<<20+1)); !strings.HasPrefix(reply, "HTTP/1.1 413") {
+		p.t.Errorf("a body of 1 TiB was answered with %.200q", reply)
 	}
-	if said := p.requireEnd("a header of 64 KiB", p.post(strings.Repeat("x", 64<<10), 0, 0)); !strings.HasPrefix(said, "HTTP/1.1 431") {
-		p.t.Errorf("a header of 64 KiB was answered with %.200q", said)
+	reply := p.requireEnd("a header of 64 KiB", p.post(strings.Repeat("x", 64<<10), 0, 0))
+	if !strings.HasPrefix(reply, "HTTP/1.1 431") {
+		p.t.Errorf("a header of 64 KiB was answered with %.200q", reply)
 	}
 }
 
@@ -113,7 +117,8 @@ func (p badPeers) readNothing(u *poolUser) {
 		noError(p.t, "logging in", err)
 		p.t.Cleanup(func() { _ = session.Close() })
 		for range 16 {
-			noError(p.t, "asking for 16 MiB", session.Send(session.CommandPDU(initiator.Read(0, 16<<20/initiator.BlockBytes))))
+			noError(p.t, "asking for 16 MiB",
+				session.Send(session.CommandPDU(initiator.Read(0, 16<<20/initiator.BlockBytes))))
 		}
 		caller := rpctest.Dial(p.t, p.from, p.a.Host+":2049")
 		for range 128 {
@@ -126,7 +131,9 @@ func TestBadPeersCannotUseUpACappedServer(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "prlimit")
 	// Each thread's stack counts against the cap at its full size.
-	a := rig.Start(t, rig.Options{Wrapper: []string{"prlimit", fmt.Sprint("--data=", memoryCapBytes), "--stack=524288"}})
+	a := rig.Start(t, rig.Options{
+		Wrapper: []string{"prlimit", fmt.Sprint("--data=", memoryCapBytes), "--stack=524288"},
+	})
 	good, peers := newPoolUser(t, a, "default"), badPeers{t, a, rig.NewAddress(t)}
 	for i, pester := range []func(){peers.sendTooMuch, func() { peers.readNothing(good) }, peers.stall} {
 		noError(t, "connecting", good.connect())

@@ -35,8 +35,8 @@ func TestAFullPoolGivesCleanErrorsAndRecovers(t *testing.T) {
 		t.Fatalf("a write to the full pool gave %v: %s", err, output)
 	}
 	guest.Runf(t, `
-		said=$(dd if=/dev/zero of=%s/big bs=1M count=8 conv=fsync 2>&1) && exit 1
-		grep 'No space left' <<<"$said"
+		output=$(dd if=/dev/zero of=%s/big bs=1M count=8 conv=fsync 2>&1) && exit 1
+		grep 'No space left' <<<"$output"
 		grep kept %[1]s/before`, dir)
 	onDisk(t, a, "disk", "read -P 1 0 1M")
 	rig.Eventually(t, "an event reports the full pool", func() bool {

@@ -14,7 +14,8 @@ func TestSizesHoldOnXFSAndExt4(t *testing.T) {
 	need.Program(t, "mkfs.xfs", "mkfs.ext4")
 	guest := rig.SharedGuest(t, 2)
 	t.Cleanup(func() {
-		_, _ = guest.Try(`cd /run/quotas; umount --force --lazy nfs/*; kill $(cat pid); umount --lazy pool/*; rm -f *.img`)
+		_, _ = guest.Try(`cd /run/quotas; umount --force --lazy nfs/*; kill $(cat pid)
+			umount --lazy pool/*; rm -f *.img`)
 	})
 	guest.Runf(t, `
 		stowage=%s oldkernel=%s
@@ -27,7 +28,7 @@ func TestSizesHoldOnXFSAndExt4(t *testing.T) {
 			cat log; false
 		}
 		# Writes as root, who would pass an ext4 quota if the gateway kept its privileges.
-		put() { dd if=/dev/zero of=nfs/$1/$2 bs=64k count=$((16 * $3)) conv=fsync 2>said; }
+		put() { dd if=/dev/zero of=nfs/$1/$2 bs=64k count=$((16 * $3)) conv=fsync 2>output; }
 		mib() { df --output=size -BM nfs/$1 | tail -1 | tr -dc 0-9; }
 
 		truncate --size 300M xfs.img; truncate --size 32M ext4.img lax.img
@@ -40,11 +41,12 @@ func TestSizesHoldOnXFSAndExt4(t *testing.T) {
 		for each in xfs:project-quota ext4:project-quota lax:counted; do
 			name=${each%%:*}
 			$stowage pool add $name $PWD/pool/$name >/dev/null
-			$stowage volume create $name --type file --size 2MiB --pool $name --allow 127.0.0.0/8 -o json | grep "size_method.*${each#*:}"
+			$stowage volume create $name --type file --size 2MiB --pool $name --allow 127.0.0.0/8 -o json |
+				grep "size_method.*${each#*:}"
 			mount --mkdir -t nfs -o port=12049 127.0.0.5:/$name nfs/$name
 			test $(mib $name) = 2
 			put $name big 4 && exit 1
-			grep -E 'No space left|quota exceeded' said
+			grep -E 'No space left|quota exceeded' output
 			test $(du -k pool/$name/volumes/*/data/big | cut -f1) -le 2048
 			rm nfs/$name/big
 			for _ in {1..50}; do put $name small 1 && break; sleep 0.2; done # XFS frees in the background.

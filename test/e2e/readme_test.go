@@ -22,7 +22,8 @@ func TestREADME(t *testing.T) {
 	}
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(text), 2)
 	dir := rig.TempDir(t)
-	rig.Run(t, "sh", "-c", `cd "$1" && git ls-files -co --exclude-standard | tar -cT - --ignore-failed-read | tar -xC "$2"`, "sh", rig.Path(t), dir)
+	rig.Run(t, "sh", "-c", `cd "$1" && git ls-files -co --exclude-standard |
+		tar -cT - --ignore-failed-read | tar -xC "$2"`, "sh", rig.Path(t), dir)
 
 	// The appliance takes its standard ports on all addresses, so it gets a machine of its own in the lab.
 	address := rig.NewMachine(t, "readme")
@@ -44,7 +45,9 @@ func TestREADME(t *testing.T) {
 	guest.Runf(t, `%s
 		echo hello >/mnt/media/greeting
 		for _ in {1..300}; do
-			disk=$(for c in /sys/class/iscsi_connection/*; do [ "$(cat $c/persistent_address)" = %s ] && ls $c/device/../target*/*/block; done 2>/dev/null || true)
+			disk=$(for c in /sys/class/iscsi_connection/*; do
+				[ "$(cat $c/persistent_address)" = %s ] && ls $c/device/../target*/*/block
+			done 2>/dev/null || true)
 			[ -b "/dev/$disk" ] && break; sleep 0.2
 		done
 		test "$(blockdev --getsize64 /dev/$disk)" = $((10 << 30))

@@ -13,7 +13,7 @@ import (
 	"stowage.dev/stowage/test/rig"
 )
 
-// printedBlock returns the lines that a verb printed under a title, comments and all.
+// printedBlock returns the lines that a command printed under a title, comments and all.
 func printedBlock(t *testing.T, output, title string) string {
 	t.Helper()
 	_, block, found := strings.Cut(output, "\n# "+title)
@@ -31,28 +31,31 @@ func TestPrintedLinesWorkWhenPastedOnIPv6AndOtherPorts(t *testing.T) {
 	rig.Run(t, "ip", "addr", "replace", host+"/64", "dev", "lab0", "nodad")
 	guest.Runf(t, "ip addr replace %s/64 dev eth0 nodad", node)
 	a := rig.Start(t, rig.Options{Args: []string{
-		"--advertise", host, "--iscsi", "[" + host + "]:3261", "--nfs", "[" + host + "]:2050", "--smb", "[" + host + "]:4445",
+		"--advertise", host, "--iscsi", "[" + host + "]:3261", "--nfs", "[" + host + "]:2050", "--smb",
+		"[" + host + "]:4445",
 	}})
 	if info, err := a.Client.Info(t.Context()); err != nil || info.PublicURL != a.Server {
 		t.Errorf("the API is at %s, but says %s: %v", a.Server, info.PublicURL, err)
 	}
 
-	disk := a.CLI("volume", "create", "pasted-disk", "--type", "block", "--size", "16MiB", "--allow", node, "--chap", "--show-secrets")
+	disk := a.CLI("volume", "create", "pasted-disk", "--type", "block", "--size", "16MiB", "--allow", node, "--chap",
+		"--show-secrets")
 	target := a.Volume("pasted-disk").ISCSI.Target
 	t.Cleanup(func() {
 		_, _ = guest.Try(fmt.Sprintf("iscsiadm -m node -T %s -u; iscsiadm -m node -T %[1]s -o delete", target))
 	})
 	guest.Run(t, printedBlock(t, disk, "iSCSI on Linux"))
-	if _, err := a.TryCLI("volume", "delete", "pasted-disk", "--yes"); err == nil || !strings.Contains(err.Error(), node) {
+	if _, err := a.TryCLI("volume", "delete", "pasted-disk", "--yes"); err == nil ||
+		!strings.Contains(err.Error(), node) {
 		t.Errorf("deleting a connected volume must fail and name the client: %v", err)
 	}
 
-	folder := a.CLI("volume", "create", "pasted", "--type", "file", "--size", "16MiB", "--allow", node,
+	files := a.CLI("volume", "create", "pasted", "--type", "file", "--size", "16MiB", "--allow", node,
 		"--protocols", "nfs4,nfs3,smb", "--smb-encrypt", "--show-secrets")
 	t.Cleanup(func() { _, _ = guest.Try("umount -f /mnt/pasted") })
 	var seen string
 	for _, way := range []string{"NFSv4", "NFSv3", "SMB"} {
-		lines := printedBlock(t, folder, way+" on Linux")
+		lines := printedBlock(t, files, way+" on Linux")
 		if way == "SMB" {
 			lines = patientCIFS + lines
 		}
@@ -97,12 +100,14 @@ func TestValuesFromLoopbackWorkAfterTheOneStepAndAfterAMove(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer c.Close()
-		if info, err := c.Info(t.Context()); err != nil || info.Role != api.RoleProvisioner || info.PublicURL != server {
+		if info, err := c.Info(t.Context()); err != nil || info.Role != api.RoleProvisioner ||
+			info.PublicURL != server {
 			t.Errorf("with %v: %+v, %v", args, info, err)
 		}
 	}
 	restartAndCall(endpoint.Server, "--api", ":18460")
-	if _, err := a.TryCLI("info", "--server", endpoint.Server, "--token", endpoint.NodeToken); err == nil || !strings.Contains(err.Error(), "give --ca") {
+	if _, err := a.TryCLI("info", "--server", endpoint.Server, "--token", endpoint.NodeToken); err == nil ||
+		!strings.Contains(err.Error(), "give --ca") {
 		t.Errorf("without the CA: %v", err)
 	}
 	moved := rig.NewAddress(t)

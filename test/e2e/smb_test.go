@@ -22,7 +22,8 @@ func startSMB(t *testing.T) *rig.Appliance {
 }
 
 func createShare(a *rig.Appliance, request api.CreateVolume) *api.SMB {
-	request.Type, request.SizeBytes, request.Protocols = api.TypeFile, 256<<20, append(request.Protocols, api.ProtocolSMB)
+	request.Type, request.SizeBytes, request.Protocols = api.TypeFile, 256<<20,
+		append(request.Protocols, api.ProtocolSMB)
 	return a.Create(request).SMB
 }
 
@@ -62,7 +63,8 @@ func sambaProcesses(a *rig.Appliance) (all []int, smbd int) {
 		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
 		all = append(all, pid)
 		status, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "status"))
-		if strings.HasPrefix(string(status), "Name:\tsmbd\n") && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", a.PID())) {
+		if strings.HasPrefix(string(status), "Name:\tsmbd\n") &&
+			strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", a.PID())) {
 			smbd = pid
 		}
 	}
@@ -71,7 +73,9 @@ func sambaProcesses(a *rig.Appliance) (all []int, smbd int) {
 
 func TestSMBBesideNFS(t *testing.T) {
 	a := startSMB(t)
-	share := createShare(a, api.CreateVolume{Name: "both", Protocols: []api.Protocol{api.ProtocolNFS4}, Grants: []api.Grant{wholeLab}})
+	share := createShare(a, api.CreateVolume{
+		Name: "both", Protocols: []api.Protocol{api.ProtocolNFS4}, Grants: []api.Grant{wholeLab},
+	})
 	guest := rig.SharedGuest(t, 2)
 	nfs := nfsLatest.mount(t, a, guest, "both")
 	smb := mountCIFS(t, guest, share, "hard,actimeo=0")
@@ -118,7 +122,8 @@ func TestSMBGrants(t *testing.T) {
 	if output, err := smbclient(kept, fenced, "ls"); err == nil || !strings.Contains(output, "ACCESS_DENIED") {
 		t.Errorf("another volume's password gave %v:\n%s", err, output)
 	}
-	if _, err := a.TryCLI("volume", "delete", "fenced", "--yes"); err == nil || !strings.Contains(err.Error(), guest.Address) {
+	if _, err := a.TryCLI("volume", "delete", "fenced", "--yes"); err == nil ||
+		!strings.Contains(err.Error(), guest.Address) {
 		t.Errorf("deleting a mounted volume gave %v", err)
 	}
 

@@ -148,9 +148,11 @@ func TestAFileSnapshotUnderAWriterIsAnUnbrokenPrefix(t *testing.T) {
 			echo kept >fixed/note; ln fixed/note fixed/twin; ln -s note fixed/link; truncate --size 64M fixed/holes
 			chown 1234:5678 fixed/note; chmod 2750 fixed/note; touch -d 2001-02-03 fixed/note`, dir)
 		// Between the logs lies data that takes a while to copy, so that the writer gets ahead of the copy.
-		data := filepath.Join(shown[api.Pool](t, a, "pool", "show", "main").Path, "volumes", a.Volume("files").ID, "data")
+		data := filepath.Join(shown[api.Pool](t, a, "pool", "show", "main").Path, "volumes", a.Volume("files").ID,
+			"data")
 		for n := range 8 {
-			if err := os.WriteFile(fmt.Sprintf("%s/log%d/bulk", data, n), bytes.Repeat([]byte{1}, 4<<20), 0o644); err != nil {
+			bulk := fmt.Sprintf("%s/log%d/bulk", data, n)
+			if err := os.WriteFile(bulk, bytes.Repeat([]byte{1}, 4<<20), 0o644); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -177,6 +179,7 @@ for n in range(200000):
 			test $count -gt 32 -a $count -lt $(cat %s/log*/numbers | wc -l)
 			sort -n log*/numbers | cmp - <(seq 0 $((count - 1)))
 			test "$(stat -c '%%u %%g %%a %%h %%Y' fixed/twin)" = '1234 5678 2750 2 981158400'
-			test "$(cat fixed/link) $(stat -c '%%s %%b' fixed/holes)" = 'kept 67108864 0'`, mountInGuest(t, guest, a, "clone"), dir)
+			test "$(cat fixed/link) $(stat -c '%%s %%b' fixed/holes)" = 'kept 67108864 0'`,
+			mountInGuest(t, guest, a, "clone"), dir)
 	})
 }

@@ -25,13 +25,17 @@ func newTofu(t *testing.T, appliance *rig.Appliance) *tofu {
 	need.Program(t, "tofu")
 	dir, platform := rig.TempDir(t), runtime.GOOS+"_"+runtime.GOARCH
 	ours := filepath.Join(dir, "mirror/stowage.dev/stowage/stowage/1.0.0", platform)
-	rig.Run(t, "install", "-D", rig.Build(t, "cmd/terraform-provider-stowage"), filepath.Join(ours, "terraform-provider-stowage"))
+	rig.Run(t, "install", "-D", rig.Build(t, "cmd/terraform-provider-stowage"),
+		filepath.Join(ours, "terraform-provider-stowage"))
 	token := strings.TrimSpace(appliance.CLI("token", "create", "terraform", "--role", "provisioner"))
-	f := &tofu{t: t, dir: dir, env: append(os.Environ(), "TF_CLI_CONFIG_FILE="+filepath.Join(dir, "tofurc"), "CHECKPOINT_DISABLE=1",
-		"STOWAGE_SERVER="+appliance.Server, "STOWAGE_TOKEN="+token, "STOWAGE_CA="+filepath.Join(dir, "ca.pem"))}
+	f := &tofu{t: t, dir: dir,
+		env: append(os.Environ(), "TF_CLI_CONFIG_FILE="+filepath.Join(dir, "tofurc"), "CHECKPOINT_DISABLE=1",
+			"STOWAGE_SERVER="+appliance.Server, "STOWAGE_TOKEN="+token, "STOWAGE_CA="+filepath.Join(dir, "ca.pem"))}
 	f.write("ca.pem", appliance.CA)
-	f.write("tofurc", fmt.Sprintf("provider_installation {\n filesystem_mirror { path = %q }\n}\n", filepath.Join(dir, "mirror")))
-	f.write("versions.tf", "terraform {\n required_providers {\n stowage = { source = \"stowage.dev/stowage/stowage\" }\n }\n}\n")
+	f.write("tofurc", fmt.Sprintf("provider_installation {\n filesystem_mirror { path = %q }\n}\n",
+		filepath.Join(dir, "mirror")))
+	f.write("versions.tf",
+		"terraform {\n required_providers {\n stowage = { source = \"stowage.dev/stowage/stowage\" }\n }\n}\n")
 	return f
 }
 
@@ -50,20 +54,20 @@ func (f *tofu) write(name, text string) {
 	}
 }
 
-// expect runs a verb, and requires its exit status and some phrases in its output.
-func (f *tofu) expect(status int, verb string, phrases ...string) string {
+// expect runs a subcommand, and requires its exit status and some phrases in its output.
+func (f *tofu) expect(status int, args string, phrases ...string) string {
 	f.t.Helper()
-	words := strings.Fields(verb)
+	words := strings.Fields(args)
 	command := exec.Command("tofu", append([]string{words[0], "-no-color"}, words[1:]...)...)
 	command.Dir, command.Env = f.dir, f.env
 	output, _ := command.CombinedOutput()
 	flowed := strings.Join(strings.Fields(string(output)), " ")
 	if command.ProcessState.ExitCode() != status {
-		f.t.Fatalf("tofu %s exited with %d, want %d:\n%s", verb, command.ProcessState.ExitCode(), status, output)
+		f.t.Fatalf("tofu %s exited with %d, want %d:\n%s", args, command.ProcessState.ExitCode(), status, output)
 	}
 	for _, phrase := range phrases {
 		if !strings.Contains(flowed, phrase) {
-			f.t.Fatalf("tofu %s did not say %q:\n%s", verb, phrase, output)
+			f.t.Fatalf("tofu %s did not say %q:\n%s", args, phrase, output)
 		}
 	}
 	return flowed
@@ -131,7 +135,8 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 	f.expect(1, tofuPlan+" -var size=10 -var name=DB", `would store "DB" as "db"`)
 	f.expect(1, tofuPlan+" -var size=10", "Invalid size", "from 1 MiB")
 	// Neither the clone nor the grant is replaced: the snapshot alone is.
-	f.expect(2, tofuPlan+" -var snapshot=second -var who=[::FFFF:192.0.2.11]", "The volume keeps its data", "1 to add, 2 to change, 1 to destroy")
+	f.expect(2, tofuPlan+" -var snapshot=second -var who=[::FFFF:192.0.2.11]", "The volume keeps its data",
+		"1 to add, 2 to change, 1 to destroy")
 	f.write("terraform.tfvars", `size = "128MiB"`)
 	f.expect(0, tofuApply, "0 added, 1 changed, 0 destroyed")
 	if grown := appliance.Volume("db"); grown.ID != db.ID || grown.SizeBytes != 128<<20 {
@@ -149,7 +154,8 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 	f.expect(2, tofuPlan+" -target stowage_volume.copy", "A volume is gone")
 	appliance.CLI("volume", "undelete", "copy")
 
-	forget := exec.Command("tofu", "state", "rm", "stowage_volume.db", "stowage_volume.copy", "stowage_grant.node", "stowage_snapshot.first")
+	forget := exec.Command("tofu", "state", "rm", "stowage_volume.db", "stowage_volume.copy", "stowage_grant.node",
+		"stowage_snapshot.first")
 	forget.Dir, forget.Env = f.dir, f.env
 	if output, err := forget.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
@@ -237,7 +243,8 @@ module "shared" {
 	f.expect(0, tofuApply, "8 added")
 	f.expect(0, tofuPlan)
 	for claim, id := range map[string]string{"tf-db": appliance.Volume("tf-db").ID, "tf-archive": existing.ID} {
-		got := kubectl("get", "pv", "stowage-"+id, "-o", "jsonpath={.status.phase} {.spec.claimRef.name} {.spec.csi.driver} {.spec.csi.volumeHandle}")
+		got := kubectl("get", "pv", "stowage-"+id, "-o",
+			"jsonpath={.status.phase} {.spec.claimRef.name} {.spec.csi.driver} {.spec.csi.volumeHandle}")
 		if want := "Bound " + claim + " csi.stowage.dev " + id; got != want {
 			t.Errorf("the PersistentVolume has %q, want %q", got, want)
 		}
@@ -248,7 +255,8 @@ module "shared" {
 	if left := kubectl("get", "pv,pvc,storageclass,csidriver", "-o", "name"); left != "" {
 		t.Errorf("destroy left %s", left)
 	}
-	if volumes, err := appliance.Client.Volumes(t.Context(), api.VolumeFilter{}); err != nil || len(volumes.Items) != 1 || volumes.Items[0].ID != existing.ID {
+	if volumes, err := appliance.Client.Volumes(t.Context(), api.VolumeFilter{}); err != nil ||
+		len(volumes.Items) != 1 || volumes.Items[0].ID != existing.ID {
 		t.Errorf("after destroy, the appliance has %+v (%v); want the existing volume alone", volumes.Items, err)
 	}
 }

@@ -43,7 +43,8 @@ func TestWebPage(t *testing.T) {
 	volume := appliance.Volume("db")
 	const written = `document.querySelector("#charts .written polyline").getAttribute("points")`
 	flat := b.eval("window.sameLoad = " + written)
-	rig.Run(t, "qemu-io", "-f", "raw", "-c", "write -P 7 0 32M", fmt.Sprintf("iscsi://%s/%s/0", appliance.Host, volume.ISCSI.Target))
+	rig.Run(t, "qemu-io", "-f", "raw", "-c", "write -P 7 0 32M",
+		fmt.Sprintf("iscsi://%s/%s/0", appliance.Host, volume.ISCSI.Target))
 	rig.Eventually(t, "the chart has moved", func() bool { return b.eval(written) != flat })
 	if b.eval("window.sameLoad") != flat {
 		t.Error("the page was reloaded")
@@ -52,7 +53,9 @@ func TestWebPage(t *testing.T) {
 	b.follow("Snapshot")
 	b.fill("name", "first")
 	b.follow("Take snapshot")
-	rig.Eventually(t, "the snapshot is shown as ready", func() bool { return strings.Contains(b.text("#snapshots"), "ready") })
+	rig.Eventually(t, "the snapshot is shown as ready", func() bool {
+		return strings.Contains(b.text("#snapshots"), "ready")
+	})
 	b.follow("Delete")
 	b.fill("confirm", "db")
 	b.follow("Delete volume")
@@ -60,13 +63,14 @@ func TestWebPage(t *testing.T) {
 	b.follow("Undelete")
 	b.follow("Undelete")
 	b.sees("#state", "ready")
-	rig.Run(t, "qemu-io", "-f", "raw", "-c", "read -P 7 0 32M", fmt.Sprintf("iscsi://%s/%s/0", appliance.Host, volume.ISCSI.Target))
+	rig.Run(t, "qemu-io", "-f", "raw", "-c", "read -P 7 0 32M",
+		fmt.Sprintf("iscsi://%s/%s/0", appliance.Host, volume.ISCSI.Target))
 	b.follow("Events")
 	b.sees("table", "browser")
 
 	fitsEveryScreen(t, b, appliance)
-	if complaints := b.console(); complaints != "" {
-		t.Errorf("the console says:\n%s", complaints)
+	if messages := b.console(); messages != "" {
+		t.Errorf("the console says:\n%s", messages)
 	}
 
 	// A refused form keeps what was typed. Its status is the one thing that the console may mention.
@@ -75,7 +79,8 @@ func TestWebPage(t *testing.T) {
 	b.fill("size_bytes", "lots")
 	b.follow("Create volume")
 	b.sees("#size_bytes-help", "10GiB")
-	if got := b.eval(`document.activeElement.value + " " + document.getElementById("name").value`); got != "lots other" {
+	const focusedAndName = `document.activeElement.value + " " + document.getElementById("name").value`
+	if got := b.eval(focusedAndName); got != "lots other" {
 		t.Errorf("the focused field and the name hold %q", got)
 	}
 	rig.Eventually(t, "the console reports the refusal", func() bool { return strings.Contains(b.console(), "422") })
@@ -109,11 +114,12 @@ func TestWebAlarmsUpdateUnderFocusAndSelection(t *testing.T) {
 	})
 }
 
-// fitsEveryScreen checks that no page scrolls sideways. STOWAGE_SCREENSHOTS names a folder for pictures.
+// fitsEveryScreen checks that no page scrolls sideways. STOWAGE_SCREENSHOTS names a directory for pictures.
 func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 	long := strings.Repeat("long-name", 7)
 	appliance.Create(api.CreateVolume{
-		Name: long, Type: api.TypeFile, SizeBytes: 1 << 30, Grants: []api.Grant{{Who: "2001:db8:1234:5678::/64", RootSquash: true}},
+		Name: long, Type: api.TypeFile, SizeBytes: 1 << 30,
+		Grants: []api.Grant{{Who: "2001:db8:1234:5678::/64", RootSquash: true}},
 		Labels: map[string]string{api.LabelClaimName: "uploads", api.LabelClaimNamespace: "shop"},
 	})
 	for _, screen := range []struct {
@@ -121,11 +127,14 @@ func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 		width  int64
 	}{{"light", 1280}, {"dark", 375}} {
 		b.do(chromedp.EmulateViewport(screen.width, 800))
-		scheme := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}}}
+		scheme := emulation.SetEmulatedMediaParams{
+			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}},
+		}
 		if _, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, scheme); err != nil {
 			t.Fatal(err)
 		}
-		for _, path := range []string{"/", "/volumes", "/volumes/db", "/volumes/" + long, "/new/volume", "/volumes/db/delete", "/pools", "/events", "/tokens"} {
+		for _, path := range []string{"/", "/volumes", "/volumes/db", "/volumes/" + long, "/new/volume",
+			"/volumes/db/delete", "/pools", "/events", "/tokens"} {
 			b.open(path)
 			if b.eval("document.documentElement.scrollWidth > innerWidth") != "false" {
 				t.Errorf("%s is wider than %d pixels", path, screen.width)
@@ -133,7 +142,8 @@ func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 			if dir := os.Getenv("STOWAGE_SCREENSHOTS"); dir != "" {
 				picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
 				if err == nil {
-					err = os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s%.20s.png", screen.scheme, strings.ReplaceAll(path, "/", "-"))), picture, 0o644)
+					err = os.WriteFile(filepath.Join(dir,
+						fmt.Sprintf("%s%.20s.png", screen.scheme, strings.ReplaceAll(path, "/", "-"))), picture, 0o644)
 				}
 				if err != nil {
 					t.Fatal(err)

@@ -34,6 +34,7 @@ func Check(t testing.TB, path string, facts []string) {
 			t.Fatal(err)
 		}
 	default:
-		t.Errorf("%s lacks what is new; run this test with STOWAGE_TEST_UPDATE=1 to promise:\n%s", path, strings.Join(added, "\n"))
+		t.Errorf("%s lacks what is new; run this test with STOWAGE_TEST_UPDATE=1 to add it:\n%s", path,
+			strings.Join(added, "\n"))
 	}
 }
