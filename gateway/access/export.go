@@ -10,6 +10,7 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/tree"
+	"stowage.dev/stowage/store/writecache"
 )
 
 // Why a client is not admitted.
@@ -89,9 +90,10 @@ type Record interface {
 
 // Data is an open volume.
 type Data struct {
-	Disk         *disk.Disk // Set for a block volume.
-	Reservations Record     // Set for a block volume.
-	Tree         *tree.Tree // Set for a file volume.
+	Disk         *disk.Disk        // Set for a block volume.
+	Cache        *writecache.Cache // Set for a block volume.
+	Reservations Record            // Set for a block volume.
+	Tree         *tree.Tree        // Set for a file volume.
 }
 
 // Backing opens a volume while it is in use, so that an idle one costs nothing.

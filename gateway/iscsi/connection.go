@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/scsi"
 	"stowage.dev/stowage/gateway/wire"
+	"stowage.dev/stowage/store/writecache"
 )
 
 // commandWindow is how many commands an initiator may have outstanding.
@@ -43,6 +44,7 @@ type connection struct {
 	parameters parameters
 	attachment *access.Attachment // Nil in a discovery session, like nexus.
 	nexus      *scsi.Nexus
+	cache      *writecache.Session
 
 	// Only the reader uses these.
 	in              input

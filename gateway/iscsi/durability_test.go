@@ -108,9 +108,10 @@ func TestWhatIsAcknowledgedAsStableSurvivesEveryFault(t *testing.T) {
 		write(0x8a, 0, 1800, 8, false),
 		{command: initiator.Command{CDB: []byte{0x1b, 5: 0}}, stable: true}, // STOP UNIT
 	}
-	for name, path := range paths {
+	sweep := func(name string, path func(*Server), writeback bool) {
 		for failAt, tripped := int32(0), true; tripped; failAt++ {
 			g, d := newVolatileTarget(t, path, failAt)
+			g.store.Writeback = writeback
 			s, failures := g.login(), 0
 			var unstable []step
 			for i, this := range script {
@@ -119,12 +120,13 @@ func TestWhatIsAcknowledgedAsStableSurvivesEveryFault(t *testing.T) {
 					failures++
 					continue
 				}
-				if unstable = append(unstable, this); !this.stable {
+				if unstable = append(unstable, this); writeback && !this.stable {
 					continue
 				}
 				for _, earlier := range unstable {
 					if !d.keeps(earlier.lba, earlier.leaves) {
-						t.Fatalf("%s, fault %d: a power cut after command %d loses % x", name, failAt, i, earlier.command.CDB)
+						t.Fatalf("%s, fault %d: a power cut after command %d loses % x",
+							name, failAt, i, earlier.command.CDB)
 					}
 				}
 				unstable = nil
@@ -133,6 +135,10 @@ func TestWhatIsAcknowledgedAsStableSurvivesEveryFault(t *testing.T) {
 				t.Fatalf("%s, fault %d: %d commands failed", name, failAt, failures)
 			}
 		}
+	}
+	for name, path := range paths {
+		sweep(name+", writethrough", path, false)
+		sweep(name+", writeback", path, true)
 	}
 }
 
@@ -160,6 +166,7 @@ func TestWritesInFlightTogetherAreEachStableWhenAnswered(t *testing.T) {
 func TestWaitingFlushesShareOneAndHoldNothingElseUp(t *testing.T) {
 	t.Parallel()
 	g, gate := newGatedTarget(t, "flush")
+	g.cacheWrites()
 	s := g.login()
 	must(t, s.Send(s.CommandPDU(initiator.SynchronizeCache())))
 	gate.await(t, 1)

@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/gateway/access/accesstest"
 	"stowage.dev/stowage/gateway/scsi"
 	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/writecache"
 	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/initiator"
 )
@@ -37,7 +38,7 @@ type target struct {
 	address string
 }
 
-// newTarget lets each of the edits change the server before it starts.
+// newTarget serves a writethrough disk. Each of the edits can change the server before it starts.
 func newTarget(t testing.TB, edits ...func(*Server)) *target {
 	t.Helper()
 	g := &target{t: t, store: accesstest.New(t)}
@@ -56,6 +57,24 @@ func newTarget(t testing.TB, edits ...func(*Server)) *target {
 		}
 	})
 	return g
+}
+
+// cache opens the disk until the test ends, and returns its write cache.
+func (g *target) cache() *writecache.Cache {
+	data, err := g.volume.Acquire()
+	must(g.t, err)
+	g.t.Cleanup(g.volume.Release)
+	return data.Cache
+}
+
+// cacheWrites puts the disk in writeback mode and stores its dirty mark, so that the next write needs no flush.
+func (g *target) cacheWrites() {
+	cache := g.cache()
+	must(g.t, cache.SetWriteback(true))
+	session := cache.Login("iqn.2026-01.test:earlier", "1")
+	session.Admit()
+	session.Flushed()
+	session.Logout()
 }
 
 func (g *target) listen(address string) string {

@@ -174,7 +174,7 @@ func (l *login) finish() *refusal {
 	case l.auth.outdated(l.volume.Export().CHAP):
 		return refuse(authenticationFailure, "the CHAP secret was changed during the login")
 	}
-	return refuseAccess(l.c.openSession(l.volume, l.sessionKey()))
+	return refuseAccess(l.c.openSession(l.volume, l.first.ISID()))
 }
 
 func (l *login) checkHeader(p pdu) *refusal {

@@ -1,6 +1,7 @@
 package iscsi
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"math"
@@ -49,8 +50,8 @@ var (
 )
 
 // openSession ends the login of a normal session: it takes the place of an earlier one, and opens the volume.
-func (c *connection) openSession(volume *access.Volume, key sessionKey) error {
-	s := c.server
+func (c *connection) openSession(volume *access.Volume, isid [6]byte) error {
+	s, key := c.server, newSessionKey(volume.Export().ID, c.client.Name, isid)
 	if err := s.claim(c, key); err != nil {
 		return err
 	}
@@ -69,7 +70,8 @@ func (c *connection) openSession(volume *access.Volume, key sessionKey) error {
 	if err != nil {
 		return err
 	}
-	c.nexus = unit.Connect(key.port)
+	c.cache = attachment.Cache.Login(c.client.Name, hex.EncodeToString(isid[:]))
+	c.nexus = unit.Connect(key.port, c.cache)
 	s.options.Logger.Info("iSCSI session began",
 		"volume", volume.Export().Name, "initiator", c.client.Name, "address", c.client.Address)
 	return nil
@@ -159,6 +161,11 @@ func (s *Server) unshareUnit(a *access.Attachment) {
 func (c *connection) closeSession() {
 	if c.nexus != nil {
 		c.nexus.Close()
+		if c.logout != nil {
+			c.cache.Logout()
+		} else {
+			c.cache.Disconnect()
+		}
 	}
 	if c.attachment != nil {
 		c.server.unshareUnit(c.attachment)

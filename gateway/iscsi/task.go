@@ -191,7 +191,7 @@ func (c *connection) release(t *task) {
 	if t.holds--; t.holds > 0 {
 		return
 	}
-	if t.Flush && t.alive() {
+	if t.alive() && c.nexus.NeedsFlush(&t.Command) {
 		c.flusher.waiting = append(c.flusher.waiting, t)
 		return
 	}

@@ -38,7 +38,7 @@ func beginRead(n *Nexus, c *Command) Result {
 }
 
 func beginWrite(n *Nexus, c *Command) Result {
-	c.Flush = c.fua()
+	c.flush = c.fua()
 	return n.beginTransfer(c, KindWrite)
 }
 
@@ -120,7 +120,7 @@ func (u *Unit) write(p []byte, offset int64) Result {
 
 // beginSynchronizeCache flushes the whole disk, whatever the range, and waits even if IMMED is set.
 func beginSynchronizeCache(n *Nexus, c *Command) Result {
-	c.Kind, c.Flush = KindFlush, true
+	c.Kind, c.flush = KindFlush, true
 	return n.aimToEnd(c)
 }
 
@@ -134,7 +134,7 @@ func beginStartStopUnit(n *Nexus, c *Command) Result {
 	if flags&start == 0 && n.conflicts(accessWrite) {
 		return reservationConflict
 	}
-	c.Kind, c.Flush = KindFlush, flags&(start|noFlush) == 0
+	c.Kind, c.flush = KindFlush, flags&(start|noFlush) == 0
 	return good
 }
 

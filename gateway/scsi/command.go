@@ -23,13 +23,13 @@ type Command struct {
 	DataOutBytes int // The size of its Data-Out buffer.
 
 	Kind   Kind
-	Length int  // The bytes that the CDB asks to move. The initiator's buffer may hold more or fewer.
-	Flush  bool // The command is good only after a [Nexus.Flush] that started when its work was done.
+	Length int // The bytes that the CDB asks to move. The initiator's buffer may hold more or fewer.
 
 	operation   *operation
 	epoch       uint32
 	offset      int64  // Where its blocks start.
 	extentBytes int64  // How long they are.
+	flush       bool   // The CDB asks for a flush, whatever the cache mode.
 	forced      bool   // A read with FUA, which the cache must not answer alone.
 	sense       Result // What REQUEST SENSE has to report.
 }
@@ -37,7 +37,7 @@ type Command struct {
 // Begin checks a command and decodes it. Unless the result is good, the command is over. It neither
 // blocks nor allocates. Here and below, readOnly is what the initiator's grant says at this moment.
 func (n *Nexus) Begin(c *Command, readOnly bool) Result {
-	c.Kind, c.Length, c.Flush, c.forced = KindOther, 0, false, false
+	c.Kind, c.Length, c.flush, c.forced = KindOther, 0, false, false
 	c.epoch = n.epoch.Load()
 	op, unknown := n.unit.lookUp(c.CDB[0], uint16(c.CDB[1]&serviceActionMask))
 	if op == nil || !op.anyLUN {
@@ -98,9 +98,6 @@ func (n *Nexus) Execute(c *Command, parameters []byte, readOnly bool) ([]byte, R
 	data, r := op.report(n, c, readOnly)
 	return data[:min(len(data), op.allocationLength(c))], r
 }
-
-// Flush makes every write that has returned survive a power cut. It may block.
-func (n *Nexus) Flush() Result { return n.unit.outcome(n.unit.device.Flush(), writeError) }
 
 // Modifies reports whether a command that has begun well changes the disk's blocks.
 func (c *Command) Modifies() bool { return c.operation.changes == changesBlocks }

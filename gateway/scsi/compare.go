@@ -83,7 +83,7 @@ func verifyMedium(n *Nexus, c *Command, block []byte) Result {
 
 // beginWriteAndVerify asks for a flush, since the command is about the medium and not the cache.
 func beginWriteAndVerify(n *Nexus, c *Command) Result {
-	c.Flush = true
+	c.flush = true
 	return n.beginTransfer(c, KindWrite)
 }
 
@@ -111,7 +111,7 @@ func beginCompareAndWrite(n *Nexus, c *Command) Result {
 	if blocks > maxCompareAndWriteBlocks || c.DataOutBytes != 2*int(blocks)*BlockBytes {
 		return invalidFieldInCDB(lengthIndex)
 	}
-	c.Length, c.Flush = c.DataOutBytes, c.fua()
+	c.Length, c.flush = c.DataOutBytes, c.fua()
 	return n.aim(c, lba, blocks)
 }
 

@@ -63,6 +63,14 @@ func newUnit(t testing.TB, d Device, record Record) *Unit {
 	return u
 }
 
+// plainWriteback is a write cache that is always enabled and never faulted.
+type plainWriteback struct{}
+
+func (plainWriteback) Enabled() bool { return true }
+func (plainWriteback) Admit() bool   { return true }
+func (plainWriteback) Flushed()      {}
+func (plainWriteback) Faulted() bool { return false }
+
 // port is the least transport that can run a command.
 type port struct {
 	*Nexus
@@ -72,7 +80,7 @@ type port struct {
 }
 
 func connect(t testing.TB, u *Unit, name string) *port {
-	p := &port{Nexus: u.Connect(name), t: t}
+	p := &port{Nexus: u.Connect(name, plainWriteback{}), t: t}
 	p.want(attentionResults[attentionPowerOn], testUnitReadyCDB)
 	return p
 }

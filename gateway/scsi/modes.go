@@ -11,9 +11,19 @@ type mode uint32
 const (
 	modeDSense mode = 1 << iota // Sense data has the descriptor format.
 	modeSWP                     // Software write protect.
+	modeWCE                     // Write cache enabled. It follows the cache mode, and is not stored in Unit.modes.
 )
 
 func (u *Unit) mode(m mode) bool { return mode(u.modes.Load())&m != 0 }
+
+// currentModes returns the unit's modes together with WCE.
+func (n *Nexus) currentModes() mode {
+	modes := mode(n.unit.modes.Load())
+	if n.cache.Enabled() {
+		modes |= modeWCE
+	}
+	return modes
+}
 
 // modeBit is where a mode lies in its page.
 type modeBit struct {
@@ -25,13 +35,14 @@ type modeBit struct {
 type modePage struct {
 	defaults   []byte // With the page's code and length.
 	changeable []modeBit
+	readOnly   []modeBit // The administrator sets these, so their default is their current value.
 }
 
 var modePages = []modePage{
 	// Read-write error recovery.
 	{defaults: []byte{0x01, 10, 11: 0}},
-	// Caching. WCE can't be cleared: a restart would set it again, under an initiator that no longer flushes.
-	{defaults: []byte{0x08, 18, 0x04, 19: 0}},
+	// Caching. An initiator can't change WCE: a restart would undo that, and the initiator would not notice.
+	{defaults: []byte{0x08, 18, 19: 0}, readOnly: []modeBit{{modeWCE, 2, 0x04}}},
 	// Control: a task set for each nexus (TST), unrestricted reordering (QUEUE ALGORITHM MODIFIER), TASK
 	// ABORTED for what another nexus aborts (TAS), and no limit to how long the unit may be busy.
 	{
@@ -65,6 +76,11 @@ func (p *modePage) values(control byte, current mode) []byte {
 			values[bit.index] |= bit.mask
 		}
 	}
+	for _, bit := range p.readOnly {
+		if control != changeableValues && current&bit.mode != 0 {
+			values[bit.index] |= bit.mask
+		}
+	}
 	return values
 }
 
@@ -81,7 +97,7 @@ func modeSense(n *Nexus, c *Command, readOnly bool) ([]byte, Result) {
 	var pages []byte
 	for _, page := range modePages {
 		if code == allPages || code == page.defaults[0] {
-			pages = append(pages, page.values(control, mode(u.modes.Load()))...)
+			pages = append(pages, page.values(control, n.currentModes())...)
 		}
 	}
 	if pages == nil {
@@ -134,7 +150,7 @@ func modeSelect(n *Nexus, c *Command, list []byte) Result {
 	if pageFormat := c.CDB[1] != 0; r.Good() && at < len(list) && !pageFormat {
 		return invalidFieldInCDB(1)
 	}
-	before := mode(u.modes.Load())
+	before := n.currentModes()
 	modes := before
 	for r.Good() && at < len(list) {
 		at, r = selectPage(list, at, &modes)
@@ -143,7 +159,7 @@ func modeSelect(n *Nexus, c *Command, list []byte) Result {
 		return r
 	}
 	u.medium.Lock()
-	u.modes.Store(uint32(modes))
+	u.modes.Store(uint32(modes &^ modeWCE))
 	u.medium.Unlock()
 	u.eachNexus(func(other *Nexus) {
 		if other != n {

@@ -8,12 +8,14 @@ import (
 // Nexus is one initiator port's path to a unit. Its methods are safe for concurrent use, but calls of
 // [Nexus.Begin] must not overlap.
 type Nexus struct {
-	unit *Unit
-	port string
+	unit  *Unit
+	port  string
+	cache WriteCache
 
 	attentions  atomic.Uint32 // A bit for each attention that is pending.
 	epoch       atomic.Uint32 // Moves on to abort every command that has begun.
 	knownBlocks uint64        // The capacity that the initiator was last told of. Only Begin uses it.
+	knownWCE    bool          // The cache mode that the initiator was last told of. Only Begin uses it.
 }
 
 // attention is a unit attention condition. The lowest is reported first.
@@ -41,8 +43,8 @@ var attentionResults = [...]Result{
 
 // Connect returns a nexus for the initiator port of this name, such as "iqn.x,i,0x00023d000001".
 // Persistent reservations go by that name.
-func (u *Unit) Connect(port string) *Nexus {
-	n := &Nexus{unit: u, port: port, knownBlocks: u.blocks()}
+func (u *Unit) Connect(port string, cache WriteCache) *Nexus {
+	n := &Nexus{unit: u, port: port, cache: cache, knownBlocks: u.blocks(), knownWCE: cache.Enabled()}
 	n.raise(attentionPowerOn) // It stands for whatever happened while the initiator was away.
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -85,6 +87,10 @@ func (n *Nexus) takeAttention() Result {
 		n.knownBlocks = blocks
 		n.raise(attentionCapacityChanged)
 	}
+	if enabled := n.cache.Enabled(); enabled != n.knownWCE {
+		n.knownWCE = enabled
+		n.raise(attentionModesChanged)
+	}
 	pending := n.attentions.Load()
 	if pending == 0 {
 		return good
@@ -102,6 +108,8 @@ func (n *Nexus) permit(c *Command, readOnly bool) Result {
 		return taskAborted
 	case n.conflicts(op.access):
 		return reservationConflict
+	case op.failsWhenFaulted() && n.cache.Faulted():
+		return logicalUnitFailure
 	case readOnly && op.changes != changesNothing:
 		return writeProtected
 	case op.changes == changesBlocks && u.mode(modeSWP):

@@ -49,7 +49,7 @@ var (
 )
 
 func init() {
-	read := operation{access: accessRead, begin: beginRead}
+	read := operation{access: accessRead, touchesBlocks: true, begin: beginRead}
 	write := operation{access: accessWrite, changes: changesBlocks, plainWrite: true, begin: beginWrite, piece: writePiece}
 	writeAndVerify := operation{
 		access: accessWrite, changes: changesBlocks, atomic: true, begin: beginWriteAndVerify, piece: writeAndVerifyPiece,
@@ -59,7 +59,7 @@ func init() {
 		access: accessWrite, changes: changesBlocks, touchesBlocks: true, begin: beginWriteSame, execute: writeSame,
 	}
 	prefetch := operation{access: accessRead, begin: (*Nexus).aimToEnd, execute: prefetch}
-	synchronize := operation{access: accessWrite, begin: beginSynchronizeCache}
+	synchronize := operation{access: accessWrite, touchesBlocks: true, begin: beginSynchronizeCache}
 	modeSelect := operation{access: accessWrite, changes: changesState, begin: beginModeSelect, execute: modeSelect}
 	reserve := operation{access: accessAlways, changes: changesState, execute: reserve}
 	release := operation{access: accessAlways, changes: changesState, execute: release}

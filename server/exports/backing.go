@@ -37,7 +37,7 @@ func (b *backing) Acquire() (access.Data, error) {
 	}
 	b.opened.Store(opened)
 	if opened.Disk != nil {
-		return access.Data{Disk: opened.Disk, Reservations: opened.Reservations}, nil
+		return access.Data{Disk: opened.Disk, Cache: opened.Cache, Reservations: opened.Reservations}, nil
 	}
 	return access.Data{Tree: opened.Tree}, nil
 }

@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/quota"
+	"stowage.dev/stowage/store/writecache"
 )
 
 // imageSlackBytes is the least by which a block volume's quota exceeds its size. Lustre refuses writes up to a MiB
@@ -48,19 +49,16 @@ func (blockDriver) initialize(dataDir string, m Manifest) error {
 func (blockDriver) open(o *Opened, m Manifest, abilities store.Abilities) (_ openContent, err error) {
 	p := o.pool
 	o.Reservations = p.record(p.volumeDir(m.ID), reservationsName)
-	o.Disk, err = disk.Open(disk.Options{
+	o.Cache, err = writecache.Open(disk.Options{
 		Path: p.DataPath(m), Abilities: abilities, Lease: p.lease, WaitForSpace: p.spaceWaiter(m.ID),
 		OnFault: func(err error) { p.fault(m.ID, err) },
-	})
+	}, p.cacheOptions(m))
 	if err != nil {
 		return nil, err
 	}
-	return o.trackBands(m, openImage{o.Disk}), nil
+	o.Disk = o.Cache.Disk()
+	return o.trackBands(m, openImage{o.Disk, o.Cache}), nil
 }
-
-type openImage struct{ *disk.Disk }
-
-func (openImage) apply(*Pool, Manifest) {}
 
 func (blockDriver) resize(p *Pool, m Manifest) error {
 	opened, err := p.Acquire(m)

@@ -25,6 +25,8 @@ type Manifest struct {
 	HandleKey   []byte         `json:"handle_key,omitempty"`   // From [NewHandleKey]. A file volume needs one.
 	AdoptedPath string         `json:"adopted_path,omitempty"` // From [Pool.Inspect].
 	Stripes     lustre.Stripes `json:"stripes,omitzero"`
+	// Writeback lets a block volume acknowledge writes from the page cache. See package writecache.
+	Writeback bool `json:"writeback,omitempty"`
 	// Generation counts how often the manifest has been rewritten. The caller raises it with each change, and can
 	// then tell whether a copy of the manifest is out of date.
 	Generation int64 `json:"generation,omitempty"`

@@ -12,6 +12,7 @@ import (
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/snapshot"
 	"stowage.dev/stowage/store/tree"
+	"stowage.dev/stowage/store/writecache"
 )
 
 // slot holds a volume's lock and its open content. It exists only while the volume is open or being modified, so an
@@ -58,9 +59,10 @@ func (s *slot) requireClosed(m Manifest) error {
 
 // Opened is an open volume. All callers that have acquired the volume share it.
 type Opened struct {
-	Disk         *disk.Disk // Set for a block volume.
-	Reservations Record     // Set for a block volume.
-	Tree         *tree.Tree // Set for a file volume.
+	Disk         *disk.Disk        // Set for a block volume.
+	Cache        *writecache.Cache // Set for a block volume.
+	Reservations Record            // Set for a block volume.
+	Tree         *tree.Tree        // Set for a file volume.
 
 	content openContent
 	tracker *snapshot.Tracker // Set for a block volume.
@@ -120,6 +122,7 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 	// The caller's manifest may predate a resize, so prefer the stored one unless that is damaged.
 	if saved, err := loadManifest[Manifest](p, dir, m.ID); err == nil {
 		m.SizeBytes, m.InodeLimit, m.OutsideWriters = saved.SizeBytes, saved.InodeLimit, saved.OutsideWriters
+		m.Writeback = saved.Writeback
 	} else if errors.Is(err, ErrNewer) {
 		return nil, err
 	} else {

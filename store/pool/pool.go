@@ -48,7 +48,8 @@ func errorf(kind error, format string, args ...any) error {
 
 // Options configure a pool.
 type Options struct {
-	Path string
+	Path   string
+	Caches CacheOptions
 	// OnFault, if set, is called when a sync, read or write of a volume fails. It must not block.
 	OnFault func(volume store.ID, err error)
 	// WaitForSpace, if set, is the [store.SpaceWaiter] of every volume: it is called when a write finds the pool full.
@@ -83,7 +84,8 @@ type Pool struct {
 	lease    *store.Lease // Nil unless the lock is both shared between hosts and revocable.
 	projects projects     // Nil if volumes get no project IDs.
 
-	epoch atomic.Pointer[Epoch]
+	epoch  atomic.Pointer[Epoch]
+	caches cacheStatuses
 
 	life context.Context // Canceled when the pool stops.
 	stop context.CancelCauseFunc

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"errors"
 	"path/filepath"
 
 	"stowage.dev/stowage/store"
@@ -23,7 +24,7 @@ func (p *Pool) Remove(m Manifest) error {
 	if err := p.removeWithManifest(p.volumeDir(m.ID)); err != nil {
 		return err
 	}
-	return p.setLimit(m, quota.Amount{})
+	return errors.Join(p.forgetCache(m), p.setLimit(m, quota.Amount{}))
 }
 
 // RemoveSnapshot permanently deletes a snapshot, complete or not. It first waits for any snapshot in progress that

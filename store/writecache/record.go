@@ -146,5 +146,15 @@ func Inspect(options Options) (Status, error) {
 
 // chooseMode puts the mode that the administrator wants into effect, as far as the sessions allow.
 func (r *record) chooseMode(wantWriteback bool) {
-	r.Writeback = wantWriteback && (r.Writeback || len(r.Sessions) == 0)
+	r.Writeback = modeInEffect(wantWriteback, r.Writeback, len(r.Sessions))
+}
+
+// WithMode returns the status that a disk has once the administrator has chosen this mode.
+func (s Status) WithMode(wantWriteback bool) Status {
+	s.Writeback = modeInEffect(wantWriteback, s.Writeback, len(s.LoggedIn))
+	return s
+}
+
+func modeInEffect(wantWriteback, isWriteback bool, loggedIn int) (writeback bool) {
+	return wantWriteback && (isWriteback || loggedIn == 0)
 }

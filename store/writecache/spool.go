@@ -72,6 +72,9 @@ func (s *Spool) get(id store.ID) (faults, error) {
 	return r.faults, err
 }
 
+// Remove drops the entry of a disk that no longer exists.
+func (s *Spool) Remove(id store.ID) error { return s.put(id, faults{}) }
+
 // put replaces a disk's entry, or removes it if there are no faults. Calls for one disk must not overlap.
 func (s *Spool) put(id store.ID, unsaved faults) error {
 	var encoded []byte

@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/tree"
+	"stowage.dev/stowage/store/writecache"
 	"stowage.dev/stowage/test/need" //nolint:depguard // Only tests import this package.
 )
 
@@ -31,8 +32,13 @@ type Store struct {
 	Table *access.Table
 	// Dir is where new volumes are made. Set it to use another filesystem.
 	Dir string
+	// Writeback is the cache mode that disks are opened with.
+	Writeback bool
+	// Fdatasync, if set, replaces the system call for disks.
+	Fdatasync func(fd int) error
 
-	t testing.TB
+	t     testing.TB
+	spool writecache.Spool
 
 	mu       sync.Mutex // Guards the rest.
 	refusals []access.Refusal
@@ -96,7 +102,12 @@ func (s *Store) AddDisk(name string, edits ...func(*access.Export)) *Volume {
 	v := s.newVolume(name, []access.Protocol{access.ISCSI}, edits)
 	v.open = func(e *access.Export) (data access.Data, err error) {
 		data.Reservations = &v.record
-		data.Disk, err = disk.Open(disk.Options{Path: e.Path, Abilities: e.Abilities})
+		data.Cache, err = writecache.Open(
+			disk.Options{Path: e.Path, Abilities: e.Abilities, Fdatasync: s.Fdatasync},
+			writecache.Options{ID: e.ID, Storage: &v.cacheRecord, Spool: &s.spool, Writeback: s.Writeback})
+		if err == nil {
+			data.Disk = data.Cache.Disk()
+		}
 		return data, err
 	}
 	s.must(os.WriteFile(v.Path, nil, 0o600))

@@ -15,9 +15,10 @@ type Volume struct {
 	ID   store.ID
 	Path string // Its directory or image.
 
-	store  *Store
-	open   func(*access.Export) (access.Data, error)
-	record record
+	store       *Store
+	open        func(*access.Export) (access.Data, error)
+	record      record
+	cacheRecord record
 
 	mu     sync.Mutex // Guards the next three.
 	export access.Export
@@ -86,7 +87,7 @@ func (v *Volume) Release() {
 	if v.data.Tree != nil {
 		_ = v.data.Tree.Close()
 	} else {
-		_ = v.data.Disk.Close()
+		_ = v.data.Cache.Close()
 	}
 	v.data = access.Data{}
 }
