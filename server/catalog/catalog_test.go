@@ -24,6 +24,7 @@ type fixture struct {
 
 func (f *fixture) Save(inventory.Records) error                { return f.writeErr }
 func (f *fixture) Delete(inventory.Records) error              { return f.writeErr }
+func (f *fixture) Replace(string, inventory.Records) error     { return f.writeErr }
 func (f *fixture) SnapshotChanged(*Snapshot, *record.Snapshot) {}
 func (f *fixture) VolumeChanged(_ *Volume, r *record.Volume) {
 	if r == nil {

@@ -20,6 +20,30 @@ func (c *Catalog) RecordFault(v *Volume, err error) {
 	v.Pool.CheckSoon()
 }
 
+// Missing says why a ready volume's data can't be found although its pool can, or returns "".
+func (v *Volume) Missing() string {
+	if v.Record().State != api.StateReady {
+		return ""
+	}
+	reason, _ := v.missing.Load().(string)
+	return reason
+}
+
+// SetMissing sets what [Volume.Missing] returns. If that is a change, it records an event and returns true.
+func (c *Catalog) SetMissing(v *Volume, reason string) (changed bool) {
+	old, _ := v.missing.Swap(reason).(string)
+	switch ctx, about := context.Background(), v.Subject(); {
+	case reason == old:
+		return false
+	case reason != "":
+		c.config.Report.Event(ctx, about, api.SeverityError, "volume.fault", about.Title+" is offline: "+reason)
+	default:
+		v.ClearFault()
+		c.config.Report.Info(ctx, about, "volume.changed", "is online again, because its data is back")
+	}
+	return true
+}
+
 // Condition returns the state and the problem that users see for a volume.
 func (c *Catalog) Condition(v *Volume) (state api.State, problem string) {
 	r, offline := v.Record(), v.Pool.Err()
@@ -30,6 +54,8 @@ func (c *Catalog) Condition(v *Volume) (state api.State, problem string) {
 		return api.StateOffline, offline.Error()
 	case offline != nil:
 		return r.State, offline.Error()
+	case v.Missing() != "":
+		return api.StateOffline, v.Missing()
 	}
 	var problems []string
 	if r.Problem != "" && c.config.Now().Sub(r.ProblemAt) < problemShownFor {

@@ -4,12 +4,16 @@ import (
 	"fmt"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/store/pool"
 )
 
 // CheckAdoption refuses an adopted path, which may be empty, through which clients could reach secrets or another
 // volume. store/pool has already refused the directories of every pool that is mounted.
-func (c *Catalog) CheckAdoption(name, path string) error {
+func (c *Catalog) CheckAdoption(name, path string) error { return c.checkAdoption(name, path, nil) }
+
+// checkAdoption ignores the volumes of one pool, which may be nil.
+func (c *Catalog) checkAdoption(name, path string, ignored *pools.Pool) error {
 	if path == "" {
 		return nil
 	}
@@ -27,7 +31,7 @@ func (c *Catalog) CheckAdoption(name, path string) error {
 	}
 	for _, v := range members(c, c.adopted) {
 		// A volume with the same name comes from the same request, sent twice.
-		if other := v.Record(); other.Name != name && overlap(path, other.AdoptedPath) {
+		if other := v.Record(); other.Name != name && v.Pool != ignored && overlap(path, other.AdoptedPath) {
 			return refuse("volume %q", other.Name)
 		}
 	}

@@ -5,11 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/pools"
-	"stowage.dev/stowage/server/record"
-	"stowage.dev/stowage/server/report"
-	"stowage.dev/stowage/store/inventory"
 )
 
 // poolIndex lists what one pool holds.
@@ -102,60 +98,4 @@ func (c *Catalog) BeginScan(p *pools.Pool) (end func()) {
 	scan := &c.index(p).scanMu
 	scan.Lock()
 	return scan.Unlock
-}
-
-// Batch is the records that [Catalog.Import] adds in one transaction.
-type Batch struct {
-	Volumes   []record.Volume
-	Snapshots []record.Snapshot
-	Nodes     *nodes.Import
-}
-
-// Import calls collect under the commit lock, and then adds the batch to a pool, all or nothing. Collect must see to it
-// that the IDs and names are free.
-func (c *Catalog) Import(p *pools.Pool, collect func(*Batch)) error {
-	c.commitMu.Lock()
-	defer c.commitMu.Unlock()
-	if err := c.config.Pools.RequireMember(p); err != nil {
-		return err
-	}
-	var batch Batch
-	err := c.config.Nodes.Import(func(found *nodes.Import) error {
-		batch.Nodes = found
-		collect(&batch)
-		rows, err := batch.encode(p.Name())
-		if err != nil {
-			return err
-		}
-		return report.FromInventory(c.config.Inventory.Save(rows))
-	})
-	if err != nil {
-		return err
-	}
-	for _, r := range batch.Volumes {
-		c.setVolume(NewVolume(r.ID, p), &r)
-	}
-	for _, r := range batch.Snapshots {
-		c.setSnapshot(NewSnapshot(r.ID, p), &r)
-	}
-	return nil
-}
-
-func (b *Batch) encode(poolName string) (inventory.Records, error) {
-	rows := inventory.Records{Nodes: b.Nodes.Rows()}
-	for i := range b.Volumes {
-		row, err := b.Volumes[i].Encode(poolName)
-		if err != nil {
-			return rows, err
-		}
-		rows.Volumes = append(rows.Volumes, row)
-	}
-	for i := range b.Snapshots {
-		row, err := b.Snapshots[i].Encode(poolName)
-		if err != nil {
-			return rows, err
-		}
-		rows.Snapshots = append(rows.Snapshots, row)
-	}
-	return rows, nil
 }

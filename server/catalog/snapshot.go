@@ -92,7 +92,10 @@ func (c *Catalog) setSnapshot(s *Snapshot, next *record.Snapshot) {
 	c.mu.Lock()
 	if old := s.Record(); s.Listed() {
 		delete(c.snapshots, s.ID)
-		if delete(c.ofVolume[old.VolumeID], old.Name); len(c.ofVolume[old.VolumeID]) == 0 {
+		if c.ofVolume[old.VolumeID][old.Name] == s { // Otherwise an earlier snapshot of the same batch has the name.
+			delete(c.ofVolume[old.VolumeID], old.Name)
+		}
+		if len(c.ofVolume[old.VolumeID]) == 0 {
 			delete(c.ofVolume, old.VolumeID)
 		}
 	}

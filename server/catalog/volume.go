@@ -25,6 +25,7 @@ type Volume struct {
 	listed  atomic.Bool
 	readers atomic.Int64
 	fault   atomic.Pointer[fault]
+	missing atomic.Value // A string: see [Volume.Missing].
 }
 
 // fault is the most recent I/O error of a volume.

@@ -90,7 +90,7 @@ func (c *Catalog) indexLocked(index *poolIndex, v *Volume, add bool) {
 	case r.Trashed():
 	case add:
 		c.byName[r.Name] = v
-	default:
+	case c.byName[r.Name] == v: // Otherwise an earlier volume of the same batch has taken the name.
 		delete(c.byName, r.Name)
 	}
 }

@@ -147,6 +147,8 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 		export.Unavailable = offline.Error()
 	} else if r.State == api.StateRestoring {
 		export.Unavailable = "it is being restored"
+	} else {
+		export.Unavailable = v.Missing()
 	}
 	return export
 }

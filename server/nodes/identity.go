@@ -3,6 +3,7 @@ package nodes
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/report"
@@ -20,10 +21,12 @@ type Identity struct {
 	Name      string       `json:"name"`
 	IQN       string       `json:"iqn,omitempty"`
 	Addresses []netip.Addr `json:"addresses"`
+	// RegisteredAt tells which of two identities of a node is the later. Equal ignores it.
+	RegisteredAt time.Time `json:"registered_at,omitzero"`
 }
 
 func identityOf(node inventory.Node) Identity {
-	return Identity{Name: node.Name, IQN: node.IQN, Addresses: node.Addresses}
+	return Identity{Name: node.Name, IQN: node.IQN, Addresses: node.Addresses, RegisteredAt: node.RegisteredAt}
 }
 
 // Equal reports whether two identities are the same.

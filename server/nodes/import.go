@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -33,6 +34,18 @@ func (i *Import) Add(saved Identity) error {
 	if _, known := i.known[saved.Name]; known {
 		return nil
 	}
+	return i.put(saved)
+}
+
+// Update is Add, except that it also replaces a known identity with one that was registered later.
+func (i *Import) Update(saved Identity) error {
+	if node, known := i.known[saved.Name]; known && !saved.RegisteredAt.After(node.RegisteredAt) {
+		return nil
+	}
+	return i.put(saved)
+}
+
+func (i *Import) put(saved Identity) error {
 	node, err := clean(saved.Name, api.RegisterNode{IQN: saved.IQN, Addresses: saved.addressStrings()})
 	if err != nil {
 		return err
@@ -40,7 +53,7 @@ func (i *Import) Add(saved Identity) error {
 	if err := checkDistinct(i.known, node); err != nil {
 		return err
 	}
-	node.RegisteredAt = i.now
+	node.RegisteredAt = cmp.Or(saved.RegisteredAt, i.now)
 	i.known[node.Name], i.added = node, append(i.added, node)
 	return nil
 }

@@ -19,10 +19,12 @@ type surroundings struct {
 	granted         []string
 }
 
-func (s *surroundings) Save(inventory.Records) error        { s.writes++; return s.writeErr }
-func (s *surroundings) Delete(inventory.Records) error      { s.writes++; return s.writeErr }
-func (s *surroundings) NodeChanged(context.Context, string) { s.changes++ }
-func (s *surroundings) Record(context.Context, api.Event)   {}
+func (s *surroundings) Save(inventory.Records) error            { s.writes++; return s.writeErr }
+func (s *surroundings) Delete(inventory.Records) error          { s.writes++; return s.writeErr }
+func (s *surroundings) NodeChanged(context.Context, string)     { s.changes++ }
+func (s *surroundings) Record(context.Context, api.Event)       {}
+func (s *surroundings) Replace(string, inventory.Records) error { return nil }
+
 func (s *surroundings) WithGrantsFrozen(_ string, do func([]string) error) error {
 	return do(s.granted)
 }

@@ -72,7 +72,7 @@ func (s *Set) add(ctx context.Context, request api.AddPool) error {
 	if err != nil {
 		return err
 	}
-	row.ID = onDisk.ID().String()
+	row.ID, row.Epoch = onDisk.ID().String(), onDisk.Epoch().Number
 	p := newPool(&s.config, row)
 	p.store, p.down = onDisk, ""
 	if err = p.readSpace(onDisk); err == nil {
@@ -184,6 +184,15 @@ func (s *Set) editRows(edit func(*Pool, *inventory.Pool)) error {
 		p.mu.Unlock()
 	}
 	return nil
+}
+
+// RecordEpoch records that the inventory is up to date for this epoch of a pool.
+func (s *Set) RecordEpoch(p *Pool, epoch int64) error {
+	return s.editRows(func(other *Pool, row *inventory.Pool) {
+		if other == p {
+			row.Epoch = epoch
+		}
+	})
 }
 
 // Update makes a pool the default, or changes its overcommit ratio.

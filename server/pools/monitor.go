@@ -90,7 +90,9 @@ func (p *Pool) check(first bool) {
 	p.DetectHang(p.config.Timing.Hung, func() {
 		if isOpen {
 			err = onDisk.Check()
-		} else if onDisk, err = pool.Open(p.config.storeOptions(path), p.id); err != nil {
+		} else if onDisk, err = pool.Open(p.config.storeOptions(path), p.id); err == nil {
+			err = p.config.Observer.Verify(p, onDisk)
+		} else {
 			return
 		}
 		if err == nil {

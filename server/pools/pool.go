@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	hungProblem = "does not answer; check its disk or its servers, and it comes back by itself"
+	hungProblem = "does not answer; check its disk or its servers, and that its filesystem is not frozen " +
+		"(`fsfreeze --unfreeze`). It comes back by itself"
 	beingOpened = "it is being opened"
 )
 

@@ -20,12 +20,16 @@ import (
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/inventory"
+	"stowage.dev/stowage/store/pool"
 )
 
 // Observer is told of each pool's life. Its methods may be called for different pools at the same time.
 type Observer interface {
 	// Added is called for a new pool, before Add returns.
 	Added(p *Pool)
+	// Verify is called when a pool has been opened, before anything is served from it. The pool stays offline if
+	// Verify fails.
+	Verify(p *Pool, onDisk *pool.Pool) error
 	// StateChanged is called when a pool has come online or gone offline.
 	StateChanged(p *Pool)
 	// Checked is called after each successful health check. It must not wait for the pool.

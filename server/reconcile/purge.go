@@ -40,7 +40,7 @@ func (c *Reconciler) Purge(ctx context.Context, v *catalog.Volume, reason PurgeR
 		return err
 	}
 	if r.State == api.StateDeleted && r.Pending == 0 {
-		// The inventory may be an old copy, or another appliance may have owned the pool meanwhile.
+		// The pool may have been rolled back in order to get this very volume back.
 		if saved, err := onDisk.LoadManifest(v.ID); err != nil && !record.IsManifestLost(err) {
 			return err
 		} else if err == nil && saved.DeletedAt == nil {
@@ -48,9 +48,6 @@ func (c *Reconciler) Purge(ctx context.Context, v *catalog.Volume, reason PurgeR
 				"undeleted, as %q; undelete it here too, and delete it again if it is not wanted", r.Name, saved.Name)
 			c.Report.Failure(ctx, v.Subject(), "pool.mismatch", problem.Detail)
 			return problem
-		} else if err == nil && reason == PurgeExpired && saved.DeletedAt.After(*r.DeletedAt) {
-			r.DeletedAt = saved.DeletedAt // It has been deleted again since, and its time counts from then.
-			return c.Catalog.Commit(v, r)
 		}
 	}
 	if r.State != api.StatePurging {

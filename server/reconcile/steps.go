@@ -40,6 +40,7 @@ func (c *Reconciler) create(ctx context.Context, v *catalog.Volume, onDisk *pool
 // saveManifest writes the manifest, after resizing the volume if that is pending. This also completes a delete.
 func (c *Reconciler) saveManifest(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Edit()
+	r.Generation++ // The record keeps its old generation until the write is known to have succeeded.
 	write, resizing := onDisk.SaveManifest, r.Pending&record.PendingResize != 0
 	if resizing {
 		write = onDisk.Resize
@@ -91,8 +92,7 @@ func (c *Reconciler) isManifestOutdated(v *catalog.Volume) bool {
 	c.mu.Lock()
 	lost := c.manifestLost[v]
 	c.mu.Unlock()
-	// If a disk that was deleted while blank holds data, the inventory is an old copy. Writing its record to the pool
-	// would put the disk in the trash again.
+	// A deleted disk that was blank and now holds data has been rolled back with its pool, and may be in use there.
 	r := v.Record()
 	return lost || c.Catalog.HasOutdatedNodes(r) || c.wasWritten(v) && !r.Trashed()
 }

@@ -1,5 +1,7 @@
-// Package recovery compares what the pools hold with the inventory. It reports the differences, and on request imports
-// the volumes and snapshots that the inventory lacks. It never deletes anything.
+// Package recovery compares what the pools hold with the inventory. When a pool is opened, it rebuilds the pool's
+// records if the inventory is out of date (verify.go). It reports other differences (audit.go, missing.go), and on
+// request imports the volumes and snapshots that the inventory lacks (import.go). It deletes no data except what an
+// interrupted restore has left behind.
 package recovery
 
 import (
@@ -35,6 +37,7 @@ type Service struct {
 
 type poolState struct {
 	scanning   pools.Lock // Lets one call at a time read all of the pool's manifests.
+	checking   pools.Lock // Held while CheckData runs.
 	mismatches []string   // What the last quick scan found. Guarded by Service.mu.
 }
 
@@ -47,7 +50,7 @@ func (s *Service) state(p *pools.Pool) *poolState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.states[p] == nil {
-		s.states[p] = &poolState{scanning: pools.NewLock()}
+		s.states[p] = &poolState{scanning: pools.NewLock(), checking: pools.NewLock()}
 	}
 	return s.states[p]
 }

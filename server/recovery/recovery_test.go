@@ -13,7 +13,6 @@ import (
 	. "stowage.dev/stowage/server/storage/storagetest"
 	"stowage.dev/stowage/store/inventory"
 	"stowage.dev/stowage/store/tree"
-	"stowage.dev/stowage/test/await"
 )
 
 func TestThePoolsAloneAreEnoughToRebuildFrom(t *testing.T) {
@@ -130,6 +129,21 @@ func TestAnOldInventoryDoesNotPurgeWhatHasBeenUndeletedSince(t *testing.T) {
 	Must(t, a.DB.Save(old))
 	a.Ahead.Store(int64(2 * TrashKeep))
 	a.Restart()
+	a.Volumes.ExpireTrash(a.Pools.Named("default"))
+	Equal(t, a.Text("db"), "precious")
+}
+
+func TestAVolumeThatARollbackOfThePoolBroughtBackIsNotPurged(t *testing.T) {
+	t.Parallel()
+	a := New(t)
+	v := a.Create(Request("db", api.TypeBlock))
+	a.Put("db", "precious")
+	old := Got(os.ReadFile(a.ManifestOf(v)))(t)
+	Must(t, a.Volumes.Delete(a.Ctx, "db"))
+	a.Stop()
+	Must(t, os.WriteFile(a.ManifestOf(v), old, 0o600))
+	a.Ahead.Store(int64(2 * TrashKeep))
+	a.Boot()
 	a.AwaitEvent("pool.mismatch", "is not purged")
 	a.Quiesce()
 	Got(a.Volumes.Undelete(a.Ctx, "db", api.Undelete{}))(t)
@@ -191,7 +205,7 @@ func TestAnOldInventoryDoesNotTrashADiskThatWasBlankThen(t *testing.T) {
 	a.Put("db", "only copy")
 	goBack()
 	a.Quiesce()
-	Refused(t, a.Volumes.Purge(a.Ctx, "db"), api.CodePrecondition, "undeleted")
+	Refused(t, a.Volumes.Purge(a.Ctx, "db"), api.CodePrecondition, "not in the trash")
 }
 
 func TestAnOldInventoryCountsTheTrashsTimeFromTheLatestDelete(t *testing.T) {
@@ -199,16 +213,11 @@ func TestAnOldInventoryCountsTheTrashsTimeFromTheLatestDelete(t *testing.T) {
 	a := New(t)
 	a.Create(Request("db", api.TypeFile))
 	Must(t, a.Volumes.Delete(a.Ctx, "db"))
-	v := a.Catalog.InTrash("db")[0]
-	v.Lock.Lock()
-	r := v.Edit()
-	deletedAt := *r.DeletedAt
-	r.DeletedAt = new(deletedAt.Add(-TrashKeep)) // The manifest keeps the later time.
-	Must(t, a.Catalog.Commit(v, r))
-	v.Lock.Unlock()
-	await.Until(t, "it has the later time", func() bool {
-		a.Volumes.ExpireTrash(v.Pool)
-		return v.Record().DeletedAt.Equal(deletedAt)
-	})
+	goBack := backUp(a)
+	Got(a.Volumes.Undelete(a.Ctx, "db", api.Undelete{}))(t)
+	a.Ahead.Store(int64(2 * TrashKeep))
+	Must(t, a.Volumes.Delete(a.Ctx, "db"))
+	goBack()
+	a.Volumes.ExpireTrash(a.Pools.Named("default"))
 	Equal(t, a.Names(api.VolumeFilter{Deleted: true}), []string{"db"})
 }

@@ -59,11 +59,7 @@ func (s *Service) restore(ctx context.Context, v *catalog.Volume, snapshot *cata
 // recordRestore records the volume as restoring and takes it out of service, if nothing stands in the way.
 func (s *Service) recordRestore(ctx context.Context, v *catalog.Volume, snapshot *catalog.Snapshot) error {
 	r, to := v.Edit(), snapshot.Record()
-	switch {
-	case r.AdoptedPath != "":
-		return api.Errorf(api.CodePrecondition,
-			"volume %q serves %q in place, which Stowage never replaces; clone the snapshot instead", r.Name, r.AdoptedPath)
-	case snapshot.Pool != v.Pool:
+	if snapshot.Pool != v.Pool {
 		return api.Errorf(api.CodePrecondition,
 			"snapshot %q is in another pool than its volume; clone it instead", to.FullName())
 	}

@@ -32,6 +32,10 @@ type lastScan struct {
 
 func (o *poolObserver) Added(p *pools.Pool) { o.Recovery.QuickScan(p) }
 
+func (o *poolObserver) Verify(p *pools.Pool, onDisk *pool.Pool) error {
+	return o.Recovery.Verify(p, onDisk)
+}
+
 func (o *poolObserver) StateChanged(p *pools.Pool) { o.Reconciler.Republish(o.Catalog.VolumesOn(p)) }
 
 func (o *poolObserver) Checked(p *pools.Pool) { o.Space.CheckFullness(p) }
@@ -64,7 +68,9 @@ func (o *poolObserver) Maintain(p *pools.Pool) {
 	o.Usage.MeasureStale(p.Context(), p)
 	o.Volumes.ExpireTrash(p)
 	o.Space.EvictForWriters(p)
-	if !o.isScanDue(p, onDisk) {
+	scanDue := o.isScanDue(p, onDisk)
+	o.Recovery.CheckData(p, scanDue)
+	if !scanDue {
 		return
 	}
 	o.Recovery.QuickScan(p)

@@ -273,7 +273,6 @@ func TestAdoptServesInPlaceAndNeverDeletes(t *testing.T) {
 	Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "inner", Path: a.Path("srv/old/inner")})), api.CodeInUse, `volume "old"`)
 
 	a.Snapshot("old", "s")
-	Refused(t, ErrOf(a.Snapshots.Restore(a.Ctx, "old@s")), api.CodePrecondition, "clone")
 	a.Create(api.CreateVolume{Name: "copy", From: "old@s", SizeBytes: MiB, Grants: []api.Grant{{Who: Client}}})
 	Equal(t, a.Text("copy"), "from before")
 	a.Create(api.CreateVolume{Name: "again", From: "disk"})

@@ -104,6 +104,9 @@ var migrations = []string{
 		entry  TEXT NOT NULL,
 		PRIMARY KEY (target, id)
 	);`,
+
+	// 6: the epoch in which this inventory has owned each pool. A pool that predates epochs is in its first.
+	`ALTER TABLE pools ADD COLUMN epoch INTEGER NOT NULL DEFAULT 1;`,
 }
 
 // migrate applies the steps that the file lacks, atomically.

@@ -18,6 +18,7 @@ type Pool struct {
 	Path       string
 	IsDefault  bool
 	Overcommit float64
+	Epoch      int64 // The pool's epoch, as of the last time that this inventory was known to be up to date for it.
 }
 
 // Volume holds a copy of a volume's manifest, and the changes that are still pending on its pool.
@@ -91,6 +92,14 @@ func (db *DB) Save(rows Records) error {
 // Delete removes the rows with these keys, atomically. A pool is deleted with its volumes and snapshots.
 func (db *DB) Delete(rows Records) error {
 	return db.writeEach(remove(rows.Snapshots), remove(rows.Volumes), remove(rows.Nodes), remove(rows.Pools))
+}
+
+// Replace deletes a pool's volumes and snapshots, and saves rows, in one transaction.
+func (db *DB) Replace(pool string, rows Records) error {
+	return db.writeEach(
+		func(tx *gorm.DB) error { return tx.Delete(&Snapshot{}, "pool = ?", pool).Error },
+		func(tx *gorm.DB) error { return tx.Delete(&Volume{}, "pool = ?", pool).Error },
+		upsert(rows.Pools), upsert(rows.Nodes), upsert(rows.Volumes), upsert(rows.Snapshots))
 }
 
 // writeEach stops at the first failure, since SQLite may have ended the transaction there.

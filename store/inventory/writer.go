@@ -5,4 +5,5 @@ package inventory
 type Writer interface {
 	Save(rows Records) error
 	Delete(rows Records) error
+	Replace(pool string, rows Records) error
 }

@@ -22,14 +22,19 @@ func (p *Pool) Check() error {
 
 // CheckData verifies that a volume's image or directory is where its manifest says. It opens nothing.
 func (p *Pool) CheckData(m Manifest) error {
-	err := p.Err()
+	if err := p.Err(); err != nil {
+		return err
+	}
+	path := p.volumeDir(m.ID) // An adopted path outlives its volume.
+	_, err := os.Lstat(path)
 	if err == nil && m.AdoptedPath != "" {
-		err = p.verifyAdoptedLocation(m, m.AdoptedPath)
+		path, err = m.AdoptedPath, p.verifyAdoptedLocation(m, m.AdoptedPath)
 	} else if err == nil {
-		_, err = os.Lstat(p.DataPath(m))
+		path = p.DataPath(m)
+		_, err = os.Lstat(path)
 	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return errorf(ErrDamaged, "%s is missing; put it back, or delete the volume", p.DataPath(m))
+		return errorf(ErrDamaged, "%s is missing; put it back, or delete the volume", path)
 	}
 	return err
 }

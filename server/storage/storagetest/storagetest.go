@@ -75,6 +75,10 @@ func (w steppedWriter) Save(rows inventory.Records) error { return w.write(w.DB.
 
 func (w steppedWriter) Delete(rows inventory.Records) error { return w.write(w.DB.Delete, rows) }
 
+func (w steppedWriter) Replace(pool string, rows inventory.Records) error {
+	return w.write(func(rows inventory.Records) error { return w.DB.Replace(pool, rows) }, rows)
+}
+
 func (w steppedWriter) write(change func(inventory.Records) error, rows inventory.Records) error {
 	if err := w.step("", "record"); err != nil {
 		return err
