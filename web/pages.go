@@ -21,6 +21,7 @@ type overviewData struct {
 	Volumes      int64
 	Throughput   chart
 	Busiest      []load
+	Unprotected  unprotectedData
 	Jobs         api.Page[api.Job]
 	Events       []api.Event
 }
@@ -46,6 +47,9 @@ func (s *Site) overview(v *visit) error {
 		Throughput: span.throughput(s.history.ofAll(span.samples)),
 	}
 	if data.Jobs, err = s.activeJobs(v, ""); err != nil {
+		return err
+	}
+	if data.Unprotected, err = s.firstUnprotected(); err != nil {
 		return err
 	}
 	for _, pool := range pools {

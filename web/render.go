@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -138,6 +139,8 @@ func section(path string) string {
 	switch {
 	case path == "/new/pool" || first == "recover":
 		return "pools"
+	case slices.Contains(protectionPaths, first) || slices.Contains(protectionPaths, strings.TrimPrefix(path, "/new/")):
+		return "protection"
 	case path == "/new/token":
 		return "tokens"
 	case first == "new" || first == "trash" || first == "snapshots":

@@ -97,6 +97,7 @@ func (s *Site) pages() []page {
 		{"/volumes/{volume}", auth.Read, s.volumePage},
 		{"/trash", auth.Read, s.trashList},
 		{"/snapshots", auth.Read, s.snapshotList},
+		{"/protection", auth.Read, s.protectionList},
 		{"/pools", auth.Read, s.poolList},
 		{"/clients", auth.Read, s.clientList},
 		{"/nodes", auth.Read, s.nodeList},

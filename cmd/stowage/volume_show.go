@@ -132,6 +132,13 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 		f.add("On Lustre", v.Lustre.MGS+":/"+v.Lustre.FSName+v.Lustre.Path)
 	}
 	f.add("Created", formatTime(v.CreatedAt))
+	f.add("Last protected", mapSlice(v.Protection.Latest, func(point api.RecoveryPoint) string {
+		return fmt.Sprintf("%s, by %s", formatTime(point.Time), point)
+	})...)
+	if len(v.Protection.Latest) == 0 {
+		f.add("Last protected", "never")
+	}
+	f.add("Schedules", strings.Join(v.Protection.Schedules, ", "))
 	f.add("Labels", formatLabels(v.Labels)...)
 	f.add("Allowed", mapSlice(v.Grants, formatGrant)...)
 	if len(v.Grants) == 0 {

@@ -26,7 +26,7 @@ func ImportVolume(manifest pool.Manifest) (Volume, error) {
 		errs[3] = fmt.Errorf("its size is %d bytes", r.SizeBytes)
 	case r.CHAP != nil && (r.CHAP.User == "" || r.CHAP.Secret == ""):
 		errs[3] = errors.New("its CHAP secret is damaged")
-	case r.Serves(api.ProtocolSMB) && (r.SMBPassword == "" || !isOneLine(r.SMBPassword)):
+	case r.Serves(api.ProtocolSMB) && (r.SMBPassword == "" || !api.IsOneLine(r.SMBPassword)):
 		errs[3] = errors.New("its SMB password is damaged")
 	case r.Serves(api.ProtocolSMB):
 		errs[3] = CheckShareName(r.Name, "name")

@@ -2,11 +2,7 @@ package record
 
 import (
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/report"
@@ -17,8 +13,6 @@ const (
 	MaxLabels          = 64
 	MaxLabelValueBytes = 1024
 )
-
-var labelKeyPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,316}$`) // As long as Kubernetes allows.
 
 // sambaSections are the section names that smb.conf reserves.
 var sambaSections = []string{"global", "globals", "homes", "printers"}
@@ -34,22 +28,18 @@ func CleanLabels(labels map[string]string) (map[string]string, error) {
 	}
 	for key, value := range labels {
 		switch {
-		case !labelKeyPattern.MatchString(key):
+		case !api.IsLabelKey(key):
 			return nil, report.Invalid("labels", "%.70q cannot be the key of a label; start with a letter or a digit, "+
 				"and continue with up to 316 of those or . _ / -", key)
 		case len(value) > MaxLabelValueBytes:
 			return nil, api.Errorf(api.CodeTooLarge,
 				"label %q has %d bytes; shorten it to %d", key, len(value), MaxLabelValueBytes).At("labels")
-		case !isOneLine(value):
+		case !api.IsOneLine(value):
 			return nil, report.Invalid("labels",
 				"label %q holds a control character or is not UTF-8; give one line of text", key)
 		}
 	}
 	return maps.Clone(labels), nil
-}
-
-func isOneLine(text string) bool {
-	return utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
 }
 
 // CheckShareName refuses a name that a volume cannot have while it is shared over SMB.

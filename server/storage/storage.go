@@ -17,6 +17,7 @@ import (
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/reconcile"
 	"stowage.dev/stowage/server/recovery"
 	"stowage.dev/stowage/server/report"
@@ -69,6 +70,8 @@ type Storage struct {
 	Exports   *exports.Publisher
 	Jobs      *jobs.Runner
 	Recovery  *recovery.Service
+	// Protection takes a source from each feature that copies volumes.
+	Protection protection.Registry
 
 	// These serve the ones above.
 	Catalog    *catalog.Catalog
@@ -145,12 +148,13 @@ func assemble(config Config, rows inventory.Records) *Storage {
 	s.Volumes = &volumes.Service{Config: volumes.Config{
 		Inventory: config.Inventory, Pools: s.Pools, Nodes: s.Nodes, Catalog: s.Catalog, Usage: s.Usage,
 		Space: s.Space, Exports: s.Exports, Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now,
-		Endpoints: config.Endpoints, TrashKeep: config.TrashKeep,
+		Endpoints: config.Endpoints, TrashKeep: config.TrashKeep, Protection: &s.Protection,
 	}}
 	s.Snapshots = snapshots.New(snapshots.Config{
 		Inventory: config.Inventory, Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports,
 		Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now, ViewVolume: s.Volumes.View,
 	})
+	s.Protection.Add(s.Snapshots.Protection)
 	s.Recovery = recovery.New(recovery.Config{
 		Pools: s.Pools, Catalog: s.Catalog, Reconciler: s.Reconciler, Report: s.Report, Now: now,
 		TrashKeep: config.TrashKeep,

@@ -7,6 +7,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/store"
 )
@@ -68,6 +69,8 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 	}
 	if r.Trashed() {
 		view.DeletedAt, view.PurgeAt = new(*r.DeletedAt), new(r.DeletedAt.Add(s.TrashKeep))
+	} else {
+		view.Protection = s.Protection.Of(protection.Volume{ID: v.ID, Labels: r.Labels})
 	}
 	s.Endpoints.describe(r, &view)
 	if onDisk, _ := v.Pool.LastOpened(); onDisk != nil {

@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/reconcile"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/space"
@@ -40,6 +41,7 @@ type Config struct {
 	Exports    *exports.Publisher
 	Reconciler *reconcile.Reconciler
 	Jobs       *jobs.Runner
+	Protection *protection.Registry
 	Report     *report.Reporter
 	Now        func() time.Time
 

@@ -107,6 +107,12 @@ var migrations = []string{
 
 	// 6: the epoch in which this inventory has owned each pool. A pool that predates epochs is in its first.
 	`ALTER TABLE pools ADD COLUMN epoch INTEGER NOT NULL DEFAULT 1;`,
+
+	// 7: schedules.
+	`CREATE TABLE schedules (
+		name   TEXT PRIMARY KEY,
+		record TEXT NOT NULL
+	);`,
 }
 
 // migrate applies the steps that the file lacks, atomically.
