@@ -16,7 +16,7 @@ type ScheduleSettings struct {
 	All       bool     `json:"all,omitempty" doc:"Cover every volume."`
 	Together  bool     `json:"together,omitempty" doc:"Snapshot all of its volumes at one instant."`
 
-	Keep       Retention `json:"keep,omitzero" required:"false" doc:"For each volume's snapshots. Default: the last 24."`
+	Keep       Retention `json:"keep,omitzero" required:"false" doc:"For each volume. Default: the last 24."`
 	BackupTo   string    `json:"backup_to,omitempty" doc:"A backup target, to which each new snapshot is copied."`
 	BackupKeep Retention `json:"backup_keep,omitzero" required:"false" doc:"For the backups. Default: as keep."`
 }

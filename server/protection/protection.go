@@ -47,7 +47,8 @@ func (r *Registry) Of(volume Volume) api.Protection {
 	slices.Sort(all.Schedules)
 	slices.SortStableFunc(points, func(a, b api.RecoveryPoint) int { return b.Time.Compare(a.Time) })
 	for _, point := range points {
-		if !slices.ContainsFunc(all.Latest, func(newer api.RecoveryPoint) bool { return newer.Method == point.Method }) {
+		sameMethod := func(newer api.RecoveryPoint) bool { return newer.Method == point.Method }
+		if !slices.ContainsFunc(all.Latest, sameMethod) {
 			all.Latest = append(all.Latest, point)
 		}
 	}
