@@ -15,6 +15,8 @@ const (
 	volumeAlertPercent = 95
 	// slackPercent is how far usage must fall below a threshold for its alert to end, so that it does not flap.
 	slackPercent = 2
+	// maxScanAge is how old the figures of shared blocks may be for a shortfall to be judged by them.
+	maxScanAge = 10 * time.Second
 )
 
 // alertState holds the alerts that are active.
@@ -104,7 +106,7 @@ func (l *Ledger) checkShortfallLocked() {
 	}
 	// What a copy has written is counted twice until the copy ends, and so are new blocks until they are scanned.
 	s := &l.sharing
-	scanIsOld := (s.stale || s.running != nil) && time.Since(s.ended) > routineScan.wait
+	scanIsOld := (s.stale || s.running != nil) && time.Since(s.ended) > maxScanAge
 	if l.copies > 0 || l.fs.Reflinks && scanIsOld {
 		return
 	}

@@ -30,8 +30,9 @@ type sharingState struct {
 
 	stale   bool          // Something has changed since the last scan began.
 	running chan struct{} // Closed when the scan that is running ends. Nil if there is none.
-	began   time.Time     // When the last complete scan began.
-	ended   time.Time
+	began   time.Time     // When the latest scan began.
+	ended   time.Time     // When the latest complete scan ended.
+	took    time.Duration
 }
 
 // regroup notes that an entry is about to enter or leave the trash, or the pool.
@@ -64,7 +65,7 @@ func (l *Ledger) scan(ctx context.Context, policy scanPolicy) (waited bool) {
 	defer cancel()
 	for {
 		done, isOurs := l.startScan(policy)
-		if done == nil {
+		if done == nil || l.scanIsSlow(policy) {
 			return waited
 		}
 		select {
@@ -78,6 +79,14 @@ func (l *Ledger) scan(ctx context.Context, policy scanPolicy) (waited bool) {
 	}
 }
 
+// scanIsSlow reports whether the scan that is running will probably outlast the caller's wait.
+func (l *Ledger) scanIsSlow(policy scanPolicy) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := &l.sharing
+	return s.running != nil && max(s.took, time.Since(s.began)) > policy.wait
+}
+
 // startScan returns the channel of the scan that is running, if any, and whether this call started it.
 func (l *Ledger) startScan(policy scanPolicy) (done <-chan struct{}, started bool) {
 	l.mu.Lock()
@@ -88,7 +97,7 @@ func (l *Ledger) startScan(policy scanPolicy) (done <-chan struct{}, started boo
 	}
 	// A filesystem drops the references of a deleted file in the background, so one scan may come too early.
 	stale := s.stale || s.began.Before(l.freeing.removedAt.Add(freeingTime))
-	if took := s.ended.Sub(s.began); !stale || took >= policy.cheap && time.Since(s.ended) < took*policy.restFactor {
+	if !stale || s.took >= policy.cheap && time.Since(s.ended) < s.took*policy.restFactor {
 		return nil, false
 	}
 	var targets []scanTarget
@@ -101,13 +110,13 @@ func (l *Ledger) startScan(policy scanPolicy) (done <-chan struct{}, started boo
 		s.snapshotBytes, s.trashBytes = 0, 0
 		return nil, false
 	}
-	s.running = make(chan struct{})
+	s.running, s.began = make(chan struct{}), time.Now()
 	go l.runScan(targets, extents.NewScanner(l.fs.Reflinks), s.generation)
 	return s.running, true
 }
 
 func (l *Ledger) runScan(targets []scanTarget, scanner *extents.Scanner, generation uint64) {
-	began, complete := time.Now(), true
+	complete := true
 	// Each result counts as soon as it is there, so the items with the fewest files go first.
 	slices.SortFunc(targets, func(a, b scanTarget) int { return cmp.Compare(a.item.Used.Inodes, b.item.Used.Inodes) })
 	var volumes, snapshots, kept extents.Union
@@ -148,7 +157,7 @@ func (l *Ledger) runScan(targets []scanTarget, scanner *extents.Scanner, generat
 		}
 	}
 	close(s.running)
-	s.running, s.began, s.ended = nil, began, time.Now()
+	s.running, s.ended, s.took = nil, time.Now(), time.Since(s.began)
 }
 
 // scanOne corrects the exclusive bytes of one entry, and returns its shared blocks.
