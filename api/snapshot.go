@@ -14,7 +14,8 @@ type Snapshot struct {
 	Problem    string            `json:"problem,omitempty"`
 	Progress   *Progress         `json:"progress,omitempty"`
 	SizeBytes  int64             `json:"size_bytes" doc:"The volume's size when the snapshot was taken."`
-	UsedBytes  int64             `json:"used_bytes" doc:"Includes blocks shared with the volume by reflink."`
+	UsedBytes  int64             `json:"used_bytes" doc:"The space that deleting the snapshot would free."`
+	DataBytes  int64             `json:"data_bytes" doc:"The data in the snapshot, with the blocks that it shares."`
 	Caveat     string            `json:"caveat,omitempty" doc:"Why the copy is not of one point in time, if it isn't."`
 	Labels     map[string]string `json:"labels,omitempty"`
 	CreatedAt  time.Time         `json:"created_at"`

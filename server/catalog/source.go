@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store/pool"
@@ -12,6 +13,10 @@ import (
 // Source is a volume or a snapshot that is pinned for a copy to read. A pinned snapshot cannot be deleted, and a pinned
 // volume cannot be restored or purged.
 type Source struct {
+	// Exactly one of these two is set.
+	Volume   *Volume
+	Snapshot *Snapshot
+
 	Data       pool.Source
 	Title      string
 	Kind       record.Kind
@@ -21,6 +26,14 @@ type Source struct {
 	Content    api.Content
 	// Unpin must be called once, when the copy has ended.
 	Unpin func()
+}
+
+// Pool returns the pool that holds the source.
+func (s Source) Pool() *pools.Pool {
+	if s.Volume != nil {
+		return s.Volume.Pool
+	}
+	return s.Snapshot.Pool
 }
 
 // PinSnapshot returns a snapshot as the source of a copy.
@@ -34,7 +47,8 @@ func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
 	switch r := s.Record(); r.State {
 	case api.StateReady:
 		return Source{
-			Data: onDisk.SnapshotSource(r.Snapshot), Title: s.Subject().Title, Kind: record.KindOf(r.Type),
+			Snapshot: s, Data: onDisk.SnapshotSource(r.Snapshot),
+			Title: s.Subject().Title, Kind: record.KindOf(r.Type),
 			SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, InodeLimit: r.InodeLimit, Content: r.Content,
 			Unpin: pin(&s.readers),
 		}, nil
@@ -57,7 +71,7 @@ func (v *Volume) Pin(onDisk *pool.Pool, usedBytes int64) (Source, error) {
 			"because the copy would not be one point in time; stop the pods that use it first", r.Name, node)
 	}
 	return Source{
-		Data: onDisk.VolumeSource(r.Manifest), Title: v.Subject().Title, Kind: r.Kind(),
+		Volume: v, Data: onDisk.VolumeSource(r.Manifest), Title: v.Subject().Title, Kind: r.Kind(),
 		SizeBytes: r.SizeBytes, UsedBytes: usedBytes, InodeLimit: r.InodeLimit, Content: r.ContentOfCopy(),
 		Unpin: pin(&v.readers),
 	}, nil

@@ -75,7 +75,7 @@ func (s *Set) add(ctx context.Context, request api.AddPool) error {
 	row.ID, row.Epoch = onDisk.ID().String(), onDisk.Epoch().Number
 	p := newPool(&s.config, row)
 	p.store, p.down = onDisk, ""
-	if err = p.readSpace(onDisk); err == nil {
+	if _, err = onDisk.Space(); err == nil {
 		err = s.ifAddable(row, func() error { return s.recordLocked(p) })
 	}
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 )
 
 func (c *Config) storeOptions(path string) pool.Options {
-	options := pool.Options{Path: path, OnFault: c.Observer.VolumeFailed}
+	options := pool.Options{Path: path, OnFault: c.Observer.VolumeFailed, WaitForSpace: c.Observer.WaitForSpace}
 	if c.Step != nil {
 		options.Step = func(name string) error { return c.Step(path, name) }
 	}
@@ -96,7 +96,7 @@ func (p *Pool) check(first bool) {
 			return
 		}
 		if err == nil {
-			err = p.readSpace(onDisk)
+			_, err = onDisk.Space()
 		}
 		if err != nil {
 			onDisk.Stop(err)
@@ -112,7 +112,6 @@ func (p *Pool) check(first bool) {
 	if !isOpen {
 		p.goOnline(onDisk, first)
 	}
-	p.config.Observer.Checked(p)
 }
 
 // DetectHang runs call. If call takes longer than limit, the pool counts as hung until it returns.

@@ -43,7 +43,6 @@ type Pool struct {
 	hangs   chan struct{} // Closed and replaced when hung is set.
 	retired string        // Why the pool takes no more work.
 	calls   int
-	space   pool.Space
 }
 
 func newPool(config *Config, row inventory.Pool) *Pool {
@@ -143,33 +142,6 @@ func (p *Pool) offlineError(problem string) error {
 		return nil
 	}
 	return api.Errorf(api.CodeUnavailable, "pool %q is offline: %s", p.name, problem)
-}
-
-// Space returns the filesystem's figures as they were last read.
-func (p *Pool) Space() pool.Space {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	return p.space
-}
-
-// RefreshSpace reads the filesystem's figures again.
-func (p *Pool) RefreshSpace() error {
-	onDisk, err := p.Online()
-	if err != nil {
-		return err
-	}
-	return p.readSpace(onDisk)
-}
-
-func (p *Pool) readSpace(onDisk *pool.Pool) error {
-	space, err := onDisk.Space()
-	if err != nil {
-		return err
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.space = space
-	return nil
 }
 
 func (p *Pool) view() api.Pool {

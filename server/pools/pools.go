@@ -32,13 +32,13 @@ type Observer interface {
 	Verify(p *Pool, onDisk *pool.Pool) error
 	// StateChanged is called when a pool has come online or gone offline.
 	StateChanged(p *Pool)
-	// Checked is called after each successful health check. It must not wait for the pool.
-	Checked(p *Pool)
 	// Retired is called when a pool takes no more work. The pool closes once its volumes have been closed.
 	Retired(p *Pool)
 	// VolumeFailed is called when a volume's read, write or sync has failed, or its manifest is damaged. It must not
 	// block.
 	VolumeFailed(volume store.ID, err error)
+	// WaitForSpace is called when a write to a volume finds its pool full: see [store.SpaceWaiter].
+	WaitForSpace(volume store.ID, bytes int64) bool
 	// Reconcile starts each round of maintenance. Start-up waits for the first call.
 	Reconcile(p *Pool)
 	// Maintain is the rest of a round of maintenance.
@@ -52,8 +52,8 @@ type Contents interface {
 	// Forget calls remove with what the pool holds, and drops those records if remove succeeds. No record changes
 	// meanwhile. It returns the names of the dropped volumes.
 	Forget(p *Pool, remove func(Holdings) error) (volumes []string, err error)
-	// RefreshUsage measures the pool's volumes that may have changed, until ctx ends.
-	RefreshUsage(ctx context.Context, p *Pool)
+	// RefreshSpace measures what has changed in the pools, as far as they answer quickly.
+	RefreshSpace(ctx context.Context, pools ...*Pool)
 	// Describe adds the volume count, the space and any warnings to a pool's view.
 	Describe(p *Pool, view *api.Pool)
 }
@@ -191,7 +191,7 @@ func notFound(ref string) error {
 // List returns a page of pools.
 func (s *Set) List(ctx context.Context, page api.Paging) (api.Page[api.Pool], error) {
 	all := s.All()
-	s.refreshSpace(ctx, all...)
+	s.config.Contents.RefreshSpace(ctx, all...)
 	return paging.Of(all, page, (*Pool).Name, (*Pool).view)
 }
 
@@ -201,13 +201,6 @@ func (s *Set) Get(ctx context.Context, ref string) (api.Pool, error) {
 	if err != nil {
 		return api.Pool{}, err
 	}
-	s.refreshSpace(ctx, p)
+	s.config.Contents.RefreshSpace(ctx, p)
 	return p.view(), nil
-}
-
-func (s *Set) refreshSpace(ctx context.Context, pools ...*Pool) {
-	Query(ctx, pools, func(ctx context.Context, p *Pool) {
-		s.config.Contents.RefreshUsage(ctx, p)
-		_ = p.RefreshSpace() // The monitor reports a pool that fails.
-	})
 }

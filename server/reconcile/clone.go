@@ -10,20 +10,30 @@ import (
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/store/pool"
 )
 
 // StartClone fixes the point in time of a clone that is recorded as creating, and starts the job that copies it. It
-// unpins the source in every case. The caller holds the volume's Lock.
-func (c *Reconciler) StartClone(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, from catalog.Source) error {
+// unpins the source and releases the reserved space in every case. The caller holds the volume's Lock.
+func (c *Reconciler) StartClone(
+	ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, from catalog.Source, reserved *space.Copy,
+) error {
 	begun, err := onDisk.BeginClone(v.Record().Manifest, from.Data)
+	if err == nil {
+		if err = reserved.Confirm(ctx); err != nil {
+			begun.Abandon()
+		}
+	}
 	if err != nil {
 		from.Unpin()
+		reserved.Release()
 		return err
 	}
 	var used pool.Usage
 	c.startCopy(ctx, v, copySpec{
-		kind: "clone", description: fmt.Sprintf("clone %s as %s", from.Title, v.Subject().Title), from: from,
+		kind: "clone", description: fmt.Sprintf("clone %s as %s", from.Title, v.Subject().Title),
+		from: from, reserved: reserved,
 		copy: func(ctx context.Context, progress func(int64, int64)) (err error) {
 			used, err = begun.Run(ctx, progress)
 			return err
@@ -97,7 +107,12 @@ func (c *Reconciler) resumeClone(ctx context.Context, v *catalog.Volume, onDisk 
 	}
 	from, err := c.Catalog.PinSnapshot(snapshot)
 	if err == nil {
-		err = c.StartClone(ctx, v, onDisk, from)
+		var reserved *space.Copy
+		if reserved, err = c.Space.ResumeClone(v, from); err == nil {
+			err = c.StartClone(ctx, v, onDisk, from, reserved)
+		} else {
+			from.Unpin()
+		}
 	}
 	if err == nil || api.CodeOf(err) == api.CodeUnavailable || errors.Is(err, pool.ErrOffline) {
 		return err

@@ -21,6 +21,7 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/server/usage"
 	"stowage.dev/stowage/store/pool"
 )
@@ -29,6 +30,7 @@ import (
 type Config struct {
 	Catalog *catalog.Catalog
 	Usage   *usage.Tracker
+	Space   *space.Accountant
 	Exports *exports.Publisher
 	Jobs    *jobs.Runner
 	Report  *report.Reporter
@@ -195,6 +197,7 @@ func (c *Reconciler) copyInto(v *catalog.Volume) runningCopy {
 type copySpec struct {
 	kind, description string
 	from              catalog.Source
+	reserved          *space.Copy
 	restoringTo       *catalog.Snapshot
 	// copy runs without the volume's Lock.
 	copy func(ctx context.Context, progress func(doneBytes, totalBytes int64)) error
@@ -202,16 +205,18 @@ type copySpec struct {
 	finish func(ctx context.Context, copyErr error) error
 }
 
-// startCopy starts a job, which unpins the source. The caller holds the volume's Lock.
+// startCopy starts a job, which unpins the source and releases the reserved space. The caller holds the volume's Lock.
 func (c *Reconciler) startCopy(ctx context.Context, v *catalog.Volume, spec copySpec) {
 	job := c.Jobs.Start(ctx, jobs.Spec{
 		Kind: spec.kind, Description: spec.description, About: v.Subject(),
 		Host: v.Pool, Queue: jobs.CopyQueue(v.Pool.Name()),
 		Run: func(ctx context.Context, job *jobs.Job) error {
+			spec.reserved.MakeSpace(ctx)
 			err := spec.copy(ctx, job.SetProgress)
 			spec.from.Unpin()
 			v.Lock.Lock()
 			defer v.Lock.Unlock()
+			defer spec.reserved.Release()
 			c.mu.Lock()
 			delete(c.copies, v)
 			c.mu.Unlock()

@@ -10,6 +10,7 @@ import (
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/store/pool"
 )
 
@@ -19,15 +20,17 @@ func (c *Reconciler) IsRestoring(v *catalog.Volume, to *catalog.Snapshot) bool {
 }
 
 // StartRestore starts the job for a volume that is recorded as restoring. From is the snapshot, pinned, and the job
-// unpins it. The caller holds the volume's Lock.
+// unpins it and releases the reserved space. The caller holds the volume's Lock.
 func (c *Reconciler) StartRestore(
 	ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, to *catalog.Snapshot, from catalog.Source,
+	reserved *space.Copy,
 ) {
 	manifest := v.Record().Manifest
 	c.startCopy(ctx, v, copySpec{
 		kind: "restore", description: fmt.Sprintf("restore %s to %s", v.Subject().Title, from.Title),
-		from: from, restoringTo: to,
+		from: from, reserved: reserved, restoringTo: to,
 		copy: func(ctx context.Context, progress func(int64, int64)) error {
+			c.Usage.AwaitRecount(v)
 			return onDisk.Restore(ctx, manifest, to.Record().Snapshot, progress)
 		},
 		finish: func(ctx context.Context, copyErr error) error {

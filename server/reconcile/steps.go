@@ -9,6 +9,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/pool"
 )
 
@@ -49,6 +50,9 @@ func (c *Reconciler) saveManifest(_ context.Context, v *catalog.Volume, onDisk *
 	case resizing && r.Type == pool.Block && errors.Is(err, pool.ErrUnsuitable):
 		return cmp.Or(c.revertResize(v, onDisk), err)
 	case r.Trashed() && errors.Is(err, fs.ErrNotExist): // A volume that was removed by hand can still be deleted.
+	case disk.IsFull(err):
+		return api.Errorf(api.CodeUnavailable, "%s: the change is in effect, but pool %q is too full to store it in the "+
+			"volume's manifest; it is stored as soon as the pool has free blocks and inodes", v.Subject().Title, v.Pool.Name())
 	case err != nil:
 		return err
 	}
@@ -72,6 +76,7 @@ func (c *Reconciler) revertResize(v *catalog.Volume, onDisk *pool.Pool) error {
 
 // remove completes a purge.
 func (c *Reconciler) remove(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
+	c.Usage.AwaitRecount(v)
 	if err := onDisk.Remove(v.Record().Manifest); err != nil {
 		return err
 	}

@@ -63,9 +63,6 @@ func (block) Adopt(r *Volume, path string) { r.AdoptedPath, r.Content = path, ap
 
 func (block) Resized(_, _ *Volume, _ pool.Usage) {}
 
-// NearlyFull has nothing to say of a disk, because a fully allocated image still takes writes.
-func (block) NearlyFull(*Volume, pool.Usage) string { return "" }
-
 func (block) SizeMethod(*Volume) api.SizeMethod { return api.SizeByImage }
 
 func (block) MinCloneBytes(sizeBytes, _, _ int64) int64 { return sizeBytes }

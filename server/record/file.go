@@ -18,8 +18,6 @@ const (
 	// The default inode limit follows the size. It is twice what mkfs.ext4 would allow.
 	bytesPerInode        = 8 << 10
 	minDefaultInodeLimit = 16_384
-
-	nearlyFullRatio = 0.95
 )
 
 // file is the [Kind] of a shared directory, which is served over NFS and SMB.
@@ -80,16 +78,6 @@ func (file) Resized(r, old *Volume, used pool.Usage) {
 	if r.InodeLimit = max(defaultInodeLimit(r.SizeBytes), used.Inodes); r.SizeBytes > old.SizeBytes {
 		r.InodeLimit = max(r.InodeLimit, old.InodeLimit)
 	}
-}
-
-func (file) NearlyFull(r *Volume, used pool.Usage) string {
-	switch {
-	case float64(used.Bytes) >= nearlyFullRatio*float64(r.SizeBytes):
-		return "it is nearly full; delete files, or resize it"
-	case r.InodeLimit > 0 && float64(used.Inodes) >= nearlyFullRatio*float64(r.InodeLimit):
-		return "it has nearly reached its inode limit; delete files, or raise the limit"
-	}
-	return ""
 }
 
 func (file) SizeMethod(r *Volume) api.SizeMethod {

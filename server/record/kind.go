@@ -31,8 +31,6 @@ type Kind interface {
 
 	// Resized adjusts the limits that follow the size. Used is zero unless the volume has shrunk.
 	Resized(r, old *Volume, used pool.Usage)
-	// NearlyFull says which limit the volume is about to reach and what to do about it, or returns "".
-	NearlyFull(r *Volume, used pool.Usage) string
 	// SizeMethod says how the size is enforced, as far as the record alone can tell.
 	SizeMethod(r *Volume) api.SizeMethod
 

@@ -12,6 +12,7 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/pool"
 )
@@ -74,8 +75,13 @@ func (s *Service) take(ctx context.Context, v *catalog.Volume, request api.Creat
 	}
 	snapshot := catalog.NewSnapshot(store.NewID(), v.Pool)
 	snapshot.Lock.Lock() // The job unlocks it.
-	begun, err := s.begin(ctx, v, snapshot, request)
+	var begun *pool.Job
+	reserved, err := s.Space.ReserveSnapshot(ctx, from)
+	if err == nil {
+		begun, err = s.begin(ctx, v, snapshot, request, reserved)
+	}
 	if err != nil {
+		reserved.Release()
 		from.Unpin()
 		snapshot.Lock.Unlock()
 		return nil, err
@@ -87,6 +93,8 @@ func (s *Service) take(ctx context.Context, v *catalog.Volume, request api.Creat
 		Kind: "snapshot", Description: "take " + about.Title, About: about,
 		Host: v.Pool, Queue: jobs.CopyQueue(v.Pool.Name()),
 		Run: func(ctx context.Context, job *jobs.Job) error {
+			defer reserved.Release()
+			reserved.MakeSpace(ctx)
 			used, err := begun.Run(ctx, job.SetProgress)
 			from.Unpin()
 			return s.endCopy(context.WithoutCancel(ctx), snapshot, used, err)
@@ -98,15 +106,10 @@ func (s *Service) take(ctx context.Context, v *catalog.Volume, request api.Creat
 // begin records a snapshot and fixes its point in time. The caller holds the Locks of both.
 func (s *Service) begin(
 	ctx context.Context, v *catalog.Volume, snapshot *catalog.Snapshot, request api.CreateSnapshot,
+	reserved *space.Copy,
 ) (*pool.Job, error) {
 	onDisk, err := v.Pool.Online()
 	if err != nil {
-		return nil, err
-	}
-	if err := s.Usage.Measure(v, onDisk); err != nil {
-		return nil, err
-	}
-	if err := s.Space.AdmitCopy(v.Subject(), v.Pool, s.Usage.Of(v).Bytes); err != nil {
 		return nil, err
 	}
 	if err := s.Jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())); err != nil {
@@ -125,6 +128,11 @@ func (s *Service) begin(
 		return nil, err
 	}
 	begun, err := onDisk.BeginSnapshot(of.Manifest, snapshot.Record().Snapshot)
+	if err == nil {
+		if err = reserved.Confirm(ctx); err != nil {
+			begun.Abandon()
+		}
+	}
 	if err != nil {
 		_ = s.remove(ctx, snapshot) // If this fails too, the maintenance loop marks the snapshot as failed.
 	}
@@ -160,7 +168,7 @@ func (s *Service) endCopy(ctx context.Context, snapshot *catalog.Snapshot, used 
 
 func (s *Service) finish(ctx context.Context, snapshot *catalog.Snapshot, used pool.Usage) error {
 	r := snapshot.Edit()
-	r.State, r.UsedBytes = api.StateReady, used.Bytes
+	r.State, r.UsedBytes, r.UsedInodes = api.StateReady, used.Bytes, used.Inodes
 	if err := s.Catalog.CommitSnapshot(snapshot, r); err != nil {
 		return err
 	}

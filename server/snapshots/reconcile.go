@@ -70,7 +70,7 @@ func (s *Service) resolveInterrupted(ctx context.Context, snapshot *catalog.Snap
 	case err != nil:
 		return err
 	case complete != nil:
-		return s.finish(ctx, snapshot, pool.Usage{Bytes: complete.UsedBytes})
+		return s.finish(ctx, snapshot, pool.Usage{Bytes: complete.UsedBytes, Inodes: complete.UsedInodes})
 	}
 	return s.fail(ctx, snapshot, jobs.ErrInterrupted)
 }

@@ -48,11 +48,16 @@ func (s *Service) restore(ctx context.Context, v *catalog.Volume, snapshot *cata
 	if err != nil {
 		return err
 	}
-	if err := s.recordRestore(ctx, v, snapshot); err != nil {
+	reserved, err := s.Space.ReserveRestore(ctx, v, from)
+	if err == nil {
+		err = s.recordRestore(ctx, v, snapshot)
+	}
+	if err != nil {
+		reserved.Release()
 		from.Unpin()
 		return err
 	}
-	s.Reconciler.StartRestore(ctx, v, onDisk, snapshot, from)
+	s.Reconciler.StartRestore(ctx, v, onDisk, snapshot, from, reserved)
 	return nil
 }
 
@@ -71,9 +76,6 @@ func (s *Service) recordRestore(ctx context.Context, v *catalog.Volume, snapshot
 		return err
 	}
 	defer release()
-	if err := s.Space.AdmitCopy(v.Subject(), v.Pool, to.UsedBytes); err != nil {
-		return err
-	}
 	if err := s.Jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())); err != nil {
 		return err
 	}

@@ -1,197 +1,151 @@
-// Package space admits requests by their pool's free space, and purges the trash early when a pool runs short.
+// Package space connects each pool to its [capacity.Ledger]. It describes volumes and snapshots to the ledger, turns
+// changes of them into the ledger's requests, and purges what the ledger evicts. The rules are in package capacity.
 package space
 
 import (
-	"fmt"
-	"math"
-	"slices"
+	"context"
 	"sync"
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/capacity"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/pools"
-	"stowage.dev/stowage/server/reconcile"
+	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/usage"
+	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/pool"
 )
 
-const reservePercent = 5
-
 // Config is what an Accountant works with.
 type Config struct {
-	Catalog    *catalog.Catalog
-	Usage      *usage.Tracker
-	Reconciler *reconcile.Reconciler
-	Report     *report.Reporter
-	Now        func() time.Time
+	Catalog *catalog.Catalog
+	Usage   *usage.Tracker
+	Report  *report.Reporter
+	// Evict purges a volume from the trash early. It is called with the volume's Lock held.
+	Evict func(context.Context, *catalog.Volume) error
+	// PollEvery is how often a pool's free space is read.
+	PollEvery time.Duration
 }
 
-// Accountant decides what fits into a pool. It is safe for concurrent use.
+// Accountant holds the ledger of each pool. It is a [catalog.Listener], and is safe for concurrent use.
 type Accountant struct {
 	Config
 
-	mu    sync.Mutex // Guards pools, and the fields of their states that say so.
-	pools map[*pools.Pool]*poolState
-}
-
-type poolState struct {
-	evicting pools.Lock
-
-	// Guarded by Accountant.mu.
-	fullness int // The highest of fullnessMarks that the pool has passed, or zero.
-	freeing  freeing
+	mu       sync.Mutex // Guards accounts.
+	accounts map[*pools.Pool]*account
 }
 
 // New returns an Accountant.
 func New(config Config) *Accountant {
-	return &Accountant{Config: config, pools: map[*pools.Pool]*poolState{}}
+	return &Accountant{Config: config, accounts: map[*pools.Pool]*account{}}
 }
 
-func (a *Accountant) state(p *pools.Pool) *poolState {
+func (a *Accountant) account(p *pools.Pool) *account {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.pools[p] == nil {
-		a.pools[p] = &poolState{evicting: pools.NewLock()}
+	if existing := a.accounts[p]; existing != nil {
+		return existing
 	}
-	return a.pools[p]
+	created := &account{config: &a.Config, pool: p}
+	created.ledger = capacity.New(p.Context(), capacity.Config{Pool: p.Name(), Storage: created, OnAlert: created.raise})
+	a.accounts[p] = created
+	context.AfterFunc(p.Context(), func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.accounts, p)
+	})
+	return created
 }
 
-// figures is a pool's space at one moment.
-type figures struct {
-	pool.Space
-	usage.Totals
-	overcommit float64
+// Ledger returns a pool's ledger.
+func (a *Accountant) Ledger(p *pools.Pool) *capacity.Ledger { return a.account(p).ledger }
+
+// Maintain is the ledger's part of a pool's maintenance. The first call also starts its background work.
+func (a *Accountant) Maintain(p *pools.Pool) {
+	account := a.account(p)
+	account.started.Do(func() { p.Go(func() { account.ledger.Run(a.PollEvery) }) })
+	account.ledger.Maintain(p.Context())
 }
 
-func (a *Accountant) figures(p *pools.Pool) figures {
-	return figures{Space: p.Space(), Totals: a.Usage.Totals(p), overcommit: p.Row().Overcommit}
+// VolumeMeasured tells the ledger of a volume's record and usage. A nil record means that the volume is gone.
+func (a *Accountant) VolumeMeasured(v *catalog.Volume, r *record.Volume, used pool.Usage) {
+	if r == nil {
+		a.Ledger(v.Pool).Remove(v.ID)
+		return
+	}
+	item := capacity.Item{ID: v.ID, Name: r.Name, Used: capacity.Amount(used)}
+	if r.Trashed() {
+		item.DeletedAt = *r.DeletedAt
+	} else if r.State != api.StateFailed {
+		item.Limit = limitOf(r)
+	}
+	switch {
+	case r.AdoptedPath != "":
+		item.Kind = capacity.External
+	case r.State == api.StatePurging:
+		item.Kind = capacity.Removing
+	case r.Trashed():
+		item.Kind = capacity.Trashed
+	}
+	a.Ledger(v.Pool).Put(item)
 }
 
-// spare is the free space beyond the reserve. It may be negative.
-func (f figures) spare() int64 { return f.FreeBytes - f.TotalBytes*reservePercent/100 }
-
-// capacity is what the volumes could hold in all, if reclaimedBytes of the trash were purged.
-func (f figures) capacity(reclaimedBytes int64) int64 {
-	// Clones that share blocks each count them, so the sum can exceed what the filesystem holds.
-	return f.spare() + min(f.LiveBytes+reclaimedBytes, f.UsedBytes)
+func limitOf(r *record.Volume) capacity.Amount {
+	return capacity.Amount{Bytes: r.SizeBytes, Inodes: r.InodeLimit}
 }
 
-// available is how much more the pool may provision.
-func (f figures) available() int64 {
-	if f.spare()+f.TrashBytes <= 0 {
-		return 0
+// VolumeChanged implements [catalog.Listener]. It does nothing, because VolumeMeasured hears of each change too.
+func (*Accountant) VolumeChanged(*catalog.Volume, *record.Volume) {}
+
+// SnapshotChanged implements [catalog.Listener].
+func (a *Accountant) SnapshotChanged(s *catalog.Snapshot, r *record.Snapshot) {
+	if r == nil {
+		a.Ledger(s.Pool).Remove(s.ID)
+		return
 	}
-	allowed := min(float64(f.capacity(f.TrashBytes))*f.overcommit, math.MaxInt64/2)
-	return max(0, int64(allowed)-f.ProvisionedBytes) &^ (api.BlockBytes - 1)
+	used := capacity.Amount{Bytes: r.UsedBytes, Inodes: r.UsedInodes}
+	item := capacity.Item{ID: s.ID, Kind: capacity.Snapshot, Used: used}
+	if r.State == api.StateDeleting {
+		item.Kind = capacity.Removing
+	}
+	a.Ledger(s.Pool).Put(item)
 }
 
-// Provision refreshes a pool's figures, and returns the check that it may provision moreBytes. Advice is a further way
-// out for the error.
-func (a *Accountant) Provision(about report.Subject, p *pools.Pool, moreBytes int64, advice string) (catalog.Check, error) {
-	fits := func() error {
-		if f := a.figures(p); moreBytes > f.available() {
-			return api.Errorf(api.CodeNoSpace, "%s: pool %q has room for %s, and %s were asked for (%s are provisioned, "+
-				"and %d%% stays free); grow the pool, raise its overcommit, or %s", about.Title, p.Name(),
-				api.FormatSize(f.available()), api.FormatSize(moreBytes), api.FormatSize(f.ProvisionedBytes),
-				reservePercent, advice).At("size_bytes")
-		}
-		return nil
-	}
-	if fits() != nil {
-		a.Usage.MeasureStale(p.Context(), p)
-	}
-	return fits, p.RefreshSpace()
+// WaitForSpace is called when a write to a volume has found its pool full: see [capacity.Ledger.WaitForSpace].
+func (a *Accountant) WaitForSpace(id store.ID, bytes int64) bool {
+	// An adopted path may be on another filesystem, which no eviction helps.
+	v := a.Catalog.Volume(id)
+	return v != nil && v.Record().AdoptedPath == "" && a.Ledger(v.Pool).WaitForSpace(id, bytes)
 }
 
-// ProvisionAgain is Provision for an undelete. A pool that is past its reserve can provision nothing at any overcommit,
-// and that must not keep data from its owner.
-func (a *Accountant) ProvisionAgain(about report.Subject, p *pools.Pool, moreBytes int64) (catalog.Check, error) {
-	fits, err := a.Provision(about, p, moreBytes, "delete another volume")
-	return func() error {
-		if f := a.figures(p); f.spare()+f.TrashBytes <= 0 {
-			return nil
-		}
-		return fits()
-	}, err
-}
-
-// AdmitCopy refuses a snapshot or a restore that the pool has no space to copy. With reflinks it needs none.
-func (a *Accountant) AdmitCopy(about report.Subject, p *pools.Pool, copyBytes int64) error {
-	onDisk, err := p.Online()
-	if err != nil || onDisk.Info().Abilities.Reflink {
-		return err
-	}
-	if err := p.RefreshSpace(); err != nil {
-		return err
-	}
-	f := a.figures(p)
-	if spare := max(0, f.spare()+f.TrashBytes); copyBytes > spare {
-		return api.Errorf(api.CodeNoSpace, "%s: pool %q has no reflinks, so %s must be copied, and it has %s to spare; "+
-			"grow the pool, or delete snapshots or volumes",
-			about.Title, p.Name(), api.FormatSize(copyBytes), api.FormatSize(spare))
-	}
-	a.evict(p.Context(), p, func(f figures) int64 { return copyBytes - f.spare() })
-	return nil
+// Refresh measures what has changed in the pools, as far as they answer quickly.
+func (a *Accountant) Refresh(ctx context.Context, all ...*pools.Pool) {
+	pools.Query(ctx, all, func(ctx context.Context, p *pools.Pool) {
+		_ = a.Ledger(p).Refresh(ctx) // The monitor reports a pool that fails.
+	})
 }
 
 // View returns a pool's space for the API.
 func (a *Accountant) View(p *pools.Pool) api.Space {
-	f := a.figures(p)
-	view := api.Space{
-		TotalBytes: f.TotalBytes, UsedBytes: f.UsedBytes, FreeBytes: f.FreeBytes,
-		PromisedBytes: f.ProvisionedBytes, SnapshotBytes: f.SnapshotBytes, TrashBytes: f.TrashBytes,
-	}
-	if p.Err() == nil {
-		view.AvailableBytes = f.available()
+	view := a.Ledger(p).Space()
+	if p.Err() != nil {
+		view.AvailableBytes = 0
 	}
 	return view
 }
 
-// fullnessMarks are the percentages of a pool's capacity that raise an event.
-var fullnessMarks = []int{80, 90}
-
-// CheckFullness raises an event when a pool passes a mark. It must fall a little below one to pass it again.
-func (a *Accountant) CheckFullness(p *pools.Pool) {
-	const hysteresis = 2
-	f, state := a.figures(p), a.state(p)
-	percent := 100 * float64(f.UsedBytes) / float64(max(1, f.UsedBytes+f.FreeBytes))
-	a.mu.Lock()
-	before, now := state.fullness, 0
-	for _, mark := range fullnessMarks {
-		if percent >= float64(mark) || before >= mark && percent >= float64(mark-hysteresis) {
-			now = mark
+// Concerns returns the shortages of a pool itself, and those of its volumes.
+func (a *Accountant) Concerns(p *pools.Pool) (ofPool, ofVolumes []report.Concern) {
+	for _, alert := range a.Ledger(p).Alerts() {
+		concern := report.Concern{Severity: alert.Severity, Pool: p.Name(), Message: alert.Message}
+		if alert.Volume == (store.ID{}) {
+			ofPool = append(ofPool, concern)
+		} else {
+			concern.VolumeID = alert.Volume.String()
+			ofVolumes = append(ofVolumes, concern)
 		}
 	}
-	state.fullness = now
-	a.mu.Unlock()
-	if f.shortForWriters() > 0 && f.TrashBytes > 0 {
-		p.MaintainSoon()
-	}
-	if now > before {
-		concern := fullnessConcern(p, now)
-		a.Report.Event(p.Context(), p.Subject(), concern.Severity, "pool.filling", concern.Message)
-	}
-}
-
-// Concerns returns the warning for a pool that is filling up.
-func (a *Accountant) Concerns(p *pools.Pool) []report.Concern {
-	state := a.state(p)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if state.fullness == 0 {
-		return nil
-	}
-	return []report.Concern{fullnessConcern(p, state.fullness)}
-}
-
-func fullnessConcern(p *pools.Pool, mark int) report.Concern {
-	severity := api.SeverityWarning
-	if mark == slices.Max(fullnessMarks) {
-		severity = api.SeverityError
-	}
-	return report.Concern{Severity: severity, Pool: p.Name(), Message: fmt.Sprintf(
-		"pool %q is over %d%% full, with %s free; grow it, or delete snapshots or volumes",
-		p.Name(), mark, api.FormatSize(p.Space().FreeBytes))}
+	return ofPool, ofVolumes
 }

@@ -1,21 +1,19 @@
 package space_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/server/space"
 	. "stowage.dev/stowage/server/storage/storagetest"
 	"stowage.dev/stowage/store/inventory"
-	"stowage.dev/stowage/store/pool"
 	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/need"
 )
@@ -24,44 +22,68 @@ import (
 func spaceInMiB(a *Appliance) string {
 	s := Got(a.Pools.Get(a.Ctx, "default"))(a.T).Space
 	round := func(bytes int64) int64 { return (bytes + MiB/2) / MiB }
-	return fmt.Sprintf("promised %d, snapshots %d, trash %d, available %d", round(s.PromisedBytes), round(s.SnapshotBytes), round(s.TrashBytes), round(s.AvailableBytes))
+	return fmt.Sprintf("provisioned %d, snapshots %d, trash %d, available %d",
+		round(s.PromisedBytes), round(s.SnapshotBytes), round(s.TrashBytes), round(s.AvailableBytes))
 }
 
-func TestAPoolPromisesItsRoomTimesItsOvercommit(t *testing.T) {
+func tryDisk(a *Appliance, name string, sizeBytes int64) error {
+	return ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: sizeBytes}))
+}
+
+func trySnapshot(a *Appliance, volume, name string) error {
+	return ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: volume, Name: name}))
+}
+
+// maintain does a pass of the default pool's maintenance, and returns the names in the trash, the oldest first.
+func maintain(a *Appliance) string {
+	a.Space.Maintain(a.Pools.Named("default"))
+	return strings.Join(a.Names(api.VolumeFilter{Deleted: true, Sort: "created"}), " ")
+}
+
+func TestAPoolProvisionsItsCapacityTimesItsOvercommit(t *testing.T) {
 	t.Parallel()
 	a := New(t, MountSmall("default", 100*MiB))
 	// 5 MiB stay free, and 4 are the pool's own reserve for manifests.
-	Equal(t, spaceInMiB(a), "promised 0, snapshots 0, trash 0, available 91")
+	Equal(t, spaceInMiB(a), "provisioned 0, snapshots 0, trash 0, available 91")
 	a.CreateUsing("db", 60*MiB, 20*MiB)
-	Equal(t, spaceInMiB(a), "promised 60, snapshots 0, trash 0, available 31")
+	Equal(t, spaceInMiB(a), "provisioned 60, snapshots 0, trash 0, available 31")
 	a.Snapshot("db", "s")
-	Equal(t, spaceInMiB(a), "promised 60, snapshots 20, trash 0, available 11")
+	Equal(t, spaceInMiB(a), "provisioned 60, snapshots 20, trash 0, available 11")
 	large := api.CreateVolume{Name: "large", Type: api.TypeFile, SizeBytes: 80 * MiB}
-	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, large)), api.CodeNoSpace, `volume "large": pool "default" has room for 11 MiB, and 80 MiB were asked for`)
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, large)), api.CodeNoSpace,
+		`volume "large": pool "default" has 11 MiB available, and this needs 80 MiB`)
 	Got(a.Pools.Update(a.Ctx, "default", api.UpdatePool{Overcommit: new(2.0)}))(t)
 	a.Create(large)
 	a.Restart()
-	Equal(t, spaceInMiB(a), "promised 140, snapshots 20, trash 0, available 2")
+	Equal(t, spaceInMiB(a), "provisioned 140, snapshots 20, trash 0, available 2")
 	a.Snapshot("db", "t")
 	a.Snapshot("db", "u")
-	Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "v"})), api.CodeNoSpace, "no reflinks")
+	Refused(t, trySnapshot(a, "db", "v"), api.CodeNoSpace, "needs 20 MiB for a copy")
 	a.RequireConsistent()
 }
 
-func TestCallsAtOnceDoNotPromiseTheSameRoomTwice(t *testing.T) {
+func TestConcurrentCreatesDoNotProvisionTheSameSpaceTwice(t *testing.T) {
 	t.Parallel()
 	a := New(t, MountSmall("default", 100*MiB))
 	var calls sync.WaitGroup
 	for n := range 20 {
 		calls.Go(func() {
-			_, _ = a.Volumes.Create(a.Ctx, api.CreateVolume{Name: fmt.Sprint("v", n), Type: api.TypeBlock, SizeBytes: 20 * MiB})
+			_ = tryDisk(a, fmt.Sprint("v", n), 20*MiB)
 		})
 	}
 	calls.Wait()
 	Equal(t, len(a.Names(api.VolumeFilter{})), 4)
+
+	// Identical requests all succeed, although only one such volume fits.
+	failures := make([]error, 8)
+	for n := range failures {
+		calls.Go(func() { failures[n] = tryDisk(a, "same", 10*MiB) })
+	}
+	calls.Wait()
+	Must(t, errors.Join(failures...))
 }
 
-func TestTheTrashGivesWayOldestFirst(t *testing.T) {
+func TestTheTrashIsEvictedOldestFirst(t *testing.T) {
 	t.Parallel()
 	a := New(t, MountSmall("default", 100*MiB))
 	a.CreateUsing("empty", MiB, 0)
@@ -70,36 +92,33 @@ func TestTheTrashGivesWayOldestFirst(t *testing.T) {
 		a.CreateUsing(name, 20*MiB, 20*MiB)
 		Must(t, a.Volumes.Delete(a.Ctx, name))
 	}
-	trash := func() string { return strings.Join(a.Names(api.VolumeFilter{Deleted: true, Sort: "created"}), " ") }
-	Equal(t, spaceInMiB(a), "promised 0, snapshots 0, trash 60, available 91")
-	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "huge", Type: api.TypeBlock, SizeBytes: 95 * MiB})), api.CodeNoSpace)
-	a.CreateUsing("small", 30*MiB, 0)
-	Equal(t, trash(), "empty oldest middle latest")
-	a.CreateUsing("more", 10*MiB, 0)
-	Equal(t, trash(), "empty middle latest")
+	Equal(t, spaceInMiB(a), "provisioned 0, snapshots 0, trash 60, available 91")
+	Refused(t, tryDisk(a, "huge", 95*MiB), api.CodeNoSpace)
+	a.CreateUsing("new", 90*MiB, 30*MiB)
+	Equal(t, maintain(a), "empty oldest middle latest")
+	a.Put("new", strings.Repeat("y", int(33*MiB)))
+	Equal(t, maintain(a), "empty middle latest")
 	a.AwaitEvent("trash.evicted", `"oldest"`)
 
 	a.Fill("default")
-	a.Catalog.Lookup("small").Pool.CheckSoon()
-	a.AwaitEvent("trash.evicted", `"middle"`)
-	a.Quiesce()
-	Equal(t, trash(), "empty latest")
+	Equal(t, maintain(a), "empty latest")
 }
 
 func TestAFullPoolRefusesClearlyAndRecovers(t *testing.T) {
 	t.Parallel()
 	a := New(t, Busy, MountSmall("default", 100*MiB))
 	a.CreateUsing("db", 80*MiB, 78*MiB)
-	a.AwaitEvent("pool.filling", "over 80%")
+	a.AwaitEvent("pool.filling", "is 82% full")
 	empty := a.Fill("default")
-	a.AwaitEvent("pool.filling", "over 90%")
-	Equal(t, []any{len(a.EventsOf("pool.filling")), a.NeedsAttention("over 90% full")}, []any{2, true})
+	a.AwaitEvent("pool.filling", "is 100% full")
+	Equal(t, []any{len(a.EventsOf("pool.filling")), a.NeedsAttention("100% full")}, []any{2, true})
 	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, Request("new", api.TypeFile))), api.CodeNoSpace)
 	Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "s"})), api.CodeNoSpace)
 	a.Restart()
 	Got(a.Volumes.Deny(a.Ctx, "db", Client))(t)
 	Must(t, a.Volumes.Delete(a.Ctx, "db"))
-	a.AwaitEvent("trash.evicted", `"db"`)
+	Equal(t, maintain(a), "db") // No other volume could use its blocks.
+	Must(t, a.Volumes.Purge(a.Ctx, "db"))
 	empty()
 	a.Quiesce()
 	a.Create(Request("new", api.TypeFile))
@@ -107,7 +126,7 @@ func TestAFullPoolRefusesClearlyAndRecovers(t *testing.T) {
 	a.RequireConsistent()
 }
 
-func TestAFullDataFolderFailsChangesAndNothingElse(t *testing.T) {
+func TestAFullDataDirectoryFailsChangesAndNothingElse(t *testing.T) {
 	t.Parallel()
 	a := New(t, MountSmall("data", 12*MiB))
 	a.Create(Request("db", api.TypeBlock))
@@ -123,7 +142,7 @@ func TestAFullDataFolderFailsChangesAndNothingElse(t *testing.T) {
 	var acknowledged []string
 	for n := 0; err == nil && n < 1000; n++ {
 		name := fmt.Sprint("v", n)
-		if _, err = a.Volumes.Create(a.Ctx, api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: MiB}); err == nil {
+		if err = tryDisk(a, name, MiB); err == nil {
 			acknowledged = append(acknowledged, name)
 		}
 	}
@@ -163,7 +182,7 @@ func TestAPoolThatTurnsReadOnlyIsOfflineUntilItIsRepaired(t *testing.T) {
 	a.Put("db", "written again")
 }
 
-func TestTheTrashWaitsForRoomThatIsSlowToShow(t *testing.T) {
+func TestNoMoreIsEvictedWhileSpaceIsSlowToShow(t *testing.T) {
 	t.Parallel()
 	a := New(t, MountSmall("default", 100*MiB))
 	for _, name := range []string{"oldest", "latest"} {
@@ -174,18 +193,14 @@ func TestTheTrashWaitsForRoomThatIsSlowToShow(t *testing.T) {
 	// An open file keeps its blocks, as Lustre does for some seconds.
 	image := Got(os.Open(Got(v.Pool.Online())(t).DataPath(v.Edit().Manifest)))(t)
 	defer image.Close()
+	a.CreateUsing("live", 20*MiB, 0)
 	a.Fill("default")
-	v.Pool.CheckSoon()
+	maintain(a)
 	a.AwaitEvent("trash.evicted", `"oldest"`)
-	a.Space.AwaitEviction(v.Pool)
-
-	a.Space.EvictForWriters(v.Pool)
-	Equal(t, a.Names(api.VolumeFilter{Deleted: true}), []string{"latest"})
-	a.Ahead.Store(int64(30 * time.Second))
-	Equal(t, a.Space.Awaited(v.Pool), 0)
+	Equal(t, maintain(a), "latest")
 }
 
-func TestOnlyANewPromiseEvictsTheTrash(t *testing.T) {
+func TestALowerOvercommitEvictsNothing(t *testing.T) {
 	t.Parallel()
 	a := New(t, MountSmall("default", 100*MiB))
 	Got(a.Pools.Update(a.Ctx, "default", api.UpdatePool{Overcommit: new(3.0)}))(t)
@@ -198,16 +213,11 @@ func TestOnlyANewPromiseEvictsTheTrash(t *testing.T) {
 	a.Create(large)
 	a.Create(api.CreateVolume{Name: "adopted", AdoptPath: a.Path("photos")})
 	Got(a.Volumes.Update(a.Ctx, "large", api.UpdateVolume{SizeBytes: new(150 * MiB)}))(t)
-	Equal(t, a.Names(api.VolumeFilter{Deleted: true}), []string{"old"})
+	Equal(t, maintain(a), "old")
 }
 
-func TestADeleteCanBeTakenBackOnALargeFilesystemThatOthersHaveFilled(t *testing.T) {
+func TestAVolumeCanBeUndeletedOnAPoolThatOthersHaveFilled(t *testing.T) {
 	t.Parallel()
-	const tib = 1 << 40
-	shared := pool.Space{TotalBytes: 1000 * tib, FreeBytes: 30 * tib}
-	Equal(t, space.ShortForWriters(shared, tib) > 0, false)
-	Equal(t, space.ShortForWriters(shared, 100*tib), 20*tib)
-
 	a := New(t, MountSmall("default", 100*MiB))
 	a.CreateUsing("db", MiB, 0)
 	Must(t, a.Volumes.Delete(a.Ctx, "db"))

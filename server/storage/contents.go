@@ -22,7 +22,9 @@ func (c poolContents) Forget(p *pools.Pool, remove func(pools.Holdings) error) (
 	return catalog.Names(forgotten), err
 }
 
-func (c poolContents) RefreshUsage(ctx context.Context, p *pools.Pool) { c.Usage.MeasureStale(ctx, p) }
+func (c poolContents) RefreshSpace(ctx context.Context, all ...*pools.Pool) {
+	c.Space.Refresh(ctx, all...)
+}
 
 func (c poolContents) Describe(p *pools.Pool, view *api.Pool) {
 	view.Volumes, view.Space = c.Catalog.CountLiveOn(p), c.Space.View(p)

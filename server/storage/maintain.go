@@ -38,7 +38,9 @@ func (o *poolObserver) Verify(p *pools.Pool, onDisk *pool.Pool) error {
 
 func (o *poolObserver) StateChanged(p *pools.Pool) { o.Reconciler.Republish(o.Catalog.VolumesOn(p)) }
 
-func (o *poolObserver) Checked(p *pools.Pool) { o.Space.CheckFullness(p) }
+func (o *poolObserver) WaitForSpace(id store.ID, bytes int64) bool {
+	return o.Space.WaitForSpace(id, bytes)
+}
 
 func (o *poolObserver) Retired(p *pools.Pool) { o.Reconciler.Republish(o.Usage.OpenOn(p)) }
 
@@ -65,22 +67,15 @@ func (o *poolObserver) Maintain(p *pools.Pool) {
 	if err != nil {
 		return
 	}
-	o.Usage.MeasureStale(p.Context(), p)
 	o.Volumes.ExpireTrash(p)
-	o.Space.EvictForWriters(p)
+	o.Space.Maintain(p)
 	scanDue := o.isScanDue(p, onDisk)
 	o.Recovery.CheckData(p, scanDue)
 	if !scanDue {
 		return
 	}
 	o.Recovery.QuickScan(p)
-	// No gateway counts what a node writes through its own Lustre mount.
-	for _, v := range o.Catalog.VolumesOn(p) {
-		if v.Record().Grants.DirectNode() != "" && v.Lock.TryLock() {
-			o.Usage.Recount(v, onDisk)
-			v.Lock.Unlock()
-		}
-	}
+	o.Usage.RecountIdle(p, onDisk, o.Catalog.VolumesOn(p))
 }
 
 // isScanDue reports true after a pool has been opened, and then once in each scanEvery.

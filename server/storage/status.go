@@ -38,7 +38,9 @@ func (s *Storage) Concerns() []report.Concern {
 	for _, p := range s.Pools.All() {
 		concerns = append(concerns, s.poolConcerns(p)...)
 		if p.Err() == nil { // An offline pool is one concern, and not one for each of its volumes.
-			ofVolumes = slices.Concat(ofVolumes, s.Volumes.Concerns(p), s.Snapshots.Concerns(p))
+			ofPool, filling := s.Space.Concerns(p)
+			concerns = append(concerns, ofPool...)
+			ofVolumes = slices.Concat(ofVolumes, filling, s.Volumes.Concerns(p), s.Snapshots.Concerns(p))
 		}
 	}
 	slices.SortFunc(ofVolumes, worstFirst)
@@ -52,7 +54,8 @@ func (s *Storage) poolConcerns(p *pools.Pool) []report.Concern {
 	if err != nil {
 		return []report.Concern{{Severity: api.SeverityError, Pool: p.Name(), Message: err.Error()}}
 	}
-	concerns, about := s.Space.Concerns(p), p.Subject()
+	var concerns []report.Concern
+	about := p.Subject()
 	for _, mismatch := range s.Recovery.Mismatches(p) {
 		concerns = append(concerns,
 			report.Concern{Severity: api.SeverityWarning, Pool: p.Name(), Message: about.Title + " " + mismatch})

@@ -19,6 +19,7 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/reconcile"
+	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/recovery"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/snapshots"
@@ -27,6 +28,7 @@ import (
 	"stowage.dev/stowage/server/volumes"
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/inventory"
+	"stowage.dev/stowage/store/pool"
 )
 
 const defaultPoolName = "default"
@@ -98,7 +100,7 @@ func Open(ctx context.Context, config Config) (*Storage, error) {
 		return nil, err
 	}
 	s := assemble(config, rows)
-	if err := s.Catalog.Load(rows, s.Usage, s.Reconciler, s.Snapshots); err != nil {
+	if err := s.Catalog.Load(rows, s.Usage, s.Space, s.Reconciler, s.Snapshots); err != nil {
 		return nil, config.Inventory.Damaged(err)
 	}
 	if len(rows.Pools) == 0 {
@@ -135,15 +137,22 @@ func assemble(config Config, rows inventory.Records) *Storage {
 	s.Catalog = catalog.New(catalog.Config{
 		Inventory: writer, Pools: s.Pools, Nodes: s.Nodes, Report: s.Report, Now: now, DataDir: config.DataDir,
 	})
-	s.Usage = usage.NewTracker(func(v *catalog.Volume) { s.Reconciler.Enqueue(v) })
+	s.Usage = usage.NewTracker(usage.Observer{
+		Measured: func(v *catalog.Volume, r *record.Volume, used pool.Usage) { s.Space.VolumeMeasured(v, r, used) },
+		Written:  func(v *catalog.Volume) { s.Reconciler.Enqueue(v) },
+	})
+	s.Space = space.New(space.Config{
+		Catalog: s.Catalog, Usage: s.Usage, Report: s.Report, PollEvery: timing.CheckEvery / 2,
+		Evict: func(ctx context.Context, v *catalog.Volume) error {
+			return s.Reconciler.Purge(ctx, v, reconcile.PurgeEvicted)
+		},
+	})
 	s.Exports = exports.NewPublisher(exports.Config{
 		Access: config.Access, Catalog: s.Catalog, Nodes: s.Nodes, Usage: s.Usage, FenceTimeout: timing.Fence,
 	})
 	s.Reconciler = reconcile.New(reconcile.Config{
-		Catalog: s.Catalog, Usage: s.Usage, Exports: s.Exports, Jobs: s.Jobs, Report: s.Report, Now: now,
-	})
-	s.Space = space.New(space.Config{
-		Catalog: s.Catalog, Usage: s.Usage, Reconciler: s.Reconciler, Report: s.Report, Now: now,
+		Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports, Jobs: s.Jobs, Report: s.Report,
+		Now: now,
 	})
 	s.Volumes = &volumes.Service{Config: volumes.Config{
 		Inventory: config.Inventory, Pools: s.Pools, Nodes: s.Nodes, Catalog: s.Catalog, Usage: s.Usage,

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
@@ -16,6 +17,10 @@ import (
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/store/pool"
 )
+
+// freeingTime is how long a volume stays stale after its data has changed. Lustre frees the blocks of a deleted file
+// about 5 s later, and XFS and ZFS free them in the background too.
+const freeingTime = 30 * time.Second
 
 // imageState is what has been seen in the image of a disk that is recorded as blank. It only ever rises.
 type imageState uint8
@@ -27,93 +32,89 @@ const (
 )
 
 type entry struct {
-	record  *record.Volume
-	used    pool.Usage
-	image   imageState
-	opens   int    // By the gateways.
-	changes uint64 // Lets a measurement tell whether the volume changed while it was measured.
+	record    *record.Volume
+	used      pool.Usage
+	image     imageState
+	opens     int       // By the gateways.
+	changes   uint64    // Lets a measurement tell whether the volume changed while it was measured.
+	changedAt time.Time // When it was last closed or restored.
+	walk      *walk     // The recount that is running, or nil.
+}
+
+// Observer is told what a Tracker finds. Its methods must not block or call the Tracker.
+type Observer struct {
+	// Measured is called, in order, when a volume's record or usage is set. The record is nil if the volume is gone.
+	Measured func(*catalog.Volume, *record.Volume, pool.Usage)
+	// Written is called when data is found in a disk that is recorded as blank.
+	Written func(*catalog.Volume)
 }
 
 // Tracker holds the volumes' usage. It is a [catalog.Listener], and is safe for concurrent use.
 type Tracker struct {
-	written func(*catalog.Volume)
+	observer Observer
 
-	mu            sync.Mutex // Guards the rest. No I/O is done under it.
-	entries       map[*catalog.Volume]*entry
-	snapshotBytes map[*catalog.Snapshot]int64
-	pools         map[*pools.Pool]*poolUsage
+	mu      sync.Mutex // Guards the rest. No I/O is done under it.
+	entries map[*catalog.Volume]*entry
+	stale   map[*pools.Pool]map[*catalog.Volume]bool
+	// nextRecount is the earliest time for a pool's next RecountIdle.
+	nextRecount map[*pools.Pool]time.Time
 }
 
-type poolUsage struct {
-	stale  map[*catalog.Volume]bool
-	totals Totals
-}
-
-// NewTracker returns a tracker that calls written when it finds data in a disk that is recorded as blank.
-func NewTracker(written func(*catalog.Volume)) *Tracker {
+// NewTracker returns an empty Tracker.
+func NewTracker(observer Observer) *Tracker {
 	return &Tracker{
-		written: written, entries: map[*catalog.Volume]*entry{}, snapshotBytes: map[*catalog.Snapshot]int64{},
-		pools: map[*pools.Pool]*poolUsage{},
+		observer: observer, entries: map[*catalog.Volume]*entry{},
+		stale: map[*pools.Pool]map[*catalog.Volume]bool{}, nextRecount: map[*pools.Pool]time.Time{},
 	}
 }
 
-func (t *Tracker) poolLocked(p *pools.Pool) *poolUsage {
-	if t.pools[p] == nil {
-		t.pools[p] = &poolUsage{stale: map[*catalog.Volume]bool{}}
+func (t *Tracker) setStaleLocked(v *catalog.Volume, stale bool) {
+	switch set := t.stale[v.Pool]; {
+	case stale && set == nil:
+		t.stale[v.Pool] = map[*catalog.Volume]bool{v: true}
+	case stale:
+		set[v] = true
+	default:
+		if delete(set, v); len(set) == 0 {
+			delete(t.stale, v.Pool)
+		}
 	}
-	return t.pools[p]
 }
 
-// update edits a listed volume's entry, and keeps its pool's totals in step. Edit says whether the volume is stale.
+// update edits a listed volume's entry. Edit says whether the volume is stale.
 func (t *Tracker) update(v *catalog.Volume, edit func(e *entry, wasStale bool) (stale bool)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	e := t.entries[v]
-	if e == nil {
-		return
+	if e := t.entries[v]; e != nil {
+		t.setStaleLocked(v, edit(e, t.stale[v.Pool][v]))
+		t.observer.Measured(v, e.record, e.used)
 	}
-	p := t.poolLocked(v.Pool)
-	p.totals.add(e, -1)
-	if edit(e, p.stale[v]) {
-		p.stale[v] = true
-	} else {
-		delete(p.stale, v)
-	}
-	p.totals.add(e, +1)
 }
 
 // VolumeChanged implements [catalog.Listener].
 func (t *Tracker) VolumeChanged(v *catalog.Volume, r *record.Volume) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p, e := t.poolLocked(v.Pool), t.entries[v]
+	e := t.entries[v]
 	if e == nil {
 		e = &entry{}
-	} else {
-		p.totals.add(e, -1)
+	} else if e.record.State == api.StateRestoring {
+		e.changedAt = time.Now()
 	}
-	if r == nil {
-		delete(t.entries, v)
-		delete(p.stale, v)
-		return
+	if e.walk != nil && (r == nil || r.State != api.StateReady) {
+		e.walk.cancel()
 	}
 	e.record = r
 	e.changes++
-	t.entries[v], p.stale[v] = e, true
-	p.totals.add(e, +1)
+	if t.entries[v] = e; r == nil {
+		delete(t.entries, v)
+	}
+	t.setStaleLocked(v, r != nil)
+	t.observer.Measured(v, r, e.used)
 }
 
-// SnapshotChanged implements [catalog.Listener].
-func (t *Tracker) SnapshotChanged(s *catalog.Snapshot, r *record.Snapshot) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	totals := &t.poolLocked(s.Pool).totals
-	totals.SnapshotBytes -= t.snapshotBytes[s]
-	if delete(t.snapshotBytes, s); r != nil {
-		t.snapshotBytes[s] = r.UsedBytes
-		totals.SnapshotBytes += r.UsedBytes
-	}
-}
+// SnapshotChanged implements [catalog.Listener]. A snapshot's record holds its usage, which never changes.
+func (*Tracker) SnapshotChanged(*catalog.Snapshot, *record.Snapshot) {}
 
 // Opened notes that a gateway has opened a volume, which stays stale until it is closed.
 func (t *Tracker) Opened(v *catalog.Volume) {
@@ -128,6 +129,7 @@ func (t *Tracker) Opened(v *catalog.Volume) {
 func (t *Tracker) Closed(v *catalog.Volume) {
 	t.update(v, func(e *entry, stale bool) bool {
 		e.opens--
+		e.changedAt = time.Now()
 		return stale
 	})
 }
@@ -140,7 +142,7 @@ func (t *Tracker) OpenOn(p *pools.Pool) []*catalog.Volume {
 func (t *Tracker) staleOn(p *pools.Pool) []*catalog.Volume {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Collect(maps.Keys(t.poolLocked(p).stale))
+	return slices.Collect(maps.Keys(t.stale[p]))
 }
 
 // entry returns a copy of a volume's entry, which is empty for a volume that is not listed.
@@ -194,13 +196,14 @@ func (t *Tracker) Measure(v *catalog.Volume, onDisk *pool.Pool) error {
 	if err != nil {
 		return err
 	}
+	// A project quota also counts what is written past the gateways, at any time.
+	watched := !r.Trashed() && onDisk.HasOutsideWriters(r.Manifest) && onDisk.Method(r.Manifest) == pool.ByQuota
 	t.update(v, func(e *entry, _ bool) bool {
 		e.used, e.image = used, max(e.image, image)
-		// A project quota also counts what is written past the gateways, at any time.
-		return before.opens > 0 || before.changes != e.changes || r.OutsideWriters && r.ProjectID != 0
+		return watched || before.opens > 0 || before.changes != e.changes || time.Since(e.changedAt) < freeingTime
 	})
 	if image == imageHasData {
-		t.written(v)
+		t.observer.Written(v)
 	}
 	return nil
 }
@@ -224,26 +227,12 @@ func (t *Tracker) Refresh(ctx context.Context, volumes ...*catalog.Volume) {
 	byPool := map[*pools.Pool][]*catalog.Volume{}
 	t.mu.Lock()
 	for _, v := range volumes {
-		if t.poolLocked(v.Pool).stale[v] {
+		if t.stale[v.Pool][v] {
 			byPool[v.Pool] = append(byPool[v.Pool], v)
 		}
 	}
 	t.mu.Unlock()
 	pools.Query(ctx, slices.Collect(maps.Keys(byPool)), func(ctx context.Context, p *pools.Pool) {
 		t.measureEach(ctx, p, byPool[p])
-	})
-}
-
-// Recount walks a volume in the background, if programs other than the gateways write to it and no quota counts that.
-// The caller holds the volume's Lock, and keeps its pool open.
-func (t *Tracker) Recount(v *catalog.Volume, onDisk *pool.Pool) {
-	manifest := v.Record().Manifest
-	if onDisk.Method(manifest) != pool.ByMeasure {
-		return
-	}
-	v.Pool.Go(func() {
-		if used, err := onDisk.Remeasure(v.Pool.Context(), manifest); err == nil {
-			t.Set(v, used)
-		}
 	})
 }

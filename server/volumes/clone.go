@@ -11,6 +11,7 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/pool"
 )
@@ -63,15 +64,20 @@ func (s *Service) clone(ctx context.Context, v *catalog.Volume, onDisk *pool.Poo
 		return err
 	}
 	r, err := s.newCloneRecord(v.ID, request, source)
+	var reserved *space.Copy
+	if err == nil {
+		reserved, err = s.Space.ReserveClone(ctx, v, &r, source)
+	}
 	if err == nil {
 		r.Source = new(from.source(request.From))
 		err = s.commitNew(ctx, v, onDisk, r, func() error { return s.Jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())) })
 	}
 	if err != nil {
 		source.Unpin()
+		reserved.Release()
 		return err
 	}
-	if err := s.Reconciler.StartClone(ctx, v, onDisk, source); err != nil {
+	if err := s.Reconciler.StartClone(ctx, v, onDisk, source, reserved); err != nil {
 		// No caller has been told of success, so nothing needs to remain.
 		if s.Reconciler.Discard(ctx, v) != nil {
 			s.Reconciler.Enqueue(v)

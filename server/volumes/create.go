@@ -26,7 +26,6 @@ func (s *Service) Create(ctx context.Context, request api.CreateVolume) (api.Vol
 	}
 	for range maxCreateAttempts {
 		v, work := s.Catalog.Named(request.Name), s.repeatCreate
-		provisions := v == nil && request.AdoptPath == ""
 		if v == nil {
 			p, err := s.choosePool(request)
 			if err != nil {
@@ -43,9 +42,6 @@ func (s *Service) Create(ctx context.Context, request api.CreateVolume) (api.Vol
 		})
 		if retry {
 			continue
-		}
-		if err == nil && provisions {
-			s.Space.EvictForProvisioned(ctx, v.Pool)
 		}
 		return s.reply(ctx, v, err)
 	}
@@ -107,9 +103,14 @@ func (s *Service) choosePool(request api.CreateVolume) (*pools.Pool, error) {
 
 func (s *Service) create(ctx context.Context, v *catalog.Volume, request api.CreateVolume) error {
 	onDisk, err := v.Pool.Online()
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	// Without this, a request could be refused for the space that an identical one has just reserved.
+	defer s.creating.lock(v.Pool, request.Name)()
+	switch {
+	case s.Catalog.Named(request.Name) != nil:
+		return catalog.ErrNameTaken
 	case request.From != "":
 		return s.clone(ctx, v, onDisk, request)
 	case request.AdoptPath != "":
@@ -119,6 +120,11 @@ func (s *Service) create(ctx context.Context, v *catalog.Volume, request api.Cre
 	if err != nil {
 		return err
 	}
+	reserved, err := s.Space.Provision(ctx, v, &r)
+	if err != nil {
+		return err
+	}
+	defer reserved.Release()
 	if err := s.commitNew(ctx, v, onDisk, r); err != nil {
 		return err
 	}
@@ -159,7 +165,7 @@ func (s *Service) newRecord(id store.ID, request api.CreateVolume) (record.Volum
 	return r, nil
 }
 
-// commitNew commits a volume's first record, if its pool can take the volume.
+// commitNew commits a volume's first record. The caller has reserved its space.
 func (s *Service) commitNew(
 	ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, r record.Volume, checks ...catalog.Check,
 ) error {
@@ -175,10 +181,7 @@ func (s *Service) commitNew(
 	if r.AdoptedPath != "" { // It takes neither space nor a quota project from the pool.
 		return s.Catalog.Commit(v, r, checks...)
 	}
-	fits, err := s.Space.Provision(about, v.Pool, r.SizeBytes, "choose another with --pool")
-	if err != nil {
-		return err
-	}
+	var err error
 	if r.ProjectID, err = onDisk.ClaimProject(r.Type, s.Catalog.HasProject); err != nil {
 		return err
 	}
@@ -189,5 +192,5 @@ func (s *Service) commitNew(
 		}
 		return nil
 	}
-	return s.Catalog.Commit(v, r, append(checks, fits, projectIsFree)...)
+	return s.Catalog.Commit(v, r, append(checks, projectIsFree)...)
 }

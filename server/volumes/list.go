@@ -106,8 +106,6 @@ func (s *Service) Concerns(p *pools.Pool) []report.Concern {
 		}
 		if _, problem := s.Catalog.Condition(v); problem != "" {
 			concerns = append(concerns, v.Subject().Concern(api.SeverityError, problem))
-		} else if warning := r.Kind().NearlyFull(r, s.Usage.Of(v)); warning != "" {
-			concerns = append(concerns, v.Subject().Concern(api.SeverityWarning, warning))
 		}
 	}
 	return concerns

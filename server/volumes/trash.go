@@ -50,6 +50,7 @@ func (s *Service) moveToTrash(ctx context.Context, v *catalog.Volume) error {
 	defer release()
 	_ = s.Usage.Measure(v, onDisk) // A volume that cannot be measured can still be deleted.
 
+	final := s.Space.Ledger(v.Pool).DeleteIsFinal(v.ID)
 	r := v.Edit()
 	r.DropNodeGrants() // Kubernetes has finished with the volume, so an undelete must not publish it to nodes again.
 	r.State, r.DeletedAt = api.StateDeleting, new(s.Now())
@@ -57,8 +58,11 @@ func (s *Service) moveToTrash(ctx context.Context, v *catalog.Volume) error {
 	if err := s.Catalog.Commit(v, r); err != nil {
 		return err
 	}
-	s.Report.Info(ctx, v.Subject(), "volume.deleted", "was moved to the trash, until %s UTC at the latest",
-		r.DeletedAt.Add(s.TrashKeep).Format(time.DateTime))
+	until := "until " + r.DeletedAt.Add(s.TrashKeep).Format(time.DateTime) + " UTC at the latest"
+	if final {
+		until = "and will be purged at once, because its pool is short of space"
+	}
+	s.Report.Info(ctx, v.Subject(), "volume.deleted", "was moved to the trash, %s", until)
 	return s.Reconciler.FenceAndReconcile(ctx, v)
 }
 
@@ -100,11 +104,12 @@ func (s *Service) undelete(ctx context.Context, v *catalog.Volume, name string) 
 	}
 	r.Name, r.State, r.DeletedAt = name, api.StateReady, nil
 	r.Pending |= record.PendingManifest
-	fits, err := s.Space.ProvisionAgain(v.Subject(), v.Pool, r.ProvisionedBytes())
+	reserved, err := s.Space.Provision(ctx, v, &r)
 	if err != nil {
 		return err
 	}
-	err = s.Catalog.Commit(v, r, fits, func() error { return s.Catalog.CheckAdoption(r.Name, r.AdoptedPath) })
+	defer reserved.Release()
+	err = s.Catalog.Commit(v, r, func() error { return s.Catalog.CheckAdoption(r.Name, r.AdoptedPath) })
 	if errors.Is(err, catalog.ErrNameTaken) {
 		return api.Errorf(api.CodeAlreadyExists,
 			"another volume has the name %q now; choose a new one with --as", name).At("as")

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync/atomic"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
@@ -17,16 +16,9 @@ import (
 
 // Update resizes a volume, in use or not, or changes its labels or protocols.
 func (s *Service) Update(ctx context.Context, ref string, request api.UpdateVolume) (api.Volume, error) {
-	var grown atomic.Bool
 	v, err := s.Catalog.Change(ctx, ref, func(ctx context.Context, v *catalog.Volume) error {
-		before := v.Record().ProvisionedBytes()
-		err := s.update(ctx, v, request)
-		grown.Store(v.Record().ProvisionedBytes() > before)
-		return err
+		return s.update(ctx, v, request)
 	})
-	if err == nil && grown.Load() {
-		s.Space.EvictForProvisioned(ctx, v.Pool)
-	}
 	return s.reply(ctx, v, err)
 }
 
@@ -49,10 +41,14 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 			return err
 		}
 	}
-	checks, err := s.setLimits(v, onDisk, &r, request)
+	if err := s.setLimits(v, onDisk, &r, request); err != nil {
+		return err
+	}
+	reserved, err := s.Space.Provision(ctx, v, &r)
 	if err != nil {
 		return err
 	}
+	defer reserved.Release()
 	resized := r.SizeBytes != old.SizeBytes || r.InodeLimit != old.InodeLimit
 	changed := !maps.Equal(r.Labels, old.Labels) || !slices.Equal(r.Protocols, old.Protocols) ||
 		r.SMBEncrypt != old.SMBEncrypt
@@ -61,7 +57,7 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	}
 	if resized || changed || r.FixedInodeLimit != old.FixedInodeLimit {
 		r.Pending |= record.PendingManifest
-		if err := s.Catalog.Commit(v, r, checks...); err != nil {
+		if err := s.Catalog.Commit(v, r); err != nil {
 			return err
 		}
 	}
@@ -89,29 +85,29 @@ func describeLimits(r, other *record.Volume) string {
 	return size
 }
 
-// setLimits gives r the size and the inode limit that request asks for, and returns the checks for their commit.
+// setLimits gives r the size and the inode limit that request asks for.
 func (s *Service) setLimits(
 	v *catalog.Volume, onDisk *pool.Pool, r *record.Volume, request api.UpdateVolume,
-) (checks []catalog.Check, err error) {
+) (err error) {
 	old, kind := v.Record(), r.Kind()
 	if request.SizeBytes != nil {
 		if r.SizeBytes, err = api.CleanVolumeSize(kind.Type(), *request.SizeBytes); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if request.InodeLimit != nil {
 		if err := kind.SetInodeLimit(r, *request.InodeLimit); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := s.View(v).CheckResize(r.SizeBytes); err != nil {
-		return nil, err
+		return err
 	}
 	var used pool.Usage
 	fewerInodes := r.InodeLimit != old.InodeLimit && (r.InodeLimit < old.InodeLimit || old.InodeLimit == 0)
 	if r.SizeBytes < old.SizeBytes || fewerInodes {
 		if used, err = onDisk.Remeasure(v.Pool.Context(), old.Manifest); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if r.SizeBytes != old.SizeBytes {
@@ -119,16 +115,13 @@ func (s *Service) setLimits(
 	}
 	switch {
 	case used.Bytes > r.SizeBytes:
-		return nil, api.Errorf(api.CodeOutOfRange, "volume %q holds %s, which is more than %s; delete files first, or "+
+		return api.Errorf(api.CodeOutOfRange, "volume %q holds %s, which is more than %s; delete files first, or "+
 			"give a larger size", r.Name, api.FormatSize(used.Bytes), api.FormatSize(r.SizeBytes)).At("size_bytes")
 	case used.Inodes > r.InodeLimit && r.InodeLimit != 0:
-		return nil, api.Errorf(api.CodeOutOfRange, "volume %q holds %d files, which is more than %d; delete some "+
+		return api.Errorf(api.CodeOutOfRange, "volume %q holds %d files, which is more than %d; delete some "+
 			"first, or give a larger limit", r.Name, used.Inodes, r.InodeLimit).At("inode_limit")
-	case r.ProvisionedBytes() <= old.ProvisionedBytes():
-		return nil, nil
 	}
-	fits, err := s.Space.Provision(v.Subject(), v.Pool, r.SizeBytes-old.SizeBytes, "clone the volume into another")
-	return []catalog.Check{fits}, err
+	return nil
 }
 
 // setProtocols gives r its protocols, and the SMB settings that go with them. Encrypt may be nil.

@@ -60,6 +60,7 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 		SizeMethod: r.Kind().SizeMethod(r), Content: s.Usage.Content(v),
 		Protocols: append([]api.Protocol{}, r.Protocols...), Grants: append([]api.Grant{}, r.Grants...),
 		Labels: maps.Clone(r.Labels), AdoptedPath: r.AdoptedPath, CreatedAt: r.CreatedAt,
+		DeleteIsFinal: s.Space.Ledger(v.Pool).DeleteIsFinal(v.ID),
 	}
 	if r.Source != nil {
 		view.Source = &api.Source{VolumeID: r.Source.Volume.String()}

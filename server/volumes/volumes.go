@@ -49,5 +49,8 @@ type Config struct {
 	TrashKeep time.Duration // How long a deleted volume stays in the trash.
 }
 
-// Service manages volumes. It has no state of its own, and is safe for concurrent use.
-type Service struct{ Config }
+// Service manages volumes. It is safe for concurrent use.
+type Service struct {
+	Config
+	creating nameLocks
+}

@@ -62,6 +62,13 @@ func (j *Job) Run(ctx context.Context, progress func(doneBytes, totalBytes int64
 	return used, j.commit(used)
 }
 
+// Abandon takes the place of Run for a copy that is given up. The caller removes the target.
+func (j *Job) Abandon() {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	_, _ = j.Run(ctx, nil)
+}
+
 func (j *Job) advance(bytes int64) { j.report(j.doneBytes.Add(bytes)) }
 
 func (j *Job) report(doneBytes int64) {

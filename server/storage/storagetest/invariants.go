@@ -9,7 +9,6 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/record"
-	"stowage.dev/stowage/server/usage"
 	"stowage.dev/stowage/store"
 )
 
@@ -29,7 +28,7 @@ func (a *Appliance) RequireConsistent() {
 		if len(contents.Problems) > 0 {
 			t.Fatalf("pool %s: %v", s.Name(), contents.Problems[0].Err)
 		}
-		onPool, recorded, want := map[store.ID]string{}, map[store.ID]string{}, usage.Totals{}
+		onPool, recorded, want := map[store.ID]string{}, map[store.ID]string{}, api.Space{}
 		for _, manifest := range contents.Volumes {
 			onPool[manifest.ID] = string(Got(json.Marshal(manifest))(t))
 		}
@@ -45,7 +44,7 @@ func (a *Appliance) RequireConsistent() {
 				if r.State != api.StateFailed {
 					recorded[r.ID] = row.Manifest
 				}
-				want.ProvisionedBytes += r.ProvisionedBytes()
+				want.PromisedBytes += r.ProvisionedBytes()
 			}
 		}
 		for _, row := range rows.Snapshots {
@@ -58,9 +57,11 @@ func (a *Appliance) RequireConsistent() {
 			}
 		}
 		Equal(t, onPool, recorded)
-		have := a.Usage.Totals(s)
-		if have.ProvisionedBytes != want.ProvisionedBytes || have.SnapshotBytes != want.SnapshotBytes ||
-			have.LiveBytes < 0 || have.TrashBytes < 0 {
+		have := a.Space.View(s)
+		if p.Info().Abilities.Reflink { // Shared blocks count once, or not at all.
+			want.SnapshotBytes = min(want.SnapshotBytes, have.SnapshotBytes)
+		}
+		if have.PromisedBytes != want.PromisedBytes || have.SnapshotBytes != want.SnapshotBytes || have.TrashBytes < 0 {
 			t.Fatalf("pool %s counts %+v, and its records add up to %+v", s.Name(), have, want)
 		}
 		a.requireNoLeftovers(p.Info().Path)

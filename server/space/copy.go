@@ -1,0 +1,151 @@
+package space
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"stowage.dev/stowage/server/capacity"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/store"
+)
+
+// Copy is the space that is reserved for a snapshot, a clone or a restore. Call Confirm once the copy's point in time
+// is fixed, MakeSpace just before the data is copied, and Release when the outcome has been recorded.
+type Copy struct {
+	accountant *Accountant
+	from       catalog.Source
+	to         *pools.Pool
+	target     *capacity.Reservation
+	source     *capacity.Reservation // Set if the source shares blocks with a copy in another pool.
+}
+
+// copyRequest returns what a copy of a source into a pool will write and share.
+func (a *Accountant) copyRequest(from catalog.Source, to *pools.Pool) (capacity.Request, error) {
+	source, err := from.Pool().Online()
+	if err != nil {
+		return capacity.Request{}, err
+	}
+	target, err := to.Online()
+	if err != nil {
+		return capacity.Request{}, err
+	}
+	request := capacity.Request{Subject: from.Title}
+	var id store.ID
+	var adopted bool
+	if v := from.Volume; v != nil {
+		if err := a.Usage.Measure(v, source); err != nil {
+			return request, err
+		}
+		id, request.Copy, adopted = v.ID, capacity.Amount(a.Usage.Of(v)), v.Record().AdoptedPath != ""
+	} else {
+		// A snapshot by an earlier release has no count of its inodes.
+		r := from.Snapshot.Record()
+		id, request.Copy = r.ID, capacity.Amount{Bytes: r.UsedBytes, Inodes: cmp.Or(r.UsedInodes, r.InodeLimit)}
+	}
+	switch {
+	case adopted && target.Info().Abilities.Reflink: // The path may be on any filesystem, so both can happen.
+		request.Shares = id
+	case target.CanReflinkFrom(source):
+		request.Shares, request.Copy.Bytes = id, 0
+	}
+	return request, nil
+}
+
+// ReserveSnapshot reserves the space for a snapshot of a volume.
+func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source) (*Copy, error) {
+	c := &Copy{accountant: a, from: from, to: from.Pool()}
+	request, err := a.copyRequest(from, c.to)
+	if err == nil {
+		c.target, err = a.Ledger(c.to).Reserve(ctx, request)
+	}
+	return c, err
+}
+
+// CheckSnapshots returns the refusal that would meet count snapshots of each of the volumes, if they were taken now.
+func (a *Accountant) CheckSnapshots(ctx context.Context, volumes []*catalog.Volume, count int) error {
+	requests := map[*pools.Pool][]capacity.Request{}
+	for _, v := range volumes {
+		request, err := a.copyRequest(catalog.Source{Volume: v, Title: v.Subject().Title}, v.Pool)
+		if err != nil {
+			return err
+		}
+		requests[v.Pool] = append(requests[v.Pool], slices.Repeat([]capacity.Request{request}, count)...)
+	}
+	for p, requests := range requests {
+		if err := a.Ledger(p).Check(ctx, requests...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReserveRestore reserves the space for restoring a volume to a snapshot.
+func (a *Accountant) ReserveRestore(ctx context.Context, v *catalog.Volume, from catalog.Source) (*Copy, error) {
+	c := &Copy{accountant: a, from: from, to: v.Pool}
+	request, err := a.copyRequest(from, c.to)
+	if err == nil {
+		request.Subject, request.Volume = v.Subject().Title, v.ID
+		c.target, err = a.Ledger(c.to).Reserve(ctx, request)
+	}
+	return c, err
+}
+
+// ReserveClone is [Accountant.Provision] for a new volume that is a copy of a source.
+func (a *Accountant) ReserveClone(
+	ctx context.Context, v *catalog.Volume, next *record.Volume, from catalog.Source,
+) (*Copy, error) {
+	c := &Copy{accountant: a, from: from, to: v.Pool}
+	copying, err := a.copyRequest(from, c.to)
+	if err != nil {
+		return nil, err
+	}
+	request := provisionRequest(v, next)
+	request.Copy, request.Shares = copying.Copy, copying.Shares
+	keepInodes(&request, from.InodeLimit)
+	if from.Pool() != c.to && request.Shares != (store.ID{}) {
+		c.source, err = a.Ledger(from.Pool()).Reserve(ctx, capacity.Request{Subject: from.Title, Shares: request.Shares})
+	}
+	if err == nil {
+		c.target, err = a.provision(ctx, v, next, request)
+	}
+	if err != nil {
+		c.Release()
+	}
+	return c, err
+}
+
+// ResumeClone reserves the space for a clone that a restart has interrupted. It was admitted, so it is not refused.
+func (a *Accountant) ResumeClone(v *catalog.Volume, from catalog.Source) (*Copy, error) {
+	request, err := a.copyRequest(from, v.Pool)
+	if err != nil {
+		return nil, err
+	}
+	request.Volume = v.ID
+	return &Copy{accountant: a, from: from, to: v.Pool, target: a.Ledger(v.Pool).Resume(request)}, nil
+}
+
+// Confirm refuses the copy of a volume whose clients have written so much since the reservation that it no longer fits.
+func (c *Copy) Confirm(ctx context.Context) error {
+	if c.from.Volume == nil {
+		return nil
+	}
+	request, err := c.accountant.copyRequest(c.from, c.to)
+	if err != nil {
+		return err
+	}
+	return c.target.Confirm(ctx, request.Copy)
+}
+
+// MakeSpace purges as much of the trash as the copy needs.
+func (c *Copy) MakeSpace(ctx context.Context) { c.target.MakeSpace(ctx) }
+
+// Release ends the reservation. It may be called more than once, and on nil.
+func (c *Copy) Release() {
+	if c != nil {
+		c.target.Release()
+		c.source.Release()
+	}
+}
