@@ -114,6 +114,8 @@ func (l *Ledger) evict(ctx context.Context, copying Amount) {
 		l.mu.Unlock()
 		tried[e] = true
 		l.storage.Evict(ctx, id)
+		// See the space come free now. If another program took it first, it would seem to be still on its way.
+		_ = l.readFilesystem()
 	}
 }
 

@@ -51,8 +51,9 @@ func (c *Reconciler) saveManifest(_ context.Context, v *catalog.Volume, onDisk *
 		return cmp.Or(c.revertResize(v, onDisk), err)
 	case r.Trashed() && errors.Is(err, fs.ErrNotExist): // A volume that was removed by hand can still be deleted.
 	case disk.IsFull(err):
-		return api.Errorf(api.CodeUnavailable, "%s: the change is in effect, but pool %q is too full to store it in the "+
-			"volume's manifest; it is stored as soon as the pool has free blocks and inodes", v.Subject().Title, v.Pool.Name())
+		return api.Errorf(api.CodeUnavailable, "%s: the change is in effect, but pool %q is too full to store it "+
+			"in the volume's manifest; it is stored as soon as the pool has free blocks and inodes",
+			v.Subject().Title, v.Pool.Name())
 	case err != nil:
 		return err
 	}

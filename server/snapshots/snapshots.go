@@ -114,9 +114,10 @@ func (s *Service) view(snapshot *catalog.Snapshot) api.Snapshot {
 	view := api.Snapshot{
 		ID: snapshot.ID.String(), Name: r.Name, VolumeID: r.VolumeID.String(), VolumeName: r.VolumeName,
 		Type: api.VolumeType(r.Type), Pool: snapshot.Pool.Name(), State: r.State, Problem: r.Problem,
-		SizeBytes: r.SizeBytes, DataBytes: r.UsedBytes, UsedBytes: s.Space.Ledger(snapshot.Pool).ExclusiveBytes(snapshot.ID),
+		SizeBytes: r.SizeBytes, DataBytes: r.UsedBytes,
 		Caveat: r.Caveat, Labels: maps.Clone(r.Labels), CreatedAt: r.CreatedAt,
 	}
+	view.UsedBytes = s.Space.Ledger(snapshot.Pool).ExclusiveBytes(snapshot.ID)
 	if v := s.Catalog.Volume(r.VolumeID); v != nil { // An undelete may have renamed the volume.
 		view.VolumeName = v.Record().Name
 	}

@@ -106,7 +106,8 @@ func (a *Accountant) ReserveClone(
 	request.Copy, request.Shares = copying.Copy, copying.Shares
 	keepInodes(&request, from.InodeLimit)
 	if from.Pool() != c.to && request.Shares != (store.ID{}) {
-		c.source, err = a.Ledger(from.Pool()).Reserve(ctx, capacity.Request{Subject: from.Title, Shares: request.Shares})
+		sharing := capacity.Request{Subject: from.Title, Shares: request.Shares}
+		c.source, err = a.Ledger(from.Pool()).Reserve(ctx, sharing)
 	}
 	if err == nil {
 		c.target, err = a.provision(ctx, v, next, request)

@@ -49,7 +49,9 @@ func (a *Accountant) account(p *pools.Pool) *account {
 		return existing
 	}
 	created := &account{config: &a.Config, pool: p}
-	created.ledger = capacity.New(p.Context(), capacity.Config{Pool: p.Name(), Storage: created, OnAlert: created.raise})
+	created.ledger = capacity.New(p.Context(), capacity.Config{
+		Pool: p.Name(), Storage: created, OnAlert: created.raise,
+	})
 	a.accounts[p] = created
 	context.AfterFunc(p.Context(), func() {
 		a.mu.Lock()

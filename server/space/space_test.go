@@ -110,8 +110,10 @@ func TestAFullPoolRefusesClearlyAndRecovers(t *testing.T) {
 	a.CreateUsing("db", 80*MiB, 78*MiB)
 	a.AwaitEvent("pool.filling", "is 82% full")
 	empty := a.Fill("default")
-	a.AwaitEvent("pool.filling", "is 100% full")
-	Equal(t, []any{len(a.EventsOf("pool.filling")), a.NeedsAttention("100% full")}, []any{2, true})
+	await.Until(t, "the pool is reported as full", func() bool {
+		return len(a.EventsOf("pool.filling")) == 2 && a.NeedsAttention("100% full")
+	})
+	Equal(t, a.EventsOf("pool.filling")[0].Severity, api.SeverityError)
 	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, Request("new", api.TypeFile))), api.CodeNoSpace)
 	Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "s"})), api.CodeNoSpace)
 	a.Restart()

@@ -36,7 +36,7 @@ func (p *Pool) PrepareSnapshot(m Manifest, s Snapshot, previous *Snapshot) (*Job
 		return nil, err
 	}
 	j := &Job{from: p, to: p, volume: m.ID, commit: func(used Usage) error {
-		s.UsedBytes = used.Bytes
+		s.UsedBytes, s.UsedInodes = used.Bytes, used.Inodes
 		if err := saveManifest(p, dir, s.ID, s); err != nil {
 			return err
 		}

@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
-	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
 )
 
@@ -58,9 +56,6 @@ func (p *Pool) Space() (Space, error) {
 	}
 	return space, nil
 }
-
-// SnapshotPath returns the directory that holds a snapshot's data. It does no I/O.
-func (p *Pool) SnapshotPath(id store.ID) string { return filepath.Join(p.snapshotDir(id), dataName) }
 
 // CanReflinkFrom reports whether a copy from another pool, or from this one, will share blocks with its source.
 func (p *Pool) CanReflinkFrom(source *Pool) bool {
