@@ -37,10 +37,14 @@ func TestABrokenPDUEndsItsConnectionAlone(t *testing.T) {
 		keys initiator.Keys
 		wire func(s *initiator.Session) []byte
 	}{
-		"a segment of 16 MiB":   {nil, func(*initiator.Session) []byte { return []byte{initiator.OpCommand, 5: 0xff, 0xff, 0xff, 47: 0} }},
+		"a segment of 16 MiB": {
+			nil, func(*initiator.Session) []byte { return []byte{initiator.OpCommand, 5: 0xff, 0xff, 0xff, 47: 0} },
+		},
 		"a wrong header digest": {initiator.Keys{"HeaderDigest": "CRC32C"}, flipped(41)},
 		"a wrong data digest":   {initiator.Keys{"DataDigest": "CRC32C"}, flipped(100)},
-		"a second login":        {nil, func(s *initiator.Session) []byte { return s.Encode(loginRequest(0x87, g.hello())) }},
+		"a second login": {
+			nil, func(s *initiator.Session) []byte { return s.Encode(loginRequest(0x87, g.hello())) },
+		},
 		"a gap in CmdSN": {nil, func(s *initiator.Session) []byte {
 			s.CommandPDU(testUnitReady)
 			return s.Encode(withImmediateData(s, write))
@@ -61,13 +65,16 @@ func TestABrokenPDUEndsItsConnectionAlone(t *testing.T) {
 			p.Data = slices.Concat(data, data)
 			return s.Encode(p)
 		}},
-		"a wrong transfer tag": {nil, func(s *initiator.Session) []byte { return s.Encode(solicited(s).With(initiator.TransferTag, 999)) }},
+		"a wrong transfer tag": {
+			nil, func(s *initiator.Session) []byte { return s.Encode(solicited(s).With(initiator.TransferTag, 999)) },
+		},
 		"a tag in use": {nil, func(s *initiator.Session) []byte {
 			tag := solicited(s).Get(initiator.TaskTag)
 			return s.Encode(withImmediateData(s, write).With(initiator.TaskTag, tag))
 		}},
 		"too much text": {nil, func(s *initiator.Session) []byte {
-			return s.Encode(s.Request(initiator.OpText, initiator.Continue, make([]byte, maxTextBytes+1)).With(initiator.TransferTag, initiator.NoTag))
+			text := s.Request(initiator.OpText, initiator.Continue, make([]byte, maxTextBytes+1))
+			return s.Encode(text.With(initiator.TransferTag, initiator.NoTag))
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -90,7 +97,7 @@ func TestMistakesThatTheSessionSurvives(t *testing.T) {
 		p.Header[0] = initiator.OpNOPOut
 		must(t, s.Send(p.With(initiator.CmdSN, p.Get(initiator.CmdSN)+distance)))
 	}
-	settle(t, s)
+	requireNoResponse(t, s)
 
 	must(t, s.Send(s.Request(0x1c|initiator.Immediate, initiator.Final, nil)))
 	if reason := next(t, s, initiator.OpReject).Header[2]; reason != rejectNotSupported {
@@ -126,13 +133,15 @@ func TestTheWindowClosesWhileCommandsWait(t *testing.T) {
 		r2t = next(t, s, initiator.OpR2T)
 	}
 	if r2t.Get(initiator.MaxCmdSN) != r2t.Get(initiator.ExpCmdSN)-1 {
-		t.Errorf("the window is from %d to %d, want it closed", r2t.Get(initiator.ExpCmdSN), r2t.Get(initiator.MaxCmdSN))
+		t.Errorf("the window is from %d to %d, want it closed",
+			r2t.Get(initiator.ExpCmdSN), r2t.Get(initiator.MaxCmdSN))
 	}
-	must(t, s.Send(s.Request(initiator.OpCommand|initiator.Immediate, initiator.Final, nil), s.CommandPDU(testUnitReady)))
+	must(t, s.Send(s.Request(initiator.OpCommand|initiator.Immediate, initiator.Final, nil),
+		s.CommandPDU(testUnitReady)))
 	if reason := next(t, s, initiator.OpReject).Header[2]; reason != rejectTooManyImmediate {
 		t.Errorf("one immediate command too many was rejected for reason %d", reason)
 	}
-	settle(t, s)
+	requireNoResponse(t, s)
 }
 
 func TestLoginsAndDiscoveriesThatNeverFinishAreEnded(t *testing.T) {
@@ -152,9 +161,9 @@ func TestLoginsAndDiscoveriesThatNeverFinishAreEnded(t *testing.T) {
 	}
 }
 
-func TestSilentStrangersGiveWayAndSessionsAreLimited(t *testing.T) {
+func TestSilentConnectionsAreEvictedAndSessionsAreLimited(t *testing.T) {
 	t.Parallel()
-	g := newTarget(t, func(s *Server) { s.limits.strangers, s.limits.sessions = 4, 2 })
+	g := newTarget(t, func(s *Server) { s.limits.pendingLogins, s.limits.sessions = 4, 2 })
 	established, oldest := g.login(), g.dial()
 	for range 10 {
 		g.dial()
@@ -180,17 +189,19 @@ func TestPeersThatStopReadingStallNobody(t *testing.T) {
 	t.Parallel()
 	for name, path := range paths {
 		g := newTarget(t, path)
-		// A socket may fill before its reader has started all of its workers, so no number of peers is sure to do.
+		// A socket may fill before its reader has started all of its workers, so no fixed number of peers is sure to
+		// exhaust the budget.
 		var peers int64
 		await.Until(t, "they have used the budget up", func() bool {
 			stopReading(t, g.login())
 			peers++
-			return peers >= wire.WorkerBudgetBytes/(wire.MaxConnWorkers*maxSegmentBytes)+2 && (name != "workers" || g.budget.UsedBytes() >= wire.WorkerBudgetBytes)
+			return peers >= wire.WorkerBudgetBytes/(wire.MaxConnWorkers*maxSegmentBytes)+2 &&
+				(name != "workers" || g.budget.UsedBytes() >= wire.WorkerBudgetBytes)
 		})
 		s, data := g.login(), pattern(1, 1<<20)
 		run(t, s, initiator.WriteFUA(0, data))
 		wantBytes(t, "a read beside them", run(t, s, initiator.Read(0, len(data)/block)), data)
-		// Each session has its first worker, and counts for a moment one that is then refused.
+		// Each session always gets one worker, and briefly counts a second one before that is refused.
 		if used := g.budget.UsedBytes(); used > wire.WorkerBudgetBytes+2*(peers+1)*maxSegmentBytes {
 			t.Errorf("%s: workers hold %d bytes", name, used)
 		}
@@ -227,13 +238,13 @@ func TestAHungVolumeStallsNoOther(t *testing.T) {
 // sendAndDrain sends bytes, and requires the target to close the connection once they have ended.
 func sendAndDrain(t *testing.T, conn *initiator.Conn, wire []byte) {
 	defer conn.Close()
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	must(t, conn.SetDeadline(time.Now().Add(timeout)))
 	go func() {
 		_, _ = conn.Write(wire) // The target may close first.
 		_ = conn.Conn.(*net.TCPConn).CloseWrite()
 	}()
-	var timeout net.Error
-	if _, err := io.Copy(io.Discard, conn); errors.As(err, &timeout) && timeout.Timeout() {
+	var netErr net.Error
+	if _, err := io.Copy(io.Discard, conn); errors.As(err, &netErr) && netErr.Timeout() {
 		t.Fatal("the connection hangs")
 	}
 	_ = conn.Conn.(*net.TCPConn).SetLinger(0) // A fuzzer would run out of ports.
@@ -246,16 +257,18 @@ func encode(pdus ...initiator.PDU) (wire []byte) {
 	return wire
 }
 
-// FuzzLogin holds that no stream of bytes gets past CHAP, or harms the server.
-// Run it and FuzzSession with -fuzzminimizetime 1x: their coverage varies, so minimizing never settles.
+// FuzzLogin checks that no stream of bytes bypasses CHAP or harms the server. Run it and FuzzSession with
+// -fuzzminimizetime 1x, because their coverage varies between runs and minimizing never ends.
 func FuzzLogin(f *testing.F) {
 	g := newTarget(f)
 	g.volume = g.store.AddDisk("fixed", requireCHAP, func(e *access.Export) { e.ID = store.ID{1} })
 	f.Add(encode(loginRequest(0x87, g.hello()+"MaxBurstLength=0x400\x00HeaderDigest=CRC32C,None\x00")))
-	f.Add(encode(loginRequest(0x40, g.hello()), loginRequest(0, "AuthMethod=None,CHAP\x00"), loginRequest(0, "CHAP_A=8,5\x00"),
+	f.Add(encode(loginRequest(0x40, g.hello()), loginRequest(0, "AuthMethod=None,CHAP\x00"),
+		loginRequest(0, "CHAP_A=8,5\x00"),
 		loginRequest(0x83, "CHAP_N=node\x00CHAP_R=0bAAAA\x00CHAP_I=1\x00CHAP_C=0x01\x00")))
 	f.Add(encode(loginRequest(0x87, "InitiatorName=iqn.x\x00SessionType=Discovery\x00FirstBurstLength=512\x00"),
-		initiator.PDU{Header: [48]byte{initiator.OpText, initiator.Final}, Data: []byte("SendTargets=All\x00")}.With(initiator.TransferTag, initiator.NoTag)))
+		initiator.PDU{Header: [48]byte{initiator.OpText, initiator.Final},
+			Data: []byte("SendTargets=All\x00")}.With(initiator.TransferTag, initiator.NoTag)))
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		conn, err := initiator.Dial(g.address)
 		must(t, err)
@@ -266,7 +279,7 @@ func FuzzLogin(f *testing.F) {
 	})
 }
 
-// FuzzSession holds that no stream of bytes after a login hangs the session, or leaves anything behind.
+// FuzzSession checks that no stream of bytes after a login hangs the session or leaks a resource.
 func FuzzSession(f *testing.F) {
 	g := newTarget(f)
 	_, err := g.volume.Acquire() // So that no logout flushes.
@@ -279,11 +292,14 @@ func FuzzSession(f *testing.F) {
 		},
 		func(s *initiator.Session) []byte {
 			write := s.CommandPDU(compareAndWrite(0, data[:block], data[block:]))
-			return encode(write, s.DataOut(write.Get(initiator.TaskTag), 1, data, 0, len(data))[0], management(s, functionAbortTask, write))
+			return encode(write, s.DataOut(write.Get(initiator.TaskTag), 1, data, 0, len(data))[0],
+				management(s, functionAbortTask, write))
 		},
 		func(s *initiator.Session) []byte {
-			text := s.Request(initiator.OpText, initiator.Final, []byte("SendTargets=\x00MaxRecvDataSegmentLength=512\x00"))
-			return encode(text.With(initiator.TransferTag, initiator.NoTag), s.Request(initiator.OpNOPOut, initiator.Final, data),
+			text := s.Request(initiator.OpText, initiator.Final,
+				[]byte("SendTargets=\x00MaxRecvDataSegmentLength=512\x00"))
+			return encode(text.With(initiator.TransferTag, initiator.NoTag),
+				s.Request(initiator.OpNOPOut, initiator.Final, data),
 				management(s, functionLogicalUnitReset, text), s.Request(initiator.OpLogout, initiator.Final, nil))
 		},
 	} {
@@ -302,9 +318,10 @@ func FuzzSession(f *testing.F) {
 	})
 }
 
-// FuzzKeys holds that what parses is answered in text that parses, with lengths that the data path can use.
+// FuzzKeys checks that valid text gets a valid response, and that the data path can use the negotiated lengths.
 func FuzzKeys(f *testing.F) {
-	f.Add([]byte("MaxBurstLength=0X201\x00FirstBurstLength=16777215\x00MaxRecvDataSegmentLength=513\x00DataDigest=,CRC32C\x00X=\x00"))
+	f.Add([]byte("MaxBurstLength=0X201\x00FirstBurstLength=16777215\x00" +
+		"MaxRecvDataSegmentLength=513\x00DataDigest=,CRC32C\x00X=\x00"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		request, err := parseKeys(text)
 		if err != nil {

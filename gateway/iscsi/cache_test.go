@@ -36,7 +36,7 @@ func TestWritethroughWritesWaitForAFlushAndShareIt(t *testing.T) {
 	}
 	gate.await(t, 1)
 	await.Until(t, "every write waits for a flush", func() bool { return g.tasksAwaitingFlush() == writes })
-	settle(t, s)
+	requireNoResponse(t, s)
 	gate.open()
 	for range writes {
 		next(t, s, initiator.OpResponse)

@@ -3,7 +3,7 @@ package iscsi
 import (
 	"bytes"
 	"crypto"
-	_ "crypto/md5" // CHAP's algorithms.
+	_ "crypto/md5" // These imports register the CHAP algorithms.
 	"crypto/rand"
 	_ "crypto/sha1"
 	_ "crypto/sha256"
@@ -19,20 +19,20 @@ import (
 	"stowage.dev/stowage/gateway/access"
 )
 
-// chapHashes goes by IANA's numbers for CHAP_A.
+// chapHashes maps IANA's numbers for CHAP_A to their algorithms.
 var chapHashes = map[int]crypto.Hash{5: crypto.MD5, 6: crypto.SHA1, 7: crypto.SHA256, 8: crypto.SHA3_256}
 
 const maxCHAPBinaryBytes = 1024
 
 var errNeedsCHAP = errors.New("the volume needs CHAP, and the initiator did not offer it")
 
-// authentication is the security stage of one login (RFC 7143, 12.1.3). Its errors hold no secret.
+// authentication is the security stage of one login (RFC 7143, 12.1.3). Its errors never contain a secret.
 type authentication struct {
 	credentials *access.CHAP // Nil if none are needed.
-	agreed      bool         // On CHAP.
+	agreed      bool         // Both sides have chosen CHAP as the method.
 	proven      bool
 
-	hash       crypto.Hash // Set, with the rest, by our challenge.
+	hash       crypto.Hash // sendChallenge sets this field and the next two.
 	identifier byte
 	challenge  []byte
 }
@@ -70,7 +70,8 @@ func (a *authentication) step(request keys, reply *answer) error {
 func (a *authentication) chooseMethod(methods string, reply *answer) error {
 	method, refusal := "CHAP", errNeedsCHAP
 	if a.credentials == nil {
-		method, refusal = valueNone, errors.New("the initiator insists on authentication, and there is no CHAP secret to check")
+		method = valueNone
+		refusal = errors.New("the initiator insists on authentication, and there is no CHAP secret to check")
 	}
 	if choose(methods, method) != method {
 		return refusal
@@ -133,7 +134,7 @@ func (a *authentication) proveTarget(request keys, reply *answer) error {
 	return nil
 }
 
-// response follows RFC 1994, 4.1.
+// response computes a CHAP response (RFC 1994, 4.1).
 func (a *authentication) response(identifier byte, secret string, challenge []byte) []byte {
 	h := a.hash.New()
 	h.Write([]byte{identifier})

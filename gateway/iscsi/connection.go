@@ -30,13 +30,13 @@ const (
 
 // connection is a TCP connection and its session.
 type connection struct {
-	server   *Server
-	conn     *net.TCPConn
-	done     chan struct{} // Closed when nothing of it is left.
-	heard    atomic.Bool   // The peer has shown life since the keepalive last looked.
-	workers  wire.ConnWorkers
-	stranger *list.Element // Guarded by Server.mu, like key.
-	key      sessionKey
+	server       *Server
+	conn         *net.TCPConn
+	done         chan struct{} // Closed when the connection has released everything.
+	peerActive   atomic.Bool   // The peer has sent or read data since the keepalive last checked.
+	workers      wire.ConnWorkers
+	pendingLogin *list.Element // Its entry in Server.pendingLogins. Server.mu guards it and key.
+	key          sessionKey
 
 	// The login sets these.
 	client     access.Client
@@ -48,25 +48,25 @@ type connection struct {
 
 	// Only the reader uses these.
 	in              input
-	expiry          *time.Timer // It ends a login, or a discovery session, that takes too long.
+	expiry          *time.Timer // Closes the connection if a login or a discovery session takes too long.
 	text            textExchange
 	lastTransferTag uint32
 	barrier         bool    // The last command was ORDERED.
 	logout          *header // The response that ends the session.
 
-	// mu guards the rest, and each task's outcome. It is held while the socket is full, so never ask for it
-	// while holding an access.Pass. Nothing waits for the disk under it.
-	mu         sync.Mutex
-	retired    sync.Cond // Tells of each task that has ended.
-	out        output
-	statSN     uint32
-	expCmdSN   uint32
-	maxCmdSN   uint32
-	lent       bool // Pages may be on loan, until the initiator acknowledges lentStatSN.
-	lentStatSN uint32
-	tasks      []*task
-	managing   int // Task management functions that have yet to answer.
-	flusher    flusher
+	// mu guards the rest, and each task's result. Its holder may be blocked on a full socket, so never lock it while
+	// holding an access.Pass. No holder waits for the disk.
+	mu               sync.Mutex
+	retired          sync.Cond // Signalled whenever a task ends.
+	out              output
+	statSN           uint32
+	expCmdSN         uint32
+	maxCmdSN         uint32
+	zeroCopyInFlight bool // The socket may refer to cached pages until zeroCopyStatSN is acknowledged.
+	zeroCopyStatSN   uint32
+	tasks            []*task
+	pendingTMFs      int // Counts the task management functions that have not responded yet.
+	flusher          flusher
 }
 
 func newConnection(s *Server, conn *net.TCPConn) (*connection, error) {
@@ -77,10 +77,10 @@ func newConnection(s *Server, conn *net.TCPConn) (*connection, error) {
 	c := &connection{server: s, conn: conn, done: make(chan struct{}), parameters: defaultParameters}
 	c.client = access.Client{Protocol: access.ISCSI, Address: addressOf(conn.RemoteAddr())}
 	c.in.maxSegment = defaultSegmentBytes
-	if c.in.reader, err = wire.NewReader(conn, c.runsDry); err != nil {
+	if c.in.reader, err = wire.NewReader(conn, c.beforeRead); err != nil {
 		return nil, err
 	}
-	c.out = output{conn: conn, socket: socket, heard: &c.heard}
+	c.out = output{conn: conn, socket: socket, peerActive: &c.peerActive}
 	c.out.write, c.flusher.run = c.out.tryWrite, c.flushTasks
 	c.retired.L = &c.mu
 	c.workers.Init(&s.budget)
@@ -92,13 +92,13 @@ func addressOf(address net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
 }
 
-// close makes the reader end. Any goroutine may call it.
+// close closes the socket, which stops the reader. Any goroutine may call it.
 func (c *connection) close() { c.conn.Close() }
 
-// serve is the reader.
+// serve is the connection's reader goroutine. It returns when the connection has ended.
 func (c *connection) serve() {
 	defer close(c.done)
-	defer c.server.forget(c)
+	defer c.server.removeConnection(c)
 	c.expiry = time.AfterFunc(c.server.limits.login, c.close)
 	defer c.expiry.Stop()
 	err := c.login()
@@ -116,7 +116,8 @@ func (c *connection) serve() {
 	}
 }
 
-// end waits for the workers, and lets go of everything. Only at a shutdown do their commands still answer.
+// end waits for the workers, and releases the session and the socket. The workers' commands get responses only if the
+// server is shutting down.
 func (c *connection) end(cause error) {
 	draining := c.server.closing.Load()
 	if !draining && c.logout == nil && !errors.Is(cause, errProtocol) {
@@ -125,30 +126,31 @@ func (c *connection) end(cause error) {
 	c.mu.Lock()
 	c.abortTasks(func(t *task) bool { return !draining || t.receiving })
 	c.mu.Unlock()
-	c.catchUp()
+	c.sendPending()
 	c.workers.Wait()
 	c.closeSession()
-	if c.logout != nil { // Only now, so that the volume is free by the time the initiator hears.
+	if c.logout != nil { // Respond last, so that the volume is free once the initiator has logged out.
 		c.reply(c.logout, nil)
 	}
-	c.catchUp()
+	c.sendPending()
 	c.close()
 }
 
-// runsDry comes before each read of the socket. All but the first follow something from the peer.
-func (c *connection) runsDry() {
-	c.heard.Store(true)
-	c.catchUp()
+// beforeRead runs before each read of the socket. Every read but the first means that the peer has sent something.
+func (c *connection) beforeRead() {
+	c.peerActive.Store(true)
+	c.sendPending()
 }
 
-// catchUp does what the reader has put off in the hope of more of the same. It comes before any wait.
-func (c *connection) catchUp() {
+// sendPending sends the batched responses and starts the pending flush. The reader defers both while more requests are
+// buffered, and must call this before it blocks.
+func (c *connection) sendPending() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.catchUpLocked()
+	c.sendPendingLocked()
 }
 
-func (c *connection) catchUpLocked() {
+func (c *connection) sendPendingLocked() {
 	c.startFlusher()
 	c.out.flush()
 }
@@ -173,7 +175,7 @@ func (c *connection) handleNext() error {
 	case op == opDataOut:
 		return c.dataOut(p)
 	}
-	if inTurn, err := c.takeCmdSN(p); !inTurn {
+	if mayRun, err := c.takeCmdSN(p); !mayRun {
 		return err
 	}
 	switch op {
@@ -191,9 +193,9 @@ func (c *connection) handleNext() error {
 	return nil
 }
 
-// takeCmdSN reports whether a request is to be carried out. One outside the window is ignored (RFC 7143,
-// 4.2.2.1). One that leaves a gap is an error, since no other connection can fill the gap.
-func (c *connection) takeCmdSN(p pdu) (inTurn bool, err error) {
+// takeCmdSN checks a request's CmdSN, and reports whether to execute the request. A request outside the window is
+// ignored (RFC 7143, 4.2.2.1). One that skips a number is an error, since no other connection can fill the gap.
+func (c *connection) takeCmdSN(p pdu) (mayRun bool, err error) {
 	if p.Immediate() {
 		return true, nil
 	}
@@ -215,8 +217,8 @@ func (c *connection) takeCmdSN(p pdu) (inTurn bool, err error) {
 
 func (c *connection) inWindow(cmdSN uint32) bool { return cmdSN-c.expCmdSN < c.maxCmdSN+1-c.expCmdSN }
 
-// stamp fills in a header's sequence numbers. A PDU with a status uses its StatSN up.
-func (c *connection) stamp(h *header, hasStatus bool) {
+// setSequenceNumbers fills in a header's sequence numbers. A PDU that carries a status advances StatSN.
+func (c *connection) setSequenceNumbers(h *header, hasStatus bool) {
 	h.setStatSN(c.statSN)
 	h.setExpCmdSN(c.expCmdSN)
 	h.setMaxCmdSN(c.maxCmdSN)
@@ -233,7 +235,7 @@ func (c *connection) reply(h *header, data []byte) {
 }
 
 func (c *connection) replyLocked(h *header, data []byte) {
-	c.stamp(h, true)
+	c.setSequenceNumbers(h, true)
 	c.out.put(h, data)
 }
 

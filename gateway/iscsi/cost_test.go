@@ -60,7 +60,7 @@ func TestNothingLeaksAfter10000Connections(t *testing.T) {
 	})
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if left := len(g.sessions) + len(g.units) + g.strangers.Len(); left != 0 {
+	if left := len(g.sessions) + len(g.units) + g.pendingLogins.Len(); left != 0 {
 		t.Errorf("the server's tables still have %d entries", left)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"stowage.dev/stowage/gateway/wire"
 )
 
-// checkUnsolicited says how a command's unsolicited data breaks what was negotiated, if it does.
+// checkUnsolicited describes how a command's unsolicited data violates the negotiated parameters, or returns "".
 func (params *parameters) checkUnsolicited(p pdu) string {
 	write := p.has(flagWrite)
 	switch {
@@ -30,7 +30,7 @@ func (c *connection) firstBurst(t *task, p pdu) {
 func (c *connection) dataOut(p pdu) error {
 	c.mu.Lock()
 	t := c.findTask(p.InitiatorTaskTag())
-	if t == nil || t.aborted.Load() && !t.receiving { // It was on its way when its task was aborted.
+	if t == nil || t.aborted.Load() && !t.receiving { // The PDU was in transit when its task was aborted.
 		c.mu.Unlock()
 		return nil
 	}
@@ -40,7 +40,7 @@ func (c *connection) dataOut(p pdu) error {
 	}
 	cutShort := p.has(flagFinal) && t.transferTag != reservedTag && t.received+len(p.data) < t.burstEnd
 	if p.DataSN() != t.nextDataSN || p.BufferOffset() != t.received || cutShort {
-		t.note(scsi.DataOutOfOrder)
+		t.recordResult(scsi.DataOutOfOrder)
 	}
 	t.nextDataSN++
 	c.mu.Unlock()
@@ -48,7 +48,7 @@ func (c *connection) dataOut(p pdu) error {
 	return nil
 }
 
-// toReceive is how much Data-Out a task has a use for.
+// toReceive returns how many bytes of Data-Out a task needs.
 func (t *task) toReceive() int {
 	if t.Kind == scsi.KindRead {
 		return 0
@@ -56,8 +56,8 @@ func (t *task) toReceive() int {
 	return min(t.Length, t.DataOutBytes)
 }
 
-// receive takes a PDU's data. At the end of a sequence it asks for the next, or lets the task go on. Even a
-// task that has failed waits for that end, as RFC 7143, 11.4.2 demands.
+// receive handles a PDU's data. At the end of a sequence it requests the next one, or dispatches the task. Even a task
+// that has failed waits for the end of the sequence, as RFC 7143, 11.4.2 requires.
 func (c *connection) receive(t *task, p pdu) {
 	c.mu.Lock()
 	alive := t.alive()
@@ -67,25 +67,25 @@ func (c *connection) receive(t *task, p pdu) {
 		if t.Kind == scsi.KindWrite {
 			result = c.writeBlocks(t, p.data[:useful])
 		} else {
-			t.gathered = append(t.gathered, p.data[:useful]...)
+			t.buffered = append(t.buffered, p.data[:useful]...)
 		}
 	}
 	t.received += len(p.data)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.note(result)
+	t.recordResult(result)
 	switch {
 	case !p.has(flagFinal) && t.received < t.burstEnd:
 	case t.alive() && t.received < t.toReceive():
 		c.solicit(t)
 	default:
 		t.receiving = false
-		c.proceed(t)
+		c.dispatch(t)
 	}
 }
 
-// solicit sends an R2T. It needs mu.
+// solicit sends an R2T. The caller holds mu.
 func (c *connection) solicit(t *task) {
 	length := min(t.toReceive()-t.received, c.parameters.maxBurst)
 	t.transferTag, t.burstEnd, t.nextDataSN = c.nextTransferTag(), t.received+length, 0
@@ -96,36 +96,37 @@ func (c *connection) solicit(t *task) {
 	h.setBufferOffset(t.received)
 	h.setDesiredLength(length)
 	t.sentPDUs++
-	c.stamp(&h, false)
+	c.setSequenceNumbers(&h, false)
 	c.out.put(&h, nil)
 }
 
-// writeBlocks writes the whole blocks that data holds or completes, and keeps the start of the next. So a
-// connection that breaks never leaves half a block written.
+// writeBlocks writes the complete blocks in data, and buffers a trailing partial block until the next PDU. A broken
+// connection therefore never leaves half a block written.
 func (c *connection) writeBlocks(t *task, data []byte) scsi.Result {
 	at := t.received
-	if len(t.gathered) > 0 {
-		rest := min(scsi.BlockBytes-len(t.gathered), len(data))
-		t.gathered, data, at = append(t.gathered, data[:rest]...), data[rest:], at+rest
-		if len(t.gathered) < scsi.BlockBytes {
+	if len(t.buffered) > 0 {
+		rest := min(scsi.BlockBytes-len(t.buffered), len(data))
+		t.buffered, data, at = append(t.buffered, data[:rest]...), data[rest:], at+rest
+		if len(t.buffered) < scsi.BlockBytes {
 			return scsi.Result{}
 		}
-		if result := c.write(t, t.gathered, at-scsi.BlockBytes); !result.Good() {
+		if result := c.write(t, t.buffered, at-scsi.BlockBytes); !result.Good() {
 			return result
 		}
 	}
 	whole := len(data) - len(data)%scsi.BlockBytes
-	t.gathered = append(t.gathered[:0], data[whole:]...)
+	t.buffered = append(t.buffered[:0], data[whole:]...)
 	if whole == 0 {
 		return scsi.Result{}
 	}
 	return c.write(t, data[:whole], at)
 }
 
-// write writes blocks at once if that is quick. If not it gives a copy to a worker, which notes the result.
+// write writes blocks on the reader if that is unlikely to block. Otherwise it passes a copy to a worker, which records
+// the result.
 func (c *connection) write(t *task, blocks []byte, at int) scsi.Result {
 	done := true
-	result := t.admitted(func(readOnly bool) (result scsi.Result) {
+	result := t.withPass(func(readOnly bool) (result scsi.Result) {
 		result, done = c.nexus.TryWrite(&t.Command, blocks, at, readOnly)
 		return result
 	})
@@ -133,42 +134,42 @@ func (c *connection) write(t *task, blocks []byte, at int) scsi.Result {
 		return result
 	}
 	if !c.workers.TryEnter(len(blocks)) {
-		c.catchUp()
+		c.sendPending()
 		c.workers.Enter(len(blocks))
 	}
-	w, ok := pieceWriters.Get().(*pieceWriter)
+	w, ok := segmentWriters.Get().(*segmentWriter)
 	if !ok {
-		w = new(pieceWriter)
+		w = new(segmentWriter)
 		w.work = w.run
 	}
 	w.task, w.buffer, w.at = t, wire.Get(len(blocks)), at
 	copy(w.buffer.B, blocks)
 	c.mu.Lock()
-	t.holds++
+	t.refs++
 	c.mu.Unlock()
 	c.workers.Start(w.work)
 	return scsi.Result{}
 }
 
-// pieceWriter is the worker for one piece of a write.
-type pieceWriter struct {
+// segmentWriter is the worker that writes one data segment of a command.
+type segmentWriter struct {
 	task   *task
 	buffer *wire.Buffer
 	at     int
-	work   func() // Bound once, so that no start allocates.
+	work   func() // The method value is stored, so that starting a worker does not allocate.
 }
 
-var pieceWriters sync.Pool
+var segmentWriters sync.Pool
 
-func (w *pieceWriter) run() {
+func (w *segmentWriter) run() {
 	t, c := w.task, w.task.c
 	defer c.workers.Done()
 	defer c.workers.Leave(len(w.buffer.B))
-	result := t.admitted(func(readOnly bool) scsi.Result {
+	result := t.withPass(func(readOnly bool) scsi.Result {
 		return c.nexus.Write(&t.Command, w.buffer.B, w.at, readOnly)
 	})
 	w.buffer.Release()
 	w.task, w.buffer = nil, nil
-	pieceWriters.Put(w)
+	segmentWriters.Put(w)
 	c.deliver(t, nil, result)
 }

@@ -13,8 +13,8 @@ import (
 	"stowage.dev/stowage/test/initiator"
 )
 
-// volatileDisk remembers what a power cut would leave: the image as it was when the last good flush began.
-// One of its writes and flushes fails.
+// volatileDisk keeps what a power cut would leave, which is the image as it was at the last successful flush. Of its
+// writes and flushes, the one numbered failAt fails.
 type volatileDisk struct {
 	scsi.Device
 	failAt int32
@@ -76,7 +76,7 @@ func newVolatileTarget(t *testing.T, path func(*Server), failAt int32) (*target,
 	}), d
 }
 
-// At each GOOD that promises it, all that was acknowledged must be on stable storage, whichever step fails.
+// Whenever a GOOD status promises durability, every acknowledged write must be on stable storage, whichever step fails.
 func TestWhatIsAcknowledgedAsStableSurvivesEveryFault(t *testing.T) {
 	t.Parallel()
 	type step struct {
@@ -94,7 +94,7 @@ func TestWhatIsAcknowledgedAsStableSurvivesEveryFault(t *testing.T) {
 	swap.CDB[1] = fua
 	script := []step{
 		write(0x8a, fua, 0, 8, true),
-		write(0x8a, fua, 8, 1200, true), // In three pieces.
+		write(0x8a, fua, 8, 1200, true), // In three data segments.
 		write(0x8a, 0, 1300, 8, false),
 		write(0x8a, 0, 1311, 3, false),
 		{command: initiator.SynchronizeCache(), stable: true},
@@ -155,7 +155,8 @@ func TestWritesInFlightTogetherAreEachStableWhenAnswered(t *testing.T) {
 				must(t, s.Send(p))
 			}
 			for range places {
-				if !d.keeps(places[next(t, s, initiator.OpResponse).Get(initiator.TaskTag)], pattern(byte(round), 8*block)) {
+				tag := next(t, s, initiator.OpResponse).Get(initiator.TaskTag)
+				if !d.keeps(places[tag], pattern(byte(round), 8*block)) {
 					t.Fatalf("%s: a write with FUA was answered before a flush that covers it", name)
 				}
 			}

@@ -2,14 +2,14 @@ package iscsi
 
 import "stowage.dev/stowage/gateway/scsi"
 
-// flusher holds the tasks that wait for a flush. One flush answers all that were waiting when it began.
+// flusher holds the tasks that wait for a flush. One flush completes all the tasks that were waiting when it began.
 type flusher struct {
 	waiting, flushing []*task
 	running           bool
-	run               func() // Bound once, so that no start allocates.
+	run               func() // The method value is stored, so that starting a worker does not allocate.
 }
 
-// startFlusher needs mu.
+// startFlusher starts a worker for the waiting tasks, unless one is running. The caller holds mu.
 func (c *connection) startFlusher() {
 	if f := &c.flusher; len(f.waiting) > 0 && !f.running {
 		f.running = true
@@ -33,7 +33,7 @@ func (c *connection) flushTasks() {
 		}
 		c.mu.Lock()
 		for _, t := range f.flushing {
-			if t.note(result); pass == nil {
+			if t.recordResult(result); pass == nil {
 				t.aborted.Store(true)
 			}
 			c.respond(t)

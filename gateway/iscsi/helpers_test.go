@@ -26,7 +26,7 @@ import (
 const (
 	block     = initiator.BlockBytes
 	diskBytes = 32 << 20
-	patience  = time.Minute
+	timeout   = time.Minute
 )
 
 // target is a server on loopback with one volume.
@@ -44,13 +44,13 @@ func newTarget(t testing.TB, edits ...func(*Server)) *target {
 	g := &target{t: t, store: accesstest.New(t)}
 	g.volume = g.store.AddDisk("db", func(e *access.Export) { e.SizeBytes = diskBytes })
 	g.Server = NewServer(Options{Table: g.store.Table, Logger: slog.New(slog.DiscardHandler)})
-	g.limits.login, g.limits.ping = patience, patience
+	g.limits.login, g.limits.ping = timeout, timeout
 	for _, edit := range edits {
 		edit(g.Server)
 	}
 	g.address = g.listen("127.0.0.1:0")
 	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
 		if err := g.Shutdown(ctx); err != nil {
 			t.Error(err)
@@ -178,8 +178,9 @@ func next(t fataler, s *initiator.Session, opcode byte) initiator.PDU {
 	return p
 }
 
-// settle returns when the reader has dealt with all that was sent, and requires that nothing was answered.
-func settle(t fataler, s *initiator.Session) {
+// requireNoResponse pings the target, and requires the NOP-In to be the next PDU. By then the target's reader has
+// handled all earlier PDUs.
+func requireNoResponse(t fataler, s *initiator.Session) {
 	t.Helper()
 	_, err := s.Exchange(s.Request(initiator.OpNOPOut|initiator.Immediate, initiator.Final, nil), initiator.OpNOPIn)
 	must(t, err)
@@ -215,8 +216,8 @@ func withImmediateData(s *initiator.Session, command initiator.Command) initiato
 	return p
 }
 
-// slowDisk is a disk with nothing in its cache, so that all I/O goes to workers. Before runs first in each
-// read, write and flush, and may fail it.
+// slowDisk is a disk with nothing in its cache, so that all I/O goes to workers. Its before function is called at the
+// start of each read, write and flush, and can make it fail.
 type slowDisk struct {
 	*disk.Disk
 	before func(operation string) error
@@ -228,7 +229,7 @@ func slow(before func(operation string) error) func(*Server) {
 
 func uncached(s *Server) { slow(func(string) error { return nil })(s) }
 
-// paths holds the two ways that blocks take through a connection.
+// paths holds a server option for each of the two I/O paths: on the reader, and on workers.
 var paths = map[string]func(*Server){"reader": func(*Server) {}, "workers": uncached}
 
 func (slowDisk) ReadCached([]byte, int64) bool          { return false }
@@ -256,7 +257,7 @@ func (d slowDisk) Flush() error {
 	return d.Disk.Flush()
 }
 
-// gate holds one kind of operation up until it is opened.
+// gate blocks one kind of operation until it is opened.
 type gate struct {
 	waiting atomic.Int32
 	open    func()
@@ -281,7 +282,7 @@ func (g *gate) await(t fataler, count int32) {
 	await.Until(t, "operations wait at the gate", func() bool { return g.waiting.Load() >= count })
 }
 
-// wantWaiting gives something that must not finish yet a moment in which it could.
+// wantWaiting fails the test if something that must still be blocked finishes within a short time.
 func wantWaiting[T any](t fataler, what string, finished <-chan T) {
 	t.Helper()
 	select {
@@ -297,7 +298,7 @@ func background[T any](work func() T) <-chan T {
 	return finished
 }
 
-// TestMain makes the model test seeded and quick. The flags -rapid.seed and -rapid.checks still count.
+// TestMain makes the model test seeded and quick. The flags -rapid.seed and -rapid.checks override that.
 func TestMain(m *testing.M) {
 	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "15")); err != nil {
 		panic(err)

@@ -9,20 +9,20 @@ import (
 )
 
 var (
-	errProtocol     = errors.New("the initiator broke the protocol")
+	errProtocol     = errors.New("the initiator violated the protocol")
 	errHeaderDigest = fmt.Errorf("%w: a header's digest is wrong", errProtocol)
 	errDataDigest   = fmt.Errorf("%w: a data segment's digest is wrong", errProtocol)
 )
 
-// idleLimit is never reached: the login's timer or the keepalive ends a silent connection long before.
+// idleLimit is never reached, because the login timer or the keepalive closes a silent connection long before.
 const idleLimit = time.Hour
 
-// input cuts a connection's bytes into PDUs. Only the connection's reader uses it.
+// input splits a connection's byte stream into PDUs. Only the connection's reader uses it.
 type input struct {
 	reader     *wire.Reader
 	digests    digests
 	maxSegment int
-	large      *wire.Buffer // The last PDU, if it was too large to be handed out in place.
+	large      *wire.Buffer // A copy of the last PDU, if it was too large for the reader's buffer.
 }
 
 // next returns the next PDU. With errDataDigest it returns the PDU too.
@@ -41,19 +41,20 @@ func (in *input) next() (pdu, error) {
 		if start, err = in.reader.Peek(headerLength); err != nil {
 			return pdu{}, err
 		}
-		if !sealed(start) {
+		if !hasValidDigest(start) {
 			return pdu{}, errHeaderDigest
 		}
 	}
 	if length > in.maxSegment {
-		return pdu{}, fmt.Errorf("%w: a data segment has %d bytes, and the limit is %d", errProtocol, length, in.maxSegment)
+		return pdu{}, fmt.Errorf("%w: a data segment has %d bytes, and the limit is %d",
+			errProtocol, length, in.maxSegment)
 	}
 	whole, err := in.take(headerLength + in.digests.dataLength(length))
 	if err != nil {
 		return pdu{}, err
 	}
 	p := pdu{header: (*header)(whole), data: whole[headerLength:][:length]}
-	if in.digests.data && length > 0 && !sealed(whole[headerLength:]) {
+	if in.digests.data && length > 0 && !hasValidDigest(whole[headerLength:]) {
 		return p, errDataDigest
 	}
 	return p, nil

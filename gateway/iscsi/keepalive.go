@@ -3,7 +3,7 @@ package iscsi
 import "time"
 
 func (c *connection) nopOut(p pdu) {
-	if p.InitiatorTaskTag() == reservedTag { // It answers our ping, or wants no answer.
+	if p.InitiatorTaskTag() == reservedTag { // The PDU answers the target's ping, or asks for no response.
 		return
 	}
 	h := newHeader(opNOPIn, flagFinal, p.InitiatorTaskTag())
@@ -12,7 +12,7 @@ func (c *connection) nopOut(p pdu) {
 	c.reply(&h, p.data[:min(len(p.data), c.parameters.maxSendSegment)])
 }
 
-// maxSilentRounds is how many ping intervals a peer may neither send nor read.
+// maxSilentRounds is how many ping intervals may pass in which a peer neither sends nor reads.
 const maxSilentRounds = 3
 
 // keepAlive pings a silent initiator, and closes the connection of one that is dead or has stopped reading.
@@ -27,12 +27,12 @@ func (c *connection) keepAlive() {
 		}
 		silentRounds++
 		switch {
-		case c.heard.Swap(false):
+		case c.peerActive.Swap(false):
 			silentRounds = 0
 		case silentRounds < maxSilentRounds:
 			go c.ping() // It may wait for the socket.
 		default:
-			c.server.warn("iSCSI connection closed, as it has stopped moving",
+			c.server.warn("iSCSI connection closed, because the initiator neither sends nor reads",
 				"initiator", c.client.Name, "address", c.client.Address)
 			c.close()
 			return
@@ -41,10 +41,10 @@ func (c *connection) keepAlive() {
 }
 
 func (c *connection) ping() {
-	h := newHeader(opNOPIn, flagFinal, reservedTag) // Any TargetTransferTag but the reserved one asks for an answer.
+	h := newHeader(opNOPIn, flagFinal, reservedTag) // A TargetTransferTag that is not reserved requests a response.
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stamp(&h, false)
+	c.setSequenceNumbers(&h, false)
 	c.out.put(&h, nil)
 	c.out.flush()
 }

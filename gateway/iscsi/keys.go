@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxTextBytes bounds the text of one request, over all the PDUs that continue it.
+	// maxTextBytes limits the text of one request, summed over all of its PDUs.
 	maxTextBytes = 64 << 10
 	maxKeys      = 256
 	maxKeyBytes  = 63
@@ -65,7 +65,7 @@ type answer []byte
 
 func (a *answer) add(key, value string) { *a = fmt.Appendf(*a, "%s=%s\x00", key, value) }
 
-// parseNumber reads a decimal or hexadecimal constant, and reports whether it is one from low to high.
+// parseNumber parses a decimal or hexadecimal constant, and reports whether it is valid and between low and high.
 func parseNumber(value string, low, high int) (int, bool) {
 	base := 10
 	if digits, hexadecimal := strings.CutPrefix(strings.ToLower(value), "0x"); hexadecimal {

@@ -43,7 +43,7 @@ const (
 	maxLoginRequests = 32
 )
 
-// refusal is why a login fails.
+// refusal is the status and the reason of a failed login.
 type refusal struct {
 	status loginStatus
 	reason error
@@ -53,7 +53,7 @@ func refuse(status loginStatus, format string, arguments ...any) *refusal {
 	return &refusal{status, fmt.Errorf(format, arguments...)}
 }
 
-// refuseAccess translates the errors of the access table. Initiators try again only after a status of class 3.
+// refuseAccess translates an error of the access table. Initiators retry a login only after a status of class 3.
 func refuseAccess(err error) *refusal {
 	switch {
 	case err == nil:
@@ -74,13 +74,13 @@ type login struct {
 	first    header // The first request.
 	requests int
 	stage    stage
-	text     []byte          // Of a request that is being continued.
-	seen     map[string]bool // Keys, each of which may come only once.
+	text     []byte          // The text so far of a request that continues in another PDU.
+	seen     map[string]bool // The keys received so far. Each may be sent only once.
 
 	target   string
 	volume   *access.Volume // Nil for discovery.
 	auth     authentication
-	declared bool // We have sent our MaxRecvDataSegmentLength.
+	declared bool // The target has sent its MaxRecvDataSegmentLength.
 }
 
 // login takes the connection to the full feature phase.
@@ -105,7 +105,7 @@ func (c *connection) login() error {
 			l.report(refused)
 			h.setLoginStatus(refused.status)
 			c.reply(&h, nil)
-			c.catchUp()
+			c.sendPending()
 			return refused.reason
 		}
 		c.reply(&h, reply)
@@ -135,7 +135,7 @@ func (l *login) report(refused *refusal) {
 	l.c.server.options.Table.Refused(report)
 }
 
-// step takes one login request. It returns the text of the response, and completes its header.
+// step handles one login request. It returns the text of the response, and completes the response's header h.
 func (l *login) step(p pdu, h *header) (answer, *refusal) {
 	if refused := l.checkHeader(p); refused != nil {
 		return nil, refused
@@ -197,7 +197,7 @@ func (l *login) sessionKey() sessionKey {
 	return newSessionKey(l.volume.Export().ID, l.c.client.Name, l.first.ISID())
 }
 
-// answer deals with the whole text of a request.
+// answer handles the complete text of a request, and returns the text of the response.
 func (l *login) answer(request keys) (reply answer, refused *refusal) {
 	if l.c.client.Name == "" {
 		if refused := l.identify(request); refused != nil {
@@ -228,13 +228,13 @@ func (l *login) answer(request keys) (reply answer, refused *refusal) {
 	return reply, nil
 }
 
-// identify finds out from the first request who asks for what, and whether it may.
+// identify reads the initiator's and the target's names from the first request, and checks the grant.
 func (l *login) identify(request keys) *refusal {
 	name, _ := request.get("InitiatorName")
 	if !validName(name) {
 		return refuse(missingParameter, "InitiatorName is missing, or is not an iSCSI name")
 	}
-	l.c.client.Name = strings.Clone(name) // Or the session would keep all of the text.
+	l.c.client.Name = strings.Clone(name) // A substring would keep the whole request in memory.
 	switch sessionType, given := request.get("SessionType"); {
 	case sessionType == "Discovery":
 		return nil
@@ -267,9 +267,9 @@ func validName(name string) bool {
 		!strings.ContainsFunc(name, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
 }
 
-// negotiate answers the keys that neither identify nor the authentication has dealt with.
+// negotiate answers the operational keys, which are all but those of identification and authentication.
 func (l *login) negotiate(request keys, reply *answer) *refusal {
-	// FirstBurstLength must not pass MaxBurstLength, whichever of them stands first.
+	// FirstBurstLength must not exceed MaxBurstLength, in whichever order the two keys are sent.
 	if value, given := request.get("MaxBurstLength"); given {
 		l.c.parameters.negotiate("MaxBurstLength", value)
 	}

@@ -17,7 +17,9 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-var credentials = &access.CHAP{User: "node", Secret: "the-node's-secret", TargetUser: "db", TargetSecret: "the-target's-secret"}
+var credentials = &access.CHAP{
+	User: "node", Secret: "the-node's-secret", TargetUser: "db", TargetSecret: "the-target's-secret",
+}
 
 func requireCHAP(e *access.Export) { e.CHAP = credentials }
 
@@ -53,18 +55,42 @@ func TestRefusedLoginGivesItsStatusAndIsReported(t *testing.T) {
 		status loginStatus
 		reason string
 	}{
-		"no grant":       {export: func(e *access.Export) { e.Grants = nil }, status: authorizationFailure, reason: "no grant"},
-		"another's IQN":  {export: func(e *access.Export) { e.Grants = []access.Grant{{IQN: "iqn.other"}} }, status: authorizationFailure, reason: "no grant"},
-		"pool offline":   {export: func(e *access.Export) { e.Unavailable = "the pool is away" }, status: serviceUnavailable, reason: "the pool is away"},
-		"unknown target": {config: func(c *initiator.Config) { c.Target = targetName(store.NewID()) }, status: notFound, reason: "no such target"},
-		"wrong secret":   {config: func(c *initiator.Config) { c.Secret += "!" }, status: authenticationFailure, reason: "secret is wrong"},
-		"target's secret": {
-			config: func(c *initiator.Config) { c.Secret = credentials.TargetSecret }, status: authenticationFailure, reason: "secret is wrong",
+		"no grant": {
+			export: func(e *access.Export) { e.Grants = nil }, status: authorizationFailure, reason: "no grant",
 		},
-		"wrong user":    {config: func(c *initiator.Config) { c.User = "other" }, status: authenticationFailure, reason: "user is wrong"},
-		"no CHAP":       {config: func(c *initiator.Config) { c.Secret = "" }, status: authenticationFailure, reason: "needs CHAP"},
-		"odd algorithm": {config: func(c *initiator.Config) { c.Algorithms = "1,x" }, status: authenticationFailure, reason: "CHAP_A"},
-		"needless CHAP": {export: func(e *access.Export) { e.CHAP = nil }, status: authenticationFailure, reason: "no CHAP secret"},
+		"another's IQN": {
+			export: func(e *access.Export) { e.Grants = []access.Grant{{IQN: "iqn.other"}} },
+			status: authorizationFailure, reason: "no grant",
+		},
+		"pool offline": {
+			export: func(e *access.Export) { e.Unavailable = "the pool is away" }, status: serviceUnavailable,
+			reason: "the pool is away",
+		},
+		"unknown target": {
+			config: func(c *initiator.Config) { c.Target = targetName(store.NewID()) }, status: notFound,
+			reason: "no such target",
+		},
+		"wrong secret": {
+			config: func(c *initiator.Config) { c.Secret += "!" }, status: authenticationFailure,
+			reason: "secret is wrong",
+		},
+		"target's secret": {
+			config: func(c *initiator.Config) { c.Secret = credentials.TargetSecret }, status: authenticationFailure,
+			reason: "secret is wrong",
+		},
+		"wrong user": {
+			config: func(c *initiator.Config) { c.User = "other" }, status: authenticationFailure,
+			reason: "user is wrong",
+		},
+		"no CHAP": {
+			config: func(c *initiator.Config) { c.Secret = "" }, status: authenticationFailure, reason: "needs CHAP",
+		},
+		"odd algorithm": {
+			config: func(c *initiator.Config) { c.Algorithms = "1,x" }, status: authenticationFailure, reason: "CHAP_A",
+		},
+		"needless CHAP": {
+			export: func(e *access.Export) { e.CHAP = nil }, status: authenticationFailure, reason: "no CHAP secret",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := newTarget(t)
@@ -83,7 +109,8 @@ func TestRefusedLoginGivesItsStatusAndIsReported(t *testing.T) {
 				t.Fatalf("reported %v, want one refusal", refusals)
 			}
 			r := refusals[0]
-			if r.Client.Name != initiator.DefaultName || !r.Client.Address.Addr().IsLoopback() || r.Asked != config.Target ||
+			if r.Client.Name != initiator.DefaultName || !r.Client.Address.Addr().IsLoopback() ||
+				r.Asked != config.Target ||
 				!strings.Contains(r.Reason, c.reason) || strings.Contains(r.Reason, "'s-secret") {
 				t.Errorf("reported %+v, want the client, the target and %q", r, c.reason)
 			}
@@ -101,7 +128,9 @@ func (g *target) hello() string {
 }
 
 // exchangeLogin returns the response to the last request, or to the first that fails.
-func exchangeLogin(t *testing.T, conn *initiator.Conn, requests ...initiator.PDU) (response initiator.PDU, status loginStatus) {
+func exchangeLogin(
+	t *testing.T, conn *initiator.Conn, requests ...initiator.PDU,
+) (response initiator.PDU, status loginStatus) {
 	t.Helper()
 	for _, request := range requests {
 		must(t, conn.Send(request))
@@ -127,26 +156,34 @@ func TestMalformedLoginsAreRefused(t *testing.T) {
 		requests requests
 		want     loginStatus
 	}{
-		"skips security":       {requests{loginRequest(0x87, g.hello())}, authenticationFailure},
-		"leaves it unasked":    {requests{loginRequest(0x83, g.hello())}, authenticationFailure},
-		"leaves it halfway":    {requests{chap, loginRequest(0x83, "CHAP_A=5\x00"), loginRequest(0x83, "")}, authenticationFailure},
+		"skips security":    {requests{loginRequest(0x87, g.hello())}, authenticationFailure},
+		"leaves it unasked": {requests{loginRequest(0x83, g.hello())}, authenticationFailure},
+		"leaves it halfway": {
+			requests{chap, loginRequest(0x83, "CHAP_A=5\x00"), loginRequest(0x83, "")}, authenticationFailure,
+		},
 		"changes stage itself": {requests{chap, loginRequest(0x87, "")}, initiatorError},
-		"answers too early":    {requests{chap, loginRequest(0x81, "CHAP_N=node\x00CHAP_R=0x00\x00")}, authenticationFailure},
-		"renegotiates":         {requests{chap, loginRequest(0, "AuthMethod=CHAP\x00")}, initiatorError},
-		"sends a command":      {requests{chap, {Header: [48]byte{initiator.OpCommand}}}, invalidDuringLogin},
-		"reserved stage":       {requests{loginRequest(0x82, g.hello())}, initiatorError},
-		"starts at the end":    {requests{loginRequest(0x0c, g.hello())}, initiatorError},
-		"newer version":        {requests{newer}, unsupportedVersion},
-		"joins a session":      {requests{joining}, sessionDoesNotExist},
-		"no initiator":         {requests{loginRequest(0, "SessionType=Discovery\x00")}, missingParameter},
-		"newline in its name":  {requests{loginRequest(0, "InitiatorName=a\nb\x00SessionType=Discovery\x00")}, missingParameter},
-		"no target":            {requests{loginRequest(0, "InitiatorName=iqn.x\x00")}, missingParameter},
-		"odd session type":     {requests{loginRequest(0, g.hello()+"SessionType=Boot\x00")}, sessionTypeNotSupported},
-		"key twice":            {requests{loginRequest(0, g.hello()+g.hello())}, initiatorError},
-		"no value":             {requests{loginRequest(0, g.hello()+"AuthMethod\x00")}, initiatorError},
-		"no last zero":         {requests{loginRequest(0, "InitiatorName=iqn.x")}, initiatorError},
-		"endless text":         {slices.Repeat(requests{loginRequest(0x40, strings.Repeat("x", 8192))}, 9), outOfResources},
-		"endless requests":     {slices.Repeat(requests{loginRequest(0x40, "")}, maxLoginRequests+1), initiatorError},
+		"answers too early": {
+			requests{chap, loginRequest(0x81, "CHAP_N=node\x00CHAP_R=0x00\x00")}, authenticationFailure,
+		},
+		"renegotiates":      {requests{chap, loginRequest(0, "AuthMethod=CHAP\x00")}, initiatorError},
+		"sends a command":   {requests{chap, {Header: [48]byte{initiator.OpCommand}}}, invalidDuringLogin},
+		"reserved stage":    {requests{loginRequest(0x82, g.hello())}, initiatorError},
+		"starts at the end": {requests{loginRequest(0x0c, g.hello())}, initiatorError},
+		"newer version":     {requests{newer}, unsupportedVersion},
+		"joins a session":   {requests{joining}, sessionDoesNotExist},
+		"no initiator":      {requests{loginRequest(0, "SessionType=Discovery\x00")}, missingParameter},
+		"newline in its name": {
+			requests{loginRequest(0, "InitiatorName=a\nb\x00SessionType=Discovery\x00")}, missingParameter,
+		},
+		"no target":        {requests{loginRequest(0, "InitiatorName=iqn.x\x00")}, missingParameter},
+		"odd session type": {requests{loginRequest(0, g.hello()+"SessionType=Boot\x00")}, sessionTypeNotSupported},
+		"key twice":        {requests{loginRequest(0, g.hello()+g.hello())}, initiatorError},
+		"no value":         {requests{loginRequest(0, g.hello()+"AuthMethod\x00")}, initiatorError},
+		"no last zero":     {requests{loginRequest(0, "InitiatorName=iqn.x")}, initiatorError},
+		"endless text": {
+			slices.Repeat(requests{loginRequest(0x40, strings.Repeat("x", 8192))}, 9), outOfResources,
+		},
+		"endless requests": {slices.Repeat(requests{loginRequest(0x40, "")}, maxLoginRequests+1), initiatorError},
 	} {
 		conn := g.dial()
 		if _, got := exchangeLogin(t, conn, c.requests...); got != c.want {
@@ -162,7 +199,8 @@ func TestALoginThatHasBegunCannotUseASecretThatHasBeenReplaced(t *testing.T) {
 		g := newTarget(t)
 		g.volume.Change(requireCHAP)
 		conn := g.dial()
-		response, _ := exchangeLogin(t, conn, loginRequest(0, g.hello()+"AuthMethod=CHAP\x00"), loginRequest(0, "CHAP_A=5\x00"))
+		response, _ := exchangeLogin(t, conn, loginRequest(0, g.hello()+"AuthMethod=CHAP\x00"),
+			loginRequest(0, "CHAP_A=5\x00"))
 		asked := initiator.ParseKeys(response.Data)
 		identifier, _ := parseNumber(asked["CHAP_I"], 0, 255)
 		challenge, _ := parseBinary(asked["CHAP_C"])
@@ -171,7 +209,8 @@ func TestALoginThatHasBegunCannotUseASecretThatHasBeenReplaced(t *testing.T) {
 		replaced := *credentials
 		replaced.Secret = secret
 		g.volume.Change(func(e *access.Export) { e.CHAP = &replaced })
-		if _, got := exchangeLogin(t, conn, loginRequest(0x83, fmt.Sprintf("CHAP_N=node\x00CHAP_R=%#x\x00", proof))); got != want {
+		request := loginRequest(0x83, fmt.Sprintf("CHAP_N=node\x00CHAP_R=%#x\x00", proof))
+		if _, got := exchangeLogin(t, conn, request); got != want {
 			t.Errorf("with the secret now %q: status %#04x, want %#04x", secret, got, want)
 		}
 	}
@@ -183,7 +222,8 @@ func TestCHAPRefusesItsOwnChallenge(t *testing.T) {
 	var reply answer
 	must(t, a.step(keys{{"CHAP_A", "5"}}, &reply))
 	err := a.step(keys{
-		{"CHAP_N", credentials.User}, {"CHAP_R", fmt.Sprintf("%#x", a.response(a.identifier, credentials.Secret, a.challenge))},
+		{"CHAP_N", credentials.User},
+		{"CHAP_R", fmt.Sprintf("%#x", a.response(a.identifier, credentials.Secret, a.challenge))},
 		{"CHAP_I", "1"}, {"CHAP_C", fmt.Sprintf("%#x", a.challenge)},
 	}, &reply)
 	if err == nil || !strings.Contains(err.Error(), "our own") || a.passed() {
@@ -193,7 +233,8 @@ func TestCHAPRefusesItsOwnChallenge(t *testing.T) {
 
 func TestBinaryValuesHaveTwoForms(t *testing.T) {
 	t.Parallel()
-	for value, want := range map[string]string{"0x0102": "\x01\x02", "0X102": "\x01\x02", "0bAQI=": "\x01\x02", "0x": "", "0xzz": "", "0102": ""} {
+	for value, want := range map[string]string{"0x0102": "\x01\x02", "0X102": "\x01\x02", "0bAQI=": "\x01\x02",
+		"0x": "", "0xzz": "", "0102": ""} {
 		if got, ok := parseBinary(value); string(got) != want || ok != (want != "") {
 			t.Errorf("%s gave % x, %v", value, got, ok)
 		}
@@ -205,16 +246,20 @@ func TestNegotiationOverContinuedPDUs(t *testing.T) {
 	g := newTarget(t)
 	offer := strings.ToUpper(g.hello()[len("InitiatorName=iqn.x\x00TargetName="):]) // Names ignore case.
 	offer = "InitiatorName=iqn.x\x00TargetName=" + offer + string(initiator.Keys{
-		"HeaderDigest": "MD5,CRC32C,None", "DataDigest": "MD5", "FirstBurstLength": "0x100000", "MaxBurstLength": "66000",
-		"MaxConnections": "8", "ErrorRecoveryLevel": "2", "MaxOutstandingR2T": "0", "DataPDUInOrder": "No", "InitialR2T": "Maybe",
-		"DefaultTime2Wait": "2", "DefaultTime2Retain": "20", "MaxRecvDataSegmentLength": "4096", "X-com.example.key": "1",
+		"HeaderDigest": "MD5,CRC32C,None", "DataDigest": "MD5", "FirstBurstLength": "0x100000",
+		"MaxBurstLength": "66000", "MaxConnections": "8", "ErrorRecoveryLevel": "2", "MaxOutstandingR2T": "0",
+		"DataPDUInOrder": "No",
+		"InitialR2T":     "Maybe", "DefaultTime2Wait": "2", "DefaultTime2Retain": "20",
+		"MaxRecvDataSegmentLength": "4096",
+		"X-com.example.key":        "1",
 	}.Encode())
 	response, status := exchangeLogin(t, g.dial(), loginRequest(0x44, offer[:30]), loginRequest(0x87, offer[30:]))
 	want := initiator.Keys{
 		"HeaderDigest": "CRC32C", "DataDigest": "Reject", "FirstBurstLength": "65536", "MaxBurstLength": "65536",
-		"MaxConnections": "1", "ErrorRecoveryLevel": "0", "MaxOutstandingR2T": "Reject", "DataPDUInOrder": "Yes", "InitialR2T": "Reject",
-		"DefaultTime2Wait": "2", "DefaultTime2Retain": "0", "MaxRecvDataSegmentLength": "262144", "X-com.example.key": "NotUnderstood",
-		"TargetPortalGroupTag": "1", "TargetAlias": "db",
+		"MaxConnections": "1", "ErrorRecoveryLevel": "0", "MaxOutstandingR2T": "Reject", "DataPDUInOrder": "Yes",
+		"InitialR2T": "Reject", "DefaultTime2Wait": "2", "DefaultTime2Retain": "0",
+		"MaxRecvDataSegmentLength": "262144",
+		"X-com.example.key":        "NotUnderstood", "TargetPortalGroupTag": "1", "TargetAlias": "db",
 	}
 	if diff := cmp.Diff(want, initiator.ParseKeys(response.Data)); status != 0 || diff != "" {
 		t.Errorf("status %#04x, and the answers differ:\n%s", status, diff)
@@ -228,7 +273,7 @@ func discover(t *testing.T, config initiator.Config) []string {
 	return items
 }
 
-func TestDiscoveryListsOnlyWhatTheAskerMayUse(t *testing.T) {
+func TestDiscoveryListsOnlyWhatTheInitiatorMayUse(t *testing.T) {
 	t.Parallel()
 	g := newTarget(t)
 	granted := map[string]store.ID{"db": g.volume.ID}
@@ -246,14 +291,16 @@ func TestDiscoveryListsOnlyWhatTheAskerMayUse(t *testing.T) {
 	if diff := cmp.Diff(want, discover(t, config)); diff != "" {
 		t.Error(diff)
 	}
-	if items, err := logIn(t, config).Text(initiator.Keys{"SendTargets": targetName(hidden.ID)}); err != nil || len(items) > 0 {
+	items, err := logIn(t, config).Text(initiator.Keys{"SendTargets": targetName(hidden.ID)})
+	if err != nil || len(items) > 0 {
 		t.Errorf("asking for a hidden target by name gave %q, %v", items, err)
 	}
 }
 
 func TestDiscoveryNamesTheAdvertisedAddress(t *testing.T) {
 	t.Parallel()
-	for advertise, want := range map[string]string{"nas.test": "nas.test:PORT", "fd00::1": "[fd00::1]:PORT", "nas.test:13260": "nas.test:13260"} {
+	for advertise, want := range map[string]string{"nas.test": "nas.test:PORT", "fd00::1": "[fd00::1]:PORT",
+		"nas.test:13260": "nas.test:13260"} {
 		g := newTarget(t, func(s *Server) { s.options.Advertise = advertise })
 		_, port, _ := net.SplitHostPort(g.address)
 		want = "TargetAddress=" + strings.Replace(want, "PORT", port, 1) + ",1"
@@ -271,7 +318,8 @@ func TestSecondPortalOnIPv6LeadsToTheSameDisk(t *testing.T) {
 	g := newTarget(t)
 	config := g.config()
 	config.Address = g.listen("[::1]:0")
-	if got, want := discover(t, initiator.Config{Address: config.Address})[1], "TargetAddress="+config.Address+",1"; got != want {
+	want := "TargetAddress=" + config.Address + ",1"
+	if got := discover(t, initiator.Config{Address: config.Address})[1]; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	run(t, g.login(), initiator.Write(3, pattern(1, block)))

@@ -13,7 +13,7 @@ const (
 	functionTaskReassign     = 8
 )
 
-// Their responses (11.6.1).
+// The responses of task management (RFC 7143, 11.6.1).
 const (
 	functionComplete         = 0
 	taskDoesNotExist         = 1
@@ -24,11 +24,11 @@ const (
 	functionRejected         = 255
 )
 
-// maxManaging is how many functions of one session may wait for their tasks at once.
-const maxManaging = commandWindow
+// maxPendingTMFs is how many task management functions of one session may wait for their tasks at once.
+const maxPendingTMFs = commandWindow
 
-// manageTasks starts a task management function. Its response leaves only when the tasks that it aborts can
-// no longer touch the disk.
+// manageTasks starts a task management function. The response is sent only when the aborted tasks can no longer access
+// the disk.
 func (c *connection) manageTasks(p pdu) {
 	h := newHeader(opTaskManagementResponse, flagFinal, p.InitiatorTaskTag())
 	function := p.Function()
@@ -39,7 +39,7 @@ func (c *connection) manageTasks(p pdu) {
 		c.replyLocked(&h, nil)
 		return
 	}
-	c.managing++
+	c.pendingTMFs++
 	c.workers.Go(func() {
 		if function >= functionLogicalUnitReset {
 			c.nexus.ResetUnit() // A target has one unit, so all resets are alike.
@@ -48,7 +48,7 @@ func (c *connection) manageTasks(p pdu) {
 		for slices.ContainsFunc(c.tasks, func(t *task) bool { return t.aborted.Load() }) {
 			c.retired.Wait()
 		}
-		c.managing--
+		c.pendingTMFs--
 		c.replyLocked(&h, nil)
 		c.out.flush()
 		c.mu.Unlock()
@@ -62,7 +62,7 @@ func (c *connection) manageTasks(p pdu) {
 func (c *connection) abortFor(p pdu) byte {
 	function := p.Function()
 	switch {
-	case c.managing == maxManaging:
+	case c.pendingTMFs == maxPendingTMFs:
 		return functionRejected
 	case function <= functionLogicalUnitReset && p.LUN() != 0:
 		return lunDoesNotExist
@@ -72,7 +72,7 @@ func (c *connection) abortFor(p pdu) byte {
 		return c.abortTask(p)
 	case functionAbortTaskSet, functionClearTaskSet: // Each nexus has a task set of its own.
 	case functionLogicalUnitReset, functionTargetWarmReset, functionTargetColdReset:
-		if !c.mayWrite() { // A reader must not end the commands or the reservation of a writer.
+		if !c.mayWrite() { // A read-only client must not end a writer's commands or reservation.
 			return authorizationFailed
 		}
 	case functionTaskReassign:
@@ -107,7 +107,8 @@ func (c *connection) abortTask(p pdu) byte {
 	return functionComplete
 }
 
-// abortTasks is for the reader alone, and needs mu. A task that has workers retires when they are done.
+// abortTasks aborts the selected tasks. Only the reader calls it, with mu held. A task that has workers is retired when
+// they have finished.
 func (c *connection) abortTasks(selected func(*task) bool) {
 	for _, t := range slices.Clone(c.tasks) {
 		if !selected(t) {

@@ -11,26 +11,27 @@ import (
 	"stowage.dev/stowage/gateway/wire"
 )
 
-// outputBytes holds the largest PDU.
+// outputBytes is the size of the output buffer, which fits the largest PDU.
 const outputBytes = headerBytes + maxSegmentBytes + 2*digestBytes
 
-// gatherPDUs is how many PDUs are worth one write. With more, the initiator would sit idle, and then we.
-const gatherPDUs = 16
+// maxBatchPDUs is the most PDUs that one write sends. With larger batches, initiator and target would take turns being
+// idle.
+const maxBatchPDUs = 16
 
-// output gathers PDUs, so that many leave in one write. Its connection's mu guards it.
+// output batches PDUs, so that one write sends many. Its connection's mu guards it.
 //
-// A send that fails closes the socket, which ends the reader too; so nobody else has an error to handle.
+// A failed send closes the socket, which also stops the reader, so callers have no error to handle.
 type output struct {
-	conn    net.Conn
-	socket  syscall.RawConn
-	digests digests
-	heard   *atomic.Bool // Set when a full socket has taken more, which shows that the peer is reading.
+	conn       net.Conn
+	socket     syscall.RawConn
+	digests    digests
+	peerActive *atomic.Bool // Set when a full socket accepts more data, which shows that the peer is reading.
 
 	buffer *wire.Buffer // Nil while there is nothing in it.
 	end    int
 	pdus   int
 
-	// The state of one transmit. The functions are bound once, so that no call allocates.
+	// These hold the state of the current transmit call. The method value is stored, so that no call allocates.
 	source      source
 	sent, total int
 	flags       uintptr
@@ -39,13 +40,13 @@ type output struct {
 	write       func(fd uintptr) bool
 }
 
-// source sends up to length of its bytes, from byte at, to a socket without waiting for room.
+// source is data that can be sent to a socket. Its method sends up to length bytes from offset at, without blocking.
 type source interface {
 	sendTo(socket, at, length int) (int, error)
 }
 
-// room returns the place for the next PDU's data segment. Nothing counts until commit.
-func (o *output) room(length int) []byte {
+// reserve returns the buffer for the next PDU's data segment. The PDU is not queued until commit is called.
+func (o *output) reserve(length int) []byte {
 	offset := o.digests.headerLength(headerBytes)
 	if o.end+offset+o.digests.dataLength(length) > outputBytes {
 		o.flush()
@@ -56,16 +57,16 @@ func (o *output) room(length int) []byte {
 	return o.buffer.B[o.end+offset:][:length]
 }
 
-// commit adds a PDU whose data segment is in the place that room gave.
+// commit queues a PDU whose data segment is in the buffer that reserve returned.
 func (o *output) commit(h *header, length int) {
 	o.putHeader(h, length)
 	segment := o.buffer.B[o.end:][:o.digests.dataLength(length)]
 	clear(segment[length:])
 	if o.digests.data && length > 0 {
-		seal(segment)
+		putDigest(segment)
 	}
 	o.end += len(segment)
-	if o.pdus++; o.pdus == gatherPDUs {
+	if o.pdus++; o.pdus == maxBatchPDUs {
 		o.flush()
 	}
 }
@@ -75,25 +76,25 @@ func (o *output) putHeader(h *header, length int) {
 	segment := o.buffer.B[o.end:][:o.digests.headerLength(headerBytes)]
 	copy(segment, h[:])
 	if o.digests.header {
-		seal(segment)
+		putDigest(segment)
 	}
 	o.end += len(segment)
 }
 
 func (o *output) put(h *header, data []byte) {
-	copy(o.room(len(data)), data)
+	copy(o.reserve(len(data)), data)
 	o.commit(h, len(data))
 }
 
-// putFrom sends a PDU whose data segment is a part of from. It must need neither padding nor a digest.
+// putFrom sends a PDU whose data segment is read from a source. The segment must need neither padding nor a digest.
 func (o *output) putFrom(h *header, from source, at, length int) {
-	o.room(0)
+	o.reserve(0)
 	o.putHeader(h, length)
 	o.send(unix.MSG_MORE)
 	o.transmit(from, at, at+length)
 }
 
-// flush sends all that has gathered. It waits while the socket is full.
+// flush sends all queued PDUs. It blocks while the socket is full.
 func (o *output) flush() { o.send(0) }
 
 func (o *output) send(flags uintptr) {
@@ -123,7 +124,7 @@ func (o *output) transmit(from source, start, end int) {
 	}
 }
 
-// tryWrite sends what the socket takes, and reports false if it has to be waited for.
+// tryWrite sends as much as the socket accepts. It returns false if the socket is full.
 func (o *output) tryWrite(fd uintptr) bool {
 	for o.sent < o.total {
 		n, err := o.source.sendTo(int(fd), o.sent, o.total-o.sent)
@@ -131,7 +132,7 @@ func (o *output) tryWrite(fd uintptr) bool {
 		case err == nil:
 			o.sent += n
 			if o.waited {
-				o.heard.Store(true)
+				o.peerActive.Store(true)
 			}
 		case errors.Is(err, unix.EAGAIN):
 			o.waited = true

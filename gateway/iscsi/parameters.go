@@ -6,27 +6,28 @@ import (
 	"stowage.dev/stowage/gateway/scsi"
 )
 
-// parameters is the outcome of the operational keys (RFC 7143, 13).
+// parameters holds the negotiated values of the operational keys (RFC 7143, 13).
 type parameters struct {
 	digests        digests
 	immediateData  bool
 	initialR2T     bool
 	firstBurst     int
-	maxBurst       int // Rounded down to whole blocks, like the next.
+	maxBurst       int // Rounded down to whole blocks, as is maxSendSegment.
 	maxSendSegment int // The initiator's MaxRecvDataSegmentLength, or ours if that is less.
 }
 
 var defaultParameters = parameters{
-	immediateData: true, initialR2T: true, firstBurst: 64 << 10, maxBurst: 256 << 10, maxSendSegment: defaultSegmentBytes,
+	immediateData: true, initialR2T: true, firstBurst: 64 << 10, maxBurst: 256 << 10,
+	maxSendSegment: defaultSegmentBytes,
 }
 
-// The range of every length.
+// The range of valid values for the keys that are lengths.
 const minLength, maxLength = 512, 1<<24 - 1
 
 const keyMaxRecvDataSegmentLength = "MaxRecvDataSegmentLength"
 
-// negotiate takes one operational key, and returns our answer, or "" if it needs none. Since blocks go to
-// the disk as they arrive, the initiator may have bursts as long as it likes.
+// negotiate applies one operational key, and returns the target's answer, or "" if the key needs none. Any burst length
+// is accepted, because blocks are written to the disk as they arrive.
 func (p *parameters) negotiate(key, value string) string {
 	switch key {
 	case "HeaderDigest":
@@ -46,15 +47,15 @@ func (p *parameters) negotiate(key, value string) string {
 	case "TaskReporting":
 		return choose(value, "RFC3720")
 	case "MaxConnections", "MaxOutstandingR2T":
-		return lesser(value, 1, 65535, 1)
+		return negotiateMinimum(value, 1, 65535, 1)
 	case "ErrorRecoveryLevel":
-		return lesser(value, 0, 2, 0)
+		return negotiateMinimum(value, 0, 2, 0)
 	case "DefaultTime2Retain":
-		return lesser(value, 0, 3600, 0)
-	case "DefaultTime2Wait": // The greater wins, and ours is 0.
-		return lesser(value, 0, 3600, 3600)
+		return negotiateMinimum(value, 0, 3600, 0)
+	case "DefaultTime2Wait": // The higher value applies, and the target's is 0.
+		return negotiateMinimum(value, 0, 3600, 3600)
 	case "iSCSIProtocolLevel":
-		return lesser(value, 0, 31, 1)
+		return negotiateMinimum(value, 0, 31, 1)
 	case "MaxBurstLength", "FirstBurstLength", keyMaxRecvDataSegmentLength:
 		return p.negotiateLength(key, value)
 	}
@@ -92,8 +93,8 @@ func negotiateBoolean(value string, flag *bool) string {
 	return value
 }
 
-// lesser answers a number from low to high with the lesser of it and ours.
-func lesser(value string, low, high, ours int) string {
+// negotiateMinimum returns the lower of value and ours, or Reject if value is not between low and high.
+func negotiateMinimum(value string, low, high, ours int) string {
 	theirs, ok := parseNumber(value, low, high)
 	if !ok {
 		return valueReject

@@ -47,7 +47,7 @@ const (
 	digestBytes = 4
 	// maxSegmentBytes is our MaxRecvDataSegmentLength, and the most that we send in one PDU.
 	maxSegmentBytes = 256 << 10
-	// defaultSegmentBytes holds for each side until it has declared another.
+	// defaultSegmentBytes is each side's MaxRecvDataSegmentLength until it has declared another.
 	defaultSegmentBytes = 8192
 
 	reservedTag = 0xffffffff
@@ -56,7 +56,7 @@ const (
 // header is a basic header segment. Where PDUs use the same bytes for different fields, each has a method.
 type header [headerBytes]byte
 
-// pdu is a received PDU. It points into the connection's input, and is good until the next is read.
+// pdu is a received PDU. It points into the connection's input buffer, and is valid until the next PDU is read.
 type pdu struct {
 	*header
 	data []byte
@@ -103,7 +103,7 @@ func (h *header) ISID() [6]byte    { return [6]byte(h[8:]) }
 func (h *header) TSIH() uint16     { return be.Uint16(h[14:]) }
 func (h *header) CID() uint16      { return be.Uint16(h[20:]) }
 
-// What the target sends.
+// The fields of the PDUs that the target sends.
 
 func (h *header) setFlags(flags byte)             { h[1] |= flags }
 func (h *header) setResponse(code byte)           { h[2] = code }
@@ -130,7 +130,7 @@ func padded(length int) int { return (length + 3) &^ 3 }
 // digests says which digests a connection's PDUs carry.
 type digests struct{ header, data bool }
 
-// headerLength is the size of a header of this many bytes on the wire.
+// headerLength returns the length on the wire of a header, including its digest.
 func (d digests) headerLength(bytes int) int {
 	if d.header {
 		return bytes + digestBytes
@@ -138,7 +138,7 @@ func (d digests) headerLength(bytes int) int {
 	return bytes
 }
 
-// dataLength is the size of a data segment of this many bytes on the wire.
+// dataLength returns the length on the wire of a data segment, including its padding and digest.
 func (d digests) dataLength(bytes int) int {
 	if d.data && bytes > 0 {
 		return padded(bytes) + digestBytes
@@ -148,14 +148,14 @@ func (d digests) dataLength(bytes int) int {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// seal fills the last four bytes of a segment with the digest of the rest.
-func seal(segment []byte) {
+// putDigest fills the last four bytes of a segment with the digest of the rest.
+func putDigest(segment []byte) {
 	end := len(segment) - digestBytes
 	binary.LittleEndian.PutUint32(segment[end:], crc32.Checksum(segment[:end], castagnoli))
 }
 
-// sealed reports whether a segment ends with the digest of the rest.
-func sealed(segment []byte) bool {
+// hasValidDigest reports whether a segment ends with the digest of the rest.
+func hasValidDigest(segment []byte) bool {
 	end := len(segment) - digestBytes
 	return binary.LittleEndian.Uint32(segment[end:]) == crc32.Checksum(segment[:end], castagnoli)
 }

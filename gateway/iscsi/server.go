@@ -1,8 +1,8 @@
 // Package iscsi is an iSCSI target (RFC 7143) with one target for each block volume, one connection for
 // each session, and error recovery level 0. Package scsi carries out the commands.
 //
-// Each connection has one reader. It does itself what needs no waiting, a read from the page cache or a
-// write into it, and gives the rest to workers. Blocks move one PDU at a time: a write that waits for
+// Each connection has one reader goroutine. The reader itself serves reads from the page cache and writes into it, and
+// passes all work that may block to worker goroutines. Data moves one PDU at a time, so a write that is waiting for
 // Data-Out holds neither a buffer nor an [access.Pass].
 package iscsi
 
@@ -28,45 +28,45 @@ import (
 // Options configure a Server.
 type Options struct {
 	Table *access.Table
-	// Advertise is the HOST or HOST:PORT that discovery names. If it is empty, discovery names the address
-	// that the asker reached.
+	// Advertise is the HOST or HOST:PORT that discovery reports. If it is empty, discovery reports the address that the
+	// initiator connected to.
 	Advertise string
 	Logger    *slog.Logger
 }
 
-// limits holds what tests shrink.
+// limits holds the limits and timeouts that tests lower.
 type limits struct {
-	sessions  int
-	strangers int           // Connections that are logging in, or in a discovery session.
-	login     time.Duration // For all of a login.
-	discovery time.Duration // For all of a discovery session.
-	ping      time.Duration // A session that is silent for so long is pinged.
+	sessions      int
+	pendingLogins int           // Connections that are logging in, or in a discovery session.
+	login         time.Duration // The time allowed for an entire login.
+	discovery     time.Duration // The time allowed for an entire discovery session.
+	ping          time.Duration // A session is pinged after it has been silent for this long.
 }
 
 var defaultLimits = limits{
-	sessions: 4096, strangers: 1024, login: 15 * time.Second, discovery: time.Minute, ping: 10 * time.Second,
+	sessions: 4096, pendingLogins: 1024, login: 15 * time.Second, discovery: time.Minute, ping: 10 * time.Second,
 }
 
-// acceptPause follows a failed accept, such as one that found no free descriptor.
+// acceptPause is the delay after a failed accept, such as one that found no free file descriptor.
 const acceptPause = 100 * time.Millisecond
 
 // Server serves the block volumes of a table.
 type Server struct {
 	options  Options
 	limits   limits
-	device   func(*disk.Disk) scsi.Device // Tests put faults here.
+	device   func(*disk.Disk) scsi.Device // Tests replace it to inject faults.
 	budget   wire.WorkerBudget
 	warnings *rate.Limiter
-	serving  sync.WaitGroup // The connections.
+	serving  sync.WaitGroup // Counts the connections that are being served.
 	closing  atomic.Bool    // Set under mu.
 
-	mu          sync.Mutex // Guards the rest. Do no I/O under it.
-	listeners   map[net.Listener]struct{}
-	connections map[*connection]struct{}
-	strangers   list.List // Of *connection, the oldest first.
-	sessions    map[sessionKey]*connection
-	units       map[*disk.Disk]*sharedUnit
-	lastTSIH    uint16
+	mu            sync.Mutex // Guards the rest. Do no I/O under it.
+	listeners     map[net.Listener]struct{}
+	connections   map[*connection]struct{}
+	pendingLogins list.List // The connections that have no normal session, oldest first.
+	sessions      map[sessionKey]*connection
+	units         map[*disk.Disk]*sharedUnit
+	lastTSIH      uint16
 }
 
 // NewServer returns a server with no listener.
@@ -88,7 +88,7 @@ func NewServer(options Options) *Server {
 
 // Serve accepts TCP connections until Shutdown, and then returns nil. It closes the listener.
 //
-// Publish the volumes first: Linux gives a session up for good if it is told that its target is not found.
+// Publish the volumes first, because Linux abandons a session permanently if it is told that the target is not found.
 func (s *Server) Serve(listener net.Listener) error {
 	defer listener.Close()
 	s.mu.Lock()
@@ -98,7 +98,7 @@ func (s *Server) Serve(listener net.Listener) error {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
-			if err := s.welcome(conn); err != nil {
+			if err := s.startConnection(conn); err != nil {
 				conn.Close()
 				return err
 			}
@@ -114,9 +114,9 @@ func (s *Server) Serve(listener net.Listener) error {
 	return nil
 }
 
-// welcome starts a connection. If there are too many strangers the oldest gives way, so that silent peers
-// can't keep others from logging in.
-func (s *Server) welcome(conn net.Conn) error {
+// startConnection starts to serve a connection. If too many connections have not logged in yet, it closes the oldest,
+// so that silent peers can't keep others from logging in.
+func (s *Server) startConnection(conn net.Conn) error {
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {
 		return fmt.Errorf("iSCSI needs a TCP listener, and this one gave a %T", conn)
@@ -131,27 +131,27 @@ func (s *Server) welcome(conn net.Conn) error {
 		c.close()
 		return nil
 	}
-	if s.strangers.Len() >= s.limits.strangers {
-		s.strangers.Remove(s.strangers.Front()).(*connection).close()
+	if s.pendingLogins.Len() >= s.limits.pendingLogins {
+		s.pendingLogins.Remove(s.pendingLogins.Front()).(*connection).close()
 	}
-	c.stranger = s.strangers.PushBack(c)
+	c.pendingLogin = s.pendingLogins.PushBack(c)
 	s.connections[c] = struct{}{}
 	s.serving.Go(c.serve)
 	return nil
 }
 
-func (s *Server) forget(c *connection) {
+func (s *Server) removeConnection(c *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.strangers.Remove(c.stranger)
+	s.pendingLogins.Remove(c.pendingLogin)
 	delete(s.connections, c)
 	if s.sessions[c.key] == c {
 		delete(s.sessions, c.key)
 	}
 }
 
-// Shutdown stops accepting, lets the commands that are at work finish and answer, and ends every session.
-// Initiators send the rest again when the server is back. If ctx ends first, it closes the connections at
+// Shutdown stops accepting connections, lets the running commands finish and respond, and ends every session.
+// Initiators resend their other commands when the server is back. If ctx ends first, Shutdown closes the connections at
 // once and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
@@ -160,7 +160,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		listener.Close()
 	}
 	for c := range s.connections {
-		_ = c.conn.CloseRead() // It wakes the reader, and fails only where that has ended.
+		_ = c.conn.CloseRead() // This wakes the reader. It fails only if the connection is already closed.
 	}
 	s.mu.Unlock()
 
@@ -174,11 +174,11 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		s.closeConnections(func(*connection) bool { return true })
-		return fmt.Errorf("iSCSI commands are still at work: %w", ctx.Err())
+		return fmt.Errorf("iSCSI commands are still running: %w", ctx.Err())
 	}
 }
 
-// closeConnections calls selected under mu.
+// closeConnections closes the connections for which selected returns true. It calls selected with mu held.
 func (s *Server) closeConnections(selected func(*connection) bool) {
 	var chosen []*connection
 	s.mu.Lock()
@@ -193,7 +193,7 @@ func (s *Server) closeConnections(selected func(*connection) bool) {
 	}
 }
 
-// warn logs what peers can cause, and so limits its rate.
+// warn logs a warning at a limited rate, because peers can trigger it at will.
 func (s *Server) warn(message string, attributes ...any) {
 	if s.warnings.Allow() {
 		s.options.Logger.Warn(message, attributes...)

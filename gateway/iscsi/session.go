@@ -14,10 +14,10 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// portalGroupTag is that of all portals: they lead to one SCSI target port.
+// portalGroupTag is shared by all portals, because they all lead to one SCSI target port.
 const portalGroupTag = 1
 
-// sessionKey names an I_T nexus. There is one session for each at most.
+// sessionKey identifies an I_T nexus, which has at most one session.
 type sessionKey struct {
 	volume store.ID
 	port   string // The initiator port's name.
@@ -38,24 +38,25 @@ func (s *Server) findTarget(name string) *access.Volume {
 	return nil
 }
 
-// sharedUnit is a logical unit, for as long as it has sessions.
+// sharedUnit is the logical unit that all sessions of a volume share. It exists while the volume has a session.
 type sharedUnit struct {
-	open     func() (*scsi.Unit, error) // It loads the reservations, once.
+	open     func() (*scsi.Unit, error) // The first call loads the reservations.
 	sessions int                        // Guarded by Server.mu.
 }
 
 var (
-	errTooManySessions = errors.New("the appliance has as many iSCSI sessions as it takes")
-	errFenced          = errors.New("the grant is gone")
+	errTooManySessions = errors.New("the appliance has reached its limit of iSCSI sessions")
+	errFenced          = errors.New("the grant has been removed")
 )
 
-// openSession ends the login of a normal session: it takes the place of an earlier one, and opens the volume.
+// openSession completes the login of a normal session. It replaces any earlier session of the same initiator port, and
+// opens the volume.
 func (c *connection) openSession(volume *access.Volume, isid [6]byte) error {
 	s, key := c.server, newSessionKey(volume.Export().ID, c.client.Name, isid)
-	if err := s.claim(c, key); err != nil {
+	if err := s.registerSession(c, key); err != nil {
 		return err
 	}
-	attachment, err := volume.Attach(c.client, c.cut)
+	attachment, err := volume.Attach(c.client, c.disconnect)
 	if err != nil {
 		return err
 	}
@@ -77,13 +78,14 @@ func (c *connection) openSession(volume *access.Volume, isid [6]byte) error {
 	return nil
 }
 
-// claim makes c the session of key. It reinstates an earlier one (RFC 7143, 6.3.5) by waiting for its last
-// command to end, so that none of its writes can land after one of the new session's.
-func (s *Server) claim(c *connection, key sessionKey) error {
-	patience := time.NewTimer(s.limits.login / 2)
-	defer patience.Stop()
+// registerSession makes c the session for key. If there is an earlier one, it performs session reinstatement (RFC 7143,
+// 6.3.5): it closes that session and waits for its last command to end, so that none of the old writes can overwrite a
+// new one.
+func (s *Server) registerSession(c *connection, key sessionKey) error {
+	timeout := time.NewTimer(s.limits.login / 2)
+	defer timeout.Stop()
 	for {
-		earlier, err := s.tryClaim(c, key)
+		earlier, err := s.tryRegisterSession(c, key)
 		if earlier == nil {
 			return err
 		}
@@ -94,13 +96,13 @@ func (s *Server) claim(c *connection, key sessionKey) error {
 		earlier.close()
 		select {
 		case <-earlier.done:
-		case <-patience.C:
+		case <-timeout.C:
 			return errors.New("commands of its earlier session are still waiting for the pool")
 		}
 	}
 }
 
-func (s *Server) tryClaim(c *connection, key sessionKey) (earlier *connection, err error) {
+func (s *Server) tryRegisterSession(c *connection, key sessionKey) (earlier *connection, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if earlier := s.sessions[key]; earlier != nil {
@@ -109,7 +111,7 @@ func (s *Server) tryClaim(c *connection, key sessionKey) (earlier *connection, e
 	if len(s.sessions) >= s.limits.sessions {
 		return nil, errTooManySessions
 	}
-	s.strangers.Remove(c.stranger)
+	s.pendingLogins.Remove(c.pendingLogin)
 	s.sessions[key], c.key = c, key
 	return nil, nil
 }
@@ -157,7 +159,7 @@ func (s *Server) unshareUnit(a *access.Attachment) {
 	}
 }
 
-// closeSession undoes as much of openSession as was done. No worker may be left.
+// closeSession undoes the steps of openSession that succeeded. All workers must have ended.
 func (c *connection) closeSession() {
 	if c.nexus != nil {
 		c.nexus.Close()
@@ -173,11 +175,12 @@ func (c *connection) closeSession() {
 	}
 }
 
-// cut is the fence. It drops what the socket has yet to send, and returns when the session is gone.
-func (c *connection) cut(reason error) {
+// disconnect fences a client that is no longer admitted. It discards the socket's unsent data, and returns when the
+// session has ended.
+func (c *connection) disconnect(reason error) {
 	c.server.options.Logger.Info("iSCSI session cut off",
 		"initiator", c.client.Name, "address", c.client.Address, "reason", reason)
-	_ = c.conn.SetLinger(0) // A closed socket has nothing to drop.
+	_ = c.conn.SetLinger(0) // This fails only on a closed socket, which has no unsent data.
 	c.close()
 	<-c.done
 }

@@ -37,8 +37,8 @@ func writeForever(s *initiator.Session) error {
 func TestNoByteChangesAfterDenyReturns(t *testing.T) {
 	t.Parallel()
 	const span = 32 * 8 * block
-	dawdling := slow(func(string) error { time.Sleep(time.Millisecond); return nil })
-	for _, path := range []func(*Server){paths["reader"], dawdling} {
+	delayed := slow(func(string) error { time.Sleep(time.Millisecond); return nil })
+	for _, path := range []func(*Server){paths["reader"], delayed} {
 		g := newTarget(t, path)
 		for range 10 {
 			g.volume.Change(func(e *access.Export) { e.Grants = accesstest.Loopback(access.Rights{}) })
@@ -139,7 +139,7 @@ func TestTaskManagementAnswersOnlyWhenTheTaskHasEnded(t *testing.T) {
 		g, gate := newGatedTarget(t, "write")
 		s, write := stuckWrite(t, g.config(), gate)
 		must(t, s.Send(management(s, function, write)))
-		settle(t, s) // Pings are answered meanwhile, and the function is not.
+		requireNoResponse(t, s) // Pings are answered meanwhile, and the function is not.
 		gate.open()
 		if response := next(t, s, initiator.OpTaskManagementResponse); response.Header[2] != functionComplete {
 			t.Errorf("function %d gave response %d", function, response.Header[2])
@@ -215,14 +215,14 @@ func TestAnOrderedCommandWaitsForEarlierOnes(t *testing.T) {
 	}
 }
 
-// A large read may be sent from the page cache itself, and lie in the socket while the blocks change.
+// A large read may be sent without a copy, and still be in the socket when a later write changes its pages.
 func TestLaterWritesDoNotShowInAReadThatMustComeFirst(t *testing.T) {
 	t.Parallel()
-	before, after := pattern(1, minLendBytes), pattern(2, minLendBytes)
+	before, after := pattern(1, minZeroCopyBytes), pattern(2, minZeroCopyBytes)
 	startRead := func(g *target) *initiator.Session {
 		s := g.login()
 		run(t, s, initiator.Write(0, before))
-		must(t, s.Send(s.CommandPDU(initiator.Read(0, minLendBytes/block))))
+		must(t, s.Send(s.CommandPDU(initiator.Read(0, minZeroCopyBytes/block))))
 		meter := g.store.Table.ByID(g.volume.ID).Meter()
 		await.Until(t, "the read has been answered", func() bool { return meter.Totals().ReadBytes > 0 })
 		return s
@@ -252,7 +252,8 @@ func TestKeepaliveFindsADeadPeer(t *testing.T) {
 		if must(t, err); ping.Opcode() != initiator.OpNOPIn || ping.Get(initiator.TransferTag) == initiator.NoTag {
 			t.Fatalf("got % x, want a NOP-In that asks for an answer", ping.Header)
 		}
-		must(t, s.Send(s.Request(initiator.OpNOPOut|initiator.Immediate, initiator.Final, nil).With(initiator.TaskTag, initiator.NoTag)))
+		pong := s.Request(initiator.OpNOPOut|initiator.Immediate, initiator.Final, nil)
+		must(t, s.Send(pong.With(initiator.TaskTag, initiator.NoTag)))
 	}
 	wantClosed(t, s.Conn)
 	await.Until(t, "the volume is closed", func() bool { return g.volume.Users() == 0 })

@@ -9,16 +9,16 @@ import (
 	"stowage.dev/stowage/gateway/scsi"
 )
 
-// maxImmediateTasks bounds the commands that pass the window by.
+// maxImmediateTasks limits the immediate commands, which bypass the command window.
 const maxImmediateTasks = 8
 
 const attributeOrdered = 2
 
-// task is a SCSI command on its way through a connection.
+// task is a SCSI command in progress.
 type task struct {
 	taskState
-	work     func() // Bound once, so that no start allocates.
-	gathered []byte // The parameters so far, or the start of a block whose rest is in the next PDU.
+	work     func() // The method value is stored, so that starting a worker does not allocate.
+	buffered []byte // The parameter list so far, or the start of a block that continues in the next PDU.
 }
 
 type taskState struct {
@@ -27,21 +27,21 @@ type taskState struct {
 	tag       uint32
 	immediate bool
 	started   access.Moment
-	aborted   atomic.Bool // It does no more, and gets no response.
+	aborted   atomic.Bool // An aborted task does no more work, and gets no response.
 
 	// Only the reader uses these.
 	receiving   bool // A sequence of Data-Out is open.
 	received    int
 	burstEnd    int
 	transferTag uint32
-	nextDataSN  uint32 // Of Data-Out.
+	nextDataSN  uint32 // The DataSN that the next Data-Out must have.
 
 	// The connection's mu guards these.
-	holds    int // The reader's, and one for each worker. Whoever lets go of the last completes the task.
-	result   scsi.Result
-	sent     int    // Bytes of Data-In.
-	reported bool   // It is of KindOther and has Data-In, of Length bytes.
-	sentPDUs uint32 // Data-In and R2T PDUs.
+	refs      int // One for the reader and one for each worker. Releasing the last completes the task.
+	result    scsi.Result
+	sent      int    // Counts the bytes of Data-In that have been sent.
+	hasDataIn bool   // The command is of KindOther, and returns Length bytes of Data-In.
+	sentPDUs  uint32 // Counts the Data-In and R2T PDUs.
 }
 
 var taskPool sync.Pool
@@ -52,7 +52,7 @@ func (c *connection) newTask(p pdu) *task {
 		t = new(task)
 		t.work = t.runWorker
 	}
-	t.c, t.tag, t.immediate, t.started, t.holds = c, p.InitiatorTaskTag(), p.Immediate(), access.Now(), 1
+	t.c, t.tag, t.immediate, t.started, t.refs = c, p.InitiatorTaskTag(), p.Immediate(), access.Now(), 1
 	t.CDB, t.LUN = p.CDB(), p.LUN()
 	if p.has(flagWrite) {
 		t.DataOutBytes = p.ExpectedDataTransferLength()
@@ -63,7 +63,7 @@ func (c *connection) newTask(p pdu) *task {
 }
 
 func (t *task) recycle() {
-	t.taskState, t.gathered = taskState{}, t.gathered[:0]
+	t.taskState, t.buffered = taskState{}, t.buffered[:0]
 	taskPool.Put(t)
 }
 
@@ -82,7 +82,7 @@ func (c *connection) command(p pdu) error {
 		return c.violation(p, fault)
 	}
 	c.mu.Lock()
-	inTurn := c.awaitTurn(p)
+	mayRun := c.awaitOrdering(p)
 	if c.findTask(p.InitiatorTaskTag()) != nil {
 		c.mu.Unlock()
 		return c.violation(p, "a task tag that is in use")
@@ -95,11 +95,11 @@ func (c *connection) command(p pdu) error {
 	t := c.newTask(p)
 	c.tasks = append(c.tasks, t)
 	t.result = scsi.Busy
-	if inTurn {
-		t.result = t.admitted(func(readOnly bool) scsi.Result { return c.nexus.Begin(&t.Command, readOnly) })
+	if mayRun {
+		t.result = t.withPass(func(readOnly bool) scsi.Result { return c.nexus.Begin(&t.Command, readOnly) })
 	}
 	if !p.has(flagWrite) {
-		c.proceed(t)
+		c.dispatch(t)
 		c.mu.Unlock()
 		return nil
 	}
@@ -117,20 +117,22 @@ func (c *connection) immediateTasks() (count int) {
 	return count
 }
 
-// awaitTurn holds the reader until an ORDERED command, or the one after it, is alone. It reports false if
-// that would take the initiator's help: more Data-Out, or its word that it has read the pages on loan.
-func (c *connection) awaitTurn(p pdu) bool {
-	if c.lent && precedes(c.lentStatSN, p.ExpStatSN()) {
-		c.lent = false
+// awaitOrdering blocks the reader until all earlier tasks have ended, if this command or the previous one is ORDERED.
+// It returns false where the wait would depend on the initiator, which must first send more Data-Out or acknowledge a
+// zero-copy read.
+func (c *connection) awaitOrdering(p pdu) bool {
+	if c.zeroCopyInFlight && precedes(c.zeroCopyStatSN, p.ExpStatSN()) {
+		c.zeroCopyInFlight = false
 	}
 	ordered := p.ATTR() == attributeOrdered
 	if !ordered && !c.barrier {
 		return true
 	}
-	if c.lent && p.has(flagWrite) || slices.ContainsFunc(c.tasks, func(t *task) bool { return t.receiving }) {
+	if c.zeroCopyInFlight && p.has(flagWrite) ||
+		slices.ContainsFunc(c.tasks, func(t *task) bool { return t.receiving }) {
 		return false
 	}
-	c.catchUpLocked()
+	c.sendPendingLocked()
 	for len(c.tasks) > 0 {
 		c.retired.Wait()
 	}
@@ -138,9 +140,9 @@ func (c *connection) awaitTurn(p pdu) bool {
 	return true
 }
 
-// admitted runs one step of a task inside the fence. It skips the step of a task that has been aborted, and
-// aborts one whose grant is gone: the initiator must see no status for it, only the end of the connection.
-func (t *task) admitted(step func(readOnly bool) scsi.Result) scsi.Result {
+// withPass runs one step of a task while holding an access.Pass. It skips the step if the task has been aborted. If the
+// grant has been removed it aborts the task, so that the initiator sees the connection end and gets no status.
+func (t *task) withPass(step func(readOnly bool) scsi.Result) scsi.Result {
 	if t.aborted.Load() {
 		return scsi.Result{}
 	}
@@ -153,19 +155,20 @@ func (t *task) admitted(step func(readOnly bool) scsi.Result) scsi.Result {
 	return step(pass.ReadOnly)
 }
 
-// The functions from here on need the connection's mu, apart from runWorker.
+// The caller of each function below, except runWorker, must hold the connection's mu.
 
 func (t *task) alive() bool { return t.result.Good() && !t.aborted.Load() }
 
-// note keeps a task's first failure.
-func (t *task) note(result scsi.Result) {
+// recordResult stores a result, unless the task has already failed.
+func (t *task) recordResult(result scsi.Result) {
 	if t.result.Good() {
 		t.result = result
 	}
 }
 
-// proceed is the reader's last step with a task, which has all the Data-Out that it is going to get.
-func (c *connection) proceed(t *task) {
+// dispatch completes a task, or passes it to a worker. The reader calls it once the task has received all of its
+// Data-Out.
+func (c *connection) dispatch(t *task) {
 	switch {
 	case !t.alive() || t.Kind == scsi.KindWrite || t.Kind == scsi.KindFlush:
 		c.release(t)
@@ -186,9 +189,9 @@ func (t *task) runWorker() {
 	}
 }
 
-// release lets go of one hold on a task.
+// release drops one reference to a task. After the last, the task responds, or first waits for a flush.
 func (c *connection) release(t *task) {
-	if t.holds--; t.holds > 0 {
+	if t.refs--; t.refs > 0 {
 		return
 	}
 	if t.alive() && c.nexus.NeedsFlush(&t.Command) {
@@ -213,16 +216,16 @@ func (c *connection) respond(t *task) {
 	if len(sense) == 2 {
 		sense = nil
 	}
-	c.conclude(t, &h)
+	c.complete(t, &h)
 	c.out.put(&h, sense)
 	t.recycle()
 }
 
-// conclude retires a task, and puts its status and residual in the header that ends it (RFC 7143, 11.4.5).
-func (c *connection) conclude(t *task, h *header) {
+// complete retires a task, and puts its status and residual count in its final header (RFC 7143, 11.4.5).
+func (c *connection) complete(t *task, h *header) {
 	h.setStatus(byte(t.result.Status))
 	offered, moved := t.DataOutBytes, min(t.Length, t.DataOutBytes)
-	if t.Kind == scsi.KindRead || t.reported {
+	if t.Kind == scsi.KindRead || t.hasDataIn {
 		offered, moved = t.DataInBytes, t.sent
 	} else if !t.result.Good() {
 		moved = 0
@@ -240,7 +243,7 @@ func (c *connection) conclude(t *task, h *header) {
 	}
 	c.attachment.Count(op, moved, t.started, t.result.Fault())
 	c.retire(t)
-	c.stamp(h, true)
+	c.setSequenceNumbers(h, true)
 }
 
 func (t *task) op() access.Op {

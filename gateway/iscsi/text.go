@@ -71,14 +71,14 @@ func (c *connection) answerText(request keys) (reply answer) {
 			if scratch := defaultParameters; scratch.negotiate(p.key, p.value) == valueNotUnderstood {
 				reply.add(p.key, valueNotUnderstood)
 			} else {
-				reply.add(p.key, valueReject) // It belongs to the login.
+				reply.add(p.key, valueReject) // The key can be negotiated only during login.
 			}
 		}
 	}
 	return reply
 }
 
-// sendTargets lists targets, but only those that the asker may use (RFC 7143, appendix C).
+// sendTargets lists the targets that the initiator may use (RFC 7143, appendix C).
 func (c *connection) sendTargets(which string, reply *answer) {
 	var volumes []*access.Volume
 	switch discovery := c.nexus == nil; {
@@ -102,7 +102,7 @@ func (c *connection) sendTargets(which string, reply *answer) {
 	}
 }
 
-// portal is the HOST:PORT at which the initiator should log in.
+// portal returns the HOST:PORT at which the initiator should log in.
 func (c *connection) portal() string {
 	reached, advertised := addressOf(c.conn.LocalAddr()), c.server.options.Advertise
 	if _, _, err := net.SplitHostPort(advertised); err == nil {

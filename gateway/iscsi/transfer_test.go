@@ -20,10 +20,12 @@ import (
 var statusMiscompare = initiator.Check(0xe, 0x1d, 0)
 
 func compareAndWrite(lba uint64, expected, replacement []byte) initiator.Command {
-	return initiator.Command{CDB: initiator.CDB16(0x89, 0, lba, len(expected)/block), Out: slices.Concat(expected, replacement)}
+	return initiator.Command{
+		CDB: initiator.CDB16(0x89, 0, lba, len(expected)/block), Out: slices.Concat(expected, replacement),
+	}
 }
 
-// model is a disk as a slice, beside a session that was negotiated at random.
+// model holds the expected content of the disk, and a session with randomly negotiated parameters.
 type model struct {
 	g       *target
 	s       *initiator.Session
@@ -162,8 +164,8 @@ func TestTheLargestTransferAndAFullWindow(t *testing.T) {
 	}
 }
 
-// Each session counts up by COMPARE AND WRITE, in all eight blocks at once. No count may be lost, and no
-// read may see half of one.
+// Each session increments a counter with COMPARE AND WRITE, in eight blocks at once. No increment may be lost, and no
+// read may see a partial one.
 func TestCompareAndWriteIsAtomicBetweenSessions(t *testing.T) {
 	t.Parallel()
 	const sessions, counts = 4, 100
@@ -200,13 +202,27 @@ func TestResiduals(t *testing.T) {
 		command initiator.Command
 		want    initiator.Reply
 	}{
-		"read, more room":    {initiator.Command{CDB: read, InBytes: 1500}, initiator.Reply{Residual: 476, Data: make([]byte, 1024)}},
-		"read, less room":    {initiator.Command{CDB: read, InBytes: 201}, initiator.Reply{Residual: -823, Data: make([]byte, 201)}},
-		"write, more data":   {initiator.Command{CDB: write, Out: make([]byte, 1500)}, initiator.Reply{Residual: 476}},
-		"write, one block":   {initiator.Command{CDB: write, Out: make([]byte, 512)}, initiator.Reply{Residual: -512}},
-		"write, half of one": {initiator.Command{CDB: write, Out: make([]byte, 256)}, initiator.Reply{Status: initiator.Check(5, 0x0e, 3), Residual: -768}},
-		"write, as a read":   {initiator.Command{CDB: write, InBytes: 1024}, initiator.Reply{Status: initiator.Check(5, 0x0e, 3), Residual: -1024}},
-		"past the end":       {initiator.Read(diskBytes/block-1, 2), initiator.Reply{Status: initiator.Check(5, 0x21, 0), Residual: 1024}},
+		"read, long buffer": {
+			initiator.Command{CDB: read, InBytes: 1500}, initiator.Reply{Residual: 476, Data: make([]byte, 1024)},
+		},
+		"read, short buffer": {
+			initiator.Command{CDB: read, InBytes: 201}, initiator.Reply{Residual: -823, Data: make([]byte, 201)},
+		},
+		"write, more data": {initiator.Command{CDB: write, Out: make([]byte, 1500)}, initiator.Reply{Residual: 476}},
+		"write, one block": {initiator.Command{CDB: write, Out: make([]byte, 512)}, initiator.Reply{Residual: -512}},
+		"write, half of one": {
+			initiator.Command{CDB: write, Out: make([]byte, 256)}, initiator.Reply{
+				Status: initiator.Check(5, 0x0e, 3), Residual: -768,
+			},
+		},
+		"write, as a read": {
+			initiator.Command{CDB: write, InBytes: 1024}, initiator.Reply{
+				Status: initiator.Check(5, 0x0e, 3), Residual: -1024,
+			},
+		},
+		"past the end": {
+			initiator.Read(diskBytes/block-1, 2), initiator.Reply{Status: initiator.Check(5, 0x21, 0), Residual: 1024},
+		},
 	} {
 		got, err := s.Do(c.command)
 		must(t, err)
@@ -256,7 +272,8 @@ func TestAFailedDiskServesNothingFromTheCache(t *testing.T) {
 	must(t, err)
 	defer g.volume.Release()
 	open.Disk.Stop(unix.EIO)
-	for _, command := range []initiator.Command{initiator.Read(0, 8), initiator.Read(0, 2048), write, initiator.SynchronizeCache(), testUnitReady} {
+	for _, command := range []initiator.Command{initiator.Read(0, 8), initiator.Read(0, 2048), write,
+		initiator.SynchronizeCache(), testUnitReady} {
 		wantStatus(t, s, command, initiator.Check(4, 0x3e, 0x01))
 	}
 }
@@ -294,14 +311,15 @@ var statusWriteProtected = initiator.Check(7, 0x27, 0)
 
 func readOnly(e *access.Export) { e.Grants = accesstest.Loopback(access.Rights{ReadOnly: true}) }
 
-func TestAWriteThatWaitsForItsDataHoldsNoFenceUp(t *testing.T) {
+func TestAWriteThatWaitsForItsDataDoesNotDelayAFence(t *testing.T) {
 	t.Parallel()
 	g := newTarget(t)
 	s, write := g.login(), initiator.Write(0, pattern(1, 8*block))
 	must(t, s.Send(s.CommandPDU(write)))
 	r2t := next(t, s, initiator.OpR2T)
 	g.volume.Change(readOnly)
-	must(t, s.Send(s.DataOut(r2t.Get(initiator.TaskTag), r2t.Get(initiator.TransferTag), write.Out, 0, len(write.Out))...))
+	must(t, s.Send(s.DataOut(r2t.Get(initiator.TaskTag), r2t.Get(initiator.TransferTag), write.Out, 0,
+		len(write.Out))...))
 	if got := initiator.ReplyOf(next(t, s, initiator.OpResponse)).Status; got != statusWriteProtected {
 		t.Errorf("the write gave %v", got)
 	}

@@ -6,9 +6,9 @@ import "time"
 const maxTransferBlocks = 16 << 20 / BlockBytes
 
 const (
-	// The kernel may hold a write up: to throttle it, or because the pool is a network filesystem. After one
-	// that took slowWrite, TryWrite declines for slowWritePenalty times as long, so that its caller is
-	// held up for a small share of its time at most.
+	// The kernel may block a write, to throttle it or because the pool is a network filesystem. After a write that took
+	// longer than slowWrite, TryWrite declines for slowWritePenalty times as long as it took. Its caller is therefore
+	// blocked for only a small share of the time.
 	slowWrite        = 5 * time.Millisecond
 	slowWritePenalty = 10
 )
@@ -17,12 +17,12 @@ var clockStart = time.Now()
 
 func now() time.Duration { return time.Since(clockStart) }
 
-// fua reports whether FORCE UNIT ACCESS is set, or FUA_NV, which asks for no less here.
+// fua reports whether FORCE UNIT ACCESS is set. FUA_NV is treated the same, since there is no non-volatile cache.
 func (c *Command) fua() bool { return len(c.operation.usage) > 6 && c.CDB[1]&0x0a != 0 }
 
 func (n *Nexus) beginTransfer(c *Command, kind Kind) Result {
 	lba, blocks, lengthIndex := c.extent()
-	if r := n.aim(c, lba, blocks); !r.Good() {
+	if r := n.setRange(c, lba, blocks); !r.Good() {
 		return r
 	}
 	if blocks > maxTransferBlocks {
@@ -33,7 +33,7 @@ func (n *Nexus) beginTransfer(c *Command, kind Kind) Result {
 }
 
 func beginRead(n *Nexus, c *Command) Result {
-	c.forced = c.fua()
+	c.flushBeforeRead = c.fua()
 	return n.beginTransfer(c, KindRead)
 }
 
@@ -42,10 +42,10 @@ func beginWrite(n *Nexus, c *Command) Result {
 	return n.beginTransfer(c, KindWrite)
 }
 
-// Read fills p with a command's Data-In, from byte at of it. It may block.
+// Read fills p with a command's Data-In, starting at offset at within that data. It may block.
 func (n *Nexus) Read(c *Command, p []byte, at int) Result {
 	u := n.unit
-	if c.forced && at == 0 { // SBC-3 has the cache written out before such a read.
+	if c.flushBeforeRead && at == 0 { // SBC-3 requires a flush before a read with FUA.
 		if r := n.Flush(); !r.Good() {
 			return r
 		}
@@ -56,46 +56,47 @@ func (n *Nexus) Read(c *Command, p []byte, at int) Result {
 		return r
 	}
 	_, err := u.device.ReadAt(p, c.offset+int64(at))
-	return u.outcome(err, unrecoveredReadError)
+	return u.translateError(err, unrecoveredReadError)
 }
 
-// TryRead is Read, if that succeeds without waiting. If not, p holds anything.
+// TryRead is Read, but returns false where Read would block or fail. The content of p is then undefined.
 func (n *Nexus) TryRead(c *Command, p []byte, at int) bool {
 	u := n.unit
-	if c.forced || !u.medium.TryRLock() {
+	if c.flushBeforeRead || !u.medium.TryRLock() {
 		return false
 	}
 	defer u.medium.RUnlock()
 	return n.permit(c, false).Good() && u.device.ReadCached(p, c.offset+int64(at))
 }
 
-// CanLend reports whether a read may leave by [Nexus.Lend]. A write can show through lent pages until the
-// initiator has them. That is harmless only where the initiator alone writes, since its overlapping
-// commands have no order anyway, and where no command relies on being atomic.
-func (n *Nexus) CanLend(c *Command) bool {
+// CanSendZeroCopy reports whether a read may use [Nexus.SendZeroCopy]. A later write can change the pages of such a
+// read until the initiator has received them. That is harmless only if this initiator is the only one, since its
+// overlapping commands are unordered anyway, and if no command relies on being atomic.
+func (n *Nexus) CanSendZeroCopy(c *Command) bool {
 	u := n.unit
-	return !c.forced && !u.shared.Load() && !u.usedAtomically.Load() && u.device.Resident(c.offset, c.extentBytes)
+	return !c.flushBeforeRead && !u.shared.Load() && !u.usedAtomically.Load() &&
+		u.device.Resident(c.offset, c.extentBytes)
 }
 
-// Lend sends up to length bytes of a read, from byte at of it, to a socket without copying them.
-func (n *Nexus) Lend(c *Command, socket, at, length int) (int, error) {
+// SendZeroCopy sends up to length bytes of a read to a socket, starting at offset at within the read's data.
+func (n *Nexus) SendZeroCopy(c *Command, socket, at, length int) (int, error) {
 	return n.unit.device.SendTo(socket, c.offset+int64(at), length)
 }
 
-// Write takes whole blocks of a command's Data-Out, from byte at of it. It may block.
+// Write handles whole blocks of a command's Data-Out, which start at offset at within that data. It may block.
 func (n *Nexus) Write(c *Command, p []byte, at int, readOnly bool) Result {
 	defer n.unit.lockMedium(c.operation).Unlock()
 	if r := n.permit(c, readOnly); !r.Good() {
 		return r
 	}
-	return c.operation.piece(n.unit, c, p, at)
+	return c.operation.handleSegment(n.unit, c, p, at)
 }
 
-// TryWrite is Write, but does nothing and reports false where it is likely to wait.
+// TryWrite is Write, but does nothing and returns false where Write is likely to block.
 func (n *Nexus) TryWrite(c *Command, p []byte, at int, readOnly bool) (Result, bool) {
 	u, offset, start := n.unit, c.offset+int64(at), now()
 	wholePages := (offset|int64(len(p)))%physicalBlockBytes == 0
-	if !c.operation.plainWrite || !wholePages || int64(start) < u.quickWritesFrom.Load() || !u.medium.TryRLock() {
+	if !c.operation.plainWrite || !wholePages || int64(start) < u.inlineWritesFrom.Load() || !u.medium.TryRLock() {
 		return good, false
 	}
 	defer u.medium.RUnlock()
@@ -104,27 +105,27 @@ func (n *Nexus) TryWrite(c *Command, p []byte, at int, readOnly bool) (Result, b
 	}
 	done, err := u.device.TryWriteAt(p, offset)
 	if took := now() - start; took > slowWrite {
-		u.quickWritesFrom.Store(int64(start + took*(1+slowWritePenalty)))
+		u.inlineWritesFrom.Store(int64(start + took*(1+slowWritePenalty)))
 	}
-	return u.outcome(err, writeError), done
+	return u.translateError(err, writeError), done
 }
 
-func writePiece(u *Unit, c *Command, p []byte, at int) Result {
+func writeSegment(u *Unit, c *Command, p []byte, at int) Result {
 	return u.write(p, c.offset+int64(at))
 }
 
 func (u *Unit) write(p []byte, offset int64) Result {
 	_, err := u.device.WriteAt(p, offset)
-	return u.outcome(err, writeError)
+	return u.translateError(err, writeError)
 }
 
 // beginSynchronizeCache flushes the whole disk, whatever the range, and waits even if IMMED is set.
 func beginSynchronizeCache(n *Nexus, c *Command) Result {
 	c.Kind, c.flush = KindFlush, true
-	return n.aimToEnd(c)
+	return n.setRangeToEnd(c)
 }
 
-// beginStartStopUnit has no motor to stop and no medium to eject. What remains is the flush before a stop.
+// beginStartStopUnit only requests the flush that precedes a stop, since there is no motor and no removable medium.
 func beginStartStopUnit(n *Nexus, c *Command) Result {
 	const start, loadEject, noFlush, powerCondition = 0x01, 0x02, 0x04, 0xf0
 	flags := c.CDB[4]
@@ -138,10 +139,10 @@ func beginStartStopUnit(n *Nexus, c *Command) Result {
 	return good
 }
 
-// maxPrefetchBytes bounds what one PRE-FETCH brings into the cache. The status GOOD promises no more.
+// maxPrefetchBytes limits what one PRE-FETCH reads into the cache. The status GOOD allows a partial prefetch.
 const maxPrefetchBytes = maxTransferBlocks * BlockBytes
 
 func prefetch(n *Nexus, c *Command, _ []byte) Result {
 	err := n.unit.device.Prefetch(c.offset, min(c.extentBytes, maxPrefetchBytes))
-	return n.unit.outcome(err, unrecoveredReadError)
+	return n.unit.translateError(err, unrecoveredReadError)
 }

@@ -18,7 +18,7 @@ func (n *Nexus) NeedsFlush(c *Command) bool { return c.flush || c.Modifies() && 
 
 // Flush makes every write that has returned survive a power cut. It may block.
 func (n *Nexus) Flush() Result {
-	if r := n.unit.outcome(n.unit.device.Flush(), writeError); !r.Good() {
+	if r := n.unit.translateError(n.unit.device.Flush(), writeError); !r.Good() {
 		return r
 	}
 	// Linux reports a lost write to one sync only, so this sync proves nothing if an earlier one has failed.
@@ -32,4 +32,4 @@ func (n *Nexus) Flush() Result {
 // failsWhenFaulted reports whether the operation reads, changes or flushes blocks. All other commands keep working
 // for a faulted initiator. In particular, TEST UNIT READY does: multipathd would take its failure for a dead path,
 // and queue the I/O that has to fail.
-func (op *operation) failsWhenFaulted() bool { return op.touchesBlocks || op.changes == changesBlocks }
+func (op *operation) failsWhenFaulted() bool { return op.accessesBlocks || op.changes == changesBlocks }

@@ -1,17 +1,17 @@
 package scsi
 
-// Kind says what the transport has to do for a command that has begun well.
+// Kind says what the transport has to do for a command that [Nexus.Begin] has accepted.
 type Kind uint8
 
 // The kinds of command.
 const (
-	// KindOther gathers Length bytes of parameters, and gives them to [Nexus.Execute].
+	// KindOther needs Length bytes of parameters, which the transport passes to [Nexus.Execute].
 	KindOther Kind = iota
-	// KindRead takes Length bytes from [Nexus.Read], in pieces.
+	// KindRead returns Length bytes, which the transport gets from [Nexus.Read] in segments.
 	KindRead
-	// KindWrite gives Length bytes to [Nexus.Write], in pieces of whole blocks.
+	// KindWrite carries Length bytes, which the transport passes to [Nexus.Write] in segments of whole blocks.
 	KindWrite
-	// KindFlush has nothing to do but its flush.
+	// KindFlush transfers no data, and needs at most a flush.
 	KindFlush
 )
 
@@ -25,19 +25,19 @@ type Command struct {
 	Kind   Kind
 	Length int // The bytes that the CDB asks to move. The initiator's buffer may hold more or fewer.
 
-	operation   *operation
-	epoch       uint32
-	offset      int64  // Where its blocks start.
-	extentBytes int64  // How long they are.
-	flush       bool   // The CDB asks for a flush, whatever the cache mode.
-	forced      bool   // A read with FUA, which the cache must not answer alone.
-	sense       Result // What REQUEST SENSE has to report.
+	operation       *operation
+	epoch           uint32
+	offset          int64  // The byte offset of the command's first block.
+	extentBytes     int64  // The length of the command's blocks.
+	flush           bool   // The CDB asks for a flush, whatever the cache mode.
+	flushBeforeRead bool   // The command is a read with FUA, so the cache must be flushed first.
+	sense           Result // What REQUEST SENSE has to report.
 }
 
-// Begin checks a command and decodes it. Unless the result is good, the command is over. It neither
-// blocks nor allocates. Here and below, readOnly is what the initiator's grant says at this moment.
+// Begin validates and decodes a command. Any result but GOOD ends the command. Begin neither blocks nor allocates. In
+// this method and the others, readOnly says whether the initiator's grant is read-only at this moment.
 func (n *Nexus) Begin(c *Command, readOnly bool) Result {
-	c.Kind, c.Length, c.flush, c.forced = KindOther, 0, false, false
+	c.Kind, c.Length, c.flush, c.flushBeforeRead = KindOther, 0, false, false
 	c.epoch = n.epoch.Load()
 	op, unknown := n.unit.lookUp(c.CDB[0], uint16(c.CDB[1]&serviceActionMask))
 	if op == nil || !op.anyLUN {
@@ -66,8 +66,8 @@ func (n *Nexus) Begin(c *Command, readOnly bool) Result {
 	return c.checkDataOut()
 }
 
-// checkDataOut refuses a Data-Out buffer that is too short to act on. One that holds fewer blocks than
-// the CDB names is written, and the transport reports the rest as a residual.
+// checkDataOut refuses a Data-Out buffer that is too short to use. A buffer with fewer whole blocks than the CDB names
+// is accepted: those are written, and the transport reports the rest as a residual.
 func (c *Command) checkDataOut() Result {
 	switch {
 	case c.Kind == KindRead || c.DataOutBytes >= c.Length:
@@ -84,9 +84,9 @@ func (c *Command) checkDataOut() Result {
 func (n *Nexus) Execute(c *Command, parameters []byte, readOnly bool) ([]byte, Result) {
 	op, u := c.operation, n.unit
 	if op.changes == changesState {
-		u.changing.Lock()
-		defer u.changing.Unlock()
-	} else if op.touchesBlocks {
+		u.stateMu.Lock()
+		defer u.stateMu.Unlock()
+	} else if op.accessesBlocks {
 		defer u.lockMedium(op).Unlock()
 	}
 	if r := n.permit(c, readOnly); !r.Good() {
@@ -99,7 +99,7 @@ func (n *Nexus) Execute(c *Command, parameters []byte, readOnly bool) ([]byte, R
 	return data[:min(len(data), op.allocationLength(c))], r
 }
 
-// Modifies reports whether a command that has begun well changes the disk's blocks.
+// Modifies reports whether a command that Begin has accepted changes the disk's blocks.
 func (c *Command) Modifies() bool { return c.operation.changes == changesBlocks }
 
 // field reads a big-endian number of width bytes from the CDB.
@@ -111,8 +111,8 @@ func (c *Command) field(index, width int) uint64 {
 	return value
 }
 
-// extent reads the LOGICAL BLOCK ADDRESS and the length from where a CDB of this size has them, and says
-// at which byte the length starts.
+// extent decodes the LOGICAL BLOCK ADDRESS and the length, whose positions depend on the size of the CDB. It also
+// returns the index of the length field, for use in sense data.
 func (c *Command) extent() (lba, blocks uint64, lengthIndex int) {
 	switch len(c.operation.usage) {
 	case 6: // A length of 0 means 256 here.
@@ -125,22 +125,22 @@ func (c *Command) extent() (lba, blocks uint64, lengthIndex int) {
 	return be.Uint64(c.CDB[2:]), uint64(be.Uint32(c.CDB[10:])), 10
 }
 
-// aim sets the command's blocks, if they lie on the disk.
-func (n *Nexus) aim(c *Command, lba, blocks uint64) Result {
-	if !n.unit.holds(lba, blocks) {
+// setRange sets the command's range of blocks, or refuses one that lies outside the disk.
+func (n *Nexus) setRange(c *Command, lba, blocks uint64) Result {
+	if !n.unit.contains(lba, blocks) {
 		return lbaOutOfRange
 	}
 	c.offset, c.extentBytes = int64(lba)*BlockBytes, int64(blocks)*BlockBytes
 	return good
 }
 
-func (u *Unit) holds(lba, blocks uint64) bool {
+func (u *Unit) contains(lba, blocks uint64) bool {
 	capacity := u.blocks()
 	return lba <= capacity && blocks <= capacity-lba
 }
 
-// aimToEnd is aim for the commands in which a length of 0 means all blocks up to the last.
-func (n *Nexus) aimToEnd(c *Command) Result {
+// setRangeToEnd is setRange for the commands in which a length of 0 means all blocks up to the last.
+func (n *Nexus) setRangeToEnd(c *Command) Result {
 	lba, blocks, _ := c.extent()
 	if blocks == 0 {
 		capacity := n.unit.blocks()
@@ -149,5 +149,5 @@ func (n *Nexus) aimToEnd(c *Command) Result {
 		}
 		blocks = capacity - lba
 	}
-	return n.aim(c, lba, blocks)
+	return n.setRange(c, lba, blocks)
 }

@@ -30,22 +30,25 @@ func TestReportedOperationCodesAreThoseThatDispatch(t *testing.T) {
 			p.run(unhex("17"), nil)
 		}
 		thin := p.want(good, "9e 10 0000000000000000 00000020")[14] != 0
-		if lbpu := p.want(good, "12 01 b2 00ff")[5] != 0; reported[0x42] != abilities.PunchHole || thin != abilities.PunchHole || lbpu != thin {
+		lbpu := p.want(good, "12 01 b2 00ff")[5] != 0
+		if reported[0x42] != abilities.PunchHole || thin != abilities.PunchHole || lbpu != thin {
 			t.Errorf("with %+v: UNMAP %v, LBPME %v, LBPU %v", abilities, reported[0x42], thin, lbpu)
 		}
 	}
 }
 
-// Nodes find their disks, and multipath its paths, by these. They must never change.
+// Nodes identify their disks, and multipath its paths, by these values, so they must never change.
 func TestIdentityComesFromTheID(t *testing.T) {
 	p := newPort(t)
 	serial := hex.EncodeToString([]byte("ab02030405060708090a0b0c"))
 	p.wantData("12 01 80 00ff", "00 80 0018"+serial)
-	p.wantData("12 01 83 0034", "00 83 0058 01 03 00 08 3b02030405060708 02 01 00 20"+hex.EncodeToString([]byte("STOWAGE "))+serial)
+	p.wantData("12 01 83 0034", "00 83 0058 01 03 00 08 3b02030405060708 02 01 00 20"+
+		hex.EncodeToString([]byte("STOWAGE "))+serial)
 }
 
 func TestADiskAbove2TiB(t *testing.T) {
-	p := connect(t, newUnit(t, openDisk(t, 1<<33, store.Abilities{PunchHole: true, SeekHole: true}), new(memoryRecord)), "a")
+	d := openDisk(t, 1<<33, store.Abilities{PunchHole: true, SeekHole: true})
+	p := connect(t, newUnit(t, d, new(memoryRecord)), "a")
 	p.wantData("25", "ffffffff 00000200")
 	p.wantData("9e 10 0000000000000000 00000010", "00000001ffffffff 00000200 00 03 c000")
 	p.wantData("9e 12 0000000000000000 00000018", "00000014 00000000 0000000000000000 80000000 01 000000")
@@ -92,7 +95,8 @@ func TestModeSelectChangesOnlyWhatIsChangeable(t *testing.T) {
 	p := newPort(t)
 	const protect = "0a0a 2010 0840 0000 ffff 0000"
 	p.wantData("1a 08 4a 00 ff", "0f 00 10 00 0a0a 0400 0800 0000 0000 0000")
-	p.want(invalidFieldInParameterList(18), "15 10 0000 24", unhex("00000000"+protect+"0812 00"+fmt.Sprintf("%034d", 0))...)
+	p.want(invalidFieldInParameterList(18), "15 10 0000 24",
+		unhex("00000000"+protect+"0812 00"+fmt.Sprintf("%034d", 0))...)
 	p.want(invalidFieldInParameterList(8), "15 10 0000 0c", unhex("00000008 00000000 00001000")...)
 	p.want(parameterListLengthError, "15 10 0000 06", unhex("00000000 0a0a")...)
 	p.wantWrite(good)
@@ -134,7 +138,8 @@ func FuzzCommand(f *testing.F) {
 	f.Add(unhex("15 10 0000 18"), unhex("00000008 00000000 00000200 0a0a 2410 0040 0000 ffff 0000"))
 	f.Add(unhex("89 00 0000000000000000 00000001"), bytes.Repeat([]byte{7}, 2*BlockBytes))
 	const blocks = 64
-	d, content := openDisk(f, blocks, store.Abilities{PunchHole: true, SeekHole: true}), bytes.Repeat([]byte{7}, blocks*BlockBytes)
+	d := openDisk(f, blocks, store.Abilities{PunchHole: true, SeekHole: true})
+	content := bytes.Repeat([]byte{7}, blocks*BlockBytes)
 	f.Fuzz(func(t *testing.T, cdb, out []byte) {
 		_, err := d.WriteAt(content, 0)
 		must(t, err)
@@ -142,12 +147,13 @@ func FuzzCommand(f *testing.F) {
 		p := connect(t, newUnit(t, d, record), "iqn.a,i,0x00023d000001")
 		p.readOnly = true
 		p.run(cdb, out)
-		if !bytes.Equal(p.want(good, "28 00 00000000 00 0040"), content) || string(record.data) != firstFormat || p.unit.modes.Load() != 0 {
-			t.Fatal("a reader has changed something")
+		if !bytes.Equal(p.want(good, "28 00 00000000 00 0040"), content) || string(record.data) != firstFormat ||
+			p.unit.modes.Load() != 0 {
+			t.Fatal("a read-only client has changed something")
 		}
 		p.readOnly = false
 		if _, r := p.run(cdb, out); r.Fault() || len(p.AppendSense(nil, r)) > MaxSenseBytes {
-			t.Fatalf("it gave %+v on a sound disk", r)
+			t.Fatalf("it gave %+v on a healthy disk", r)
 		}
 		newUnit(t, d, record)
 	})

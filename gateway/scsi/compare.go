@@ -19,14 +19,14 @@ const scratchBytes = 64 << 10
 
 var scratchPool = sync.Pool{New: func() any { return new([scratchBytes]byte) }}
 
-// scan reads a range part by part, and shows each to visit with its place in the range.
+// scan reads a range in chunks, and calls visit with each chunk and its offset within the range.
 func (u *Unit) scan(offset int64, length int, visit func(stored []byte, at int) Result) Result {
 	scratch := scratchPool.Get().(*[scratchBytes]byte)
 	defer scratchPool.Put(scratch)
 	for at := 0; at < length; at += scratchBytes {
 		stored := scratch[:min(scratchBytes, length-at)]
 		if _, err := u.device.ReadAt(stored, offset+int64(at)); err != nil {
-			return u.outcome(err, unrecoveredReadError)
+			return u.translateError(err, unrecoveredReadError)
 		}
 		if r := visit(stored, at); !r.Good() {
 			return r
@@ -35,7 +35,7 @@ func (u *Unit) scan(offset int64, length int, visit func(stored []byte, at int) 
 	return good
 }
 
-// compare checks stored against the start of want, which is at byte at of the Data-Out buffer.
+// compare compares stored with the start of want. Want begins at offset at within the Data-Out buffer.
 func compare(stored, want []byte, at int) Result {
 	if bytes.HasPrefix(want, stored) {
 		return good
@@ -47,7 +47,7 @@ func compare(stored, want []byte, at int) Result {
 	return miscompare(at + i)
 }
 
-func comparePiece(u *Unit, c *Command, p []byte, at int) Result {
+func compareSegment(u *Unit, c *Command, p []byte, at int) Result {
 	return u.scan(c.offset+int64(at), len(p), func(stored []byte, i int) Result {
 		return compare(stored, p[i:], at+i)
 	})
@@ -81,20 +81,20 @@ func verifyMedium(n *Nexus, c *Command, block []byte) Result {
 	})
 }
 
-// beginWriteAndVerify asks for a flush, since the command is about the medium and not the cache.
+// beginWriteAndVerify requests a flush, because the command must verify the medium and not only the cache.
 func beginWriteAndVerify(n *Nexus, c *Command) Result {
 	c.flush = true
 	return n.beginTransfer(c, KindWrite)
 }
 
-func writeAndVerifyPiece(u *Unit, c *Command, p []byte, at int) Result {
-	if r := writePiece(u, c, p, at); !r.Good() {
+func writeAndVerifySegment(u *Unit, c *Command, p []byte, at int) Result {
+	if r := writeSegment(u, c, p, at); !r.Good() {
 		return r
 	}
-	return comparePiece(u, c, p, at)
+	return compareSegment(u, c, p, at)
 }
 
-func orWritePiece(u *Unit, c *Command, p []byte, at int) Result {
+func orWriteSegment(u *Unit, c *Command, p []byte, at int) Result {
 	offset := c.offset + int64(at)
 	return u.scan(offset, len(p), func(stored []byte, i int) Result {
 		for j := range stored {
@@ -107,17 +107,17 @@ func orWritePiece(u *Unit, c *Command, p []byte, at int) Result {
 func beginCompareAndWrite(n *Nexus, c *Command) Result {
 	const lengthIndex = 13
 	lba, blocks, _ := c.extent()
-	// With a buffer of another size, nobody can tell where the blocks to write begin.
+	// In a buffer of any other size, the boundary between the compare data and the write data is unknown.
 	if blocks > maxCompareAndWriteBlocks || c.DataOutBytes != 2*int(blocks)*BlockBytes {
 		return invalidFieldInCDB(lengthIndex)
 	}
 	c.Length, c.flush = c.DataOutBytes, c.fua()
-	return n.aim(c, lba, blocks)
+	return n.setRange(c, lba, blocks)
 }
 
 func compareAndWrite(n *Nexus, c *Command, both []byte) Result {
 	expected, replacement := both[:len(both)/2], both[len(both)/2:]
-	if r := comparePiece(n.unit, c, expected, 0); !r.Good() {
+	if r := compareSegment(n.unit, c, expected, 0); !r.Good() {
 		return r
 	}
 	return n.unit.write(replacement, c.offset)

@@ -71,7 +71,7 @@ func (plainWriteback) Admit() bool   { return true }
 func (plainWriteback) Flushed()      {}
 func (plainWriteback) Faulted() bool { return false }
 
-// port is the least transport that can run a command.
+// port is a minimal transport that can run a command.
 type port struct {
 	*Nexus
 	t        testing.TB
@@ -129,7 +129,7 @@ func (p *port) wantData(cdb, want string) {
 	}
 }
 
-// wantAttentions requires just these to be pending.
+// wantAttentions requires exactly these unit attentions to be pending.
 func (p *port) wantAttentions(attentions ...attention) {
 	p.t.Helper()
 	for _, a := range attentions {

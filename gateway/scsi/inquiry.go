@@ -108,7 +108,8 @@ func (u *Unit) deviceIdentification() []byte {
 // paddedName ends a name with one to four zeros, so that its length is a multiple of four.
 func paddedName(name string) []byte { return append([]byte(name), make([]byte, 4-len(name)%4)...) }
 
-// page returns a VPD page of the given length, header included, so that its fields have the standard's offsets.
+// page builds the body of a VPD page. Fill gets a buffer that includes the header, so that it can use the offsets that
+// the standard gives.
 func page(length int, fill func(page []byte)) []byte {
 	data := make([]byte, length)
 	fill(data)
@@ -136,7 +137,7 @@ func (u *Unit) blockLimits() []byte {
 	})
 }
 
-// deviceCharacteristics says "not reported" of each, since the pool's medium is not known.
+// deviceCharacteristics leaves every field as "not reported", since the pool's medium is unknown.
 func (*Unit) deviceCharacteristics() []byte { return page(64, func([]byte) {}) }
 
 func (u *Unit) provisioning() []byte {

@@ -5,7 +5,8 @@ import (
 	"slices"
 )
 
-// mode is a bit that MODE SELECT can change. All nexuses share it, until a reset or until the last has gone.
+// mode is a bit of a mode page. All nexuses share the bits that MODE SELECT changes. They return to their defaults at a
+// reset, and when the last nexus has closed.
 type mode uint32
 
 const (
@@ -25,7 +26,7 @@ func (n *Nexus) currentModes() mode {
 	return modes
 }
 
-// modeBit is where a mode lies in its page.
+// modeBit is the position of a mode in its page.
 type modeBit struct {
 	mode  mode
 	index int
@@ -140,7 +141,7 @@ func beginModeSelect(_ *Nexus, c *Command) Result {
 	return good
 }
 
-// modeSelect changes nothing unless the whole list is good.
+// modeSelect changes nothing unless the entire parameter list is valid.
 func modeSelect(n *Nexus, c *Command, list []byte) Result {
 	if len(list) == 0 {
 		return good
@@ -166,13 +167,13 @@ func modeSelect(n *Nexus, c *Command, list []byte) Result {
 			other.raise(attentionModesChanged)
 		}
 	})
-	if modes&modeSWP != 0 { // SPC-4 has the cache written out before the protection counts as set.
+	if modes&modeSWP != 0 { // SPC-4 requires a flush before write protection takes effect.
 		return n.Flush()
 	}
 	return good
 }
 
-// skipModeHeader returns where the pages start. A block descriptor may come first, if it keeps the block size.
+// skipModeHeader returns the offset of the first page. It accepts a block descriptor that keeps the block size.
 func skipModeHeader(list []byte, long bool) (int, Result) {
 	header := 4
 	if long {

@@ -13,7 +13,7 @@ type Nexus struct {
 	cache WriteCache
 
 	attentions  atomic.Uint32 // A bit for each attention that is pending.
-	epoch       atomic.Uint32 // Moves on to abort every command that has begun.
+	epoch       atomic.Uint32 // Incremented to abort every command that has begun.
 	knownBlocks uint64        // The capacity that the initiator was last told of. Only Begin uses it.
 	knownWCE    bool          // The cache mode that the initiator was last told of. Only Begin uses it.
 }
@@ -45,7 +45,7 @@ var attentionResults = [...]Result{
 // Persistent reservations go by that name.
 func (u *Unit) Connect(port string, cache WriteCache) *Nexus {
 	n := &Nexus{unit: u, port: port, cache: cache, knownBlocks: u.blocks(), knownWCE: cache.Enabled()}
-	n.raise(attentionPowerOn) // It stands for whatever happened while the initiator was away.
+	n.raise(attentionPowerOn) // It covers all changes while the initiator was disconnected.
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.nexuses[n] = struct{}{}
@@ -53,7 +53,7 @@ func (u *Unit) Connect(port string, cache WriteCache) *Nexus {
 	return n
 }
 
-// Close is the loss of the nexus, which ends a reservation made by RESERVE. No command may be at work.
+// Close handles the loss of the nexus, which ends a reservation made by RESERVE. No command may be running.
 func (n *Nexus) Close() {
 	u := n.unit
 	u.reservedBy.CompareAndSwap(n, nil)
@@ -63,12 +63,12 @@ func (n *Nexus) Close() {
 	u.shared.Store(len(u.nexuses) > 1)
 }
 
-// ResetUnit is LOGICAL UNIT RESET (SAM-5). When it returns, no earlier command touches the disk.
-// Persistent reservations stay.
+// ResetUnit performs LOGICAL UNIT RESET (SAM-5). When it returns, no earlier command accesses the disk. Persistent
+// reservations are kept.
 func (n *Nexus) ResetUnit() {
 	u := n.unit
-	u.changing.Lock()
-	defer u.changing.Unlock()
+	u.stateMu.Lock()
+	defer u.stateMu.Unlock()
 	u.medium.Lock()
 	defer u.medium.Unlock()
 	u.reservedBy.Store(nil)
@@ -100,7 +100,7 @@ func (n *Nexus) takeAttention() Result {
 	return attentionResults[first]
 }
 
-// permit says whether a command may go on. The answer holds for as long as the caller holds medium.
+// permit checks whether a command may proceed. The result stays valid for as long as the caller holds medium.
 func (n *Nexus) permit(c *Command, readOnly bool) Result {
 	u, op := n.unit, c.operation
 	switch {

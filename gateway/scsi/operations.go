@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// change is what a command alters.
+// change says what a command modifies.
 type change uint8
 
 const (
@@ -23,19 +23,19 @@ type operation struct {
 	usage     []byte
 	hasAction bool
 
-	anyLUN        bool // It is answered for any LUN, and despite a unit attention.
-	needsThin     bool
-	access        access
-	changes       change
-	touchesBlocks bool
-	atomic        bool // No other command touches blocks meanwhile.
-	plainWrite    bool // Its pieces go to the disk unchanged.
+	anyLUN         bool // It works for any LUN, and does not report a unit attention.
+	needsThin      bool
+	access         access
+	changes        change
+	accessesBlocks bool
+	atomic         bool // No other command accesses blocks while it runs.
+	plainWrite     bool // Its Data-Out is written to the disk unchanged.
 
 	// begin decodes the CDB without blocking. The default is KindOther with no parameters.
 	begin func(n *Nexus, c *Command) Result
-	// piece takes a part of the Data-Out of KindWrite, which starts at byte at of it.
-	piece func(u *Unit, c *Command, p []byte, at int) Result
-	// KindOther has either execute, or report and the place of its ALLOCATION LENGTH.
+	// handleSegment handles a segment of a KindWrite command, which starts at offset at within its Data-Out.
+	handleSegment func(u *Unit, c *Command, p []byte, at int) Result
+	// A KindOther command has either execute, or report and the position of the CDB's ALLOCATION LENGTH.
 	execute    func(n *Nexus, c *Command, parameters []byte) Result
 	report     func(n *Nexus, c *Command, readOnly bool) ([]byte, Result)
 	allocation struct{ index, width int }
@@ -49,17 +49,23 @@ var (
 )
 
 func init() {
-	read := operation{access: accessRead, touchesBlocks: true, begin: beginRead}
-	write := operation{access: accessWrite, changes: changesBlocks, plainWrite: true, begin: beginWrite, piece: writePiece}
+	read := operation{access: accessRead, accessesBlocks: true, begin: beginRead}
+	write := operation{
+		access: accessWrite, changes: changesBlocks, plainWrite: true, begin: beginWrite, handleSegment: writeSegment,
+	}
 	writeAndVerify := operation{
-		access: accessWrite, changes: changesBlocks, atomic: true, begin: beginWriteAndVerify, piece: writeAndVerifyPiece,
+		access: accessWrite, changes: changesBlocks, atomic: true, begin: beginWriteAndVerify,
+		handleSegment: writeAndVerifySegment,
 	}
-	verify := operation{access: accessRead, touchesBlocks: true, begin: beginVerify, piece: comparePiece, execute: verifyMedium}
+	verify := operation{
+		access: accessRead, accessesBlocks: true, begin: beginVerify, handleSegment: compareSegment,
+		execute: verifyMedium,
+	}
 	writeSame := operation{
-		access: accessWrite, changes: changesBlocks, touchesBlocks: true, begin: beginWriteSame, execute: writeSame,
+		access: accessWrite, changes: changesBlocks, accessesBlocks: true, begin: beginWriteSame, execute: writeSame,
 	}
-	prefetch := operation{access: accessRead, begin: (*Nexus).aimToEnd, execute: prefetch}
-	synchronize := operation{access: accessWrite, touchesBlocks: true, begin: beginSynchronizeCache}
+	prefetch := operation{access: accessRead, begin: (*Nexus).setRangeToEnd, execute: prefetch}
+	synchronize := operation{access: accessWrite, accessesBlocks: true, begin: beginSynchronizeCache}
 	modeSelect := operation{access: accessWrite, changes: changesState, begin: beginModeSelect, execute: modeSelect}
 	reserve := operation{access: accessAlways, changes: changesState, execute: reserve}
 	release := operation{access: accessAlways, changes: changesState, execute: release}
@@ -67,7 +73,8 @@ func init() {
 	requestSense.begin = beginRequestSense
 	reserveIn := reporting(accessAlways, persistentReserveIn, 7, 2).withAction()
 	reserveOut := operation{
-		hasAction: true, access: accessAlways, changes: changesState, begin: beginReserveOut, execute: persistentReserveOut,
+		hasAction: true, access: accessAlways, changes: changesState, begin: beginReserveOut,
+		execute: persistentReserveOut,
 	}
 
 	add("00 000000 00 00", operation{access: accessStatus, execute: testUnitReady})
@@ -90,7 +97,8 @@ func init() {
 	add("37 00 1f 00000000 ffff 00", reporting(accessRead, readDefectData, 7, 2))
 	add("41 08 ffffffff 3f ffff 00", writeSame)
 	add("42 00 00000000 3f ffff 00", operation{
-		needsThin: true, access: accessWrite, changes: changesBlocks, touchesBlocks: true, begin: beginUnmap, execute: unmap,
+		needsThin: true, access: accessWrite, changes: changesBlocks, accessesBlocks: true, begin: beginUnmap,
+		execute: unmap,
 	})
 	add("55 10 0000000000 ffff 00", modeSelect)
 	add("56 00 0000000000 0000 00", reserve)
@@ -104,12 +112,12 @@ func init() {
 	}
 	add("88 1a ffffffffffffffff ffffffff 3f 00", read)
 	add("89 1a ffffffffffffffff 000000ff 3f 00", operation{
-		access: accessWrite, changes: changesBlocks, touchesBlocks: true, atomic: true,
+		access: accessWrite, changes: changesBlocks, accessesBlocks: true, atomic: true,
 		begin: beginCompareAndWrite, execute: compareAndWrite,
 	})
 	add("8a 1a ffffffffffffffff ffffffff 3f 00", write)
 	add("8b 1a ffffffffffffffff ffffffff 3f 00", operation{
-		access: accessWrite, changes: changesBlocks, atomic: true, begin: beginWrite, piece: orWritePiece,
+		access: accessWrite, changes: changesBlocks, atomic: true, begin: beginWrite, handleSegment: orWriteSegment,
 	})
 	add("8e 12 ffffffffffffffff ffffffff 3f 00", writeAndVerify)
 	add("8f 16 ffffffffffffffff ffffffff 3f 00", verify)
@@ -160,7 +168,7 @@ func (op *operation) action() uint16 {
 	return uint16(op.usage[1])
 }
 
-// lookUp returns an operation, or nil and the reason. It ignores action where the code has none.
+// lookUp returns an operation, or nil and the reason. It ignores action if the operation code has no service actions.
 func (u *Unit) lookUp(code byte, action uint16) (*operation, Result) {
 	for _, op := range byCode[code] {
 		if op.needsThin && !u.thin {
@@ -177,7 +185,7 @@ func (u *Unit) lookUp(code byte, action uint16) (*operation, Result) {
 }
 
 func (op *operation) checkCDB(cdb *[16]byte) Result {
-	const vendorSpecific = 0xc0 // Of the CONTROL byte. They mean nothing here.
+	const vendorSpecific = 0xc0 // These bits of the CONTROL byte are ignored.
 	control := len(op.usage) - 1
 	for i, allowed := range op.usage[:control] {
 		if cdb[i]&^allowed != 0 {
@@ -190,7 +198,7 @@ func (op *operation) checkCDB(cdb *[16]byte) Result {
 	return good
 }
 
-// maxReportBytes is more than any report holds.
+// maxReportBytes is larger than any report.
 const maxReportBytes = 1 << 20
 
 func (op *operation) allocationLength(c *Command) int {
@@ -200,7 +208,7 @@ func (op *operation) allocationLength(c *Command) int {
 	return int(min(c.field(op.allocation.index, op.allocation.width), maxReportBytes))
 }
 
-// lockMedium takes medium as the operation needs it.
+// lockMedium locks medium, exclusively for an atomic operation, and returns the lock to release.
 func (u *Unit) lockMedium(op *operation) sync.Locker {
 	lock := u.medium.RLocker()
 	if op.atomic {

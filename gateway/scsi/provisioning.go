@@ -2,7 +2,7 @@ package scsi
 
 import "bytes"
 
-// These bound how long one command keeps the disk, and so how long a fence or a reset waits.
+// These limit how long one command can run, and therefore how long a fence or a reset has to wait.
 const (
 	maxWriteSameBlocks   = maxTransferBlocks
 	maxUnmapBlocks       = 512 << 20 / BlockBytes
@@ -19,7 +19,7 @@ var zeroBlock [BlockBytes]byte
 
 func beginWriteSame(n *Nexus, c *Command) Result {
 	const noDataOutBuffer = 0x01
-	if r := n.aimToEnd(c); !r.Good() {
+	if r := n.setRangeToEnd(c); !r.Good() {
 		return r
 	}
 	if _, _, lengthIndex := c.extent(); c.extentBytes > maxWriteSameBlocks*BlockBytes {
@@ -34,15 +34,15 @@ func beginWriteSame(n *Nexus, c *Command) Result {
 	return good
 }
 
-// writeSame unmaps only zeros: an unmapped block reads as zeros, and must read as it was written.
+// writeSame honours the UNMAP bit only for a block of zeros, because unmapped blocks read as zeros.
 func writeSame(n *Nexus, c *Command, block []byte) Result {
 	const unmapBit = 0x08
 	u := n.unit
 	if bytes.HasPrefix(zeroBlock[:], block) {
 		if c.CDB[1]&unmapBit != 0 {
-			return u.outcome(u.device.Discard(c.offset, c.extentBytes), writeError)
+			return u.translateError(u.device.Discard(c.offset, c.extentBytes), writeError)
 		}
-		return u.outcome(u.device.Zero(c.offset, c.extentBytes), writeError)
+		return u.translateError(u.device.Zero(c.offset, c.extentBytes), writeError)
 	}
 	scratch := scratchPool.Get().(*[scratchBytes]byte)
 	defer scratchPool.Put(scratch)
@@ -69,7 +69,7 @@ func beginUnmap(_ *Nexus, c *Command) Result {
 	return good
 }
 
-// unmap checks every descriptor before it acts on any. It ignores a last one that is cut short.
+// unmap validates every descriptor before it acts on any. It ignores a truncated last descriptor.
 func unmap(n *Nexus, _ *Command, list []byte) Result {
 	if len(list) == 0 {
 		return good
@@ -80,7 +80,7 @@ func unmap(n *Nexus, _ *Command, list []byte) Result {
 	var total uint64
 	for i := unmapHeaderBytes; i+descriptorBytes <= end; i += descriptorBytes {
 		lba, blocks := extent(i)
-		if !u.holds(lba, blocks) {
+		if !u.contains(lba, blocks) {
 			return lbaOutOfRange
 		}
 		if total += blocks; total > maxUnmapBlocks {
@@ -90,7 +90,7 @@ func unmap(n *Nexus, _ *Command, list []byte) Result {
 	for i := unmapHeaderBytes; i+descriptorBytes <= end; i += descriptorBytes {
 		lba, blocks := extent(i)
 		if err := u.device.Discard(int64(lba)*BlockBytes, int64(blocks)*BlockBytes); err != nil {
-			return u.outcome(err, writeError)
+			return u.translateError(err, writeError)
 		}
 	}
 	return good
@@ -108,7 +108,7 @@ func getLBAStatus(n *Nexus, c *Command, _ bool) ([]byte, Result) {
 	for ; count > 0 && lba < capacity; count-- {
 		extent, err := u.device.ExtentAt(int64(lba) * BlockBytes)
 		if err != nil {
-			return nil, u.outcome(err, unrecoveredReadError)
+			return nil, u.translateError(err, unrecoveredReadError)
 		}
 		blocks, state := uint64(extent.LengthBytes/BlockBytes), byte(deallocated)
 		if extent.Allocated || !u.thin || blocks == 0 {

@@ -3,10 +3,10 @@ package scsi
 import "math"
 
 func testUnitReady(n *Nexus, _ *Command, _ []byte) Result {
-	return n.unit.outcome(n.unit.device.Err(), logicalUnitFailure)
+	return n.unit.translateError(n.unit.device.Err(), logicalUnitFailure)
 }
 
-// beginRequestSense finds only unit attentions: all other sense data leaves with its command's status.
+// beginRequestSense reports only unit attentions, because all other sense data is sent with its command's status.
 func beginRequestSense(n *Nexus, c *Command) Result {
 	c.sense = logicalUnitNotSupported
 	if c.LUN == 0 {
@@ -64,7 +64,7 @@ func reportTaskManagement(_ *Nexus, c *Command, _ bool) ([]byte, Result) {
 	return []byte{0: functions, 3: 0}, good
 }
 
-// noTimeouts is a command timeouts descriptor that names none.
+// noTimeouts is a command timeouts descriptor that specifies no timeout.
 var noTimeouts = []byte{1: 10, 11: 0}
 
 func reportOperationCodes(n *Nexus, c *Command, _ bool) ([]byte, Result) {
@@ -79,7 +79,8 @@ func reportOperationCodes(n *Nexus, c *Command, _ bool) ([]byte, Result) {
 	code, action := c.CDB[3], uint16(c.field(4, 2))
 	known := len(byCode[code]) > 0
 	hasActions := known && byCode[code][0].hasAction
-	if options > byEither || options == byCodeAlone && hasActions || options == byCodeAndAction && known && !hasActions {
+	if options > byEither || options == byCodeAlone && hasActions ||
+		options == byCodeAndAction && known && !hasActions {
 		return nil, invalidFieldInCDB(2)
 	}
 	op, _ := n.unit.lookUp(code, action)

@@ -7,14 +7,14 @@ import (
 	"slices"
 )
 
-// access is a command's row in the standards' tables of what a reservation allows to others.
+// access is a command's row in the standards' tables of the commands that conflict with a reservation.
 type access uint8
 
 const (
-	accessAlways access = iota // No reservation bars it, or the command decides for itself.
-	accessStatus               // Only RESERVE bars it.
-	accessRead                 // So do the types of exclusive access.
-	accessWrite                // Every reservation bars it.
+	accessAlways access = iota // It conflicts with no reservation, or checks for conflicts itself.
+	accessStatus               // It conflicts only with RESERVE.
+	accessRead                 // It conflicts with RESERVE and with the Exclusive Access types.
+	accessWrite                // It conflicts with every reservation.
 )
 
 // reservationType is the TYPE of a persistent reservation.
@@ -42,7 +42,7 @@ func (t reservationType) heldByAll() bool {
 	return t == writeExclusiveAllRegistrants || t == exclusiveAccessAllRegistrants
 }
 
-func (t reservationType) barsReads() bool {
+func (t reservationType) excludesReads() bool {
 	return t == exclusiveAccess || t == exclusiveAccessRegistrantsOnly || t == exclusiveAccessAllRegistrants
 }
 
@@ -51,8 +51,9 @@ const (
 	maxRegistrations    = 256
 )
 
-// reservations is a unit's persistent reservation and registrations, as they are stored. Once in force, a
-// value never changes. It is saved whatever APTPL says: a restart of the target is a pause, not a power loss.
+// reservations holds a unit's persistent reservation and registrations, in their stored form. A value is immutable once
+// it is in effect. It is saved regardless of APTPL, because initiators must see a restart of the target as a pause and
+// not as a power loss.
 type reservations struct {
 	Version       int             `json:"version"`
 	Generation    uint32          `json:"generation"`
@@ -128,12 +129,12 @@ func (n *Nexus) conflicts(a access) bool {
 		return holder != n
 	}
 	r := n.unit.persistent.Load()
-	return r.Type != unreserved && (a == accessWrite || a == accessRead && r.Type.barsReads()) && !r.admits(n.port)
+	return r.Type != unreserved && (a == accessWrite || a == accessRead && r.Type.excludesReads()) && !r.admits(n.port)
 }
 
-// besideRegistrations gives the result of RESERVE or RELEASE on a unit that has registrations, where they
-// do nothing (SPC-4, "Exceptions to SPC-2 RESERVE and RELEASE behavior").
-func (n *Nexus) besideRegistrations() (r Result, applies bool) {
+// resultIfRegistered returns the result of RESERVE or RELEASE on a unit that has registrations. There they have no
+// effect (SPC-4, "Exceptions to SPC-2 RESERVE and RELEASE behavior").
+func (n *Nexus) resultIfRegistered() (r Result, applies bool) {
 	persistent := n.unit.persistent.Load()
 	if persistent.admits(n.port) {
 		return good, true
@@ -142,7 +143,7 @@ func (n *Nexus) besideRegistrations() (r Result, applies bool) {
 }
 
 func reserve(n *Nexus, _ *Command, _ []byte) Result {
-	if r, applies := n.besideRegistrations(); applies {
+	if r, applies := n.resultIfRegistered(); applies {
 		return r
 	}
 	if n.conflicts(accessWrite) {
@@ -155,7 +156,7 @@ func reserve(n *Nexus, _ *Command, _ []byte) Result {
 }
 
 func release(n *Nexus, _ *Command, _ []byte) Result {
-	if r, applies := n.besideRegistrations(); applies {
+	if r, applies := n.resultIfRegistered(); applies {
 		return r
 	}
 	n.unit.reservedBy.CompareAndSwap(n, nil)

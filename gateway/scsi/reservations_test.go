@@ -13,19 +13,19 @@ const (
 	readReservationCDB = "5e 01 0000000000 0100"
 )
 
-// cluster has a holder with key 1, a registrant with key 2, and a stranger.
-func cluster(t *testing.T, record Record, kind reservationType) (holder, registrant, stranger *port) {
+// cluster returns a reservation holder with key 1, a registrant with key 2, and an unregistered port.
+func cluster(t *testing.T, record Record, kind reservationType) (holder, registrant, unregistered *port) {
 	u := newUnit(t, thinDisk(t), record)
-	holder, registrant, stranger = connect(t, u, "a"), connect(t, u, "b"), connect(t, u, "c")
+	holder, registrant, unregistered = connect(t, u, "a"), connect(t, u, "b"), connect(t, u, "c")
 	holder.reserveOut(good, actionRegister, 0, 0, 1)
 	registrant.reserveOut(good, actionRegisterAndIgnore, 0, 99, 2)
 	holder.reserveOut(good, actionReserve, kind, 1, 0)
-	return holder, registrant, stranger
+	return holder, registrant, unregistered
 }
 
 func TestEachTypeAdmitsWhomItShouldBeforeAndAfterARestart(t *testing.T) {
 	no := reservationConflict
-	for kind, want := range map[reservationType]struct{ registrantReads, registrantWrites, strangerReads Result }{
+	for kind, want := range map[reservationType]struct{ registrantReads, registrantWrites, unregisteredReads Result }{
 		writeExclusive:                 {good, no, good},
 		exclusiveAccess:                {no, no, no},
 		writeExclusiveRegistrantsOnly:  {good, good, good},
@@ -34,25 +34,25 @@ func TestEachTypeAdmitsWhomItShouldBeforeAndAfterARestart(t *testing.T) {
 		exclusiveAccessAllRegistrants:  {good, good, no},
 	} {
 		record := new(memoryRecord)
-		holder, registrant, stranger := cluster(t, record, kind)
+		holder, registrant, unregistered := cluster(t, record, kind)
 		for range 2 {
 			holder.wantWrite(good)
 			registrant.want(want.registrantReads, readCDB)
 			registrant.wantWrite(want.registrantWrites)
-			stranger.want(want.strangerReads, readCDB)
-			stranger.wantWrite(no)
-			stranger.want(no, "42 00 00000000 00 0000")
-			stranger.want(good, testUnitReadyCDB)
-			stranger.wantData(readKeysCDB, "00000002 00000010 0000000000000001 0000000000000002")
+			unregistered.want(want.unregisteredReads, readCDB)
+			unregistered.wantWrite(no)
+			unregistered.want(no, "42 00 00000000 00 0000")
+			unregistered.want(good, testUnitReadyCDB)
+			unregistered.wantData(readKeysCDB, "00000002 00000010 0000000000000001 0000000000000002")
 			u := newUnit(t, holder.unit.device, record)
-			holder, registrant, stranger = connect(t, u, "a"), connect(t, u, "b"), connect(t, u, "c")
+			holder, registrant, unregistered = connect(t, u, "a"), connect(t, u, "b"), connect(t, u, "c")
 		}
 	}
 }
 
 func TestWrongKeysAndTypesChangeNothing(t *testing.T) {
 	record := new(memoryRecord)
-	holder, registrant, stranger := cluster(t, record, writeExclusive)
+	holder, registrant, unregistered := cluster(t, record, writeExclusive)
 	before := string(record.data)
 	holder.reserveOut(reservationConflict, actionRegister, 0, 9, 3)
 	holder.reserveOut(reservationConflict, actionReserve, exclusiveAccess, 1, 0)
@@ -63,11 +63,11 @@ func TestWrongKeysAndTypesChangeNothing(t *testing.T) {
 	registrant.reserveOut(reservationConflict, actionPreempt, writeExclusive, 2, 9)
 	registrant.reserveOut(invalidFieldInParameterList(8), actionPreempt, writeExclusive, 2, 0)
 	registrant.reserveOut(invalidFieldInCDB(2), actionPreempt, 2, 2, 1)
-	stranger.reserveOut(reservationConflict, actionClear, 0, 0, 0)
-	stranger.reserveOut(reservationConflict, actionPreempt, writeExclusive, 0, 1)
-	stranger.want(parameterListLengthError, "5f 00 00 0000 ffffffff")
-	stranger.readOnly = true
-	stranger.reserveOut(writeProtected, actionRegister, 0, 0, 3)
+	unregistered.reserveOut(reservationConflict, actionClear, 0, 0, 0)
+	unregistered.reserveOut(reservationConflict, actionPreempt, writeExclusive, 0, 1)
+	unregistered.want(parameterListLengthError, "5f 00 00 0000 ffffffff")
+	unregistered.readOnly = true
+	unregistered.reserveOut(writeProtected, actionRegister, 0, 0, 3)
 	if string(record.data) != before {
 		t.Errorf("the record went from %s to %s", before, record.data)
 	}
@@ -75,8 +75,8 @@ func TestWrongKeysAndTypesChangeNothing(t *testing.T) {
 
 func TestPreemptionStopsAWriteThatHasBegun(t *testing.T) {
 	for action, want := range map[byte]Result{actionPreempt: reservationConflict, actionPreemptAndAbort: taskAborted} {
-		holder, registrant, stranger := cluster(t, new(memoryRecord), writeExclusive)
-		stranger.reserveOut(good, actionRegister, 0, 0, 3)
+		holder, registrant, unregistered := cluster(t, new(memoryRecord), writeExclusive)
+		unregistered.reserveOut(good, actionRegister, 0, 0, 3)
 		write := &Command{CDB: [16]byte{0x2a, 8: 1}, DataOutBytes: BlockBytes}
 		if r := holder.Begin(write, false); !r.Good() {
 			t.Fatal(r)
@@ -86,7 +86,7 @@ func TestPreemptionStopsAWriteThatHasBegun(t *testing.T) {
 			t.Errorf("the write gave %+v, want %+v", got, want)
 		}
 		holder.wantAttentions(attentionRegistrationsPreempted)
-		stranger.wantAttentions(attentionReservationsReleased)
+		unregistered.wantAttentions(attentionReservationsReleased)
 		registrant.wantAttentions()
 		holder.wantWrite(reservationConflict)
 		holder.wantData(readReservationCDB, "00000004 00000010 0000000000000002 00000000 00 03 0000")
@@ -107,35 +107,35 @@ func TestPreemptingOnesOwnKey(t *testing.T) {
 }
 
 func TestHowAReservationEnds(t *testing.T) {
-	holder, registrant, stranger := cluster(t, new(memoryRecord), writeExclusiveRegistrantsOnly)
+	holder, registrant, unregistered := cluster(t, new(memoryRecord), writeExclusiveRegistrantsOnly)
 	holder.reserveOut(good, actionRegister, 0, 1, 0)
 	registrant.wantAttentions(attentionReservationsReleased)
-	stranger.wantWrite(good)
+	unregistered.wantWrite(good)
 
-	holder, registrant, stranger = cluster(t, new(memoryRecord), writeExclusiveAllRegistrants)
+	holder, registrant, unregistered = cluster(t, new(memoryRecord), writeExclusiveAllRegistrants)
 	holder.reserveOut(good, actionRegister, 0, 1, 0)
-	stranger.wantWrite(reservationConflict)
+	unregistered.wantWrite(reservationConflict)
 	registrant.reserveOut(good, actionRegister, 0, 2, 0)
-	stranger.wantWrite(good)
+	unregistered.wantWrite(good)
 
 	holder, registrant, _ = cluster(t, new(memoryRecord), exclusiveAccessAllRegistrants)
 	registrant.reserveOut(good, actionPreempt, writeExclusive, 2, 0)
 	holder.wantAttentions(attentionRegistrationsPreempted)
 	holder.wantData(readKeysCDB, "00000003 00000008 0000000000000002")
 
-	holder, registrant, stranger = cluster(t, new(memoryRecord), exclusiveAccess)
-	stranger.ResetUnit()
-	stranger.wantAttentions(attentionReset)
-	stranger.wantWrite(reservationConflict)
+	holder, registrant, unregistered = cluster(t, new(memoryRecord), exclusiveAccess)
+	unregistered.ResetUnit()
+	unregistered.wantAttentions(attentionReset)
+	unregistered.wantWrite(reservationConflict)
 	registrant.wantAttentions(attentionReset)
 	registrant.reserveOut(good, actionClear, 0, 2, 0)
 	holder.wantAttentions(attentionReset, attentionReservationsPreempted)
-	stranger.wantWrite(good)
+	unregistered.wantWrite(good)
 }
 
 func TestFullStatusNamesEachPort(t *testing.T) {
-	_, _, stranger := cluster(t, new(memoryRecord), writeExclusive)
-	stranger.wantData("5e 03 0000000000 0100", "00000002 00000040"+
+	_, _, unregistered := cluster(t, new(memoryRecord), writeExclusive)
+	unregistered.wantData("5e 03 0000000000 0100", "00000002 00000040"+
 		"0000000000000001 00000000 01 01 00000000 0001 00000008 45 00 0004 61000000"+
 		"0000000000000002 00000000 00 00 00000000 0001 00000008 45 00 0004 62000000")
 }
@@ -181,7 +181,8 @@ func TestReserveLastsUntilReleaseResetOrLossOfTheNexus(t *testing.T) {
 
 // firstFormat is a record that every later version must read.
 const firstFormat = `{"version":1,"generation":7,"aptpl":true,` +
-	`"registrations":[{"port":"iqn.a,i,0x00023d000001","key":"18446744073709551615"}],"type":3,"holder":"iqn.a,i,0x00023d000001"}`
+	`"registrations":[{"port":"iqn.a,i,0x00023d000001","key":"18446744073709551615"}],"type":3,` +
+	`"holder":"iqn.a,i,0x00023d000001"}`
 
 func TestStoredReservations(t *testing.T) {
 	d := thinDisk(t)
@@ -194,13 +195,14 @@ func TestStoredReservations(t *testing.T) {
 		`{"version":1,"type":1,"holder":"nobody"}`: "damaged",
 		`{}`: "damaged",
 	} {
-		if _, err := NewUnit(unitOptions(d, &memoryRecord{data: []byte(stored)})); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := NewUnit(unitOptions(d, &memoryRecord{data: []byte(stored)})); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %q", stored, err, want)
 		}
 	}
 }
 
-// FuzzStoredReservations holds that whatever loads can be reported and preempted.
+// FuzzStoredReservations checks that any record that loads can be reported and preempted.
 func FuzzStoredReservations(f *testing.F) {
 	d := thinDisk(f)
 	f.Add([]byte(firstFormat))

@@ -40,7 +40,7 @@ func (r *reservations) capabilities() []byte {
 	const (
 		crh, atpC, ptplC = 0x10, 0x04, 0x01
 		tmv, ptplA       = 0x80, 0x01
-		allowCommands    = 3 << 4 // TEST UNIT READY passes all types; MODE SENSE and the like pass write exclusive.
+		allowCommands    = 3 << 4 // Allowed: TEST UNIT READY always; MODE SENSE under Write Exclusive.
 	)
 	data := []byte{0, 8, crh | atpC | ptplC, tmv | allowCommands, 0xea, 0x01, 0, 0} // The mask has all six types.
 	if r.APTPL {

@@ -16,7 +16,7 @@ const (
 	actionRegisterAndIgnore
 )
 
-// Its parameter list.
+// The layout of the PERSISTENT RESERVE OUT parameter list.
 const (
 	reserveOutListBytes = 24
 	actionKeyIndex      = 8
@@ -35,16 +35,16 @@ func beginReserveOut(_ *Nexus, c *Command) Result {
 	return good
 }
 
-// amendment is one PERSISTENT RESERVE OUT, worked out on a copy of the reservations (SPC-4, "Reservations").
-// Nothing of it takes effect unless the copy has been saved.
-type amendment struct {
+// reservationUpdate applies one PERSISTENT RESERVE OUT to a copy of the reservations (SPC-4, "Reservations"). It takes
+// effect only once the copy has been saved.
+type reservationUpdate struct {
 	reservations
-	port      string // Who asks.
-	actionKey uint64
-	asked     reservationType // With the SCOPE above it, which must be zero.
+	port          string // The port that sent the command.
+	actionKey     uint64
+	requestedType reservationType // Its high bits hold the SCOPE, which must be zero.
 
 	attentions map[string]attention // By port.
-	aborted    []string             // The ports whose commands end.
+	aborted    []string             // The ports whose commands are aborted.
 }
 
 func persistentReserveOut(n *Nexus, c *Command, list []byte) Result {
@@ -55,12 +55,12 @@ func persistentReserveOut(n *Nexus, c *Command, list []byte) Result {
 	if list[flagsIndex]&flagSpecifyPorts != 0 {
 		return invalidFieldInParameterList(flagsIndex)
 	}
-	a := &amendment{
-		reservations: *u.persistent.Load(),
-		port:         n.port,
-		actionKey:    be.Uint64(list[actionKeyIndex:]),
-		asked:        reservationType(c.CDB[2]),
-		attentions:   map[string]attention{},
+	a := &reservationUpdate{
+		reservations:  *u.persistent.Load(),
+		port:          n.port,
+		actionKey:     be.Uint64(list[actionKeyIndex:]),
+		requestedType: reservationType(c.CDB[2]),
+		attentions:    map[string]attention{},
 	}
 	a.Registrations = slices.Clone(a.Registrations)
 	if r := a.apply(c.operation.action(), be.Uint64(list), list[flagsIndex]); !r.Good() {
@@ -69,7 +69,7 @@ func persistentReserveOut(n *Nexus, c *Command, list []byte) Result {
 	return u.commit(a, n)
 }
 
-func (a *amendment) apply(action uint16, key uint64, flags byte) Result {
+func (a *reservationUpdate) apply(action uint16, key uint64, flags byte) Result {
 	var ownKey uint64
 	if own := a.find(a.port); own != nil {
 		ownKey = own.Key
@@ -87,7 +87,7 @@ func (a *amendment) apply(action uint16, key uint64, flags byte) Result {
 	a.Generation++
 	switch action {
 	case actionClear:
-		a.tellRegistrants(attentionReservationsPreempted)
+		a.notifyRegistrants(attentionReservationsPreempted)
 		a.Registrations, a.Type, a.Holder = nil, unreserved, ""
 		return good
 	case actionPreempt, actionPreemptAndAbort:
@@ -96,7 +96,7 @@ func (a *amendment) apply(action uint16, key uint64, flags byte) Result {
 	return a.register(flags)
 }
 
-func (a *amendment) register(flags byte) Result {
+func (a *reservationUpdate) register(flags byte) Result {
 	switch own := a.find(a.port); {
 	case own == nil && a.actionKey == 0:
 		return good
@@ -107,7 +107,9 @@ func (a *amendment) register(flags byte) Result {
 	case a.actionKey != 0:
 		own.Key = a.actionKey
 	default:
-		a.Registrations = slices.DeleteFunc(a.Registrations, func(each registration) bool { return each.Port == a.port })
+		a.Registrations = slices.DeleteFunc(a.Registrations, func(each registration) bool {
+			return each.Port == a.port
+		})
 		if a.Holder == a.port || len(a.Registrations) == 0 {
 			a.endReservation()
 		}
@@ -116,22 +118,22 @@ func (a *amendment) register(flags byte) Result {
 	return good
 }
 
-func (a *amendment) reserve() Result {
+func (a *reservationUpdate) reserve() Result {
 	switch {
-	case !a.asked.valid():
+	case !a.requestedType.valid():
 		return invalidFieldInCDB(2)
 	case a.Type == unreserved:
 		a.takeReservation()
-	case !a.heldBy(a.port) || a.Type != a.asked:
+	case !a.heldBy(a.port) || a.Type != a.requestedType:
 		return reservationConflict
 	}
 	return good
 }
 
-func (a *amendment) release() Result {
+func (a *reservationUpdate) release() Result {
 	switch {
 	case !a.heldBy(a.port):
-	case a.Type != a.asked:
+	case a.Type != a.requestedType:
 		return invalidReleaseOfReservation
 	default:
 		a.endReservation()
@@ -139,19 +141,19 @@ func (a *amendment) release() Result {
 	return good
 }
 
-func (a *amendment) preempt(abort bool) Result {
+func (a *reservationUpdate) preempt(abort bool) Result {
 	everyone := a.Type.heldByAll() && a.actionKey == 0
 	takeOver := everyone || a.Holder != "" && a.find(a.Holder).Key == a.actionKey
 	named := func(each registration) bool { return everyone || each.Key == a.actionKey }
 	switch {
 	case a.actionKey == 0 && !everyone:
 		return invalidFieldInParameterList(actionKeyIndex)
-	case takeOver && !a.asked.valid():
+	case takeOver && !a.requestedType.valid():
 		return invalidFieldInCDB(2)
 	case !slices.ContainsFunc(a.Registrations, named):
 		return reservationConflict
 	}
-	// An asker that names its own key loses its registration too, unless it holds the reservation afterwards.
+	// A port that preempts its own key loses its registration too, unless it holds the reservation afterwards.
 	holds := takeOver || a.Type.heldByAll()
 	a.Registrations = slices.DeleteFunc(a.Registrations, func(each registration) bool {
 		if each.Port == a.port && holds || !named(each) {
@@ -164,48 +166,48 @@ func (a *amendment) preempt(abort bool) Result {
 		return true
 	})
 	if takeOver {
-		if a.Type != a.asked {
-			a.tellRegistrants(attentionReservationsReleased)
+		if a.Type != a.requestedType {
+			a.notifyRegistrants(attentionReservationsReleased)
 		}
 		a.takeReservation()
 	}
 	return good
 }
 
-func (a *amendment) takeReservation() {
-	a.Type, a.Holder = a.asked, a.port
+func (a *reservationUpdate) takeReservation() {
+	a.Type, a.Holder = a.requestedType, a.port
 	if a.Type.heldByAll() {
 		a.Holder = ""
 	}
 }
 
-func (a *amendment) endReservation() {
+func (a *reservationUpdate) endReservation() {
 	if a.Type.admitsRegistrants() {
-		a.tellRegistrants(attentionReservationsReleased)
+		a.notifyRegistrants(attentionReservationsReleased)
 	}
 	a.Type, a.Holder = unreserved, ""
 }
 
-func (a *amendment) tellRegistrants(what attention) {
+func (a *reservationUpdate) notifyRegistrants(what attention) {
 	for _, each := range a.Registrations {
 		a.attentions[each.Port] = what
 	}
 }
 
-// commit saves an amendment and puts it in force. When it returns, no command that it bars is at work.
-func (u *Unit) commit(a *amendment, asker *Nexus) Result {
+// commit saves an update and puts it into effect. When it returns, no command that conflicts with it is running.
+func (u *Unit) commit(a *reservationUpdate, requester *Nexus) Result {
 	stored, err := json.Marshal(a.reservations)
 	if err == nil {
 		err = u.options.Reservations.Save(stored)
 	}
 	if err != nil {
-		return u.outcome(err, internalTargetFailure)
+		return u.translateError(err, internalTargetFailure)
 	}
 	u.medium.Lock()
 	defer u.medium.Unlock()
 	u.persistent.Store(&a.reservations)
 	u.eachNexus(func(n *Nexus) {
-		if what, told := a.attentions[n.port]; told && n != asker {
+		if what, told := a.attentions[n.port]; told && n != requester {
 			n.raise(what)
 		}
 		if slices.Contains(a.aborted, n.port) {

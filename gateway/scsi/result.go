@@ -38,7 +38,7 @@ type Result struct {
 	information    uint32
 }
 
-// Results that the transport gives by itself.
+// The results that the transport returns without consulting the unit.
 var (
 	// Busy asks the initiator to send the command again.
 	Busy = Result{Status: statusBusy}
@@ -102,7 +102,7 @@ func miscompare(offset int) Result {
 // Good reports whether the command has succeeded so far.
 func (r Result) Good() bool { return r.Status == statusGood }
 
-// Fault reports whether the storage is to blame, and not the command.
+// Fault reports whether the failure was caused by the storage, and not by an invalid or refused command.
 func (r Result) Fault() bool {
 	return r.key == keyMediumError || r.key == keyHardwareError || r == spaceAllocationFailed
 }

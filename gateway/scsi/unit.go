@@ -1,8 +1,8 @@
-// Package scsi is a disk as SPC-4 and SBC-3 define it. It knows nothing of the network.
+// Package scsi emulates a disk as SPC-4 and SBC-3 define it. It is independent of the transport.
 //
-// A [Unit] is one volume, and a [Nexus] one initiator port's path to it. The transport hands each command
-// to [Nexus.Begin], which says what [Kind] of work remains. Blocks then move piece by piece, as the
-// transport has them, so that no command needs a buffer of its own size.
+// A [Unit] is one volume, and a [Nexus] is one initiator port's path to it. The transport passes each command to
+// [Nexus.Begin], which says what [Kind] of work remains. Data then moves in segments as the transport sends or receives
+// them, so that no command needs a buffer for all of its data.
 package scsi
 
 import (
@@ -22,14 +22,14 @@ import (
 // BlockBytes is the size of a logical block.
 const BlockBytes = 512
 
-// A physical block is a page of the image: a smaller write may have to read the rest of it first.
+// A physical block is one page of the image, because a smaller write may have to read the rest of the page first.
 const (
 	physicalBlockExponent = 3
 	physicalBlocks        = 1 << physicalBlockExponent
 	physicalBlockBytes    = physicalBlocks * BlockBytes
 )
 
-// Device backs a unit. Its methods are those of [disk.Disk], and keep the same promises.
+// Device is the storage behind a unit. Its methods behave as those of [disk.Disk] do.
 type Device interface {
 	io.ReaderAt
 	io.WriterAt
@@ -69,22 +69,22 @@ type Options struct {
 type Unit struct {
 	options Options
 	device  Device
-	thin    bool // Unmapping gives room back.
+	thin    bool // Unmapping frees space in the pool.
 	logs    rate.Sometimes
 
-	// Whatever touches blocks holds medium for reading, and checks under it that it still may. An atomic
-	// command takes it for writing. So does whatever aborts commands or takes their rights away: when it
-	// lets go, no such command is at work, and none will be.
+	// Each command that accesses blocks holds medium for reading, and checks its permission under it. An atomic command
+	// holds it for writing. So does any change that aborts commands or removes their permission, which ensures that
+	// none of those commands is running once the lock is released.
 	medium sync.RWMutex
 
-	changing   sync.Mutex // Held by whoever changes the next three. Take it before medium.
+	stateMu    sync.Mutex // Held to change the next three fields. Lock it before medium.
 	persistent atomic.Pointer[reservations]
 	reservedBy atomic.Pointer[Nexus] // The holder of a reservation made by RESERVE.
 	modes      atomic.Uint32         // A set of mode bits.
 
-	quickWritesFrom atomic.Int64 // A reading of now. Until then, TryWrite declines.
-	usedAtomically  atomic.Bool  // An atomic command has been seen.
-	shared          atomic.Bool  // There is more than one nexus.
+	inlineWritesFrom atomic.Int64 // TryWrite declines until now() has reached this value.
+	usedAtomically   atomic.Bool  // An atomic command has been seen.
+	shared           atomic.Bool  // There is more than one nexus.
 
 	mu      sync.Mutex // Guards nexuses. Take it last; do no I/O under it.
 	nexuses map[*Nexus]struct{}
@@ -117,8 +117,9 @@ func (u *Unit) eachNexus(do func(*Nexus)) {
 
 func (u *Unit) blocks() uint64 { return uint64(u.device.Size() / BlockBytes) }
 
-// outcome translates an error of the device. Otherwise is the result of one that has no code of its own.
-func (u *Unit) outcome(err error, otherwise Result) Result {
+// translateError returns the result for an error of the device. An error that has no sense code of its own gives
+// otherwise.
+func (u *Unit) translateError(err error, otherwise Result) Result {
 	if err == nil {
 		return good
 	}

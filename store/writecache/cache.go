@@ -11,6 +11,7 @@
 package writecache
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -70,6 +71,7 @@ type Cache struct {
 	mu            sync.Mutex // Guards the rest. The record is saved under it, but the disk is never flushed.
 	wantWriteback bool
 	record        record
+	encoded       []byte // The record as it was last loaded or saved.
 	unsaved       bool   // Storage has an older record.
 	marks         uint64 // Counts the times that admission was raised from admitNone.
 	markFailed    bool   // A failure to store the dirty mark has been reported.
@@ -87,6 +89,7 @@ func Open(image disk.Options, options Options) (*Cache, error) {
 		options: options, onFault: image.OnFault, closing: make(chan struct{}),
 		wantWriteback: options.Writeback, record: loaded, unsaved: !current, connected: map[*Session]struct{}{},
 	}
+	c.encoded = encode(&c.record)
 	if c.onFault == nil {
 		c.onFault = func(error) {}
 	}
@@ -174,7 +177,6 @@ func (c *Cache) update(change func(*record)) error {
 
 func (c *Cache) updateLocked(change func(*record)) error {
 	r := &c.record
-	before := encode(r)
 	change(r)
 	r.chooseMode(c.wantWriteback)
 	c.enabled.Store(r.Writeback)
@@ -182,8 +184,9 @@ func (c *Cache) updateLocked(change func(*record)) error {
 		session.faulted.Store(r.affect(session.id.Initiator))
 	}
 	var err error
-	if after := encode(r); c.unsaved || string(after) != string(before) {
-		err = c.saveLocked(after)
+	if encoded := encode(r); c.unsaved || !bytes.Equal(encoded, c.encoded) {
+		c.encoded = encoded
+		err = c.saveLocked(encoded)
 	}
 	if c.options.OnChange != nil {
 		c.options.OnChange(r.status())

@@ -77,7 +77,7 @@ func (r *record) releaseIfLoggedOut(initiator string) {
 
 func encode(r *record) []byte {
 	r.Version = formatVersion
-	data, _ := json.MarshalIndent(r, "", "  ") // Every field can be encoded.
+	data, _ := json.Marshal(r) // Every field can be encoded.
 	return append(data, '\n')
 }
 

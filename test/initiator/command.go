@@ -31,14 +31,14 @@ func Check(key, asc, ascq byte) Status { return Status{0x02, key, asc, ascq} }
 // LogicalUnitFailure is what an initiator gets for its I/O once it may have lost acknowledged writes.
 var LogicalUnitFailure = Check(0x04, 0x3e, 0x01)
 
-// Reply is how a command ended.
+// Reply is the status and the Data-In of a command.
 type Reply struct {
 	Status   Status
 	Data     []byte
 	Residual int // Negative for an overflow.
 }
 
-// ReplyOf reads the status and the residual from a SCSI Response, or from the last Data-In.
+// ReplyOf decodes the status and the residual count from a SCSI Response, or from the last Data-In PDU.
 func ReplyOf(p PDU) Reply {
 	reply := Reply{Status: Status{Code: p.Header[3]}}
 	if p.Header[1]&underflow != 0 {
@@ -133,7 +133,7 @@ func (s *Session) Run(c Command) ([]byte, error) {
 	return reply.Data, err
 }
 
-// CDB16 returns a CDB of 16 bytes with the usual place for an LBA and a number of blocks.
+// CDB16 returns a 16-byte CDB with the LBA and the number of blocks in their usual positions.
 func CDB16(code, flags byte, lba uint64, blocks int) []byte {
 	return append(be.AppendUint32(be.AppendUint64([]byte{code, flags}, lba), uint32(blocks)), 0, 0)
 }
