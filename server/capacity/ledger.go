@@ -70,6 +70,7 @@ type entry struct {
 
 	// These matter only if the item may share blocks.
 	exclusiveBytes int64  // A lower bound, which a scan corrects.
+	sharedInodes   int64  // Its files that have a hard link in another item, as of the last scan.
 	scanned        bool   // exclusiveBytes has been exact since the last copy, and has followed each change.
 	copies         int    // Copies under way that share its blocks. Until they end, no block counts as exclusive.
 	generation     uint64 // Raised by each such copy, which outdates a scan that is running.
@@ -126,7 +127,7 @@ func (l *Ledger) exclusiveLocked(e *entry) Amount {
 	case e.copies > 0:
 		return Amount{Inodes: e.Used.Inodes}
 	case l.mayShareLocked(e):
-		return Amount{e.exclusiveBytes, e.Used.Inodes}
+		return Amount{e.exclusiveBytes, max(0, e.Used.Inodes-e.sharedInodes)}
 	}
 	return e.Used
 }
@@ -225,7 +226,8 @@ func (l *Ledger) Remove(id store.ID) {
 	delete(l.alerts.volumes, id)
 }
 
-// ExclusiveBytes returns what deleting an item would free. Just after a copy, it may be too low.
+// ExclusiveBytes returns what deleting an item would free. It is as old as the last scan: see
+// [Ledger.RefreshSharing].
 func (l *Ledger) ExclusiveBytes(id store.ID) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()

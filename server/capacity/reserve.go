@@ -308,6 +308,8 @@ func (l *Ledger) refusalLocked(request Request, short shortage) error {
 	case short.inodes:
 	case request.Shares != (store.ID{}) && request.Limit.isZero():
 		need += ", so that the volume can still overwrite the blocks that it would share"
+	case request.Shares != (store.ID{}) && short.needed > request.Limit.Bytes+writeOverhead.Bytes:
+		need += ", so that both volumes can overwrite the blocks that they would share"
 	case request.Limit.isZero():
 		need += " for a copy of the data"
 	}

@@ -16,7 +16,13 @@ type scanPolicy struct {
 	wait       time.Duration // How long the caller waits for the result.
 }
 
+// smallScanVisits is the number of files and extents below which a scan may be repeated at once, however long a busy
+// machine took for it.
+const smallScanVisits = 200
+
 var (
+	// listingScan comes before a listing, which clients may repeat at any rate.
+	listingScan = scanPolicy{restFactor: 50, wait: time.Second}
 	routineScan = scanPolicy{cheap: 50 * time.Millisecond, restFactor: 50, wait: time.Second}
 	// urgentScan comes before a refusal or an eviction.
 	urgentScan = scanPolicy{cheap: 2 * time.Second, restFactor: 1, wait: 10 * time.Second}
@@ -33,6 +39,7 @@ type sharingState struct {
 	began   time.Time     // When the latest scan began.
 	ended   time.Time     // When the latest complete scan ended.
 	took    time.Duration
+	visits  int64 // The work of the latest scan: see [extents.Scanner.Visits].
 }
 
 // regroup notes that an entry is about to enter or leave the trash, or the pool.
@@ -47,9 +54,21 @@ func (s *sharingState) regroup(e *entry) {
 	s.generation++
 }
 
-// needsScanLocked reports whether some of an entry's blocks are not known to be exclusive.
+// needsScanLocked reports whether some of an entry's blocks are not known to be exclusive. That is never known of an
+// item with hard links, since any later item may have linked to its files.
 func (l *Ledger) needsScanLocked(e *entry) bool {
-	return e.Kind != External && e.Kind != Removing && l.mayShareLocked(e) && l.exclusiveLocked(e).Bytes < e.Used.Bytes
+	if e.Kind == External || e.Kind == Removing || e.Used.isZero() {
+		return false
+	}
+	return e.HardLinked || l.fs.Reflinks && l.exclusiveLocked(e).Bytes < e.Used.Bytes
+}
+
+// RefreshSharing brings [Ledger.ExclusiveBytes] up to date, if that takes little work. Otherwise a scan in the
+// background does so later.
+func (l *Ledger) RefreshSharing(ctx context.Context) {
+	if l.readFilesystem() == nil {
+		l.scan(ctx, listingScan)
+	}
 }
 
 // scanTarget is an entry as it was when a scan began.
@@ -84,7 +103,8 @@ func (l *Ledger) scanIsSlow(policy scanPolicy) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := &l.sharing
-	return s.running != nil && max(s.took, time.Since(s.began)) > policy.wait
+	wasSlow := s.visits >= smallScanVisits && s.took > policy.wait
+	return s.running != nil && (wasSlow || time.Since(s.began) > policy.wait)
 }
 
 // startScan returns the channel of the scan that is running, if any, and whether this call started it.
@@ -97,7 +117,8 @@ func (l *Ledger) startScan(policy scanPolicy) (done <-chan struct{}, started boo
 	}
 	// A filesystem drops the references of a deleted file in the background, so one scan may come too early.
 	stale := s.stale || s.began.Before(l.freeing.removedAt.Add(freeingTime))
-	if !stale || s.took >= policy.cheap && time.Since(s.ended) < s.took*policy.restFactor {
+	cheap := s.visits < smallScanVisits || s.took < policy.cheap
+	if !stale || !cheap && time.Since(s.ended) < s.took*policy.restFactor {
 		return nil, false
 	}
 	var targets []scanTarget
@@ -157,7 +178,7 @@ func (l *Ledger) runScan(targets []scanTarget, scanner *extents.Scanner, generat
 		}
 	}
 	close(s.running)
-	s.running, s.ended, s.took = nil, time.Now(), time.Since(s.began)
+	s.running, s.ended, s.took, s.visits = nil, time.Now(), time.Since(s.began), scanner.Visits()
 }
 
 // scanOne corrects the exclusive bytes of one entry, and returns its shared blocks.
@@ -175,6 +196,7 @@ func (l *Ledger) scanOne(scanner *extents.Scanner, target scanTarget) (extents.S
 	if e := target.entry; e.copies == 0 && e.generation == target.generation {
 		l.remeasureLocked(e, func() {
 			e.exclusiveBytes, e.scanned = max(0, min(usage.ExclusiveBytes, e.Used.Bytes-usage.SharedBytes)), true
+			e.sharedInodes = usage.SharedInodes
 		})
 	}
 	return usage.Shared, nil

@@ -68,3 +68,24 @@ func TestSharedBlocksCountOnceAndAreEvictedOnlyIfThatFreesThem(t *testing.T) {
 		m.requireEvicted("twin", "other-twin")
 	})
 }
+
+func TestASnapshotStopsOwningTheFilesThatALaterOneLinksTo(t *testing.T) {
+	simulate(t, func(t *testing.T, plain *model) {
+		m := linkedModel{plain, t.TempDir()}
+		m.storage = m
+		require := func(inAll int64, ofMonday Amount) {
+			t.Helper()
+			must(t, m.Refresh(t.Context()))
+			if all, own := m.Space().SnapshotBytes, m.exclusiveLocked(m.entries[idOf("monday")]); all != inAll ||
+				own != ofMonday {
+				t.Fatalf("the snapshots hold %d bytes and the first %v, want %d and %v", all, own, inAll, ofMonday)
+			}
+		}
+		m.link("monday", Snapshot, "abc")
+		require(3*mib, Amount{3 * mib, 3})
+		m.link("tuesday", Snapshot, "abd")
+		require(4*mib, Amount{mib, 1})
+		m.Evict(t.Context(), idOf("tuesday"))
+		require(3*mib, Amount{3 * mib, 3})
+	})
+}

@@ -75,11 +75,12 @@ func (s *Service) job(snapshot *catalog.Snapshot) *jobs.Job {
 }
 
 // Get returns a snapshot, by its ID or as VOLUME@SNAPSHOT.
-func (s *Service) Get(_ context.Context, ref string) (api.Snapshot, error) {
+func (s *Service) Get(ctx context.Context, ref string) (api.Snapshot, error) {
 	snapshot, err := s.Catalog.FindSnapshot(ref)
 	if err != nil {
 		return api.Snapshot{}, err
 	}
+	s.Space.RefreshSnapshots(ctx, snapshot.Pool)
 	return s.view(snapshot), nil
 }
 
@@ -99,6 +100,7 @@ func (s *Service) List(ctx context.Context, filter api.SnapshotFilter) (api.Page
 	if err != nil {
 		return page, s.Report.Explain(ctx, report.Subject{Title: "the list"}, report.FromInventory(err))
 	}
+	s.Space.RefreshSnapshots(ctx, s.Space.Pools()...)
 	for _, text := range found.IDs {
 		id, _ := store.ParseID(text)
 		if snapshot := s.Catalog.Snapshot(id); snapshot != nil { // It may just have been deleted.

@@ -4,6 +4,8 @@ package space
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -61,6 +63,13 @@ func (a *Accountant) account(p *pools.Pool) *account {
 	return created
 }
 
+// Pools returns the pools that have a ledger, in no order.
+func (a *Accountant) Pools() []*pools.Pool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Keys(a.accounts))
+}
+
 // Ledger returns a pool's ledger.
 func (a *Accountant) Ledger(p *pools.Pool) *capacity.Ledger { return a.account(p).ledger }
 
@@ -108,7 +117,7 @@ func (a *Accountant) SnapshotChanged(s *catalog.Snapshot, r *record.Snapshot) {
 		return
 	}
 	used := capacity.Amount{Bytes: r.UsedBytes, Inodes: r.UsedInodes}
-	item := capacity.Item{ID: s.ID, Kind: capacity.Snapshot, Used: used}
+	item := capacity.Item{ID: s.ID, Kind: capacity.Snapshot, Used: used, HardLinked: true}
 	if r.State == api.StateDeleting {
 		item.Kind = capacity.Removing
 	}
@@ -127,6 +136,11 @@ func (a *Accountant) Refresh(ctx context.Context, all ...*pools.Pool) {
 	pools.Query(ctx, all, func(ctx context.Context, p *pools.Pool) {
 		_ = a.Ledger(p).Refresh(ctx) // The monitor reports a pool that fails.
 	})
+}
+
+// RefreshSnapshots measures what deleting each snapshot of the pools would free, as far as that is quick.
+func (a *Accountant) RefreshSnapshots(ctx context.Context, all ...*pools.Pool) {
+	pools.Query(ctx, all, func(ctx context.Context, p *pools.Pool) { a.Ledger(p).RefreshSharing(ctx) })
 }
 
 // View returns a pool's space for the API.

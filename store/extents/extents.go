@@ -22,6 +22,7 @@ const (
 type Usage struct {
 	ExclusiveBytes int64 // Blocks that nothing else refers to.
 	SharedBytes    int64 // The other blocks, counted once for each file that has them, as st_blocks does.
+	SharedInodes   int64 // The files that have a hard link outside the tree.
 	Shared         Set   // Where those blocks are. Only sets from one Scanner can be compared.
 }
 
@@ -29,6 +30,7 @@ type Usage struct {
 type Scanner struct {
 	reflinks bool
 	fiemap   fiemap
+	visits   int64
 
 	// The blocks that a file shares only through hard links are given a made-up extent, which identifies them in
 	// every Set.
@@ -44,6 +46,9 @@ const firstMadeUpAddress = 1 << 62
 func NewScanner(reflinks bool) *Scanner {
 	return &Scanner{reflinks: reflinks, extentOfInode: map[uint64]extent{}, nextAddress: firstMadeUpAddress}
 }
+
+// Visits returns how many files and shared extents the Scanner has examined, as a measure of its work.
+func (s *Scanner) Visits() int64 { return s.visits }
 
 // Measure examines the file or the tree at path. It follows no symlink and stays on one filesystem.
 func (s *Scanner) Measure(ctx context.Context, path string) (Usage, error) {
@@ -73,6 +78,7 @@ type linkedFile struct {
 }
 
 func (w *walk) visit(ctx context.Context, parent int, name string, depth int) {
+	w.visits++
 	// O_PATH has no effect on a FIFO or a device, which a client may have put in a file's place.
 	fd, err := unix.Openat(parent, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -132,6 +138,7 @@ func (w *walk) mapFile(ctx context.Context, pathFD int, bytes int64) int64 {
 	defer unix.Close(fd)
 	var sharedBytes int64
 	err = w.fiemap.eachShared(ctx, fd, func(e extent) {
+		w.visits++
 		sharedBytes += int64(e.end - e.start)
 		w.shared.add(e)
 	})
@@ -144,6 +151,7 @@ func (w *walk) mapFile(ctx context.Context, pathFD int, bytes int64) int64 {
 
 // shareLinkedFiles counts the files that have a name outside the tree.
 func (w *walk) shareLinkedFiles() {
+	w.usage.SharedInodes = int64(len(w.linked))
 	for inode, file := range w.linked {
 		if file.bytes == 0 {
 			continue
