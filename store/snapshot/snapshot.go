@@ -42,7 +42,7 @@ type Index = iter.Seq2[Entry, error]
 
 // Entry identifies the content of a band or a file.
 type Entry struct {
-	Key     string  `json:"key"` // A band's number, or a file's path below the volume's root.
+	Key     string  `json:"key"` // A band's number, or a file's [FileKey].
 	Version Version `json:"version"`
 }
 
@@ -87,6 +87,8 @@ type Change struct {
 	Entry
 	Offset    int64 `json:"offset,omitempty"`     // Where a band starts in its disk.
 	SizeBytes int64 `json:"size_bytes,omitempty"` // The length of the band, the file or, for Resize, the disk.
+	// File describes what a Put stores in a file volume.
+	File *FileInfo `json:"file,omitempty"`
 	// Data is what a Put stores in a band or a regular file. Its offsets start at zero. It is valid until the next
 	// change is read.
 	Data Content `json:"-"`

@@ -1,4 +1,4 @@
-package pool
+package tree
 
 import (
 	"context"
@@ -11,25 +11,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// namesPerBatch is how many names of a folder are held at once while it is emptied.
+// ErrMounted means that a directory can't be changed, because another filesystem is mounted in it.
+var ErrMounted = errors.New("it contains another filesystem")
+
+// namesPerBatch is how many names of a directory are held at once while it is emptied.
 const namesPerBatch = 4096
 
-// level is a folder on the way down.
+// level is a directory on the way down.
 type level struct {
 	inode uint64
 	names []string // Read and not yet removed. The last is being worked on.
 }
 
-// remover holds one descriptor at any depth, since a client can nest folders without limit.
+// remover holds one descriptor at any depth, since a client can nest directorys without limit.
 type remover struct {
 	here   *os.File
 	device uint64
 	levels []level
 }
 
-// removeAll deletes path and all below it. It follows no symlink, and fails at a mount point, of which it
+// RemoveAll deletes path and all below it. It follows no symlink, and fails at a mount point, of which it
 // touches nothing. Nobody else may be changing the tree.
-func removeAll(ctx context.Context, path string) error {
+func RemoveAll(ctx context.Context, path string) error {
 	parent, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -71,7 +74,7 @@ func (r *remover) advance() error {
 	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
 		return r.descend(name)
 	case errors.Is(err, unix.EBUSY):
-		return errorf(ErrUnsuitable, "something is mounted on %q in it; unmount that first", name)
+		return fmt.Errorf("%w: something is mounted on %q; unmount that first", ErrMounted, name)
 	}
 	return fmt.Errorf("%q: %w", name, err)
 }
@@ -79,7 +82,7 @@ func (r *remover) advance() error {
 func (r *remover) descend(name string) error {
 	if os.Geteuid() != 0 {
 		// A client may have taken our own rights away. If this fails, the open says why.
-		_ = unix.Fchmodat(int(r.here.Fd()), name, uint32(privateDirMode), 0)
+		_ = unix.Fchmodat(int(r.here.Fd()), name, privateDirMode, 0)
 	}
 	inode, err := r.move(name)
 	if err != nil {
@@ -93,7 +96,7 @@ func (r *remover) descend(name string) error {
 	return err
 }
 
-// refill reads more names, or climbs out of a folder that is empty.
+// refill reads more names, or climbs out of a directory that is empty.
 func (r *remover) refill(top *level) (err error) {
 	if top.names, err = r.readNames(); err != nil || len(top.names) > 0 {
 		return err
@@ -101,12 +104,12 @@ func (r *remover) refill(top *level) (err error) {
 	r.levels = r.levels[:len(r.levels)-1]
 	inode, err := r.move("..")
 	if err == nil && inode != r.levels[len(r.levels)-1].inode {
-		err = errors.New("a folder in it was moved meanwhile")
+		err = errors.New("a directory in it was moved meanwhile")
 	}
 	return err
 }
 
-// readNames starts from the top each time: removals may shuffle a folder.
+// readNames starts from the top each time: removals may shuffle a directory.
 func (r *remover) readNames() ([]string, error) {
 	if _, err := r.here.Seek(0, io.SeekStart); err != nil {
 		return nil, err
@@ -130,7 +133,7 @@ func (r *remover) move(name string) (inode uint64, err error) {
 		return 0, os.NewSyscallError("fstat", err)
 	}
 	if stat.Dev != r.device {
-		return 0, errorf(ErrUnsuitable, "%q in it is another filesystem; remove that first", name)
+		return 0, fmt.Errorf("%w: remove %q first", ErrMounted, name)
 	}
 	return stat.Ino, nil
 }
