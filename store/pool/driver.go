@@ -7,6 +7,7 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/quota"
+	"stowage.dev/stowage/store/snapshot"
 )
 
 // Type is the type of a volume.
@@ -51,6 +52,13 @@ type driver interface {
 	prepareSnapshot(j *Job, m Manifest, dataDir string, previous *Snapshot) error
 	// estimateSnapshot returns the most that prepareSnapshot's job would copy.
 	estimateSnapshot(ctx context.Context, p *Pool, m Manifest, previous *Snapshot) (Usage, error)
+
+	// openSnapshot opens a complete snapshot for reading.
+	openSnapshot(ctx context.Context, p *Pool, s Snapshot) (snapshot.Point, error)
+	// snapshotSink returns a sink that stores a snapshot in a new data directory. Base may be nil.
+	snapshotSink(ctx context.Context, p *Pool, dataDir string, base *Snapshot) (contentSink, error)
+	// volumeSink returns a sink for a volume's data directory, which is new or holds the base of the changes.
+	volumeSink(p *Pool, dataDir string, m Manifest) (contentSink, error)
 }
 
 // openContent is the image or the directory tree of an open volume.

@@ -20,9 +20,10 @@ import (
 type slot struct {
 	users int // Guarded by Pool.mu. Counts the callers that hold or wait for mu, or have acquired the volume.
 
-	mu     sync.Mutex // Held to open, close, restore or remove the volume, or to save its manifest.
-	refs   int
-	opened atomic.Pointer[Opened] // Set under mu.
+	mu       sync.Mutex // Held to open, close, restore or remove the volume, or to save its manifest.
+	refs     int
+	updating bool                   // A [Receiver] is changing the volume in place.
+	opened   atomic.Pointer[Opened] // Set under mu.
 
 	// A snapshot has a slot too. Each snapshot in progress that links to it holds sharers for reading.
 	sharers sync.RWMutex
@@ -54,7 +55,7 @@ func (s *slot) requireClosed(m Manifest) error {
 	if s.refs > 0 {
 		return errorf(ErrInUse, "volume %q is open for a client or a copy; try again when that has ended", m.Name)
 	}
-	return nil
+	return s.requireNoUpdate(m)
 }
 
 // Opened is an open volume. All callers that have acquired the volume share it.
@@ -115,7 +116,7 @@ func (p *Pool) spaceWaiter(id store.ID) store.SpaceWaiter {
 }
 
 func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
-	if err := p.ready(); err != nil {
+	if err := errors.Join(p.ready(), s.requireNoUpdate(m)); err != nil {
 		return nil, err
 	}
 	dir := p.volumeDir(m.ID)

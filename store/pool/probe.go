@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/quota"
 	"stowage.dev/stowage/store/sparse"
+	"stowage.dev/stowage/store/tree"
 )
 
 // sampleBytes exceeds the block size of every filesystem, so that a hole of this size is never rounded away.
@@ -66,7 +67,7 @@ func (p *Pool) probe() error {
 
 func (p *Pool) runProbes() (found probed, err error) {
 	scratch := p.path(scratchName)
-	clean := func() error { return removeAll(p.life, scratch) }
+	clean := func() error { return tree.RemoveAll(p.life, scratch) }
 	if err := clean(); err != nil {
 		return found, err
 	}

@@ -7,6 +7,7 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/quota"
+	"stowage.dev/stowage/store/tree"
 )
 
 // Remove permanently deletes a volume, complete or not, and frees its project ID. It keeps the volume's snapshots and
@@ -55,5 +56,9 @@ func (p *Pool) removeTree(dir string) error {
 	if err := p.step("remove a directory"); err != nil {
 		return err
 	}
-	return p.withReserve(func() error { return removeAll(p.life, dir) })
+	err := p.withReserve(func() error { return tree.RemoveAll(p.life, dir) })
+	if errors.Is(err, tree.ErrMounted) {
+		return errorf(ErrUnsuitable, "%w", err)
+	}
+	return err
 }

@@ -17,31 +17,11 @@ import (
 // The snapshot shares what has not changed with previous, which is normally the volume's latest snapshot. Any snapshot
 // of this pool gives a correct result. One that is nil, damaged or being removed gives a full copy.
 func (p *Pool) PrepareSnapshot(m Manifest, s Snapshot, previous *Snapshot) (*Job, error) {
-	dir := p.snapshotDir(s.ID)
-	if err := p.RemoveSnapshot(s.ID); err != nil {
-		return nil, err
-	}
-	if err := p.createDir(dir, privateDirMode); err != nil {
-		return nil, err
-	}
-	if err := saveManifest(p, dir, s.ID, s); err != nil {
-		return nil, err
-	}
-	// The snapshot gets no project ID, because it does not count against the volume's quota.
-	incoming, err := p.makeIncoming(dir, Manifest{Type: m.Type, Stripes: drivers[m.Type].snapshotStripes(m)})
+	incoming, err := p.beginSnapshotDir(m, s)
 	if err != nil {
 		return nil, err
 	}
-	if err := p.step("copy"); err != nil {
-		return nil, err
-	}
-	j := &Job{from: p, to: p, volume: m.ID, commit: func(used Usage) error {
-		s.UsedBytes, s.UsedInodes = used.Bytes, used.Inodes
-		if err := saveManifest(p, dir, s.ID, s); err != nil {
-			return err
-		}
-		return p.rename(dir, incomingName, dataName)
-	}}
+	j := &Job{from: p, to: p, volume: m.ID, commit: func(used Usage) error { return p.commitSnapshot(s, used) }}
 	previous, unpin := p.pinPrevious(m, previous)
 	if err := drivers[m.Type].prepareSnapshot(j, m, incoming, previous); err != nil {
 		unpin()
@@ -53,6 +33,36 @@ func (p *Pool) PrepareSnapshot(m Manifest, s Snapshot, previous *Snapshot) (*Job
 		return fill(ctx)
 	}
 	return j, nil
+}
+
+// beginSnapshotDir creates the directory and the manifest of a snapshot of m, and returns its incoming directory.
+func (p *Pool) beginSnapshotDir(m Manifest, s Snapshot) (string, error) {
+	dir := p.snapshotDir(s.ID)
+	if err := p.RemoveSnapshot(s.ID); err != nil {
+		return "", err
+	}
+	if err := p.createDir(dir, privateDirMode); err != nil {
+		return "", err
+	}
+	if err := saveManifest(p, dir, s.ID, s); err != nil {
+		return "", err
+	}
+	// The snapshot gets no project ID, because it does not count against the volume's quota.
+	incoming, err := p.makeIncoming(dir, Manifest{Type: m.Type, Stripes: drivers[m.Type].snapshotStripes(m)})
+	if err != nil {
+		return "", err
+	}
+	return incoming, p.step("copy")
+}
+
+// commitSnapshot turns the incoming directory, which is complete and synced, into the data of a snapshot.
+func (p *Pool) commitSnapshot(s Snapshot, used Usage) error {
+	dir := p.snapshotDir(s.ID)
+	s.UsedBytes, s.UsedInodes = used.Bytes, used.Inodes
+	if err := saveManifest(p, dir, s.ID, s); err != nil {
+		return err
+	}
+	return p.rename(dir, incomingName, dataName)
 }
 
 // FixTogether gives one point in time to prepared snapshots of different volumes, of any types and pools. Their writes

@@ -16,6 +16,7 @@ import (
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/lustre"
+	"stowage.dev/stowage/store/tree"
 )
 
 func TestOnlyTheExportedTreeIsOpenToOthers(t *testing.T) {
@@ -258,7 +259,7 @@ func TestRemoveCopesWithWhatClientsMake(t *testing.T) {
 	must(t, os.Symlink(outside, filepath.Join(root, "link")))
 	must(t, os.MkdirAll(filepath.Join(root, "shut/inside"), 0o700))
 	must(t, os.Chmod(filepath.Join(root, "shut"), 0))
-	for n := range namesPerBatch + 1 {
+	for n := range tree.RemovalBatch + 1 {
 		must(t, os.Link(filepath.Join(outside, "keep"), filepath.Join(root, strconv.Itoa(n))))
 	}
 	fd, err := unix.Open(root, unix.O_DIRECTORY, 0)

@@ -39,30 +39,20 @@ type fileCopy struct {
 
 // start creates the staged file. A regular file is left unfinished, unless it can be reflinked.
 func (c *fileCopy) start(fd, stagingFD int, reflink bool) error {
-	var err error
-	switch kind := typeOf(&c.stat); kind {
+	switch typeOf(&c.stat) {
 	case Directory:
 		return nil
 	case Regular:
 		return c.startRegular(fd, stagingFD, reflink)
 	case Symlink:
-		var target string
-		if target, err = readlinkAt(fd, ""); err == nil {
-			err = unix.Symlinkat(target, stagingFD, c.staged)
+		target, err := readlinkAt(fd, "")
+		if err != nil {
+			return err
 		}
+		return c.createSpecial(stagingFD, c.staged, target)
 	default:
-		device := unix.Mkdev(c.stat.Rdev_major, c.stat.Rdev_minor)
-		err = unix.Mknodat(stagingFD, c.staged, formatOfType[kind]|privateFileMode, int(device))
+		return c.createSpecial(stagingFD, c.staged, "")
 	}
-	if err != nil {
-		return err
-	}
-	made, err := openPath(stagingFD, c.staged)
-	if err != nil {
-		return err
-	}
-	defer closeFD(made)
-	return c.write(made)
 }
 
 func (c *fileCopy) startRegular(fd, stagingFD int, reflink bool) error {

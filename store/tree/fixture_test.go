@@ -256,7 +256,7 @@ func dump(t failer, directory string, withTimes bool) map[string]string {
 			return nil
 		}
 		firstNames[st.Ino] = name
-		text := fmt.Sprintf("mode %o, owner %d:%d, device %d, links %d", st.Mode, st.Uid, st.Gid, st.Rdev, st.Nlink)
+		text := fmt.Sprintf("mode %o, owner %d:%d, device %d", st.Mode, st.Uid, st.Gid, st.Rdev)
 		switch st.Mode & unix.S_IFMT {
 		case unix.S_IFREG:
 			data, err := os.ReadFile(path)

@@ -14,8 +14,8 @@ import (
 // ErrMounted means that a directory can't be changed, because another filesystem is mounted in it.
 var ErrMounted = errors.New("it contains another filesystem")
 
-// namesPerBatch is how many names of a directory are held at once while it is emptied.
-const namesPerBatch = 4096
+// RemovalBatch is how many names of a directory [RemoveAll] holds at once.
+const RemovalBatch = 4096
 
 // level is a directory on the way down.
 type level struct {
@@ -114,7 +114,7 @@ func (r *remover) readNames() ([]string, error) {
 	if _, err := r.here.Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
-	names, err := r.here.Readdirnames(namesPerBatch)
+	names, err := r.here.Readdirnames(RemovalBatch)
 	if errors.Is(err, io.EOF) {
 		return nil, nil
 	}

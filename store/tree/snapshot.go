@@ -21,6 +21,9 @@ import (
 // Beyond it, a change to another large file waits until that file has been copied completely.
 const maxUnfinished = 256
 
+// stagingPrefix starts the name of the directory in which a copy keeps the files that do not have their names yet.
+const stagingPrefix = ".staging-"
+
 // CopyOptions says how to copy a tree.
 type CopyOptions struct {
 	// Reflink shares blocks with the original, where the destination allows it.
@@ -79,7 +82,7 @@ func (t *Tree) PrepareSnapshot(dest string, options CopyOptions) (*Snapshot, err
 		return nil, err
 	}
 	s := &Snapshot{
-		tree: t, options: options, dest: dest, stagingName: ".staging-" + rand.Text(),
+		tree: t, options: options, dest: dest, stagingName: stagingPrefix + rand.Text(),
 		stagingFD: noFD, cursor: noFD, seen: numberSet{}, copies: map[uint64]*fileCopy{},
 		writeback: writebackQueue{tree: t},
 	}

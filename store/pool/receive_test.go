@@ -1,0 +1,68 @@
+package pool
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"stowage.dev/stowage/store/snapshot"
+)
+
+func openPoint(t *testing.T, p *Pool, s Snapshot) snapshot.Point {
+	t.Helper()
+	point, err := p.OpenSnapshot(t.Context(), s)
+	must(t, err)
+	return point
+}
+
+func indexOf(t *testing.T, point snapshot.Point) (entries []snapshot.Entry) {
+	for entry, err := range point.Index(t.Context()) {
+		must(t, err)
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+func TestAReplicaOfEitherTypeNeedsNoBranch(t *testing.T) {
+	eachType(t, func(t *testing.T, kind Type) {
+		source, target := add(t, Options{}), add(t, Options{})
+		m, replica := create(t, source, kind), newManifest(kind)
+		var base *Snapshot
+		for _, text := range []string{"one", "two"} {
+			put(t, source, m, text)
+			s := takeSnapshot(t, source, m)
+			var since snapshot.Index
+			receiveVolume := target.ReceiveVolume
+			if base != nil {
+				since, receiveVolume = openPoint(t, target, *base).Index(t.Context()), target.UpdateVolume
+			}
+			receiver, err := target.ReceiveSnapshot(t.Context(), s, base)
+			must(t, err)
+			must(t, errors.Join(snapshot.Send(t.Context(), openPoint(t, source, s), since, receiver, nil), receiver.Close()))
+
+			receiver, err = receiveVolume(replica)
+			must(t, err)
+			if base != nil {
+				_, err = target.Acquire(replica)
+				wantError(t, err, ErrInUse, "is receiving changes")
+			}
+			must(t, errors.Join(snapshot.Send(t.Context(), openPoint(t, target, s), since, receiver, nil), receiver.Close()))
+			if a, b := readBack(t, target, s), get(t, target, replica); a != text || b != text {
+				t.Errorf("the snapshot holds %q and the volume %q; want %q", a, b, text)
+			}
+			if !slices.Equal(indexOf(t, openPoint(t, source, s)), indexOf(t, openPoint(t, target, s))) {
+				t.Error("the copy of the snapshot has another index")
+			}
+			base = &s
+		}
+		put(t, target, replica, "new")
+		if got := readBack(t, target, *base); got != "two" || len(target.slots) != 0 {
+			t.Errorf("after a write to the volume the snapshot holds %q; %d slots are left", got, len(target.slots))
+		}
+		_, err := target.ReceiveVolume(replica)
+		wantError(t, err, ErrExists, "already has its data")
+		must(t, target.RemoveSnapshot(base.ID))
+		_, err = target.ReceiveSnapshot(t.Context(), newSnapshot(m), base)
+		wantError(t, err, ErrDamaged, "is gone")
+	})
+}
