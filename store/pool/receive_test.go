@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"errors"
 	"slices"
 	"testing"
 
@@ -38,7 +37,8 @@ func TestAReplicaOfEitherTypeNeedsNoBranch(t *testing.T) {
 			}
 			receiver, err := target.ReceiveSnapshot(t.Context(), s, base)
 			must(t, err)
-			must(t, errors.Join(snapshot.Send(t.Context(), openPoint(t, source, s), since, receiver, nil), receiver.Close()))
+			must(t, snapshot.Send(t.Context(), openPoint(t, source, s), since, receiver, nil))
+			must(t, receiver.Close())
 
 			receiver, err = receiveVolume(replica)
 			must(t, err)
@@ -46,7 +46,8 @@ func TestAReplicaOfEitherTypeNeedsNoBranch(t *testing.T) {
 				_, err = target.Acquire(replica)
 				wantError(t, err, ErrInUse, "is receiving changes")
 			}
-			must(t, errors.Join(snapshot.Send(t.Context(), openPoint(t, target, s), since, receiver, nil), receiver.Close()))
+			must(t, snapshot.Send(t.Context(), openPoint(t, target, s), since, receiver, nil))
+			must(t, receiver.Close())
 			if a, b := readBack(t, target, s), get(t, target, replica); a != text || b != text {
 				t.Errorf("the snapshot holds %q and the volume %q; want %q", a, b, text)
 			}

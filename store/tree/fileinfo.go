@@ -47,7 +47,7 @@ func metadataOf(info *snapshot.FileInfo) (*metadata, error) {
 	}}
 	for _, attr := range info.Xattrs {
 		if !isCopied(string(attr.Name)) {
-			return nil, fmt.Errorf("%w: a snapshot can't hold the extended attribute %q", snapshot.ErrInvalid, attr.Name)
+			return nil, fmt.Errorf("%w: no snapshot holds the extended attribute %q", snapshot.ErrInvalid, attr.Name)
 		}
 		m.xattrs = append(m.xattrs, xattr{string(attr.Name), attr.Value})
 	}

@@ -132,8 +132,8 @@ func writeContent(ctx context.Context, file *os.File, content snapshot.Content, 
 			if n, err := content.ReadAt(piece, at); n < len(piece) {
 				return fmt.Errorf("read the data at byte %d: %w", at, cmp.Or(err, io.ErrUnexpectedEOF))
 			}
-			err := cmp.Or(context.Cause(ctx), sparse.WriteNonZero(file, piece, at), backlog.Add(file, int64(len(piece))))
-			if err != nil {
+			err := cmp.Or(context.Cause(ctx), sparse.WriteNonZero(file, piece, at))
+			if err := cmp.Or(err, backlog.Add(file, int64(len(piece)))); err != nil {
 				return err
 			}
 			at += int64(len(piece))
