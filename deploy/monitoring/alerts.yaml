@@ -35,7 +35,7 @@ groups:
           action: "`stowage pool show {{ $labels.pool }}` says why."
 
       - alert: StowagePoolFilling
-        expr: stowage_pool_free_bytes / stowage_pool_size_bytes < 0.2 >= 0.1
+        expr: stowage_pool_free_bytes / (stowage_pool_used_bytes + stowage_pool_free_bytes) < 0.2 >= 0.1
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -58,8 +58,16 @@ groups:
           summary: "Pool {{ $labels.pool }} lacks {{ $value | humanize1024 }}B for every volume to be filled."
           action: Remove other programs' files from its filesystem, delete snapshots or volumes, or grow it.
 
+      - alert: StowagePoolInodesOvercommitted
+        expr: stowage_pool_shortfall_inodes > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} lacks {{ $value }} inodes for every file volume to reach its limit."
+          action: Remove other programs' files from its filesystem, delete snapshots, or lower volumes' inode limits.
+
       - alert: StowagePoolAlmostFull
-        expr: stowage_pool_free_bytes / stowage_pool_size_bytes < 0.1
+        expr: stowage_pool_free_bytes / (stowage_pool_used_bytes + stowage_pool_free_bytes) < 0.1
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -74,6 +82,14 @@ groups:
         annotations:
           summary: "Volume {{ $labels.volume }} is {{ $value | humanizePercentage }} full."
           action: Grow it with `stowage volume resize`, or through its claim.
+
+      - alert: StowageVolumeInodesLow
+        expr: stowage_volume_used_inodes / stowage_volume_inode_limit > 0.9
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Volume {{ $labels.volume }} has used {{ $value | humanizePercentage }} of its inodes."
+          action: Delete files, or raise its limit with `stowage volume set --inode-limit`.
 
       - alert: StowageVolumeErrors
         expr: increase(stowage_volume_errors_total[10m]) > 0

@@ -98,6 +98,7 @@ var (
 	poolShortfall   = describe("pool_shortfall_bytes", "At overcommit 1, the space that the volumes lack.", "pool")
 	poolInodes      = describe("pool_inodes", "The inodes of the pool's filesystem, if it limits them.", "pool")
 	poolFreeInodes  = describe("pool_free_inodes", "The free inodes of the pool's filesystem.", "pool")
+	poolInodesShort = describe("pool_shortfall_inodes", "At overcommit 1, the inodes that the volumes lack.", "pool")
 	poolAvailable   = describe("pool_available_bytes", "The largest volume that the pool would accept now.", "pool")
 )
 
@@ -168,6 +169,7 @@ func (s Sources) collectPools(out sink) {
 		out.gauge(poolTrash, pool.Space.TrashBytes, pool.Name)
 		out.gauge(poolAvailable, pool.Space.AvailableBytes, pool.Name)
 		out.gauge(poolShortfall, pool.Space.ShortfallBytes, pool.Name)
+		out.gauge(poolInodesShort, pool.Space.ShortfallInodes, pool.Name)
 		out.gauge(poolInodes, pool.Space.TotalInodes, pool.Name)
 		out.gauge(poolFreeInodes, pool.Space.FreeInodes, pool.Name)
 	}

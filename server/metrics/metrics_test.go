@@ -39,7 +39,7 @@ func (fakeVolumes) Concerns() []report.Concern {
 }
 func (fakeVolumes) Pools(context.Context, api.Paging) (api.Page[api.Pool], error) {
 	return api.Page[api.Pool]{Items: []api.Pool{
-		{Name: "fast", State: api.PoolOnline, Space: api.Space{TotalBytes: 100, FreeBytes: 40}},
+		{Name: "fast", State: api.PoolOnline, Space: api.Space{TotalBytes: 100, FreeBytes: 40, ShortfallInodes: 5}},
 		{Name: "away", State: api.PoolOffline},
 	}}, nil
 }
@@ -56,7 +56,7 @@ func appliance(t testing.TB, count, used int) http.Handler {
 	for i := range count {
 		volume := volumes.Summary{
 			ID: store.NewID(), Name: fmt.Sprint("v", i), Pool: "fast", Type: api.TypeBlock, State: api.StateReady,
-			SizeBytes: 4096, UsedBytes: 512,
+			SizeBytes: 4096, UsedBytes: 512, InodeLimit: 64, UsedInodes: 3,
 			Labels: map[string]string{api.LabelClaimName: "a\"}\nb"},
 		}
 		all = append(all, volume)
@@ -104,6 +104,8 @@ func TestAScrapeShowsWhatWasCounted(t *testing.T) {
 		`stowage_volume_operation_duration_seconds_bucket{op="read",volume="v0",le="5"} 1`,
 		`stowage_volume_operation_duration_seconds_bucket{op="read",volume="v0",le="+Inf"} 2`,
 		`stowage_volume_size_bytes{volume="v0"} 4096`, `stowage_volume_used_bytes{volume="v1"} 512`,
+		`stowage_volume_inode_limit{volume="v0"} 64`, `stowage_volume_used_inodes{volume="v0"} 3`,
+		`stowage_pool_shortfall_inodes{pool="fast"} 5`,
 		`stowage_pool_online{pool="away"} 0`, `stowage_pool_free_bytes{pool="fast"} 40`,
 		`stowage_connections{protocol="iscsi"} 1`, `stowage_connections{protocol="smb"} 0`,
 		`stowage_concerns{severity="error"} 1`,

@@ -45,6 +45,8 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 		info       = add("volume_info", dto.MetricType_GAUGE, "Always 1; its labels describe the volume.")
 		size       = add("volume_size_bytes", dto.MetricType_GAUGE, "The volume's size.")
 		used       = add("volume_used_bytes", dto.MetricType_GAUGE, "Space used by the volume.")
+		inodeLimit = add("volume_inode_limit", dto.MetricType_GAUGE, "The inode limit of a file volume.")
+		usedInodes = add("volume_used_inodes", dto.MetricType_GAUGE, "Inodes used by a file volume that has a limit.")
 		read       = add("volume_read_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have read.")
 		written    = add("volume_written_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have written.")
 		failed     = add("volume_errors_total", dto.MetricType_COUNTER, "Requests that the storage failed.")
@@ -63,6 +65,10 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 		named := []*dto.LabelPair{name}
 		size.gauge(named, volume.SizeBytes)
 		used.gauge(named, volume.UsedBytes)
+		if volume.InodeLimit > 0 {
+			inodeLimit.gauge(named, volume.InodeLimit)
+			usedInodes.gauge(named, volume.UsedInodes)
+		}
 
 		var meter *access.Meter
 		if published := s.Access.ByID(volume.ID); published != nil {

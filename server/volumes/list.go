@@ -79,6 +79,8 @@ type Summary struct {
 	SizeBytes  int64
 	UsedBytes  int64             // A few seconds old at most, while its pool answers.
 	Labels     map[string]string // The caller must not change it.
+
+	InodeLimit, UsedInodes int64 // The limit is zero if there is none.
 }
 
 // Summaries returns the volumes outside the trash, in no order. It reads only memory.
@@ -91,6 +93,7 @@ func (s *Service) Summaries() []Summary {
 		summaries[i] = Summary{
 			ID: v.ID, Name: r.Name, Pool: v.Pool.Name(), Type: r.Kind().Type(), State: state,
 			SizeBytes: r.SizeBytes, UsedBytes: s.Usage.Of(v).Bytes, Labels: r.Labels,
+			InodeLimit: r.InodeLimit, UsedInodes: s.Usage.Of(v).Inodes,
 		}
 	}
 	return summaries

@@ -11,11 +11,11 @@ tests:
       - { series: 'stowage_data_directory_writable{instance="sick"}', values: 0x120 }
       - { series: 'stowage_pool_online{instance="well",pool="a"}', values: 1x120 }
       - { series: 'stowage_pool_online{instance="sick",pool="a"}', values: 0x120 }
-      - { series: 'stowage_pool_size_bytes{instance="well",pool="a"}', values: 100x120 }
+      - { series: 'stowage_pool_used_bytes{instance="well",pool="a"}', values: 79x120 }
       - { series: 'stowage_pool_free_bytes{instance="well",pool="a"}', values: 21x120 }
-      - { series: 'stowage_pool_size_bytes{instance="sick",pool="b"}', values: 100x120 }
+      - { series: 'stowage_pool_used_bytes{instance="sick",pool="b"}', values: 77x120 }
       - { series: 'stowage_pool_free_bytes{instance="sick",pool="b"}', values: 19x120 }
-      - { series: 'stowage_pool_size_bytes{instance="sick",pool="c"}', values: 100x120 }
+      - { series: 'stowage_pool_used_bytes{instance="sick",pool="c"}', values: 86x120 }
       - { series: 'stowage_pool_free_bytes{instance="sick",pool="c"}', values: 9x120 }
       - { series: 'stowage_pool_inodes{instance="well",pool="a"}', values: 0x120 }
       - { series: 'stowage_pool_free_inodes{instance="well",pool="a"}', values: 0x120 }
@@ -23,6 +23,12 @@ tests:
       - { series: 'stowage_pool_free_inodes{instance="sick",pool="c"}', values: 9x120 }
       - { series: 'stowage_pool_shortfall_bytes{instance="well",pool="a"}', values: 0x120 }
       - { series: 'stowage_pool_shortfall_bytes{instance="sick",pool="c"}', values: 1x120 }
+      - { series: 'stowage_pool_shortfall_inodes{instance="well",pool="a"}', values: 0x120 }
+      - { series: 'stowage_pool_shortfall_inodes{instance="sick",pool="c"}', values: 1x120 }
+      - { series: 'stowage_volume_inode_limit{instance="well",volume="f"}', values: 100x120 }
+      - { series: 'stowage_volume_used_inodes{instance="well",volume="f"}', values: 90x120 }
+      - { series: 'stowage_volume_inode_limit{instance="sick",volume="v"}', values: 100x120 }
+      - { series: 'stowage_volume_used_inodes{instance="sick",volume="v"}', values: 91x120 }
       - { series: 'stowage_volume_info{instance="well",volume="v",type="block"}', values: 1x120 }
       - { series: 'stowage_volume_size_bytes{instance="well",volume="v"}', values: 100x120 }
       - { series: 'stowage_volume_used_bytes{instance="well",volume="v"}', values: 100x120 }
@@ -54,6 +60,8 @@ tests:
           - { labels: '{alertname="StowagePoolOvercommitted",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolAlmostFull",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeAlmostFull",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowagePoolInodesOvercommitted",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageVolumeInodesLow",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeErrors",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeSlow",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageNeedsAttention",instance="sick"}', value: 1 }
