@@ -86,9 +86,15 @@ func fillingAlert(level int, message string) Alert {
 }
 
 func (l *Ledger) bytesAlertLocked() Alert {
-	return fillingAlert(l.alerts.bytesLevel, fmt.Sprintf(
-		"pool %q is %d%% full, with %s free; grow it, delete snapshots, or delete and purge volumes",
-		l.pool, l.spaceLocked().PercentUsed(), api.FormatSize(l.fs.FreeBytes)))
+	space, ways := l.spaceLocked(), []string{"grow it"}
+	if space.TrashBytes >= minEvictionBytes {
+		ways = append(ways, fmt.Sprintf("purge the trash (%s)", api.FormatSize(space.TrashBytes)))
+	}
+	if space.SnapshotBytes >= minEvictionBytes {
+		ways = append(ways, fmt.Sprintf("delete snapshots (%s)", api.FormatSize(space.SnapshotBytes)))
+	}
+	return fillingAlert(l.alerts.bytesLevel, fmt.Sprintf("pool %q is %d%% full, with %s free; %s", l.pool,
+		space.PercentUsed(), api.FormatSize(space.FreeBytes), list(append(ways, "delete and purge volumes"), "or")))
 }
 
 func (l *Ledger) inodesAlertLocked() Alert {

@@ -1,6 +1,7 @@
 package capacity
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
@@ -134,6 +135,18 @@ func TestEachShortageRaisesOneAlert(t *testing.T) {
 		m.use("files", Amount{})
 		if m.requireAlerts(); lasting != 4 || len(m.Alerts()) != 0 {
 			t.Errorf("%d alerts lasted, want 4; and %v remain", lasting, m.Alerts())
+		}
+	})
+}
+
+func TestTheAlertForAFillingPoolNamesWhatWouldFreeSpace(t *testing.T) {
+	simulate(t, func(t *testing.T, m *model) {
+		m.disk("old", 300, 300)
+		m.disk("db", 600, 550)
+		m.requireAlerts(`pool.filling: pool "fast" is 85% full, with 150 MiB free; grow it, or delete and purge`)
+		m.delete("old")
+		if alerts := m.Alerts(); len(alerts) != 1 || !strings.Contains(alerts[0].Message, "purge the trash (300 MiB)") {
+			t.Errorf("after a delete, the alerts are %v", alerts)
 		}
 	})
 }

@@ -47,3 +47,10 @@ func TestADeleteOnAFullPoolIsCalledFinal(t *testing.T) {
 		t.Errorf("got %q with space and %q without", usual, final)
 	}
 }
+
+func TestAPurgeNamesTheSnapshotsThatKeepTheData(t *testing.T) {
+	kept, err := KeptAfterPurge(t.Context(), inventory{}, api.Volume{Name: "old", Pool: "fast"})
+	if want := "Its snapshots keep their data until they are deleted: old@monday."; err != nil || kept != want {
+		t.Errorf("got %q and %v, want %q", kept, err, want)
+	}
+}
