@@ -13,6 +13,9 @@ type PendingGrant struct {
 type DenyOptions struct {
 	// Widen confirms a deny after which a less specific grant gives the same clients more rights than they had.
 	Widen bool
+	// MustExist makes it an error if there is no such grant, which for a person is most likely a typing mistake.
+	// Without it a deny can be repeated, and that of a node, which is an unpublish, needs no confirmation.
+	MustExist bool
 }
 
 // WidenField is the [Error.Field] of the refusal of a deny that needs [DenyOptions.Widen].

@@ -111,7 +111,8 @@ type Volume struct {
 	SMB         *SMB              `json:"smb,omitempty"`
 	Lustre      *LustreFolder     `json:"lustre,omitempty"`
 
-	Protection Protection `json:"protection"`
+	Protection    Protection     `json:"protection"`
+	PendingGrants []PendingGrant `json:"pending_grants,omitempty" doc:"Changes that grants does not show yet."`
 
 	DeleteIsFinal bool `json:"delete_is_final,omitempty" doc:"Its pool is full, so a delete would purge it at once."`
 }

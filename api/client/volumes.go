@@ -66,6 +66,14 @@ func (c *Client) Allow(ctx context.Context, volume string, grant api.Grant) (api
 // Deny removes a grant, if it is there. When it returns without an error, the clients that only this
 // grant admitted have no I/O in flight, and none follows.
 func (c *Client) Deny(ctx context.Context, volume, who string) (api.Volume, error) {
-	return call[api.Volume, none](ctx, c, http.MethodDelete, route{"volumes", volume, "grants"},
-		url.Values{"who": {who}}, nil)
+	return c.DenyWith(ctx, volume, who, api.DenyOptions{})
+}
+
+// DenyWith is Deny with options.
+func (c *Client) DenyWith(ctx context.Context, volume, who string, options api.DenyOptions) (api.Volume, error) {
+	query := url.Values{
+		"who": {who}, "widen": {strconv.FormatBool(options.Widen)},
+		"must_exist": {strconv.FormatBool(options.MustExist)},
+	}
+	return call[api.Volume, none](ctx, c, http.MethodDelete, route{"volumes", volume, "grants"}, query, nil)
 }

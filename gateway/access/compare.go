@@ -24,8 +24,16 @@ type Gain struct {
 // errs only towards a gain: it does not notice that smaller networks cover every address of a larger one.
 func FindGain(before, after []Grant) (Gain, bool) {
 	all := slices.Concat(before, after)
+	const inBefore, inAfter = 1, 2
+	lists := make(map[Grant]int, len(before))
+	for _, grant := range before {
+		lists[grant] |= inBefore
+	}
+	for _, grant := range after {
+		lists[grant] |= inAfter
+	}
 	for _, changed := range all {
-		if slices.Contains(before, changed) && slices.Contains(after, changed) {
+		if lists[changed] == inBefore|inAfter {
 			continue
 		}
 		// The deciding grant is the same throughout the overlap of two grants, except where a third overlaps too.
@@ -45,6 +53,15 @@ func FindGain(before, after []Grant) (Gain, bool) {
 		}
 	}
 	return Gain{}, false
+}
+
+// Decide returns the grant that decides for the clients in network that have iqn, if one admits them all. Either may be
+// left out.
+func Decide(grants []Grant, network netip.Prefix, iqn string) (Grant, bool) {
+	if best := mostSpecific(grants, func(g *Grant) bool { return g.covers(clientSet{network, iqn}) }); best != nil {
+		return *best, true
+	}
+	return Grant{}, false
 }
 
 // clientSet is the clients in a network that have an IQN. A field that is not set stands for any.

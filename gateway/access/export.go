@@ -56,6 +56,7 @@ type Rights struct {
 
 // Grant admits the clients that match all of its fields that are set, and nobody if none is.
 type Grant struct {
+	Who     string // The grant as its user wrote it, for messages.
 	Network netip.Prefix
 	IQN     string
 	Rights

@@ -5,7 +5,6 @@ package exports
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -14,9 +13,9 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/catalog"
-	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/revocations"
 	"stowage.dev/stowage/server/usage"
 	"stowage.dev/stowage/store/pool"
 )
@@ -33,6 +32,8 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Nodes   *nodes.Registry
 	Usage   *usage.Tracker
+	// Revocations are enforced on top of the grants in the catalog.
+	Revocations *revocations.Tracker
 	// FenceTimeout bounds the wait for a client's requests to end.
 	FenceTimeout time.Duration
 }
@@ -48,7 +49,7 @@ type Publisher struct {
 type publication struct {
 	users int
 
-	mu      sync.Mutex // Held while the gateways are told of the volume. Guards backing.
+	mu      sync.Mutex // Held while the access table is changed, and never during I/O. Guards backing.
 	backing *backing
 }
 
@@ -79,21 +80,27 @@ func (p *Publisher) PublishAll(volumes []*catalog.Volume, failed func(*catalog.V
 }
 
 func (p *Publisher) publish(ctx context.Context, v *catalog.Volume, timeout time.Duration) error {
-	state := p.lock(v)
-	defer p.unlock(v, state)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var err error
-	if r := v.Record(); v.Listed() && (r.State == api.StateReady || r.State == api.StateRestoring) {
-		err = p.config.Access.Publish(ctx, p.export(v, r, state))
-	} else {
-		err = p.config.Access.Withdraw(ctx, v.ID)
-	}
-	if err != nil {
+	if err := p.Apply(v)(ctx); err != nil {
 		return api.Errorf(api.CodeUnavailable, "%s: the change is recorded, but the gateways have not confirmed it "+
 			"yet: %v; repeat the call to wait again", v.Subject().Title, err)
 	}
 	return nil
+}
+
+// Apply makes new requests follow a volume's current state, and returns the fence for the older ones. It never blocks.
+func (p *Publisher) Apply(v *catalog.Volume) access.Fence {
+	state := p.lock(v)
+	defer p.unlock(v, state)
+	return p.applyLocked(v, state)
+}
+
+func (p *Publisher) applyLocked(v *catalog.Volume, state *publication) access.Fence {
+	if r := p.Enforced(v); v.Listed() && (r.State == api.StateReady || r.State == api.StateRestoring) {
+		return p.config.Access.Apply(p.export(v, &r, state))
+	}
+	return p.config.Access.Remove(v.ID)
 }
 
 func (p *Publisher) lock(v *catalog.Volume) *publication {
@@ -125,7 +132,10 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 		state.backing = &backing{catalog: p.config.Catalog, usage: p.config.Usage, volume: v, onDisk: onDisk}
 	}
 	export := access.Export{
-		ID: v.ID, Name: r.Name, SizeBytes: r.SizeBytes, Grants: p.accessGrants(r), Backing: state.backing,
+		ID: v.ID, Name: r.Name, SizeBytes: r.SizeBytes, Grants: p.AccessGrants(r), Backing: state.backing,
+	}
+	if len(r.HandleKey) > 0 {
+		export.RootToken = access.RootToken(r.HandleKey)
 	}
 	for _, protocol := range r.Protocols {
 		export.Protocols = append(export.Protocols, access.Protocol(protocol))
@@ -151,30 +161,6 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 		export.Unavailable = v.Missing()
 	}
 	return export
-}
-
-// accessGrants returns a volume's grants as the gateways match them. A node becomes one grant for each address.
-func (p *Publisher) accessGrants(r *record.Volume) []access.Grant {
-	var all []access.Grant
-	for _, grant := range r.Grants {
-		rights := access.Rights{ReadOnly: grant.ReadOnly, RootSquash: grant.RootSquash, AnyPort: grant.AnyPort}
-		name, isNode := grants.NodeOf(grant)
-		if !isNode {
-			who, _ := api.ParseWho("", grant.Who) // A damaged Who gives a grant that matches nobody.
-			all = append(all, access.Grant{Network: who.Network, IQN: who.IQN, Rights: rights})
-			continue
-		}
-		node, _ := p.config.Nodes.Lookup(name)
-		iqn, err := r.Kind().NodeIQN(r, node)
-		if grant.Direct || err != nil {
-			continue
-		}
-		for _, address := range node.Addresses {
-			network := netip.PrefixFrom(address, address.BitLen())
-			all = append(all, access.Grant{Network: network, IQN: iqn, Rights: rights})
-		}
-	}
-	return all
 }
 
 // Hold keeps clients away from a volume until release is called. It refuses a volume that has a client. Action names

@@ -7,7 +7,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -81,7 +80,7 @@ func (c *Reconciler) Reconcile(ctx context.Context, v *catalog.Volume) error {
 	c.mu.Lock()
 	delete(c.queue, v)
 	c.mu.Unlock()
-	err := cmp.Or(c.Apply(ctx, v), c.Exports.Publish(ctx, v))
+	err := c.applyAndPublish(ctx, v)
 	if err != nil {
 		c.Enqueue(v)
 	}
@@ -157,7 +156,7 @@ func (c *Reconciler) Enqueue(v *catalog.Volume) {
 // EnqueuePending queues those volumes of a pool that have pending work, after their records were loaded or imported.
 func (c *Reconciler) EnqueuePending(p *pools.Pool) {
 	for _, v := range c.Catalog.VolumesOn(p) {
-		if c.nextStep(v) != nil {
+		if c.nextStep(v) != nil || len(c.Exports.Revocations().Pending(v.ID)) > 0 {
 			c.Enqueue(v)
 		}
 	}

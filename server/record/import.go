@@ -31,13 +31,14 @@ func ImportVolume(manifest pool.Manifest) (Volume, error) {
 	case r.Serves(api.ProtocolSMB):
 		errs[3] = CheckShareName(r.Name, "name")
 	}
-	saved, content := r.Grants, r.Content
+	saved, salts, content := r.Grants, r.NodeSalts, r.Content
 	r.Grants = nil
 	for _, grant := range saved {
 		if _, err := r.Allow("grants", grant); err != nil {
 			return r, err
 		}
 	}
+	r.NodeSalts = salts
 	r.Content = r.Kind().importedContent(content, api.ContentBlank, api.ContentFormatting)
 	if r.Trashed() {
 		r.State = api.StateDeleted

@@ -52,6 +52,8 @@ type VolumeSettings struct {
 	CHAP        *api.CHAP         `json:"chap,omitempty"`
 	SMBPassword string            `json:"smb_password,omitempty"`
 	SMBEncrypt  bool              `json:"smb_encrypt,omitempty"`
+	// NodeSalts holds a random value for each grant to a node, by its Who: see [Volume.NodeSecret].
+	NodeSalts map[string]string `json:"node_salts,omitempty"`
 	// FixedInodeLimit says that the inode limit was chosen, and does not follow the size.
 	FixedInodeLimit bool    `json:"own_inodes,omitempty"`
 	Source          *Source `json:"source,omitempty"`
@@ -96,8 +98,12 @@ func (r *Volume) Allow(field string, grant api.Grant) (api.Grant, error) {
 		return grant, err
 	}
 	grant.Who = who.String()
+	_, existed := r.Grants.To(grant.Who)
 	if r.Grants, err = r.Grants.With(grant, r.Name, field); err != nil {
 		return grant, err
+	}
+	if who.Node != "" && !existed {
+		r.renewNodeSecret(grant.Who)
 	}
 	// Only nodes report when they have finished formatting. Once another client can write, a node must not format again.
 	if r.Content == api.ContentFormatting && who.Node == "" && !grant.ReadOnly {

@@ -26,6 +26,9 @@ type volumeQuery struct {
 type grantRef struct {
 	Volume string `path:"volume" doc:"A volume's name or ID."`
 	Who    string `query:"who" required:"true" maxLength:"300" doc:"Whom the grant admits."`
+
+	Widen     bool `query:"widen" doc:"Confirm that a less specific grant may give the same clients more rights."`
+	MustExist bool `query:"must_exist" doc:"Fail if there is no such grant."`
 }
 
 func (e *handler) volumeRoutes() {
@@ -89,6 +92,7 @@ func (e *handler) volumeRoutes() {
 	answer(e, route{id: "Deny", pattern: "DELETE /volumes/{volume}/grants", action: auth.ChangeGrants,
 		summary: "Remove a grant, and fence its clients"},
 		func(ctx context.Context, in *grantRef) (api.Volume, error) {
-			return e.Storage.Volumes.Deny(ctx, in.Volume, in.Who)
+			options := api.DenyOptions{Widen: in.Widen, MustExist: in.MustExist}
+			return e.Storage.Volumes.DenyWith(ctx, in.Volume, in.Who, options)
 		})
 }

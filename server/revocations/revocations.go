@@ -30,7 +30,10 @@ type List []*Revocation
 // Enforced returns a volume's grants as they will be once the revocations hold.
 func (l List) Enforced(grants []api.Grant) []api.Grant {
 	for _, r := range l {
-		grants = replace(grants, r.Who, r.After)
+		// A grant that was being narrowed may have been removed by another owner of the pool. It must not come back.
+		if r.Before == nil || slices.ContainsFunc(grants, func(g api.Grant) bool { return g.Who == r.Who }) {
+			grants = replace(grants, r.Who, r.After)
+		}
 	}
 	return grants
 }

@@ -22,6 +22,7 @@ import (
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/recovery"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/revocations"
 	"stowage.dev/stowage/server/snapshots"
 	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/server/usage"
@@ -99,7 +100,11 @@ func Open(ctx context.Context, config Config) (*Storage, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := assemble(config, rows)
+	pending, err := revocations.Load(config.Inventory)
+	if err != nil {
+		return nil, config.Inventory.Damaged(err)
+	}
+	s := assemble(config, rows, pending)
 	if err := s.Catalog.Load(rows, s.Usage, s.Space, s.Reconciler, s.Snapshots); err != nil {
 		return nil, config.Inventory.Damaged(err)
 	}
@@ -117,7 +122,7 @@ func Open(ctx context.Context, config Config) (*Storage, error) {
 }
 
 // assemble creates the packages, from the bottom up.
-func assemble(config Config, rows inventory.Records) *Storage {
+func assemble(config Config, rows inventory.Records, pending *revocations.Tracker) *Storage {
 	timing, clock := cmp.Or(config.Timing, DefaultTiming), config.Now
 	if clock == nil {
 		clock = time.Now
@@ -149,6 +154,7 @@ func assemble(config Config, rows inventory.Records) *Storage {
 	})
 	s.Exports = exports.NewPublisher(exports.Config{
 		Access: config.Access, Catalog: s.Catalog, Nodes: s.Nodes, Usage: s.Usage, FenceTimeout: timing.Fence,
+		Revocations: pending,
 	})
 	s.Reconciler = reconcile.New(reconcile.Config{
 		Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports, Jobs: s.Jobs, Report: s.Report,

@@ -2,75 +2,101 @@ package volumes
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/revocations"
 	"stowage.dev/stowage/store/pool"
 )
 
-// Allow adds a grant, or replaces the one with the same Who.
+// Allow adds a grant, or replaces the one with the same Who. If that leaves any client fewer rights, it takes effect
+// as a deny does: see [Service.DenyWith].
 func (s *Service) Allow(ctx context.Context, ref string, grant api.Grant) (api.Volume, error) {
-	v, err := s.Catalog.Change(ctx, ref, func(ctx context.Context, v *catalog.Volume) error {
-		onDisk, err := v.RequireReady()
-		if err != nil {
-			return err
-		}
-		r := v.Edit()
-		grant, err := r.Allow("who", grant)
-		if err != nil {
-			return err
-		}
-		if had, _ := v.Record().Grants.To(grant.Who); had == grant {
-			return s.Reconciler.Reconcile(ctx, v)
-		}
-		if err := s.checkNodeGrant(&r, onDisk, grant); err != nil {
-			return report.At("who", err)
-		}
-		var checks []catalog.Check
-		if grant.Direct {
-			checks = append(checks, v.RequireUnread)
-		}
-		r.Pending |= record.PendingManifest
-		if err := s.Catalog.Commit(v, r, checks...); err != nil {
-			return err
-		}
-		s.Report.Info(ctx, v.Subject(), "grant.allowed", "admits %s%s", grant.Who, grants.DescribeOptions(grant))
-		return s.Reconciler.Reconcile(ctx, v)
-	})
-	return s.reply(ctx, v, err)
-}
-
-// Deny removes a grant, if it is there. When it returns without an error, the clients that only this grant admitted
-// have no I/O in flight, and none follows. It cuts them off even while the pool is offline, but fails until the
-// manifest has been written.
-func (s *Service) Deny(ctx context.Context, ref, typed string) (api.Volume, error) {
-	who, err := api.ParseWho("who", typed)
+	v, err := s.Catalog.Find(ref)
 	if err != nil {
 		return api.Volume{}, err
 	}
-	v, err := s.Catalog.Change(ctx, ref, func(ctx context.Context, v *catalog.Volume) error {
-		r := v.Edit()
-		if _, granted := r.Grants.To(who.String()); granted {
-			r.Grants = r.Grants.Without(func(g api.Grant) bool { return g.Who == who.String() })
-			r.Pending |= record.PendingManifest
-			if err := s.Catalog.Commit(v, r); err != nil {
-				return err
-			}
-			s.Report.Info(ctx, v.Subject(), "grant.denied", "no longer admits %s", who)
-		}
-		// If the volume's directory is gone, so is the manifest that could bring the grant back.
-		if err := s.Reconciler.FenceAndReconcile(ctx, v); !errors.Is(err, fs.ErrNotExist) {
+	var narrowing *revocations.Revocation
+	err = s.Exports.Revoke(v, func(r record.Volume) (*revocations.Revocation, error) {
+		narrowing = s.asRevocation(v, r, grant)
+		return narrowing, nil
+	})
+	switch {
+	case err != nil:
+	case narrowing != nil:
+		s.reportAllowed(ctx, v, *narrowing.After)
+		err = s.finishRevocation(ctx, v, narrowing.Who)
+	default:
+		err = v.Run(ctx, func(ctx context.Context) error { return s.allow(ctx, v, grant) })
+	}
+	return s.reply(ctx, v, err)
+}
+
+// asRevocation returns grant as a revocation if it narrows some client's access. It returns nil for a grant that does
+// not, or that needs the checks of allow.
+func (s *Service) asRevocation(v *catalog.Volume, r record.Volume, grant api.Grant) *revocations.Revocation {
+	old := r
+	grant, err := r.Allow("who", grant)
+	if err != nil {
+		return nil
+	}
+	had, existed := old.Grants.To(grant.Who)
+	changesNode := grants.IsNode(grant) && (!existed || had.Exclusive != grant.Exclusive || had.Direct != grant.Direct)
+	if changesNode || !existed && s.isPending(v, grant.Who) {
+		return nil
+	}
+	if _, narrows := access.FindGain(s.Exports.AccessGrants(&r), s.Exports.AccessGrants(&old)); !narrows {
+		return nil
+	}
+	revocation := &revocations.Revocation{Who: grant.Who, After: &grant}
+	if existed {
+		revocation.Before = &had
+	}
+	return revocation
+}
+
+// allow commits a grant. The caller holds the volume's Lock.
+func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant) error {
+	onDisk, err := v.RequireReady()
+	if err != nil {
+		return err
+	}
+	// Earlier denies come first: a new client must not write while the one that it replaces has requests in flight.
+	if len(s.Exports.Revocations().Pending(v.ID)) > 0 {
+		if err := s.Reconciler.Reconcile(ctx, v); err != nil {
 			return err
 		}
-		return nil
-	})
-	return s.reply(ctx, v, err)
+	}
+	r := v.Edit()
+	if grant, err = r.Allow("who", grant); err != nil {
+		return err
+	}
+	if had, _ := v.Record().Grants.To(grant.Who); had == grant {
+		return s.Reconciler.Reconcile(ctx, v)
+	}
+	if err := s.checkNodeGrant(&r, onDisk, grant); err != nil {
+		return report.At("who", err)
+	}
+	var checks []catalog.Check
+	if grant.Direct {
+		checks = append(checks, v.RequireUnread)
+	}
+	r.Pending |= record.PendingManifest
+	if err := s.Catalog.Commit(v, r, checks...); err != nil {
+		return err
+	}
+	s.Exports.Apply(v) // The grant is shown from now on, so it must not wait for the pool.
+	s.reportAllowed(ctx, v, grant)
+	return s.Reconciler.Reconcile(ctx, v)
+}
+
+func (s *Service) reportAllowed(ctx context.Context, v *catalog.Volume, grant api.Grant) {
+	s.Report.Info(ctx, v.Subject(), "grant.allowed", "admits %s%s", grant.Who, grants.DescribeOptions(grant))
 }
 
 // checkNodeGrant refuses a grant that its node could not use.

@@ -4,13 +4,14 @@ import (
 	"context"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
 )
 
-// GetPublished returns a volume that is granted to node, with its secrets and with that grant alone. Any other volume
-// is not found.
+// GetPublished returns a volume that is granted to node, with its secrets and with that grant alone. Its NFS path is
+// the secret one of that grant, which no other call reveals. Any other volume is not found.
 func (s *Service) GetPublished(ctx context.Context, node, ref string) (api.Volume, error) {
 	v, grant, err := s.findPublished(node, ref)
 	if err != nil {
@@ -88,7 +89,7 @@ func (s *Service) findPublished(node, ref string) (*catalog.Volume, api.Grant, e
 		return nil, api.Grant{}, err
 	}
 	if v, err := s.Catalog.Find(ref); err == nil {
-		if grant, granted := v.Record().Grants.To(api.NodePrefix + name); granted {
+		if grant, granted := s.Exports.Enforced(v).Grants.To(api.NodePrefix + name); granted {
 			return v, grant, nil
 		}
 	}
@@ -98,8 +99,13 @@ func (s *Service) findPublished(node, ref string) (*catalog.Volume, api.Grant, e
 
 func (s *Service) replyPublished(ctx context.Context, v *catalog.Volume, grant api.Grant, err error) (api.Volume, error) {
 	view, err := s.replyWithSecrets(ctx, v, err)
-	if err == nil {
-		view.Grants = []api.Grant{grant}
+	if err != nil {
+		return view, err
 	}
-	return view, err
+	view.Grants, view.PendingGrants = []api.Grant{grant}, nil
+	if view.NFS != nil {
+		secret, _ := v.Record().NodeSecret(grant.Who)
+		view.NFS.Path = access.SecretPath(v.ID, secret)
+	}
+	return view, nil
 }

@@ -53,12 +53,14 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 	// The state is read first. It becomes "ready" last, so the other fields are never older than the state.
 	state, problem := s.Catalog.Condition(v)
 	r, used := v.Record(), s.Usage.Of(v)
+	pending := s.Exports.Revocations().Pending(v.ID) // After the record, which may already hold one of these.
 	view := api.Volume{
 		ID: v.ID.String(), Name: r.Name, Type: r.Kind().Type(), Pool: v.Pool.Name(),
 		State: state, Problem: problem, Progress: s.Reconciler.Job(v).Progress(),
 		SizeBytes: r.SizeBytes, UsedBytes: used.Bytes, InodeLimit: r.InodeLimit, UsedInodes: used.Inodes,
 		SizeMethod: r.Kind().SizeMethod(r), Content: s.Usage.Content(v),
-		Protocols: append([]api.Protocol{}, r.Protocols...), Grants: append([]api.Grant{}, r.Grants...),
+		Protocols: append([]api.Protocol{}, r.Protocols...),
+		Grants:    append([]api.Grant{}, pending.Confirmed(r.Grants)...), PendingGrants: pending.View(),
 		Labels: maps.Clone(r.Labels), AdoptedPath: r.AdoptedPath, CreatedAt: r.CreatedAt,
 		DeleteIsFinal: s.Space.Ledger(v.Pool).DeleteIsFinal(v.ID),
 	}

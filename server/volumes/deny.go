@@ -1,0 +1,110 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/grants"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/revocations"
+)
+
+// Deny is [Service.DenyWith] without options.
+func (s *Service) Deny(ctx context.Context, ref, who string) (api.Volume, error) {
+	return s.DenyWith(ctx, ref, who, api.DenyOptions{})
+}
+
+// DenyWith removes a grant. New requests are refused at once, whatever the pool or another change of the volume is
+// doing. When it returns without an error, the clients that only this grant admitted have no I/O in flight, and the
+// manifest is synced. Until then the deny is pending, and it is finished in the background if the call fails.
+func (s *Service) DenyWith(ctx context.Context, ref, typed string, options api.DenyOptions) (api.Volume, error) {
+	parsed, err := api.ParseWho("who", typed)
+	if err != nil {
+		return api.Volume{}, err
+	}
+	v, err := s.Catalog.Find(ref)
+	if err != nil {
+		return api.Volume{}, err
+	}
+	// An unpublish must always succeed, and the CSI driver has nobody to ask for a confirmation.
+	options.Widen = options.Widen || parsed.Node != "" && !options.MustExist
+	who, removed := parsed.String(), false
+	err = s.Exports.Revoke(v, func(r record.Volume) (*revocations.Revocation, error) {
+		had, granted := r.Grants.To(who)
+		if !granted {
+			if options.MustExist && !s.isPending(v, who) {
+				return nil, s.noGrant(&r, parsed)
+			}
+			return nil, nil
+		}
+		before := s.Exports.AccessGrants(&r)
+		r.Grants = r.Grants.Without(func(g api.Grant) bool { return g == had })
+		if gain, widens := access.FindGain(before, s.Exports.AccessGrants(&r)); widens && !options.Widen {
+			return nil, wouldWiden(r.Name, "denying "+who, gain)
+		}
+		removed = true
+		return &revocations.Revocation{Who: who, Before: &had}, nil
+	})
+	if err != nil {
+		return api.Volume{}, err
+	}
+	if removed {
+		s.Report.Info(ctx, v.Subject(), "grant.denied", "no longer admits %s", who)
+	}
+	return s.reply(ctx, v, s.finishRevocation(ctx, v, who))
+}
+
+func (s *Service) isPending(v *catalog.Volume, who string) bool {
+	return slices.ContainsFunc(s.Exports.Revocations().Pending(v.ID),
+		func(r *revocations.Revocation) bool { return r.Who == who })
+}
+
+// noGrant returns the error for a deny that has nothing to remove.
+func (s *Service) noGrant(r *record.Volume, who api.Who) error {
+	advice := "check the spelling against the volume's grants"
+	if grant, admitted := access.Decide(s.Exports.AccessGrants(r), who.Network, who.IQN); admitted {
+		advice = "it is not cut off, because the grant to " + grant.Who + " admits it; change or deny that grant"
+	}
+	return api.Errorf(api.CodeNotFound, "volume %q has no grant to %s; %s", r.Name, who, advice).At("who")
+}
+
+// wouldWiden returns the refusal of a change that is meant to take access away, but would leave clients with more.
+func wouldWiden(volume, change string, gain access.Gain) error {
+	rights := api.Grant{ReadOnly: gain.Grant.ReadOnly, RootSquash: gain.Grant.RootSquash, AnyPort: gain.Grant.AnyPort}
+	return api.Errorf(api.CodePrecondition, "volume %q: %s would widen access, because the grant to %s%s would then "+
+		"apply, and allows more; change that grant first, or confirm with --widen",
+		volume, change, gain.Grant.Who, grants.DescribeOptions(rights)).At(api.WidenField)
+}
+
+// finishRevocation stores a volume's revocations, and waits until they hold.
+func (s *Service) finishRevocation(ctx context.Context, v *catalog.Volume, who string) error {
+	s.Reconciler.Enqueue(v)
+	saved := report.FromInventory(s.Exports.Revocations().Save(v.ID))
+	err := cmp.Or(s.Exports.Publish(ctx, v), s.Report.Explain(ctx, v.Subject(), saved))
+	if err == nil {
+		err = s.syncGrants(ctx, v)
+	}
+	if err != nil && s.isPending(v, who) {
+		return api.Errorf(api.CodeOf(err), "%v. The change for %s is pending: it already applies to new requests",
+			err, who)
+	}
+	return err
+}
+
+// syncGrants takes the volume's Lock, and waits until its manifest and the gateways have its grants.
+func (s *Service) syncGrants(ctx context.Context, v *catalog.Volume) error {
+	return v.Run(ctx, func(ctx context.Context) error {
+		// If the volume's directory is gone, so is the manifest that could bring a grant back.
+		if err := s.Reconciler.FenceAndReconcile(ctx, v); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	})
+}
