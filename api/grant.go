@@ -1,6 +1,44 @@
 package api
 
-import "regexp"
+import (
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// GrantTo returns the volume's grant to a client, however that is spelled.
+func (v Volume) GrantTo(typed string) (Grant, bool) {
+	who, err := ParseWho("", typed)
+	for _, grant := range v.Grants {
+		if err == nil && grant.Who == who.String() {
+			return grant, true
+		}
+	}
+	return Grant{}, false
+}
+
+// Rights describes what a grant allows, as in "read-only, root squashed".
+func (g Grant) Rights() string {
+	text := "read, write"
+	if g.ReadOnly {
+		text = "read-only"
+	}
+	if g.RootSquash {
+		text += ", root squashed"
+	}
+	if g.AnyPort {
+		text += ", any port"
+	}
+	if g.Direct {
+		text += ", direct"
+	}
+	return text
+}
+
+// SplitClients splits a list of clients at its commas and white space.
+func SplitClients(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == '\uFEFF' || unicode.IsSpace(r) })
+}
 
 // PendingGrant is a change that takes access away, and is not yet known to hold. New requests are already checked
 // against it, but older ones may still be in flight, or the volume's manifest has not been synced.

@@ -203,6 +203,7 @@ type CreateVolume struct {
 	Grants     []Grant           `json:"grants,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	CHAP       bool              `json:"chap,omitempty"`
+	ChosenCHAP *ChosenCHAP       `json:"chosen_chap,omitempty" doc:"Implies chap."`
 	SMBEncrypt bool              `json:"smb_encrypt,omitempty"`
 	Stripes    *Stripes          `json:"stripes,omitempty"`
 	From       string            `json:"from,omitempty" doc:"Clone this VOLUME or VOLUME@SNAPSHOT, by names or IDs."`
@@ -217,6 +218,12 @@ type UpdateVolume struct {
 	Labels     *map[string]string `json:"labels,omitempty" doc:"Replaces all labels."`
 	Protocols  []Protocol         `json:"protocols,omitempty" maxItems:"4"`
 	SMBEncrypt *bool              `json:"smb_encrypt,omitempty"`
+
+	CHAP       *bool       `json:"chap,omitempty" doc:"It applies to each initiator from its next login on."`
+	ChosenCHAP *ChosenCHAP `json:"chosen_chap,omitempty" doc:"Implies chap."`
+
+	SetLabels    map[string]string `json:"set_labels,omitempty" doc:"Adds or changes these labels, and keeps the others."`
+	RemoveLabels []string          `json:"remove_labels,omitempty" maxItems:"64" doc:"The keys of labels to remove."`
 }
 
 // Undelete is the request to restore a volume from the trash.

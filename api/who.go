@@ -37,6 +37,11 @@ func (w Who) String() string {
 	}
 }
 
+// Covers reports whether w is a network that holds all of other's addresses.
+func (w Who) Covers(other Who) bool {
+	return w.Network.Contains(other.Network.Addr()) && w.Network.Bits() <= other.Network.Bits()
+}
+
 // ParseWho parses an address, a CIDR, an initiator's name or node:NAME. The error is an [*Error] for field.
 func ParseWho(field, typed string) (Who, error) {
 	text := Fold(typed)

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
-	"unicode"
 
 	"stowage.dev/stowage/api"
 )
@@ -107,8 +105,7 @@ func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, erro
 		return notice{}, err
 	}
 	request.Name, request.MustBeNew = f.text("name"), true
-	isSeparator := func(r rune) bool { return r == ',' || unicode.IsSpace(r) }
-	for _, who := range strings.FieldsFunc(f.text("grants"), isSeparator) {
+	for _, who := range api.SplitClients(f.text("grants")) {
 		request.Grants = append(request.Grants, api.Grant{Who: who})
 	}
 	volume, err := s.config.Storage.Volumes.Create(v.ctx, request)

@@ -28,6 +28,8 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 			Name: "inode_limit", Label: "Maximum number of files and directories", Kind: textField,
 			Hint: fmt.Sprintf("It stays at %d if left empty.", volume.InodeLimit),
 		})
+	} else {
+		fields = append(fields, chapFields(volume)...)
 	}
 	return (&form{
 		Title: "Edit " + volume.Name, Submit: "Save", Back: volumePath(volume), Fields: fields,
@@ -41,6 +43,41 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 	}).edits(fmt.Sprintf("volume %q", volume.Name), strconv.FormatInt(volume.InodeLimit, 10)), err
 }
 
+func hasCHAP(volume api.Volume) bool { return volume.ISCSI != nil && volume.ISCSI.CHAP != nil }
+
+func chapFields(volume api.Volume) []*field {
+	chap := &field{
+		Name: "chap", Label: "Login", Kind: checkboxField, Choices: []choice{{"on", "Require CHAP"}},
+		Hint: "Initiators that are logged in stay so, and need the credentials for their next login.",
+	}
+	if hasCHAP(volume) {
+		chap.Values = []string{"on"}
+	}
+	const kept = "If left empty, it is kept, or generated for a volume that had no CHAP."
+	return []*field{
+		chap,
+		{Name: "chap_user", Label: "CHAP user", Kind: textField, Hint: kept},
+		{Name: "chap_target_user", Label: "Target’s user, for mutual CHAP", Kind: textField, Hint: kept},
+		{
+			Name: "chosen_chap", Label: "CHAP secrets", Kind: linesField,
+			Hint: "The initiator’s secret, and on a second line the target’s. " + kept,
+		},
+	}
+}
+
+// chosenCHAP reads the credentials of chapFields. It returns nil if none is filled in.
+func (f *form) chosenCHAP() (*api.ChosenCHAP, error) {
+	var chosen api.ChosenCHAP
+	if text := f.text("chosen_chap"); text != "" {
+		var err error
+		if chosen, err = api.ParseCHAPSecrets(text); err != nil {
+			return nil, err
+		}
+	}
+	chosen.User, chosen.TargetUser = f.text("chap_user"), f.text("chap_target_user")
+	return ifChanged(api.ChosenCHAP{}, chosen), nil
+}
+
 // update reads the form of editVolume.
 func (f *form) update(volume api.Volume) (api.UpdateVolume, error) {
 	labels, err := f.labels()
@@ -50,16 +87,27 @@ func (f *form) update(volume api.Volume) (api.UpdateVolume, error) {
 			labels[key] = old
 		}
 	}
-	update := api.UpdateVolume{Labels: &labels}
-	if err != nil || volume.Type != api.TypeFile {
+	// Send only the differences, so that a label that is set at this very moment stays.
+	update := api.UpdateVolume{SetLabels: labels}
+	for key, old := range volume.Labels {
+		if value, kept := labels[key]; !kept {
+			update.RemoveLabels = append(update.RemoveLabels, key)
+		} else if value == old {
+			delete(labels, key)
+		}
+	}
+	if err != nil {
+		return update, err
+	}
+	if volume.Type != api.TypeFile {
+		update.CHAP = ifChanged(hasCHAP(volume), f.field("chap").Has("on"))
+		update.ChosenCHAP, err = f.chosenCHAP()
 		return update, err
 	}
 	if update.Protocols, err = f.protocols(); err != nil {
 		return update, err
 	}
-	if slices.Contains(update.Protocols, api.ProtocolSMB) {
-		update.SMBEncrypt = new(f.field("smb_encrypt").Has("on"))
-	}
+	update.SMBEncrypt = ifChanged(volume.SMB != nil && volume.SMB.Encrypt, f.field("smb_encrypt").Has("on"))
 	if text := f.text("inode_limit"); text != "" {
 		limit, err := strconv.ParseInt(text, 10, 64)
 		if err != nil {

@@ -64,48 +64,6 @@ func (s *Site) rotatePassword(v *visit) (*form, error) {
 	}).confirmed(volume.Name), err
 }
 
-func (s *Site) allow(v *visit) (*form, error) {
-	volume, err := s.volumeOf(v)
-	who := &field{
-		Name: "who", Label: "Client", Kind: textField, Required: true, Example: "192.0.2.11",
-		Hint: "An address, a CIDR or an initiator’s IQN.",
-	}
-	options := &field{
-		Name: "options", Label: "Options", Kind: checkboxField, Choices: []choice{{"read-only", "Read-only"}},
-	}
-	if volume.Type == api.TypeFile {
-		who.Hint = "An address or a CIDR."
-		options.Choices = append(options.Choices,
-			choice{"root-squash", "Map root on the client to nobody (NFS)"},
-			choice{"any-port", "Accept source ports above 1023 (NFS)"})
-	}
-	return &form{
-		Title: "Allow a client on " + volume.Name, Submit: "Allow", Back: volumePath(volume),
-		Fields: []*field{who, options},
-		apply: func(f *form) (notice, error) {
-			_, err := s.config.Storage.Volumes.Allow(v.ctx, volume.ID, api.Grant{
-				Who: f.text("who"), ReadOnly: options.Has("read-only"), RootSquash: options.Has("root-squash"),
-				AnyPort: options.Has("any-port"),
-			})
-			return noticef("%s may use “%s”.", f.text("who"), volume.Name), err
-		},
-	}, err
-}
-
-func (s *Site) deny(v *visit) (*form, error) {
-	volume, err := s.volumeOf(v)
-	who := v.URL.Query().Get("who")
-	return (&form{
-		Title: fmt.Sprintf("Deny %.300s", who), Submit: "Deny", Back: volumePath(volume),
-		Intro: fmt.Sprintf("Clients that only this grant admits to “%s” are cut off at once, and lose what they "+
-			"have not yet written.", volume.Name),
-		apply: func(*form) (notice, error) {
-			_, err := s.config.Storage.Volumes.Deny(v.ctx, volume.ID, who)
-			return noticef("The grant to %s is gone.", who), err
-		},
-	}).confirmed(volume.Name), err
-}
-
 func (s *Site) deleteVolume(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	intro := "The volume moves to the trash. You can undelete it until it expires there or the pool needs the space."

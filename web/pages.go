@@ -94,7 +94,7 @@ func (s *Site) volumePage(v *visit) error {
 	samples := s.history.ofVolume(id, span.samples)
 	data := volumeData{
 		Volume: volume, Recipes: recipe.For(volume),
-		HasSecrets: volume.SMB != nil || (volume.ISCSI != nil && volume.ISCSI.CHAP != nil),
+		HasSecrets: volume.SMB != nil || hasCHAP(volume),
 		Charts:     []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
 	}
 	if data.Jobs, err = s.activeJobs(v, volume.ID); err != nil {

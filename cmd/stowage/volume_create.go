@@ -15,6 +15,7 @@ type volumeFlags struct {
 	protocols     []string
 	allow, labels []string
 	rights        api.Grant
+	chap          chapFlags
 }
 
 func (f *volumeFlags) addTo(command *cobra.Command) {
@@ -24,7 +25,7 @@ func (f *volumeFlags) addTo(command *cobra.Command) {
 	flags.StringSliceVar(&f.allow, "allow", nil,
 		"grant access to `WHO`: an address, a CIDR or an initiator's IQN; may be repeated")
 	flags.StringArrayVar(&f.labels, "label", nil, "add the label `KEY=VALUE`; may be repeated")
-	flags.BoolVar(&f.request.CHAP, "chap", false, "block volumes: require CHAP authentication, with generated secrets")
+	f.chap.addTo(command)
 	addFileFlags(command, &f.protocols, &f.request.SMBEncrypt, &f.request.InodeLimit)
 	addRightsFlags(command, &f.rights)
 	addSecretsFlag(command)
@@ -54,6 +55,10 @@ func (f *volumeFlags) build(s *session, name string) (request api.CreateVolume, 
 	request.Name, request.Protocols = name, parseProtocols(f.protocols)
 	if len(f.allow) == 0 && f.rights != (api.Grant{}) {
 		return request, usagef("--read-only, --root-squash and --any-port describe a grant; add --allow WHO")
+	}
+	request.CHAP = f.chap.on
+	if request.ChosenCHAP, err = f.chap.chosen(s.command); err != nil {
+		return request, err
 	}
 	for _, who := range f.allow {
 		grant := f.rights

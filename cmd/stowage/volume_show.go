@@ -41,7 +41,8 @@ func newVolumeList() *cobra.Command {
 		return showList(s.printer, volumes, heading, func(v api.Volume) []string {
 			return []string{
 				v.Name, string(v.Type), v.Pool, formatState(v.State, v.Progress),
-				api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes), summarizeGrants(v.Grants), v.Claim(),
+				api.FormatSize(v.SizeBytes), api.FormatSize(v.UsedBytes),
+				summarizeGrants(v.Grants) + either(len(v.PendingGrants) > 0, " (change pending)", ""), v.Claim(),
 			}
 		})
 	})
@@ -144,6 +145,7 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 	if len(v.Grants) == 0 {
 		f.add("Allowed", "nobody yet; grant access with `stowage volume allow "+v.Name+" ADDRESS`")
 	}
+	f.add("Pending", mapSlice(v.PendingGrants, formatPendingGrant)...)
 	f.add("Connected", mapSlice(connections, func(c api.Connection) string {
 		return fmt.Sprintf("%s over %s, since %s", formatClient(c), c.Protocol, formatTime(c.Since))
 	})...)

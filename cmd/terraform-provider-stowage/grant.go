@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -26,6 +27,7 @@ type grantModel struct {
 	ReadOnly   types.Bool   `tfsdk:"read_only"`
 	RootSquash types.Bool   `tfsdk:"root_squash"`
 	AnyPort    types.Bool   `tfsdk:"any_port"`
+	Widen      types.Bool   `tfsdk:"widen_on_destroy"`
 }
 
 func (r *grantResource) Metadata(_ context.Context, _ resource.MetadataRequest, resp *resource.MetadataResponse) {
@@ -47,9 +49,10 @@ func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp
 				Required: true, Description: "An address, a CIDR or an initiator's IQN.", Validators: validWho,
 				PlanModifiers: []planmodifier.String{stringplanmodifier.RequiresReplaceIf(isAnotherClient, "", "")},
 			},
-			"read_only":   option("Refuse writes."),
-			"root_squash": option("NFS: root on the client acts as nobody."),
-			"any_port":    option("NFS: admit source ports above 1023."),
+			"read_only":        option("Refuse writes."),
+			"root_squash":      option("NFS: root on the client acts as nobody."),
+			"any_port":         option("NFS: admit source ports above 1023."),
+			"widen_on_destroy": widenAttribute("Let the grant be destroyed"),
 		},
 	}
 }
@@ -144,8 +147,23 @@ func (r *grantResource) Delete(ctx context.Context, req resource.DeleteRequest, 
 	if resp.Diagnostics.Append(req.State.Get(ctx, &model)...); resp.Diagnostics.HasError() {
 		return
 	}
-	_, err := r.client.Deny(ctx, model.VolumeID.ValueString(), model.Who.ValueString())
-	failed(&resp.Diagnostics, "cut the client off", unlessGone(err))
+	options := api.DenyOptions{Widen: model.Widen.ValueBool()}
+	_, err := r.client.DenyWith(ctx, model.VolumeID.ValueString(), model.Who.ValueString(), options)
+	failed(&resp.Diagnostics, "cut the client off", adviseWiden(unlessGone(err), "widen_on_destroy"))
+}
+
+func widenAttribute(permits string) schema.BoolAttribute {
+	return schema.BoolAttribute{
+		Optional: true, Description: permits + " even if another grant then gives the same clients more rights.",
+	}
+}
+
+// adviseWiden adds the attribute that confirms a widening to the refusal of one.
+func adviseWiden(err error, attribute string) error {
+	if problem, ok := errors.AsType[*api.Error](err); ok && problem.Field == api.WidenField {
+		return fmt.Errorf("%w. In Terraform, apply %s = true", err, attribute)
+	}
+	return err
 }
 
 // ImportState takes VOLUME/WHO, with the volume's name or ID.

@@ -47,7 +47,19 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 		},
 		"chap": schema.BoolAttribute{
 			Optional: true, Computed: true, PlanModifiers: []planmodifier.Bool{boolplanmodifier.UseStateForUnknown()},
-			Description: "Require CHAP, with generated secrets.",
+			Description: "Require CHAP. If left out, a clone has it if its source does.",
+		},
+		"chosen_chap": schema.SingleNestedAttribute{
+			Optional: true, Description: "CHAP credentials of your own. Those that are left out are generated.",
+			Attributes: map[string]schema.Attribute{
+				"user":          schema.StringAttribute{Optional: true},
+				"secret":        schema.StringAttribute{Optional: true, Sensitive: true},
+				"target_user":   schema.StringAttribute{Optional: true},
+				"target_secret": schema.StringAttribute{Optional: true, Sensitive: true},
+			},
+		},
+		"smb_encrypt": schema.BoolAttribute{
+			Optional: true, Description: "Require SMB encryption. If left out, the volume's setting is kept.",
 		},
 		"labels": labelsAttribute(),
 		"from": schema.StringAttribute{
@@ -76,22 +88,29 @@ func (r *volumeResource) Create(ctx context.Context, req resource.CreateRequest,
 		return
 	}
 	volume, err := r.client.CreateVolume(ctx, api.CreateVolume{
-		Name:      model.Name.ValueString(),
-		Type:      api.VolumeType(model.Type.ValueString()),
-		SizeBytes: sizeBytes,
-		Pool:      model.Pool.ValueString(),
-		Protocols: protocolsOf(model.Protocols),
-		Labels:    labelsOf(model.Labels),
-		CHAP:      model.CHAP.ValueBool(),
-		From:      model.From.ValueString(),
-		MustBeNew: true, // Otherwise a later destroy could delete someone else's volume.
+		Name:       model.Name.ValueString(),
+		Type:       api.VolumeType(model.Type.ValueString()),
+		SizeBytes:  sizeBytes,
+		Pool:       model.Pool.ValueString(),
+		Protocols:  protocolsOf(model.Protocols),
+		Labels:     labelsOf(model.Labels),
+		CHAP:       model.CHAP.ValueBool(),
+		From:       model.From.ValueString(),
+		ChosenCHAP: model.chosenCHAP(),
+		SMBEncrypt: model.SMBEncrypt.ValueBool(),
+		MustBeNew:  true, // Otherwise a later destroy could delete someone else's volume.
 	})
 	if failed(&resp.Diagnostics, "create the volume", err) {
 		return
 	}
 	// From here on the volume exists, so the state records it whatever follows.
-	model.volumeAttributes = attributesOf(volume)
-	if _, err = r.client.WaitForVolume(ctx, volume, nil); err == nil {
+	protection := api.UpdateVolume{CHAP: configured(model.CHAP), SMBEncrypt: configured(model.SMBEncrypt)}
+	model.setVolume(volume)
+	_, err = r.client.WaitForVolume(ctx, volume, nil)
+	if err == nil && volume.Source != nil { // A clone has its source's protections, unless the configuration says no.
+		_, err = r.client.UpdateVolume(ctx, volume.ID, protection)
+	}
+	if err == nil {
 		err = r.refresh(ctx, &model)
 	}
 	failed(&resp.Diagnostics, "finish the volume", err)
@@ -101,9 +120,17 @@ func (r *volumeResource) Create(ctx context.Context, req resource.CreateRequest,
 func (r *volumeResource) refresh(ctx context.Context, model *volumeModel) error {
 	volume, err := r.client.VolumeWithSecrets(ctx, model.ID.ValueString())
 	if err == nil {
-		model.volumeAttributes = attributesOf(volume)
+		model.setVolume(volume)
 	}
 	return err
+}
+
+// configured returns the value of an attribute, or nil if the configuration leaves it out.
+func configured(value types.Bool) *bool {
+	if value.IsUnknown() {
+		return nil
+	}
+	return value.ValueBoolPointer()
 }
 
 func (r *volumeResource) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
@@ -160,6 +187,10 @@ func (r *volumeResource) Update(ctx context.Context, req resource.UpdateRequest,
 	if !plan.Protocols.Equal(state.Protocols) {
 		update.Protocols = protocolsOf(plan.Protocols)
 	}
+	if !plan.CHAP.Equal(state.CHAP) || !plan.ChosenCHAP.Equal(state.ChosenCHAP) {
+		update.CHAP, update.ChosenCHAP = configured(plan.CHAP), plan.chosenCHAP()
+	}
+	update.SMBEncrypt = configured(plan.SMBEncrypt)
 	if _, err = r.client.UpdateVolume(ctx, state.ID.ValueString(), update); err == nil {
 		err = r.refresh(ctx, &plan)
 	}

@@ -29,7 +29,8 @@ type volumeAttributes struct {
 	SMBPassword      types.String `tfsdk:"smb_password"`
 }
 
-// endpointAttributes lists the attributes that say how to reach a volume. They change only with its protocols.
+// endpointAttributes lists the attributes that say how to reach a volume. They change only with its protocols and
+// its CHAP settings.
 var endpointAttributes = map[string]struct {
 	description string
 	secret      bool
@@ -79,4 +80,25 @@ type volumeModel struct {
 	Size        types.String `tfsdk:"size"`
 	From        types.String `tfsdk:"from"`
 	AllowShrink types.Bool   `tfsdk:"allow_shrink"`
+	SMBEncrypt  types.Bool   `tfsdk:"smb_encrypt"`
+	ChosenCHAP  types.Object `tfsdk:"chosen_chap"`
+}
+
+// chosenCHAP returns the credentials that the configuration gives, or nil.
+func (m volumeModel) chosenCHAP() *api.ChosenCHAP {
+	if m.ChosenCHAP.IsNull() {
+		return nil
+	}
+	text := func(name string) string { return m.ChosenCHAP.Attributes()[name].(types.String).ValueString() }
+	return &api.ChosenCHAP{
+		User: text("user"), Secret: text("secret"), TargetUser: text("target_user"), TargetSecret: text("target_secret"),
+	}
+}
+
+// setVolume copies what the appliance reports into the model. SMB encryption is followed only if it is configured.
+func (m *volumeModel) setVolume(volume api.Volume) {
+	m.volumeAttributes = attributesOf(volume)
+	if !m.SMBEncrypt.IsNull() {
+		m.SMBEncrypt = types.BoolValue(volume.SMB != nil && volume.SMB.Encrypt)
+	}
 }

@@ -28,6 +28,9 @@ func (r *volumeResource) ValidateConfig(
 		resp.Diagnostics.AddAttributeError(path.Root("protocols"), "Invalid protocols",
 			"Give one or more of nfs4, nfs3 and smb for a file volume, or leave protocols out.")
 	}
+	if !config.ChosenCHAP.IsNull() && !config.CHAP.IsUnknown() && !config.CHAP.ValueBool() {
+		resp.Diagnostics.AddAttributeError(path.Root("chosen_chap"), "CHAP is off", "Set chap = true as well.")
+	}
 	for key, value := range config.Labels.Elements() {
 		if value.IsNull() {
 			resp.Diagnostics.AddAttributeError(path.Root("labels").AtMapKey(key), "Invalid label",
@@ -103,7 +106,7 @@ func (r *volumeResource) ModifyPlan(
 		// A Kubernetes claim that refers to size_bytes needs its value at plan time.
 		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), wanted)...)
 	}
-	if plan.Protocols.Equal(state.Protocols) {
+	if plan.Protocols.Equal(state.Protocols) && plan.CHAP.Equal(state.CHAP) && plan.ChosenCHAP.Equal(state.ChosenCHAP) {
 		for name := range endpointAttributes {
 			var value types.String
 			resp.Diagnostics.Append(req.State.GetAttribute(ctx, path.Root(name), &value)...)
@@ -132,7 +135,6 @@ func replacingChanges(plan, state volumeModel) []string {
 		"name": !plan.Name.Equal(state.Name),
 		"type": !plan.Type.Equal(state.Type),
 		"pool": !plan.Pool.Equal(state.Pool),
-		"chap": !plan.CHAP.Equal(state.CHAP),
 	}
 	maps.DeleteFunc(changed, func(_ string, is bool) bool { return !is })
 	return slices.Sorted(maps.Keys(changed))

@@ -136,25 +136,30 @@ func (c *Catalog) SnapshotsOf(volume store.ID) []*Snapshot {
 	return slices.Collect(maps.Values(c.ofVolume[volume]))
 }
 
-// FindSnapshot returns a snapshot by its ID, or as VOLUME@SNAPSHOT where each part is a name or an ID.
+// FindSnapshot returns a snapshot by its ID, or as VOLUME@SNAPSHOT where each part is a name or an ID. If the volume
+// that has the name now lacks such a snapshot, that of an earlier volume with the name is found.
 func (c *Catalog) FindSnapshot(ref string) (*Snapshot, error) {
 	volumeRef, own, qualified := strings.Cut(ref, "@")
-	var volumeID store.ID
 	if !qualified {
-		own = ref
-	} else if id, err := c.ResolveID(volumeRef); err == nil {
-		volumeID = id
-	} else {
-		return nil, err
+		id, _ := store.ParseID(ref)
+		if s := c.Snapshot(id); s != nil {
+			return s, nil
+		}
+		return nil, snapshotNotFound(ref)
 	}
+	volumeID, err := c.ResolveID(volumeRef)
 	s := c.SnapshotNamed(volumeID, own)
 	if id, isID := store.ParseID(own); isID {
 		s = c.Snapshot(id)
 	}
-	if s == nil || qualified && s.Record().VolumeID != volumeID {
-		return nil, snapshotNotFound(ref)
+	if err == nil && s != nil && s.Record().VolumeID == volumeID {
+		return s, nil
 	}
-	return s, nil
+	s, earlierErr := c.findListedAs(volumeRef, own)
+	if err != nil && api.CodeOf(earlierErr) == api.CodeNotFound {
+		return nil, err
+	}
+	return s, earlierErr
 }
 
 // purgedID returns the ID of the one purged volume whose snapshots are listed under a name.

@@ -24,6 +24,7 @@ type Source struct {
 	UsedBytes  int64
 	InodeLimit int64
 	Content    api.Content
+	Protection record.Protection
 	// Unpin must be called once, when the copy has ended.
 	Unpin func()
 }
@@ -50,7 +51,7 @@ func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
 			Snapshot: s, Data: onDisk.SnapshotSource(r.Snapshot),
 			Title: s.Subject().Title, Kind: record.KindOf(r.Type),
 			SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, InodeLimit: r.InodeLimit, Content: r.Content,
-			Unpin: pin(&s.readers),
+			Protection: c.protectionOf(r), Unpin: pin(&s.readers),
 		}, nil
 	case api.StateCreating:
 		return Source{}, api.Errorf(api.CodeBusy,
@@ -63,6 +64,16 @@ func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
 	}
 }
 
+// protectionOf returns what a snapshot's volume required when the snapshot was taken, and what it requires now.
+func (c *Catalog) protectionOf(r *record.Snapshot) record.Protection {
+	protection := r.Protection
+	if v := c.Volume(r.VolumeID); v != nil {
+		now := v.Record().Protection()
+		protection.CHAP, protection.SMBEncrypt = protection.CHAP || now.CHAP, protection.SMBEncrypt || now.SMBEncrypt
+	}
+	return protection
+}
+
 // Pin returns a ready volume, which uses usedBytes, as the source of a copy. The caller holds its Lock.
 func (v *Volume) Pin(onDisk *pool.Pool, usedBytes int64) (Source, error) {
 	r := v.Record()
@@ -73,7 +84,7 @@ func (v *Volume) Pin(onDisk *pool.Pool, usedBytes int64) (Source, error) {
 	return Source{
 		Volume: v, Data: onDisk.VolumeSource(r.Manifest), Title: v.Subject().Title, Kind: r.Kind(),
 		SizeBytes: r.SizeBytes, UsedBytes: usedBytes, InodeLimit: r.InodeLimit, Content: r.ContentOfCopy(),
-		Unpin: pin(&v.readers),
+		Protection: r.Protection(), Unpin: pin(&v.readers),
 	}, nil
 }
 

@@ -93,6 +93,9 @@ func TestAHungPoolStallsNothingElse(t *testing.T) {
 	a := New(t)
 	slow := a.AddPool("slow")
 	a.Create(OnPool("slow", Request("db", api.TypeBlock)))
+	Got(a.Volumes.Allow(a.Ctx, "db", api.Grant{Who: "192.0.2.12"}))(t)
+	denied := Got(a.AttachAs("db", "192.0.2.12", ClientIQN))(t)
+	defer denied.Detach()
 	a.Create(Request("well", api.TypeBlock))
 	a.Snapshot("db", "s")
 	attachment, s := a.Attach("db"), a.Catalog.Lookup("db").Pool
@@ -107,7 +110,8 @@ func TestAHungPoolStallsNothingElse(t *testing.T) {
 	a.AwaitEvent("pool.offline", "does not answer")
 
 	// Each of these would wait a minute for the pool, and then fail otherwise.
-	Refused(t, ErrOf(a.Volumes.Deny(a.Ctx, "db", Client)), api.CodeUnavailable, "does not answer")
+	Refused(t, ErrOf(a.Volumes.Deny(a.Ctx, "db", "192.0.2.12")), api.CodeUnavailable, "does not answer", "pending")
+	Equal(t, denied.Enter() == nil, true)
 	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, OnPool("slow", Request("new", api.TypeFile)))), api.CodeUnavailable, "does not answer")
 	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "new", From: "db@s", Pool: "default"})), api.CodeUnavailable, "does not answer")
 	Equal(t, a.Admits("db", Client, ClientIQN), false)

@@ -149,10 +149,8 @@ func (s *Service) newRecord(id store.ID, request api.CreateVolume) (record.Volum
 			return r, err
 		}
 	}
-	if request.CHAP {
-		if err := kind.EnableCHAP(&r); err != nil {
-			return r, err
-		}
+	if err := r.SetCHAP(request.CHAP || request.ChosenCHAP != nil, request.ChosenCHAP); err != nil {
+		return r, err
 	}
 	if err := s.setProtocols(&r, request.Protocols, &request.SMBEncrypt); err != nil {
 		return r, err

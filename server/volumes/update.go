@@ -14,7 +14,7 @@ import (
 	"stowage.dev/stowage/store/pool"
 )
 
-// Update resizes a volume, in use or not, or changes its labels or protocols.
+// Update resizes a volume, in use or not, or changes its labels, protocols or CHAP.
 func (s *Service) Update(ctx context.Context, ref string, request api.UpdateVolume) (api.Volume, error) {
 	v, err := s.Catalog.Change(ctx, ref, func(ctx context.Context, v *catalog.Volume) error {
 		return s.update(ctx, v, request)
@@ -28,8 +28,11 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 		return err
 	}
 	old, r := v.Record(), v.Edit()
-	if request.Labels != nil {
-		if r.Labels, err = record.CleanLabels(*request.Labels); err != nil {
+	if r.Labels, err = updateLabels(r.Labels, request); err != nil {
+		return err
+	}
+	if request.CHAP != nil || request.ChosenCHAP != nil {
+		if err := r.SetCHAP(request.CHAP == nil || *request.CHAP, request.ChosenCHAP); err != nil {
 			return err
 		}
 	}
@@ -52,10 +55,11 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	resized := r.SizeBytes != old.SizeBytes || r.InodeLimit != old.InodeLimit
 	changed := !maps.Equal(r.Labels, old.Labels) || !slices.Equal(r.Protocols, old.Protocols) ||
 		r.SMBEncrypt != old.SMBEncrypt
+	chapChanged := (r.CHAP == nil) != (old.CHAP == nil) || r.CHAP != nil && *r.CHAP != *old.CHAP
 	if resized {
 		r.Pending |= record.PendingResize
 	}
-	if resized || changed || r.FixedInodeLimit != old.FixedInodeLimit {
+	if resized || changed || chapChanged || r.FixedInodeLimit != old.FixedInodeLimit {
 		r.Pending |= record.PendingManifest
 		if err := s.Catalog.Commit(v, r); err != nil {
 			return err
@@ -70,7 +74,26 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 		s.Report.Info(ctx, v.Subject(), "volume.changed",
 			"had its labels or protocols changed, and is served over %v", r.Protocols)
 	}
+	if chapChanged && r.CHAP == nil {
+		s.Report.Info(ctx, v.Subject(), "volume.changed", "no longer requires CHAP")
+	} else if chapChanged {
+		s.Report.Info(ctx, v.Subject(), "volume.changed", "requires CHAP, with new credentials")
+	}
 	return err
+}
+
+// updateLabels returns the labels that request makes of the current ones.
+func updateLabels(current map[string]string, request api.UpdateVolume) (map[string]string, error) {
+	if request.Labels != nil {
+		current = *request.Labels
+	}
+	labels := map[string]string{}
+	maps.Copy(labels, current)
+	for _, key := range request.RemoveLabels {
+		delete(labels, key)
+	}
+	maps.Copy(labels, request.SetLabels)
+	return record.CleanLabels(labels)
 }
 
 // describeLimits formats r's size and inode limit precisely enough to tell them from other's.
@@ -139,7 +162,7 @@ func (s *Service) setProtocols(r *record.Volume, typed []api.Protocol, encrypt *
 		return report.Invalid("smb_encrypt",
 			"volume %q is not shared over SMB, so there is nothing to encrypt; add smb to its protocols", r.Name)
 	case !r.Serves(api.ProtocolSMB):
-		r.SMBPassword, r.SMBEncrypt = "", false
+		r.SMBPassword = "" // SMBEncrypt stays, so that sharing the volume again does not drop it unseen.
 	case !wasShared && s.Endpoints.SMB.Port == 0:
 		return api.Errorf(api.CodePrecondition,
 			"volume %q cannot be shared over SMB, which is off; start the server with --smb :445", r.Name).At("protocols")
@@ -160,7 +183,9 @@ func (s *Service) RotatePassword(ctx context.Context, ref string) (api.Volume, e
 		r := v.Edit()
 		switch {
 		case r.CHAP != nil:
-			if err := r.Kind().EnableCHAP(&r); err != nil {
+			names := api.ChosenCHAP{User: r.CHAP.User, TargetUser: r.CHAP.TargetUser}
+			r.CHAP = nil
+			if err := r.SetCHAP(true, &names); err != nil {
 				return err
 			}
 		case r.Serves(api.ProtocolSMB):

@@ -88,6 +88,7 @@ variable "size" { default = "64 MiB" }
 variable "name" { default = "db" }
 variable "who" { default = "192.0.2.11/32" }
 variable "snapshot" { default = "first" }
+variable "chap" { default = null }
 variable "protocol" { default = "iscsi" }
 data "stowage_pool" "default" {}
 resource "stowage_volume" "db" {
@@ -97,6 +98,8 @@ resource "stowage_volume" "db" {
   pool   = data.stowage_pool.default.name
   chap   = true
   labels = { team = "a" }
+
+  chosen_chap = var.chap
 }
 resource "stowage_grant" "node" {
   volume_id = stowage_volume.db.id
@@ -137,9 +140,10 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 	// Neither the clone nor the grant is replaced: the snapshot alone is.
 	f.expect(2, tofuPlan+" -var snapshot=second -var who=[::FFFF:192.0.2.11]", "The volume keeps its data",
 		"1 to add, 2 to change, 1 to destroy")
-	f.write("terraform.tfvars", `size = "128MiB"`)
+	f.write("terraform.tfvars", "size = \"128MiB\"\nchap = { secret = \"initiator-secret\" }")
 	f.expect(0, tofuApply, "0 added, 1 changed, 0 destroyed")
-	if grown := appliance.Volume("db"); grown.ID != db.ID || grown.SizeBytes != 128<<20 {
+	if grown := appliance.Volume("db"); grown.ID != db.ID || grown.SizeBytes != 128<<20 ||
+		grown.ISCSI.CHAP.Secret != "initiator-secret" || appliance.Volume("copy").ISCSI.CHAP == nil {
 		t.Fatalf("after growing, the appliance has %+v", grown)
 	}
 
@@ -148,7 +152,7 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 	appliance.CLI("volume", "resize", "db", "256MiB")
 	f.expect(1, tofuPlan, `has a size of "256MiB"`)
 	f.write("terraform.tfvars", `size = "256MiB"`)
-	f.expect(0, tofuApply, "1 added, 0 changed, 0 destroyed")
+	f.expect(0, tofuApply, "1 added, 1 changed, 0 destroyed") // The change is that chosen_chap is left out again.
 
 	appliance.CLI("volume", "delete", "copy", "--yes")
 	f.expect(2, tofuPlan+" -target stowage_volume.copy", "A volume is gone")

@@ -184,8 +184,10 @@ func (r createRequest) matches(volume api.Volume) error {
 	differs(volume.Type != r.protocol.Type() || protocolErr != nil, "protocol")
 	differs(!inRange(volume.SizeBytes, r.capacity), fmt.Sprintf("size (%s)", api.FormatSize(volume.SizeBytes)))
 	differs(r.Pool != "" && r.Pool != volume.Pool, fmt.Sprintf("pool (%s)", volume.Pool))
-	differs(volume.ISCSI != nil && r.CHAP != (volume.ISCSI.CHAP != nil), "chap")
-	differs(volume.SMB != nil && r.Encrypt != volume.SMB.Encrypt, "encrypt")
+	// A clone keeps its source's CHAP and encryption, whatever its class says.
+	mismatch := func(wanted, actual bool) bool { return wanted != actual && (wanted || volume.Source == nil) }
+	differs(volume.ISCSI != nil && mismatch(r.CHAP, volume.ISCSI.CHAP != nil), "chap")
+	differs(volume.SMB != nil && mismatch(r.Encrypt, volume.SMB.Encrypt), "encrypt")
 	differs(!sameSource(r.source, volume.Source), "source")
 	if len(differences) == 0 {
 		return nil

@@ -1,0 +1,94 @@
+package web
+
+import (
+	"fmt"
+	"slices"
+
+	"stowage.dev/stowage/api"
+)
+
+// grantOptions returns the values of the checkboxes that are ticked for a grant.
+func grantOptions(grant api.Grant) (values []string) {
+	for value, set := range map[string]bool{
+		"read-only": grant.ReadOnly, "root-squash": grant.RootSquash, "any-port": grant.AnyPort,
+	} {
+		if set {
+			values = append(values, value)
+		}
+	}
+	slices.Sort(values)
+	return values
+}
+
+// allow adds a grant, or with the parameter "who" edits one. It replaces a grant only if it has shown its settings.
+func (s *Site) allow(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	who := &field{
+		Name: "who", Label: "Client", Kind: textField, Required: true, Example: "192.0.2.11",
+		Hint: "An address, a CIDR or an initiator’s IQN.",
+	}
+	options := &field{
+		Name: "options", Label: "Options", Kind: checkboxField, Choices: []choice{{"read-only", "Read-only"}},
+	}
+	if volume.Type == api.TypeFile {
+		who.Hint = "An address or a CIDR."
+		options.Choices = append(options.Choices,
+			choice{"root-squash", "Map root on the client to nobody (NFS)"},
+			choice{"any-port", "Accept source ports above 1023 (NFS)"})
+	}
+	save := func(grant api.Grant) (notice, error) {
+		grant.ReadOnly, grant.RootSquash = options.Has("read-only"), options.Has("root-squash")
+		grant.AnyPort = options.Has("any-port")
+		_, err := s.config.Storage.Volumes.Allow(v.ctx, volume.ID, grant)
+		return noticef("%s may use “%s”.", grant.Who, volume.Name), err
+	}
+	if edited := v.URL.Query().Get("who"); edited != "" && err == nil {
+		grant, exists := volume.GrantTo(edited)
+		if !exists {
+			return nil, api.Errorf(api.CodeNotFound, "volume %q has no grant to %.300q any more", volume.Name, edited)
+		}
+		options.Values = grantOptions(grant)
+		return (&form{
+			Title: fmt.Sprintf("Edit the grant to %s on %s", grant.Who, volume.Name), Submit: "Save",
+			Back: volumePath(volume), Fields: []*field{options},
+			apply: func(*form) (notice, error) { return save(grant) },
+		}).edits("the grant to " + grant.Who), nil
+	}
+	return &form{
+		Title: "Allow a client on " + volume.Name, Submit: "Allow", Back: volumePath(volume),
+		Fields: []*field{who, options},
+		apply: func(f *form) (notice, error) {
+			grant, exists := volume.GrantTo(f.text("who"))
+			if !exists {
+				grant.Who = f.text("who")
+			} else if has := grantOptions(grant); !slices.Equal(has, slices.Sorted(slices.Values(options.Values))) {
+				return notice{}, api.Errorf(api.CodeAlreadyExists, "%s has a grant already (%s), so nothing was "+
+					"changed; use Edit beside that grant", grant.Who, grant.Rights()).At("who")
+			}
+			return save(grant)
+		},
+	}, err
+}
+
+// widenField asks for the confirmation that [api.DenyOptions.Widen] stands for.
+func widenField() *field {
+	return &field{
+		Name: api.WidenField, Label: "Widen access", Kind: checkboxField,
+		Choices: []choice{{"on", "Proceed even if another grant then gives these clients more rights"}},
+	}
+}
+
+func (s *Site) deny(v *visit) (*form, error) {
+	volume, err := s.volumeOf(v)
+	who, widen := v.URL.Query().Get("who"), widenField()
+	return (&form{
+		Title: fmt.Sprintf("Deny %.300s", who), Submit: "Deny", Back: volumePath(volume), Fields: []*field{widen},
+		Intro: fmt.Sprintf("Clients that only this grant admits to “%s” are cut off at once, and lose what they "+
+			"have not yet written.", volume.Name),
+		apply: func(*form) (notice, error) {
+			options := api.DenyOptions{Widen: widen.Has("on"), MustExist: true}
+			_, err := s.config.Storage.Volumes.DenyWith(v.ctx, volume.ID, who, options)
+			return noticef("The grant to %s is gone.", who), err
+		},
+	}).confirmed(volume.Name), err
+}

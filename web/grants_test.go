@@ -1,0 +1,46 @@
+package web_test
+
+import (
+	"net/http"
+	"slices"
+	"testing"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/servertest"
+)
+
+func TestNoFormChangesAProtectionUnseen(t *testing.T) {
+	a := servertest.Start(t)
+	u, ctx := signIn(t, a, a.Token), t.Context()
+	narrow, wide := api.Grant{Who: "192.0.2.11", ReadOnly: true, RootSquash: true}, api.Grant{Who: "192.0.2.0/24"}
+	must(a.Client.CreateVolume(ctx, api.CreateVolume{
+		Name: "web", Type: api.TypeFile, SizeBytes: 1 << 20, Grants: []api.Grant{narrow, wide},
+	}))
+	expect := func(want ...api.Grant) {
+		t.Helper()
+		if got := must(a.Client.Volume(ctx, "web")).Grants; !slices.Equal(got, want) {
+			t.Fatalf("the grants are %v, want %v", got, want)
+		}
+	}
+	u.post(http.StatusConflict, "/volumes/web/allow", "who", "192.0.2.11/32").has("read-only, root squashed")
+	const deny = "/volumes/web/deny?who=192.0.2.11"
+	u.post(http.StatusConflict, deny, "confirm", "web").has("would widen access")
+	expect(narrow, wide)
+
+	edit := u.get("/volumes/web").find(`href="([^"]*allow\?who=192.0.2.11)"`)
+	u.get(edit).has(`value="read-only" checked`).has(`value="root-squash" checked`)
+	u.submit(edit, "options", "read-only")
+	expect(api.Grant{Who: narrow.Who, ReadOnly: true}, wide)
+	u.submit(deny, "confirm", "web", "widen", "on")
+	expect(wide)
+
+	u.post(http.StatusUnprocessableEntity, "/volumes/web/edit", "protocols", "nfs4", "smb_encrypt", "on").
+		has("not shared over SMB")
+
+	must(a.Client.CreateVolume(ctx, api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 1 << 20}))
+	u.submit("/volumes/db/edit", "chap", "on", "chosen_chap", "initiator-secret\r\n").lacks("initiator-secret")
+	u.get("/volumes/db/edit").has(`name="chap" value="on" checked`).lacks("initiator-secret")
+	if chap := must(a.Client.VolumeWithSecrets(ctx, "db")).ISCSI.CHAP; chap.Secret != "initiator-secret" {
+		t.Errorf("the volume has the CHAP %v", chap)
+	}
+}
