@@ -31,7 +31,8 @@ func parseClients(args []string) ([]api.Who, error) {
 func newVolumeAllow() *cobra.Command {
 	var grant api.Grant
 	command := clientCommand(&cobra.Command{
-		Use: "allow NAME WHO...", Short: "Grant access to addresses, CIDRs or IQNs, or change their grants",
+		Use: "allow NAME WHO", Short: "Grant access to addresses, CIDRs or IQNs, or change their grants",
+		Long: "Grant access to addresses, CIDRs or IQNs, or change their grants. WHO may be a list with commas.",
 		Example: `  stowage volume allow db iqn.2004-10.com.ubuntu:01:5f3a
   stowage volume allow web 192.0.2.0/24,198.51.100.7 --read-only`,
 		ValidArgsFunction: completeFirst(volumeNames),
@@ -63,12 +64,12 @@ func newVolumeAllow() *cobra.Command {
 func newVolumeDeny() *cobra.Command {
 	var widen, ifExists bool
 	command := clientCommand(&cobra.Command{
-		Use: "deny NAME WHO...", Short: "Remove grants, and cut their clients off",
+		Use: "deny NAME WHO", Short: "Remove grants, and cut their clients off",
 		Long: `Remove grants, and cut their clients off. New requests are refused at once. When the command succeeds,
 those clients have no I/O in flight. If the pool does not answer, the command fails, and the deny stays in
 force and shows as pending until it can be finished.
 
-WHO is written as in the grant. A client that another grant also admits keeps its access.`,
+WHO is written as in the grant, or is a list with commas. A client that another grant also admits keeps its access.`,
 		Example: "  stowage volume deny db 192.0.2.11", ValidArgsFunction: completeRest(volumeNames, grantedClients),
 	}, func(s *session, args []string) error {
 		clients, err := parseClients(args[1:])
