@@ -55,7 +55,7 @@ func (s *Snapshot) RequireUnread() error { return requireUnread(s.Subject(), &s.
 
 func snapshotNotFound(ref string) error {
 	return api.Errorf(api.CodeNotFound, "there is no snapshot %.130q; `stowage snapshot list` shows them, as "+
-		"VOLUME@SNAPSHOT, and the IDs for those of an earlier volume with the same name", ref)
+		"VOLUME@SNAPSHOT", ref)
 }
 
 // CommitSnapshot is [Catalog.Commit] for a snapshot.

@@ -138,8 +138,8 @@ func TestAPurgedVolumesSnapshotsGoByItsNameWhileThatIsClear(t *testing.T) {
 	Equal(t, Got(a.Snapshots.Get(a.Ctx, "DB@s"))(t).ID, first.ID)
 
 	a.Create(Request("db", api.TypeBlock))
-	Refused(t, a.Snapshots.Delete(a.Ctx, "db@s"), api.CodeNotFound, "earlier volume")
+	Equal(t, Got(a.Snapshots.Get(a.Ctx, "db@s"))(t).ID, first.ID)
 	a.Snapshot("db", "s")
 	purge()
-	Refused(t, a.Snapshots.Delete(a.Ctx, "db@s"), api.CodeNotFound, "several")
+	Refused(t, a.Snapshots.Delete(a.Ctx, "db@s"), api.CodePrecondition, "2 snapshots", first.ID)
 }
