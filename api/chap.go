@@ -41,7 +41,8 @@ func (c ChosenCHAP) Over(current CHAP) (CHAP, error) {
 	}
 	next := CHAP{
 		User: cmp.Or(c.User, current.User), Secret: cmp.Or(c.Secret, current.Secret),
-		TargetUser: cmp.Or(c.TargetUser, current.TargetUser), TargetSecret: cmp.Or(c.TargetSecret, current.TargetSecret),
+		TargetUser:   cmp.Or(c.TargetUser, current.TargetUser),
+		TargetSecret: cmp.Or(c.TargetSecret, current.TargetSecret),
 	}
 	if next.Secret != "" && next.Secret == next.TargetSecret {
 		return current, invalid("chosen_chap",

@@ -222,7 +222,7 @@ type UpdateVolume struct {
 	CHAP       *bool       `json:"chap,omitempty" doc:"It applies to each initiator from its next login on."`
 	ChosenCHAP *ChosenCHAP `json:"chosen_chap,omitempty" doc:"Implies chap."`
 
-	SetLabels    map[string]string `json:"set_labels,omitempty" doc:"Adds or changes these labels, and keeps the others."`
+	SetLabels    map[string]string `json:"set_labels,omitempty" doc:"Sets these labels, and keeps the others."`
 	RemoveLabels []string          `json:"remove_labels,omitempty" maxItems:"64" doc:"The keys of labels to remove."`
 }
 

@@ -122,9 +122,7 @@ func completeRest(first names, rest func(s *session, firstArgument string) []str
 		if len(args) == 0 {
 			return complete(first)(command, args, typed)
 		}
-		return complete(func(s *session, _ string) []string {
-			return slices.DeleteFunc(rest(s, args[0]), func(word string) bool { return slices.Contains(args[1:], word) })
-		})(command, args, typed)
+		return complete(func(s *session, _ string) []string { return rest(s, args[0]) })(command, args, typed)
 	}
 }
 

@@ -91,7 +91,8 @@ func (m volumeModel) chosenCHAP() *api.ChosenCHAP {
 	}
 	text := func(name string) string { return m.ChosenCHAP.Attributes()[name].(types.String).ValueString() }
 	return &api.ChosenCHAP{
-		User: text("user"), Secret: text("secret"), TargetUser: text("target_user"), TargetSecret: text("target_secret"),
+		User: text("user"), Secret: text("secret"),
+		TargetUser: text("target_user"), TargetSecret: text("target_secret"),
 	}
 }
 

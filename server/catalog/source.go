@@ -24,7 +24,7 @@ type Source struct {
 	UsedBytes  int64
 	InodeLimit int64
 	Content    api.Content
-	Protection record.Protection
+	Security   record.Security
 	// Unpin must be called once, when the copy has ended.
 	Unpin func()
 }
@@ -51,7 +51,7 @@ func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
 			Snapshot: s, Data: onDisk.SnapshotSource(r.Snapshot),
 			Title: s.Subject().Title, Kind: record.KindOf(r.Type),
 			SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, InodeLimit: r.InodeLimit, Content: r.Content,
-			Protection: c.protectionOf(r), Unpin: pin(&s.readers),
+			Security: c.securityOf(r), Unpin: pin(&s.readers),
 		}, nil
 	case api.StateCreating:
 		return Source{}, api.Errorf(api.CodeBusy,
@@ -64,14 +64,14 @@ func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
 	}
 }
 
-// protectionOf returns what a snapshot's volume required when the snapshot was taken, and what it requires now.
-func (c *Catalog) protectionOf(r *record.Snapshot) record.Protection {
-	protection := r.Protection
+// securityOf returns what a snapshot's volume required when the snapshot was taken, and what it requires now.
+func (c *Catalog) securityOf(r *record.Snapshot) record.Security {
+	security := r.Security
 	if v := c.Volume(r.VolumeID); v != nil {
-		now := v.Record().Protection()
-		protection.CHAP, protection.SMBEncrypt = protection.CHAP || now.CHAP, protection.SMBEncrypt || now.SMBEncrypt
+		now := v.Record().Security()
+		security.CHAP, security.SMBEncrypt = security.CHAP || now.CHAP, security.SMBEncrypt || now.SMBEncrypt
 	}
-	return protection
+	return security
 }
 
 // Pin returns a ready volume, which uses usedBytes, as the source of a copy. The caller holds its Lock.
@@ -84,7 +84,7 @@ func (v *Volume) Pin(onDisk *pool.Pool, usedBytes int64) (Source, error) {
 	return Source{
 		Volume: v, Data: onDisk.VolumeSource(r.Manifest), Title: v.Subject().Title, Kind: r.Kind(),
 		SizeBytes: r.SizeBytes, UsedBytes: usedBytes, InodeLimit: r.InodeLimit, Content: r.ContentOfCopy(),
-		Protection: r.Protection(), Unpin: pin(&v.readers),
+		Security: r.Security(), Unpin: pin(&v.readers),
 	}, nil
 }
 

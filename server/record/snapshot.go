@@ -24,7 +24,7 @@ type SnapshotSettings struct {
 	Labels     map[string]string `json:"labels,omitempty"`
 	Content    api.Content       `json:"content,omitempty"`
 	Caveat     string            `json:"caveat,omitempty"`
-	Protection Protection        `json:"protection,omitzero"` // Its volume's, which a clone keeps.
+	Security   Security          `json:"security,omitzero"` // Its volume's, which a clone keeps.
 }
 
 // FullName returns VOLUME@SNAPSHOT.

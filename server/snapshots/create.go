@@ -123,7 +123,7 @@ func (s *Service) begin(
 	}
 	r.SnapshotSettings = record.SnapshotSettings{
 		VolumeName: of.Name, Labels: request.Labels, Content: of.ContentOfCopy(), Caveat: caveat(of),
-		Protection: of.Protection(),
+		Security: of.Security(),
 	}
 	if err := s.Catalog.CommitSnapshot(snapshot, r); err != nil {
 		return nil, err

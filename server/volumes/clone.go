@@ -107,5 +107,5 @@ func (s *Service) newCloneRecord(id store.ID, request api.CreateVolume, from cat
 		r.InodeLimit, r.FixedInodeLimit = 0, true
 	}
 	r.InodeLimit, r.Content = max(r.InodeLimit, from.InodeLimit), from.Content
-	return r, r.Inherit(from.Protection)
+	return r, r.Inherit(from.Security)
 }

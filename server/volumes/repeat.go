@@ -60,7 +60,7 @@ func (s *Service) difference(v *catalog.Volume, request api.CreateVolume) (strin
 		return fmt.Sprintf("its data in pool %q", v.Pool.Name()), nil
 	case !s.sameSource(request.From, has.Source) || !samePath(request.AdoptPath, has.AdoptedPath):
 		return "another source", nil
-	case !slices.Equal(wants.Protocols, has.Protocols) || !sameProtection(&wants, has, request.ChosenCHAP):
+	case !slices.Equal(wants.Protocols, has.Protocols) || !sameSecurity(&wants, has, request.ChosenCHAP):
 		return "other protocols, or other settings for them", nil
 	case wants.Stripes != has.Stripes || wants.FixedInodeLimit && wants.InodeLimit != has.InodeLimit:
 		return "other stripes, or another inode limit", nil
@@ -75,9 +75,9 @@ func (s *Service) difference(v *catalog.Volume, request api.CreateVolume) (strin
 	return "", nil
 }
 
-// sameProtection accepts a clone that requires more than was asked, since its source may have done so.
-func sameProtection(wants, has *record.Volume, chosen *api.ChosenCHAP) bool {
-	wanted, actual := wants.Protection(), has.Protection()
+// sameSecurity accepts a clone that requires more than was asked, since its source may have done so.
+func sameSecurity(wants, has *record.Volume, chosen *api.ChosenCHAP) bool {
+	wanted, actual := wants.Security(), has.Security()
 	if has.Source != nil {
 		wanted.CHAP, wanted.SMBEncrypt = wanted.CHAP || actual.CHAP, wanted.SMBEncrypt || actual.SMBEncrypt
 	}

@@ -5,20 +5,20 @@ import (
 	"stowage.dev/stowage/server/report"
 )
 
-// Protection is what a volume requires of its clients besides a grant. A clone requires the same.
-type Protection struct {
+// Security is what a volume requires of its clients besides a grant. A clone requires the same.
+type Security struct {
 	CHAP       bool `json:"chap,omitempty"`
 	SMBEncrypt bool `json:"smb_encrypt,omitempty"`
 }
 
-// Protection returns what the volume requires.
-func (r *Volume) Protection() Protection {
-	return Protection{CHAP: r.CHAP != nil, SMBEncrypt: r.SMBEncrypt}
+// Security returns what the volume requires.
+func (r *Volume) Security() Security {
+	return Security{CHAP: r.CHAP != nil, SMBEncrypt: r.SMBEncrypt}
 }
 
 // Inherit makes a clone require what its source does. CHAP gets new secrets. If the clone is not shared over SMB,
 // encryption applies once it is.
-func (r *Volume) Inherit(from Protection) error {
+func (r *Volume) Inherit(from Security) error {
 	r.SMBEncrypt = r.SMBEncrypt || from.SMBEncrypt
 	if from.CHAP {
 		return r.SetCHAP(true, nil)
