@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/pools"
 )
 
 // problemShownFor is how long a volume that is being served shows a past failure. The failure's event stays.
@@ -44,6 +45,22 @@ func (c *Catalog) SetMissing(v *Volume, reason string) (changed bool) {
 	return true
 }
 
+// SetUnresponsive records whether a volume's adopted path has stopped answering. Its clients stay connected and wait,
+// as they do for a hung pool.
+func (c *Catalog) SetUnresponsive(v *Volume, unresponsive bool) {
+	switch ctx, about := context.Background(), v.Subject(); {
+	case v.unresponsive.Swap(unresponsive) == unresponsive:
+	case unresponsive:
+		c.config.Report.Event(ctx, about, api.SeverityError, "volume.fault", about.Title+": "+v.unresponsiveProblem())
+	default:
+		c.config.Report.Info(ctx, about, "volume.changed", "answers again")
+	}
+}
+
+func (v *Volume) unresponsiveProblem() string {
+	return v.Record().AdoptedPath + " " + pools.HungProblem
+}
+
 // Condition returns the state and the problem that users see for a volume.
 func (c *Catalog) Condition(v *Volume) (state api.State, problem string) {
 	r, offline := v.Record(), v.Pool.Err()
@@ -56,6 +73,8 @@ func (c *Catalog) Condition(v *Volume) (state api.State, problem string) {
 		return r.State, offline.Error()
 	case v.Missing() != "":
 		return api.StateOffline, v.Missing()
+	case v.unresponsive.Load() && r.State == api.StateReady:
+		return api.StateOffline, v.unresponsiveProblem()
 	}
 	var problems []string
 	if r.Problem != "" && c.config.Now().Sub(r.ProblemAt) < problemShownFor {

@@ -26,6 +26,8 @@ type Volume struct {
 	readers atomic.Int64
 	fault   atomic.Pointer[fault]
 	missing atomic.Value // A string: see [Volume.Missing].
+
+	unresponsive atomic.Bool // See [Catalog.SetUnresponsive].
 }
 
 // fault is the most recent I/O error of a volume.

@@ -53,7 +53,7 @@ func (p *Pool) Lock(ctx context.Context, lock Lock, about report.Subject) error 
 		}
 	}
 	if _, hung := p.hangState(); hung {
-		return api.Errorf(api.CodeUnavailable, "%s: pool %q %s", about.Title, p.name, hungProblem)
+		return api.Errorf(api.CodeUnavailable, "%s: pool %q %s", about.Title, p.name, HungProblem)
 	}
 	return api.Errorf(api.CodeBusy, "%s: another change is still in progress; try again when it has ended", about.Title)
 }
@@ -95,7 +95,7 @@ func Call[T any](
 		return result, err
 	case <-hangs:
 		return none, api.Errorf(api.CodeUnavailable,
-			"%s: pool %q %s. The change may still take effect", about.Title, p.name, hungProblem)
+			"%s: pool %q %s. The change may still take effect", about.Title, p.name, HungProblem)
 	case <-ctx.Done():
 	case <-time.After(p.config.Timing.Call):
 	}

@@ -124,7 +124,7 @@ func (p *Pool) DetectHang(limit time.Duration, call func()) {
 		close(p.hangs)
 		p.hangs = make(chan struct{})
 		p.mu.Unlock()
-		p.config.Report.Event(p.ctx, about, api.SeverityError, "pool.offline", about.Title+" "+hungProblem)
+		p.config.Report.Event(p.ctx, about, api.SeverityError, "pool.offline", about.Title+" "+HungProblem)
 	})
 	call()
 	if alarm.Stop() {

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	hungProblem = "does not answer; check its disk or its servers, and that its filesystem is not frozen " +
+	// HungProblem follows the name of a pool or a path that does not answer.
+	HungProblem = "does not answer; check its disk or its servers, and that its filesystem is not frozen " +
 		"(`fsfreeze --unfreeze`). It comes back by itself"
 	beingOpened = "it is being opened"
 )
@@ -131,7 +132,7 @@ func (p *Pool) outageLocked() string {
 // problemLocked says why no new work may start on the pool, or returns "".
 func (p *Pool) problemLocked() string {
 	if p.hung {
-		return "it " + hungProblem
+		return "it " + HungProblem
 	}
 	return p.outageLocked()
 }

@@ -2,10 +2,12 @@ package recovery
 
 import (
 	"errors"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/store/pool"
 )
 
@@ -15,27 +17,61 @@ import (
 // does not. The caller must be keeping the pool open.
 func (s *Service) CheckData(p *pools.Pool, all bool) {
 	onDisk, err := p.Online()
-	checking := s.state(p).checking
-	if err != nil || !checking.TryLock() {
+	state := s.state(p)
+	if err != nil || !state.checking.TryLock() {
 		return
 	}
 	p.Go(func() {
-		defer checking.Unlock()
+		defer state.checking.Unlock()
+		for v, answer := range state.overdue {
+			if len(answer) > 0 {
+				delete(state.overdue, v)
+				s.Catalog.SetUnresponsive(v, false)
+			}
+		}
 		for _, v := range s.Catalog.VolumesOn(p) {
-			if p.Context().Err() == nil && (all || v.Record().AdoptedPath != "" || v.Missing() != "") {
-				s.checkData(v, onDisk)
+			isDue := all || v.Record().AdoptedPath != "" || v.Missing() != ""
+			if isDue && state.overdue[v] == nil && p.Err() == nil {
+				s.checkDataInTime(v, onDisk, state)
 			}
 		}
 	})
 }
 
-func (s *Service) checkData(v *catalog.Volume, onDisk *pool.Pool) {
-	r := v.Record()
+// checkDataInTime leaves a check that hangs behind, so that the other volumes are still checked, and reports an adopted
+// path that does not answer. The caller holds state.checking.
+func (s *Service) checkDataInTime(v *catalog.Volume, onDisk *pool.Pool, state *poolState) {
+	r, answer := v.Record(), make(chan error, 1)
 	if r.State != api.StateReady {
 		return
 	}
+	go func() {
+		err := onDisk.CheckData(r.Manifest)
+		if err == nil {
+			onDisk.WaitWhileAdoptedPathIsFrozen(r.Manifest)
+		}
+		answer <- err
+	}()
+	select {
+	case err := <-answer:
+		s.applyDataCheck(v, r, onDisk, err)
+	case <-time.After(s.HungAfter):
+		state.overdue[v] = answer
+		s.Catalog.SetUnresponsive(v, r.AdoptedPath != "")
+	case <-v.Pool.Context().Done():
+	}
+}
+
+func (s *Service) checkData(v *catalog.Volume, onDisk *pool.Pool) {
+	if r := v.Record(); r.State == api.StateReady {
+		s.applyDataCheck(v, r, onDisk, onDisk.CheckData(r.Manifest))
+	}
+}
+
+// applyDataCheck acts on what [pool.Pool.CheckData] has returned for the record r.
+func (s *Service) applyDataCheck(v *catalog.Volume, r *record.Volume, onDisk *pool.Pool, err error) {
 	var missing string
-	switch err := onDisk.CheckData(r.Manifest); {
+	switch {
 	case v.Record() != r, onDisk.Err() != nil: // A restore or a purge has begun, or the pool itself has gone.
 		return
 	case errors.Is(err, pool.ErrDamaged), errors.Is(err, pool.ErrOffline):

@@ -25,6 +25,7 @@ type Config struct {
 	Report     *report.Reporter
 	Now        func() time.Time
 	TrashKeep  time.Duration
+	HungAfter  time.Duration // How long an adopted path may take to answer.
 }
 
 // Service scans pools. It is safe for concurrent use.
@@ -36,9 +37,10 @@ type Service struct {
 }
 
 type poolState struct {
-	scanning   pools.Lock // Lets one call at a time read all of the pool's manifests.
-	checking   pools.Lock // Held while CheckData runs.
-	mismatches []string   // What the last quick scan found. Guarded by Service.mu.
+	scanning   pools.Lock                       // Lets one call at a time read all of the pool's manifests.
+	checking   pools.Lock                       // Held while CheckData runs.
+	overdue    map[*catalog.Volume]<-chan error // The checks of data that have hung. Guarded by checking.
+	mismatches []string                         // What the last quick scan found. Guarded by Service.mu.
 }
 
 // New returns a Service.
@@ -50,7 +52,9 @@ func (s *Service) state(p *pools.Pool) *poolState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.states[p] == nil {
-		s.states[p] = &poolState{scanning: pools.NewLock(), checking: pools.NewLock()}
+		s.states[p] = &poolState{
+			scanning: pools.NewLock(), checking: pools.NewLock(), overdue: map[*catalog.Volume]<-chan error{},
+		}
 	}
 	return s.states[p]
 }

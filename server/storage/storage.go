@@ -172,7 +172,7 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 	s.Protection.Add(s.Snapshots.Protection)
 	s.Recovery = recovery.New(recovery.Config{
 		Pools: s.Pools, Catalog: s.Catalog, Reconciler: s.Reconciler, Report: s.Report, Now: now,
-		TrashKeep: config.TrashKeep,
+		TrashKeep: config.TrashKeep, HungAfter: timing.Hung,
 	})
 	return s
 }

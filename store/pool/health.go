@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,6 +43,19 @@ func (p *Pool) CheckData(m Manifest) error {
 // waitWhileFrozen blocks while the filesystem is frozen, without writing to it. The kernel takes write access to a
 // filesystem before it looks up the name that rmdir is given. The call then fails, since the marker is a file.
 func (p *Pool) waitWhileFrozen() { _ = unix.Rmdir(p.path(markerName)) }
+
+// WaitWhileAdoptedPathIsFrozen is waitWhileFrozen for an adopted volume, which may be on another filesystem than its
+// pool. It returns at once for any other volume.
+func (p *Pool) WaitWhileAdoptedPathIsFrozen(m Manifest) {
+	if m.AdoptedPath == "" {
+		return
+	}
+	dir := m.AdoptedPath
+	if m.Type == Block {
+		dir = filepath.Dir(dir)
+	}
+	_ = unix.Rmdir(filepath.Join(dir, ".stowage-check-"+m.ID.String())) // Nothing has this name.
+}
 
 // waitForDevice blocks while the storage under the filesystem does not answer, by reading the marker past the page
 // cache. Only the wait matters: some filesystems refuse O_DIRECT, and a volume's own I/O reports a failing disk.
