@@ -149,7 +149,7 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 		export.Share = &access.Share{User: r.SMBUser(), Password: r.SMBPassword, Encrypt: r.SMBEncrypt}
 	}
 	if onDisk != nil {
-		export.Path, export.Abilities = onDisk.DataPath(r.Manifest), onDisk.Info().Abilities
+		export.Path, export.Abilities = onDisk.DataPath(r.Manifest), onDisk.Info().Capabilities
 		export.Lease = onDisk.Lease()
 		export.Abilities.ProjectQuota = onDisk.Method(r.Manifest) == pool.ByQuota
 	}

@@ -166,10 +166,11 @@ func (p *Pool) view() api.Pool {
 func describeFilesystem(info pool.Info, view *api.Pool) {
 	view.Filesystem, view.Warnings = info.Filesystem, info.Warnings()
 	view.Abilities = api.Abilities{
-		Reflinks: info.Abilities.Reflink, HolePunching: info.Abilities.PunchHole, Xattrs: info.Abilities.Xattrs,
-		Locks: info.Abilities.Locks, KernelHandles: info.Abilities.KernelHandles, SizeMethod: api.SizeByCounting,
+		Reflinks: info.Capabilities.Reflink, HolePunching: info.Capabilities.PunchHole,
+		Xattrs: info.Capabilities.Xattrs,
+		Locks:  info.Capabilities.Locks, KernelHandles: info.Capabilities.KernelHandles, SizeMethod: api.SizeByCounting,
 	}
-	if info.Abilities.ProjectQuota {
+	if info.Capabilities.ProjectQuota {
 		view.Abilities.SizeMethod = api.SizeByQuota
 	}
 	if info.Lustre != nil {

@@ -83,7 +83,7 @@ func (c *Reconciler) resolveRestore(
 // both the old data and the new.
 func (c *Reconciler) cleanUpRestore(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Edit()
-	if err := onDisk.Tidy(r.Manifest); err != nil {
+	if err := onDisk.CleanUpRestore(r.Manifest); err != nil {
 		return err
 	}
 	r.State = api.StateReady

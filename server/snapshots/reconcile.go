@@ -66,7 +66,7 @@ func (s *Service) resolveInterrupted(ctx context.Context, snapshot *catalog.Snap
 	if err != nil {
 		return err
 	}
-	switch complete, err := onDisk.WholeSnapshot(snapshot.ID); {
+	switch complete, err := onDisk.CompleteSnapshot(snapshot.ID); {
 	case err != nil:
 		return err
 	case complete != nil:

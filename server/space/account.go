@@ -27,7 +27,7 @@ func (a *account) Filesystem() (capacity.Filesystem, error) {
 	return capacity.Filesystem{
 		TotalBytes: space.TotalBytes, UsedBytes: space.UsedBytes, FreeBytes: space.FreeBytes,
 		TotalInodes: space.TotalInodes, FreeInodes: space.FreeInodes, BytesPerInode: space.BytesPerInode,
-		Reflinks: onDisk.Info().Abilities.Reflink,
+		Reflinks: onDisk.Info().Capabilities.Reflink,
 	}, err
 }
 

@@ -46,7 +46,7 @@ func (a *Accountant) copyRequest(from catalog.Source, to *pools.Pool) (capacity.
 		id, request.Copy = r.ID, capacity.Amount{Bytes: r.UsedBytes, Inodes: cmp.Or(r.UsedInodes, r.InodeLimit)}
 	}
 	switch {
-	case adopted && target.Info().Abilities.Reflink: // The path may be on any filesystem, so both can happen.
+	case adopted && target.Info().Capabilities.Reflink: // The path may be on any filesystem, so both can happen.
 		request.Shares = id
 	case target.CanReflinkFrom(source):
 		request.Shares, request.Copy.Bytes = id, 0

@@ -88,23 +88,24 @@ func (p *Pool) verifyAdoptedLocation(m Manifest, path string) error {
 	return err
 }
 
-// abilitiesFor returns the capabilities of the filesystem that holds a volume's data. It fails if that is not mounted.
-func (p *Pool) abilitiesFor(m Manifest) (store.Abilities, error) {
+// capabilitiesFor returns the capabilities of the filesystem that holds a volume's data. It fails if that is not
+// mounted.
+func (p *Pool) capabilitiesFor(m Manifest) (store.Abilities, error) {
 	if m.AdoptedPath == "" {
-		return p.info.Abilities, nil
+		return p.info.Capabilities, nil
 	}
 	if err := p.verifyAdoptedLocation(m, m.AdoptedPath); err != nil {
 		return store.Abilities{}, err
 	}
 	if sameFilesystem(m.AdoptedPath, p.info.Path) {
-		return p.info.Abilities, nil
+		return p.info.Capabilities, nil
 	}
-	return foreignAbilities(m.AdoptedPath)
+	return foreignCapabilities(m.AdoptedPath)
 }
 
-// foreignAbilities probes a filesystem that is not the pool's. It must not write there, so it reports only the
+// foreignCapabilities probes a filesystem that is not the pool's. It must not write there, so it reports only the
 // capabilities that reading reveals.
-func foreignAbilities(path string) (store.Abilities, error) {
+func foreignCapabilities(path string) (store.Abilities, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return store.Abilities{}, err

@@ -69,7 +69,7 @@ func (d *benchDisk) snapshot() (took time.Duration, newBytes int64) {
 func BenchmarkSecondSnapshot(b *testing.B) {
 	const dataBytes, changedBytes, runs = 10 * gib, 100 * mib, 4
 	d := newBenchDisk(b, b.TempDir(), dataBytes)
-	if d.pool.Info().Abilities.Reflink {
+	if d.pool.Info().Capabilities.Reflink {
 		b.Skip("$TMPDIR has reflinks")
 	}
 	random := rand.New(rand.NewPCG(1, 2))

@@ -264,7 +264,7 @@ func (m *diskModel) restore() {
 	}
 	m.close()
 	s := m.snapshots[m.random.IntN(len(m.snapshots))]
-	must(m, errors.Join(m.pool.Restore(m.Context(), m.volume, s.Snapshot, nil), m.pool.Tidy(m.volume)))
+	must(m, errors.Join(m.pool.Restore(m.Context(), m.volume, s.Snapshot, nil), m.pool.CleanUpRestore(m.volume)))
 	m.state.sectors, m.latest, m.touched = maps.Clone(s.state.sectors), &s.Snapshot, map[int64]bool{}
 	m.state.requireImage(m.T, "the restored disk", m.pool.DataPath(m.volume))
 }

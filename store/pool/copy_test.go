@@ -164,7 +164,7 @@ func TestRestoreIsAllOrNothingAfterACrashAtAnyStep(t *testing.T) {
 					t.Error("recovery would lose the volume")
 				}
 				restored, err := p.Restored(m)
-				must(t, errors.Join(err, p.Tidy(m)))
+				must(t, errors.Join(err, p.CleanUpRestore(m)))
 				outcomes[restored]++
 				if got := get(t, p, m); got != map[bool]string{true: "old", false: "new"}[restored] {
 					t.Errorf("restored %v, and it holds %q", restored, got)

@@ -36,7 +36,7 @@ func (fileDriver) projectLimit(m Manifest) quota.Amount {
 
 func (fileDriver) sizeMethod(p *Pool, m Manifest) Method {
 	switch {
-	case m.ProjectID != 0 && p.info.Abilities.ProjectQuota && !p.isUntagged(m.ID):
+	case m.ProjectID != 0 && p.info.Capabilities.ProjectQuota && !p.isUntagged(m.ID):
 		return ByQuota
 	case p.HasOutsideWriters(m):
 		return ByMeasure
@@ -44,12 +44,12 @@ func (fileDriver) sizeMethod(p *Pool, m Manifest) Method {
 	return ByCounting
 }
 
-func (fileDriver) open(o *Opened, m Manifest, abilities store.Abilities) (_ openContent, err error) {
-	o.Tree, err = openTree(o.pool, m, abilities)
+func (fileDriver) open(o *Opened, m Manifest, capabilities store.Abilities) (_ openContent, err error) {
+	o.Tree, err = openTree(o.pool, m, capabilities)
 	return openDirectory{o.Tree}, err
 }
 
-func openTree(p *Pool, m Manifest, abilities store.Abilities) (*tree.Tree, error) {
+func openTree(p *Pool, m Manifest, capabilities store.Abilities) (*tree.Tree, error) {
 	if err := p.checkTag(m); err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func openTree(p *Pool, m Manifest, abilities store.Abilities) (*tree.Tree, error
 		}
 	}
 	return tree.Open(tree.Options{
-		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Abilities: abilities, Lease: p.lease,
+		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Abilities: capabilities, Lease: p.lease,
 		Limits: limitsOf(m), Count: count, Shared: p.HasOutsideWriters(m), Record: record,
 		// An adopted directory may be on any filesystem.
 		LazyBlockCount: p.info.hasLazyBlockCount() || m.AdoptedPath != "",
@@ -81,7 +81,7 @@ func (d openDirectory) apply(p *Pool, m Manifest) {
 func limitsOf(m Manifest) tree.Limits { return tree.Limits{Bytes: m.SizeBytes, Inodes: m.InodeLimit} }
 
 func (fileDriver) beginCopy(j *Job, from Source, dataDir string, _ Manifest) error {
-	options := tree.CopyOptions{Reflink: j.to.info.Abilities.Reflink, Progress: j.report}
+	options := tree.CopyOptions{Reflink: j.to.info.Capabilities.Reflink, Progress: j.report}
 	if from.snapshot != nil {
 		j.totalBytes = from.snapshot.UsedBytes
 		j.fill = func(ctx context.Context) (Usage, error) {
@@ -99,7 +99,7 @@ func (fileDriver) beginCopy(j *Job, from Source, dataDir string, _ Manifest) err
 func (fileDriver) snapshotStripes(m Manifest) lustre.Stripes { return m.Stripes }
 
 func (fileDriver) prepareSnapshot(j *Job, m Manifest, dataDir string, _ *Snapshot) error {
-	return prepareTreeCopy(j, m, dataDir, tree.CopyOptions{Reflink: j.to.info.Abilities.Reflink, Progress: j.report})
+	return prepareTreeCopy(j, m, dataDir, tree.CopyOptions{Reflink: j.to.info.Capabilities.Reflink, Progress: j.report})
 }
 
 func (fileDriver) estimateSnapshot(_ context.Context, p *Pool, m Manifest, _ *Snapshot) (Usage, error) {

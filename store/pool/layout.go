@@ -12,14 +12,14 @@ import (
 
 // The names in a pool's root directory.
 const (
-	markerName    = "stowage-pool.json"
-	ownerName     = "stowage-owner.json"
-	epochName     = "stowage-epoch.json"
-	abilitiesName = "stowage-abilities.json"
-	reserveName   = "stowage-reserve"
-	scratchName   = "stowage-probe"
-	volumesName   = "volumes"
-	snapshotsName = "snapshots"
+	markerName       = "stowage-pool.json"
+	ownerName        = "stowage-owner.json"
+	epochName        = "stowage-epoch.json"
+	capabilitiesName = "stowage-abilities.json"
+	reserveName      = "stowage-reserve"
+	scratchName      = "stowage-probe"
+	volumesName      = "volumes"
+	snapshotsName    = "snapshots"
 )
 
 // The names in the directory of a volume or a snapshot.

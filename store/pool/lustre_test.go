@@ -49,7 +49,7 @@ func TestAVolumeOnLustreGetsAProjectAndStripes(t *testing.T) {
 		put(t, p, m, "old")
 		s := takeSnapshot(t, p, m)
 		m.SizeBytes *= 2
-		must(t, errors.Join(p.Resize(m), p.Restore(t.Context(), m, s, nil), p.Tidy(m)))
+		must(t, errors.Join(p.Resize(m), p.Restore(t.Context(), m, s, nil), p.CleanUpRestore(m)))
 
 		want, inodes := quota.Amount{Bytes: m.SizeBytes, Inodes: m.InodeLimit}, int64(2)
 		if kind == Block {

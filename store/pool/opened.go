@@ -137,9 +137,9 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 		return nil, err
 	}
 	opened := &Opened{pool: p, id: m.ID, slot: s}
-	abilities, err := p.abilitiesFor(m)
+	capabilities, err := p.capabilitiesFor(m)
 	if err == nil {
-		opened.content, err = drivers[m.Type].open(opened, m, abilities)
+		opened.content, err = drivers[m.Type].open(opened, m, capabilities)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errorf(ErrDamaged, "the data of volume %q is missing: %w", m.Name, err)

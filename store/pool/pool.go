@@ -65,13 +65,13 @@ type Options struct {
 
 // Info describes a pool as it was when it was opened.
 type Info struct {
-	Path       string // Symlinks are resolved.
-	Filesystem string
-	Abilities  store.Abilities
-	Projects   ProjectRange
-	Lustre     *lustre.Mount // Nil on any other filesystem.
-	Findings   []Finding
-	TakenOver  bool // Add found an existing pool in the directory.
+	Path         string // Symlinks are resolved.
+	Filesystem   string
+	Capabilities store.Abilities
+	Projects     ProjectRange
+	Lustre       *lustre.Mount // Nil on any other filesystem.
+	Findings     []Finding
+	TakenOver    bool // Add found an existing pool in the directory.
 }
 
 // Pool is an open pool, which this process owns.

@@ -150,7 +150,7 @@ func TestAHungStepBlocksNeitherStopNorOtherVolumes(t *testing.T) {
 
 func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
 	p := add(t, Options{Path: mountTmpfs(t)})
-	abilities := p.Info().Abilities
+	capabilities := p.Info().Capabilities
 	m := newManifest(Block)
 	m.SizeBytes = 64 * mib
 	must(t, p.Create(m))
@@ -171,8 +171,8 @@ func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
 	opened.Release()
 
 	p = reopen(t, p)
-	if p.Info().Abilities != abilities {
-		t.Errorf("the full pool has the capabilities %+v, want %+v", p.Info().Abilities, abilities)
+	if p.Info().Capabilities != capabilities {
+		t.Errorf("the full pool has the capabilities %+v, want %+v", p.Info().Capabilities, capabilities)
 	}
 	m.DeletedAt = new(time.Now())
 	must(t, p.SaveManifest(m))

@@ -41,7 +41,7 @@ func (probed) formatVersion() int { return 1 }
 // probe tests what the filesystem supports. It runs each time the pool is opened, because mount options, the kernel and
 // the process's privileges can change.
 func (p *Pool) probe() error {
-	record := p.record(p.info.Path, abilitiesName)
+	record := p.record(p.info.Path, capabilitiesName)
 	last, _ := load[probed](record) // Without it, a full pool has no optional capability.
 	found, err := p.runProbes()
 	if disk.IsFull(err) {
@@ -56,7 +56,7 @@ func (p *Pool) probe() error {
 	if found.Projects {
 		p.projects = p.projectDriver()
 	}
-	p.info.Abilities = store.Abilities{
+	p.info.Capabilities = store.Abilities{
 		Reflink: found.Reflink, PunchHole: found.PunchHole, Allocate: found.Allocate, SeekHole: found.SeekHole,
 		NoWaitRead: found.NoWaitRead, Xattrs: found.Xattrs, ProjectQuota: found.Enforced,
 		Locks: p.locksAreShared(), KernelHandles: opensByHandle(p.marker),

@@ -101,7 +101,7 @@ func (p *Pool) hasProject(m Manifest) bool { return p.projects != nil && m.Proje
 // checkTag records whether a file volume's directory still has its project ID. It loses the ID when the pool is copied
 // to another disk, or restored while quotas are off. The gateway must then enforce the size by counting.
 func (p *Pool) checkTag(m Manifest) error {
-	if m.ProjectID == 0 || !p.info.Abilities.ProjectQuota {
+	if m.ProjectID == 0 || !p.info.Capabilities.ProjectQuota {
 		return nil
 	}
 	id, err := p.projects.TagOf(p.DataPath(m))

@@ -16,9 +16,10 @@ import (
 // Restore atomically replaces the data of a closed volume with a snapshot from the same pool. The volume keeps its
 // size. The snapshot is copied first, which needs space for it unless the filesystem has reflinks.
 //
-// Whatever Restore returns, and also after a crash, call [Pool.Restored] for the outcome and then [Pool.Tidy].
+// Whatever Restore returns, and also after a crash, call [Pool.Restored] for the outcome and then
+// [Pool.CleanUpRestore].
 func (p *Pool) Restore(ctx context.Context, m Manifest, s Snapshot, progress func(doneBytes, totalBytes int64)) error {
-	if err := p.Tidy(m); err != nil {
+	if err := p.CleanUpRestore(m); err != nil {
 		return err
 	}
 	// Lift the quota, because the project holds both the old and the new data for a while.
@@ -104,7 +105,8 @@ func (p *Pool) finishAdoptedSwap(m Manifest, committed bool) error {
 	return p.withStaging(m, (*staging).rollBack)
 }
 
-// Restored reports whether a restore has taken effect since the last Tidy. If not, the volume has its old data.
+// Restored reports whether a restore has taken effect since the last CleanUpRestore. If not, the volume has its old
+// data.
 func (p *Pool) Restored(m Manifest) (bool, error) {
 	if err := p.ready(); err != nil {
 		return false, err
@@ -117,9 +119,9 @@ func (p *Pool) Restored(m Manifest) (bool, error) {
 	return exists(filepath.Join(p.volumeDir(m.ID), outgoingName))
 }
 
-// Tidy removes what a restore has left behind, which is either the old data or an unfinished copy, and enforces the
-// volume's quota again.
-func (p *Pool) Tidy(m Manifest) error {
+// CleanUpRestore removes what a restore has left behind, which is either the old data or an unfinished copy, and
+// enforces the volume's quota again.
+func (p *Pool) CleanUpRestore(m Manifest) error {
 	if _, err := p.Restored(m); err != nil {
 		return err
 	}
@@ -139,7 +141,7 @@ func (p *Pool) Tidy(m Manifest) error {
 	return errors.Join(p.enforceQuota(m), durable.SyncDir(dir))
 }
 
-// hasRestoreLeftovers reports whether the directory of a complete volume shows a restore that has not been tidied.
+// hasRestoreLeftovers reports whether the directory of a complete volume shows a restore that has not been cleaned up.
 func hasRestoreLeftovers(dir string) (bool, error) {
 	for _, name := range []string{incomingName, restoredName, outgoingName} {
 		if found, err := exists(filepath.Join(dir, name)); found || err != nil {

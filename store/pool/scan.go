@@ -47,7 +47,7 @@ func listIDs(dir string) (ids []store.ID, strays []string, err error) {
 type Contents struct {
 	Volumes   []Manifest // The complete volumes, including those in the trash.
 	Snapshots []Snapshot // The complete snapshots.
-	Restoring []store.ID // The volumes with a restore that is running, or was interrupted and needs [Pool.Tidy].
+	Restoring []store.ID // The volumes with a restore that is running, or needs [Pool.CleanUpRestore].
 	Problems  []Problem
 }
 
@@ -118,8 +118,8 @@ func (p *Pool) scanSnapshot(id store.ID) (Snapshot, error) {
 // HasVolume reports whether a volume's data is complete. If so, the data is also durable.
 func (p *Pool) HasVolume(id store.ID) (bool, error) { return p.hasData(p.volumeDir(id)) }
 
-// WholeSnapshot returns a snapshot's manifest if its data is complete, and otherwise nil.
-func (p *Pool) WholeSnapshot(id store.ID) (*Snapshot, error) {
+// CompleteSnapshot returns a snapshot's manifest if its data is complete, and otherwise nil.
+func (p *Pool) CompleteSnapshot(id store.ID) (*Snapshot, error) {
 	if complete, err := p.hasData(p.snapshotDir(id)); !complete || err != nil {
 		return nil, err
 	}

@@ -93,7 +93,7 @@ func TestASnapshotThatIsOneImageStillWorks(t *testing.T) {
 	must(t, os.MkdirAll(filepath.Dir(image), 0o700))
 	must(t, errors.Join(saveManifest(p, p.snapshotDir(old.ID), old.ID, old),
 		os.WriteFile(image, []byte("old"), 0o600), os.Truncate(image, m.SizeBytes)))
-	must(t, errors.Join(p.Restore(t.Context(), m, old, nil), p.Tidy(m)))
+	must(t, errors.Join(p.Restore(t.Context(), m, old, nil), p.CleanUpRestore(m)))
 	next, job := prepare(t, p, m, &old)
 	must(t, run(t, job, FixTogether(t.Context(), job)))
 	if a, b := readBack(t, p, old), readBack(t, p, next); a != "old" || b != "old" || len(scan(t, p).Snapshots) != 2 {
@@ -118,6 +118,6 @@ func TestAClosedOrRestoredDiskKnowsThatItIsUnchanged(t *testing.T) {
 	want(nil, 1)
 	put(t, p, m, "two")
 	want(&s, 1)
-	must(t, errors.Join(p.Restore(t.Context(), m, s, nil), p.Tidy(m)))
+	must(t, errors.Join(p.Restore(t.Context(), m, s, nil), p.CleanUpRestore(m)))
 	want(&s, 0)
 }

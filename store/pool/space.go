@@ -60,7 +60,7 @@ func (p *Pool) Space() (Space, error) {
 // CanReflinkFrom reports whether a copy from another pool, or from this one, will share blocks with its source.
 func (p *Pool) CanReflinkFrom(source *Pool) bool {
 	sameFilesystem := p.mount.Major == source.mount.Major && p.mount.Minor == source.mount.Minor
-	return p.info.Abilities.Reflink && sameFilesystem
+	return p.info.Capabilities.Reflink && sameFilesystem
 }
 
 // withReserve makes a small change. While that finds the pool full, it spends some of the reserve and tries again.

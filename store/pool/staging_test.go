@@ -54,7 +54,7 @@ func TestAnAdoptedVolumeIsRestoredAtomicallyAfterACrashAtAnyStep(t *testing.T) {
 			}
 			return func(p *Pool) error { return p.Restore(t.Context(), m, s, nil) }, func(p *Pool) {
 				restored, err := p.Restored(m)
-				must(t, errors.Join(err, p.Tidy(m)))
+				must(t, errors.Join(err, p.CleanUpRestore(m)))
 				outcomes[restored]++
 				if got := get(t, p, m); got != map[bool]string{true: "old", false: "new"}[restored] {
 					t.Errorf("restored is %v, and the volume holds %q", restored, got)
@@ -86,7 +86,7 @@ func TestAnAdoptedMountPointIsRestoredUnlessAMountLiesBelowIt(t *testing.T) {
 	wantError(t, p.Restore(t.Context(), m, s, nil), ErrUnsuitable, "unmount it")
 
 	must(t, unix.Unmount(below, 0))
-	must(t, errors.Join(p.Restore(t.Context(), m, s, nil), p.Tidy(m)))
+	must(t, errors.Join(p.Restore(t.Context(), m, s, nil), p.CleanUpRestore(m)))
 	if left := names(t, m.AdoptedPath); get(t, p, m) != "old" || !slices.Equal(left, []string{"file"}) {
 		t.Errorf("the volume holds %v, with %q", left, get(t, p, m))
 	}
@@ -99,7 +99,7 @@ func TestAnAdoptedImageThatCannotBeMovedKeepsItsData(t *testing.T) {
 	put(t, p, m, "new")
 	mount(t, m.AdoptedPath, m.AdoptedPath, "", unix.MS_BIND, "") // As a container is given a single file.
 	wantError(t, p.Restore(t.Context(), m, s, nil), unix.EBUSY, "")
-	must(t, p.Tidy(m))
+	must(t, p.CleanUpRestore(m))
 	if left := names(t, filepath.Dir(m.AdoptedPath)); get(t, p, m) != "new" || len(left) != 1 {
 		t.Errorf("the image holds %q, among %v", get(t, p, m), left)
 	}

@@ -25,7 +25,7 @@ const (
 // Method returns what holds a volume to its size. It does no I/O.
 func (p *Pool) Method(m Manifest) Method { return drivers[m.Type].sizeMethod(p, m) }
 
-// Usage is the room that a volume or a snapshot takes. An image has no inodes.
+// Usage is the space that a volume or a snapshot takes. An image has no inodes.
 type Usage = tree.Usage
 
 // Usage returns what a volume takes, without walking or opening it.
@@ -79,7 +79,7 @@ func (p *Pool) projectUsage(m Manifest) (Usage, error) {
 		return Usage{Bytes: int64(stat.Blocks-stat.Bfree) * stat.Frsize, Inodes: int64(stat.Files - stat.Ffree)}, nil
 	}
 	project, err := p.projects.Project(m.ProjectID)
-	if err == nil && project.Used.Inodes == 0 { // It lacks even the volume's folder.
+	if err == nil && project.Used.Inodes == 0 { // It lacks even the volume's directory.
 		err = p.checkTag(m)
 	}
 	return Usage{Bytes: project.Used.Bytes, Inodes: project.Used.Inodes}, err
@@ -117,7 +117,7 @@ func (p *Pool) HasData(m Manifest) (bool, error) {
 		return false, err
 	}
 	defer image.Close()
-	if !p.info.Abilities.SeekHole {
+	if !p.info.Capabilities.SeekHole {
 		// The count of blocks lags until the data is flushed.
 		if err := image.Sync(); err != nil {
 			return false, err

@@ -106,7 +106,7 @@ func TestUsageOfAnIdleVolume(t *testing.T) {
 func TestHasDataWithOrWithoutSeekHole(t *testing.T) {
 	p := add(t, Options{})
 	for _, seekHole := range []bool{true, false} {
-		p.info.Abilities.SeekHole = seekHole
+		p.info.Capabilities.SeekHole = seekHole
 		m := create(t, p, Block)
 		before, beforeErr := p.HasData(m)
 		put(t, p, m, "yes")

@@ -98,7 +98,7 @@ func TestAFrozenFilesystemRaisesAnAlarmUntilItThaws(t *testing.T) {
 
 	thaw()
 	noError(t, "the write that waited", <-written)
-	rig.Eventually(t, "the alarms are gone", func() bool { return !strings.Contains(overview(t, a), "does not answer") })
+	rig.Eventually(t, "no alarm is left", func() bool { return !strings.Contains(overview(t, a), "does not answer") })
 	must(t, session.Logout())
 	onDisk(t, a, "disk", "read -P 1 0 4k")
 }

@@ -58,7 +58,7 @@ func (a *Appliance) RequireConsistent() {
 		}
 		Equal(t, onPool, recorded)
 		have := a.Space.View(s)
-		if p.Info().Abilities.Reflink { // Shared blocks count once, or not at all.
+		if p.Info().Capabilities.Reflink { // Shared blocks count once, or not at all.
 			want.SnapshotBytes = min(want.SnapshotBytes, have.SnapshotBytes)
 		}
 		if have.PromisedBytes != want.PromisedBytes || have.SnapshotBytes != want.SnapshotBytes || have.TrashBytes < 0 {
