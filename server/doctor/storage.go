@@ -163,8 +163,6 @@ func fromProbe(p api.Pool, found pool.Finding) api.Finding {
 		return c.pass("%s", found.Summary)
 	case found.LosesData:
 		return c.fail(found.Remedy, "%s", found.Summary)
-	case found.Check == pool.CheckSystemDisk && !p.Default && p.Volumes == 0:
-		return c.pass("it is on the system's own disk, but empty and not the default")
 	}
 	return c.warn(found.Remedy, "%s", found.Summary)
 }

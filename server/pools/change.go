@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
+	"slices"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/report"
@@ -49,7 +50,25 @@ func (s *Set) Add(ctx context.Context, request api.AddPool) (api.Pool, error) {
 	if err != nil {
 		return api.Pool{}, err
 	}
-	return s.Get(ctx, request.Name)
+	return s.viewAdded(ctx, request.Name)
+}
+
+// viewAdded is Get for a pool that has just been added. The pool is about to be used, so an empty one also gets the
+// warnings that are otherwise left out until it is.
+func (s *Set) viewAdded(ctx context.Context, name string) (api.Pool, error) {
+	view, err := s.Get(ctx, name)
+	p := s.Named(name)
+	if err != nil || p == nil || view.Volumes > 0 {
+		return view, err
+	}
+	if onDisk, _ := p.LastOpened(); onDisk != nil {
+		for _, warning := range onDisk.Info().Warnings() {
+			if !slices.Contains(view.Warnings, warning) {
+				view.Warnings = append(view.Warnings, warning)
+			}
+		}
+	}
+	return view, nil
 }
 
 func (s *Set) add(ctx context.Context, request api.AddPool) error {

@@ -164,7 +164,7 @@ func (p *Pool) view() api.Pool {
 }
 
 func describeFilesystem(info pool.Info, view *api.Pool) {
-	view.Filesystem, view.Warnings = info.Filesystem, info.Warnings()
+	view.Filesystem = info.Filesystem
 	view.Abilities = api.Abilities{
 		Reflinks: info.Capabilities.Reflink, HolePunching: info.Capabilities.PunchHole,
 		Xattrs: info.Capabilities.Xattrs,

@@ -41,7 +41,7 @@ func (s *Service) audit(p *pools.Pool) (Audit, error) {
 	if err != nil {
 		return Audit{}, err
 	}
-	audit := Audit{Findings: onDisk.Info().Findings}
+	audit := Audit{Findings: s.Catalog.InfoOf(p, onDisk).Findings}
 	found := func(id store.ID, name string) {
 		delete(expected, id)
 		if lookUp(s.Catalog, id).pool != p {

@@ -28,6 +28,9 @@ func (c poolContents) RefreshSpace(ctx context.Context, all ...*pools.Pool) {
 
 func (c poolContents) Describe(p *pools.Pool, view *api.Pool) {
 	view.Volumes, view.Space = c.Catalog.CountLiveOn(p), c.Space.View(p)
+	if onDisk, _ := p.LastOpened(); onDisk != nil {
+		view.Warnings = append(view.Warnings, c.Catalog.InfoOf(p, onDisk).Warnings()...)
+	}
 	for _, mismatch := range c.Recovery.Mismatches(p) {
 		view.Warnings = append(view.Warnings, "it "+mismatch)
 	}

@@ -60,7 +60,7 @@ func (s *Storage) poolConcerns(p *pools.Pool) []report.Concern {
 		concerns = append(concerns,
 			report.Concern{Severity: api.SeverityWarning, Pool: p.Name(), Message: about.Title + " " + mismatch})
 	}
-	for _, warning := range onDisk.Info().Warnings() {
+	for _, warning := range s.Catalog.InfoOf(p, onDisk).Warnings() {
 		concerns = append(concerns, about.Concern(api.SeverityWarning, warning))
 	}
 	return concerns

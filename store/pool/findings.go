@@ -3,12 +3,17 @@ package pool
 import (
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"stowage.dev/stowage/store/lustre"
 )
 
-// CheckSystemDisk names the check of whether a pool is on the root filesystem.
-const CheckSystemDisk = "system-disk"
+// The checks of where a pool lies: whether it is on the root filesystem, and whether its filesystem survives a reboot.
+const (
+	CheckSystemDisk = "system-disk"
+	checkDurable    = "durable"
+)
 
 // Finding is the result of one check of a pool's configuration.
 type Finding struct {
@@ -19,6 +24,26 @@ type Finding struct {
 	LosesData bool
 	// Inconclusive is set if the check could not be run. Remedy then says how to check by hand.
 	Inconclusive bool
+}
+
+// UsedAs returns the Info with its findings adapted to what the pool is used for. Advice to choose another default
+// pool ends once it has been followed, and the location of a pool that then holds nothing is no problem.
+func (i Info) UsedAs(isDefault, holdsData bool) Info {
+	i.Findings = slices.Clone(i.Findings)
+	for n := range i.Findings {
+		finding := &i.Findings[n]
+		if isDefault || finding.Remedy == "" || finding.Check != CheckSystemDisk && finding.Check != checkDurable {
+			continue
+		}
+		problem, _, _ := strings.Cut(finding.Summary, "; ")
+		if holdsData {
+			finding.Summary = problem + "; move its volumes to another pool"
+			finding.Remedy = "stowage volume create NEW --from VOLUME --pool POOL, then delete the original"
+		} else {
+			finding.Summary, finding.Remedy = problem+"; but it is empty, and not the default pool", ""
+		}
+	}
+	return i
 }
 
 // Warnings returns a line of text for each finding that needs attention.
@@ -45,7 +70,7 @@ func (p *Pool) findings(found probed) []Finding {
 	findings := []Finding{
 		newFinding(CheckSystemDisk, !sameFilesystem(p.info.Path, "/"), "it is not on the system's disk",
 			"it is on the system's own disk, which its volumes could fill; add a pool on another", elsewhere),
-		newFinding("durable", kind != "tmpfs" && kind != "ramfs" && kind != "overlay", "its filesystem is "+kind,
+		newFinding(checkDurable, kind != "tmpfs" && kind != "ramfs" && kind != "overlay", "its filesystem is "+kind,
 			"it is on "+kind+", so a reboot or the end of the container erases it; add a pool on a disk", elsewhere),
 	}
 	if p.info.Lustre != nil {
