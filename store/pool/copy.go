@@ -8,6 +8,7 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/snapshot"
+	"stowage.dev/stowage/store/tree"
 )
 
 // Source is the volume or snapshot that a copy reads. A volume may be in use.
@@ -34,6 +35,8 @@ type Job struct {
 	// A snapshot has these until [FixTogether] fixes its point in time.
 	volume  store.ID
 	pending snapshot.Pending
+
+	unstable tree.UnstableFiles // Set by fill.
 
 	fill   func(context.Context) (Usage, error) // Copies into the incoming directory, and syncs it.
 	commit func(Usage) error
@@ -68,6 +71,9 @@ func (j *Job) Abandon() {
 	cancel()
 	_, _ = j.Run(ctx, nil)
 }
+
+// Unstable returns the files that outside writers kept changing while they were copied. Call it after [Job.Run].
+func (j *Job) Unstable() tree.UnstableFiles { return j.unstable }
 
 func (j *Job) advance(bytes int64) { j.report(j.doneBytes.Add(bytes)) }
 

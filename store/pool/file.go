@@ -98,14 +98,6 @@ func (fileDriver) beginCopy(j *Job, from Source, dataDir string, _ Manifest) err
 // snapshotStripes returns the volume's layout, because that limits the size of its files.
 func (fileDriver) snapshotStripes(m Manifest) lustre.Stripes { return m.Stripes }
 
-func (fileDriver) prepareSnapshot(j *Job, m Manifest, dataDir string, _ *Snapshot) error {
-	return prepareTreeCopy(j, m, dataDir, tree.CopyOptions{Reflink: j.to.info.Capabilities.Reflink, Progress: j.report})
-}
-
-func (fileDriver) estimateSnapshot(_ context.Context, p *Pool, m Manifest, _ *Snapshot) (Usage, error) {
-	return p.Usage(m)
-}
-
 // prepareTreeCopy prepares j to copy a volume that may be in use.
 func prepareTreeCopy(j *Job, m Manifest, dataDir string, options tree.CopyOptions) error {
 	opened, err := j.from.Acquire(m)
@@ -125,7 +117,9 @@ func prepareTreeCopy(j *Job, m Manifest, dataDir string, options tree.CopyOption
 	j.pending = live
 	j.fill = func(ctx context.Context) (Usage, error) {
 		defer opened.Release()
-		return live.Finish(ctx)
+		used, err := live.Finish(ctx)
+		j.unstable = live.Unstable()
+		return used, err
 	}
 	return nil
 }

@@ -45,6 +45,44 @@ func (fileDriver) openSnapshot(ctx context.Context, p *Pool, s Snapshot) (snapsh
 	return stored, nil
 }
 
+// historyOf leaves out a previous snapshot that can't be read, so that it does not prevent new ones.
+func (p *Pool) historyOf(ctx context.Context, m Manifest, previous *Snapshot) tree.History {
+	history := tree.History{Epoch: p.timestampEpochOf(m)}
+	if previous != nil {
+		history.Previous, _ = p.openFileSnapshot(ctx, *previous)
+	}
+	return history
+}
+
+func (fileDriver) prepareSnapshot(j *Job, m Manifest, dataDir string, previous *Snapshot) error {
+	p, history := j.to, new(tree.History)
+	options := tree.CopyOptions{Reflink: p.info.Capabilities.Reflink, Progress: j.report, History: history}
+	if err := prepareTreeCopy(j, m, dataDir, options); err != nil {
+		return err
+	}
+	// Reading the previous index takes time, so it is left to the job, which can be canceled.
+	copyTree := j.fill
+	j.fill = func(ctx context.Context) (Usage, error) {
+		*history = p.historyOf(ctx, m, previous)
+		history.IndexPath = indexBeside(dataDir)
+		return copyTree(ctx)
+	}
+	return nil
+}
+
+func (fileDriver) estimateSnapshot(ctx context.Context, p *Pool, m Manifest, previous *Snapshot) (Usage, error) {
+	history := p.historyOf(ctx, m, previous)
+	if history.Previous == nil {
+		return p.Usage(m)
+	}
+	opened, err := p.Acquire(m)
+	if err != nil {
+		return Usage{}, err
+	}
+	defer opened.Release()
+	return opened.Tree.EstimateSnapshot(ctx, history)
+}
+
 func (fileDriver) snapshotSink(ctx context.Context, p *Pool, dataDir string, base *Snapshot) (contentSink, error) {
 	var err error
 	options := tree.SinkOptions{IndexPath: indexBeside(dataDir)}

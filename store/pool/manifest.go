@@ -10,6 +10,7 @@ import (
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/lustre"
+	"stowage.dev/stowage/store/tree"
 )
 
 const handleKeyBytes = 32
@@ -40,17 +41,18 @@ type Manifest struct {
 
 // Snapshot is a snapshot's manifest. A snapshot is stored separately from its volume, and can outlive it.
 type Snapshot struct {
-	ID         store.ID        `json:"id"`
-	Name       string          `json:"name"`
-	VolumeID   store.ID        `json:"volume_id"`
-	Type       Type            `json:"type"`
-	SizeBytes  int64           `json:"size_bytes"`
-	InodeLimit int64           `json:"inode_limit,omitempty"`
-	Stripes    lustre.Stripes  `json:"stripes,omitzero"` // The volume's layout, for clones of the snapshot.
-	UsedBytes  int64           `json:"used_bytes"`       // [Job.Run] sets the usage in the saved manifest.
-	UsedInodes int64           `json:"used_inodes,omitempty"`
-	CreatedAt  time.Time       `json:"created_at"`
-	Settings   json.RawMessage `json:"settings,omitempty"`
+	ID         store.ID           `json:"id"`
+	Name       string             `json:"name"`
+	VolumeID   store.ID           `json:"volume_id"`
+	Type       Type               `json:"type"`
+	SizeBytes  int64              `json:"size_bytes"`
+	InodeLimit int64              `json:"inode_limit,omitempty"`
+	Stripes    lustre.Stripes     `json:"stripes,omitzero"` // The volume's layout, for clones of the snapshot.
+	UsedBytes  int64              `json:"used_bytes"`       // [Job.Run] sets the usage in the saved manifest.
+	UsedInodes int64              `json:"used_inodes,omitempty"`
+	Unstable   tree.UnstableFiles `json:"unstable_files,omitzero"` // [Job.Run] sets this too.
+	CreatedAt  time.Time          `json:"created_at"`
+	Settings   json.RawMessage    `json:"settings,omitempty"`
 }
 
 func (Manifest) formatVersion() int { return 2 }

@@ -53,7 +53,8 @@ func enclosingPool(path string) string {
 	for ; path != "/"; path = filepath.Dir(path) {
 		parent, name := filepath.Dir(path), filepath.Base(path)
 		switch name {
-		case volumesName, snapshotsName, scratchName, markerName, ownerName, epochName, capabilitiesName, reserveName:
+		case volumesName, snapshotsName, scratchName, markerName, ownerName, epochName, capabilitiesName, reserveName,
+			timestampsName:
 			if found, _ := exists(filepath.Join(parent, markerName)); found {
 				return parent
 			}

@@ -87,6 +87,8 @@ type Pool struct {
 	epoch  atomic.Pointer[Epoch]
 	caches cacheStatuses
 
+	timestamps timestampEpoch
+
 	life context.Context // Canceled when the pool stops.
 	stop context.CancelCauseFunc
 
@@ -153,7 +155,7 @@ func (p *Pool) open(want *store.ID) (*Pool, error) {
 	if err := p.own(); err != nil {
 		return nil, errors.Join(err, p.unlock())
 	}
-	if err := p.openEpoch(); err != nil {
+	if err := errors.Join(p.openTimestamps(), p.openEpoch()); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	if err := p.probe(); err != nil {
@@ -188,6 +190,7 @@ func (p *Pool) Stop(reason error) {
 // Close stops the pool and releases its lock. Release the volumes first, or they are not flushed.
 func (p *Pool) Close() error {
 	if p.Err() == nil && p.verify() == nil {
+		p.saveTimestamps()
 		// If this fails, the next owner only takes the precautions that follow a crash.
 		_ = os.Remove(p.path(ownerName))
 	}

@@ -21,7 +21,11 @@ func (p *Pool) PrepareSnapshot(m Manifest, s Snapshot, previous *Snapshot) (*Job
 	if err != nil {
 		return nil, err
 	}
-	j := &Job{from: p, to: p, volume: m.ID, commit: func(used Usage) error { return p.commitSnapshot(s, used) }}
+	j := &Job{from: p, to: p, volume: m.ID}
+	j.commit = func(used Usage) error {
+		s.Unstable = j.unstable
+		return p.commitSnapshot(s, used)
+	}
 	previous, unpin := p.pinPrevious(m, previous)
 	if err := drivers[m.Type].prepareSnapshot(j, m, incoming, previous); err != nil {
 		unpin()

@@ -4,16 +4,18 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"stowage.dev/stowage/store/snapshot"
 	"stowage.dev/stowage/store/sparse"
 )
 
 const (
 	// chunkBytes is the unit of copying, and so the least old data that a write must save first.
 	chunkBytes = 256 << 10
-	// maxMarkedBytes is the longest change whose saved chunks are chargeLoaded one by one. A longer change, such as a
+	// maxMarkedBytes is the longest change whose saved chunks are marked one by one. A longer change, such as a
 	// truncation, saves all data from its start to the end of the file.
 	maxMarkedBytes = 1 << 30
 
@@ -23,12 +25,18 @@ const (
 // fileCopy is the copy of one file as it was when the snapshot started. For a directory it holds only the metadata. Any
 // other file is created in the staging directory, and the walk later links it under its real names.
 type fileCopy struct {
+	tree      *Tree
+	reflink   bool
+	version   snapshot.Version
 	staged    string
 	writeback *writebackQueue
 	placed    uint32 // How many of its links have been created. Only the walk uses this.
 
 	mu sync.Mutex // Guards the rest, and is held while data is copied.
 	metadata
+	stamp  uint64
+	readAt time.Time // Just before the metadata was read.
+	watch
 	// While a regular file is unfinished, src and dst are open. The data in [next, end) remains to be copied, except
 	// for the chunks in saved.
 	src, dst  *os.File
@@ -37,13 +45,24 @@ type fileCopy struct {
 	scanner   sparse.Scanner
 }
 
-// start creates the staged file. A regular file is left unfinished, unless it can be reflinked.
-func (c *fileCopy) start(fd, stagingFD int, reflink bool) error {
+// readOriginal reads the metadata of the file that is copied. After a failure it keeps what it had.
+func (c *fileCopy) readOriginal(fd int) error {
+	var m metadata
+	began := c.tree.clock.now()
+	if err := m.read(fd); err != nil {
+		return err
+	}
+	c.metadata, c.stamp, c.readAt = m, c.tree.stampOf(fd, &m.stat), began
+	return nil
+}
+
+// start creates the staged file. A regular file is left unfinished.
+func (c *fileCopy) start(fd, stagingFD int) error {
 	switch typeOf(&c.stat) {
 	case Directory:
 		return nil
 	case Regular:
-		return c.startRegular(fd, stagingFD, reflink)
+		return c.startRegular(fd, stagingFD)
 	case Symlink:
 		target, err := readlinkAt(fd, "")
 		if err != nil {
@@ -55,29 +74,46 @@ func (c *fileCopy) start(fd, stagingFD int, reflink bool) error {
 	}
 }
 
-func (c *fileCopy) startRegular(fd, stagingFD int, reflink bool) error {
+func (c *fileCopy) startRegular(fd, stagingFD int) error {
 	src, err := openAsServer(fd, unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
-	dst, err := openAt(stagingFD, c.staged, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY, privateFileMode)
+	dst, err := openAt(stagingFD, c.staged, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR, privateFileMode)
 	if err != nil {
 		closeFD(src)
 		return err
 	}
 	c.src, c.dst = os.NewFile(uintptr(src), "the original"), os.NewFile(uintptr(dst), "the copy")
-	if reflink {
-		if shared, err := sparse.Reflink(c.dst, c.src); err != nil {
+	return c.beginData()
+}
+
+// beginData begins to fill the empty copy of a regular file.
+func (c *fileCopy) beginData() (err error) {
+	reflinked := false
+	if c.reflink {
+		if reflinked, err = sparse.Reflink(c.dst, c.src); err != nil {
 			return err
-		} else if shared {
-			return c.finish()
 		}
 	}
-	c.end, c.saved = int64(c.stat.Size), numberSet{}
+	c.beginWatch(reflinked)
+	c.next, c.end, c.saved, c.scanner = 0, 0, numberSet{}, sparse.Scanner{}
+	if reflinked {
+		return nil
+	}
+	c.end = int64(c.stat.Size)
 	return c.dst.Truncate(c.end)
 }
 
 func (c *fileCopy) unfinished() bool { return c.src != nil }
+
+// bytesLeft returns how much of the original is still to be read in this attempt, holes included.
+func (c *fileCopy) bytesLeft() int64 {
+	if c.watching && c.verify != nil {
+		return max(c.end-c.next, int64(c.stat.Size)-c.verify.next)
+	}
+	return c.end - c.next
+}
 
 // save copies the old data of a range that is about to change.
 func (c *fileCopy) save(offset, end int64) error {
@@ -124,10 +160,13 @@ func (c *fileCopy) step() (err error) {
 	if c.next < c.end {
 		c.next, err = c.saveNextData(c.next)
 	}
-	if err == nil && c.next >= c.end {
-		err = c.finish()
+	if err != nil || c.next < c.end {
+		return err
 	}
-	return err
+	if done, err := c.stepWatch(); !done {
+		return err
+	}
+	return c.finish()
 }
 
 // finish sets the metadata of a regular file whose data is complete, and hands the file to the write-back queue.

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stowage.dev/stowage/store/snapshot"
 	"stowage.dev/stowage/store/sparse"
 )
 
@@ -30,6 +31,9 @@ type CopyOptions struct {
 	Reflink bool
 	// Progress, if set, is called with the bytes copied so far. The final figure is close to the source's [Usage].
 	Progress func(copiedBytes int64)
+	// History is nil unless the copy is a stored snapshot. Any other copy shares no inode with its source.
+	// It is first read by [Snapshot.Finish].
+	History *History
 }
 
 // Snapshot is a point-in-time copy of a tree that is in progress. It preserves holes, owners, modes, times, hard links,
@@ -52,6 +56,7 @@ type Snapshot struct {
 	cursorDir   *fileCopy
 	rootDir     *fileCopy
 	copiedBytes int64
+	recorder
 
 	mu     sync.Mutex // Guards the rest. No I/O is done under it.
 	seen   numberSet  // The inodes whose copy has begun, or that need none.
@@ -65,7 +70,7 @@ type Snapshot struct {
 //
 // From now on, every change first saves what it replaces. The copy therefore holds every change that had returned
 // before this call, and none that began after it. Other programs' changes are not intercepted, so their files are
-// copied as the walk finds them.
+// copied as the walk finds them, and again if they change meanwhile. See [Snapshot.Unstable].
 func (t *Tree) StartSnapshot(dest string, options CopyOptions) (*Snapshot, error) {
 	s, err := t.PrepareSnapshot(dest, options)
 	if err != nil {
@@ -107,7 +112,10 @@ func (s *Snapshot) HoldWrites() (release func()) {
 }
 
 // Fix makes the present the snapshot's point in time. Call it once, while writes are held.
-func (s *Snapshot) Fix() { s.view = s.tree.openViewLocked((*copier)(s)) }
+func (s *Snapshot) Fix() {
+	s.fixedAt = s.tree.clock.now()
+	s.view = s.tree.openViewLocked((*copier)(s))
+}
 
 // Finish copies the tree, syncs the copy, and returns its usage. Cancel ctx to abandon it. After any failure the caller
 // must remove dest. The tree's clients are not affected.
@@ -117,7 +125,11 @@ func (s *Snapshot) Finish(ctx context.Context) (Usage, error) {
 		closeFD(s.stagingFD)
 		return Usage{}, cmp.Or(ctx.Err(), errors.New("the snapshot has no point in time"))
 	}
-	err := s.view.walk(ctx)
+	err := (*copier)(s).beginIndex()
+	if err == nil {
+		err = s.view.walk(ctx)
+	}
+	s.previous.close()
 	(*copier)(s).fail(err)
 	s.view.close()
 	for _, c := range s.copies {
@@ -131,7 +143,7 @@ func (s *Snapshot) Finish(ctx context.Context) (Usage, error) {
 	if err != nil {
 		return Usage{}, fmt.Errorf("copy into %s: %w", s.dest, err)
 	}
-	return Measure(ctx, s.dest)
+	return s.usage, nil
 }
 
 func (s *Snapshot) finalize() error {
@@ -139,6 +151,9 @@ func (s *Snapshot) finalize() error {
 		return err
 	}
 	if err := s.rootDir.write(s.destFD); err != nil {
+		return err
+	}
+	if err := cmp.Or((*copier)(s).count(s.destFD, "", &s.rootDir.stat), (*copier)(s).finishIndex()); err != nil {
 		return err
 	}
 	if err := s.tree.syncfs(s.destFD); err != nil {
@@ -201,14 +216,17 @@ func (s *copier) lockCopy(fd int, ino uint64, again bool) *fileCopy {
 		return c
 	}
 	s.staged++
-	c = &fileCopy{staged: strconv.FormatUint(s.staged, 10), writeback: &s.writeback}
+	c = &fileCopy{
+		tree: s.tree, staged: strconv.FormatUint(s.staged, 10), writeback: &s.writeback, reflink: s.options.Reflink,
+		version: snapshot.NewVersion(), watch: watch{watching: s.tree.shared.Load()},
+	}
 	c.mu.Lock()
 	s.copies[ino] = c
 	s.mu.Unlock()
 
-	err := c.read(fd)
+	err := c.readOriginal(fd)
 	if err == nil && c.stat.Nlink > 0 {
-		err = c.start(fd, s.stagingFD, s.options.Reflink)
+		err = c.start(fd, s.stagingFD)
 	}
 	if isAny(err, unix.ESTALE) {
 		c.stat.Nlink, err = 0, c.close() // Another program has deleted it.
@@ -232,11 +250,12 @@ func (s *copier) preserve(fd int, ino uint64, offset, end int64) {
 		return
 	}
 	defer c.mu.Unlock()
-	if c.unfinished() && (c.end-c.next <= chunkBytes || s.unfinished.Load() > maxUnfinished) {
+	if c.unfinished() && (c.bytesLeft() <= chunkBytes || s.unfinished.Load() > maxUnfinished) {
 		for c.unfinished() && s.step(c) == nil {
 		}
 	}
 	if c.unfinished() {
+		s.fail(c.endWatch())
 		s.fail(c.save(offset, end))
 	}
 }
@@ -276,6 +295,9 @@ func (s *copier) copyFor(fd int, ino uint64) (*fileCopy, error) {
 }
 
 func (s *copier) file(ctx context.Context, name string, ino uint64, fd int) error {
+	if shared, err := s.share(ctx, name, ino, fd); shared || err != nil {
+		return err
+	}
 	c, err := s.copyFor(fd, ino)
 	if c == nil || err != nil {
 		return err
@@ -284,7 +306,16 @@ func (s *copier) file(ctx context.Context, name string, ino uint64, fd int) erro
 		if err := s.complete(ctx, c); err != nil {
 			return err
 		}
+		if err := s.count(s.stagingFD, c.staged, &c.stat); err != nil {
+			return err
+		}
 	}
+	return s.place(name, ino, c)
+}
+
+// place gives a staged file its next name.
+func (s *copier) place(name string, ino uint64, c *fileCopy) error {
+	s.recordFile(name, c)
 	if c.placed++; c.placed < c.stat.Nlink {
 		return unix.Linkat(s.stagingFD, c.staged, s.cursor, name, 0)
 	}
@@ -295,7 +326,10 @@ func (s *copier) file(ctx context.Context, name string, ino uint64, fd int) erro
 // complete copies the rest of a file. It releases the lock after each chunk, so that the file's writers can proceed.
 func (s *copier) complete(ctx context.Context, c *fileCopy) error {
 	var backlog sparse.Backlog
-	for left := chargeOf(&c.stat); ; {
+	c.mu.Lock()
+	left := chargeOf(&c.stat)
+	c.mu.Unlock()
+	for {
 		var err error
 		c.mu.Lock()
 		if c.unfinished() {
@@ -336,6 +370,7 @@ func (s *copier) enter(dir *walkedDir, fd int) (err error) {
 		return err
 	}
 	s.forget(dir.ino)
+	s.recordDir(dir, s.cursorDir)
 	if dir.parent == nil {
 		if s.rootDir = s.cursorDir; s.rootDir == nil {
 			return unix.ENOENT
@@ -370,5 +405,5 @@ func (s *copier) leave(dir *walkedDir) error {
 	if dir.parent == nil {
 		return nil
 	}
-	return c.write(s.cursor)
+	return cmp.Or(c.write(s.cursor), s.count(s.cursor, "", &c.stat))
 }

@@ -71,6 +71,7 @@ type Tree struct {
 	onFault   func(error)
 	flush     func(fd int, scope flushScope) error // Tests replace it to observe syncs and to inject errors.
 
+	clock          fileClock
 	lazyBlockCount bool
 	waitForSpace   store.SpaceWaiter
 
@@ -114,6 +115,7 @@ func Open(options Options) (*Tree, error) {
 		flush:     flushDescriptor,
 		nodes:     map[Handle]*node{},
 
+		clock:          systemClock{},
 		lazyBlockCount: options.LazyBlockCount,
 		waitForSpace:   options.WaitForSpace,
 	}

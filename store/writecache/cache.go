@@ -101,7 +101,7 @@ func Open(image disk.Options, options Options) (*Cache, error) {
 		if r.All != nil && !current {
 			c.onFault(faultError("every initiator", r.All.Reason))
 		}
-		if r.Dirty != nil && (r.Dirty.BootID != bootID() || !c.disk.CacheTagged()) {
+		if r.Dirty != nil && (r.Dirty.BootID != store.BootID() || !c.disk.CacheTagged()) {
 			c.faultLocked("its write cache was lost in a reboot, a remount or a move to another host")
 		}
 	})
@@ -241,7 +241,7 @@ func (c *Cache) mark() {
 	err := c.disk.TagCache()
 	if err == nil {
 		err = c.updateLocked(func(r *record) {
-			r.Dirty = &dirtyMark{BootID: bootID(), Initiators: c.activeInitiatorsLocked()}
+			r.Dirty = &dirtyMark{BootID: store.BootID(), Initiators: c.activeInitiatorsLocked()}
 		})
 	}
 	if err == nil {

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"stowage.dev/stowage/store/disk"
+
+	"stowage.dev/stowage/store"
 )
 
 func TestWritethroughCachesNothingAndAPowerCutFaultsNobody(t *testing.T) {
@@ -50,7 +52,7 @@ func TestNoWriteIsCachedUnlessTheStoredMarkNamesEveryInitiator(t *testing.T) {
 func TestALostCacheFaultsTheInitiatorsThatUsedIt(t *testing.T) {
 	for name, lose := range map[string]func(*host){
 		"remount":      (*host).remount,
-		"another boot": func(h *host) { h.stored = bytes.ReplaceAll(h.stored, []byte(bootID()), []byte("other")) },
+		"another boot": func(h *host) { h.stored = bytes.ReplaceAll(h.stored, []byte(store.BootID()), []byte("other")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t, true)

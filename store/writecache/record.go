@@ -1,14 +1,11 @@
 package writecache
 
 import (
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -41,16 +38,6 @@ type dirtyMark struct {
 	BootID     string   `json:"boot_id"`
 	Initiators []string `json:"initiators"`
 }
-
-// bootID identifies this boot of this host. Without /proc it identifies the process, so that any restart counts as
-// a lost cache.
-var bootID = sync.OnceValue(func() string {
-	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return rand.Text()
-	}
-	return strings.TrimSpace(string(text))
-})
 
 // normalize returns the form of an iSCSI name that the record uses. Such names ignore letter case.
 func normalize(initiator string) string { return strings.ToLower(initiator) }

@@ -1,0 +1,238 @@
+package tree
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/snapshot"
+	"stowage.dev/stowage/store/sparse"
+)
+
+// outsideMargin is how old a ctime must be in a volume with outside writers before it proves anything. It allows for
+// the clocks of other Lustre clients, and for stores to a mapped page, which set the ctime only once between two
+// write-backs of that page.
+const outsideMargin = time.Minute
+
+// History makes a copy a stored snapshot, which has an index and shares its unchanged files with an earlier one.
+type History struct {
+	IndexPath string
+	// Previous is any snapshot on the copy's filesystem, or nil. It must stay until the copy has ended.
+	Previous *Stored
+	// Epoch must change whenever the volume's filesystem may have kept a write but lost the update of its ctime, as in
+	// a power cut. Timestamps from another epoch are not trusted.
+	Epoch snapshot.Version
+}
+
+// fileClock reads the time, and the times of files. Tests replace it to stand in for other filesystems.
+type fileClock interface {
+	now() time.Time
+	times(st *unix.Statx_t) (ctime, mtime time.Time)
+}
+
+type systemClock struct{}
+
+func (systemClock) now() time.Time { return time.Now() }
+
+func (systemClock) times(st *unix.Statx_t) (ctime, mtime time.Time) {
+	return timeOf(st.Ctime), timeOf(st.Mtime)
+}
+
+// stampOf returns a hash of a file's inode number, generation and ctime. The other fields in it are a second line of
+// defence, since every change of theirs should move the ctime too.
+func (t *Tree) stampOf(fd int, st *unix.Statx_t) uint64 {
+	identity := inodeBody(fd, st)
+	ctime, mtime := t.clock.times(st)
+	fields := append(make([]byte, 0, 128), identity[:]...)
+	for _, field := range [...]uint64{
+		uint64(ctime.Unix()), uint64(ctime.Nanosecond()), uint64(mtime.Unix()), uint64(mtime.Nanosecond()),
+		st.Size, uint64(st.Nlink), uint64(st.Mode), uint64(st.Uid), uint64(st.Gid),
+	} {
+		fields = binary.BigEndian.AppendUint64(fields, field)
+	}
+	digest := sha256.Sum256(fields)
+	return binary.BigEndian.Uint64(digest[:])
+}
+
+// isSettled reports whether every change of a file from this moment on must give it another ctime than that in st.
+func (t *Tree) isSettled(st *unix.Statx_t, moment time.Time) bool {
+	ctime, _ := t.clock.times(st)
+	margin := fineTick
+	if t.shared.Load() {
+		margin = outsideMargin
+	} else if ctime.Nanosecond() == 0 {
+		margin = coarseTick
+	}
+	return ctime.Add(margin).Before(moment)
+}
+
+// source identifies the root directory, which a restore or a move replaces.
+func (t *Tree) source() (snapshot.Version, error) {
+	var st unix.Statx_t
+	if err := stat(t.root.fd, &st); err != nil {
+		return snapshot.Version{}, err
+	}
+	identity := inodeBody(t.root.fd, &st)
+	digest := sha256.Sum256(append(identity[:], t.id[:]...))
+	return snapshot.Version(digest[:]), nil
+}
+
+// previousWalk follows a walk of the volume through the previous snapshot, and finds the files that have not changed.
+// Whatever it can't read there counts as changed, so a new snapshot does not fail because an old one is damaged. A nil
+// previousWalk finds nothing.
+type previousWalk struct {
+	tree       *Tree
+	index      *snapshot.FileIndex
+	sameSource bool // The stamps describe this volume's inodes.
+	sameEpoch  bool
+
+	dirs    *dirStack
+	above   []*snapshot.FileNode      // The walk's directories in the snapshot, by depth. Nil where it has none.
+	claimed map[snapshot.Version]bool // The files with several names that have been matched.
+}
+
+func (t *Tree) followPrevious(history History, source snapshot.Version) *previousWalk {
+	if history.Previous == nil {
+		return nil
+	}
+	dirs, err := openDirStack(history.Previous.dir)
+	if err != nil {
+		return nil
+	}
+	index := history.Previous.index
+	return &previousWalk{
+		tree: t, index: index, dirs: dirs, claimed: map[snapshot.Version]bool{},
+		sameSource: index.Source == source, sameEpoch: index.Epoch == history.Epoch,
+	}
+}
+
+func (p *previousWalk) close() {
+	if p != nil {
+		p.dirs.close()
+	}
+}
+
+func (p *previousWalk) enter(dir *walkedDir) {
+	if p == nil {
+		return
+	}
+	n := p.index.Root
+	if dir.parent != nil {
+		n = p.above[dir.depth-1].Child(dir.name)
+		if n != nil && (!n.IsDir || p.dirs.popTo(dir.depth-1) != nil || p.dirs.push(dir.name) != nil) {
+			n = nil
+		}
+	}
+	p.above = append(p.above[:dir.depth], n)
+}
+
+// match is a file of the previous snapshot that equals one of the volume.
+type match struct {
+	fd      int // An O_PATH descriptor of the snapshot's file, which the caller closes.
+	version snapshot.Version
+	stored  unix.Statx_t
+	live    unix.Statx_t
+	stamp   uint64 // Of the volume's file.
+}
+
+// find returns the previous snapshot's file with this name if it equals the volume's file behind fd, and otherwise nil.
+func (p *previousWalk) find(ctx context.Context, name string, fd int) *match {
+	if p == nil || fd == noFD {
+		return nil
+	}
+	old := p.above[len(p.above)-1].Child(name)
+	if old == nil || old.IsDir || p.claimed[old.Version] {
+		return nil
+	}
+	m := &match{version: old.Version}
+	if statRealMode(fd, &m.live) != nil || m.live.Nlink == 0 {
+		return nil
+	}
+	if m.stamp = p.tree.stampOf(fd, &m.live); p.sameSource && m.stamp != old.Stamp {
+		return nil
+	}
+	var err error
+	if m.fd, err = p.dirs.open(name, &m.stored); err != nil {
+		return nil
+	}
+	trusted := p.sameSource && p.sameEpoch && old.Settled
+	if typeOf(&m.stored) != typeOf(&m.live) || m.stored.Size != m.live.Size || !trusted && !p.compare(ctx, m, fd) {
+		closeFD(m.fd)
+		return nil
+	}
+	if old.Links > 0 { // Another name of that file may now belong to a different one with the same content.
+		p.claimed[old.Version] = true
+	}
+	return m
+}
+
+// compare reads both files, and reports whether their metadata and their data are the same.
+func (p *previousWalk) compare(ctx context.Context, m *match, liveFD int) bool {
+	live, liveErr := new(metadata).describe(liveFD)
+	stored, storedErr := new(metadata).describe(m.fd)
+	if liveErr != nil || storedErr != nil || digestOf(live) != digestOf(stored) {
+		return false
+	}
+	if live.HasData() && !p.sameData(ctx, liveFD, m.fd, int64(m.live.Size)) {
+		return false
+	}
+	var after unix.Statx_t
+	return statRealMode(liveFD, &after) == nil && p.tree.stampOf(liveFD, &after) == m.stamp
+}
+
+func (p *previousWalk) sameData(ctx context.Context, liveFD, storedFD int, sizeBytes int64) bool {
+	var c comparison
+	for i, fd := range [...]int{liveFD, storedFD} {
+		file, err := openData(fd)
+		if err != nil {
+			return false
+		}
+		defer file.Close()
+		c.files[i] = file
+	}
+	for c.next < sizeBytes {
+		if same, err := c.step(sizeBytes); !same || err != nil || ctx.Err() != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// comparison compares two files a chunk at a time, and skips the holes that both have.
+type comparison struct {
+	files    [2]*os.File
+	scanners [2]sparse.Scanner
+	next     int64
+}
+
+func (c *comparison) step(sizeBytes int64) (same bool, err error) {
+	start := sizeBytes
+	for i, file := range c.files {
+		found, _, err := c.scanners[i].Next(int(file.Fd()), c.next, sizeBytes)
+		if err != nil {
+			return false, err
+		}
+		start = min(start, found)
+	}
+	length := min(chunkBytes, sizeBytes-start)
+	c.next = start + length
+	var data [2][]byte
+	for i, file := range c.files {
+		buffer := chunkBuffers.Get().(*[chunkBytes]byte)
+		defer chunkBuffers.Put(buffer)
+		data[i] = buffer[:length]
+		if _, err := file.ReadAt(data[i], start); errors.Is(err, io.EOF) {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+	return bytes.Equal(data[0], data[1]), nil
+}
