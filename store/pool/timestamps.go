@@ -4,7 +4,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"os"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,28 +22,44 @@ const timestampsName = "stowage-timestamps.json"
 
 // savedTimestamps exists only while the pool is cleanly closed.
 type savedTimestamps struct {
-	Epoch snapshot.Version `json:"epoch"`
+	Epoch    snapshot.Version `json:"epoch"`
+	ClosedAt time.Time        `json:"closed_at"`
 }
 
 func (savedTimestamps) formatVersion() int { return 1 }
 
 type timestampEpoch struct {
-	value snapshot.Version // It does not change once the pool is open.
-	used  atomic.Bool      // A snapshot may refer to the value.
+	used atomic.Bool // A snapshot may refer to the value.
+
+	mu     sync.Mutex // Guards the rest.
+	value  snapshot.Version
+	readAt time.Time
+}
+
+// current begins a new epoch if the clock has been set back, because a change can then repeat an earlier ctime.
+func (e *timestampEpoch) current() snapshot.Version {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	now := time.Now()
+	if byWallClock := now.Round(0).Sub(e.readAt.Round(0)); byWallClock < now.Sub(e.readAt)-time.Second {
+		e.value = snapshot.NewVersion()
+	}
+	e.readAt = now
+	return e.value
 }
 
 // openTimestamps continues the epoch that a clean close has saved, or else begins a new one.
 func (p *Pool) openTimestamps() error {
 	record := p.record(p.info.Path, timestampsName)
 	saved, err := load[savedTimestamps](record)
-	p.timestamps.value = snapshot.NewVersion()
+	p.timestamps.value, p.timestamps.readAt = snapshot.NewVersion(), time.Now()
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	if err := record.remove(); err != nil {
 		return err
 	}
-	if err == nil {
+	if err == nil && !time.Now().Before(saved.ClosedAt) {
 		p.timestamps.value = saved.Epoch
 		p.timestamps.used.Store(true)
 	}
@@ -54,17 +72,18 @@ func (p *Pool) saveTimestamps() {
 	idle := len(p.slots) == 0
 	p.mu.Unlock()
 	if idle && p.timestamps.used.Load() && unix.Syncfs(int(p.marker.Fd())) == nil {
-		_ = save(p.record(p.info.Path, timestampsName), savedTimestamps{p.timestamps.value})
+		_ = save(p.record(p.info.Path, timestampsName), savedTimestamps{p.timestamps.current(), time.Now().UTC()})
 	}
 }
 
 // timestampEpochOf returns the epoch of a volume's timestamps.
 func (p *Pool) timestampEpochOf(m Manifest) snapshot.Version {
 	p.timestamps.used.Store(true)
+	epoch := p.timestamps.current()
 	if m.AdoptedPath == "" {
-		return p.timestamps.value
+		return epoch
 	}
 	// An adopted directory may be on another filesystem, and is written while the pool is closed.
-	digest := sha256.Sum256(append([]byte(store.BootID()), p.timestamps.value[:]...))
+	digest := sha256.Sum256(append([]byte(store.BootID()), epoch[:]...))
 	return snapshot.Version(digest[:])
 }

@@ -355,7 +355,7 @@ func (s *copier) complete(ctx context.Context, c *fileCopy) error {
 
 func (s *copier) advance(bytes int64) {
 	s.copiedBytes += bytes
-	if bytes > 0 && s.options.Progress != nil {
+	if s.options.Progress != nil {
 		s.options.Progress(s.copiedBytes)
 	}
 }
