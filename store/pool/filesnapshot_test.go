@@ -68,7 +68,7 @@ func TestARestoredFileVolumeSharesWithItsSnapshotsButIsNotLinkedToThem(t *testin
 	must(t, os.WriteFile(filepath.Join(p.DataPath(m), "large"), bytes.Repeat([]byte{1}, mib), 0o600))
 	put(t, p, m, "one")
 	first := takeNext(t, p, m, nil)
-	must(t, errors.Join(p.Restore(t.Context(), m, first, nil), p.Tidy(m)))
+	must(t, errors.Join(p.Restore(t.Context(), m, first, nil), p.CleanUpRestore(m)))
 	put(t, p, m, "two")
 	estimate, err := p.EstimateSnapshot(t.Context(), m, &first)
 	must(t, err)
