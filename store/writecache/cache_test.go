@@ -51,8 +51,10 @@ func TestNoWriteIsCachedUnlessTheStoredMarkNamesEveryInitiator(t *testing.T) {
 
 func TestALostCacheFaultsTheInitiatorsThatUsedIt(t *testing.T) {
 	for name, lose := range map[string]func(*host){
-		"remount":      (*host).remount,
-		"another boot": func(h *host) { h.stored = bytes.ReplaceAll(h.stored, []byte(store.BootID()), []byte("other")) },
+		"remount": (*host).remount,
+		"another boot": func(h *host) {
+			h.stored = bytes.ReplaceAll(h.stored, []byte(store.BootID()), []byte("other"))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t, true)
