@@ -57,6 +57,8 @@ type Info struct {
 	Role          Role   `json:"role" doc:"The role of the caller's token."`
 	// Addresses lets a node choose the one that is on its storage network.
 	Addresses []string `json:"addresses,omitempty" doc:"All addresses on which iSCSI, NFS or SMB is served."`
+
+	Failover *Failover `json:"failover,omitempty" doc:"Absent unless the server runs with --standby."`
 }
 
 // Progress reports how much of a copy is done.

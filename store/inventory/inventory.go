@@ -39,7 +39,7 @@ var (
 const (
 	connections      = 4
 	rowsPerStatement = 200
-	// reserveBytes is preallocated for the write-ahead log. The default pool shares the inventory's filesystem, and
+	// reserveBytes is preallocated for the journal. The default pool shares the inventory's filesystem, and
 	// when that is full, even deleting a volume needs a write to the inventory.
 	reserveBytes = 8 << 20
 	// reserveSuffix names the file that holds the reserve while the inventory is closed and has no log.
@@ -48,15 +48,35 @@ const (
 
 // DB is an open inventory. It is safe for concurrent use.
 type DB struct {
-	path string
-	orm  *gorm.DB
+	path    string
+	journal journal
+	orm     *gorm.DB
 
 	writing    sync.Mutex                // Queues writers, which SQLite would have sleep and retry.
 	writeBegan atomic.Pointer[time.Time] // Of the transaction that is running, or nil.
 }
 
+// journal is one of SQLite's ways to make a transaction atomic.
+type journal struct {
+	options string
+	suffix  string // Of the file that holds it.
+}
+
+var (
+	writeAheadLog = journal{"_journal_mode=WAL&_busy_timeout=5000", "-wal"}
+	// PERSIST keeps the journal's file, and with it the reserve. Readers and the writer wait for each other here, for
+	// as long as a sync takes.
+	rollbackJournal = journal{"_journal_mode=PERSIST&_busy_timeout=120000", "-journal"}
+)
+
 // Open opens or creates the inventory at path, and migrates its schema.
-func Open(path string) (*DB, error) {
+func Open(path string) (*DB, error) { return openWith(path, writeAheadLog) }
+
+// OpenShared is Open for a filesystem that several hosts use in turn, where SQLite does not support a write-ahead log.
+// It uses a rollback journal. Each of the two opens a file that the other has written.
+func OpenShared(path string) (*DB, error) { return openWith(path, rollbackJournal) }
+
+func openWith(path string, journal journal) (*DB, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -73,10 +93,9 @@ func Open(path string) (*DB, error) {
 	_ = os.Remove(path + reserveSuffix) // After a crash there is none, and the log is still there.
 	// With unix-excl, SQLite keeps the index of its log in memory, and other processes out. A read then writes
 	// nothing, so it still works while the filesystem is frozen. By default each read writes to a mapped file.
-	const options = "vfs=unix-excl&_journal_mode=WAL&_synchronous=FULL&_foreign_keys=on&_txlock=immediate" +
-		"&_busy_timeout=5000"
-	source := url.URL{Scheme: "file", Path: path, RawQuery: options}
-	db := &DB{path: path}
+	const options = "vfs=unix-excl&_synchronous=FULL&_foreign_keys=on&_txlock=immediate&"
+	source := url.URL{Scheme: "file", Path: path, RawQuery: options + journal.options}
+	db := &DB{path: path, journal: journal}
 	db.orm, err = gorm.Open(sqlite.Open(source.String()),
 		&gorm.Config{Logger: logger.Discard, SkipDefaultTransaction: true})
 	if err != nil {
@@ -108,7 +127,8 @@ func (db *DB) prepare() error {
 	if err := openConnections(conns); err != nil {
 		return err
 	}
-	preallocate(db.path+"-wal", 0) // SQLite locks no byte of the log, so closing it there drops no lock.
+	// SQLite locks no byte of the journal, so closing it there drops no lock.
+	preallocate(db.path+db.journal.suffix, os.O_CREATE)
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/filelock"
 )
 
 const sectorBytes = 512
@@ -112,7 +113,7 @@ func foreignCapabilities(path string) (store.Abilities, error) {
 	}
 	defer file.Close()
 	_, xattrErr := unix.Fgetxattr(int(file.Fd()), "user.stowage", nil)
-	_, lockErr := lockCall(file, unix.F_OFD_GETLK, unix.F_RDLCK)
+	_, lockErr := filelock.HeldByOther(file)
 	return store.Abilities{
 		Xattrs:        xattrErr == nil || errors.Is(xattrErr, unix.ENODATA),
 		Locks:         lockErr == nil,

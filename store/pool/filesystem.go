@@ -1,8 +1,13 @@
 package pool
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"stowage.dev/stowage/store/lustre"
 )
 
 // sharedFilesystems are the network and cluster filesystems, by their type in the mount table.
@@ -11,9 +16,46 @@ var sharedFilesystems = []string{
 	"virtiofs", "9p",
 }
 
-// IsShared reports whether other hosts can mount the pool's filesystem. A FUSE filesystem is assumed to allow it.
-func (i Info) IsShared() bool {
-	return slices.Contains(sharedFilesystems, i.Filesystem) || strings.HasPrefix(i.Filesystem, "fuse.")
+// localLockOptions are the mount options with which a shared filesystem keeps its locks on one host, or has none.
+// Lustre is missing because it does so unless an option says otherwise.
+var localLockOptions = map[string][]string{
+	"nfs":   {"nolock", "local_lock=all", "local_lock=posix"},
+	"nfs4":  {"local_lock=all", "local_lock=posix"},
+	"cifs":  {"nobrl"},
+	"smb3":  {"nobrl"},
+	"gfs2":  {"localflocks", "lockproto=lock_nolock"},
+	"ocfs2": {"localflocks"},
+}
+
+// IsSharedFilesystem reports whether other hosts can mount a type of filesystem. FUSE is assumed to allow it.
+func IsSharedFilesystem(kind string) bool {
+	return slices.Contains(sharedFilesystems, kind) || strings.HasPrefix(kind, "fuse.")
+}
+
+// IsShared reports whether other hosts can mount the pool's filesystem.
+func (i Info) IsShared() bool { return IsSharedFilesystem(i.Filesystem) }
+
+// MountOf returns the mount that holds an existing path.
+func MountOf(path string) (*mountinfo.Info, error) {
+	resolved, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	return findMount("", resolved)
+}
+
+// RequireSharedLocks refuses a mount whose options show that other hosts don't see its locks.
+func RequireSharedLocks(mount *mountinfo.Info) error {
+	const problem = "%s is mounted with %s, so its locks are only local and two hosts could be active at once; %s"
+	if found := lustre.Recognise(mount); found != nil && !found.SharedLocks {
+		return errorf(ErrUnsuitable, problem, mount.Mountpoint, "localflock or noflock", "mount it with -o flock")
+	}
+	for option := range strings.SplitSeq(mount.VFSOptions, ",") {
+		if slices.Contains(localLockOptions[mount.FSType], option) {
+			return errorf(ErrUnsuitable, problem, mount.Mountpoint, option, "mount it without that option")
+		}
+	}
+	return nil
 }
 
 // hasLazyBlockCount reports whether st_blocks may omit data that has not been flushed.

@@ -216,7 +216,7 @@ func TestNothingIsChangedOnceASuccessorHasThePool(t *testing.T) {
 			}
 			must(t, p.Check())
 			// Drop the lock as an eviction does, and call no Check afterwards.
-			_, err := lockCall(p.marker, unix.F_OFD_SETLK, unix.F_UNLCK)
+			err := unix.FcntlFlock(p.marker.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 			must(t, err)
 			add(t, p.options)
 

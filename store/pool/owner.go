@@ -7,10 +7,9 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/filelock"
 )
 
 // leaseTerm is longer than the interval between calls of [Pool.Check], so that writers seldom have to confirm the lock
@@ -26,14 +25,15 @@ type owner struct {
 
 func (owner) formatVersion() int { return 1 }
 
+// Failover holds the options of an appliance that has a standby.
+type Failover struct {
+	Enabled bool // The pool's locks must be shared between hosts.
+	// FencedHost has just been fenced. If it was the pool's last owner, there is no need to wait for its lease.
+	FencedHost string
+}
+
 // locksAreShared reports whether every user of the filesystem sees this machine's locks.
 func (p *Pool) locksAreShared() bool { return p.info.Lustre == nil || p.info.Lustre.SharedLocks }
-
-func lockCall(file *os.File, command int, kind int16) (found int16, err error) {
-	lock := unix.Flock_t{Type: kind}
-	err = unix.FcntlFlock(file.Fd(), command, &lock)
-	return lock.Type, err
-}
 
 // own acquires the pool's lock, and verifies that no other appliance can be using the pool.
 func (p *Pool) own() error {
@@ -45,7 +45,7 @@ func (p *Pool) own() error {
 		return errorf(ErrLocked, "%s is already a pool, and is mounted with localflock or noflock, "+
 			"so Stowage can't tell whether its appliance still runs; mount it with -o flock", p.info.Path)
 	}
-	_, lockErr := lockCall(p.marker, unix.F_OFD_SETLK, unix.F_WRLCK)
+	lockErr := filelock.TryLock(p.marker)
 	record := p.record(p.info.Path, ownerName)
 	last, err := load[owner](record)
 	if errors.Is(err, ErrDamaged) { // The lock alone is sufficient on most filesystems.
@@ -54,7 +54,7 @@ func (p *Pool) own() error {
 		return err
 	}
 	switch {
-	case errors.Is(lockErr, unix.EAGAIN), errors.Is(lockErr, unix.EACCES):
+	case errors.Is(lockErr, filelock.ErrHeld):
 		return errorf(ErrLocked, "%s is in use by the appliance on host %q; stop that one first",
 			p.info.Path, last.Host)
 	case lockErr != nil && p.locksAreShared():
@@ -69,7 +69,7 @@ func (p *Pool) own() error {
 	if p.info.Lustre != nil && p.locksAreShared() {
 		term := cmp.Or(p.options.leaseTerm, leaseTerm)
 		p.lease = store.NewLease(term, p.confirm)
-		if last.Host != "" && (last.Host != host || p.info.TakenOver) {
+		if last.Host != "" && last.Host != p.options.Failover.FencedHost && (last.Host != host || p.info.TakenOver) {
 			time.Sleep(term + term/3) // The last owner may still be running: wait until its lease has expired.
 		}
 	}
@@ -84,18 +84,14 @@ func (p *Pool) own() error {
 	return nil
 }
 
-// unlock releases the lock and closes the marker. Closing alone is not enough, because a child process shares the
-// descriptor between its fork and its exec.
-func (p *Pool) unlock() error {
-	_, _ = lockCall(p.marker, unix.F_OFD_SETLK, unix.F_UNLCK)
-	return p.marker.Close()
-}
+// unlock releases the lock and closes the marker.
+func (p *Pool) unlock() error { return filelock.Close(p.marker) }
 
 // confirm calls verify, and stops the pool if that fails.
 func (p *Pool) confirm() error {
 	err := p.verify()
 	// A shortage of descriptors or memory in this process is no reason to take the pool offline.
-	if err != nil && !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) && !errors.Is(err, unix.ENOMEM) {
+	if err != nil && !filelock.IsInconclusive(err) {
 		p.Stop(err)
 	}
 	return cmp.Or(p.Err(), err)
@@ -104,34 +100,19 @@ func (p *Pool) confirm() error {
 // verify checks that the pool's path still leads to the open marker, that the marker is writable, and that this process
 // still holds its lock.
 func (p *Pool) verify() error {
-	again, err := os.OpenFile(p.path(markerName), os.O_RDWR|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return p.explain(err)
+	check := filelock.RequireInPlace
+	if p.locksAreShared() {
+		check = filelock.Confirm
 	}
-	defer again.Close()
-	held, heldErr := p.marker.Stat()
-	found, foundErr := again.Stat()
-	if err := errors.Join(heldErr, foundErr); err != nil {
-		return err
-	}
-	if !os.SameFile(held, found) {
+	switch err := check(p.marker); {
+	case errors.Is(err, filelock.ErrReplaced):
 		return fmt.Errorf("another filesystem or marker has appeared at %s", p.info.Path)
-	}
-	if !p.locksAreShared() {
-		return nil
-	}
-	// Lustre drops the locks of a client that it evicts. We still hold the lock if it conflicts with a second
-	// descriptor, and does not conflict with our own.
-	outside, outsideErr := lockCall(again, unix.F_OFD_GETLK, unix.F_WRLCK)
-	inside, insideErr := lockCall(p.marker, unix.F_OFD_GETLK, unix.F_WRLCK)
-	if err := errors.Join(outsideErr, insideErr); err != nil {
-		return fmt.Errorf("test the lock on %s: %w", p.marker.Name(), err)
-	}
-	if outside == unix.F_UNLCK || inside != unix.F_UNLCK {
+	case errors.Is(err, filelock.ErrLost):
 		return fmt.Errorf("the lock on %s has been lost, so another appliance may have taken the pool over",
 			p.marker.Name())
+	default:
+		return p.explain(err)
 	}
-	return nil
 }
 
 // Lease returns the lease that must hold before each change to the pool, or nil if the pool's lock can't be lost.

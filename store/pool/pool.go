@@ -54,6 +54,7 @@ type Options struct {
 	OnFault func(volume store.ID, err error)
 	// WaitForSpace, if set, is the [store.SpaceWaiter] of every volume: it is called when a write finds the pool full.
 	WaitForSpace func(volume store.ID, bytes int64) bool
+	Failover     Failover
 	// Step, if set, is called before each modification of the pool and each Check. Tests use it to inject failures and
 	// delays.
 	Step func(name string) error
@@ -141,6 +142,11 @@ func locate(options Options, path string) (*Pool, error) {
 	mount, err := findMount(options.mountTable, path)
 	if err != nil {
 		return nil, errorf(ErrOffline, "%w", err)
+	}
+	if options.Failover.Enabled {
+		if err := RequireSharedLocks(mount); err != nil {
+			return nil, err
+		}
 	}
 	p := &Pool{options: options, mount: mount, slots: map[store.ID]*slot{}, untagged: map[store.ID]bool{}}
 	p.info = Info{Path: path, Filesystem: mount.FSType, Lustre: lustre.Recognise(mount)}

@@ -97,7 +97,7 @@ func TestALostLockStopsAllIO(t *testing.T) {
 		must(t, err)
 		files, err := p.Acquire(create(t, p, File))
 		must(t, err)
-		_, err = lockCall(p.marker, unix.F_OFD_SETLK, unix.F_UNLCK)
+		err = unix.FcntlFlock(p.marker.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 		must(t, err)
 		if successor {
 			add(t, p.options)
