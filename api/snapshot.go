@@ -17,17 +17,37 @@ type Snapshot struct {
 	UsedBytes  int64             `json:"used_bytes" doc:"The space that deleting the snapshot would free."`
 	DataBytes  int64             `json:"data_bytes" doc:"The data in the snapshot, with the blocks that it shares."`
 	Caveat     string            `json:"caveat,omitempty" doc:"Why the copy is not of one point in time, if it isn't."`
+	Held       bool              `json:"held,omitempty" doc:"The snapshot can't be deleted until it is released."`
+	Owner      string            `json:"owner,omitempty" doc:"What took it and will delete it, such as schedule:hourly."`
+	Group      string            `json:"group,omitempty" doc:"The ID of the group of snapshots that share its instant."`
 	Labels     map[string]string `json:"labels,omitempty"`
 	CreatedAt  time.Time         `json:"created_at"`
 }
 
 // CreateSnapshot is the request to take a snapshot. The point in time is fixed when the call returns, though the copy
-// may continue in the background. Repeating the request returns the same snapshot.
+// may continue in the background. Repeating a request that gives a name returns the same snapshot.
 type CreateSnapshot struct {
 	Volume    string            `json:"volume"`
-	Name      string            `json:"name"`
+	Name      string            `json:"name" doc:"An empty name stands for the time in UTC."`
 	Labels    map[string]string `json:"labels,omitempty"`
 	MustBeNew bool              `json:"must_be_new,omitempty" doc:"Fail if the snapshot already exists."`
+	// Owner is the feature of the appliance that takes the snapshot, as KIND:NAME. Clients cannot set it.
+	Owner string `json:"-"`
+}
+
+// MaxSnapshotGroup is the limit of volumes in a [SnapshotGroup].
+const MaxSnapshotGroup = 64
+
+// CreateSnapshots is the request to take snapshots of several volumes at one instant, all or none.
+type CreateSnapshots struct {
+	Snapshots []CreateSnapshot `json:"snapshots"`
+}
+
+// SnapshotGroup is the snapshots that were taken of several volumes at one instant.
+type SnapshotGroup struct {
+	ID        string     `json:"id"`
+	Size      int        `json:"size" doc:"How many snapshots were taken. Some may have been deleted since."`
+	Snapshots []Snapshot `json:"snapshots"`
 }
 
 // SnapshotFilter selects snapshots.
@@ -35,4 +55,5 @@ type SnapshotFilter struct {
 	Paging
 	Volume string `query:"volume" maxLength:"63"`
 	Name   string `query:"name" maxLength:"63" doc:"The part of the snapshot's name after the @."`
+	Owner  string `query:"owner" maxLength:"128" doc:"What took the snapshot, such as schedule:hourly."`
 }

@@ -2,7 +2,7 @@ package web
 
 import (
 	"fmt"
-	"time"
+	"strings"
 
 	"stowage.dev/stowage/api"
 )
@@ -29,13 +29,66 @@ func snapshotNotice(snapshot api.Snapshot) notice {
 	return noticef("Snapshot “%s” %s.", snapshotName(snapshot), outcome).with(snapshot.Problem, snapshot.Caveat)
 }
 
+func snapshotNameField() *field {
+	name := nameField("before-upgrade")
+	name.Required, name.Hint = false, "Letters, digits, hyphens and underscores. The default is the time in UTC."
+	return name
+}
+
+func (s *Site) createSnapshotGroup(v *visit) (*form, error) {
+	volumes := &field{
+		Name: "volume", Label: "Volumes", Kind: linesField, Required: true, Hint: "One name on each line.",
+	}
+	return &form{
+		Title: "Snapshot several volumes", Submit: "Take snapshots", Back: "/snapshots",
+		Fields: []*field{volumes, snapshotNameField()},
+		Intro:  "The snapshots are of one instant, as a database and its log need. Either all are taken, or none is.",
+		apply: func(f *form) (notice, error) {
+			var request api.CreateSnapshots
+			for volume := range strings.FieldsSeq(strings.ReplaceAll(f.text("volume"), ",", " ")) {
+				request.Snapshots = append(request.Snapshots,
+					api.CreateSnapshot{Volume: volume, Name: f.text("name"), MustBeNew: true})
+			}
+			group, err := s.config.Storage.Snapshots.CreateGroup(v.ctx, request)
+			done := noticef("Snapshots taken at one instant: %d.", group.Size)
+			for _, snapshot := range group.Snapshots {
+				done = done.with(snapshot.Problem, snapshot.Caveat)
+			}
+			return done, err
+		},
+	}, nil
+}
+
+func (s *Site) holdSnapshot(v *visit) (*form, error) {
+	snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, v.PathValue("snapshot"))
+	return &form{
+		Title: "Hold " + snapshotName(snapshot), Submit: "Hold", Back: s.snapshotHome(v, snapshot),
+		Intro: "Neither a user nor retention can delete the snapshot until it is released.",
+		apply: func(*form) (notice, error) {
+			_, err := s.config.Storage.Snapshots.Hold(v.ctx, snapshot.ID)
+			return noticef("Snapshot “%s” is held.", snapshotName(snapshot)), err
+		},
+	}, err
+}
+
+func (s *Site) releaseSnapshot(v *visit) (*form, error) {
+	snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, v.PathValue("snapshot"))
+	return &form{
+		Title: "Release " + snapshotName(snapshot), Submit: "Release", Back: s.snapshotHome(v, snapshot),
+		Intro: "The snapshot can be deleted again. If a schedule took it, the next run may delete it.",
+		apply: func(*form) (notice, error) {
+			_, err := s.config.Storage.Snapshots.Release(v.ctx, snapshot.ID)
+			return noticef("Snapshot “%s” is released.", snapshotName(snapshot)), err
+		},
+	}, err
+}
+
 func (s *Site) createSnapshot(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
-	name := nameField("")
-	name.Values = []string{time.Now().UTC().Format("2006-01-02-150405")}
 	return &form{
-		Title: "Snapshot " + volume.Name, Submit: "Take snapshot", Back: volumePath(volume), Fields: []*field{name},
-		Intro: "Clients keep working. The snapshot is stored in the volume's pool, so it is not a backup.",
+		Title: "Snapshot " + volume.Name, Submit: "Take snapshot", Back: volumePath(volume),
+		Fields: []*field{snapshotNameField()},
+		Intro:  "Clients keep working. The snapshot is stored in the volume's pool, so it is not a backup.",
 		apply: func(f *form) (notice, error) {
 			snapshot, err := s.config.Storage.Snapshots.Create(v.ctx, api.CreateSnapshot{
 				Volume: volume.ID, Name: f.text("name"), MustBeNew: true,
@@ -63,7 +116,8 @@ func (s *Site) deleteSnapshot(v *visit) (*form, error) {
 	snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, v.PathValue("snapshot"))
 	return (&form{
 		Title: "Delete " + snapshotName(snapshot), Submit: "Delete snapshot", Back: s.snapshotHome(v, snapshot),
-		Intro: "Snapshots don’t go to the trash. This can’t be undone.",
+		Intro: "This frees " + api.FormatSize(snapshot.UsedBytes) + ". Snapshots don’t go to the trash, so it can’t " +
+			"be undone.",
 		apply: func(*form) (notice, error) {
 			return noticef("Snapshot “%s” is deleted.", snapshotName(snapshot)),
 				s.config.Storage.Snapshots.Delete(v.ctx, snapshot.ID)

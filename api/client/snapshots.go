@@ -10,7 +10,9 @@ import (
 // Snapshots returns a page of snapshots.
 func (c *Client) Snapshots(ctx context.Context, filter api.SnapshotFilter) (api.Page[api.Snapshot], error) {
 	return get[api.Page[api.Snapshot]](ctx, c, route{"snapshots"},
-		listQuery(filter.Paging, map[string]string{"volume": filter.Volume, "name": filter.Name}))
+		listQuery(filter.Paging, map[string]string{
+			"volume": filter.Volume, "name": filter.Name, "owner": filter.Owner,
+		}))
 }
 
 // Snapshot returns a snapshot, by its ID or as VOLUME@SNAPSHOT.
@@ -32,4 +34,30 @@ func (c *Client) DeleteSnapshot(ctx context.Context, snapshot string) error {
 // see [Client.WaitForVolume].
 func (c *Client) RestoreSnapshot(ctx context.Context, snapshot string) (api.Volume, error) {
 	return call[api.Volume, none](ctx, c, http.MethodPost, route{"snapshots", snapshot, "restore"}, nil, nil)
+}
+
+// HoldSnapshot keeps a snapshot from being deleted until it is released.
+func (c *Client) HoldSnapshot(ctx context.Context, snapshot string) (api.Snapshot, error) {
+	return call[api.Snapshot, none](ctx, c, http.MethodPost, route{"snapshots", snapshot, "hold"}, nil, nil)
+}
+
+// ReleaseSnapshot undoes [Client.HoldSnapshot].
+func (c *Client) ReleaseSnapshot(ctx context.Context, snapshot string) (api.Snapshot, error) {
+	return call[api.Snapshot, none](ctx, c, http.MethodPost, route{"snapshots", snapshot, "release"}, nil, nil)
+}
+
+// CreateSnapshotGroup takes snapshots of several volumes at one instant, all or none. They may still be creating: see
+// [Client.WaitForSnapshot].
+func (c *Client) CreateSnapshotGroup(ctx context.Context, request api.CreateSnapshots) (api.SnapshotGroup, error) {
+	return call[api.SnapshotGroup](ctx, c, http.MethodPost, route{"snapshot-groups"}, nil, &request)
+}
+
+// SnapshotGroup returns a group of snapshots by its ID.
+func (c *Client) SnapshotGroup(ctx context.Context, id string) (api.SnapshotGroup, error) {
+	return get[api.SnapshotGroup](ctx, c, route{"snapshot-groups", id}, nil)
+}
+
+// DeleteSnapshotGroup deletes all the snapshots of a group permanently.
+func (c *Client) DeleteSnapshotGroup(ctx context.Context, id string) error {
+	return c.remove(ctx, route{"snapshot-groups", id}, nil)
 }

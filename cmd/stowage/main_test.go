@@ -87,8 +87,11 @@ func TestTheCommandLineLosesNothingThatWasReleased(t *testing.T) {
 					fmt.Sprintf("%s %s %s=%s", command.CommandPath(), names, flag.Value.Type(), flag.DefValue))
 			}
 		})
-		facts = append(facts,
-			strings.Join(append([]string{command.Parent().CommandPath(), command.Use}, shared...), " "))
+		// A usage with an optional, repeated part still takes the form that spells that part out once.
+		narrow := strings.Replace(command.Use, "[@SNAPSHOT]...", "@SNAPSHOT", 1)
+		for _, use := range []string{command.Use, narrow} {
+			facts = append(facts, strings.Join(append([]string{command.Parent().CommandPath(), use}, shared...), " "))
+		}
 		for _, alias := range command.Aliases {
 			facts = append(facts, command.CommandPath()+" is also "+alias)
 		}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,51 +10,14 @@ import (
 )
 
 func newSnapshot() *cobra.Command {
-	command := group("snapshot", "Take, list, restore and delete snapshots",
-		newSnapshotCreate(), newSnapshotList(), newSnapshotRestore(), newSnapshotDelete())
+	command := group("snapshot", "Take, list, hold, restore and delete snapshots",
+		newSnapshotCreate(), newSnapshotList(), newSnapshotShow(), newSnapshotRestore(),
+		newSnapshotHold(), newSnapshotRelease(), newSnapshotDelete())
 	command.Aliases = []string{"snapshots"}
 	return command
 }
 
 func snapshotName(snapshot api.Snapshot) string { return snapshot.VolumeName + "@" + snapshot.Name }
-
-func newSnapshotCreate() *cobra.Command {
-	var labels []string
-	command := withYesFlag(clientCommand(&cobra.Command{
-		Use: "create VOLUME@SNAPSHOT", Short: "Take a snapshot of a volume, which may be in use",
-		Example: "  stowage snapshot create db@monday", ValidArgsFunction: completeFirst(volumeNames),
-	}, func(s *session, args []string) (err error) {
-		request := api.CreateSnapshot{MustBeNew: true}
-		var ok bool
-		if request.Volume, request.Name, ok = strings.Cut(args[0], "@"); !ok {
-			return usagef("%.80q names no snapshot; write VOLUME@SNAPSHOT, like db@monday", args[0])
-		}
-		if request.Labels, err = parseLabels(labels); err != nil {
-			return err
-		}
-		snapshot, err := s.client.CreateSnapshot(s.ctx, request)
-		if api.CodeOf(err) == api.CodeAlreadyExists {
-			request.MustBeNew = false
-			if snapshot, err = s.client.CreateSnapshot(s.ctx, request); err == nil {
-				s.notef("Snapshot %q exists already, so no new one was taken.", snapshotName(snapshot))
-			}
-		}
-		if err != nil {
-			return err
-		}
-		if snapshot, err = await(s, "Copying", snapshot, s.client.WaitForSnapshot); err != nil {
-			return err
-		}
-		if snapshot.Caveat != "" {
-			s.notef("Warning: %s", snapshot.Caveat)
-		}
-		return showLine(s.printer, snapshot, "Snapshot %q holds the volume as it was at %s.", snapshotName(snapshot),
-			formatTime(snapshot.CreatedAt))
-	}))
-	command.Flags().StringArrayVar(&labels, "label", nil, "add the label `KEY=VALUE`; may be repeated")
-	command.Flag("yes").Hidden = true // It never asks, but takes the flag as its siblings do.
-	return command
-}
 
 func newSnapshotList() *cobra.Command {
 	return clientCommand(&cobra.Command{
@@ -68,14 +30,49 @@ func newSnapshotList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		const heading = "SNAPSHOT|ID|POOL|STATE|SIZE|USED|TAKEN|NOTE"
+		const heading = "SNAPSHOT|ID|POOL|STATE|SIZE|USED|TAKEN|OWNER|NOTE"
 		return showList(s.printer, snapshots, heading, func(snapshot api.Snapshot) []string {
 			return []string{
 				snapshotName(snapshot), snapshot.ID, snapshot.Pool, formatState(snapshot.State, snapshot.Progress),
 				api.FormatSize(snapshot.SizeBytes), api.FormatSize(snapshot.UsedBytes), formatTime(snapshot.CreatedAt),
-				cmp.Or(snapshot.Problem, snapshot.Caveat),
+				snapshot.Owner, snapshotNote(snapshot),
 			}
 		})
+	})
+}
+
+// snapshotNote returns what a list says about a snapshot that is out of the ordinary.
+func snapshotNote(snapshot api.Snapshot) string {
+	note := cmp.Or(snapshot.Problem, snapshot.Caveat)
+	if snapshot.Held {
+		return "held" + either(note != "", "; ", "") + note
+	}
+	return note
+}
+
+func newSnapshotHold() *cobra.Command {
+	return clientCommand(&cobra.Command{
+		Use: "hold VOLUME@SNAPSHOT", Short: "Keep a snapshot from being deleted, by a user or by retention",
+		Example: "  stowage snapshot hold db@monday", ValidArgsFunction: completeFirst(snapshotNames),
+	}, func(s *session, args []string) error {
+		snapshot, err := s.client.HoldSnapshot(s.ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return showLine(s.printer, snapshot, "Snapshot %q is held until it is released.", snapshotName(snapshot))
+	})
+}
+
+func newSnapshotRelease() *cobra.Command {
+	return clientCommand(&cobra.Command{
+		Use: "release VOLUME@SNAPSHOT", Short: "Let a held snapshot be deleted again",
+		Example: "  stowage snapshot release db@monday", ValidArgsFunction: completeFirst(snapshotNames),
+	}, func(s *session, args []string) error {
+		snapshot, err := s.client.ReleaseSnapshot(s.ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return showLine(s.printer, snapshot, "Snapshot %q is released, and can be deleted.", snapshotName(snapshot))
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/inventory"
+	"stowage.dev/stowage/store/pool"
 )
 
 // MaxSnapshots is the limit of snapshots of one volume.
@@ -48,6 +49,21 @@ func (s *Snapshot) Listed() bool { return s.listed.Load() }
 func (s *Snapshot) Subject() report.Subject {
 	r := s.Record()
 	return report.Subject{Title: fmt.Sprintf("snapshot %q", r.FullName()), Volume: r.VolumeID, Pool: s.Pool.Name()}
+}
+
+// RequireReady refuses a snapshot whose data is not complete.
+func (s *Snapshot) RequireReady() error {
+	switch r := s.Record(); r.State {
+	case api.StateReady:
+		return nil
+	case api.StateCreating:
+		return api.Errorf(api.CodeBusy, "snapshot %q is still being copied; try again when it is ready", r.FullName())
+	case api.StateFailed:
+		return api.Errorf(api.CodePrecondition,
+			"snapshot %q could not be taken: %s; use another", r.FullName(), r.Problem)
+	default:
+		return snapshotNotFound(r.FullName())
+	}
 }
 
 // RequireUnread is the [Check] that no clone or restore is reading the snapshot.
@@ -134,6 +150,19 @@ func (c *Catalog) SnapshotsOf(volume store.ID) []*Snapshot {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return slices.Collect(maps.Values(c.ofVolume[volume]))
+}
+
+// LatestSnapshot returns the manifest of the snapshot with which a volume's next one shares its unchanged data, or nil.
+func (c *Catalog) LatestSnapshot(v *Volume) (latest *pool.Snapshot) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, s := range c.ofVolume[v.ID] {
+		r := s.Record()
+		if s.Pool == v.Pool && r.State == api.StateReady && (latest == nil || r.CreatedAt.After(latest.CreatedAt)) {
+			latest = &r.Snapshot
+		}
+	}
+	return latest
 }
 
 // FindSnapshot returns a snapshot by its ID, or as VOLUME@SNAPSHOT where each part is a name or an ID. If the volume

@@ -45,23 +45,15 @@ func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
 	}
 	c.commitMu.Lock() // A delete checks for readers and commits under this lock.
 	defer c.commitMu.Unlock()
-	switch r := s.Record(); r.State {
-	case api.StateReady:
-		return Source{
-			Snapshot: s, Data: onDisk.SnapshotSource(r.Snapshot),
-			Title: s.Subject().Title, Kind: record.KindOf(r.Type),
-			SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, InodeLimit: r.InodeLimit, Content: r.Content,
-			Security: c.securityOf(r), Unpin: pin(&s.readers),
-		}, nil
-	case api.StateCreating:
-		return Source{}, api.Errorf(api.CodeBusy,
-			"snapshot %q is still being copied; try again when it is ready", r.FullName())
-	case api.StateFailed:
-		return Source{}, api.Errorf(api.CodePrecondition,
-			"snapshot %q could not be taken: %s; use another", r.FullName(), r.Problem)
-	default:
-		return Source{}, snapshotNotFound(r.FullName())
+	if err := s.RequireReady(); err != nil {
+		return Source{}, err
 	}
+	r := s.Record()
+	return Source{
+		Snapshot: s, Data: onDisk.SnapshotSource(r.Snapshot), Title: s.Subject().Title, Kind: record.KindOf(r.Type),
+		SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, InodeLimit: r.InodeLimit, Content: r.Content,
+		Security: c.securityOf(r), Unpin: pin(&s.readers),
+	}, nil
 }
 
 // securityOf returns what a snapshot's volume required when the snapshot was taken, and what it requires now.

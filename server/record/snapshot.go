@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/inventory"
 	"stowage.dev/stowage/store/pool"
 )
@@ -25,6 +26,23 @@ type SnapshotSettings struct {
 	Content    api.Content       `json:"content,omitempty"`
 	Caveat     string            `json:"caveat,omitempty"`
 	Security   Security          `json:"security,omitzero"` // Its volume's, which a clone keeps.
+	Held       bool              `json:"held,omitempty"`
+	Owner      string            `json:"owner,omitempty"` // See [api.CreateSnapshot].
+	Group      *Group            `json:"group,omitempty"`
+}
+
+// Group identifies the snapshots that were taken of several volumes at one instant.
+type Group struct {
+	ID   store.ID `json:"id"`
+	Size int      `json:"size"` // How many snapshots were taken.
+}
+
+// GroupID returns the ID of the snapshot's group, or zero.
+func (r *Snapshot) GroupID() store.ID {
+	if r.Group == nil {
+		return store.ID{}
+	}
+	return r.Group.ID
 }
 
 // FullName returns VOLUME@SNAPSHOT.

@@ -23,16 +23,17 @@ const (
 var rolesByCall = map[string]string{
 	"GET /info": everyone,
 
-	"GET /volumes":              readers,
-	"GET /volumes/{volume}":     readers,
-	"GET /snapshots":            readers,
-	"GET /snapshots/{snapshot}": readers,
-	"GET /pools":                readers,
-	"GET /pools/{pool}":         readers,
-	"GET /nodes":                readers,
-	"GET /connections":          readers,
-	"GET /events":               readers,
-	"GET /checkup":              readers,
+	"GET /volumes":                 readers,
+	"GET /volumes/{volume}":        readers,
+	"GET /snapshots":               readers,
+	"GET /snapshots/{snapshot}":    readers,
+	"GET /snapshot-groups/{group}": readers,
+	"GET /pools":                   readers,
+	"GET /pools/{pool}":            readers,
+	"GET /nodes":                   readers,
+	"GET /connections":             readers,
+	"GET /events":                  readers,
+	"GET /checkup":                 readers,
 
 	"POST /volumes":                          provisioners,
 	"PATCH /volumes/{volume}":                provisioners,
@@ -43,6 +44,10 @@ var rolesByCall = map[string]string{
 	"DELETE /volumes/{volume}/grants":        provisioners,
 	"POST /snapshots":                        provisioners,
 	"DELETE /snapshots/{snapshot}":           provisioners,
+	"POST /snapshots/{snapshot}/hold":        provisioners,
+	"POST /snapshots/{snapshot}/release":     provisioners,
+	"POST /snapshot-groups":                  provisioners,
+	"DELETE /snapshot-groups/{group}":        provisioners,
 	"POST /snapshots/{snapshot}/restore":     provisioners,
 	"GET /volumes/{volume}?secrets=true":     provisioners,
 
@@ -74,7 +79,8 @@ func TestNoRoleDoesMoreThanItsOwnOnAnyRoute(t *testing.T) {
 		}
 	}
 	calls := map[string]string{"GET /metrics": everyone}
-	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{pool}", "x", "{node}", "x", "{token}", "x",
+	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{group}", "x",
+		"{pool}", "x", "{node}", "x", "{token}", "x",
 		"{job}", "x")
 	for call, roles := range rolesByCall {
 		calls[strings.Replace(absent.Replace(call), " ", " "+api.Prefix, 1)] = roles

@@ -12,6 +12,10 @@ type snapshotRef struct {
 	Snapshot string `path:"snapshot" doc:"A snapshot's ID, or VOLUME@SNAPSHOT."`
 }
 
+type snapshotGroupRef struct {
+	Group string `path:"group" doc:"The ID of a group of snapshots."`
+}
+
 func (e *handler) snapshotRoutes() {
 	answer(e, route{id: "Snapshots", pattern: "GET /snapshots", action: auth.Read,
 		summary: "List snapshots"},
@@ -38,5 +42,31 @@ func (e *handler) snapshotRoutes() {
 		summary: "Roll a volume back to a snapshot"},
 		func(ctx context.Context, in *snapshotRef) (api.Volume, error) {
 			return e.Storage.Snapshots.Restore(ctx, in.Snapshot)
+		})
+	answer(e, route{id: "HoldSnapshot", pattern: "POST /snapshots/{snapshot}/hold", action: auth.CreateSnapshot,
+		summary: "Keep a snapshot from being deleted"},
+		func(ctx context.Context, in *snapshotRef) (api.Snapshot, error) {
+			return e.Storage.Snapshots.Hold(ctx, in.Snapshot)
+		})
+	answer(e, route{id: "ReleaseSnapshot", pattern: "POST /snapshots/{snapshot}/release", action: auth.DeleteSnapshot,
+		summary: "Let a held snapshot be deleted again"},
+		func(ctx context.Context, in *snapshotRef) (api.Snapshot, error) {
+			return e.Storage.Snapshots.Release(ctx, in.Snapshot)
+		})
+	answer(e, route{id: "CreateSnapshotGroup", pattern: "POST /snapshot-groups", action: auth.CreateSnapshot,
+		status:  http.StatusCreated,
+		summary: "Take snapshots of several volumes at one instant"},
+		func(ctx context.Context, in *body[api.CreateSnapshots]) (api.SnapshotGroup, error) {
+			return e.Storage.Snapshots.CreateGroup(ctx, in.Body)
+		})
+	answer(e, route{id: "SnapshotGroup", pattern: "GET /snapshot-groups/{group}", action: auth.Read,
+		summary: "Show a group of snapshots"},
+		func(ctx context.Context, in *snapshotGroupRef) (api.SnapshotGroup, error) {
+			return e.Storage.Snapshots.Group(ctx, in.Group)
+		})
+	perform(e, route{id: "DeleteSnapshotGroup", pattern: "DELETE /snapshot-groups/{group}", action: auth.DeleteSnapshot,
+		summary: "Delete a group of snapshots permanently"},
+		func(ctx context.Context, in *snapshotGroupRef) error {
+			return e.Storage.Snapshots.DeleteGroup(ctx, in.Group)
 		})
 }

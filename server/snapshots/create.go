@@ -1,192 +1,167 @@
 package snapshots
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
-	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
-	"stowage.dev/stowage/server/space"
-	"stowage.dev/stowage/store"
-	"stowage.dev/stowage/store/pool"
 )
 
+// timeNameLayout is the layout of a snapshot's default name, which is in UTC.
+const timeNameLayout = "2006-01-02_150405"
+
 // Create takes a snapshot of a volume, in use or not. The point in time is fixed when it returns, and the copy may
-// continue after that. Repeating the call returns the same snapshot, or replaces one that failed.
+// continue after that: see [Service.Wait]. Repeating a call that gives a name returns the same snapshot, or replaces
+// one that failed.
 func (s *Service) Create(ctx context.Context, request api.CreateSnapshot) (api.Snapshot, error) {
-	var err error
-	if request.Name, err = api.CleanName("snapshot", "name", request.Name); err != nil {
-		return api.Snapshot{}, err
-	}
-	if request.Labels, err = record.CleanLabels(request.Labels); err != nil {
-		return api.Snapshot{}, err
-	}
-	v, err := s.Catalog.Find(request.Volume)
+	taken, err := s.create(ctx, []api.CreateSnapshot{request}, nil)
 	if err != nil {
-		return api.Snapshot{}, report.At("volume", err)
+		return api.Snapshot{}, err
 	}
-	return pools.Call(ctx, v.Pool, v.Lock, v.Subject(), func(ctx context.Context) (api.Snapshot, error) {
-		if err := v.RequireLive(); err != nil {
-			return api.Snapshot{}, err
+	return taken[0], nil
+}
+
+// create takes snapshots at one instant, all or none, and returns them in the order of the requests.
+func (s *Service) create(
+	ctx context.Context, requests []api.CreateSnapshot, group *record.Group,
+) ([]api.Snapshot, error) {
+	members, err := s.newMembers(requests)
+	if err != nil {
+		return nil, err
+	}
+	// Every caller locks volumes in the order of their IDs, so two groups cannot deadlock.
+	byID := slices.SortedFunc(slices.Values(members), func(a, b *member) int {
+		return slices.Compare(a.volume.ID[:], b.volume.ID[:])
+	})
+	first := byID[0].volume
+	return pools.Call(ctx, first.Pool, first.Lock, first.Subject(), func(ctx context.Context) ([]api.Snapshot, error) {
+		for _, m := range byID[1:] {
+			if err := m.volume.Pool.Lock(ctx, m.volume.Lock, m.volume.Subject()); err != nil {
+				return nil, err
+			}
+			defer m.volume.Lock.Unlock()
 		}
-		snapshot, err := s.reuse(ctx, v, request)
-		if snapshot == nil && err == nil {
-			snapshot, err = s.take(ctx, v, request)
+		now := s.Now()
+		s.nameByTime(members, now)
+		reused, err := s.reuse(ctx, members, group)
+		if !reused && err == nil {
+			err = s.take(ctx, members, group, now)
 		}
 		if err != nil {
-			return api.Snapshot{}, err
-		}
-		return s.view(snapshot), nil
-	})
-}
-
-// reuse returns the snapshot that an earlier, identical call made. If that call failed, reuse frees the name.
-func (s *Service) reuse(ctx context.Context, v *catalog.Volume, request api.CreateSnapshot) (*catalog.Snapshot, error) {
-	snapshot := s.Catalog.SnapshotNamed(v.ID, request.Name)
-	if snapshot == nil {
-		return nil, nil
-	}
-	if snapshot.Record().State != api.StateCreating || s.job(snapshot) == nil {
-		if err := snapshot.Pool.Lock(ctx, snapshot.Lock, snapshot.Subject()); err != nil {
 			return nil, err
 		}
-		defer snapshot.Lock.Unlock()
-		if snapshot.Record().State != api.StateReady {
-			return nil, s.remove(ctx, snapshot)
+		var views []api.Snapshot
+		for _, m := range members {
+			views = append(views, s.view(m.snapshot))
 		}
-	}
-	if request.MustBeNew {
-		return nil, api.Errorf(api.CodeAlreadyExists,
-			"%s exists already; choose another name, or delete that one", snapshot.Subject().Title).At("name")
-	}
-	return snapshot, nil
-}
-
-func (s *Service) take(ctx context.Context, v *catalog.Volume, request api.CreateSnapshot) (*catalog.Snapshot, error) {
-	from, err := s.Reconciler.PinVolume(ctx, v)
-	if err != nil {
-		return nil, err
-	}
-	snapshot := catalog.NewSnapshot(store.NewID(), v.Pool)
-	snapshot.Lock.Lock() // The job unlocks it.
-	var begun *pool.Job
-	reserved, err := s.Space.ReserveSnapshot(ctx, from)
-	if err == nil {
-		begun, err = s.begin(ctx, v, snapshot, request, reserved)
-	}
-	if err != nil {
-		reserved.Release()
-		from.Unpin()
-		snapshot.Lock.Unlock()
-		return nil, err
-	}
-	about := snapshot.Subject()
-	s.mu.Lock() // The job cannot remove its entry before the entry is there.
-	defer s.mu.Unlock()
-	s.copying[snapshot] = s.Jobs.Start(ctx, jobs.Spec{
-		Kind: "snapshot", Description: "take " + about.Title, About: about,
-		Host: v.Pool, Queue: jobs.CopyQueue(v.Pool.Name()),
-		Run: func(ctx context.Context, job *jobs.Job) error {
-			defer reserved.Release()
-			reserved.MakeSpace(ctx)
-			used, err := begun.Run(ctx, job.SetProgress)
-			from.Unpin()
-			return s.endCopy(context.WithoutCancel(ctx), snapshot, used, err)
-		},
+		return views, nil
 	})
+}
+
+// newMembers validates the requests, and finds their volumes.
+func (s *Service) newMembers(requests []api.CreateSnapshot) (members []*member, err error) {
+	for _, request := range requests {
+		if request.Name != "" {
+			if request.Name, err = api.CleanName("snapshot", "name", request.Name); err != nil {
+				return nil, err
+			}
+		}
+		if request.Labels, err = record.CleanLabels(request.Labels); err != nil {
+			return nil, err
+		}
+		v, err := s.Catalog.Find(request.Volume)
+		if err != nil {
+			return nil, report.At("volume", err)
+		}
+		if slices.ContainsFunc(members, func(m *member) bool { return m.volume == v }) {
+			return nil, report.Invalid("snapshots", "%s is named twice; give each volume once", v.Subject().Title)
+		}
+		members = append(members, &member{volume: v, request: request})
+	}
+	return members, nil
+}
+
+// nameByTime gives the members that have no name the same one, which none of the volumes has used.
+func (s *Service) nameByTime(members []*member, now time.Time) {
+	name := now.Format(timeNameLayout)
+	hasName := func(m *member) bool { return m.request.Name == "" && s.Catalog.SnapshotNamed(m.volume.ID, name) != nil }
+	for number := 2; slices.ContainsFunc(members, hasName); number++ {
+		name = fmt.Sprintf("%s-%d", now.Format(timeNameLayout), number)
+	}
+	for _, m := range members {
+		if m.request.Name == "" {
+			m.request.Name = name
+		}
+	}
+}
+
+// reuse gives the members the snapshots that an earlier, identical call made, and reports whether there was one.
+func (s *Service) reuse(ctx context.Context, members []*member, group *record.Group) (bool, error) {
+	var found *catalog.Snapshot
+	for _, m := range members {
+		err := m.volume.RequireLive()
+		if err == nil {
+			m.snapshot, err = s.existing(ctx, m)
+		}
+		if err != nil {
+			return false, err
+		}
+		if m.snapshot != nil {
+			found = m.snapshot
+		}
+	}
+	if found == nil {
+		return false, nil
+	}
+	earlier := found.Record().Group
+	sameGroup := func(r *record.Snapshot) bool {
+		return group == nil || earlier != nil && earlier.Size == group.Size && r.GroupID() == earlier.ID
+	}
+	for _, m := range members {
+		if m.request.MustBeNew || m.snapshot == nil || m.snapshot.Record().Owner != m.request.Owner ||
+			!sameGroup(m.snapshot.Record()) {
+			return false, api.Errorf(api.CodeAlreadyExists,
+				"%s exists already; choose another name, or delete that one", found.Subject().Title).At("name")
+		}
+	}
+	return true, nil
+}
+
+// existing returns the snapshot that has a member's name, or nil. If that snapshot failed, existing frees the name.
+func (s *Service) existing(ctx context.Context, m *member) (*catalog.Snapshot, error) {
+	snapshot := s.Catalog.SnapshotNamed(m.volume.ID, m.request.Name)
+	if snapshot == nil || snapshot.Record().State == api.StateCreating && s.job(snapshot) != nil {
+		return snapshot, nil
+	}
+	if err := snapshot.Pool.Lock(ctx, snapshot.Lock, snapshot.Subject()); err != nil {
+		return nil, err
+	}
+	defer snapshot.Lock.Unlock()
+	if snapshot.Listed() && snapshot.Record().State == api.StateCreating { // Its copy may have been completed.
+		if err := s.resolveInterrupted(ctx, snapshot); err != nil {
+			return nil, err
+		}
+	}
+	if snapshot.Record().State != api.StateReady {
+		return nil, s.remove(ctx, snapshot)
+	}
 	return snapshot, nil
 }
 
-// begin records a snapshot and fixes its point in time. The caller holds the Locks of both.
-func (s *Service) begin(
-	ctx context.Context, v *catalog.Volume, snapshot *catalog.Snapshot, request api.CreateSnapshot,
-	reserved *space.Copy,
-) (*pool.Job, error) {
-	onDisk, err := v.Pool.Online()
+// Wait returns a snapshot once its copy has ended. It returns an error if the snapshot has failed.
+func (s *Service) Wait(ctx context.Context, ref string) (api.Snapshot, error) {
+	snapshot, err := s.Catalog.FindSnapshot(ref)
 	if err != nil {
-		return nil, err
+		return api.Snapshot{}, err
 	}
-	if err := s.Jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())); err != nil {
-		return nil, err
+	if job := s.job(snapshot); job != nil && job.Wait(ctx) != nil && ctx.Err() != nil {
+		return s.view(snapshot), context.Cause(ctx)
 	}
-	of := v.Record()
-	r := record.Snapshot{State: api.StateCreating}
-	r.Snapshot = pool.Snapshot{
-		ID: snapshot.ID, Name: request.Name, VolumeID: v.ID, Type: of.Type,
-		SizeBytes: of.SizeBytes, InodeLimit: of.InodeLimit, CreatedAt: s.Now(),
-	}
-	r.SnapshotSettings = record.SnapshotSettings{
-		VolumeName: of.Name, Labels: request.Labels, Content: of.ContentOfCopy(), Caveat: caveat(of),
-		Security: of.Security(),
-	}
-	if err := s.Catalog.CommitSnapshot(snapshot, r); err != nil {
-		return nil, err
-	}
-	begun, err := onDisk.BeginSnapshot(of.Manifest, snapshot.Record().Snapshot)
-	if err == nil {
-		if err = reserved.Confirm(ctx); err != nil {
-			begun.Abandon()
-		}
-	}
-	if err != nil {
-		_ = s.remove(ctx, snapshot) // If this fails too, the maintenance loop marks the snapshot as failed.
-	}
-	return begun, err
-}
-
-// caveat says why a copy of a volume may not be one point in time.
-func caveat(r *record.Volume) string {
-	switch {
-	case r.Serves(api.ProtocolSMB):
-		return "Samba writes past the gateway, so files that SMB clients changed during the copy may be from " +
-			"different moments"
-	case r.AdoptedPath != "":
-		return "the volume is adopted, so what other programs changed during the copy may be from different moments"
-	}
-	return ""
-}
-
-// endCopy records the outcome of a snapshot's job, returns it, and unlocks the snapshot.
-func (s *Service) endCopy(ctx context.Context, snapshot *catalog.Snapshot, used pool.Usage, err error) error {
-	defer snapshot.Lock.Unlock()
-	if err == nil {
-		err = s.finish(ctx, snapshot, used)
-	}
-	if err != nil {
-		s.Report.Background(ctx, snapshot.Subject(), cmp.Or(s.fail(ctx, snapshot, err), s.reconcile(ctx, snapshot)))
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.copying, snapshot)
-	return err
-}
-
-func (s *Service) finish(ctx context.Context, snapshot *catalog.Snapshot, used pool.Usage) error {
-	r := snapshot.Edit()
-	r.State, r.UsedBytes, r.UsedInodes = api.StateReady, used.Bytes, used.Inodes
-	if err := s.Catalog.CommitSnapshot(snapshot, r); err != nil {
-		return err
-	}
-	s.Report.Info(ctx, snapshot.Subject(), "snapshot.created", "was taken, and holds %s", api.FormatSize(used.Bytes))
-	return nil
-}
-
-// fail keeps the record, so that whoever waits for the snapshot learns why it failed.
-func (s *Service) fail(ctx context.Context, snapshot *catalog.Snapshot, cause error) error {
-	r := snapshot.Edit()
-	r.State, r.Pending, r.Problem = api.StateFailed, record.PendingCleanup, cause.Error()
-	if err := s.Catalog.CommitSnapshot(snapshot, r); err != nil {
-		return err
-	}
-	if !errors.Is(cause, jobs.ErrCancelled) {
-		s.Report.Event(ctx, snapshot.Subject(), api.SeverityError, "snapshot.failed",
-			fmt.Sprintf("snapshot %q could not be taken: %v; take it again", r.FullName(), cause))
-	}
-	return nil
+	return s.view(snapshot), snapshot.RequireReady()
 }

@@ -1,23 +1,29 @@
 package snapshots
 
 import (
+	"cmp"
 	"context"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
 )
 
-// Delete removes a snapshot permanently, and stops its copy if that is still in progress.
+// Delete removes a snapshot permanently, and stops its copy if that is still in progress. It refuses one that
+// is held.
 func (s *Service) Delete(ctx context.Context, ref string) error {
 	snapshot, err := s.Catalog.FindSnapshot(ref)
 	if err != nil {
 		return err
 	}
+	return s.delete(ctx, snapshot)
+}
+
+func (s *Service) delete(ctx context.Context, snapshot *catalog.Snapshot) error {
 	if err := s.Jobs.Stop(ctx, s.job(snapshot)); err != nil {
 		return err
 	}
 	return snapshot.Pool.Run(ctx, snapshot.Lock, snapshot.Subject(), func(ctx context.Context) error {
-		if err := snapshot.Pool.Err(); err != nil {
+		if err := cmp.Or(snapshot.Pool.Err(), s.importHold(snapshot), requireReleased(snapshot)); err != nil {
 			return err
 		}
 		return s.remove(ctx, snapshot)

@@ -50,7 +50,12 @@ func (s *Service) reconcile(ctx context.Context, snapshot *catalog.Snapshot) err
 	if err != nil {
 		return err
 	}
-	if err := onDisk.RemoveSnapshot(snapshot.ID); err != nil {
+	if r.State == api.StateReady {
+		err = onDisk.SaveSnapshot(r.Snapshot)
+	} else {
+		err = onDisk.RemoveSnapshot(snapshot.ID)
+	}
+	if err != nil {
 		return err
 	}
 	if r.State == api.StateDeleting {
@@ -60,16 +65,21 @@ func (s *Service) reconcile(ctx context.Context, snapshot *catalog.Snapshot) err
 	return s.Catalog.CommitSnapshot(snapshot, r)
 }
 
-// resolveInterrupted keeps a snapshot whose copy is complete. Any other fails, because its point in time is gone.
+// resolveInterrupted keeps a snapshot whose copy is complete, as are those of the rest of its group. Any other fails,
+// because its point in time is gone.
 func (s *Service) resolveInterrupted(ctx context.Context, snapshot *catalog.Snapshot) error {
 	onDisk, err := snapshot.Pool.Online()
+	if err != nil {
+		return err
+	}
+	all, err := s.isGroupComplete(snapshot.Record().Group)
 	if err != nil {
 		return err
 	}
 	switch complete, err := onDisk.CompleteSnapshot(snapshot.ID); {
 	case err != nil:
 		return err
-	case complete != nil:
+	case complete != nil && all:
 		return s.finish(ctx, snapshot, pool.Usage{Bytes: complete.UsedBytes, Inodes: complete.UsedInodes})
 	}
 	return s.fail(ctx, snapshot, jobs.ErrInterrupted)

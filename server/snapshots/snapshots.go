@@ -1,4 +1,4 @@
-// Package snapshots takes, lists and deletes snapshots, and restores volumes to them.
+// Package snapshots takes, lists, holds and deletes snapshots, and restores volumes to them.
 //
 // Like a volume, a snapshot is recorded in the inventory before its pool is touched, and an interrupted change is
 // finished or undone later: see reconcile.go. Every error that the API's methods return is an [*api.Error].
@@ -46,11 +46,15 @@ type Service struct {
 	mu      sync.Mutex                      // Guards the rest. No I/O is done under it.
 	pending map[*catalog.Snapshot]bool      // The snapshots whose records have pending work.
 	copying map[*catalog.Snapshot]*jobs.Job // The snapshots that are being copied.
+	groups  map[store.ID]map[*catalog.Snapshot]bool
 }
 
 // New returns a Service.
 func New(config Config) *Service {
-	return &Service{Config: config, pending: map[*catalog.Snapshot]bool{}, copying: map[*catalog.Snapshot]*jobs.Job{}}
+	return &Service{
+		Config: config, pending: map[*catalog.Snapshot]bool{}, copying: map[*catalog.Snapshot]*jobs.Job{},
+		groups: map[store.ID]map[*catalog.Snapshot]bool{},
+	}
 }
 
 // VolumeChanged implements [catalog.Listener].
@@ -60,6 +64,7 @@ func (*Service) VolumeChanged(*catalog.Volume, *record.Volume) {}
 func (s *Service) SnapshotChanged(snapshot *catalog.Snapshot, r *record.Snapshot) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.indexLocked(snapshot, r != nil)
 	if r != nil && (r.State == api.StateCreating || r.State == api.StateDeleting || r.Pending != 0) {
 		s.pending[snapshot] = true
 	} else {
@@ -95,7 +100,8 @@ func (s *Service) List(ctx context.Context, filter api.SnapshotFilter) (api.Page
 		return page, err
 	}
 	found, err := s.Inventory.Snapshots(inventory.SnapshotQuery{
-		Paging: inventory.Paging{Cursor: filter.Cursor, Size: size}, VolumeID: filter.Volume, Name: api.Fold(filter.Name),
+		Paging:   inventory.Paging{Cursor: filter.Cursor, Size: size},
+		VolumeID: filter.Volume, Name: api.Fold(filter.Name), Owner: api.Fold(filter.Owner),
 	})
 	if err != nil {
 		return page, s.Report.Explain(ctx, report.Subject{Title: "the list"}, report.FromInventory(err))
@@ -117,7 +123,10 @@ func (s *Service) view(snapshot *catalog.Snapshot) api.Snapshot {
 		ID: snapshot.ID.String(), Name: r.Name, VolumeID: r.VolumeID.String(), VolumeName: r.VolumeName,
 		Type: api.VolumeType(r.Type), Pool: snapshot.Pool.Name(), State: r.State, Problem: r.Problem,
 		SizeBytes: r.SizeBytes, DataBytes: r.UsedBytes,
-		Caveat: r.Caveat, Labels: maps.Clone(r.Labels), CreatedAt: r.CreatedAt,
+		Caveat: r.Caveat, Labels: maps.Clone(r.Labels), CreatedAt: r.CreatedAt, Held: r.Held, Owner: r.Owner,
+	}
+	if r.Group != nil {
+		view.Group = r.Group.ID.String()
 	}
 	view.UsedBytes = s.Space.Ledger(snapshot.Pool).ExclusiveBytes(snapshot.ID)
 	if v := s.Catalog.Volume(r.VolumeID); v != nil { // An undelete may have renamed the volume.

@@ -10,6 +10,7 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/pool"
 )
 
 // Copy is the space that is reserved for a snapshot, a clone or a restore. Call Confirm once the copy's point in time
@@ -20,6 +21,8 @@ type Copy struct {
 	to         *pools.Pool
 	target     *capacity.Reservation
 	source     *capacity.Reservation // Set if the source shares blocks with a copy in another pool.
+	isSnapshot bool
+	previous   *pool.Snapshot // The snapshot with which a new one shares its unchanged data, if any.
 }
 
 // copyRequest returns what a copy of a source into a pool will write and share.
@@ -54,10 +57,25 @@ func (a *Accountant) copyRequest(from catalog.Source, to *pools.Pool) (capacity.
 	return request, nil
 }
 
-// ReserveSnapshot reserves the space for a snapshot of a volume.
-func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source) (*Copy, error) {
-	c := &Copy{accountant: a, from: from, to: from.Pool()}
-	request, err := a.copyRequest(from, c.to)
+// request is copyRequest, without the data that a snapshot will share with the previous one through hard links.
+func (c *Copy) request(ctx context.Context) (capacity.Request, error) {
+	request, err := c.accountant.copyRequest(c.from, c.to)
+	if err != nil || !c.isSnapshot {
+		return request, err
+	}
+	onDisk, err := c.to.Online()
+	if err != nil {
+		return request, err
+	}
+	changed, err := onDisk.EstimateSnapshot(ctx, c.from.Volume.Record().Manifest, c.previous)
+	request.Copy = capacity.Amount{Bytes: min(request.Copy.Bytes, changed.Bytes), Inodes: changed.Inodes}
+	return request, err
+}
+
+// ReserveSnapshot reserves the space for what has changed in a volume since its previous snapshot, which may be nil.
+func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, previous *pool.Snapshot) (*Copy, error) {
+	c := &Copy{accountant: a, from: from, to: from.Pool(), isSnapshot: true, previous: previous}
+	request, err := c.request(ctx)
 	if err == nil {
 		c.target, err = a.Ledger(c.to).Reserve(ctx, request)
 	}
@@ -133,7 +151,7 @@ func (c *Copy) Confirm(ctx context.Context) error {
 	if c.from.Volume == nil {
 		return nil
 	}
-	request, err := c.accountant.copyRequest(c.from, c.to)
+	request, err := c.request(ctx)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package space_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -56,9 +57,18 @@ func TestAPoolProvisionsItsCapacityTimesItsOvercommit(t *testing.T) {
 	a.Create(large)
 	a.Restart()
 	Equal(t, spaceInMiB(a), "provisioned 140, snapshots 20, trash 0, available 2")
-	a.Snapshot("db", "t")
-	a.Snapshot("db", "u")
-	Refused(t, trySnapshot(a, "db", "v"), api.CodeNoSpace, "needs 20 MiB for a copy")
+	for _, name := range []string{"t", "u", "v"} { // Nothing has changed, so they need no space.
+		a.Snapshot("db", name)
+	}
+	for i, name := range []string{"w", "x", "y"} {
+		attachment := a.Attach("db")
+		Got(attachment.Disk.WriteAt(bytes.Repeat([]byte(name), int(20*MiB)), 0))(t)
+		attachment.Detach()
+		if i < 2 {
+			a.Snapshot("db", name)
+		}
+	}
+	Refused(t, trySnapshot(a, "db", "y"), api.CodeNoSpace, "needs 20 MiB for a copy")
 	a.RequireConsistent()
 }
 

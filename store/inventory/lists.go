@@ -62,12 +62,15 @@ func (db *DB) Volumes(q VolumeQuery) (Page, error) {
 // SnapshotQuery selects snapshots. An empty field selects all.
 type SnapshotQuery struct {
 	Paging
-	VolumeID, Name string
+	VolumeID, Name, Owner string
 }
 
 // Snapshots returns a page of snapshots, the oldest first.
 func (db *DB) Snapshots(q SnapshotQuery) (Page, error) {
 	query := db.orm.Model(&Snapshot{}).Where(&Snapshot{VolumeID: q.VolumeID, Name: q.Name})
+	if q.Owner != "" {
+		query = query.Where("json_extract(manifest, '$.settings.owner') = ?", q.Owner)
+	}
 	return db.page(query, q.Paging, []string{"created_nanos", "id"}, false)
 }
 

@@ -104,6 +104,22 @@ func (p *Pool) EstimateSnapshot(ctx context.Context, m Manifest, previous *Snaps
 	return drivers[m.Type].estimateSnapshot(ctx, p, m, previous)
 }
 
+// LoadSnapshot reads a snapshot's manifest from the pool.
+func (p *Pool) LoadSnapshot(id store.ID) (Snapshot, error) {
+	if err := p.ready(); err != nil {
+		return Snapshot{}, err
+	}
+	return loadManifest[Snapshot](p, p.snapshotDir(id), id)
+}
+
+// SaveSnapshot replaces the manifest of a complete snapshot. It works on a full pool.
+func (p *Pool) SaveSnapshot(s Snapshot) error {
+	if err := p.ready(); err != nil {
+		return err
+	}
+	return saveManifest(p, p.snapshotDir(s.ID), s.ID, s)
+}
+
 // SnapshotPath returns the directory that holds a complete snapshot's data. It does no I/O.
 func (p *Pool) SnapshotPath(id store.ID) string { return filepath.Join(p.snapshotDir(id), dataName) }
 

@@ -3,6 +3,7 @@ package fleet
 import (
 	"crypto/sha256"
 	"fmt"
+	"strings"
 
 	"stowage.dev/stowage/api"
 )
@@ -14,9 +15,9 @@ func isName(text string) bool {
 }
 
 // NameFor returns the appliance's name for the volume or snapshot that Kubernetes calls csiName. A csiName that is
-// not a valid name is hashed.
+// not a valid name is hashed. So is one with an underscore, because earlier releases stored it under its hash.
 func NameFor(csiName string) string {
-	if isName(csiName) {
+	if isName(csiName) && !strings.Contains(csiName, "_") {
 		return csiName
 	}
 	sum := sha256.Sum256([]byte(csiName))

@@ -10,6 +10,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/test/await"
 )
 
 // RequireConsistent checks that memory, the inventory, the pools and the gateways agree, that no change is half
@@ -57,8 +58,13 @@ func (a *Appliance) RequireConsistent() {
 			}
 		}
 		Equal(t, onPool, recorded)
+		await.Until(t, "the snapshots have been scanned for hard links", func() bool {
+			a.Space.RefreshSnapshots(a.Ctx, s)
+			return a.Space.View(s).SnapshotBytes > 0 || want.SnapshotBytes == 0 || p.Info().Capabilities.Reflink
+		})
 		have := a.Space.View(s)
-		if p.Info().Capabilities.Reflink { // Shared blocks count once, or not at all.
+		// Blocks that are shared through reflinks or hard links count once, or not at all.
+		if p.Info().Capabilities.Reflink || len(contents.Snapshots) > 1 {
 			want.SnapshotBytes = min(want.SnapshotBytes, have.SnapshotBytes)
 		}
 		if have.PromisedBytes != want.PromisedBytes || have.SnapshotBytes != want.SnapshotBytes || have.TrashBytes < 0 {

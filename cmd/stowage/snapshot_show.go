@@ -1,0 +1,46 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"stowage.dev/stowage/api"
+)
+
+func newSnapshotShow() *cobra.Command {
+	return clientCommand(&cobra.Command{
+		Use: "show VOLUME@SNAPSHOT", Short: "Describe a snapshot",
+		Example: "  stowage snapshot show db@monday", ValidArgsFunction: completeFirst(snapshotNames),
+	}, func(s *session, args []string) error {
+		snapshot, err := s.client.Snapshot(s.ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return show(s.printer, snapshot, func() { s.describeSnapshot(snapshot) })
+	})
+}
+
+func (s *session) describeSnapshot(snapshot api.Snapshot) {
+	var f fields
+	f.add("Name", snapshotName(snapshot))
+	f.add("ID", snapshot.ID)
+	f.add("Type", string(snapshot.Type))
+	f.add("Pool", snapshot.Pool)
+	f.add("State", formatState(snapshot.State, snapshot.Progress))
+	f.add("Problem", snapshot.Problem)
+	f.add("Warning", snapshot.Caveat)
+	f.add("Size", api.FormatSize(snapshot.SizeBytes)+", with "+api.FormatSize(snapshot.DataBytes)+" of data")
+	f.add("Deleting frees", api.FormatSize(snapshot.UsedBytes))
+	f.add("Taken", formatTime(snapshot.CreatedAt))
+	f.add("Owner", snapshot.Owner)
+	f.add("Held", either(snapshot.Held, "yes, until `stowage snapshot release "+snapshotName(snapshot)+"`", ""))
+	f.add("Labels", formatLabels(snapshot.Labels)...)
+	if snapshot.Group != "" {
+		f.add("Group", snapshot.Group)
+		group, err := s.client.SnapshotGroup(s.ctx, snapshot.Group)
+		if err != nil {
+			s.notef("The rest of its group is not shown: %v", err)
+		}
+		f.add("Same instant", mapSlice(group.Snapshots, snapshotName)...)
+	}
+	s.columns(f)
+}
