@@ -3,9 +3,11 @@ package pool
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
+	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/snapshot"
 )
@@ -39,6 +41,7 @@ func (n bandNotes) Remove() error { return n.record.remove() }
 type trackedImage struct {
 	openContent
 	tracker *snapshot.Tracker
+	onFault func(error)
 }
 
 // trackBands starts to track the changes of a disk that has just been opened.
@@ -47,11 +50,17 @@ func (o *Opened) trackBands(m Manifest, image openContent) trackedImage {
 	o.tracker = snapshot.Track(o.Disk, snapshot.TrackerOptions{
 		OutsideWriters: p.HasOutsideWriters(m), Notes: p.bandNotes(filepath.Join(p.volumeDir(m.ID), dataName)),
 	})
-	return trackedImage{image, o.tracker}
+	return trackedImage{image, o.tracker, func(err error) {
+		if p.Err() == nil && !disk.IsFull(err) {
+			p.fault(m.ID, fmt.Errorf("save the list of changed bands: %w", err))
+		}
+	}}
 }
 
 func (image trackedImage) Close() error {
-	_ = image.tracker.SaveNotes() // Without notes, the next snapshot compares the data. A failed sync reports itself.
+	if err := image.tracker.SaveNotes(); err != nil {
+		image.onFault(err) // No data is lost: without notes, the next snapshot compares the data.
+	}
 	return image.openContent.Close()
 }
 
