@@ -18,7 +18,7 @@ type Snapshot struct {
 	DataBytes  int64             `json:"data_bytes" doc:"The data in the snapshot, with the blocks that it shares."`
 	Caveat     string            `json:"caveat,omitempty" doc:"Why the copy is not of one point in time, if it isn't."`
 	Held       bool              `json:"held,omitempty" doc:"The snapshot can't be deleted until it is released."`
-	Owner      string            `json:"owner,omitempty" doc:"What took it and will delete it, such as schedule:hourly."`
+	Owner      string            `json:"owner,omitempty" doc:"What took it, such as schedule:hourly."`
 	Group      string            `json:"group,omitempty" doc:"The ID of the group of snapshots that share its instant."`
 	Labels     map[string]string `json:"labels,omitempty"`
 	CreatedAt  time.Time         `json:"created_at"`

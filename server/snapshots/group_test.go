@@ -54,7 +54,8 @@ func TestAGroupIsOneInstantAndSurvivesTheInventory(t *testing.T) {
 	}
 	Equal(t, Got(a.Snapshots.CreateGroup(a.Ctx, request))(t).ID, group.ID)
 	for _, volumes := range [][]string{{"pg_data"}, {"pg_data", "pg_wal_copy"}} {
-		Refused(t, ErrOf(a.Snapshots.CreateGroup(a.Ctx, together("2026-12-29_0520", volumes...))), api.CodeAlreadyExists)
+		_, err := a.Snapshots.CreateGroup(a.Ctx, together("2026-12-29_0520", volumes...))
+		Refused(t, err, api.CodeAlreadyExists)
 	}
 
 	paths := []string{a.Path("other")}
@@ -112,7 +113,8 @@ func TestAGroupIsAllOrNoneWhereverItFails(t *testing.T) {
 				a.Quiesce()
 				a.RequireConsistent()
 				states := fmt.Sprint(statesOf(t, a))
-				if ready := strings.Count(states, "ready"); ready == 1 || err != nil && ready > 0 || !reached && ready != 2 {
+				ready := strings.Count(states, "ready")
+				if ready == 1 || err != nil && ready > 0 || !reached && ready != 2 {
 					t.Fatalf("a failure at step %d gave %v, and left snapshots that are %s", failAt, err, states)
 				}
 				if !reached {
