@@ -98,6 +98,7 @@ type Volume struct {
 	UsedInodes  int64             `json:"used_inodes,omitempty"`
 	SizeMethod  SizeMethod        `json:"size_method"`
 	Content     Content           `json:"content,omitempty" doc:"Block volumes only."`
+	Cache       *WriteCache       `json:"cache,omitempty" doc:"Block volumes only."`
 	Protocols   []Protocol        `json:"protocols" nullable:"false"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Grants      []Grant           `json:"grants" nullable:"false"`
@@ -205,6 +206,7 @@ type CreateVolume struct {
 	CHAP       bool              `json:"chap,omitempty"`
 	ChosenCHAP *ChosenCHAP       `json:"chosen_chap,omitempty" doc:"Implies chap."`
 	SMBEncrypt bool              `json:"smb_encrypt,omitempty"`
+	Cache      CacheMode         `json:"cache,omitempty" doc:"Block volumes: writethrough (default) or writeback."`
 	Stripes    *Stripes          `json:"stripes,omitempty"`
 	From       string            `json:"from,omitempty" doc:"Clone this VOLUME or VOLUME@SNAPSHOT, by names or IDs."`
 	AdoptPath  string            `json:"adopt_path,omitempty" doc:"Directory or image to serve in place. Admins only."`
@@ -216,6 +218,7 @@ type UpdateVolume struct {
 	SizeBytes  *int64             `json:"size_bytes,omitempty"`
 	InodeLimit *int64             `json:"inode_limit,omitempty"`
 	Labels     *map[string]string `json:"labels,omitempty" doc:"Replaces all labels."`
+	Cache      CacheMode          `json:"cache,omitempty" doc:"Block volumes: writethrough or writeback."`
 	Protocols  []Protocol         `json:"protocols,omitempty" maxItems:"4"`
 	SMBEncrypt *bool              `json:"smb_encrypt,omitempty"`
 

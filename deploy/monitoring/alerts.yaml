@@ -98,6 +98,13 @@ groups:
           summary: "The storage under volume {{ $labels.volume }} has failed requests."
           action: See `stowage events --severity warning` and the kernel's log.
 
+      - alert: StowageVolumeFaulted
+        expr: stowage_volume_faulted == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Disk {{ $labels.volume }} may have lost acknowledged writes, so its initiators get I/O errors."
+          action: On each client, unmount the disk, log out, log in again and check the filesystem.
+
       - alert: StowageVolumeSlow
         expr: histogram_quantile(0.99, sum by (instance, volume, le) (rate(stowage_volume_operation_duration_seconds_bucket{op=~"read|write"}[5m]))) > 1
         for: 15m

@@ -23,6 +23,7 @@ const (
 	AdoptVolume    Action = "AdoptVolume"
 	UpdateVolume   Action = "UpdateVolume"
 	RotatePassword Action = "RotatePassword"
+	ClearFault     Action = "ClearFault"
 	ChangeGrants   Action = "ChangeGrants"
 	DeleteVolume   Action = "DeleteVolume"
 	UndeleteVolume Action = "UndeleteVolume"
@@ -59,6 +60,7 @@ var rolesByAction = map[Action][]api.Role{
 	AdoptVolume:    admins,
 	UpdateVolume:   provisioners,
 	RotatePassword: provisioners,
+	ClearFault:     admins,
 	ChangeGrants:   provisioners,
 	DeleteVolume:   provisioners,
 	UndeleteVolume: provisioners,

@@ -2,12 +2,14 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/store/writecache"
 )
 
 // problemShownFor is how long a volume that is being served shows a past failure. The failure's event stays.
@@ -15,7 +17,9 @@ const problemShownFor = time.Hour
 
 // RecordFault shows an I/O error as the volume's problem, records an event, and has the volume's pool checked.
 func (c *Catalog) RecordFault(v *Volume, err error) {
-	v.fault.Store(&fault{message: err.Error(), at: c.config.Now()})
+	if !errors.Is(err, writecache.ErrWritesLost) { // That is shown for exactly as long as an initiator is faulted.
+		v.fault.Store(&fault{message: err.Error(), at: c.config.Now()})
+	}
 	about := v.Subject()
 	c.config.Report.Failure(context.Background(), about, "volume.fault", fmt.Sprintf("%s: %v", about.Title, err))
 	v.Pool.CheckSoon()
@@ -76,7 +80,7 @@ func (c *Catalog) Condition(v *Volume) (state api.State, problem string) {
 	case v.unresponsive.Load() && r.State == api.StateReady:
 		return api.StateOffline, v.unresponsiveProblem()
 	}
-	var problems []string
+	problems := v.faultProblems()
 	if r.Problem != "" && c.config.Now().Sub(r.ProblemAt) < problemShownFor {
 		problems = append(problems, r.Problem)
 	}

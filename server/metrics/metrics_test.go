@@ -56,7 +56,7 @@ func appliance(t testing.TB, count, used int) http.Handler {
 	for i := range count {
 		volume := volumes.Summary{
 			ID: store.NewID(), Name: fmt.Sprint("v", i), Pool: "fast", Type: api.TypeBlock, State: api.StateReady,
-			SizeBytes: 4096, UsedBytes: 512, InodeLimit: 64, UsedInodes: 3,
+			SizeBytes: 4096, UsedBytes: 512, Faulted: i == 1, InodeLimit: 64, UsedInodes: 3,
 			Labels: map[string]string{api.LabelClaimName: "a\"}\nb"},
 		}
 		all = append(all, volume)
@@ -106,6 +106,7 @@ func TestAScrapeShowsWhatWasCounted(t *testing.T) {
 		`stowage_volume_size_bytes{volume="v0"} 4096`, `stowage_volume_used_bytes{volume="v1"} 512`,
 		`stowage_volume_inode_limit{volume="v0"} 64`, `stowage_volume_used_inodes{volume="v0"} 3`,
 		`stowage_pool_shortfall_inodes{pool="fast"} 5`,
+		`stowage_volume_faulted{volume="v0"} 0`, `stowage_volume_faulted{volume="v1"} 1`,
 		`stowage_pool_online{pool="away"} 0`, `stowage_pool_free_bytes{pool="fast"} 40`,
 		`stowage_connections{protocol="iscsi"} 1`, `stowage_connections{protocol="smb"} 0`,
 		`stowage_concerns{severity="error"} 1`,

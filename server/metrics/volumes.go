@@ -47,6 +47,7 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 		used       = add("volume_used_bytes", dto.MetricType_GAUGE, "Space used by the volume.")
 		inodeLimit = add("volume_inode_limit", dto.MetricType_GAUGE, "The inode limit of a file volume.")
 		usedInodes = add("volume_used_inodes", dto.MetricType_GAUGE, "Inodes used by a file volume that has a limit.")
+		faulted    = add("volume_faulted", dto.MetricType_GAUGE, "1 if an initiator may have lost writes.")
 		read       = add("volume_read_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have read.")
 		written    = add("volume_written_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have written.")
 		failed     = add("volume_errors_total", dto.MetricType_COUNTER, "Requests that the storage failed.")
@@ -65,6 +66,11 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 		named := []*dto.LabelPair{name}
 		size.gauge(named, volume.SizeBytes)
 		used.gauge(named, volume.UsedBytes)
+		if volume.Faulted {
+			faulted.gauge(named, 1)
+		} else if volume.Type == api.TypeBlock {
+			faulted.gauge(named, 0)
+		}
 		if volume.InodeLimit > 0 {
 			inodeLimit.gauge(named, volume.InodeLimit)
 			usedInodes.gauge(named, volume.UsedInodes)

@@ -12,6 +12,7 @@ import (
 
 func (c *Config) storeOptions(path string) pool.Options {
 	options := pool.Options{Path: path, OnFault: c.Observer.VolumeFailed, WaitForSpace: c.Observer.WaitForSpace}
+	options.Caches = c.Caches
 	if c.Step != nil {
 		options.Step = func(name string) error { return c.Step(path, name) }
 	}

@@ -23,6 +23,12 @@ func (block) SetInodeLimit(*Volume, int64) error {
 	return report.Invalid("inode_limit", "a block volume has no inode limit; leave it out")
 }
 
+func (block) SetCacheMode(r *Volume, typed api.CacheMode) error {
+	mode, err := api.CleanCacheMode(typed)
+	r.Writeback = mode == api.CacheWriteback
+	return err
+}
+
 func (block) EnableCHAP(r *Volume) error {
 	id := r.ID.String()
 	r.CHAP = &api.CHAP{User: id, Secret: newCHAPSecret(), TargetUser: "stowage-" + id, TargetSecret: newCHAPSecret()}

@@ -42,6 +42,11 @@ func (file) SetInodeLimit(r *Volume, limit int64) error {
 	return nil
 }
 
+func (file) SetCacheMode(r *Volume, _ api.CacheMode) error {
+	return report.Invalid("cache",
+		"volume %q is a file volume, and only a block volume has a cache mode; leave it out", r.Name)
+}
+
 func (file) EnableCHAP(r *Volume) error {
 	return report.Invalid("chap", "volume %q is a file volume, and CHAP is for block volumes; leave it out", r.Name)
 }

@@ -18,6 +18,8 @@ type Kind interface {
 	SetInodeLimit(r *Volume, limit int64) error
 	// EnableCHAP gives the volume new CHAP secrets.
 	EnableCHAP(r *Volume) error
+	// SetCacheMode gives the volume the cache mode that a request names.
+	SetCacheMode(r *Volume, typed api.CacheMode) error
 	// NodeIQN returns the initiator name that a node must present besides its address, or "" if it needs none. It
 	// returns an error if the node cannot use a volume of this kind.
 	NodeIQN(r *Volume, node nodes.Identity) (string, error)

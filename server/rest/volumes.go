@@ -84,6 +84,11 @@ func (e *handler) volumeRoutes() {
 		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
 			return e.Storage.Volumes.RotatePassword(ctx, in.Volume)
 		})
+	answer(e, route{id: "ClearFault", pattern: "POST /volumes/{volume}/clear-fault", action: auth.ClearFault,
+		summary: "Let initiators that may have lost writes use a block volume again"},
+		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
+			return e.Storage.Volumes.ClearFault(ctx, in.Volume)
+		})
 	answer(e, route{id: "Allow", pattern: "PUT /volumes/{volume}/grants", action: auth.ChangeGrants,
 		summary: "Add or replace a grant"},
 		func(ctx context.Context, in *volumeChange[api.Grant]) (api.Volume, error) {

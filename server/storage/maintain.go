@@ -74,6 +74,7 @@ func (o *poolObserver) Maintain(p *pools.Pool) {
 	if !scanDue {
 		return
 	}
+	o.Volumes.LoadCacheStatuses(p)
 	o.Recovery.QuickScan(p)
 	o.Usage.RecountIdle(p, onDisk, o.Catalog.VolumesOn(p))
 }

@@ -30,9 +30,13 @@ import (
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/inventory"
 	"stowage.dev/stowage/store/pool"
+	"stowage.dev/stowage/store/writecache"
 )
 
 const defaultPoolName = "default"
+
+// faultSpoolName is the subdirectory of the data directory for the faults that a pool could not store.
+const faultSpoolName = "faults"
 
 // Timing holds the timeouts and intervals.
 type Timing struct {
@@ -55,6 +59,8 @@ type Config struct {
 	DefaultPool string
 	TrashKeep   time.Duration
 	Endpoints   volumes.Endpoints
+	// ForceWritethrough keeps every disk in writethrough mode, whatever mode was chosen for it.
+	ForceWritethrough bool
 
 	// Only tests set the rest.
 	Now    func() time.Time
@@ -104,7 +110,11 @@ func Open(ctx context.Context, config Config) (*Storage, error) {
 	if err != nil {
 		return nil, config.Inventory.Damaged(err)
 	}
-	s := assemble(config, rows, pending)
+	spool, err := writecache.OpenSpool(filepath.Join(config.DataDir, faultSpoolName))
+	if err != nil {
+		return nil, fmt.Errorf("reading the disks' faults in the data directory: %w", err)
+	}
+	s := assemble(config, rows, pending, spool)
 	if err := s.Catalog.Load(rows, s.Usage, s.Space, s.Reconciler, s.Snapshots); err != nil {
 		return nil, config.Inventory.Damaged(err)
 	}
@@ -122,7 +132,7 @@ func Open(ctx context.Context, config Config) (*Storage, error) {
 }
 
 // assemble creates the packages, from the bottom up.
-func assemble(config Config, rows inventory.Records, pending *revocations.Tracker) *Storage {
+func assemble(config Config, rows inventory.Records, pending *revocations.Tracker, spool *writecache.Spool) *Storage {
 	timing, clock := cmp.Or(config.Timing, DefaultTiming), config.Now
 	if clock == nil {
 		clock = time.Now
@@ -135,6 +145,7 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 	s.Pools = pools.NewSet(pools.Config{
 		Inventory: writer, Observer: &poolObserver{Storage: s, now: now}, Contents: poolContents{s},
 		Report: s.Report, Timing: timing.Timing, Step: config.Step,
+		Caches: pool.CacheOptions{Spool: spool, ForceWritethrough: config.ForceWritethrough},
 	}, rows.Pools)
 	s.Nodes = nodes.NewRegistry(nodes.Config{
 		Inventory: writer, Volumes: nodeVolumes{s, timing.Fence}, Report: s.Report, Now: now,

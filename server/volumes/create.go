@@ -152,6 +152,9 @@ func (s *Service) newRecord(id store.ID, request api.CreateVolume) (record.Volum
 	if err := r.SetCHAP(request.CHAP || request.ChosenCHAP != nil, request.ChosenCHAP); err != nil {
 		return r, err
 	}
+	if err := setCacheMode(&r, request.Cache); err != nil {
+		return r, err
+	}
 	if err := s.setProtocols(&r, request.Protocols, &request.SMBEncrypt); err != nil {
 		return r, err
 	}

@@ -58,7 +58,10 @@ func (s *Service) DenyWith(ctx context.Context, ref, typed string, options api.D
 	if removed {
 		s.Report.Info(ctx, v.Subject(), "grant.denied", "no longer admits %s", who)
 	}
-	return s.reply(ctx, v, s.finishRevocation(ctx, v, who))
+	if err = s.finishRevocation(ctx, v, who); err == nil && parsed.Node != "" {
+		s.logOutNode(ctx, v, parsed.Node)
+	}
+	return s.reply(ctx, v, err)
 }
 
 func (s *Service) isPending(v *catalog.Volume, who string) bool {

@@ -78,6 +78,7 @@ type Summary struct {
 	State      api.State
 	SizeBytes  int64
 	UsedBytes  int64             // A few seconds old at most, while its pool answers.
+	Faulted    bool              // Some initiator may have lost acknowledged writes.
 	Labels     map[string]string // The caller must not change it.
 
 	InodeLimit, UsedInodes int64 // The limit is zero if there is none.
@@ -93,6 +94,7 @@ func (s *Service) Summaries() []Summary {
 		summaries[i] = Summary{
 			ID: v.ID, Name: r.Name, Pool: v.Pool.Name(), Type: r.Kind().Type(), State: state,
 			SizeBytes: r.SizeBytes, UsedBytes: s.Usage.Of(v).Bytes, Labels: r.Labels,
+			Faulted:    len(v.CacheStatus().Faults) > 0,
 			InodeLimit: r.InodeLimit, UsedInodes: s.Usage.Of(v).Inodes,
 		}
 	}

@@ -36,6 +36,9 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 			return err
 		}
 	}
+	if err := setCacheMode(&r, request.Cache); err != nil {
+		return err
+	}
 	if len(request.Protocols) > 0 || request.SMBEncrypt != nil {
 		if len(request.Protocols) == 0 {
 			request.Protocols = r.Protocols
@@ -59,7 +62,8 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	if resized {
 		r.Pending |= record.PendingResize
 	}
-	if resized || changed || chapChanged || r.FixedInodeLimit != old.FixedInodeLimit {
+	cacheChanged := r.Writeback != old.Writeback
+	if resized || changed || chapChanged || cacheChanged || r.FixedInodeLimit != old.FixedInodeLimit {
 		r.Pending |= record.PendingManifest
 		if err := s.Catalog.Commit(v, r); err != nil {
 			return err
@@ -69,6 +73,9 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	if resized && v.Record().SizeBytes == r.SizeBytes {
 		s.Report.Info(ctx, v.Subject(), "volume.resized",
 			"was resized from %s to %s", describeLimits(old, &r), describeLimits(&r, old))
+	}
+	if err == nil && cacheChanged {
+		err = s.finishCacheChange(ctx, v)
 	}
 	if changed {
 		s.Report.Info(ctx, v.Subject(), "volume.changed",

@@ -75,6 +75,7 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 	} else {
 		view.Protection = s.Protection.Of(protection.Volume{ID: v.ID, Labels: r.Labels})
 	}
+	view.Cache = viewCache(v)
 	s.Endpoints.describe(r, &view)
 	if onDisk, _ := v.Pool.LastOpened(); onDisk != nil {
 		view.SizeMethod = api.SizeMethod(onDisk.Method(r.Manifest))

@@ -42,8 +42,11 @@ func (c *cacheStatuses) set(id store.ID, status writecache.Status) {
 	c.byID[id] = status
 }
 
+// ForcesWritethrough reports whether [CacheOptions.ForceWritethrough] is set.
+func (p *Pool) ForcesWritethrough() bool { return p.options.Caches.ForceWritethrough }
+
 func (p *Pool) wantsWriteback(m Manifest) bool {
-	return m.Writeback && !p.options.Caches.ForceWritethrough
+	return m.Writeback && !p.ForcesWritethrough()
 }
 
 func (p *Pool) cacheOptions(m Manifest) writecache.Options {

@@ -99,7 +99,7 @@ func Open(image disk.Options, options Options) (*Cache, error) {
 	}
 	_ = c.update(func(r *record) { // A record that can't be saved now is saved by flushWhenIdle.
 		if r.All != nil && !current {
-			c.onFault(faultError("every initiator", r.All.Reason))
+			c.onFault(faultError(everyInitiator, r.All.Reason))
 		}
 		if r.Dirty != nil && (r.Dirty.BootID != store.BootID() || !c.disk.CacheTagged()) {
 			c.faultLocked("its write cache was lost in a reboot, a remount or a move to another host")
@@ -145,7 +145,7 @@ func (c *Cache) SetWriteback(writeback bool) error {
 func (c *Cache) FaultAll(reason string) error {
 	return c.update(func(r *record) {
 		r.All = &faultAll{cause: newCause(reason)}
-		c.onFault(faultError("every initiator", reason))
+		c.onFault(faultError(everyInitiator, reason))
 	})
 }
 

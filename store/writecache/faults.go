@@ -12,6 +12,8 @@ import (
 // maxNamed bounds the initiators that the faults name. Beyond it, more initiators are faulted, and never fewer.
 const maxNamed = 4096
 
+const everyInitiator = "every initiator"
+
 // ErrWritesLost is wrapped by the error that reports a new fault.
 var ErrWritesLost = errors.New("the disk may have lost acknowledged writes")
 
@@ -79,6 +81,18 @@ func (f *faults) list() (list []Fault) {
 		list = append(list, Fault{Initiator: initiator, Reason: why.Reason, Since: why.Since})
 	}
 	return list
+}
+
+// Explain returns an error that says who is faulted, why, and what to do. There must be at least one fault.
+func Explain(faults []Fault) error {
+	if faults[0].Initiator == "" {
+		return faultError(everyInitiator, faults[0].Reason)
+	}
+	initiators := make([]string, len(faults))
+	for i, fault := range faults {
+		initiators[i] = fault.Initiator
+	}
+	return faultError(describe(initiators), faults[0].Reason)
 }
 
 // faultError reports a new fault. Who is empty if no initiator was using the disk.

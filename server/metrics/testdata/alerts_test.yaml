@@ -35,6 +35,8 @@ tests:
       - { series: 'stowage_volume_info{instance="sick",volume="v",type="file"}', values: 1x120 }
       - { series: 'stowage_volume_size_bytes{instance="sick",volume="v"}', values: 100x120 }
       - { series: 'stowage_volume_used_bytes{instance="sick",volume="v"}', values: 91x120 }
+      - { series: 'stowage_volume_faulted{instance="well",volume="v"}', values: 0x120 }
+      - { series: 'stowage_volume_faulted{instance="sick",volume="d"}', values: 1x120 }
       - { series: 'stowage_volume_errors_total{instance="well",volume="v"}', values: 3x120 }
       - { series: 'stowage_volume_errors_total{instance="sick",volume="v"}', values: 0x115 1x5 }
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="well",volume="v",op="read",le="1"}', values: 0+100x120 }
@@ -63,6 +65,7 @@ tests:
           - { labels: '{alertname="StowagePoolInodesOvercommitted",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeInodesLow",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeErrors",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageVolumeFaulted",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeSlow",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageNeedsAttention",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageCertificateEnding",instance="sick"}', value: 1 }
