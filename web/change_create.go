@@ -118,6 +118,8 @@ func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, erro
 
 func (s *Site) createVolume(v *visit) (*form, error) {
 	pools, err := s.allPools(v)
+	cache := cacheField(api.CacheWritethrough)
+	cache.Only = api.TypeBlock
 	return &form{
 		Title: "Create a volume", Submit: "Create volume", Back: "/volumes",
 		Fields: append([]*field{
@@ -132,7 +134,7 @@ func (s *Site) createVolume(v *visit) (*form, error) {
 				Name: "chap", Label: "Login", Kind: checkboxField, Only: api.TypeBlock,
 				Choices: []choice{{"on", "Require CHAP, with generated secrets"}},
 			},
-			labelsField(""),
+			cache, labelsField(""),
 		}, stripeFields(pools)...),
 		apply: func(f *form) (notice, error) {
 			request := api.CreateVolume{Type: api.VolumeType(f.text("type")), Pool: f.text("pool")}
@@ -144,7 +146,7 @@ func (s *Site) createVolume(v *visit) (*form, error) {
 				return notice{}, err
 			}
 			if request.Type != api.TypeFile {
-				request.CHAP = f.field("chap").Has("on")
+				request.CHAP, request.Cache = f.field("chap").Has("on"), api.CacheMode(f.text("cache"))
 			} else if request.Protocols, err = f.protocols(); err != nil {
 				return notice{}, err
 			}

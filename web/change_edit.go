@@ -29,6 +29,7 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 			Hint: fmt.Sprintf("It stays at %d if left empty.", volume.InodeLimit),
 		})
 	} else {
+		fields = append(fields, cacheField(volume.CacheMode()))
 		fields = append(fields, chapFields(volume)...)
 	}
 	return (&form{
@@ -89,6 +90,9 @@ func (f *form) update(volume api.Volume) (api.UpdateVolume, error) {
 	}
 	// Send only the differences, so that a label that is set at this very moment stays.
 	update := api.UpdateVolume{SetLabels: labels}
+	if volume.Type == api.TypeBlock {
+		update.Cache = api.CacheMode(f.text("cache"))
+	}
 	for key, old := range volume.Labels {
 		if value, kept := labels[key]; !kept {
 			update.RemoveLabels = append(update.RemoveLabels, key)

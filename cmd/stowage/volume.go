@@ -14,7 +14,7 @@ func newVolume() *cobra.Command {
 	command := group("volume", "Create, share, change and delete volumes",
 		newVolumeCreate(), newVolumeAdopt(), newVolumeList(), newVolumeShow(),
 		newVolumeAllow(), newVolumeDeny(), newVolumeResize(), newVolumeSet(), newVolumeLabel(),
-		newVolumeRotatePassword(), newVolumeDelete(), newVolumeUndelete(), newVolumePurge())
+		newVolumeRotatePassword(), newVolumeClearFault(), newVolumeDelete(), newVolumeUndelete(), newVolumePurge())
 	command.Aliases = []string{"volumes"}
 	return command
 }
@@ -44,15 +44,17 @@ func newVolumeSet() *cobra.Command {
 		encrypt   bool
 		inodes    int64
 		chap      chapFlags
+		cache     api.CacheMode
 	)
 	command := clientCommand(&cobra.Command{
-		Use: "set NAME", Short: "Change a volume's protocols, CHAP, SMB encryption or inode limit",
+		Use: "set NAME", Short: "Change a volume's protocols, cache mode, CHAP, SMB encryption or inode limit",
 		Example: `  stowage volume set web --protocols nfs4,smb --smb-encrypt
   stowage volume set web --smb-encrypt=false --inodes 5000000
+  stowage volume set db --cache writeback
   stowage volume set db --chap --chap-secret-file secrets.txt`,
 		ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
-		change := api.UpdateVolume{Protocols: parseProtocols(protocols)}
+		change := api.UpdateVolume{Protocols: parseProtocols(protocols), Cache: cache}
 		if s.command.Flags().Changed("smb-encrypt") {
 			change.SMBEncrypt = &encrypt
 		}
@@ -79,6 +81,7 @@ func newVolumeSet() *cobra.Command {
 		return show(s.printer, volume, func() { s.describeVolume(volume, nil) })
 	})
 	chap.addTo(command)
+	addCacheFlag(command, &cache)
 	addFileFlags(command, &protocols, &encrypt, &inodes)
 	return command
 }

@@ -26,6 +26,7 @@ func (f *volumeFlags) addTo(command *cobra.Command) {
 		"grant access to `WHO`: an address, a CIDR or an initiator's IQN; may be repeated")
 	flags.StringArrayVar(&f.labels, "label", nil, "add the label `KEY=VALUE`; may be repeated")
 	f.chap.addTo(command)
+	addCacheFlag(command, &f.request.Cache)
 	addFileFlags(command, &f.protocols, &f.request.SMBEncrypt, &f.request.InodeLimit)
 	addRightsFlags(command, &f.rights)
 	addSecretsFlag(command)

@@ -125,6 +125,7 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 		f.add("Inodes", fmt.Sprintf("%d, with %d used", v.InodeLimit, v.UsedInodes))
 	}
 	f.add("Size enforcement", formatSizeMethod(v.SizeMethod))
+	addCache(&f, v.Cache)
 	f.add("Adopted from", v.AdoptedPath)
 	if v.Source != nil {
 		f.add("Cloned from", strings.TrimSuffix(v.Source.VolumeID+"@"+v.Source.SnapshotID, "@"))

@@ -33,6 +33,7 @@ func (d *volumeData) Schema(_ context.Context, _ datasource.SchemaRequest, resp 
 		"used_bytes": schema.Int64Attribute{Computed: true},
 		"protocols":  schema.SetAttribute{Computed: true, ElementType: types.StringType},
 		"labels":     schema.MapAttribute{Computed: true, ElementType: types.StringType},
+		"cache":      schema.StringAttribute{Computed: true},
 		"chap":       schema.BoolAttribute{Computed: true},
 	}
 	for name, endpoint := range endpointAttributes {

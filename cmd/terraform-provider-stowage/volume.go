@@ -61,6 +61,11 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 		"smb_encrypt": schema.BoolAttribute{
 			Optional: true, Description: "Require SMB encryption. If left out, the volume's setting is kept.",
 		},
+		"cache": schema.StringAttribute{
+			Optional: true, Computed: true, PlanModifiers: keep,
+			Validators:  canonical("writethrough or writeback", api.CleanCacheMode),
+			Description: "For a block volume, writethrough (the default) or writeback.",
+		},
 		"labels": labelsAttribute(),
 		"from": schema.StringAttribute{
 			Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT. " +
@@ -95,6 +100,7 @@ func (r *volumeResource) Create(ctx context.Context, req resource.CreateRequest,
 		Protocols:  protocolsOf(model.Protocols),
 		Labels:     labelsOf(model.Labels),
 		CHAP:       model.CHAP.ValueBool(),
+		Cache:      api.CacheMode(model.Cache.ValueString()),
 		From:       model.From.ValueString(),
 		ChosenCHAP: model.chosenCHAP(),
 		SMBEncrypt: model.SMBEncrypt.ValueBool(),
@@ -183,6 +189,9 @@ func (r *volumeResource) Update(ctx context.Context, req resource.UpdateRequest,
 	update := api.UpdateVolume{Labels: &labels}
 	if !plan.SizeBytes.Equal(state.SizeBytes) {
 		update.SizeBytes = &sizeBytes
+	}
+	if !plan.Cache.Equal(state.Cache) {
+		update.Cache = api.CacheMode(plan.Cache.ValueString())
 	}
 	if !plan.Protocols.Equal(state.Protocols) {
 		update.Protocols = protocolsOf(plan.Protocols)

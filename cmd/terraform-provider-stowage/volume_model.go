@@ -15,6 +15,7 @@ type volumeAttributes struct {
 	SizeBytes types.Int64  `tfsdk:"size_bytes"`
 	Protocols types.Set    `tfsdk:"protocols"`
 	Labels    types.Map    `tfsdk:"labels"`
+	Cache     types.String `tfsdk:"cache"`
 	CHAP      types.Bool   `tfsdk:"chap"`
 
 	Host             types.String `tfsdk:"host"`
@@ -55,6 +56,7 @@ func attributesOf(volume api.Volume) volumeAttributes {
 		Pool:      types.StringValue(volume.Pool),
 		SizeBytes: types.Int64Value(volume.SizeBytes),
 		Protocols: protocolsValue(volume.Protocols),
+		Cache:     textOrNull(string(volume.CacheMode())),
 		Labels:    labelsValue(volume.Labels),
 		CHAP:      types.BoolValue(volume.ISCSI != nil && volume.ISCSI.CHAP != nil),
 	}

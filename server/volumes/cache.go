@@ -137,7 +137,8 @@ func viewCache(v *catalog.Volume) *api.WriteCache {
 	case onDisk.ForcesWritethrough():
 		view.Pending = "this appliance keeps every disk in writethrough mode"
 	case len(status.LoggedIn) > 0:
-		view.Pending = "it starts when these initiators have logged out: " + report.FirstFew(slices.Clone(view.LoggedIn))
+		view.Pending = "it starts when these initiators have logged out: " +
+			report.FirstFew(slices.Clone(view.LoggedIn))
 	}
 	return view
 }

@@ -264,3 +264,25 @@ module "shared" {
 		t.Errorf("after destroy, the appliance has %+v (%v); want the existing volume alone", volumes.Items, err)
 	}
 }
+
+func TestTerraformChangesTheCacheModeInPlace(t *testing.T) {
+	t.Parallel()
+	appliance := rig.Start(t, rig.Options{})
+	f := newTofu(t, appliance)
+	f.write("main.tf", `
+variable "cache" { default = "writeback" }
+resource "stowage_volume" "db" {
+  name  = "db"
+  type  = "block"
+  size  = "16MiB"
+  cache = var.cache
+}
+`)
+	f.expect(0, "init")
+	for _, mode := range []api.CacheMode{api.CacheWriteback, api.CacheWritethrough} {
+		f.expect(0, tofuApply+" -var cache="+string(mode), "0 destroyed")
+		if got := appliance.Volume("db").CacheMode(); got != mode {
+			t.Errorf("the cache mode is %q, want %q", got, mode)
+		}
+	}
+}

@@ -30,18 +30,20 @@ func TestParseReadsWhatPeopleType(t *testing.T) {
 func TestParseRefusesAndSaysWhy(t *testing.T) {
 	type given = map[string]string
 	for hint, parameters := range map[string]given{
-		"appliance, applyFSGroup, chap, encrypt, fsName": {"protcol": "nfs"},
-		"iscsi, nfs, smb or lustre":                      {"protocol": "ftp"},
-		"given twice":                                    {"pool": "a", "Pool": "b"},
-		"needs protocol: lustre":                         {"protocol": "nfs", "mgs": "a@tcp"},
-		"needs protocol: smb":                            {"encrypt": "true"},
-		`"true" or "false"`:                              {"chap": "maybe"},
-		"address alone":                                  {"protocol": "lustre", "mgs": "a@tcp:/lustre"},
-		"MGS's address":                                  {"protocol": "lustre", "mgs": "--help"},
-		"a directory on the nodes":                       {"protocol": "lustre", "mountPath": "/mnt/.."},
-		"at most 8":                                      {"fsName": "../other"},
-		"or -1":                                          {"stripeCount": "-2"},
-		"longer than":                                    {"pool": strings.Repeat("p", maxValueBytes+1)},
+		"appliance, applyFSGroup, cache, chap, encrypt": {"protcol": "nfs"},
+		"iscsi, nfs, smb or lustre":                     {"protocol": "ftp"},
+		"writethrough or writeback":                     {"cache": "none"},
+		"needs protocol: iscsi":                         {"protocol": "nfs", "cache": "writeback"},
+		"given twice":                                   {"pool": "a", "Pool": "b"},
+		"needs protocol: lustre":                        {"protocol": "nfs", "mgs": "a@tcp"},
+		"needs protocol: smb":                           {"encrypt": "true"},
+		`"true" or "false"`:                             {"chap": "maybe"},
+		"address alone":                                 {"protocol": "lustre", "mgs": "a@tcp:/lustre"},
+		"MGS's address":                                 {"protocol": "lustre", "mgs": "--help"},
+		"a directory on the nodes":                      {"protocol": "lustre", "mountPath": "/mnt/.."},
+		"at most 8":                                     {"fsName": "../other"},
+		"or -1":                                         {"stripeCount": "-2"},
+		"longer than":                                   {"pool": strings.Repeat("p", maxValueBytes+1)},
 	} {
 		if _, err := Parse(parameters); api.CodeOf(err) != api.CodeInvalid || !strings.Contains(err.Error(), hint) {
 			t.Errorf("%.60v gave %v; want a refusal with %q", parameters, err, hint)

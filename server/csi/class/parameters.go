@@ -52,6 +52,7 @@ type Parameters struct {
 	Appliance string
 	Pool      string
 	CHAP      bool
+	Cache     api.CacheMode // Empty if left out.
 	Encrypt   bool
 	Stripes   api.Stripes
 	FSName    string
@@ -88,6 +89,10 @@ var parameters = map[string]parameter{
 	"fsType":  {[]Protocol{ISCSI}, func(*Parameters, string) error { return nil }},
 	"chap":    {[]Protocol{ISCSI}, func(p *Parameters, value string) error { return setBool(&p.CHAP, value) }},
 	"encrypt": {[]Protocol{SMB}, func(p *Parameters, value string) error { return setBool(&p.Encrypt, value) }},
+	"cache": {[]Protocol{ISCSI}, func(p *Parameters, value string) (err error) {
+		p.Cache, err = api.CleanCacheMode(api.CacheMode(value))
+		return want(err == nil, "writethrough or writeback")
+	}},
 	"applyFSGroup": {[]Protocol{ISCSI, NFS, Lustre}, func(p *Parameters, value string) error {
 		p.ApplyFSGroup = new(bool)
 		return setBool(p.ApplyFSGroup, value)

@@ -99,6 +99,7 @@ func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, r crea
 		Pool:       r.Pool,
 		Protocols:  []api.Protocol{r.protocol.Gateway()},
 		CHAP:       r.protocol == class.ISCSI && r.CHAP,
+		Cache:      r.Cache,
 		SMBEncrypt: r.Encrypt,
 	}
 	request.Name, request.Labels = nameAndLabels(r.csiName)
@@ -187,6 +188,7 @@ func (r createRequest) matches(volume api.Volume) error {
 	// A clone keeps its source's CHAP and encryption, whatever its class says.
 	mismatch := func(wanted, actual bool) bool { return wanted != actual && (wanted || volume.Source == nil) }
 	differs(volume.ISCSI != nil && mismatch(r.CHAP, volume.ISCSI.CHAP != nil), "chap")
+	differs(r.Cache != "" && r.Cache != volume.CacheMode(), "cache")
 	differs(volume.SMB != nil && mismatch(r.Encrypt, volume.SMB.Encrypt), "encrypt")
 	differs(!sameSource(r.source, volume.Source), "source")
 	if len(differences) == 0 {
