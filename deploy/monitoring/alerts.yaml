@@ -89,7 +89,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Volume {{ $labels.volume }} has used {{ $value | humanizePercentage }} of its inodes."
-          action: Delete files, or raise its limit with `stowage volume set --inode-limit`.
+          action: Delete files, or raise its limit with `stowage volume set --inodes`.
 
       - alert: StowageVolumeErrors
         expr: increase(stowage_volume_errors_total[10m]) > 0

@@ -123,7 +123,7 @@ func (l *Ledger) checkShortfallLocked() {
 func (l *Ledger) shortfallAlertLocked() Alert {
 	remedy := "remove other programs' files from its filesystem"
 	if l.alerts.shortfall.Bytes == 0 {
-		remedy += ", give volumes a lower --inode-limit"
+		remedy += ", give volumes a lower --inodes"
 	}
 	return Alert{Kind: "pool.overcommitted", Severity: api.SeverityError, Message: fmt.Sprintf(
 		"pool %q no longer guarantees that every volume can be filled, since it is %s short; "+

@@ -280,7 +280,7 @@ func (l *Ledger) refusalLocked(request Request, short shortage) error {
 	if short.inodes {
 		format, field = formatInodes, "inode_limit"
 		provisioned, copying = l.totals.provisioned.Inodes, l.totals.copyingExtra.Inodes
-		ways = append(ways, "give volumes a lower --inode-limit")
+		ways = append(ways, "give volumes a lower --inodes")
 	}
 	if !short.physical {
 		ways = append(ways, fmt.Sprintf("raise its overcommit with `stowage pool set %s --overcommit`", l.pool))

@@ -47,7 +47,7 @@ func TestASnapshotsInodesAreCounted(t *testing.T) {
 	request.InodeLimit = 800
 	a.Create(request)
 	Equal(t, createFiles(a, "mail", 200), 200)
-	Refused(t, trySnapshot(a, "mail", "s"), api.CodeNoSpace, "inodes available", "lower --inode-limit")
+	Refused(t, trySnapshot(a, "mail", "s"), api.CodeNoSpace, "inodes available", "lower --inodes")
 }
 
 func TestAVolumeAtItsInodeLimitRaisesAnEvent(t *testing.T) {
