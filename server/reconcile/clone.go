@@ -30,19 +30,36 @@ func (c *Reconciler) StartClone(
 		reserved.Release()
 		return err
 	}
+	c.StartFill(ctx, v, Filling{
+		Kind: "clone", Description: fmt.Sprintf("clone %s as %s", from.Title, v.Subject().Title),
+		From: from, Reserved: reserved, Run: begun.Run,
+	})
+	return nil
+}
+
+// Filling is the job that gives a new volume its data, from another volume, a snapshot or outside the appliance.
+type Filling struct {
+	Kind, Description string
+	From              catalog.Source // The job unpins it.
+	Reserved          *space.Copy    // The job releases it.
+	// Run creates the volume on its pool, all or nothing.
+	Run func(ctx context.Context, progress pool.Progress) (pool.Usage, error)
+}
+
+// StartFill starts the job for a volume that is recorded as creating, with a source. The caller holds its Lock.
+func (c *Reconciler) StartFill(ctx context.Context, v *catalog.Volume, fill Filling) {
 	var used pool.Usage
 	c.startCopy(ctx, v, copySpec{
-		kind: "clone", description: fmt.Sprintf("clone %s as %s", from.Title, v.Subject().Title),
-		from: from, reserved: reserved,
+		kind: fill.Kind, description: fill.Description, from: fill.From, reserved: fill.Reserved,
 		copy: func(ctx context.Context, progress func(int64, int64)) (err error) {
-			used, err = begun.Run(ctx, progress)
+			used, err = fill.Run(ctx, progress)
 			return err
 		},
 		finish: func(ctx context.Context, copyErr error) error {
 			var err error
 			switch {
 			case copyErr == nil:
-				err = c.finishClone(ctx, v, used, from.Title)
+				err = c.finishClone(ctx, v, used, fill.From.Title)
 			case v.Pool.Context().Err() != nil: // The next start resumes the clone.
 				return copyErr
 			default:
@@ -57,7 +74,14 @@ func (c *Reconciler) StartClone(
 			return cmp.Or(copyErr, err)
 		},
 	})
-	return nil
+}
+
+// howCreated returns the participle for a volume that has a source.
+func howCreated(r record.Volume) string {
+	if r.Source.IsExternal() {
+		return "created"
+	}
+	return "cloned"
 }
 
 func (c *Reconciler) finishClone(ctx context.Context, v *catalog.Volume, used pool.Usage, from string) error {
@@ -67,8 +91,8 @@ func (c *Reconciler) finishClone(ctx context.Context, v *catalog.Volume, used po
 		return err
 	}
 	c.Usage.Set(v, used)
-	c.Report.Info(ctx, v.Subject(), "volume.cloned",
-		"was cloned from %s: %s, in pool %q", from, api.FormatSize(r.SizeBytes), v.Pool.Name())
+	c.Report.Info(ctx, v.Subject(), "volume."+howCreated(r),
+		"was %s from %s: %s, in pool %q", howCreated(r), from, api.FormatSize(r.SizeBytes), v.Pool.Name())
 	return nil
 }
 
@@ -82,13 +106,14 @@ func (c *Reconciler) failClone(ctx context.Context, v *catalog.Volume, cause err
 	}
 	if !errors.Is(cause, jobs.ErrCancelled) {
 		c.Report.Event(ctx, v.Subject(), api.SeverityError, "volume.failed",
-			fmt.Sprintf("volume %q could not be cloned: %v; create it again", r.Name, cause))
+			fmt.Sprintf("volume %q could not be %s: %v; create it again", r.Name, howCreated(r), cause))
 	}
 	return nil
 }
 
 // resumeClone deals with a clone that was interrupted. It keeps a complete copy, and starts the copy of a snapshot
-// again. The clone of a live volume fails, because its point in time is gone.
+// again. The clone of a live volume fails, because its point in time is gone, and so does a volume with an external
+// source.
 func (c *Reconciler) resumeClone(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Record()
 	// If the inventory is an old copy, the clone may have been in use for a long time.

@@ -67,6 +67,9 @@ type Source struct {
 	Ref string `json:"asked"`
 }
 
+// IsExternal reports whether the data came from outside the appliance's volumes. Ref then describes the source.
+func (s *Source) IsExternal() bool { return s.Volume == store.ID{} }
+
 // Kind returns the rules for the volume's type.
 func (r *Volume) Kind() Kind { return KindOf(r.Type) }
 

@@ -136,6 +136,17 @@ func (a *Accountant) ReserveClone(
 	return c, err
 }
 
+// ReserveFill is [Accountant.Provision] for a new volume that is about to receive data from outside the pools.
+func (a *Accountant) ReserveFill(
+	ctx context.Context, v *catalog.Volume, next *record.Volume, data pool.Usage,
+) (*Copy, error) {
+	request := provisionRequest(v, next)
+	request.Copy = capacity.Amount(data)
+	keepInodes(&request, data.Inodes)
+	target, err := a.provision(ctx, v, next, request)
+	return &Copy{accountant: a, to: v.Pool, target: target}, err
+}
+
 // ResumeClone reserves the space for a clone that a restart has interrupted. It was admitted, so it is not refused.
 func (a *Accountant) ResumeClone(v *catalog.Volume, from catalog.Source) (*Copy, error) {
 	request, err := a.copyRequest(from, v.Pool)

@@ -64,7 +64,7 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 		Labels: maps.Clone(r.Labels), AdoptedPath: r.AdoptedPath, CreatedAt: r.CreatedAt,
 		DeleteIsFinal: s.Space.Ledger(v.Pool).DeleteIsFinal(v.ID),
 	}
-	if r.Source != nil {
+	if r.Source != nil && !r.Source.IsExternal() {
 		view.Source = &api.Source{VolumeID: r.Source.Volume.String()}
 		if r.Source.Snapshot != (store.ID{}) {
 			view.Source.SnapshotID = r.Source.Snapshot.String()
