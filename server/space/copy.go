@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/capacity"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/pools"
@@ -16,13 +17,14 @@ import (
 // Copy is the space that is reserved for a snapshot, a clone or a restore. Call Confirm once the copy's point in time
 // is fixed, MakeSpace just before the data is copied, and Release when the outcome has been recorded.
 type Copy struct {
-	accountant *Accountant
-	from       catalog.Source
-	to         *pools.Pool
-	target     *capacity.Reservation
-	source     *capacity.Reservation // Set if the source shares blocks with a copy in another pool.
-	isSnapshot bool
-	previous   *pool.Snapshot // The snapshot with which a new one shares its unchanged data, if any.
+	accountant     *Accountant
+	from           catalog.Source
+	to             *pools.Pool
+	target         *capacity.Reservation
+	source         *capacity.Reservation // Set if the source shares blocks with a copy in another pool.
+	isSnapshot     bool
+	previous       *pool.Snapshot  // The snapshot with which a new one shares its unchanged data, if any.
+	used, estimate capacity.Amount // A full copy of the volume, and what the snapshot needs, when last estimated.
 }
 
 // copyRequest returns what a copy of a source into a pool will write and share.
@@ -63,12 +65,19 @@ func (c *Copy) request(ctx context.Context) (capacity.Request, error) {
 	if err != nil || !c.isSnapshot {
 		return request, err
 	}
+	used := request.Copy
+	if c.target != nil && c.from.Kind.Type() == api.TypeFile { // Its estimate walks the volume, so that is done once.
+		request.Copy.Bytes = c.estimate.Bytes + max(0, used.Bytes-c.used.Bytes)
+		request.Copy.Inodes = c.estimate.Inodes + max(0, used.Inodes-c.used.Inodes)
+		return request, nil
+	}
 	onDisk, err := c.to.Online()
 	if err != nil {
 		return request, err
 	}
 	changed, err := onDisk.EstimateSnapshot(ctx, c.from.Volume.Record().Manifest, c.previous)
 	request.Copy = capacity.Amount{Bytes: min(request.Copy.Bytes, changed.Bytes), Inodes: changed.Inodes}
+	c.used, c.estimate = used, request.Copy
 	return request, err
 }
 
