@@ -44,8 +44,8 @@ func (id *ID) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Abilities lists the features of a pool's filesystem. They are probed when the pool is opened.
-type Abilities struct {
+// Capabilities lists the features of a pool's filesystem. They are probed when the pool is opened.
+type Capabilities struct {
 	Reflink       bool // FICLONE and FICLONERANGE.
 	PunchHole     bool // fallocate with FALLOC_FL_PUNCH_HOLE.
 	Allocate      bool // Plain fallocate.

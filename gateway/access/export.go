@@ -107,18 +107,18 @@ type Backing interface {
 
 // Export is everything that the gateways know of a volume. It never changes once published.
 type Export struct {
-	ID        store.ID
-	Name      string
-	SizeBytes int64
-	Protocols []Protocol
-	Grants    []Grant
-	RootToken []byte // From [RootToken]. A file volume with a hidden grant needs one.
-	CHAP      *CHAP
-	Share     *Share
-	Path      string // The image or directory, for a gateway that opens it itself.
-	Abilities store.Abilities
-	Backing   Backing
-	Lease     *store.Lease // Of the pool, for a gateway that opens Path itself. Nil if its lock can't be lost.
+	ID           store.ID
+	Name         string
+	SizeBytes    int64
+	Protocols    []Protocol
+	Grants       []Grant
+	RootToken    []byte // From [RootToken]. A file volume with a hidden grant needs one.
+	CHAP         *CHAP
+	Share        *Share
+	Path         string // The image or directory, for a gateway that opens it itself.
+	Capabilities store.Capabilities
+	Backing      Backing
+	Lease        *store.Lease // Of the pool, for a gateway that opens Path itself. Nil if its lock can't be lost.
 
 	Unavailable string // If set, why no client may attach for now. Setting it ends all attachments.
 	Withdrawn   bool   // Set by [Table.Withdraw].

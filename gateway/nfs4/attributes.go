@@ -259,7 +259,7 @@ func (c *compound) writeVolumeValue(w *rpc.Writer, a attribute, of subject) {
 	case attrFSCharsetCap:
 		w.Uint32(containsNonUTF8)
 	case attrXattrSupport:
-		w.Bool(c.current.mount != nil && c.tree.Abilities().Xattrs)
+		w.Bool(c.current.mount != nil && c.tree.Capabilities().Xattrs)
 	}
 }
 

@@ -116,7 +116,7 @@ func TestAnOpenFileOutlivesItsNames(t *testing.T) {
 
 func TestLargeTransfersWithAndWithoutTheCache(t *testing.T) {
 	f := parallel(t)
-	f.AddTree("slow", func(e *access.Export) { e.Abilities.NoWaitRead = false })
+	f.AddTree("slow", func(e *access.Export) { e.Capabilities.NoWaitRead = false })
 	c := f.mount(1)
 	data := bytes.Repeat([]byte("0123456"), maxTransferBytes/7+1)[:maxTransferBytes]
 	for _, volume := range []string{"data", "slow"} {
@@ -242,7 +242,7 @@ func TestHolesAndCopies(t *testing.T) {
 
 func TestExtendedAttributes(t *testing.T) {
 	f := parallel(t)
-	need.That(t, f.Table.ByID(f.data.ID).Export().Abilities.Xattrs, "a temporary directory with xattrs")
+	need.That(t, f.Table.ByID(f.data.ID).Export().Capabilities.Xattrs, "a temporary directory with xattrs")
 	c := f.mount(1)
 	file := c.create("file").Handle
 	expect := func(want status, body []byte, code opcode, args ...[]byte) {
@@ -269,7 +269,7 @@ func TestExtendedAttributes(t *testing.T) {
 
 func TestWhatThePoolLacksIsNotAdvertised(t *testing.T) {
 	f := parallel(t)
-	f.AddTree("plain", func(e *access.Export) { e.Abilities = store.Abilities{} })
+	f.AddTree("plain", func(e *access.Export) { e.Capabilities = store.Capabilities{} })
 	c := f.mount(1)
 	file := must(c.Create(must(c.Lookup(nil, "plain")), "file")).Handle
 	for _, op := range []nfsclient.Op{

@@ -45,7 +45,7 @@ func (c *compound) access() status {
 			return statusOf(err)
 		}
 		c.hasAttr = true
-		directory, xattrs = c.attr.Type == tree.Directory, c.minor > 1 && c.tree.Abilities().Xattrs
+		directory, xattrs = c.attr.Type == tree.Directory, c.minor > 1 && c.tree.Capabilities().Xattrs
 		if c.rights.ReadOnly {
 			may &^= tree.MayWrite
 		}

@@ -23,7 +23,7 @@ func (c *compound) seek() status {
 	switch {
 	case c.malformed():
 		return errBadXDR
-	case !c.tree.Abilities().SeekHole:
+	case !c.tree.Capabilities().SeekHole:
 		return errNotSupp
 	case what > contentHole:
 		return errUnionNotSupp
@@ -43,12 +43,12 @@ func (c *compound) seek() status {
 
 // allocate is ALLOCATE: RFC 7862, 15.1.
 func (c *compound) allocate() status {
-	return c.changeExtent(c.tree.Abilities().Allocate, (*tree.File).Allocate)
+	return c.changeExtent(c.tree.Capabilities().Allocate, (*tree.File).Allocate)
 }
 
 // deallocate is DEALLOCATE: RFC 7862, 15.4.
 func (c *compound) deallocate() status {
-	return c.changeExtent(c.tree.Abilities().PunchHole, (*tree.File).Deallocate)
+	return c.changeExtent(c.tree.Capabilities().PunchHole, (*tree.File).Deallocate)
 }
 
 func (c *compound) changeExtent(able bool, change func(*tree.File, tree.Caller, int64, int64) error) status {
@@ -132,7 +132,7 @@ func (c *compound) clone() status {
 	switch {
 	case c.malformed():
 		return errBadXDR
-	case !c.tree.Abilities().Reflink:
+	case !c.tree.Capabilities().Reflink:
 		return errNotSupp
 	}
 	return c.betweenFiles(t, func(source, target *tree.File) status {

@@ -14,7 +14,7 @@ func (c *compound) checkXattrs() status {
 	switch {
 	case c.malformed():
 		return errBadXDR
-	case !c.tree.Abilities().Xattrs:
+	case !c.tree.Capabilities().Xattrs:
 		return errNotSupp
 	}
 	return nfsOK

@@ -13,8 +13,8 @@ import (
 func newPort(t testing.TB) *port { return connect(t, newUnit(t, thinDisk(t), new(memoryRecord)), "a") }
 
 func TestReportedOperationCodesAreThoseThatDispatch(t *testing.T) {
-	for _, abilities := range []store.Abilities{{}, {PunchHole: true}} {
-		p := connect(t, newUnit(t, openDisk(t, testBlocks, abilities), new(memoryRecord)), "a")
+	for _, capabilities := range []store.Capabilities{{}, {PunchHole: true}} {
+		p := connect(t, newUnit(t, openDisk(t, testBlocks, capabilities), new(memoryRecord)), "a")
 		reported := map[byte]bool{}
 		for descriptor := range slices.Chunk(p.want(good, "a3 0c 00 00 0000 0000ffff")[4:], 8) {
 			code, length := descriptor[0], int(descriptor[7])
@@ -31,8 +31,8 @@ func TestReportedOperationCodesAreThoseThatDispatch(t *testing.T) {
 		}
 		thin := p.want(good, "9e 10 0000000000000000 00000020")[14] != 0
 		lbpu := p.want(good, "12 01 b2 00ff")[5] != 0
-		if reported[0x42] != abilities.PunchHole || thin != abilities.PunchHole || lbpu != thin {
-			t.Errorf("with %+v: UNMAP %v, LBPME %v, LBPU %v", abilities, reported[0x42], thin, lbpu)
+		if reported[0x42] != capabilities.PunchHole || thin != capabilities.PunchHole || lbpu != thin {
+			t.Errorf("with %+v: UNMAP %v, LBPME %v, LBPU %v", capabilities, reported[0x42], thin, lbpu)
 		}
 	}
 }
@@ -47,7 +47,7 @@ func TestIdentityComesFromTheID(t *testing.T) {
 }
 
 func TestADiskAbove2TiB(t *testing.T) {
-	d := openDisk(t, 1<<33, store.Abilities{PunchHole: true, SeekHole: true})
+	d := openDisk(t, 1<<33, store.Capabilities{PunchHole: true, SeekHole: true})
 	p := connect(t, newUnit(t, d, new(memoryRecord)), "a")
 	p.wantData("25", "ffffffff 00000200")
 	p.wantData("9e 10 0000000000000000 00000010", "00000001ffffffff 00000200 00 03 c000")
@@ -138,7 +138,7 @@ func FuzzCommand(f *testing.F) {
 	f.Add(unhex("15 10 0000 18"), unhex("00000008 00000000 00000200 0a0a 2410 0040 0000 ffff 0000"))
 	f.Add(unhex("89 00 0000000000000000 00000001"), bytes.Repeat([]byte{7}, 2*BlockBytes))
 	const blocks = 64
-	d := openDisk(f, blocks, store.Abilities{PunchHole: true, SeekHole: true})
+	d := openDisk(f, blocks, store.Capabilities{PunchHole: true, SeekHole: true})
 	content := bytes.Repeat([]byte{7}, blocks*BlockBytes)
 	f.Fuzz(func(t *testing.T, cdb, out []byte) {
 		_, err := d.WriteAt(content, 0)

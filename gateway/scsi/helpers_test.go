@@ -36,18 +36,18 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func openDisk(t testing.TB, blocks int64, abilities store.Abilities) *disk.Disk {
+func openDisk(t testing.TB, blocks int64, capabilities store.Capabilities) *disk.Disk {
 	path := filepath.Join(t.TempDir(), "image")
 	must(t, os.WriteFile(path, nil, 0o600))
 	must(t, os.Truncate(path, blocks*BlockBytes))
-	d, err := disk.Open(disk.Options{Path: path, Abilities: abilities})
+	d, err := disk.Open(disk.Options{Path: path, Capabilities: capabilities})
 	must(t, err)
 	t.Cleanup(func() { _ = d.Close() })
 	return d
 }
 
 func thinDisk(t testing.TB) *disk.Disk {
-	return openDisk(t, testBlocks, store.Abilities{PunchHole: true, SeekHole: true})
+	return openDisk(t, testBlocks, store.Capabilities{PunchHole: true, SeekHole: true})
 }
 
 func unitOptions(d Device, record Record) Options {

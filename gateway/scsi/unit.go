@@ -34,7 +34,7 @@ type Device interface {
 	io.ReaderAt
 	io.WriterAt
 	Size() int64
-	Abilities() store.Abilities
+	Capabilities() store.Capabilities
 	Err() error
 	ReadCached(p []byte, offset int64) bool
 	TryWriteAt(p []byte, offset int64) (bool, error)
@@ -99,7 +99,7 @@ func NewUnit(options Options) (*Unit, error) {
 	u := &Unit{
 		options: options,
 		device:  options.Device,
-		thin:    options.Device.Abilities().PunchHole,
+		thin:    options.Device.Capabilities().PunchHole,
 		logs:    rate.Sometimes{Interval: time.Minute},
 		nexuses: map[*Nexus]struct{}{},
 	}

@@ -105,10 +105,10 @@ func (f stateDir) writeSection(text *strings.Builder, id store.ID, o section) {
 	// With an oplock or a lease, a client would cache data and locks where NFS can't see them.
 	flag("oplocks", !o.withNFS)
 	flag("level2 oplocks", !o.withNFS)
-	flag("posix locking", o.abilities.Locks)
-	flag("ea support", o.abilities.Xattrs)
-	flag("store dos attributes", o.abilities.Xattrs)
+	flag("posix locking", o.capabilities.Locks)
+	flag("ea support", o.capabilities.Xattrs)
+	flag("store dos attributes", o.capabilities.Xattrs)
 
 	// Under a project quota, statfs shows the volume's size.
-	choose("dfree command", o.abilities.ProjectQuota, "", f.path("space", id.String()))
+	choose("dfree command", o.capabilities.ProjectQuota, "", f.path("space", id.String()))
 }

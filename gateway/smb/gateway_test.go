@@ -129,7 +129,7 @@ func TestTheFenceKillsAProcessThatDoesNotAnswer(t *testing.T) {
 
 func TestNothingLeadsOutOfTheVolume(t *testing.T) {
 	r := newRig(t)
-	a := r.add("a", func(e *access.Export) { e.Abilities.Xattrs = false })
+	a := r.add("a", func(e *access.Export) { e.Capabilities.Xattrs = false })
 	secret := filepath.Join(r.store.Dir, "secret")
 	must(t, os.WriteFile(secret, []byte("outside"), 0o644))
 	must(t, os.WriteFile(filepath.Join(a.Path, "file"), []byte("inside"), 0o644))

@@ -47,7 +47,7 @@ func (s *share) over(export *access.Export) bool {
 type settings struct {
 	name, user, path                   string
 	readOnly, squash, encrypt, withNFS bool
-	abilities                          store.Abilities
+	capabilities                       store.Capabilities
 }
 
 // section is one share in the Samba configuration of one client.
@@ -123,7 +123,7 @@ func (g *Gateway) updateSectionLocked(c *client, volume *access.Volume) (changed
 		return had, fmt.Errorf("volume %q: %w", export.Name, err)
 	}
 	next := section{token: old.token, settings: settings{
-		name: export.Name, user: s.account.User, path: s.path, abilities: export.Abilities,
+		name: export.Name, user: s.account.User, path: s.path, capabilities: export.Capabilities,
 		readOnly: rights.ReadOnly || s.over(export), squash: rights.RootSquash, encrypt: s.account.Encrypt,
 		withNFS: export.Serves(access.NFS4) || export.Serves(access.NFS3),
 	}}

@@ -64,7 +64,7 @@ func (g *Gateway) measureLocked(id store.ID) {
 	if s == nil {
 		return
 	}
-	if export := s.volume.Export(); !shared(export) || export.Abilities.ProjectQuota {
+	if export := s.volume.Export(); !shared(export) || export.Capabilities.ProjectQuota {
 		return
 	}
 	if s.monitor == nil {

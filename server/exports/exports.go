@@ -149,9 +149,9 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 		export.Share = &access.Share{User: r.SMBUser(), Password: r.SMBPassword, Encrypt: r.SMBEncrypt}
 	}
 	if onDisk != nil {
-		export.Path, export.Abilities = onDisk.DataPath(r.Manifest), onDisk.Info().Capabilities
+		export.Path, export.Capabilities = onDisk.DataPath(r.Manifest), onDisk.Info().Capabilities
 		export.Lease = onDisk.Lease()
-		export.Abilities.ProjectQuota = onDisk.Method(r.Manifest) == pool.ByQuota
+		export.Capabilities.ProjectQuota = onDisk.Method(r.Manifest) == pool.ByQuota
 	}
 	if offline != nil {
 		export.Unavailable = offline.Error()

@@ -34,7 +34,7 @@ func contents(t *testing.T, file *os.File) []byte {
 }
 
 func TestEachCopyKeepsItsOwnPointInTime(t *testing.T) {
-	d := newDisk(t, 4*mib+512, Options{Abilities: store.Abilities{PunchHole: true}})
+	d := newDisk(t, 4*mib+512, Options{Capabilities: store.Capabilities{PunchHole: true}})
 	fill(t, d, 1, 0, 2*mib)
 	fill(t, d, 2, 4*mib, 512)
 	first, firstFile := startCopy(t, d)

@@ -32,9 +32,9 @@ func IsFull(err error) bool {
 
 // Options say which image to open, and how.
 type Options struct {
-	Path      string
-	Abilities store.Abilities
-	Lease     *store.Lease // May be nil.
+	Path         string
+	Capabilities store.Capabilities
+	Lease        *store.Lease // May be nil.
 	// WaitForSpace, if set, lets a write that finds the pool full wait until the trash has been purged.
 	WaitForSpace store.SpaceWaiter
 	// OnFault, if set, is called for a failed sync, and for the first read or write that fails for a reason other
@@ -92,8 +92,8 @@ func (d *Disk) Close() error { return errors.Join(d.Flush(), d.file.Close()) }
 // Size returns the disk's size in bytes.
 func (d *Disk) Size() int64 { return d.size.Load() }
 
-// Abilities returns what the image's filesystem can do.
-func (d *Disk) Abilities() store.Abilities { return d.options.Abilities }
+// Capabilities returns what the image's filesystem can do.
+func (d *Disk) Capabilities() store.Capabilities { return d.options.Capabilities }
 
 // Err returns nil, or why the disk has failed.
 func (d *Disk) Err() error {

@@ -61,7 +61,7 @@ func TestRangesEndWithTheDiskUntilItGrows(t *testing.T) {
 
 func TestDiscardReadsAsZerosWithOrWithoutHoles(t *testing.T) {
 	for _, punch := range []bool{true, false} {
-		d := newDisk(t, 4*mib, Options{Abilities: store.Abilities{PunchHole: punch}})
+		d := newDisk(t, 4*mib, Options{Capabilities: store.Capabilities{PunchHole: punch}})
 		fill(t, d, 1, 0, 2*mib)
 		must(t, d.Discard(512, 4*mib-512))
 		got, want := make([]byte, 4*mib), make([]byte, 4*mib)
@@ -81,7 +81,9 @@ func TestDiscardReadsAsZerosWithOrWithoutHoles(t *testing.T) {
 func TestAFailedSyncFailsEveryLaterCall(t *testing.T) {
 	for _, cause := range []error{unix.EIO, unix.ENOSPC} {
 		faults := 0
-		d := newDisk(t, mib, Options{Abilities: store.Abilities{NoWaitRead: true}, OnFault: func(error) { faults++ }})
+		d := newDisk(t, mib, Options{
+			Capabilities: store.Capabilities{NoWaitRead: true}, OnFault: func(error) { faults++ },
+		})
 		fill(t, d, 1, 0, 512)
 		d.options.Fdatasync = func(int) error { return cause }
 		first := d.Flush()
@@ -132,7 +134,7 @@ func TestAWriteToAFullPoolWaitsForSpace(t *testing.T) {
 }
 
 func TestSteadyIOAllocatesNothing(t *testing.T) {
-	d := newDisk(t, mib, Options{Abilities: store.Abilities{NoWaitRead: true}})
+	d := newDisk(t, mib, Options{Capabilities: store.Capabilities{NoWaitRead: true}})
 	block := make([]byte, 4096)
 	allocations := testing.AllocsPerRun(20, func() {
 		_, _ = d.WriteAt(block, 0)

@@ -32,9 +32,9 @@ func mountXFS(t testing.TB) string {
 }
 
 // fragmentedDisk returns a disk whose data lies in that many extents, and whose size is no multiple of a block.
-func fragmentedDisk(t testing.TB, dir string, extents int64, abilities store.Abilities) *Disk {
+func fragmentedDisk(t testing.TB, dir string, extents int64, capabilities store.Capabilities) *Disk {
 	t.Helper()
-	options := Options{Path: filepath.Join(dir, store.NewID().String()), Abilities: abilities}
+	options := Options{Path: filepath.Join(dir, store.NewID().String()), Capabilities: capabilities}
 	d := newDisk(t, 2*extents*blockBytes+512, options)
 	for n := range extents + 1 {
 		fill(t, d, 1, 2*n*blockBytes, 512)
@@ -51,7 +51,7 @@ func TestAReflinkedCopySharesBlocksAndKeepsItsPointInTime(t *testing.T) {
 		return int64(stat.Bfree) * stat.Frsize
 	}
 	for _, extents := range []int64{maxExtentsAtOnce / 2, 2 * maxExtentsAtOnce} {
-		d := fragmentedDisk(t, dir, extents, store.Abilities{Reflink: true})
+		d := fragmentedDisk(t, dir, extents, store.Capabilities{Reflink: true})
 		want, before := contents(t, d.file), free()
 		c, file := startCopy(t, d)
 		if extents > maxExtentsAtOnce && c.saved == nil {
@@ -79,7 +79,7 @@ func BenchmarkCopyUnderAWriter(b *testing.B) {
 		{"plain/100000-extents", 100_000, false},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			d := fragmentedDisk(b, mountXFS(b), c.extents, store.Abilities{Reflink: c.reflink})
+			d := fragmentedDisk(b, mountXFS(b), c.extents, store.Capabilities{Reflink: c.reflink})
 			ctx, stop := context.WithCancel(b.Context())
 			longest := make(chan time.Duration)
 			go func() {

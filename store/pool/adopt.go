@@ -91,12 +91,12 @@ func (p *Pool) verifyAdoptedLocation(m Manifest, path string) error {
 
 // capabilitiesFor returns the capabilities of the filesystem that holds a volume's data. It fails if that is not
 // mounted.
-func (p *Pool) capabilitiesFor(m Manifest) (store.Abilities, error) {
+func (p *Pool) capabilitiesFor(m Manifest) (store.Capabilities, error) {
 	if m.AdoptedPath == "" {
 		return p.info.Capabilities, nil
 	}
 	if err := p.verifyAdoptedLocation(m, m.AdoptedPath); err != nil {
-		return store.Abilities{}, err
+		return store.Capabilities{}, err
 	}
 	if sameFilesystem(m.AdoptedPath, p.info.Path) {
 		return p.info.Capabilities, nil
@@ -106,15 +106,15 @@ func (p *Pool) capabilitiesFor(m Manifest) (store.Abilities, error) {
 
 // foreignCapabilities probes a filesystem that is not the pool's. It must not write there, so it reports only the
 // capabilities that reading reveals.
-func foreignCapabilities(path string) (store.Abilities, error) {
+func foreignCapabilities(path string) (store.Capabilities, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return store.Abilities{}, err
+		return store.Capabilities{}, err
 	}
 	defer file.Close()
 	_, xattrErr := unix.Fgetxattr(int(file.Fd()), "user.stowage", nil)
 	_, lockErr := filelock.HeldByOther(file)
-	return store.Abilities{
+	return store.Capabilities{
 		Xattrs:        xattrErr == nil || errors.Is(xattrErr, unix.ENODATA),
 		Locks:         lockErr == nil,
 		KernelHandles: opensByHandle(file),

@@ -46,11 +46,11 @@ func (blockDriver) initialize(dataDir string, m Manifest) error {
 	return errors.Join(growImage(image, m.SizeBytes), image.Close())
 }
 
-func (blockDriver) open(o *Opened, m Manifest, capabilities store.Abilities) (_ openContent, err error) {
+func (blockDriver) open(o *Opened, m Manifest, capabilities store.Capabilities) (_ openContent, err error) {
 	p := o.pool
 	o.Reservations = p.record(p.volumeDir(m.ID), reservationsName)
 	o.Cache, err = writecache.Open(disk.Options{
-		Path: p.DataPath(m), Abilities: capabilities, Lease: p.lease, WaitForSpace: p.spaceWaiter(m.ID),
+		Path: p.DataPath(m), Capabilities: capabilities, Lease: p.lease, WaitForSpace: p.spaceWaiter(m.ID),
 		OnFault: func(err error) { p.fault(m.ID, err) },
 	}, p.cacheOptions(m))
 	if err != nil {

@@ -40,7 +40,7 @@ type driver interface {
 	// initialize durably creates the content of an empty volume in a new data directory.
 	initialize(dataDir string, m Manifest) error
 	// open opens a volume's content, and sets the fields of o that belong to this type.
-	open(o *Opened, m Manifest, capabilities store.Abilities) (openContent, error)
+	open(o *Opened, m Manifest, capabilities store.Capabilities) (openContent, error)
 	// resize gives the content the size in m. The volume may be in use.
 	resize(p *Pool, m Manifest) error
 	// beginCopy fixes the source's point in time, and prepares j to copy it to a new data directory of m.

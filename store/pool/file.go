@@ -44,12 +44,12 @@ func (fileDriver) sizeMethod(p *Pool, m Manifest) Method {
 	return ByCounting
 }
 
-func (fileDriver) open(o *Opened, m Manifest, capabilities store.Abilities) (_ openContent, err error) {
+func (fileDriver) open(o *Opened, m Manifest, capabilities store.Capabilities) (_ openContent, err error) {
 	o.Tree, err = openTree(o.pool, m, capabilities)
 	return openDirectory{o.Tree}, err
 }
 
-func openTree(p *Pool, m Manifest, capabilities store.Abilities) (*tree.Tree, error) {
+func openTree(p *Pool, m Manifest, capabilities store.Capabilities) (*tree.Tree, error) {
 	if err := p.checkTag(m); err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func openTree(p *Pool, m Manifest, capabilities store.Abilities) (*tree.Tree, er
 		}
 	}
 	return tree.Open(tree.Options{
-		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Abilities: capabilities, Lease: p.lease,
+		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Capabilities: capabilities, Lease: p.lease,
 		Limits: limitsOf(m), Count: count, Shared: p.HasOutsideWriters(m), Record: record,
 		// An adopted directory may be on any filesystem.
 		LazyBlockCount: p.info.hasLazyBlockCount() || m.AdoptedPath != "",

@@ -68,7 +68,7 @@ type Options struct {
 type Info struct {
 	Path         string // Symlinks are resolved.
 	Filesystem   string
-	Capabilities store.Abilities
+	Capabilities store.Capabilities
 	Projects     ProjectRange
 	Lustre       *lustre.Mount // Nil on any other filesystem.
 	Findings     []Finding

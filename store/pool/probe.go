@@ -56,7 +56,7 @@ func (p *Pool) probe() error {
 	if found.Projects {
 		p.projects = p.projectDriver()
 	}
-	p.info.Capabilities = store.Abilities{
+	p.info.Capabilities = store.Capabilities{
 		Reflink: found.Reflink, PunchHole: found.PunchHole, Allocate: found.Allocate, SeekHole: found.SeekHole,
 		NoWaitRead: found.NoWaitRead, Xattrs: found.Xattrs, ProjectQuota: found.Enforced,
 		Locks: p.locksAreShared(), KernelHandles: opensByHandle(p.marker),

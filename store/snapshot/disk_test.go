@@ -69,7 +69,7 @@ func newTrackedDisk(t testing.TB, dir string, sizeBytes int64) *trackedDisk {
 	d := &trackedDisk{t: t, dir: dir}
 	d.options = disk.Options{
 		Path:          filepath.Join(dir, "live.img"),
-		Abilities:     store.Abilities{Reflink: true, PunchHole: true, SeekHole: true},
+		Capabilities:  store.Capabilities{Reflink: true, PunchHole: true, SeekHole: true},
 		OnSyncFailure: func(error) {}, Fdatasync: func(int) error { return d.syncErr },
 	}
 	must(t, errors.Join(os.WriteFile(d.options.Path, nil, 0o600), os.Truncate(d.options.Path, sizeBytes)))

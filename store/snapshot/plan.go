@@ -96,7 +96,7 @@ func (t *Tracker) Estimate(ctx context.Context, previous *Disk) (Usage, error) {
 		}
 		return nil
 	})
-	if err != nil || t.disk.Abilities().SeekHole {
+	if err != nil || t.disk.Capabilities().SeekHole {
 		return usage, err
 	}
 	// The search has taken holes for data.

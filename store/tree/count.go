@@ -216,7 +216,7 @@ func (f *File) unallocated(start, span int64) (int64, error) {
 	// lseek reports preallocated space as a hole. So limit the holes to the difference between the file's size and its
 	// allocated space.
 	holes := min(inside, size-chargeOf(&st))
-	if holes > 0 && f.node.tree.abilities.SeekHole {
+	if holes > 0 && f.node.tree.capabilities.SeekHole {
 		if hole, err := unix.Seek(f.fd, start, unix.SEEK_HOLE); err == nil {
 			holes = min(holes, max(inside-int64(roundUp(uint64(hole-start))), 0))
 		}

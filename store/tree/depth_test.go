@@ -57,7 +57,7 @@ func countAllocations(work func()) uint64 {
 func TestWorkGrowsInProportionToDepth(t *testing.T) {
 	withEachHandleKind(t, func(t *testing.T, first *fixture) {
 		workPerLevel := func(depth int) map[string]uint64 {
-			f := newFixture(t, func(o *Options) { o.Abilities = first.options.Abilities })
+			f := newFixture(t, func(o *Options) { o.Capabilities = first.options.Capabilities })
 			closeFD(f.makeDeepTree("deep", depth))
 			var dirs []Handle
 			work := map[string]uint64{}

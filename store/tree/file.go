@@ -148,7 +148,7 @@ func (f *File) Read(p []byte, offset int64) (n int, eof bool, err error) {
 // ReadCached is Read for data in the page cache. It does not block. If the data is not cached, or on any error, it
 // reports false and the caller must use Read.
 func (f *File) ReadCached(p []byte, offset int64) (n int, eof, ok bool) {
-	if !f.node.tree.abilities.NoWaitRead || f.checkAccess(Read, offset, 0) != nil {
+	if !f.node.tree.capabilities.NoWaitRead || f.checkAccess(Read, offset, 0) != nil {
 		return 0, false, false
 	}
 	n, ok = pagecache.Read(f.fd, p, offset)
@@ -235,7 +235,7 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 	// Permissions were checked when the file was opened, so the thread need not switch to the caller's identity. It
 	// only drops the capabilities that would let the write bypass a quota or keep a setuid bit.
 	var dropped uint32
-	if t.abilities.ProjectQuota {
+	if t.capabilities.ProjectQuota {
 		dropped |= capBypassQuotas
 	}
 	if c.UID != 0 && n.mayBeSetID() {

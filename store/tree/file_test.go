@@ -103,7 +103,7 @@ func TestReadsReportTheEndOfTheFile(t *testing.T) {
 
 func TestSteadyIOAllocatesNothing(t *testing.T) {
 	for _, shared := range []bool{false, true} {
-		f := newFixture(t, func(o *Options) { o.Limits.Bytes, o.Abilities.ProjectQuota = 1<<30, true })
+		f := newFixture(t, func(o *Options) { o.Limits.Bytes, o.Capabilities.ProjectQuota = 1<<30, true })
 		f.SetShared(shared)
 		file := f.create(alice, "file", 0o644)
 		defer file.Close()

@@ -104,7 +104,7 @@ func openFixture(t failer, parent string, edits ...func(*Options)) *fixture {
 	f := &fixture{t: t, options: Options{
 		ID: store.NewID(), Folder: filepath.Join(parent, "volume"), Key: []byte("0123456789abcdef"), Count: true,
 		Record: &memoryRecord{},
-		Abilities: store.Abilities{
+		Capabilities: store.Capabilities{
 			PunchHole: true, Allocate: true, SeekHole: true, NoWaitRead: true,
 			Xattrs: true, Locks: true, KernelHandles: true,
 		},
@@ -121,7 +121,7 @@ func openFixture(t failer, parent string, edits ...func(*Options)) *fixture {
 	return f
 }
 
-func withIndex(o *Options) { o.Abilities.KernelHandles = false }
+func withIndex(o *Options) { o.Capabilities.KernelHandles = false }
 
 // withEachHandleKind runs a test with the kernel's handles and with the index.
 func withEachHandleKind(t *testing.T, test func(t *testing.T, f *fixture)) {

@@ -87,7 +87,7 @@ func TestEveryBitOfAHandleIsChecked(t *testing.T) {
 
 func TestAnotherVolumesHandleIsStale(t *testing.T) {
 	withEachHandleKind(t, func(t *testing.T, f *fixture) {
-		other := newFixture(t, func(o *Options) { o.Abilities = f.options.Abilities })
+		other := newFixture(t, func(o *Options) { o.Capabilities = f.options.Capabilities })
 		foreign := other.put("file", "secret")
 		wantErr(t, second(f.get(foreign)), unix.ESTALE)
 		wantErr(t, second(f.GetAttr(other.Root())), unix.ESTALE)

@@ -311,7 +311,7 @@ func TestNoChangeToAFileVolumeIsMissed(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := &historyModel{t: t, random: rand.New(rand.NewPCG(seed, 1)), epoch: snapshot.NewVersion()}
 			m.fixture = openFixture(t, need.TempDir(t), func(o *Options) {
-				o.Count, o.Shared, o.Abilities.KernelHandles = false, seed%2 == 1, seed%4 < 2
+				o.Count, o.Shared, o.Capabilities.KernelHandles = false, seed%2 == 1, seed%4 < 2
 			})
 			defer func() { ok(t, m.Close()) }()
 			if seed%6 != 5 {

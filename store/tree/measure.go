@@ -157,7 +157,7 @@ func (t *Tree) measureLoop(ctx context.Context) {
 func openForWalk(directory string) (*Tree, error) {
 	// The handles never leave the process, so their key need not be secret.
 	return Open(Options{
-		Folder: directory, Key: make([]byte, minKeyBytes), Abilities: store.Abilities{KernelHandles: true},
+		Folder: directory, Key: make([]byte, minKeyBytes), Capabilities: store.Capabilities{KernelHandles: true},
 	})
 }
 

@@ -40,7 +40,7 @@ func TestAgainstPlainSystemCalls(t *testing.T) {
 		ok(t, err)
 		kernel := rapid.Bool().Draw(t, "kernel handles")
 		m := &model{t: t, scratch: scratch, twin: filepath.Join(scratch, "twin"), twinFDs: map[Handle]int{}}
-		m.fixture = openFixture(t, scratch, func(o *Options) { o.Abilities.KernelHandles = kernel })
+		m.fixture = openFixture(t, scratch, func(o *Options) { o.Capabilities.KernelHandles = kernel })
 		defer m.close()
 		ok(t, errors.Join(os.Mkdir(m.twin, 0), os.Chmod(m.twin, 0o777)))
 		actions := map[string]func(*rapid.T){

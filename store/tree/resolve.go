@@ -43,7 +43,7 @@ func (t *Tree) openRoot(directory string, key []byte) error {
 		t.root.release()
 		return err
 	}
-	if !t.abilities.KernelHandles || !t.useKernelHandles() {
+	if !t.capabilities.KernelHandles || !t.useKernelHandles() {
 		t.index = newIndex(t)
 	}
 	return nil

@@ -26,7 +26,7 @@ func (f *fixture) snapshot(t *testing.T, changes func()) string {
 	t.Helper()
 	dest, err := os.MkdirTemp(filepath.Dir(f.options.Folder), "snapshot")
 	ok(t, err)
-	s, err := f.StartSnapshot(dest, CopyOptions{Reflink: f.abilities.Reflink})
+	s, err := f.StartSnapshot(dest, CopyOptions{Reflink: f.capabilities.Reflink})
 	ok(t, err)
 	changes()
 	ok(t, second(s.Finish(t.Context())))
@@ -77,7 +77,7 @@ func TestASnapshotUnderAWriterIsAnUnbrokenPrefix(t *testing.T) {
 	withEachHandleKind(t, func(t *testing.T, f *fixture) { checkPrefixes(t, f) })
 	t.Run("reflinks", func(t *testing.T) {
 		t.Parallel()
-		f := openFixture(t, mountImage(t), func(o *Options) { o.Abilities.Reflink = true })
+		f := openFixture(t, mountImage(t), func(o *Options) { o.Capabilities.Reflink = true })
 		defer f.Close()
 		checkPrefixes(t, f)
 	})
@@ -305,7 +305,7 @@ func TestAFailedSnapshotLeavesWritersAlone(t *testing.T) {
 func TestReflinksShareBlocks(t *testing.T) {
 	t.Parallel()
 	point := mountImage(t)
-	f := openFixture(t, point, func(o *Options) { o.Abilities.Reflink, o.Limits.Bytes = true, 20*mib })
+	f := openFixture(t, point, func(o *Options) { o.Capabilities.Reflink, o.Limits.Bytes = true, 20*mib })
 	defer f.Close()
 	file, clone := f.create(root, "file", 0o644), f.create(root, "clone", 0o644)
 	defer file.Close()

@@ -41,12 +41,12 @@ const maintenanceInterval = 10 * time.Second
 
 // Options describes a volume to [Open].
 type Options struct {
-	ID        store.ID
-	Folder    string
-	Key       []byte // Signs handles: at least 16 secret bytes, the same for the volume's life.
-	Abilities store.Abilities
-	Limits    Limits
-	Lease     *store.Lease // May be nil.
+	ID           store.ID
+	Folder       string
+	Key          []byte // Signs handles: at least 16 secret bytes, the same for the volume's life.
+	Capabilities store.Capabilities
+	Limits       Limits
+	Lease        *store.Lease // May be nil.
 
 	// Count makes the tree count its usage and enforce Limits itself. Without it, a project quota must do that.
 	Count bool
@@ -65,11 +65,11 @@ type Options struct {
 
 // Tree is an open file volume.
 type Tree struct {
-	id        store.ID
-	abilities store.Abilities
-	lease     *store.Lease
-	onFault   func(error)
-	flush     func(fd int, scope flushScope) error // Tests replace it to observe syncs and to inject errors.
+	id           store.ID
+	capabilities store.Capabilities
+	lease        *store.Lease
+	onFault      func(error)
+	flush        func(fd int, scope flushScope) error // Tests replace it to observe syncs and to inject errors.
 
 	clock          fileClock
 	lazyBlockCount bool
@@ -108,12 +108,12 @@ func Open(options Options) (*Tree, error) {
 			options.ID, len(options.Key), minKeyBytes)
 	}
 	t := &Tree{
-		id:        options.ID,
-		abilities: options.Abilities,
-		lease:     options.Lease,
-		onFault:   options.OnFault,
-		flush:     flushDescriptor,
-		nodes:     map[Handle]*node{},
+		id:           options.ID,
+		capabilities: options.Capabilities,
+		lease:        options.Lease,
+		onFault:      options.OnFault,
+		flush:        flushDescriptor,
+		nodes:        map[Handle]*node{},
 
 		clock:          systemClock{},
 		lazyBlockCount: options.LazyBlockCount,
@@ -199,8 +199,8 @@ func (t *Tree) checkStopped() error {
 // Root returns the handle of the volume's root directory. It does not block.
 func (t *Tree) Root() Handle { return t.root.handle }
 
-// Abilities returns the features of the volume's filesystem.
-func (t *Tree) Abilities() store.Abilities { return t.abilities }
+// Capabilities returns the features of the volume's filesystem.
+func (t *Tree) Capabilities() store.Capabilities { return t.capabilities }
 
 // SetShared changes [Options.Shared]. It does not block.
 func (t *Tree) SetShared(shared bool) {

@@ -30,7 +30,7 @@ const (
 )
 
 func (t *Tree) resolveForXattrs(h Handle) (*node, error) {
-	if !t.abilities.Xattrs {
+	if !t.capabilities.Xattrs {
 		return nil, unix.EOPNOTSUPP
 	}
 	return t.resolve(h)

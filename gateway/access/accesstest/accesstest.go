@@ -82,7 +82,7 @@ func (s *Store) AddTree(name string, edits ...func(*access.Export)) *Volume {
 	key := []byte(rand.Text())
 	v.open = func(e *access.Export) (data access.Data, err error) {
 		data.Tree, err = tree.Open(tree.Options{
-			ID: e.ID, Folder: e.Path, Key: key, Abilities: e.Abilities, Limits: tree.Limits{Bytes: e.SizeBytes},
+			ID: e.ID, Folder: e.Path, Key: key, Capabilities: e.Capabilities, Limits: tree.Limits{Bytes: e.SizeBytes},
 			Count: true, Record: &v.record,
 		})
 		return data, err
@@ -103,7 +103,7 @@ func (s *Store) AddDisk(name string, edits ...func(*access.Export)) *Volume {
 	v.open = func(e *access.Export) (data access.Data, err error) {
 		data.Reservations = &v.record
 		data.Cache, err = writecache.Open(
-			disk.Options{Path: e.Path, Abilities: e.Abilities, Fdatasync: s.Fdatasync},
+			disk.Options{Path: e.Path, Capabilities: e.Capabilities, Fdatasync: s.Fdatasync},
 			writecache.Options{ID: e.ID, Storage: &v.cacheRecord, Spool: &s.spool, Writeback: s.Writeback})
 		if err == nil {
 			data.Disk = data.Cache.Disk()
@@ -121,7 +121,7 @@ func (s *Store) newVolume(name string, protocols []access.Protocol, edits []func
 	v := &Volume{store: s}
 	v.export = access.Export{
 		ID: id, Name: name, SizeBytes: defaultSizeBytes, Protocols: protocols, Grants: Loopback(access.Rights{}),
-		Path: filepath.Join(s.Dir, id.String()), Abilities: s.abilities(), Backing: v,
+		Path: filepath.Join(s.Dir, id.String()), Capabilities: s.capabilities(), Backing: v,
 	}
 	for _, edit := range edits {
 		edit(&v.export)
@@ -131,8 +131,8 @@ func (s *Store) newVolume(name string, protocols []access.Protocol, edits []func
 	return v
 }
 
-// abilities probes what differs between the filesystems that hold temporary directories.
-func (s *Store) abilities() store.Abilities {
+// capabilities probes what differs between the filesystems that hold temporary directories.
+func (s *Store) capabilities() store.Capabilities {
 	var fds [2]int
 	for i := range fds {
 		file, err := os.CreateTemp(s.Dir, "probe")
@@ -142,7 +142,7 @@ func (s *Store) abilities() store.Abilities {
 		fds[i] = int(file.Fd())
 	}
 	_, readErr := unix.Preadv2(fds[0], [][]byte{{0}}, 0, unix.RWF_NOWAIT)
-	return store.Abilities{
+	return store.Capabilities{
 		PunchHole: true, Allocate: true, SeekHole: true, Locks: true,
 		KernelHandles: true, // A tree checks this for itself.
 		NoWaitRead:    readErr == nil,
