@@ -177,23 +177,17 @@ func (*Host) Type() string { return "host" }
 
 const day = 24 * time.Hour
 
-// durationFlag is a duration within bounds. It also accepts days, which [time.ParseDuration] does not.
+// durationFlag is a duration within bounds.
 type durationFlag struct {
 	value           *time.Duration
 	lowest, highest time.Duration
 }
 
 func (s *durationFlag) Set(text string) error {
-	text = strings.ToLower(strings.Join(strings.Fields(text), ""))
-	value, err := time.ParseDuration(text)
-	if number, inDays := strings.CutSuffix(text, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(number, 10, 16)
-		value = time.Duration(days) * day
-	}
+	value, err := api.ParseDuration(text)
 	switch {
 	case err != nil:
-		return errors.New("write a time with its unit, like 30s, 15m, 72h or 7d")
+		return err
 	case value < s.lowest || value > s.highest:
 		return fmt.Errorf("it must be between %s and %s", formatDuration(s.lowest), formatDuration(s.highest))
 	}

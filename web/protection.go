@@ -18,7 +18,7 @@ type protectedVolume struct {
 }
 
 func (s *Site) withProtection(volume volumes.Summary) protectedVolume {
-	of := protection.Volume{ID: volume.ID, Labels: volume.Labels}
+	of := protection.Volume{ID: volume.ID, Name: volume.Name, Labels: volume.Labels}
 	return protectedVolume{volume, s.config.Storage.Protection.Of(of)}
 }
 

@@ -13,6 +13,7 @@ import (
 // Volume is what a [Source] is asked about.
 type Volume struct {
 	ID     store.ID
+	Name   string
 	Labels map[string]string // A source must not change it.
 }
 

@@ -73,7 +73,7 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 	if r.Trashed() {
 		view.DeletedAt, view.PurgeAt = new(*r.DeletedAt), new(r.DeletedAt.Add(s.TrashKeep))
 	} else {
-		view.Protection = s.Protection.Of(protection.Volume{ID: v.ID, Labels: r.Labels})
+		view.Protection = s.Protection.Of(protection.Volume{ID: v.ID, Name: r.Name, Labels: r.Labels})
 	}
 	view.Cache = viewCache(v)
 	s.Endpoints.describe(r, &view)
