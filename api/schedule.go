@@ -1,6 +1,10 @@
 package api
 
-import "time"
+import (
+	"fmt"
+	"slices"
+	"time"
+)
 
 // LabelSchedule, on a volume, names a schedule that covers it. A StorageClass's parameter "schedule" sets it.
 const LabelSchedule = "stowage.dev/schedule"
@@ -76,4 +80,41 @@ func (s ScheduleSettings) When() string {
 		return "every " + s.Every
 	}
 	return s.Cron + " (" + s.TimeZone + ")"
+}
+
+// Coverage describes the volumes that the schedule covers, with one item for each name or selector.
+func (s ScheduleSettings) Coverage() []string {
+	if s.All {
+		return []string{"all volumes"}
+	}
+	return slices.Concat(s.Volumes, s.Selectors)
+}
+
+// Condition sums a schedule up in one word: paused, overdue, running, failed or ready.
+func (s Schedule) Condition() string {
+	switch {
+	case s.Overdue:
+		return "overdue"
+	case s.Job != "":
+		return "running"
+	case s.Paused:
+		return "paused"
+	case s.Problem != "":
+		return "failed"
+	}
+	return "ready"
+}
+
+// Summary describes what a run did.
+func (r ScheduleRun) Summary() string {
+	return fmt.Sprintf("snapshots taken: %d, expired: %d, backed up: %d", r.Snapshots, r.Expired, r.Backups)
+}
+
+// AsUpdate returns the request that gives a schedule exactly these settings.
+func (s ScheduleSettings) AsUpdate() UpdateSchedule {
+	return UpdateSchedule{
+		Every: &s.Every, Cron: &s.Cron, TimeZone: &s.TimeZone, All: &s.All, Together: &s.Together,
+		Volumes: new(append([]string{}, s.Volumes...)), Selectors: new(append([]string{}, s.Selectors...)),
+		Keep: &s.Keep, BackupTo: &s.BackupTo, BackupKeep: &s.BackupKeep,
+	}
 }

@@ -1,0 +1,196 @@
+package web
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"stowage.dev/stowage/api"
+)
+
+func (s *Site) scheduleList(v *visit) error {
+	page, err := s.config.Schedules.List(v.ctx, v.paging())
+	return show(v, "schedules", "Schedules", page, err)
+}
+
+func (s *Site) scheduleOf(v *visit) (api.Schedule, error) {
+	return s.config.Schedules.Get(v.ctx, v.PathValue("schedule"))
+}
+
+func schedulePath(schedule api.Schedule) string { return "/schedules/" + schedule.Name }
+
+type scheduleData struct {
+	api.Schedule
+	Jobs api.Page[api.Job]
+}
+
+func (s *Site) schedulePage(v *visit) error {
+	schedule, err := s.scheduleOf(v)
+	data := scheduleData{Schedule: schedule}
+	if job, err := s.config.Storage.Jobs.Get(v.ctx, schedule.Job); err == nil {
+		data.Jobs.Items = []api.Job{job}
+	}
+	return show(v, "schedule", schedule.Name, data, err)
+}
+
+// scheduleFields returns the inputs for a schedule's settings, filled with those of shown.
+func scheduleFields(shown api.ScheduleSettings) []*field {
+	var options []string
+	if shown.All {
+		options = append(options, "all")
+	}
+	if shown.Together {
+		options = append(options, "together")
+	}
+	text := func(name, label, value, example, hint string) *field {
+		return &field{Name: name, Label: label, Kind: textField, Values: []string{value}, Example: example, Hint: hint}
+	}
+	return []*field{
+		text("every", "Interval", shown.Every, "1h", "Such as 15m, 1h or 1d. Give this or a cron line."),
+		text("cron", "Cron line", shown.Cron, "30 2 * * *", "Minute, hour, day of the month, month and day of the week."),
+		text("time_zone", "Time zone", shown.TimeZone, "UTC", "Of the cron line and of the days kept, like Europe/Berlin."),
+		text("volumes", "Volumes", strings.Join(shown.Volumes, ", "), "db, db-log", "Names, separated by commas."),
+		{Name: "selectors", Label: "Label selectors", Kind: linesField,
+			Values: []string{strings.Join(shown.Selectors, "\n")},
+			Hint:   "One on each line, such as env=prod. They also cover volumes that are made later."},
+		{Name: "options", Label: "Options", Kind: checkboxField, Values: options, Choices: []choice{
+			{"all", "Cover every volume, also later ones"}, {"together", "Snapshot the volumes at one instant"},
+		}},
+		text("keep", "Snapshots to keep", formatRetention(shown.Keep), "last 24",
+			"For each volume, such as: last 3, 24 hourly, 7 daily, 4 weekly, 12 monthly."),
+		text("backup_to", "Backup target", shown.BackupTo, "", "Each new snapshot is copied to this target."),
+		text("backup_keep", "Backups to keep", formatRetention(shown.BackupKeep), "",
+			"Written in the same way. The default is to keep them like the snapshots."),
+	}
+}
+
+func formatRetention(r api.Retention) string {
+	if r == (api.Retention{}) {
+		return ""
+	}
+	return r.String()
+}
+
+// retention reads a field that is written as [api.Retention.String] does, with the words of a rule in either order.
+func (f *form) retention(name string) (r api.Retention, err error) {
+	counts := map[string]*int{
+		"last": &r.Last, "hourly": &r.Hourly, "daily": &r.Daily, "weekly": &r.Weekly, "monthly": &r.Monthly,
+	}
+	words := splitList(api.Fold(f.text(name)))
+	for ; len(words) >= 2; words = words[2:] {
+		number, rule := words[0], words[1]
+		if counts[rule] == nil {
+			number, rule = rule, number
+		}
+		count, err := strconv.Atoi(number)
+		if err != nil || counts[rule] == nil {
+			break
+		}
+		*counts[rule], counts[rule] = count, nil // A rule may appear only once.
+	}
+	if len(words) > 0 {
+		return r, api.Errorf(api.CodeInvalid, "%.80q does not say what to keep; write it like: last 3, 24 hourly, 7 daily",
+			f.text(name)).At(name)
+	}
+	return r, nil
+}
+
+func splitList(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
+
+func (f *form) scheduleSettings() (settings api.ScheduleSettings, err error) {
+	settings = api.ScheduleSettings{
+		Every: f.text("every"), Cron: f.text("cron"), TimeZone: f.text("time_zone"), BackupTo: f.text("backup_to"),
+		Volumes: splitList(f.text("volumes")),
+		All:     f.field("options").Has("all"), Together: f.field("options").Has("together"),
+	}
+	for line := range strings.Lines(f.text("selectors")) {
+		if line = trimPasted(line); line != "" {
+			settings.Selectors = append(settings.Selectors, line)
+		}
+	}
+	if settings.Keep, err = f.retention("keep"); err == nil {
+		settings.BackupKeep, err = f.retention("backup_keep")
+	}
+	return settings, err
+}
+
+func (s *Site) createSchedule(v *visit) (*form, error) {
+	suggested := api.ScheduleSettings{
+		Volumes: splitList(v.URL.Query().Get("volume")), Keep: api.Retention{Hourly: 24, Daily: 7},
+	}
+	return &form{
+		Title: "Create a schedule", Submit: "Create schedule", Back: "/schedules",
+		Intro:  "A schedule takes snapshots at set times, and deletes those of its own that have expired.",
+		Fields: append([]*field{nameField("hourly")}, scheduleFields(suggested)...),
+		apply: func(f *form) (notice, error) {
+			settings, err := f.scheduleSettings()
+			if err != nil {
+				return notice{}, err
+			}
+			schedule, err := s.config.Schedules.Create(v.ctx,
+				api.CreateSchedule{Name: f.text("name"), ScheduleSettings: settings, MustBeNew: true})
+			if err == nil {
+				f.Back = schedulePath(schedule)
+			}
+			return noticef("Schedule “%s” is created.", schedule.Name), err
+		},
+	}, nil
+}
+
+func (s *Site) editSchedule(v *visit) (*form, error) {
+	schedule, err := s.scheduleOf(v)
+	return (&form{
+		Title: "Edit " + schedule.Name, Submit: "Save", Back: schedulePath(schedule),
+		Intro:  "If you keep fewer, the next successful run deletes the rest.",
+		Fields: scheduleFields(schedule.ScheduleSettings),
+		apply: func(f *form) (notice, error) {
+			settings, err := f.scheduleSettings()
+			if err == nil {
+				_, err = s.config.Schedules.Update(v.ctx, schedule.Name, settings.AsUpdate())
+			}
+			return noticef("Schedule “%s” is saved.", schedule.Name), err
+		},
+	}).edits(fmt.Sprintf("schedule %q", schedule.Name)), err
+}
+
+func (s *Site) runSchedule(v *visit) (*form, error) {
+	schedule, err := s.scheduleOf(v)
+	return &form{
+		Title: "Run " + schedule.Name + " now", Submit: "Run", Back: schedulePath(schedule),
+		Intro: "The run takes snapshots and then deletes those that have expired, as every run does.",
+		apply: func(*form) (notice, error) {
+			_, err := s.config.Schedules.Run(v.ctx, schedule.Name)
+			return noticef("Schedule “%s” has started a run.", schedule.Name), err
+		},
+	}, err
+}
+
+func (s *Site) pauseSchedule(v *visit) (*form, error) {
+	return s.setPaused(v, true, "Pause", "It takes and deletes nothing until you resume it.")
+}
+
+func (s *Site) resumeSchedule(v *visit) (*form, error) {
+	return s.setPaused(v, false, "Resume", "It runs again from its next time.")
+}
+
+func (s *Site) setPaused(v *visit, paused bool, verb, intro string) (*form, error) {
+	schedule, err := s.scheduleOf(v)
+	return &form{
+		Title: verb + " " + schedule.Name, Submit: verb, Back: schedulePath(schedule), Intro: intro,
+		apply: func(*form) (notice, error) {
+			_, err := s.config.Schedules.Update(v.ctx, schedule.Name, api.UpdateSchedule{Paused: &paused})
+			return noticef("Schedule “%s” is %sd.", schedule.Name, strings.ToLower(verb)), err
+		},
+	}, err
+}
+
+func (s *Site) deleteSchedule(v *visit) (*form, error) {
+	schedule, err := s.scheduleOf(v)
+	return (&form{
+		Title: "Delete " + schedule.Name, Submit: "Delete schedule", Back: "/schedules",
+		Intro: "No more snapshots are taken. Those that exist, and the backups, remain until you delete them.",
+		apply: func(*form) (notice, error) {
+			return noticef("Schedule “%s” is deleted.", schedule.Name), s.config.Schedules.Delete(v.ctx, schedule.Name)
+		},
+	}).confirmed(schedule.Name), err
+}
