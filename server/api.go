@@ -82,12 +82,12 @@ func (s *apiServer) routes() http.Handler {
 	mux := http.NewServeMux()
 	handler := rest.New(rest.Config{
 		Storage: s.storage, Tokens: s.tokens, Logger: s.log, Info: s.info, Checkup: s.checkup,
-		Accepting: s.accepting, Ready: s.ready,
+		Accepting: s.accepting, Ready: s.ready, Schedules: s.schedules,
 		PathPrefix: s.config.ExternalURL.Prefix(),
 		Metrics: metrics.Handler(metrics.Sources{
 			Version: s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
 			Services: s.serviceErrors, DataDir: s.dataDir.check,
-			Jobs: s.storage.Jobs.Tally,
+			Jobs: s.storage.Jobs.Tally, Schedules: s.schedules.All,
 		}),
 	})
 	for _, path := range rest.Paths {
@@ -95,7 +95,7 @@ func (s *apiServer) routes() http.Handler {
 	}
 	ui := web.New(web.Config{
 		Storage: s.storage, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
-		ExternalURL: s.config.ExternalURL,
+		ExternalURL: s.config.ExternalURL, Schedules: s.schedules,
 	})
 	s.every("the web UI's charts", web.SampleEvery, ui.Sample)
 	mux.Handle("/", ui)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/web"
 )
 

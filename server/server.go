@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/events"
+	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
 	"stowage.dev/stowage/server/volumes"
 	"stowage.dev/stowage/store"
@@ -41,12 +42,13 @@ type Appliance struct {
 
 	apiPort, iscsiPort, nfsPort, smbPort *listener
 
-	db      *inventory.DB
-	dataDir *dataDirProbe
-	events  *events.Log
-	access  *access.Table
-	storage *storage.Storage
-	api     *apiServer // Nil if the API is off.
+	db        *inventory.DB
+	dataDir   *dataDirProbe
+	events    *events.Log
+	access    *access.Table
+	storage   *storage.Storage
+	schedules *schedule.Service
+	api       *apiServer // Nil if the API is off.
 
 	parts    []part // In the order of their start.
 	failed   chan error
@@ -91,6 +93,9 @@ func (a *Appliance) start(ctx context.Context) error {
 		return err
 	}
 	if err := a.openStorage(ctx); err != nil {
+		return err
+	}
+	if err := a.startSchedules(); err != nil {
 		return err
 	}
 	// The API starts serving last, but is registered before the gateways. It therefore stops after them, and /readyz

@@ -127,7 +127,7 @@ func (s *Site) createSchedule(v *visit) (*form, error) {
 			if err != nil {
 				return notice{}, err
 			}
-			schedule, err := s.config.Schedules.Create(v.ctx,
+			schedule, err := s.config.Schedules.Create(v.ctx, v.caller,
 				api.CreateSchedule{Name: f.text("name"), ScheduleSettings: settings, MustBeNew: true})
 			if err == nil {
 				f.Back = schedulePath(schedule)
@@ -146,7 +146,7 @@ func (s *Site) editSchedule(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			settings, err := f.scheduleSettings()
 			if err == nil {
-				_, err = s.config.Schedules.Update(v.ctx, schedule.Name, settings.AsUpdate())
+				_, err = s.config.Schedules.Update(v.ctx, v.caller, schedule.Name, settings.AsUpdate())
 			}
 			return noticef("Schedule “%s” is saved.", schedule.Name), err
 		},
@@ -159,7 +159,7 @@ func (s *Site) runSchedule(v *visit) (*form, error) {
 		Title: "Run " + schedule.Name + " now", Submit: "Run", Back: schedulePath(schedule),
 		Intro: "The run takes snapshots and then deletes those that have expired, as every run does.",
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Schedules.Run(v.ctx, schedule.Name)
+			_, err := s.config.Schedules.Run(v.ctx, v.caller, schedule.Name)
 			return noticef("Schedule “%s” has started a run.", schedule.Name), err
 		},
 	}, err
@@ -178,7 +178,7 @@ func (s *Site) setPaused(v *visit, paused bool, verb, intro string) (*form, erro
 	return &form{
 		Title: verb + " " + schedule.Name, Submit: verb, Back: schedulePath(schedule), Intro: intro,
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Schedules.Update(v.ctx, schedule.Name, api.UpdateSchedule{Paused: &paused})
+			_, err := s.config.Schedules.Update(v.ctx, v.caller, schedule.Name, api.UpdateSchedule{Paused: &paused})
 			return noticef("Schedule “%s” is %sd.", schedule.Name, strings.ToLower(verb)), err
 		},
 	}, err
@@ -190,7 +190,8 @@ func (s *Site) deleteSchedule(v *visit) (*form, error) {
 		Title: "Delete " + schedule.Name, Submit: "Delete schedule", Back: "/schedules",
 		Intro: "No more snapshots are taken. Those that exist, and the backups, remain until you delete them.",
 		apply: func(*form) (notice, error) {
-			return noticef("Schedule “%s” is deleted.", schedule.Name), s.config.Schedules.Delete(v.ctx, schedule.Name)
+			return noticef("Schedule “%s” is deleted.", schedule.Name),
+				s.config.Schedules.Delete(v.ctx, v.caller, schedule.Name)
 		},
 	}).confirmed(schedule.Name), err
 }

@@ -19,6 +19,7 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/events"
+	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
 )
 
@@ -36,11 +37,12 @@ const (
 
 // Config holds what the pages show and change.
 type Config struct {
-	Storage *storage.Storage
-	Tokens  *auth.Tokens
-	Access  *access.Table
-	Logger  *slog.Logger
-	Version string
+	Storage   *storage.Storage
+	Schedules *schedule.Service
+	Tokens    *auth.Tokens
+	Access    *access.Table
+	Logger    *slog.Logger
+	Version   string
 
 	ExternalURL ExternalURL
 }
@@ -98,6 +100,8 @@ func (s *Site) pages() []page {
 		{"/trash", auth.Read, s.trashList},
 		{"/snapshots", auth.Read, s.snapshotList},
 		{"/protection", auth.Read, s.protectionList},
+		{"/schedules", auth.Read, s.scheduleList},
+		{"/schedules/{schedule}", auth.Read, s.schedulePage},
 		{"/pools", auth.Read, s.poolList},
 		{"/clients", auth.Read, s.clientList},
 		{"/nodes", auth.Read, s.nodeList},
@@ -129,6 +133,12 @@ func (s *Site) changes() []change {
 		{"/snapshots/{snapshot}/release", auth.DeleteSnapshot, s.releaseSnapshot},
 		{"/snapshots/{snapshot}/restore", auth.RestoreSnapshot, s.restoreSnapshot},
 		{"/snapshots/{snapshot}/delete", auth.DeleteSnapshot, s.deleteSnapshot},
+		{"/new/schedule", auth.ManageSchedules, s.createSchedule},
+		{"/schedules/{schedule}/edit", auth.ManageSchedules, s.editSchedule},
+		{"/schedules/{schedule}/run", auth.ManageSchedules, s.runSchedule},
+		{"/schedules/{schedule}/pause", auth.ManageSchedules, s.pauseSchedule},
+		{"/schedules/{schedule}/resume", auth.ManageSchedules, s.resumeSchedule},
+		{"/schedules/{schedule}/delete", auth.ManageSchedules, s.deleteSchedule},
 		{"/jobs/{job}/cancel", auth.CancelJob, s.cancelJob},
 		{"/new/pool", auth.ManagePools, s.addPool},
 		{"/pools/{pool}/edit", auth.ManagePools, s.editPool},

@@ -87,6 +87,7 @@ func (stowageProvider) Resources(context.Context) []func() resource.Resource {
 		func() resource.Resource { return new(volumeResource) },
 		func() resource.Resource { return new(grantResource) },
 		func() resource.Resource { return new(snapshotResource) },
+		func() resource.Resource { return new(scheduleResource) },
 	}
 }
 

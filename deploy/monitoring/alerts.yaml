@@ -113,6 +113,22 @@ groups:
           summary: "Over 1% of the reads and writes of volume {{ $labels.volume }} take more than a second."
           action: See who is busy with `stowage top`.
 
+      - alert: StowageScheduleFailed
+        expr: stowage_schedule_failed == 1 unless stowage_schedule_paused == 1
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "The last run of schedule {{ $labels.schedule }} failed."
+          action: "`stowage schedule show NAME` gives the cause."
+
+      - alert: StowageScheduleOverdue
+        expr: stowage_schedule_overdue == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A run of schedule {{ $labels.schedule }} is overdue."
+          action: See what it waits for with `stowage job list --active`.
+
       - alert: StowageNeedsAttention
         expr: stowage_concerns{severity="error"} > 0
         for: 5m

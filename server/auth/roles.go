@@ -34,6 +34,10 @@ const (
 	DeleteSnapshot  Action = "DeleteSnapshot"
 	CancelJob       Action = "CancelJob"
 
+	ManageSchedules Action = "ManageSchedules"
+	// ScheduleBackups is needed too if the schedule has a backup target, because its retention deletes backups.
+	ScheduleBackups Action = "ScheduleBackups"
+
 	ManagePools Action = "ManagePools"
 	Recover     Action = "Recover"
 
@@ -70,6 +74,9 @@ var rolesByAction = map[Action][]api.Role{
 	RestoreSnapshot: provisioners,
 	DeleteSnapshot:  provisioners,
 	CancelJob:       provisioners,
+
+	ManageSchedules: provisioners,
+	ScheduleBackups: admins,
 
 	ManagePools: admins,
 	Recover:     admins,

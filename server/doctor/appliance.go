@@ -21,6 +21,7 @@ const (
 // Appliance is the state of a running appliance at the time Now.
 type Appliance struct {
 	Storage     Storage
+	Schedules   []api.Schedule
 	Info        api.Info
 	Ports       []Port            // The gateways' ports, as advertised to clients.
 	Certificate *x509.Certificate // Nil if the API is plain HTTP.
@@ -36,6 +37,7 @@ func (a Appliance) Check(ctx context.Context) (api.Checkup, error) {
 	if err != nil {
 		return api.Checkup{}, err
 	}
+	findings = append(findings, checkSchedules(a.Schedules)...)
 	findings = append(findings, checkPorts(ctx, a.Ports, func(Port) string {
 		return "set `advertise` in /etc/stowage/stowage.yaml to an address of this machine, then " + restart
 	})...)

@@ -43,6 +43,7 @@ type Sources struct {
 	Services    func() map[string]error // Why each service that is turned on is down, or nil.
 	DataDir     func() error            // Why the data directory takes no writes, or nil.
 	Jobs        func() map[jobs.Class]int64
+	Schedules   func() []api.Schedule
 }
 
 // Handler returns the handler of /metrics. It checks no token.
@@ -51,7 +52,7 @@ func Handler(sources Sources) http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
-		collector(sources.collectJobs),
+		collector(sources.collectJobs), collector(sources.collectSchedules),
 	)
 	gather := func() ([]*dto.MetricFamily, error) {
 		families, err := registry.Gather()

@@ -85,6 +85,10 @@ func appliance(t testing.TB, count, used int) http.Handler {
 		Version: "1.2", Volumes: all, Access: table, Certificate: func() *tls.Certificate { return certificate },
 		Services: func() map[string]error { return map[string]error{"nfs": nil} }, DataDir: func() error { return nil },
 		Jobs: func() map[jobs.Class]int64 { return map[jobs.Class]int64{{Kind: "clone", State: api.JobRunning}: 2} },
+		Schedules: func() []api.Schedule {
+			failed := &api.ScheduleRun{Problem: "no space"}
+			return []api.Schedule{{Name: "hourly", LastRun: failed, LastSuccessAt: new(time.Unix(99, 0))}}
+		},
 	})
 }
 
@@ -111,6 +115,8 @@ func TestAScrapeShowsWhatWasCounted(t *testing.T) {
 		`stowage_connections{protocol="iscsi"} 1`, `stowage_connections{protocol="smb"} 0`,
 		`stowage_concerns{severity="error"} 1`,
 		`stowage_jobs{kind="clone",state="running"} 2`, `stowage_jobs_ended_total{kind="clone",state="failed"} 0`,
+		`stowage_schedule_failed{schedule="hourly"} 1`, `stowage_schedule_overdue{schedule="hourly"} 0`,
+		`stowage_schedule_last_success_timestamp_seconds{schedule="hourly"} 99`,
 		`stowage_certificate_expiry_timestamp_seconds 1234`, `stowage_build_info{version="1.2"} 1`,
 		`promhttp_metric_handler_errors_total{cause="gathering"} 0`,
 	} {

@@ -16,14 +16,16 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
 )
 
 // Config holds what the routes call.
 type Config struct {
-	Storage *storage.Storage
-	Tokens  *auth.Tokens
-	Logger  *slog.Logger
+	Storage   *storage.Storage
+	Schedules *schedule.Service
+	Tokens    *auth.Tokens
+	Logger    *slog.Logger
 	// Info describes the appliance. The fields that describe the caller are filled in here.
 	Info func() api.Info
 	// Checkup runs the checks of `stowage doctor`.
@@ -76,6 +78,7 @@ func New(config Config) http.Handler {
 	e.volumeRoutes()
 	e.snapshotRoutes()
 	e.jobRoutes()
+	e.scheduleRoutes()
 	e.poolRoutes()
 	e.nodeRoutes()
 	e.applianceRoutes()

@@ -55,6 +55,14 @@ var rolesByCall = map[string]string{
 	"GET /nodes/{node}/volumes/{volume}":         nodes,
 	"PUT /nodes/{node}/volumes/{volume}/content": nodes,
 
+	"GET /schedules":                              readers,
+	"GET /schedules/{schedule}":                   readers,
+	"POST /schedules":                             provisioners,
+	"PATCH /schedules/{schedule}":                 provisioners,
+	"DELETE /schedules/{schedule}":                provisioners,
+	"POST /schedules/{schedule}/run":              provisioners,
+	`POST /schedules {"name":"","backup_to":"x"}`: admins,
+
 	"GET /jobs":               readers,
 	"GET /jobs/{job}":         readers,
 	"POST /jobs/{job}/cancel": provisioners,
@@ -82,7 +90,7 @@ func TestNoRoleDoesMoreThanItsOwnOnAnyRoute(t *testing.T) {
 	calls := map[string]string{"GET /metrics": everyone}
 	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{group}", "x",
 		"{pool}", "x", "{node}", "x", "{token}", "x",
-		"{job}", "x")
+		"{job}", "x", "{schedule}", "x")
 	for call, roles := range rolesByCall {
 		calls[strings.Replace(absent.Replace(call), " ", " "+api.Prefix, 1)] = roles
 	}

@@ -27,7 +27,7 @@ func (e *handler) scheduleRoutes() {
 		status:  http.StatusCreated,
 		summary: "Create a schedule"},
 		func(ctx context.Context, in *body[api.CreateSchedule]) (api.Schedule, error) {
-			return e.Schedules.Create(ctx, in.Body)
+			return e.Schedules.Create(ctx, peerOf(ctx).Caller, in.Body)
 		})
 	answer(e, route{id: "Schedule", pattern: "GET /schedules/{schedule}", action: auth.Read,
 		summary: "Show a schedule"},
@@ -37,13 +37,17 @@ func (e *handler) scheduleRoutes() {
 	answer(e, route{id: "UpdateSchedule", pattern: "PATCH /schedules/{schedule}", action: auth.ManageSchedules,
 		summary: "Change, pause or resume a schedule"},
 		func(ctx context.Context, in *scheduleChange) (api.Schedule, error) {
-			return e.Schedules.Update(ctx, in.Schedule, in.Body)
+			return e.Schedules.Update(ctx, peerOf(ctx).Caller, in.Schedule, in.Body)
 		})
 	answer(e, route{id: "RunSchedule", pattern: "POST /schedules/{schedule}/run", action: auth.ManageSchedules,
 		status:  http.StatusAccepted,
 		summary: "Start a run of a schedule now"},
-		func(ctx context.Context, in *scheduleRef) (api.Job, error) { return e.Schedules.Run(ctx, in.Schedule) })
+		func(ctx context.Context, in *scheduleRef) (api.Job, error) {
+			return e.Schedules.Run(ctx, peerOf(ctx).Caller, in.Schedule)
+		})
 	perform(e, route{id: "DeleteSchedule", pattern: "DELETE /schedules/{schedule}", action: auth.ManageSchedules,
 		summary: "Delete a schedule, and keep its snapshots and backups"},
-		func(ctx context.Context, in *scheduleRef) error { return e.Schedules.Delete(ctx, in.Schedule) })
+		func(ctx context.Context, in *scheduleRef) error {
+			return e.Schedules.Delete(ctx, peerOf(ctx).Caller, in.Schedule)
+		})
 }

@@ -1,18 +1,31 @@
 package schedule
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"slices"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store"
 )
 
+// authorize refuses a caller who may manage schedules, but not one with these settings.
+func authorize(caller auth.Caller, settings api.ScheduleSettings) error {
+	if settings.BackupTo == "" {
+		return nil
+	}
+	return caller.Check(auth.ScheduleBackups)
+}
+
 // Create adds a schedule. Repeating the call returns the same schedule.
-func (s *Service) Create(ctx context.Context, request api.CreateSchedule) (api.Schedule, error) {
+func (s *Service) Create(ctx context.Context, caller auth.Caller, request api.CreateSchedule) (api.Schedule, error) {
+	if err := authorize(caller, request.ScheduleSettings); err != nil {
+		return api.Schedule{}, err
+	}
 	name, err := api.CleanName("schedule", "name", request.Name)
 	if err != nil {
 		return api.Schedule{}, err
@@ -59,14 +72,20 @@ func (s *Service) add(ctx context.Context, p *plan, mustBeNew bool) error {
 }
 
 // Update changes a schedule's settings, pauses it or resumes it. A run in progress continues.
-func (s *Service) Update(ctx context.Context, name string, request api.UpdateSchedule) (api.Schedule, error) {
+func (s *Service) Update(
+	ctx context.Context, caller auth.Caller, name string, request api.UpdateSchedule,
+) (api.Schedule, error) {
 	// The checks may wait for a pool, so they hold no lock, and are repeated if another change came first.
 	for replaced := false; !replaced; {
 		e, old, err := s.find(name)
 		if err != nil {
 			return api.Schedule{}, err
 		}
-		p, err := s.prepare(ctx, old.plan.name, updated(old.plan.ScheduleSettings, request), old.plan)
+		settings := updated(old.plan.ScheduleSettings, request)
+		if err := cmp.Or(authorize(caller, old.plan.ScheduleSettings), authorize(caller, settings)); err != nil {
+			return api.Schedule{}, err
+		}
+		p, err := s.prepare(ctx, old.plan.name, settings, old.plan)
 		if err != nil {
 			return api.Schedule{}, err
 		}
@@ -138,8 +157,8 @@ func (s *Service) replace(ctx context.Context, e *entry, old, p *plan) (bool, er
 }
 
 // Delete removes a schedule, and stops its run. Its snapshots and backups remain.
-func (s *Service) Delete(ctx context.Context, name string) error {
-	p, job, err := s.remove(ctx, name)
+func (s *Service) Delete(ctx context.Context, caller auth.Caller, name string) error {
+	p, job, err := s.remove(ctx, caller, name)
 	if err != nil {
 		return err
 	}
@@ -148,7 +167,7 @@ func (s *Service) Delete(ctx context.Context, name string) error {
 	return nil
 }
 
-func (s *Service) remove(ctx context.Context, name string) (*plan, *jobs.Job, error) {
+func (s *Service) remove(ctx context.Context, caller auth.Caller, name string) (*plan, *jobs.Job, error) {
 	s.changeMu.Lock()
 	defer s.changeMu.Unlock()
 	e, current, err := s.find(name)
@@ -156,6 +175,9 @@ func (s *Service) remove(ctx context.Context, name string) (*plan, *jobs.Job, er
 		return nil, nil, err
 	}
 	p := current.plan
+	if err := authorize(caller, p.ScheduleSettings); err != nil {
+		return nil, nil, err
+	}
 	if err := s.config.Inventory.DeleteSchedule(p.name); err != nil {
 		return nil, nil, s.config.Report.Explain(ctx, p.subject(), report.FromInventory(err))
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/jobs"
 )
 
@@ -76,12 +77,16 @@ func (s *Service) reportOverdue(ctx context.Context, e entry, now time.Time) {
 }
 
 // Run starts a run now, even of a paused schedule, and returns its job.
-func (s *Service) Run(ctx context.Context, name string) (api.Job, error) {
+func (s *Service) Run(ctx context.Context, caller auth.Caller, name string) (api.Job, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch e := s.entries[api.Fold(name)]; {
-	case e == nil:
+	e := s.entries[api.Fold(name)]
+	if e == nil {
 		return api.Job{}, notFound(name)
+	}
+	switch err := authorize(caller, e.plan.ScheduleSettings); {
+	case err != nil:
+		return api.Job{}, err
 	case s.closed:
 		return api.Job{}, api.Errorf(api.CodeUnavailable, "the appliance is stopping; try again once it has started")
 	case e.job != nil:
@@ -136,8 +141,7 @@ func (s *Service) end(ctx context.Context, r *run, err error) {
 	about := r.plan.subject()
 	_ = s.save(ctx, ended.plan, ended.status) // It reports a failure, which costs one more run after a restart.
 	if err == nil {
-		s.config.Report.Info(ctx, about, "schedule.succeeded", "ran; snapshots taken: %d, expired: %d, backed up: %d",
-			outcome.Snapshots, outcome.Expired, outcome.Backups)
+		s.config.Report.Info(ctx, about, "schedule.succeeded", "ran; %s", outcome.Summary())
 	} else if !cancelled {
 		s.config.Report.Failure(ctx, about, "schedule.failed", about.Title+" failed: "+outcome.Problem)
 	}

@@ -51,6 +51,7 @@ type Parameters struct {
 	Protocol  Protocol // Empty if left out.
 	Appliance string
 	Pool      string
+	Schedule  string
 	CHAP      bool
 	Cache     api.CacheMode // Empty if left out.
 	Encrypt   bool
@@ -85,6 +86,10 @@ var parameters = map[string]parameter{
 	}},
 	"appliance": {nil, func(p *Parameters, value string) error { p.Appliance = value; return nil }},
 	"pool":      {nil, func(p *Parameters, value string) error { p.Pool = strings.ToLower(value); return nil }},
+	"schedule": {nil, func(p *Parameters, value string) (err error) {
+		p.Schedule, err = api.CleanName("schedule", "schedule", value)
+		return want(err == nil, "the name of a schedule on the appliance, such as hourly")
+	}},
 	// The provisioner puts fsType into the capability, where it is checked.
 	"fsType":  {[]Protocol{ISCSI}, func(*Parameters, string) error { return nil }},
 	"chap":    {[]Protocol{ISCSI}, func(p *Parameters, value string) error { return setBool(&p.CHAP, value) }},

@@ -105,10 +105,14 @@ func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, r crea
 	request.Name, request.Labels = nameAndLabels(r.csiName)
 	for key, value := range map[string]string{
 		api.LabelClaimName: r.ClaimName, api.LabelClaimNamespace: r.ClaimNamespace, class.LabelMGS: r.MGS,
+		api.LabelSchedule: r.Schedule,
 	} {
 		if value != "" {
 			request.Labels[key] = value
 		}
+	}
+	if err := checkSchedule(ctx, appliance, r.Schedule); err != nil {
+		return api.Volume{}, err
 	}
 	if r.Stripes != (api.Stripes{}) {
 		request.Stripes = &r.Stripes
@@ -134,6 +138,19 @@ func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, r crea
 	}
 	volume, err := appliance.CreateVolume(ctx, request)
 	return volume, appliance.WrapError(err)
+}
+
+// checkSchedule refuses a class whose schedule does not exist, since its volumes would be unprotected unnoticed.
+func checkSchedule(ctx context.Context, appliance *fleet.Appliance, name string) error {
+	if name == "" {
+		return nil
+	}
+	_, err := appliance.Schedule(ctx, name)
+	if isNotFound(err) {
+		err = api.Errorf(api.CodeInvalid, "parameter schedule is %q, and there is no such schedule; create it with "+
+			"`stowage schedule create %s --every 1h --selector %s=%s`", name, name, api.LabelSchedule, name)
+	}
+	return appliance.WrapError(err)
 }
 
 // source is the volume or snapshot that a clone is copied from.

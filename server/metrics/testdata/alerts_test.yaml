@@ -5,6 +5,13 @@ tests:
     input_series:
       - { series: 'up{job="stowage",instance="well"}', values: 1x120 }
       - { series: 'up{job="stowage",instance="sick"}', values: 0x120 }
+      - { series: 'stowage_schedule_failed{instance="well",schedule="s"}', values: 0x120 }
+      - { series: 'stowage_schedule_failed{instance="well",schedule="p"}', values: 1x120 }
+      - { series: 'stowage_schedule_paused{instance="well",schedule="p"}', values: 1x120 }
+      - { series: 'stowage_schedule_failed{instance="sick",schedule="s"}', values: 1x120 }
+      - { series: 'stowage_schedule_paused{instance="sick",schedule="s"}', values: 0x120 }
+      - { series: 'stowage_schedule_overdue{instance="well",schedule="s"}', values: 0x120 }
+      - { series: 'stowage_schedule_overdue{instance="sick",schedule="s"}', values: 1x120 }
       - { series: 'stowage_service_up{instance="well",service="smb"}', values: 1x120 }
       - { series: 'stowage_service_up{instance="sick",service="smb"}', values: 0x120 }
       - { series: 'stowage_data_directory_writable{instance="well"}', values: 1x120 }
