@@ -47,8 +47,10 @@ func scheduleFields(shown api.ScheduleSettings) []*field {
 	}
 	return []*field{
 		text("every", "Interval", shown.Every, "1h", "Such as 15m, 1h or 1d. Give this or a cron line."),
-		text("cron", "Cron line", shown.Cron, "30 2 * * *", "Minute, hour, day of the month, month and day of the week."),
-		text("time_zone", "Time zone", shown.TimeZone, "UTC", "Of the cron line and of the days kept, like Europe/Berlin."),
+		text("cron", "Cron line", shown.Cron, "30 2 * * *",
+			"Minute, hour, day of the month, month and day of the week."),
+		text("time_zone", "Time zone", shown.TimeZone, "UTC",
+			"Of the cron line and of the days kept, like Europe/Berlin."),
 		text("volumes", "Volumes", strings.Join(shown.Volumes, ", "), "db, db-log", "Names, separated by commas."),
 		{Name: "selectors", Label: "Label selectors", Kind: linesField,
 			Values: []string{strings.Join(shown.Selectors, "\n")},
@@ -89,8 +91,8 @@ func (f *form) retention(name string) (r api.Retention, err error) {
 		*counts[rule], counts[rule] = count, nil // A rule may appear only once.
 	}
 	if len(words) > 0 {
-		return r, api.Errorf(api.CodeInvalid, "%.80q does not say what to keep; write it like: last 3, 24 hourly, 7 daily",
-			f.text(name)).At(name)
+		return r, api.Errorf(api.CodeInvalid,
+			"%.80q does not say what to keep; write it like: last 3, 24 hourly, 7 daily", f.text(name)).At(name)
 	}
 	return r, nil
 }

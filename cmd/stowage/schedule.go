@@ -71,7 +71,7 @@ func (p *printer) showSchedule(schedule api.Schedule, err error) error {
 		f.add("Volumes now", fmt.Sprint(schedule.Covered)+either(schedule.Together, ", at one instant", ""))
 		f.add("Keeps", schedule.Keep.String())
 		if schedule.BackupTo != "" {
-			f.add("Backs up to", fmt.Sprintf("%s, keeping %s", schedule.BackupTo, cmp.Or(schedule.BackupKeep, schedule.Keep)))
+			f.add("Backs up to", schedule.BackupTo+", keeping "+cmp.Or(schedule.BackupKeep, schedule.Keep).String())
 		}
 		if last := schedule.LastRun; last != nil {
 			f.add("Last run", formatTime(last.StartedAt)+"; "+last.Summary())

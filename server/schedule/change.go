@@ -250,8 +250,8 @@ func resolve(refs []string, volumes []Volume, known map[string]store.ID) (map[st
 		} else if v, exists := byRef[ref]; exists {
 			ids[v.Name] = v.ID
 		} else {
-			return nil, api.Errorf(api.CodeNotFound, "there is no volume %.70q; `stowage volume list` shows them, and a "+
-				"selector also covers volumes that are made later", typed).At("volumes")
+			return nil, api.Errorf(api.CodeNotFound, "there is no volume %.70q; `stowage volume list` shows them, "+
+				"and a selector also covers volumes that are made later", typed).At("volumes")
 		}
 	}
 	return ids, nil

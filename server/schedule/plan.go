@@ -75,7 +75,8 @@ func newPlan(name string, typed api.ScheduleSettings) (*plan, error) {
 			"%d selectors are too many; give at most %d", len(typed.Selectors), MaxSelectors).At("selectors")
 	case !typed.All && len(typed.Volumes)+len(typed.Selectors) == 0:
 		return nil, report.Invalid("volumes", "%s would cover nothing; name volumes, give a selector such as "+
-			"env=prod, or cover all. For a StorageClass alone, give the selector %s=%s", p.title(), api.LabelSchedule, name)
+			"env=prod, or cover all. For a StorageClass alone, give the selector %s=%s",
+			p.title(), api.LabelSchedule, name)
 	case p.BackupTo == "" && p.BackupKeep != api.Retention{}:
 		return nil, report.Invalid("backup_keep", "a retention for backups needs a backup target; name one")
 	}
@@ -136,7 +137,8 @@ func decode(row inventory.Schedule) (*entry, error) {
 	var r record
 	err := json.Unmarshal([]byte(row.Record), &r)
 	if r.Version > recordVersion {
-		return nil, fmt.Errorf("a newer version of Stowage stored it, in format %d; install that version again", r.Version)
+		return nil, fmt.Errorf("a newer version of Stowage stored it, in format %d; install that version again",
+			r.Version)
 	} else if err != nil {
 		return nil, err
 	}

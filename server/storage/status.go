@@ -35,6 +35,9 @@ func (s *Storage) Concerns() []report.Concern {
 	if err := s.events.Err(); err != nil {
 		concerns = append(concerns, report.Concern{Severity: api.SeverityError, Message: err.Error()})
 	}
+	for _, source := range s.moreConcerns {
+		concerns = append(concerns, source()...)
+	}
 	for _, p := range s.Pools.All() {
 		concerns = append(concerns, s.poolConcerns(p)...)
 		if p.Err() == nil { // An offline pool is one concern, and not one for each of its volumes.

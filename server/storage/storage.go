@@ -89,7 +89,8 @@ type Storage struct {
 	Reconciler *reconcile.Reconciler
 	Report     *report.Reporter
 
-	events *events.Log
+	events       *events.Log
+	moreConcerns []func() []report.Concern
 }
 
 // Open reads the inventory, opens the pools, finishes or undoes what was interrupted, and publishes the volumes. It

@@ -22,8 +22,8 @@ type cronLine struct {
 func parseCron(line string, zone *time.Location) (func(time.Time) time.Time, error) {
 	readings, err := parseFields(line)
 	if err != nil {
-		return nil, report.Invalid("cron", `%.80q is not a cron line: %.200v; give the minute, hour, day of the month, `+
-			`month and day of the week, such as "30 2 * * *" for 02:30 each day`, line, err)
+		return nil, report.Invalid("cron", `%.80q is not a cron line: %.200v; give the minute, hour, `+
+			`day of the month, month and day of the week, such as "30 2 * * *" for 02:30 each day`, line, err)
 	}
 	return cronLine{readings, zone}.next, nil
 }
@@ -64,7 +64,8 @@ func (c cronLine) next(after time.Time) time.Time {
 	offset := c.offsetAt(after)
 	reading := c.readings.Next(after.UTC().Add(offset))
 	// A line for every hour follows elapsed time, and so also runs in an hour that the clocks repeat.
-	if at := reading.Add(-offset); c.readings.Hour&allHours == allHours && at.After(after) && at.Sub(after) <= time.Hour {
+	everyHour := c.readings.Hour&allHours == allHours
+	if at := reading.Add(-offset); everyHour && at.After(after) && at.Sub(after) <= time.Hour {
 		return at
 	}
 	for ; !reading.IsZero(); reading = c.readings.Next(reading) {

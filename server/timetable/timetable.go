@@ -38,7 +38,8 @@ type Timetable struct {
 func Parse(typed Spec) (*Timetable, error) {
 	if len(typed.Every)+len(typed.Cron)+len(typed.TimeZone) > maxTextBytes {
 		return nil, api.Errorf(api.CodeTooLarge,
-			"the interval or cron line and its time zone are over %d bytes; use ranges, as in 0 8-18 * * 1-5", maxTextBytes)
+			"the interval or cron line and its time zone are over %d bytes; use ranges, as in 0 8-18 * * 1-5",
+			maxTextBytes)
 	}
 	every, fields := strings.Join(strings.Fields(api.Fold(typed.Every)), ""), strings.Fields(trimSaved(typed.Cron))
 	if len(fields) > 0 {

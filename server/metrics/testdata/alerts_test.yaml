@@ -74,5 +74,7 @@ tests:
           - { labels: '{alertname="StowageVolumeErrors",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeFaulted",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageVolumeSlow",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageScheduleFailed",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageScheduleOverdue",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageNeedsAttention",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageCertificateEnding",instance="sick"}', value: 1 }
