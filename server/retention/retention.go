@@ -8,8 +8,8 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// Expired returns the copies of one volume that policy does not keep, the oldest first. It chooses as `restic forget`
-// does since version 0.16, where a rule that has counts left over also keeps the oldest copy. The newest copy never
+// Expired returns the copies of one volume that policy does not keep, the oldest first. It chooses as recent
+// versions of restic do, where a rule that has counts left over also keeps the oldest copy. The newest copy never
 // expires, and nor does any under the zero policy.
 //
 // Hours, days, weeks and months are those of now's location. Copies that are dated after now were made under a clock

@@ -1,0 +1,98 @@
+package schedule_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/schedule"
+	. "stowage.dev/stowage/server/storage/storagetest"
+)
+
+// openOn returns a service over real pools.
+func openOn(t testing.TB, a *Appliance) *schedule.Service {
+	s := Got(schedule.Open(schedule.Config{
+		Inventory: a.DB, Storage: schedule.Using(a.Storage), Jobs: a.Jobs, Report: a.Report, Now: time.Now,
+	}))(t)
+	t.Cleanup(func() { Must(t, s.Close()) })
+	return s
+}
+
+func hourly(settings api.ScheduleSettings) api.CreateSchedule {
+	settings.Every = "1h"
+	return api.CreateSchedule{Name: "s", ScheduleSettings: settings}
+}
+
+func runOnce(a *Appliance, s *schedule.Service) api.ScheduleRun {
+	Got(s.Run(a.Ctx, admin, "s"))(a.T)
+	a.AwaitJobs()
+	return *Got(s.Get(a.Ctx, "s"))(a.T).LastRun
+}
+
+func TestAScheduleIsRefusedWhereItsSnapshotsDoNotFit(t *testing.T) {
+	a := New(t, MountSmall("default", 32*MiB))
+	a.CreateUsing("db", 8*MiB, 7*MiB)
+	a.CreateUsing("logs", 6*MiB, 5*MiB)
+	s := openOn(t, a)
+	err := ErrOf(s.Create(a.Ctx, admin, hourly(api.ScheduleSettings{All: true})))
+	Refused(t, err, api.CodeNoSpace, `schedule "s"`, `pool "default" has`, "MiB", "cover fewer volumes")
+	t.Log(err)
+	Equal(t, len(s.All()), 0)
+
+	Got(s.Create(a.Ctx, admin, hourly(api.ScheduleSettings{Volumes: []string{"db"}})))(t)
+	Refused(t, ErrOf(s.Update(a.Ctx, admin, "s", api.UpdateSchedule{All: new(true)})), api.CodeNoSpace)
+
+	// Once the pool has filled up, runs fail with the figures, and the schedule can still be changed.
+	a.CreateUsing("late", 8*MiB, 0)
+	if problem := runOnce(a, s).Problem; !strings.Contains(problem, `pool "default" has`) {
+		t.Errorf("the run's problem is %q", problem)
+	}
+	Got(s.Update(a.Ctx, admin, "s", api.UpdateSchedule{Paused: new(true)}))(t)
+}
+
+func TestVolumesInTwoPoolsShareAnInstantAndRetentionOutlivesTheInventory(t *testing.T) {
+	a := New(t)
+	a.AddPool("other")
+	a.Create(Request("db", api.TypeBlock))
+	a.Create(OnPool("other", Request("logs", api.TypeFile)))
+	a.Snapshot("db", "mine")
+	request := hourly(api.ScheduleSettings{All: true, Together: true, Keep: api.Retention{Last: 1}})
+	s := openOn(t, a)
+	Got(s.Create(a.Ctx, admin, request))(t)
+	Equal(t, runOnce(a, s).Summary(), "snapshots taken: 2, expired: 0, backed up: 0")
+
+	a.LoseInventory()
+	a.AddPool("other")
+	Got(a.Recovery.Recover(a.Ctx))(t)
+	s = openOn(t, a)
+	Got(s.Create(a.Ctx, admin, request))(t)
+	Equal(t, runOnce(a, s).Summary(), "snapshots taken: 2, expired: 2, backed up: 0")
+	left := Got(a.Snapshots.List(a.Ctx, api.SnapshotFilter{}))(t).Items
+	if len(left) != 3 || left[0].Name != "mine" || left[1].Group == "" || left[1].Group != left[2].Group {
+		t.Errorf("the snapshots are %+v", left)
+	}
+	a.RequireConsistent()
+}
+
+// BenchmarkAThousandVolumes times a run over small disks, and reports the slowest write of a client meanwhile.
+func BenchmarkAThousandVolumes(b *testing.B) {
+	a := New(b)
+	for i := range 1000 {
+		a.CreateUsing(fmt.Sprint("v", i), MiB, 4096)
+	}
+	s, client := openOn(b, a), a.Attach("v500")
+	Got(s.Create(a.Ctx, admin, hourly(api.ScheduleSettings{All: true, Keep: api.Retention{Last: 1}})))(b)
+	var slowest time.Duration
+	for b.Loop() {
+		Got(s.Run(a.Ctx, admin, "s"))(b)
+		for ; a.Jobs.Active() > 0; time.Sleep(time.Millisecond) {
+			start := time.Now()
+			Must(b, StoreText(client.Data(), "text"))
+			slowest = max(slowest, time.Since(start))
+		}
+		Equal(b, Got(s.Get(a.Ctx, "s"))(b).LastRun.Snapshots, 1000)
+	}
+	b.ReportMetric(slowest.Seconds()*1000, "ms/slowest-write")
+}
