@@ -89,7 +89,7 @@ func BenchmarkAThousandVolumes(b *testing.B) {
 		Got(s.Run(a.Ctx, admin, "s"))(b)
 		for ; a.Jobs.Active() > 0; time.Sleep(time.Millisecond) {
 			start := time.Now()
-			Must(b, StoreText(client.Data(), "text"))
+			Must(b, StoreText(client.Data, "text"))
 			slowest = max(slowest, time.Since(start))
 		}
 		Equal(b, Got(s.Get(a.Ctx, "s"))(b).LastRun.Snapshots, 1000)
