@@ -44,7 +44,7 @@ type world struct {
 }
 
 // simulate runs a test that begins on Monday, 4 January 2027, at 00:30 UTC, with the given volumes.
-func simulate(t *testing.T, volumes string, test func(w *world)) {
+func simulate(t *testing.T, volumes string, test func(t *testing.T, w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{
 			t: t, now: time.Date(2027, time.January, 4, 0, 30, 0, 0, time.UTC),
@@ -55,7 +55,7 @@ func simulate(t *testing.T, volumes string, test func(w *world)) {
 		}
 		w.open()
 		defer func() { Must(t, w.Close()) }()
-		test(w)
+		test(t, w)
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 func TestWhatAScheduleCovers(t *testing.T) {
-	simulate(t, "renamed replaced deleted other", func(w *world) {
+	simulate(t, "renamed replaced deleted other", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{
 			Volumes: []string{"Renamed", w.volumes[1].ID.String(), "deleted"}, Selectors: []string{"env = prod", "a,b"},
 		})
@@ -39,7 +39,7 @@ func TestWhatAScheduleCovers(t *testing.T) {
 }
 
 func TestRetentionTouchesOnlyTheSchedulesOwnSnapshotsThatAreNotHeld(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{Keep: api.Retention{Last: 3}, TimeZone: "Asia/Tokyo"})
 		w.passHours(3)
 		own := w.snapshotsOf("db")
@@ -52,7 +52,7 @@ func TestRetentionTouchesOnlyTheSchedulesOwnSnapshotsThatAreNotHeld(t *testing.T
 
 // Failed runs have piled snapshots up until a disk was full (longhorn#2029, zrepl#606).
 func TestFailedRunsDeleteNothingGoodAndPileNothingUp(t *testing.T) {
-	simulate(t, "db logs", func(w *world) {
+	simulate(t, "db logs", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{Keep: api.Retention{Last: 3}})
 		w.passHours(3)
 		w.update(api.UpdateSchedule{Keep: &api.Retention{Last: 1}})
@@ -73,7 +73,7 @@ func TestFailedRunsDeleteNothingGoodAndPileNothingUp(t *testing.T) {
 }
 
 func TestOnlyWhatFailedIsTriedAgainAndOnlyThreeTimes(t *testing.T) {
-	simulate(t, "db logs", func(w *world) {
+	simulate(t, "db logs", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{Every: "1d"})
 		w.takeErr, w.failing = errors.New("the pool is offline"), "db"
 		w.pass(24 * time.Hour)
@@ -91,7 +91,7 @@ func TestOnlyWhatFailedIsTriedAgainAndOnlyThreeTimes(t *testing.T) {
 
 // With the target down, Longhorn's retention went on deleting backups (longhorn#1164).
 func TestWhileATargetIsDownItsBackupsStayAndSnapshotsStayBounded(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{
 			Keep: api.Retention{Last: 2}, BackupTo: "offsite", BackupKeep: api.Retention{Last: 4},
 		})
@@ -117,7 +117,7 @@ func TestWhileATargetIsDownItsBackupsStayAndSnapshotsStayBounded(t *testing.T) {
 
 // Pruning has stopped for good while the runs looked fine (restic#3219, backrest#1017).
 func TestAFailedPruneIsAFailureButASnapshotInUseIsNot(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{Keep: api.Retention{Last: 1}})
 		w.deleteErr = api.Errorf(api.CodeBusy, "it is being copied")
 		w.passHours(2)
@@ -132,7 +132,7 @@ func TestAFailedPruneIsAFailureButASnapshotInUseIsNot(t *testing.T) {
 }
 
 func TestAGroupExpiresAsAWhole(t *testing.T) {
-	simulate(t, "db logs", func(w *world) {
+	simulate(t, "db logs", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{Together: true, Keep: api.Retention{Last: 1}})
 		w.passHours(1)
 		w.snapshotsOf("logs")[0].Held = true
@@ -146,7 +146,7 @@ func TestAGroupExpiresAsAWhole(t *testing.T) {
 }
 
 func TestARunInProgressObeysARaisedRetentionACancelAndADelete(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{Keep: api.Retention{Last: 1}})
 		w.passHours(1)
 		w.gate = make(chan struct{})
@@ -169,7 +169,7 @@ func TestARunInProgressObeysARaisedRetentionACancelAndADelete(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		for words, edit := range map[string]func(*api.CreateSchedule){
 			"would cover nothing":   func(r *api.CreateSchedule) { r.All = false },
 			`no volume "dc"`:        func(r *api.CreateSchedule) { r.Volumes = []string{"dc"} },

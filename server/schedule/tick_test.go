@@ -13,7 +13,7 @@ import (
 )
 
 func TestARestartRepeatsNoRunAndMakesUpOneThatWasMissed(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{})
 		w.pass(29 * time.Minute)
 		w.requireTimes("db", "")
@@ -32,7 +32,7 @@ func TestARestartRepeatsNoRunAndMakesUpOneThatWasMissed(t *testing.T) {
 }
 
 func TestARunThatAStopInterruptsIsMadeUp(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{})
 		w.gate = make(chan struct{})
 		w.pass(30 * time.Minute)
@@ -45,7 +45,7 @@ func TestARunThatAStopInterruptsIsMadeUp(t *testing.T) {
 
 // Users of Longhorn found that scheduled runs had silently never happened (longhorn#3299).
 func TestASlowRunIsNeverOverlappedAndMakesTheNextOverdue(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{})
 		w.gate = make(chan struct{})
 		w.pass(30 * time.Minute)
@@ -68,7 +68,7 @@ func TestASlowRunIsNeverOverlappedAndMakesTheNextOverdue(t *testing.T) {
 }
 
 func TestAScheduleIsOverdueEvenIfNothingTicks(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{})
 		w.now = w.now.Add(time.Hour)
 		Equal(t, w.show().Condition(), "overdue")
@@ -77,7 +77,7 @@ func TestAScheduleIsOverdueEvenIfNothingTicks(t *testing.T) {
 
 func TestAClockThatJumpsAheadAndBackCostsNoRunAndNoNewSnapshot(t *testing.T) {
 	for _, restart := range []bool{false, true} {
-		simulate(t, "db", func(w *world) {
+		simulate(t, "db", func(t *testing.T, w *world) {
 			const jump = 20 * 24 * time.Hour
 			w.create(api.ScheduleSettings{Keep: api.Retention{Last: 2}})
 			w.pass(jump)
@@ -95,7 +95,7 @@ func TestAClockThatJumpsAheadAndBackCostsNoRunAndNoNewSnapshot(t *testing.T) {
 }
 
 func TestASmallCorrectionOfTheClockRepeatsNoRun(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{})
 		w.pass(30 * time.Minute)
 		w.pass(-time.Minute)
@@ -109,7 +109,7 @@ func TestANightlyScheduleRunsOnceOnEachDayThatDaylightSavingChanges(t *testing.T
 		time.Date(2027, time.March, 26, 12, 30, 0, 0, time.UTC):   "27T01:30 28T01:30 29T00:30",
 		time.Date(2027, time.October, 29, 12, 30, 0, 0, time.UTC): "30T00:30 31T00:30 1T01:30",
 	} {
-		simulate(t, "db", func(w *world) {
+		simulate(t, "db", func(t *testing.T, w *world) {
 			w.now = start
 			w.create(api.ScheduleSettings{Cron: "30 2 * * *", TimeZone: "Europe/Berlin"})
 			w.passHours(72)
@@ -119,7 +119,7 @@ func TestANightlyScheduleRunsOnceOnEachDayThatDaylightSavingChanges(t *testing.T
 }
 
 func TestAPausedScheduleRunsOnlyByHandAndMakesUpNothing(t *testing.T) {
-	simulate(t, "db", func(w *world) {
+	simulate(t, "db", func(t *testing.T, w *world) {
 		w.create(api.ScheduleSettings{})
 		w.update(api.UpdateSchedule{Paused: new(true)})
 		w.restartAfter(5 * time.Hour)
@@ -138,7 +138,7 @@ func TestAPausedScheduleRunsOnlyByHandAndMakesUpNothing(t *testing.T) {
 }
 
 func TestAThousandVolumesTakeTurnsAndDelayNoOtherPool(t *testing.T) {
-	simulate(t, "", func(w *world) {
+	simulate(t, "", func(t *testing.T, w *world) {
 		for i := range 1000 {
 			w.addVolume(fmt.Sprint("v", i), nil)
 		}
