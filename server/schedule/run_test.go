@@ -194,12 +194,14 @@ func TestRefusals(t *testing.T) {
 		Refused(t, ErrOf(w.Create(t.Context(), admin, other)), api.CodeAlreadyExists)
 
 		provisioner := auth.Caller{Role: api.RoleProvisioner}
-		Refused(t, ErrOf(w.Update(t.Context(), provisioner, "s", api.UpdateSchedule{BackupTo: new("")})), api.CodeForbidden)
+		noBackups := api.UpdateSchedule{BackupTo: new("")}
+		Refused(t, ErrOf(w.Update(t.Context(), provisioner, "s", noBackups)), api.CodeForbidden)
 		Refused(t, ErrOf(w.Run(t.Context(), provisioner, "s")), api.CodeForbidden)
 		Refused(t, w.Delete(t.Context(), provisioner, "s"), api.CodeForbidden)
 
 		w.rows["s"] = inventory.Schedule{Name: "s", Record: `{"version": 2}`}
-		if _, err := schedule.Open(schedule.Config{Inventory: w}); err == nil || !strings.Contains(err.Error(), "newer") {
+		_, err := schedule.Open(schedule.Config{Inventory: w})
+		if err == nil || !strings.Contains(err.Error(), "newer") {
 			t.Errorf("a record of a newer version: %v", err)
 		}
 	})

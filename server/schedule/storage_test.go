@@ -34,7 +34,7 @@ func runOnce(a *Appliance, s *schedule.Service) api.ScheduleRun {
 func TestAScheduleIsRefusedWhereItsSnapshotsDoNotFit(t *testing.T) {
 	a := New(t, MountSmall("default", 32*MiB))
 	a.CreateUsing("db", 8*MiB, 7*MiB)
-	a.CreateUsing("logs", 6*MiB, 5*MiB)
+	a.CreateUsing("logs", 7*MiB, 6*MiB)
 	s := openOn(t, a)
 	err := ErrOf(s.Create(a.Ctx, admin, hourly(api.ScheduleSettings{All: true})))
 	Refused(t, err, api.CodeNoSpace, `schedule "s"`, `pool "default" has`, "MiB", "cover fewer volumes")
@@ -52,11 +52,22 @@ func TestAScheduleIsRefusedWhereItsSnapshotsDoNotFit(t *testing.T) {
 	Got(s.Update(a.Ctx, admin, "s", api.UpdateSchedule{Paused: new(true)}))(t)
 }
 
+func TestAScheduleNeedsNoSpaceForWhatAnEarlierSnapshotHolds(t *testing.T) {
+	a := New(t, MountSmall("default", 32*MiB))
+	a.CreateUsing("db", 10*MiB, 9*MiB)
+	a.Snapshot("db", "mine")
+	s := openOn(t, a)
+	Got(s.Create(a.Ctx, admin, hourly(api.ScheduleSettings{All: true})))(t)
+	Equal(t, runOnce(a, s).Problem, "")
+}
+
 func TestVolumesInTwoPoolsShareAnInstantAndRetentionOutlivesTheInventory(t *testing.T) {
 	a := New(t)
 	a.AddPool("other")
 	a.Create(Request("db", api.TypeBlock))
 	a.Create(OnPool("other", Request("logs", api.TypeFile)))
+	a.Put("db", "rows")
+	a.Put("logs", "lines")
 	a.Snapshot("db", "mine")
 	request := hourly(api.ScheduleSettings{All: true, Together: true, Keep: api.Retention{Last: 1}})
 	s := openOn(t, a)

@@ -54,7 +54,8 @@ func TestDueTimes(t *testing.T) {
 			"2027-01-01T00:00Z 2027-01-02T00:00Z 2027-01-03T00:00Z 2027-01-09T00:00Z"},
 		"leap days": {"", "0 0 29 2 *", "", "2092-02-29T00:00Z 2096-02-29T00:00Z 2104-02-29T00:00Z"},
 	} {
-		table, times := parse(t, timetable.Spec{Every: c.every, Cron: c.cron, TimeZone: c.zone}), strings.Fields(c.times)
+		table := parse(t, timetable.Spec{Every: c.every, Cron: c.cron, TimeZone: c.zone})
+		times := strings.Fields(c.times)
 		for i, want := range times[1:] {
 			if got := table.Next(at(t, times[i])); !got.Equal(at(t, want)) {
 				t.Errorf("%s: after %s comes %s, want %s", name, times[i], got.In(table.Zone).Format(layout), want)
