@@ -86,6 +86,9 @@ func (r *Reporter) Failure(ctx context.Context, about Subject, kind, message str
 
 // Event records an event with a complete message.
 func (r *Reporter) Event(ctx context.Context, about Subject, severity api.Severity, kind, message string) {
+	if isOmitted(ctx, kind) {
+		return
+	}
 	r.log.Record(ctx, api.Event{
 		Severity: severity, Kind: kind, Message: message, VolumeID: about.VolumeID(), Pool: about.Pool,
 	})

@@ -221,15 +221,17 @@ func (s *Service) prepare(ctx context.Context, name string, typed api.ScheduleSe
 		}
 	}
 	covered := p.covered(volumes)
-	count := len(covered)
-	added := slices.DeleteFunc(covered, func(v Volume) bool { return !isNew && old.covers(v.ID, v.Name, v.Labels) })
-	if p.Together && count > api.MaxSnapshotGroup && (!old.Together || len(added) > 0) {
+	grows := slices.ContainsFunc(covered, func(v Volume) bool { return isNew || !old.covers(v.ID, v.Name, v.Labels) })
+	if p.Together && len(covered) > api.MaxSnapshotGroup && (grows || !old.Together) {
 		return nil, api.Errorf(api.CodeTooLarge, "%s covers %d volumes, and at most %d can share one instant; cover "+
-			"fewer, or snapshot them separately", p.title(), count, api.MaxSnapshotGroup).At("together")
+			"fewer, or snapshot them separately", p.title(), len(covered), api.MaxSnapshotGroup).At("together")
 	}
-	if err := s.config.Storage.CheckSpace(ctx, added); api.CodeOf(err) == api.CodeNoSpace {
-		return nil, api.Errorf(api.CodeNoSpace, "%s would have no space for its first snapshots: %v. Or let the "+
-			"schedule cover fewer volumes", p.title(), err)
+	if !grows {
+		return p, nil
+	}
+	if err := s.config.Storage.CheckSpace(ctx, covered); api.CodeOf(err) == api.CodeNoSpace {
+		return nil, api.Errorf(api.CodeNoSpace, "%s has no space for a snapshot of each of its volumes: %v. Or let "+
+			"the schedule cover fewer volumes", p.title(), err)
 	} else if err != nil {
 		return nil, s.config.Report.Explain(ctx, p.subject(), err)
 	}

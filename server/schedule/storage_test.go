@@ -74,6 +74,8 @@ func TestVolumesInTwoPoolsShareAnInstantAndRetentionOutlivesTheInventory(t *test
 	Got(s.Create(a.Ctx, admin, request))(t)
 	Equal(t, runOnce(a, s).Summary(), "snapshots taken: 2, expired: 0, backed up: 0")
 
+	Equal(t, []int{len(a.EventsOf("snapshot.created")), len(a.EventsOf("schedule.succeeded"))}, []int{1, 1})
+
 	a.LoseInventory()
 	a.AddPool("other")
 	Got(a.Recovery.Recover(a.Ctx))(t)

@@ -3,7 +3,6 @@ package space
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/capacity"
@@ -91,15 +90,27 @@ func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, p
 	return c, err
 }
 
-// CheckSnapshots returns the refusal that would meet count snapshots of each of the volumes, if they were taken now.
-func (a *Accountant) CheckSnapshots(ctx context.Context, volumes []*catalog.Volume, count int) error {
+// CheckSnapshots returns the refusal that would meet a snapshot of each of the volumes, if they were taken now. It
+// estimates what has changed, which walks a file volume, only if full copies would not fit.
+func (a *Accountant) CheckSnapshots(ctx context.Context, volumes []*catalog.Volume) error {
+	if err := a.checkCopies(ctx, volumes, false); api.CodeOf(err) != api.CodeNoSpace {
+		return err
+	}
+	return a.checkCopies(ctx, volumes, true)
+}
+
+func (a *Accountant) checkCopies(ctx context.Context, volumes []*catalog.Volume, incremental bool) error {
 	requests := map[*pools.Pool][]capacity.Request{}
 	for _, v := range volumes {
-		request, err := a.copyRequest(catalog.Source{Volume: v, Title: v.Subject().Title}, v.Pool)
+		c := &Copy{
+			accountant: a, from: catalog.Source{Volume: v, Title: v.Subject().Title}, to: v.Pool,
+			isSnapshot: incremental, previous: a.Catalog.LatestSnapshot(v),
+		}
+		request, err := c.request(ctx)
 		if err != nil {
 			return err
 		}
-		requests[v.Pool] = append(requests[v.Pool], slices.Repeat([]capacity.Request{request}, count)...)
+		requests[v.Pool] = append(requests[v.Pool], request)
 	}
 	for p, requests := range requests {
 		if err := a.Ledger(p).Check(ctx, requests...); err != nil {
