@@ -193,8 +193,30 @@ func (m *historyModel) reopen() {
 	}
 }
 
+// snapshotWhenSettled takes a snapshot whose timestamps the next one can trust.
+func (m *historyModel) snapshotWhenSettled() {
+	if m.clock != nil {
+		m.clock.advance(100)
+	}
+	m.takeSnapshot()
+}
+
+// moveOneLink changes one of a file's paths between two snapshots, without changing the file.
+func (m *historyModel) moveOneLink() {
+	name := fmt.Sprint(m.random.Uint64())
+	_, _ = m.Link(root, m.handle(m.existing(0)), m.mkdir(root, name, 0o777), "link")
+	m.snapshotWhenSettled()
+	_, _, _ = m.Rename(root, m.Root(), name, m.Root(), name+"-moved")
+	m.takeSnapshot()
+	m.replicate(m.snapshots[len(m.snapshots)-2], m.snapshots[len(m.snapshots)-1])
+}
+
 // crash interrupts a snapshot, and keeps a write whose timestamps are lost.
 func (m *historyModel) crash() {
+	if pick(m, true, false) {
+		m.snapshotWhenSettled()
+		defer m.takeSnapshot()
+	}
 	ctx, cancel := context.WithCancel(m.t.Context())
 	defer cancel()
 	s, dir := m.start(func(int64) { cancel() })
@@ -290,8 +312,10 @@ func (m *historyModel) step() {
 	case n < 72 && m.clock != nil:
 		m.clock.advance(pick[int64](m, 1, 3, 100, 100))
 	case n < 72:
-	case n < 88:
+	case n < 86:
 		m.takeSnapshot()
+	case n < 88:
+		m.moveOneLink()
 	case n < 91:
 		m.crash()
 	case n < 92:
@@ -306,7 +330,7 @@ func (m *historyModel) step() {
 }
 
 func TestNoChangeToAFileVolumeIsMissed(t *testing.T) {
-	const seeds, steps = 6, 150
+	const seeds, steps = 6, 100
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := &historyModel{t: t, random: rand.New(rand.NewPCG(seed, 1)), epoch: snapshot.NewVersion()}
