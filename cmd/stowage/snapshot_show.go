@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strconv"
+
 	"github.com/spf13/cobra"
 
 	"stowage.dev/stowage/api"
@@ -28,6 +30,9 @@ func (s *session) describeSnapshot(snapshot api.Snapshot) {
 	f.add("State", formatState(snapshot.State, snapshot.Progress))
 	f.add("Problem", snapshot.Problem)
 	f.add("Warning", snapshot.Caveat)
+	if files := snapshot.UnstableFiles; files != nil {
+		f.add("Kept changing", mapSlice(files.Paths, strconv.Quote)...)
+	}
 	f.add("Size", api.FormatSize(snapshot.SizeBytes)+", with "+api.FormatSize(snapshot.DataBytes)+" of data")
 	f.add("Deleting frees", api.FormatSize(snapshot.UsedBytes))
 	f.add("Taken", formatTime(snapshot.CreatedAt))

@@ -80,7 +80,8 @@ func (s *Service) resolveInterrupted(ctx context.Context, snapshot *catalog.Snap
 	case err != nil:
 		return err
 	case complete != nil && all:
-		return s.finish(ctx, snapshot, pool.Usage{Bytes: complete.UsedBytes, Inodes: complete.UsedInodes})
+		used := pool.Usage{Bytes: complete.UsedBytes, Inodes: complete.UsedInodes}
+		return s.finish(ctx, snapshot, outcome{used, complete.Unstable})
 	}
 	return s.fail(ctx, snapshot, jobs.ErrInterrupted)
 }

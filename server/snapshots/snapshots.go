@@ -7,6 +7,7 @@ package snapshots
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -124,6 +125,10 @@ func (s *Service) view(snapshot *catalog.Snapshot) api.Snapshot {
 		Type: api.VolumeType(r.Type), Pool: snapshot.Pool.Name(), State: r.State, Problem: r.Problem,
 		SizeBytes: r.SizeBytes, DataBytes: r.UsedBytes,
 		Caveat: r.Caveat, Labels: maps.Clone(r.Labels), CreatedAt: r.CreatedAt, Held: r.Held, Owner: r.Owner,
+	}
+	if r.Unstable.Count > 0 {
+		view.UnstableFiles = &api.UnstableFiles{Count: r.Unstable.Count, Paths: slices.Clone(r.Unstable.Paths)}
+		view.Caveat = describeUnstable(r.Unstable)
 	}
 	if r.Group != nil {
 		view.Group = r.Group.ID.String()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -15,6 +16,7 @@ import (
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/pool"
 	stored "stowage.dev/stowage/store/snapshot"
+	"stowage.dev/stowage/store/tree"
 )
 
 // member is one of the snapshots that a call takes at one instant.
@@ -55,7 +57,7 @@ func (s *Service) take(ctx context.Context, members []*member, group *record.Gro
 					used, err = m.copy.Run(ctx, job.SetProgress)
 					return err
 				})
-				return s.endCopy(context.WithoutCancel(ctx), m.snapshot, used, err)
+				return s.endCopy(context.WithoutCancel(ctx), m.snapshot, outcome{used, m.copy.Unstable()}, err)
 			},
 		})
 	}
@@ -148,12 +150,31 @@ func caveat(r *record.Volume) string {
 	return ""
 }
 
+// describeUnstable names the first of the files that kept changing.
+func describeUnstable(files tree.UnstableFiles) string {
+	which := "a file"
+	if len(files.Paths) > 0 {
+		which = strconv.Quote(files.Paths[0])
+	}
+	if files.Count > 1 {
+		which += fmt.Sprintf(" and %d more", files.Count-1)
+	}
+	return which + " kept changing during the copy, and may mix older and newer data; " +
+		"stop the writers that bypass the gateway, and take another snapshot"
+}
+
+// outcome is what a complete copy adds to a snapshot's record.
+type outcome struct {
+	used     pool.Usage
+	unstable tree.UnstableFiles
+}
+
 // endCopy records the outcome of a snapshot's job, returns it, and unlocks the snapshot.
-func (s *Service) endCopy(ctx context.Context, snapshot *catalog.Snapshot, used pool.Usage, err error) error {
+func (s *Service) endCopy(ctx context.Context, snapshot *catalog.Snapshot, copied outcome, err error) error {
 	defer snapshot.Lock.Unlock()
 	if err != nil {
 		s.Report.Background(ctx, snapshot.Subject(), cmp.Or(s.fail(ctx, snapshot, err), s.reconcile(ctx, snapshot)))
-	} else if err = s.finish(ctx, snapshot, used); err != nil {
+	} else if err = s.finish(ctx, snapshot, copied); err != nil {
 		s.Report.Background(ctx, snapshot.Subject(), err)
 		// The copy is complete, and the rest of its group may be ready. So it must not fail, and is recorded again.
 		err = s.reconcile(ctx, snapshot)
@@ -165,13 +186,17 @@ func (s *Service) endCopy(ctx context.Context, snapshot *catalog.Snapshot, used 
 	return err
 }
 
-func (s *Service) finish(ctx context.Context, snapshot *catalog.Snapshot, used pool.Usage) error {
-	r := snapshot.Edit()
-	r.State, r.UsedBytes, r.UsedInodes = api.StateReady, used.Bytes, used.Inodes
+func (s *Service) finish(ctx context.Context, snapshot *catalog.Snapshot, copied outcome) error {
+	r, used := snapshot.Edit(), copied.used
+	r.State, r.UsedBytes, r.UsedInodes, r.Unstable = api.StateReady, used.Bytes, used.Inodes, copied.unstable
 	if err := s.Catalog.CommitSnapshot(snapshot, r); err != nil {
 		return err
 	}
 	s.Report.Info(ctx, snapshot.Subject(), "snapshot.created", "was taken, and holds %s", api.FormatSize(used.Bytes))
+	if r.Unstable.Count > 0 {
+		s.Report.Event(ctx, snapshot.Subject(), api.SeverityWarning, "snapshot.unstable_files",
+			fmt.Sprintf("in snapshot %q, %s", r.FullName(), describeUnstable(r.Unstable)))
+	}
 	return nil
 }
 

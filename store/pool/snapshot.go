@@ -95,7 +95,8 @@ func (p *Pool) BeginSnapshot(m Manifest, s Snapshot) (*Job, error) {
 }
 
 // EstimateSnapshot returns the most that [Pool.PrepareSnapshot] would copy if it were called now. That leaves out what
-// the snapshot would share with previous, but includes data that can be reflinked.
+// the snapshot would share with previous, but includes data that can be reflinked. For a file volume it
+// takes a walk, and can be a little low: see [tree.Tree.EstimateSnapshot].
 func (p *Pool) EstimateSnapshot(ctx context.Context, m Manifest, previous *Snapshot) (Usage, error) {
 	ctx, cancel := p.during(ctx)
 	defer cancel()

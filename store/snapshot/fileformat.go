@@ -14,7 +14,7 @@ import (
 // CRC-32 of all that. A record has the depth, the links and the name's length as varints, then the name, a byte of
 // flags, the version and the stamp.
 const (
-	fileIndexHeading = "stowage file index %d\n"
+	fileIndexHeading = "stowage-file-index %d\n"
 	fileIndexFormat  = 1
 
 	flagDir, flagSettled = 1, 2

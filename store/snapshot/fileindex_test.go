@@ -33,7 +33,7 @@ func TestAStoredFileIndexIsReadCompletelyOrRefused(t *testing.T) {
 			}
 		}
 	}
-	if _, err := DecodeFileIndex([]byte("stowage file index 2\n")); !errors.Is(err, ErrNewer) {
+	if _, err := DecodeFileIndex([]byte("stowage-file-index 2\n")); !errors.Is(err, ErrNewer) {
 		t.Errorf("a newer format gives %v", err)
 	}
 }

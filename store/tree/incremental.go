@@ -167,12 +167,12 @@ func (e *estimator) enter(dir *walkedDir, fd int) error {
 	return e.add(fd)
 }
 
-func (e *estimator) file(ctx context.Context, name string, ino uint64, fd int) error {
+func (e *estimator) file(_ context.Context, name string, ino uint64, fd int) error {
 	e.indexBytes += uint64(snapshot.FileRecordBytes + len(name))
 	if !e.seen.add(ino) {
 		return nil
 	}
-	if m := e.previous.find(ctx, name, fd); m != nil {
+	if m := e.previous.candidate(name, fd); m != nil {
 		closeFD(m.fd)
 		return nil
 	}
@@ -195,8 +195,8 @@ func (e *estimator) add(fd int) error {
 }
 
 // EstimateSnapshot walks the volume, and returns the space that a snapshot with this history would need now: its
-// changed files, all of its directories, and its index. A file that a client changes between the snapshot's point in
-// time and its walk is copied too.
+// changed files, all of its directories, and its index. It reads no data, so it misses a change that only a
+// comparison shows. A file that a client changes between the snapshot's point in time and its walk is copied too.
 func (t *Tree) EstimateSnapshot(ctx context.Context, history History) (Usage, error) {
 	source, err := t.source()
 	if err != nil {

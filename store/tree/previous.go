@@ -133,17 +133,19 @@ func (p *previousWalk) enter(dir *walkedDir) {
 	p.above = append(p.above[:dir.depth], n)
 }
 
-// match is a file of the previous snapshot that equals one of the volume.
+// match is a file of the previous snapshot that may equal one of the volume.
 type match struct {
 	fd      int // An O_PATH descriptor of the snapshot's file, which the caller closes.
 	version snapshot.Version
 	stored  unix.Statx_t
 	live    unix.Statx_t
 	stamp   uint64 // Of the volume's file.
+	proven  bool   // The stamp shows that the two are equal, without a comparison.
 }
 
-// find returns the previous snapshot's file with this name if it equals the volume's file behind fd, and otherwise nil.
-func (p *previousWalk) find(ctx context.Context, name string, fd int) *match {
+// candidate returns the previous snapshot's file with this name, unless a stat shows that the volume's file behind fd
+// differs from it.
+func (p *previousWalk) candidate(name string, fd int) *match {
 	if p == nil || fd == noFD {
 		return nil
 	}
@@ -151,7 +153,7 @@ func (p *previousWalk) find(ctx context.Context, name string, fd int) *match {
 	if old == nil || old.IsDir || p.claimed[old.Version] {
 		return nil
 	}
-	m := &match{version: old.Version}
+	m := &match{version: old.Version, proven: p.sameSource && p.sameEpoch && old.Settled}
 	if statRealMode(fd, &m.live) != nil || m.live.Nlink == 0 {
 		return nil
 	}
@@ -162,13 +164,23 @@ func (p *previousWalk) find(ctx context.Context, name string, fd int) *match {
 	if m.fd, err = p.dirs.open(name, &m.stored); err != nil {
 		return nil
 	}
-	trusted := p.sameSource && p.sameEpoch && old.Settled
-	if typeOf(&m.stored) != typeOf(&m.live) || m.stored.Size != m.live.Size || !trusted && !p.compare(ctx, m, fd) {
+	if typeOf(&m.stored) != typeOf(&m.live) || m.stored.Size != m.live.Size ||
+		!m.proven && (m.stored.Mtime != m.live.Mtime || m.stored.Mode != m.live.Mode) {
 		closeFD(m.fd)
 		return nil
 	}
 	if old.Links > 0 { // Another name of that file may now belong to a different one with the same content.
 		p.claimed[old.Version] = true
+	}
+	return m
+}
+
+// find returns the previous snapshot's file with this name if it equals the volume's file behind fd, and otherwise nil.
+func (p *previousWalk) find(ctx context.Context, name string, fd int) *match {
+	m := p.candidate(name, fd)
+	if m != nil && !m.proven && !p.compare(ctx, m, fd) {
+		closeFD(m.fd)
+		return nil
 	}
 	return m
 }
