@@ -4,25 +4,26 @@ import "time"
 
 // Snapshot is a point-in-time copy of a volume. It remains when the volume is deleted.
 type Snapshot struct {
-	ID            string            `json:"id"`
-	Name          string            `json:"name"`
-	VolumeID      string            `json:"volume_id"`
-	VolumeName    string            `json:"volume_name"`
-	Type          VolumeType        `json:"type"`
-	Pool          string            `json:"pool"`
-	State         State             `json:"state"`
-	Problem       string            `json:"problem,omitempty"`
-	Progress      *Progress         `json:"progress,omitempty"`
-	SizeBytes     int64             `json:"size_bytes" doc:"The volume's size when the snapshot was taken."`
-	UsedBytes     int64             `json:"used_bytes" doc:"The space that deleting the snapshot would free."`
-	DataBytes     int64             `json:"data_bytes" doc:"The data in the snapshot, with the blocks that it shares."`
-	Caveat        string            `json:"caveat,omitempty" doc:"Why the copy is not of one point in time, if it isn't."`
-	Held          bool              `json:"held,omitempty" doc:"The snapshot can't be deleted until it is released."`
-	Owner         string            `json:"owner,omitempty" doc:"What took it, such as schedule:hourly."`
-	Group         string            `json:"group,omitempty" doc:"The ID of the group of snapshots that share its instant."`
-	UnstableFiles *UnstableFiles    `json:"unstable_files,omitempty"`
-	Labels        map[string]string `json:"labels,omitempty"`
-	CreatedAt     time.Time         `json:"created_at"`
+	ID         string            `json:"id"`
+	Name       string            `json:"name"`
+	VolumeID   string            `json:"volume_id"`
+	VolumeName string            `json:"volume_name"`
+	Type       VolumeType        `json:"type"`
+	Pool       string            `json:"pool"`
+	State      State             `json:"state"`
+	Problem    string            `json:"problem,omitempty"`
+	Progress   *Progress         `json:"progress,omitempty"`
+	SizeBytes  int64             `json:"size_bytes" doc:"The volume's size when the snapshot was taken."`
+	UsedBytes  int64             `json:"used_bytes" doc:"The space that deleting the snapshot would free."`
+	DataBytes  int64             `json:"data_bytes" doc:"The data in the snapshot, with the blocks that it shares."`
+	Caveat     string            `json:"caveat,omitempty" doc:"Why the copy is not of one point in time, if it isn't."`
+	Held       bool              `json:"held,omitempty" doc:"The snapshot can't be deleted until it is released."`
+	Owner      string            `json:"owner,omitempty" doc:"What took it, such as schedule:hourly."`
+	Group      string            `json:"group,omitempty" doc:"The ID of the group of snapshots that share its instant."`
+	Labels     map[string]string `json:"labels,omitempty"`
+	CreatedAt  time.Time         `json:"created_at"`
+
+	UnstableFiles *UnstableFiles `json:"unstable_files,omitempty"`
 }
 
 // UnstableFiles lists the files that a writer outside the gateway changed during every attempt to copy them. In the
