@@ -122,6 +122,9 @@ func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 		Grants: []api.Grant{{Who: "2001:db8:1234:5678::/64", RootSquash: true}},
 		Labels: map[string]string{api.LabelClaimName: "uploads", api.LabelClaimNamespace: "shop"},
 	})
+	appliance.CLI("schedule", "create", "nightly", "--cron", "30 2 * * *", "--time-zone", "America/Los_Angeles",
+		"--volume", long)
+	appliance.CLI("schedule", "run", "nightly")
 	for _, screen := range []struct {
 		scheme string
 		width  int64
@@ -134,7 +137,8 @@ func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 			t.Fatal(err)
 		}
 		for _, path := range []string{"/", "/volumes", "/volumes/db", "/volumes/" + long, "/new/volume",
-			"/volumes/db/delete", "/pools", "/events", "/tokens"} {
+			"/volumes/db/delete", "/pools", "/events", "/tokens",
+			"/protection", "/schedules", "/schedules/nightly", "/new/schedule", "/jobs"} {
 			b.open(path)
 			if b.eval("document.documentElement.scrollWidth > innerWidth") != "false" {
 				t.Errorf("%s is wider than %d pixels", path, screen.width)
