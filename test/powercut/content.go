@@ -12,46 +12,49 @@ import (
 
 const (
 	sectorBytes = 512
-	// garbled stands for a sector that no write of ours can have left.
-	garbled = math.MaxUint32
-	// top is the path of a file volume's top directory, and of a block volume's one file.
-	top = "."
+	// corrupt stands for a sector whose content no write of the test has produced.
+	corrupt = math.MaxUint32
+	// rootPath is the path of a file volume's root directory. A block volume is modelled as one file with this path.
+	rootPath = "."
 )
 
-// A stamp numbers a write; later ones are larger. Zero stands for a sector of zeros.
-type stamp uint32
+// A writeID numbers a write, and later writes have larger IDs. Zero stands for a sector of zeros.
+type writeID uint32
 
-// pattern returns what a write puts in some sectors. Each says which write made it, and where it belongs.
-func (s stamp) pattern(first, count int) []byte {
+// pattern returns the data of a write. Each sector holds the ID of the write and its own sector number.
+func (s writeID) pattern(first, count int) []byte {
 	data := make([]byte, 0, count*sectorBytes)
 	for i := range count {
-		data = append(data, bytes.Repeat(binary.BigEndian.AppendUint64(nil, uint64(s)<<32|uint64(first+i)), sectorBytes/8)...)
+		data = append(data, bytes.Repeat(binary.BigEndian.AppendUint64(nil, uint64(s)<<32|uint64(first+i)),
+			sectorBytes/8)...)
 	}
 	return data
 }
 
-// stampsIn is the reverse of pattern, for a whole file.
-func stampsIn(data []byte) (stamps []stamp) {
+// writeIDsIn returns the ID of the write that produced each sector of a file.
+func writeIDsIn(data []byte) (writeIDs []writeID) {
 	for sector := range slices.Chunk(data, sectorBytes) {
-		found := stamp(garbled)
+		found := writeID(corrupt)
 		if len(sector) == sectorBytes && bytes.Equal(sector[8:], sector[:sectorBytes-8]) {
-			if word := binary.BigEndian.Uint64(sector); word == 0 || int(uint32(word)) == len(stamps) {
-				found = stamp(word >> 32)
+			if word := binary.BigEndian.Uint64(sector); word == 0 || int(uint32(word)) == len(writeIDs) {
+				found = writeID(word >> 32)
 			}
 		}
-		stamps = append(stamps, found)
+		writeIDs = append(writeIDs, found)
 	}
-	return stamps
+	return writeIDs
 }
 
 // sector is what a sector may hold after a cut: what was last acknowledged as stable, or any later write.
 type sector struct {
-	stable, latest stamp
-	loose          bool // It has been written since.
+	stable, acknowledged, latest writeID
+	unstable                     bool // The sector has been written since it was last stable.
 }
 
-func (s sector) admits(found stamp) bool {
-	return found == s.stable || s.loose && (found == s.latest || found > s.stable && found != garbled)
+func stableSector(id writeID) sector { return sector{stable: id, acknowledged: id, latest: id} }
+
+func (s sector) admits(found writeID) bool {
+	return found == s.stable || s.unstable && (found == s.latest || found > s.stable && found != corrupt)
 }
 
 // file is what a client knows of a file, a directory or a disk. Its slices are never changed in place.
@@ -64,19 +67,45 @@ type file struct {
 }
 
 // written returns f after a write that is not yet stable.
-func (f file) written(first, count int, s stamp) file {
+func (f file) written(first, count int, s writeID) file {
 	f.sectors = slices.Concat(f.sectors, make([]sector, max(0, first+count-len(f.sectors))))
 	for i := first; i < first+count; i++ {
-		f.sectors[i].latest, f.sectors[i].loose = s, true
+		f.sectors[i].latest, f.sectors[i].unstable = s, true
 	}
 	return f
+}
+
+// acknowledged returns f after the appliance has acknowledged the last write to some sectors.
+func (f file) acknowledged(first, count int, stable bool) file {
+	if stable {
+		return f.synced(first, count)
+	}
+	f.sectors = slices.Clone(f.sectors)
+	for i := first; i < first+count; i++ {
+		f.sectors[i].acknowledged = f.sectors[i].latest
+	}
+	return f
+}
+
+// withAcknowledgedStable returns c with every acknowledged write made stable. That is what a client assumes when it
+// stays up across a cut and is not told of any loss.
+func (c content) withAcknowledgedStable() content {
+	c = c.clone()
+	for key, f := range c.files {
+		f.sectors = slices.Clone(f.sectors)
+		for i, s := range f.sectors {
+			f.sectors[i].stable, f.sectors[i].unstable = s.acknowledged, s.latest != s.acknowledged
+		}
+		c.files[key] = f
+	}
+	return c
 }
 
 // synced returns f with some sectors made stable.
 func (f file) synced(first, count int) file {
 	f.sectors, f.stableLength = slices.Clone(f.sectors), max(f.stableLength, first+count)
 	for i := first; i < first+count; i++ {
-		f.sectors[i] = sector{stable: f.sectors[i].latest, latest: f.sectors[i].latest}
+		f.sectors[i] = stableSector(f.sectors[i].latest)
 	}
 	return f
 }
@@ -91,12 +120,12 @@ func (f file) resized(length int) file {
 
 // content is what a client knows of a volume's data.
 type content struct {
-	names map[string]int // From a path to a key of files. Hard links share one.
+	names map[string]int // Maps a path to a key of files. Hard links share a key.
 	files map[int]file
 }
 
 func newContent(root file) content {
-	return content{names: map[string]int{top: 0}, files: map[int]file{0: root}}
+	return content{names: map[string]int{rootPath: 0}, files: map[int]file{0: root}}
 }
 
 func (c content) clone() content { return content{maps.Clone(c.names), maps.Clone(c.files)} }
@@ -107,29 +136,29 @@ func (c content) put(name string, f file) { c.files[c.names[name]] = f }
 
 func (c content) parentHandle(name string) []byte { return c.at(path.Dir(name)).handle }
 
-// frozen returns what a copy made now must hold.
-func (c content) frozen() content {
-	frozen := content{maps.Clone(c.names), map[int]file{}}
+// pointInTime returns what a snapshot or a clone made now must hold.
+func (c content) pointInTime() content {
+	pointInTime := content{maps.Clone(c.names), map[int]file{}}
 	for name := range c.names {
 		f := c.at(name).flushed()
 		f.handle = nil
-		frozen.put(name, f)
+		pointInTime.put(name, f)
 	}
-	return frozen
+	return pointInTime
 }
 
 // foundFile is a file as it was read back.
 type foundFile struct {
-	isDir  bool
-	mode   uint32
-	handle []byte
-	stamps []stamp
+	isDir    bool
+	mode     uint32
+	handle   []byte
+	writeIDs []writeID
 }
 
 // found is a volume's data as it was read back, by path.
 type found map[string]foundFile
 
-// check says how what was read back differs from what may be there.
+// check returns an error if the data that was read back is not among the allowed outcomes.
 func (c content) check(got found) error {
 	want, have := slices.Sorted(maps.Keys(c.names)), slices.Sorted(maps.Keys(got))
 	if !slices.Equal(want, have) {
@@ -142,10 +171,10 @@ func (c content) check(got found) error {
 			return fmt.Errorf("%s has mode %o (a directory: %t), want %o (%t)", name, g.mode, g.isDir, f.mode, f.isDir)
 		case f.handle != nil && !bytes.Equal(f.handle, g.handle):
 			return fmt.Errorf("%s has the handle %x, want %x", name, g.handle, f.handle)
-		case len(g.stamps) < f.stableLength || len(g.stamps) > len(f.sectors):
-			return fmt.Errorf("%s has %d sectors, want %d to %d", name, len(g.stamps), f.stableLength, len(f.sectors))
+		case len(g.writeIDs) < f.stableLength || len(g.writeIDs) > len(f.sectors):
+			return fmt.Errorf("%s has %d sectors, want %d to %d", name, len(g.writeIDs), f.stableLength, len(f.sectors))
 		}
-		for i, s := range g.stamps {
+		for i, s := range g.writeIDs {
 			if !f.sectors[i].admits(s) {
 				return fmt.Errorf("sector %d of %s holds write %d, want %+v", i, name, s, f.sectors[i])
 			}
@@ -165,13 +194,13 @@ func (c content) withHandles(got found) content {
 	return c
 }
 
-// settled returns c as a cut has left it, and counts the sectors whose last write is gone.
-func (c content) settled(got found) (next content, dropped int) {
+// asFound returns the content that was found after a cut, and counts the sectors whose last write was lost.
+func (c content) asFound(got found) (next content, dropped int) {
 	next = content{maps.Clone(c.names), map[int]file{}}
 	for name, g := range got {
-		f := file{isDir: g.isDir, mode: g.mode, handle: g.handle, stableLength: len(g.stamps)}
-		for i, s := range g.stamps {
-			if f.sectors = append(f.sectors, sector{stable: s, latest: s}); s != c.at(name).sectors[i].latest {
+		f := file{isDir: g.isDir, mode: g.mode, handle: g.handle, stableLength: len(g.writeIDs)}
+		for i, s := range g.writeIDs {
+			if f.sectors = append(f.sectors, stableSector(s)); s != c.at(name).sectors[i].latest {
 				dropped++
 			}
 		}

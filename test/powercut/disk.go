@@ -1,8 +1,10 @@
 package powercut
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"net"
 	"strconv"
 
@@ -16,21 +18,97 @@ const (
 )
 
 // disk is a client of a block volume.
-type disk struct{ session *initiator.Session }
-
-func attachDisk(v api.Volume) (medium, error) {
-	// The same ISID makes each session the same port, and so the holder of the last one's reservation.
-	session, err := initiator.Login(initiator.Config{Address: net.JoinHostPort(v.ISCSI.Host, strconv.Itoa(v.ISCSI.Port)), Target: v.ISCSI.Target, ISID: 1})
-	if err != nil {
-		return nil, err
-	}
-	return disk{session}, nil
+type disk struct {
+	config  initiator.Config
+	session *initiator.Session
 }
 
-func (d disk) detach() { _ = d.session.Close() }
+func attachDisk(v api.Volume) (connection, error) {
+	// Linux keeps its ISID when it reconnects. Each session is then the same port, and holds the same reservation.
+	d := &disk{config: initiator.Config{
+		Address: net.JoinHostPort(v.ISCSI.Host, strconv.Itoa(v.ISCSI.Port)), Target: v.ISCSI.Target, ISID: 1,
+	}}
+	if err := d.login(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
 
-// run repeats a command that is met by the news of a resize.
-func (d disk) run(command initiator.Command) error {
+func (d *disk) login() error {
+	session, err := initiator.Login(d.config)
+	if err == nil {
+		d.session = session
+	}
+	return err
+}
+
+// detach drops the connection without a logout.
+func (d *disk) detach() { _ = d.session.Close() }
+
+// readAfterCut flushes the disk, as a client's next fsync would. If that succeeds, the client counts on every write
+// that was ever acknowledged. If it fails, the client logs out and in again, and counts only on the stable ones.
+func (d *disk) readAfterCut(t *tenant, s *observation) error {
+	err := d.run(initiator.SynchronizeCache())
+	if s.lossReported = errors.Is(err, initiator.LogicalUnitFailure); s.lossReported {
+		err = d.recoverFromFault(t, s)
+	}
+	if err != nil {
+		return err
+	}
+	enabled, err := d.session.WriteCacheEnabled()
+	if err == nil && enabled == t.isWritethrough() {
+		err = fmt.Errorf("WCE is %t on a %s disk", enabled, t.cache)
+	}
+	return cmp.Or(err, d.read(s))
+}
+
+func (d *disk) recoverFromFault(t *tenant, s *observation) error {
+	t.counts.faults++
+	if t.isWritethrough() && !s.syncsFailed {
+		return errors.New("a writethrough disk has faulted its initiator, although no sync had failed")
+	}
+	if v, err := t.api.Volume(t.ctx, t.volume.ID); err != nil || len(v.Faults()) == 0 {
+		return cmp.Or(err, errors.New("the initiator is faulted, but the API does not show it"))
+	}
+	if err := d.session.Logout(); err != nil {
+		return err
+	}
+	return d.login()
+}
+
+func (d *disk) writeBatch(writes []batchWrite, acknowledge func(batchWrite)) error {
+	commands := make([]initiator.Command, len(writes))
+	for i, w := range writes {
+		if commands[i] = initiator.Write(uint64(w.first), w.data); w.stable {
+			commands[i] = initiator.WriteFUA(uint64(w.first), w.data)
+		}
+	}
+	var failures []error
+	var retries []int
+	err := d.session.RunTogether(commands, func(i int, status initiator.Status) {
+		switch {
+		case status == initiator.Status{}:
+			acknowledge(writes[i])
+		case status.Key == unitAttention:
+			retries = append(retries, i)
+		default:
+			failures = append(failures, status)
+		}
+	})
+	if err := errors.Join(append(failures, err)...); err != nil {
+		return err
+	}
+	for _, i := range retries {
+		if err := d.run(commands[i]); err != nil {
+			return err
+		}
+		acknowledge(writes[i])
+	}
+	return nil
+}
+
+// run runs a command, and repeats it after the unit attention that reports a resize.
+func (d *disk) run(command initiator.Command) error {
 	_, err := d.session.Run(command)
 	if status, ok := errors.AsType[initiator.Status](err); ok && status.Key == unitAttention {
 		_, err = d.session.Run(command)
@@ -38,7 +116,7 @@ func (d disk) run(command initiator.Command) error {
 	return err
 }
 
-func (d disk) read(s *sighting) (err error) {
+func (d *disk) read(s *observation) (err error) {
 	capacity, err := d.session.Run(initiator.Command{CDB: []byte{0: 0x25, 9: 0}, InBytes: 8}) // READ CAPACITY (10).
 	if err != nil {
 		return err
@@ -51,33 +129,42 @@ func (d disk) read(s *sighting) (err error) {
 		}
 		data = append(data, part...)
 	}
-	s.data = found{top: {stamps: stampsIn(data)}}
+	s.data = found{rootPath: {writeIDs: writeIDsIn(data)}}
 	s.reservation.key, s.reservation.holder, err = d.session.Reservation()
 	return err
 }
 
-func (d disk) change(t *tenant) error {
-	image := t.state.data.at(top)
+func (d *disk) change(t *tenant) error {
+	image := t.state.data.at(rootPath)
 	count := 1 + t.random.IntN(128)
 	first := t.random.IntN(len(image.sectors) - count)
 	switch choice := t.random.IntN(20); {
-	case choice < 8:
-		return t.write("iSCSI WRITE", top, first, count, false, func(data []byte) error { return d.run(initiator.Write(uint64(first), data)) })
+	case choice < 5:
+		return t.writeBatch("iSCSI batch of WRITEs", rootPath, len(image.sectors), d.writeBatch)
+	case choice < 10:
+		return t.write("iSCSI WRITE", rootPath, first, count, t.isWritethrough(), func(data []byte) error {
+			return d.run(initiator.Write(uint64(first), data))
+		})
 	case choice < 13:
-		return t.write("iSCSI WRITE with FUA", top, first, count, true, func(data []byte) error { return d.run(initiator.WriteFUA(uint64(first), data)) })
+		return t.write("iSCSI WRITE with FUA", rootPath, first, count, true, func(data []byte) error {
+			return d.run(initiator.WriteFUA(uint64(first), data))
+		})
 	case choice < 15:
-		t.state.data.put(top, image.written(first, count, 0))
-		if err := t.do("iSCSI UNMAP", t.next(), func() error { return d.run(initiator.Unmap(uint64(first), count)) }); err != nil {
+		t.state.data.put(rootPath, image.written(first, count, 0))
+		next := t.next()
+		next.data.put(rootPath, next.data.at(rootPath).acknowledged(first, count, t.isWritethrough()))
+		err := t.do("iSCSI UNMAP", next, func() error { return d.run(initiator.Unmap(uint64(first), count)) })
+		if err != nil {
 			return err
 		}
-		fallthrough // The model keeps no zeros that a later write has covered.
+		fallthrough // Always flush an UNMAP, because the model can't represent unstable zeros under a later write.
 	case choice < 18:
-		return t.flush("iSCSI SYNCHRONIZE CACHE", top, func() error { return d.run(initiator.SynchronizeCache()) })
+		return t.flush("iSCSI SYNCHRONIZE CACHE", rootPath, func() error { return d.run(initiator.SynchronizeCache()) })
 	}
 	return d.reserve(t)
 }
 
-func (d disk) reserve(t *tenant) error {
+func (d *disk) reserve(t *tenant) error {
 	next, was := t.next(), t.state.reservation
 	var command initiator.Command
 	switch {

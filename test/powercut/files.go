@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"stowage.dev/stowage/test/nfs3client"
 )
@@ -14,12 +15,13 @@ import (
 const (
 	maxNames       = 12
 	maxFileSectors = 256
-	// Files are cut at whole pages: a filesystem zeroes the rest of one before it records the new size.
+	// Files are truncated to whole pages, because a filesystem zeroes the rest of a page before it records the new
+	// size.
 	pageSectors = 8
 )
 
-// share is what both versions of NFS offer.
-type share interface {
+// nfsClient holds the operations that both versions of NFS offer.
+type nfsClient interface {
 	Stat(file []byte) (nfs3client.Attr, error)
 	Lookup(dir []byte, name string) ([]byte, error)
 	List(dir []byte) ([]string, error)
@@ -37,24 +39,71 @@ type share interface {
 	Disconnect()
 }
 
-// files is a client of a file volume. Directories lie only in the top one.
+// files is a client of a file volume. It creates directories only in the volume's root.
 type files struct {
-	share
+	nfsClient
 	protocol string
 	root     []byte
-	verifier uint64 // The first that was seen.
+	dial     func(name string) (nfsClient, error) // Opens one more connection to the server.
+	writers  []nfsClient                          // The connections that carry a batch of writes, one write each.
+	verifier uint64                               // The first write verifier that this connection has seen.
 }
 
-func (f *files) detach() { f.Disconnect() }
+func (f *files) detach() {
+	for _, c := range append(f.writers, f.nfsClient) {
+		c.Disconnect()
+	}
+}
+
+// readAfterCut sends a COMMIT. A client resends its unstable writes only if the write verifier has changed.
+func (f *files) readAfterCut(t *tenant, s *observation) error {
+	if err := f.read(s); err != nil {
+		return err
+	}
+	for _, file := range s.data {
+		if !file.isDir {
+			before := t.verifier
+			verifier, err := f.Commit(file.handle)
+			s.lossReported = verifier != before
+			return f.checkVerifier(t, verifier, err)
+		}
+	}
+	return nil
+}
+
+// writeBatch sends each write on a connection of its own, because the test's NFS clients make one call at a time.
+func (f *files) writeBatch(t *tenant, handle []byte, writes []batchWrite, acknowledge func(batchWrite)) error {
+	for len(f.writers) < len(writes) {
+		writer, err := f.dial(fmt.Sprint(t.volume.ID, "-", t.number()))
+		if err != nil {
+			return err
+		}
+		f.writers = append(f.writers, writer)
+	}
+	var all sync.WaitGroup
+	verifiers, failures := make([]uint64, len(writes)), make([]error, len(writes))
+	for i, w := range writes {
+		all.Go(func() {
+			verifiers[i], failures[i] = f.writers[i].Write(handle, uint64(w.first)*sectorBytes, w.data, w.stable)
+		})
+	}
+	all.Wait()
+	for i, w := range writes {
+		if failures[i] = f.checkVerifier(t, verifiers[i], failures[i]); failures[i] == nil {
+			acknowledge(w)
+		}
+	}
+	return errors.Join(failures...)
+}
 
 // read tries the old handles before any lookup has brought their files into the kernel's cache.
-func (f *files) read(s *sighting) error {
+func (f *files) read(s *observation) error {
 	refused := map[string]error{}
 	for _, handle := range s.oldHandles {
 		_, refused[string(handle)] = f.Stat(handle)
 	}
 	s.data = found{}
-	if err := f.walk(s.data, top, f.root); err != nil {
+	if err := f.walk(s.data, rootPath, f.root); err != nil {
 		return err
 	}
 	for name, file := range s.data {
@@ -72,7 +121,7 @@ func (f *files) walk(into found, name string, handle []byte) error {
 	}
 	if !attr.IsDir {
 		data, err := f.Read(handle, 0, 2*maxFileSectors*sectorBytes)
-		into[name] = foundFile{mode: attr.Mode, handle: handle, stamps: stampsIn(data)}
+		into[name] = foundFile{mode: attr.Mode, handle: handle, writeIDs: writeIDsIn(data)}
 		return err
 	}
 	into[name] = foundFile{isDir: true, mode: attr.Mode, handle: handle}
@@ -92,9 +141,10 @@ func (f *files) walk(into found, name string, handle []byte) error {
 	return nil
 }
 
-func (f *files) sameVerifier(verifier uint64, err error) error {
+// checkVerifier requires the write verifier of a successful call to be the connection's first.
+func (f *files) checkVerifier(t *tenant, verifier uint64, err error) error {
 	if err == nil && f.verifier == 0 {
-		f.verifier = verifier
+		f.verifier, t.verifier = verifier, verifier
 	}
 	if err == nil && verifier != f.verifier {
 		return errors.New("the write verifier has changed")
@@ -107,9 +157,9 @@ func (f *files) change(t *tenant) error {
 	names := slices.Sorted(maps.Keys(data.names))
 	regular := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return data.at(name).isDir })
 	dirs := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !data.at(name).isDir })
-	fresh := path.Join(pick(t, dirs), fmt.Sprint("n", t.number()))
+	newName := path.Join(pick(t, dirs), fmt.Sprint("n", t.number()))
 	if len(regular) == 0 {
-		return f.make(t, "create", fresh, file{mode: 0o644}, f.Create)
+		return f.make(t, "create", newName, file{mode: 0o644}, f.Create)
 	}
 	name := pick(t, regular)
 	switch choice := t.random.IntN(24); {
@@ -118,32 +168,39 @@ func (f *files) change(t *tenant) error {
 	case choice < 14 || len(names) >= maxNames:
 		return f.remove(t, name)
 	case choice < 16:
-		return f.make(t, "create", fresh, file{mode: 0o644}, f.Create)
+		return f.make(t, "create", newName, file{mode: 0o644}, f.Create)
 	case choice < 18:
 		next := t.next()
-		next.data.names[fresh] = data.names[name]
-		return t.do(f.protocol+" link", next, func() error { return f.Link(data.at(name).handle, data.parentHandle(fresh), path.Base(fresh)) })
+		next.data.names[newName] = data.names[name]
+		return t.do(f.protocol+" link", next, func() error {
+			return f.Link(data.at(name).handle, data.parentHandle(newName), path.Base(newName))
+		})
 	case choice < 20:
-		return f.rename(t, name, fresh)
+		return f.rename(t, name, newName)
 	case choice < 22:
 		if victim := pick(t, regular); data.names[victim] != data.names[name] {
 			return f.rename(t, name, victim)
 		}
-		return f.rename(t, name, fresh)
+		return f.rename(t, name, newName)
 	}
 	dir := pick(t, dirs)
 	switch {
-	case dir == top:
-		return f.make(t, "mkdir", path.Base(fresh), file{isDir: true, mode: 0o755}, f.Mkdir)
+	case dir == rootPath:
+		return f.make(t, "mkdir", path.Base(newName), file{isDir: true, mode: 0o755}, f.Mkdir)
 	case slices.ContainsFunc(names, func(name string) bool { return path.Dir(name) == dir }):
-		return f.rename(t, dir, path.Base(fresh))
+		return f.rename(t, dir, path.Base(newName))
 	}
 	return f.remove(t, dir)
 }
 
 func (f *files) changeFile(t *tenant, name string) error {
 	next, was := t.next(), t.state.data.at(name)
-	switch choice := t.random.IntN(12); {
+	switch choice := t.random.IntN(14); {
+	case choice >= 12:
+		return t.writeBatch(f.protocol+" batch of writes", name, maxFileSectors,
+			func(writes []batchWrite, acknowledge func(batchWrite)) error {
+				return f.writeBatch(t, was.handle, writes, acknowledge)
+			})
 	case choice < 7:
 		count, stable := 1+t.random.IntN(64), choice < 3
 		first, kind := t.random.IntN(maxFileSectors-count), " unstable write"
@@ -151,21 +208,29 @@ func (f *files) changeFile(t *tenant, name string) error {
 			kind = " stable write"
 		}
 		return t.write(f.protocol+kind, name, first, count, stable, func(data []byte) error {
-			return f.sameVerifier(f.Write(was.handle, uint64(first)*sectorBytes, data, stable))
+			verifier, err := f.Write(was.handle, uint64(first)*sectorBytes, data, stable)
+			return f.checkVerifier(t, verifier, err)
 		})
 	case choice < 10:
-		return t.flush(f.protocol+" commit", name, func() error { return f.sameVerifier(f.Commit(was.handle)) })
+		return t.flush(f.protocol+" commit", name, func() error {
+			verifier, err := f.Commit(was.handle)
+			return f.checkVerifier(t, verifier, err)
+		})
 	case choice < 11:
 		length := pageSectors * t.random.IntN(maxFileSectors/pageSectors)
 		next.data.put(name, was.resized(length))
-		return t.do(f.protocol+" truncate", next, func() error { return f.Truncate(was.handle, uint64(length)*sectorBytes) })
+		return t.do(f.protocol+" truncate", next, func() error {
+			return f.Truncate(was.handle, uint64(length)*sectorBytes)
+		})
 	}
 	was.mode = 0o600 | t.random.Uint32N(0o100)
 	next.data.put(name, was)
 	return t.do(f.protocol+" chmod", next, func() error { return f.Chmod(was.handle, was.mode) })
 }
 
-func (f *files) make(t *tenant, kind, name string, made file, call func(dir []byte, name string) ([]byte, error)) error {
+func (f *files) make(
+	t *tenant, kind, name string, made file, call func(dir []byte, name string) ([]byte, error),
+) error {
 	next := t.next()
 	next.data.names[name] = t.number()
 	next.data.put(name, made)

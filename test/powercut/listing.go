@@ -12,19 +12,19 @@ import (
 	"stowage.dev/stowage/api/client"
 )
 
-// settleWithin bounds the work that start-up leaves to the background.
-const settleWithin = time.Minute
+// reconcileTimeout limits the wait for the work that start-up leaves to the background.
+const reconcileTimeout = time.Minute
 
 // listing is all that the inventory holds.
 type listing struct {
-	volumes   []api.Volume // With the trash.
+	volumes   []api.Volume // Includes the volumes in the trash.
 	snapshots []api.Snapshot
 	tokens    []api.Token
 }
 
-// patiently repeats check until it passes, or returns its last error.
-func patiently(check func() error) error {
-	for deadline := time.Now().Add(settleWithin); ; time.Sleep(20 * time.Millisecond) {
+// retryUntilTimeout repeats check until it passes, or returns its last error.
+func retryUntilTimeout(check func() error) error {
+	for deadline := time.Now().Add(reconcileTimeout); ; time.Sleep(20 * time.Millisecond) {
 		if err := check(); err == nil || time.Now().After(deadline) {
 			return err
 		}
@@ -36,20 +36,21 @@ func list(ctx context.Context, c *client.Client) (listing, error) {
 	trash, trashErr := c.Volumes(ctx, api.VolumeFilter{Deleted: true})
 	snapshots, snapshotsErr := c.Snapshots(ctx, api.SnapshotFilter{})
 	tokens, tokensErr := c.Tokens(ctx, api.Paging{})
-	return listing{slices.Concat(live.Items, trash.Items), snapshots.Items, tokens.Items}, errors.Join(liveErr, trashErr, snapshotsErr, tokensErr)
+	return listing{slices.Concat(live.Items, trash.Items), snapshots.Items, tokens.Items},
+		errors.Join(liveErr, trashErr, snapshotsErr, tokensErr)
 }
 
-// checkSettled requires every change to be done or undone, and the pools to hold just what is listed.
-func (l listing) checkSettled(pools map[string]string) error {
+// checkReconciled requires every change to be finished or undone, and the pools to hold exactly what is listed.
+func (l listing) checkReconciled(pools map[string]string) error {
 	var want, have []string
-	var unsettled []error
-	expect := func(name string, state api.State, folder ...string) {
-		switch dir := filepath.Join(folder...); state {
+	var problems []error
+	expect := func(name string, state api.State, elements ...string) {
+		switch dir := filepath.Join(elements...); state {
 		case api.StateReady, api.StateDeleted:
 			want = append(want, dir, filepath.Join(dir, "data"), filepath.Join(dir, "manifest.json"))
 		case api.StateFailed:
 		default:
-			unsettled = append(unsettled, fmt.Errorf("%s is still %s", name, state))
+			problems = append(problems, fmt.Errorf("%s is still %s", name, state))
 		}
 	}
 	for _, v := range l.volumes {
@@ -68,13 +69,13 @@ func (l listing) checkSettled(pools map[string]string) error {
 	}
 	for _, path := range have {
 		if !slices.Contains(want, path) {
-			unsettled = append(unsettled, fmt.Errorf("%s is an orphan", path))
+			problems = append(problems, fmt.Errorf("%s is an orphan", path))
 		}
 	}
 	for _, path := range want {
 		if !slices.Contains(have, path) {
-			unsettled = append(unsettled, fmt.Errorf("%s is missing", path))
+			problems = append(problems, fmt.Errorf("%s is missing", path))
 		}
 	}
-	return errors.Join(unsettled...)
+	return errors.Join(problems...)
 }

@@ -19,11 +19,13 @@ var grant = api.Grant{Who: rig.Network, AnyPort: true}
 
 func errorOf[T any](_ T, err error) error { return err }
 
-// blank returns the request for a new volume of the tenant's kind, and what that holds.
+// blank returns the request for a new volume of the tenant's kind, and the content of that volume.
 func (t *tenant) blank(name, pool string) (api.CreateVolume, content) {
-	request := api.CreateVolume{Name: name, Pool: pool, Protocols: []api.Protocol{t.protocol}, Grants: []api.Grant{grant}}
+	request := api.CreateVolume{
+		Name: name, Pool: pool, Protocols: []api.Protocol{t.protocol}, Grants: []api.Grant{grant},
+	}
 	if t.protocol == api.ProtocolISCSI {
-		request.Type, request.SizeBytes = api.TypeBlock, diskBytes
+		request.Type, request.SizeBytes, request.Cache = api.TypeBlock, diskBytes, t.cache
 		return request, newContent(file{}.resized(diskBytes / sectorBytes))
 	}
 	request.Type, request.SizeBytes = api.TypeFile, filesBytes
@@ -32,10 +34,10 @@ func (t *tenant) blank(name, pool string) (api.CreateVolume, content) {
 
 func (t *tenant) snapshotRef(name string) string { return t.volume.ID + "@" + name }
 
-// fit gives a disk's data the size of its volume.
-func (t *tenant) fit(s *state) {
+// resizeImage gives the modelled content of a disk the size of its volume.
+func (t *tenant) resizeImage(s *state) {
 	if t.protocol == api.ProtocolISCSI {
-		s.data.put(top, s.data.at(top).resized(int(s.sizeBytes/sectorBytes)))
+		s.data.put(rootPath, s.data.at(rootPath).resized(int(s.sizeBytes/sectorBytes)))
 	}
 }
 
@@ -49,14 +51,16 @@ func (t *tenant) manageLive() error {
 		return t.manageClone()
 	case choice < 11:
 		next.sizeBytes += pageSectors * sectorBytes
-		t.fit(&next)
+		t.resizeImage(&next)
 		return t.do("API resize", next, func() error {
 			return errorOf(t.api.UpdateVolume(t.ctx, id, api.UpdateVolume{SizeBytes: &next.sizeBytes}))
 		})
 	case choice < 12:
 		next.label = fmt.Sprint("label-", t.number())
 		return t.do("API label", next, func() error {
-			return errorOf(t.api.UpdateVolume(t.ctx, id, api.UpdateVolume{Labels: &map[string]string{labelKey: next.label}}))
+			return errorOf(t.api.UpdateVolume(t.ctx, id, api.UpdateVolume{
+				Labels: &map[string]string{labelKey: next.label},
+			}))
 		})
 	case choice < 13 && next.hasToken:
 		next.hasToken = false
@@ -73,19 +77,21 @@ func (t *tenant) manageLive() error {
 	return t.do("API deny", next, func() error { return errorOf(t.api.Deny(t.ctx, id, grant.Who)) })
 }
 
-// manageIdle makes one of the calls that need a volume with no client, or lets the client in again.
+// manageIdle makes one of the calls that need a volume with no client, or grants access again.
 func (t *tenant) manageIdle() error {
 	next, id := t.next(), t.volume.ID
 	switch choice := t.random.IntN(5); {
 	case next.deleted:
 		next.deleted = false
-		return t.do("API undelete", next, func() error { return errorOf(t.api.UndeleteVolume(t.ctx, id, api.Undelete{})) })
+		return t.do("API undelete", next, func() error {
+			return errorOf(t.api.UndeleteVolume(t.ctx, id, api.Undelete{}))
+		})
 	case choice < 1:
 		next.deleted = true
 		return t.do("API delete", next, func() error { return t.api.DeleteVolume(t.ctx, id) })
 	case choice < 3 && next.snapshot.ready:
 		next.data = next.snapshot.data.clone()
-		t.fit(&next)
+		t.resizeImage(&next)
 		return t.do("API restore", next, func() error {
 			restoring, err := t.api.RestoreSnapshot(t.ctx, t.snapshotRef(next.snapshot.name))
 			if err != nil {
@@ -98,14 +104,17 @@ func (t *tenant) manageIdle() error {
 	return t.do("API allow", next, func() error { return errorOf(t.api.Allow(t.ctx, id, grant)) })
 }
 
-// manageSnapshot moves the snapshot one step on in its life. The tenant writes on during the copy.
+// manageSnapshot creates the snapshot, waits for it or deletes it, whichever comes next. The tenant keeps writing while
+// the snapshot is copied.
 func (t *tenant) manageSnapshot() error {
 	next, ref := t.next(), t.snapshotRef(t.state.snapshot.name)
 	switch {
 	case next.snapshot.name == "":
-		next.snapshot = replica{name: fmt.Sprint("s", t.number()), data: next.data.frozen()}
+		next.snapshot = copyState{name: fmt.Sprint("s", t.number()), data: next.data.pointInTime()}
 		return t.do("API snapshot", next, func() error {
-			return errorOf(t.api.CreateSnapshot(t.ctx, api.CreateSnapshot{Volume: t.volume.ID, Name: next.snapshot.name}))
+			return errorOf(t.api.CreateSnapshot(t.ctx, api.CreateSnapshot{
+				Volume: t.volume.ID, Name: next.snapshot.name,
+			}))
 		})
 	case !next.snapshot.ready:
 		next.snapshot.ready = true
@@ -117,11 +126,11 @@ func (t *tenant) manageSnapshot() error {
 			return errorOf(t.api.WaitForSnapshot(t.ctx, snapshot, nil))
 		})
 	}
-	next.snapshot = replica{}
+	next.snapshot = copyState{}
 	return t.do("API delete snapshot", next, func() error { return t.api.DeleteSnapshot(t.ctx, ref) })
 }
 
-// manageClone is manageSnapshot for the second volume, which may lie in either pool.
+// manageClone is manageSnapshot for the second volume, which may be in any pool.
 func (t *tenant) manageClone() error {
 	next, name := t.next(), t.state.clone.name
 	switch {
@@ -139,13 +148,14 @@ func (t *tenant) manageClone() error {
 	case !next.clone.deleted:
 		next.clone.deleted = true
 		return t.do("API delete", next, func() error {
-			if _, err := t.api.Deny(t.ctx, name, grant.Who); err != nil { // It may count as connected since it was read.
+			// The client that verified it may still count as connected.
+			if _, err := t.api.Deny(t.ctx, name, grant.Who); err != nil {
 				return err
 			}
 			return t.api.DeleteVolume(t.ctx, name)
 		})
 	}
-	next.clone = replica{}
+	next.clone = copyState{}
 	return t.do("API purge", next, func() error { return t.api.PurgeVolume(t.ctx, name) })
 }
 
@@ -154,10 +164,11 @@ func (t *tenant) makeClone() error {
 	request, data := t.blank(fmt.Sprint(t.volume.Name, "-", t.number()), pick(t, slices.Sorted(maps.Keys(t.pools))))
 	switch choice := t.random.IntN(5); {
 	case choice < 2 && next.snapshot.ready:
-		kind, data, request.From, request.SizeBytes = "API clone a snapshot", next.snapshot.data, t.snapshotRef(next.snapshot.name), 0
+		kind, data, request.From, request.SizeBytes = "API clone a snapshot", next.snapshot.data,
+			t.snapshotRef(next.snapshot.name), 0
 	case choice < 4:
-		kind, data, request.From, request.SizeBytes = "API clone a volume", next.data.frozen(), t.volume.ID, 0
+		kind, data, request.From, request.SizeBytes = "API clone a volume", next.data.pointInTime(), t.volume.ID, 0
 	}
-	next.clone = replica{name: request.Name, data: data, ready: request.From == ""}
+	next.clone = copyState{name: request.Name, data: data, ready: request.From == ""}
 	return t.do(kind, next, func() error { return errorOf(t.api.CreateVolume(t.ctx, request)) })
 }

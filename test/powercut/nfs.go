@@ -16,7 +16,7 @@ import (
 
 func nfsAddress(v api.Volume) string { return net.JoinHostPort(v.NFS.Host, strconv.Itoa(v.NFS.Port)) }
 
-func attachNFS3(v api.Volume) (medium, error) {
+func attachNFS3(v api.Volume) (connection, error) {
 	c, err := nfs3client.Dial(nfsAddress(v))
 	if err != nil {
 		return nil, err
@@ -26,25 +26,28 @@ func attachNFS3(v api.Volume) (medium, error) {
 		c.Disconnect()
 		return nil, err
 	}
-	return &files{share: c, protocol: "NFSv3", root: root}, nil
+	dial := func(string) (nfsClient, error) { return nfs3client.Dial(nfsAddress(v)) }
+	return &files{nfsClient: c, protocol: "NFSv3", root: root, dial: dial}, nil
 }
 
-// node is what an NFSv4 client keeps from one connection to the next.
+// node is the state that an NFSv4 client keeps from one connection to the next.
 type node struct {
 	boot uint64
 	held nfsclient.File
 }
 
-// reboot gives up what the server has revoked. Until a client does, the server keeps no record of its opens.
+// reboot makes the client start afresh after the server has revoked its state. Until it does, the server keeps no
+// record of its opens.
 func (n *node) reboot() { *n = node{boot: n.boot + 1} }
 
-// version4 is a share over NFSv4.2. It keeps open the file that it made last, to have something to reclaim.
+// version4 is an nfsClient for NFSv4.2. It keeps the last file that it created open, so that it has something to
+// reclaim.
 type version4 struct {
 	*node
 	c *nfsclient.Client
 }
 
-func attachNFS4(v api.Volume, n *node) (medium, error) {
+func attachNFS4(v api.Volume, n *node) (connection, error) {
 	verifier := [8]byte(binary.BigEndian.AppendUint64(nil, n.boot))
 	c, err := nfsclient.Dial(nfsclient.Options{Address: nfsAddress(v), Owner: v.ID, Verifier: verifier})
 	if err != nil {
@@ -56,7 +59,11 @@ func attachNFS4(v api.Volume, n *node) (medium, error) {
 		c.Disconnect()
 		return nil, err
 	}
-	return &files{share: s, protocol: "NFSv4", root: root}, nil
+	dial := func(name string) (nfsClient, error) {
+		c, err := nfsclient.Connect(nfsclient.Options{Address: nfsAddress(v), Owner: name})
+		return version4{new(node), c}, err
+	}
+	return &files{nfsClient: s, protocol: "NFSv4", root: root, dial: dial}, nil
 }
 
 func (s version4) start(volume string) (root []byte, err error) {
@@ -65,7 +72,7 @@ func (s version4) start(volume string) (root []byte, err error) {
 	}
 	if s.held.Handle != nil {
 		s.held, err = s.c.Open(s.held.Handle, nfsclient.Opening{Access: nfsclient.Both, Reclaim: true})
-		// The file may have been removed. If it should not have been, its name will be missed.
+		// The file may have been removed. If it was lost instead, the check of the names will fail.
 		if err != nil && !errors.Is(err, nfsclient.Status(nfs.NFS4ERR_STALE)) {
 			return nil, fmt.Errorf("reclaiming an open: %w", err)
 		}

@@ -1,11 +1,12 @@
-// Package powercut cuts the power of a real appliance under load, again and again, and checks each time
-// that all it had acknowledged as stable is still there. docs/durability.md has the method.
+// Package powercut repeatedly cuts the power of a real appliance under load. After each cut it checks that the
+// appliance still has everything that its clients rely on. docs/durability.md describes the method.
 //
-// The data folder and two pools each lie on an XFS of their own. A seed fixes the calls and the plan of
-// each cut, but not how the scheduler interleaves them.
+// The data directory and three pools each have a filesystem of their own. A seed fixes the calls and the plan of each
+// cut, but not how the scheduler interleaves them.
 package powercut
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,24 +25,24 @@ import (
 
 const (
 	filesystemBytes    = 512 << 20
-	minCalls, maxCalls = 30, 180 // Of all tenants together, between two cuts.
+	minCalls, maxCalls = 60, 360 // The number of calls between two cuts, summed over all tenants.
 )
 
-// A cut takes one of these forms, in turn.
-type form int
+// cutKind is a way to cut the power. A run cycles through cutKinds.
+type cutKind int
 
 const (
-	// amidLoad stops everything at once, with a call of each tenant in flight.
-	amidLoad form = iota
-	// afterLastWord lets the load end, and stops everything just after one more call on each pool has been
-	// answered. A filesystem has one journal, so under load another's sync would cover one that is missing.
-	afterLastWord
-	// disksFirst stops the filesystems one by one under load, and then the appliance, which meanwhile must
-	// acknowledge nothing that they no longer keep.
-	disksFirst
+	// underLoad stops everything at once, with a call of each tenant in flight.
+	underLoad cutKind = iota
+	// afterLastReply lets the load end, and stops everything just after one more call on each pool has been answered.
+	// This exposes a missing sync, which under load another client's sync of the same journal would hide.
+	afterLastReply
+	// filesystemsFirst stops the filesystems one by one under load, and then the appliance. In between, the appliance
+	// must not acknowledge anything that a stopped filesystem has dropped.
+	filesystemsFirst
 )
 
-var forms = []form{afterLastWord, amidLoad, afterLastWord, amidLoad, disksFirst}
+var cutKinds = []cutKind{afterLastReply, underLoad, afterLastReply, underLoad, filesystemsFirst}
 
 type run struct {
 	t           *testing.T
@@ -52,16 +53,17 @@ type run struct {
 	tenants     [][]*tenant // By pool.
 }
 
-// Run makes so many cuts, and logs what they covered. It unmounts, so no other test may run beside it:
-// a mount namespace made meanwhile would keep a stopped filesystem alive.
+// Run cuts the power the given number of times, and logs what the cuts covered. No other test may run in parallel,
+// because a mount namespace created meanwhile would keep a stopped filesystem mounted.
 func Run(t *testing.T, cuts int, seed uint64) {
 	r := start(t, seed)
 	began := time.Now()
 	for cut := range cuts {
-		if err := r.loadAndCut(forms[cut%len(forms)]); err != nil {
+		kind := cutKinds[cut%len(cutKinds)]
+		if err := r.loadAndCut(kind); err != nil {
 			t.Fatalf("before cut %d of seed %d: %v", cut+1, seed, err)
 		}
-		if err := r.restartAndVerify(); err != nil {
+		if err := r.restartAndVerify(kind); err != nil {
 			t.Fatalf("after cut %d of seed %d: %v", cut+1, seed, err)
 		}
 		if (cut+1)%25 == 0 {
@@ -72,10 +74,11 @@ func Run(t *testing.T, cuts int, seed uint64) {
 }
 
 func start(t *testing.T, seed uint64) *run {
-	data, sharing, copying := rig.MountXFS(t, filesystemBytes), rig.MountXFS(t, filesystemBytes), rig.MountXFSWithoutReflinks(t, filesystemBytes)
+	data, sharing := rig.MountXFS(t, filesystemBytes), rig.MountXFS(t, filesystemBytes)
+	copying, ext4 := rig.MountXFSWithoutReflinks(t, filesystemBytes), rig.MountExt4(t, filesystemBytes)
 	r := &run{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), filesystems: []*rig.LoopFS{data, sharing, copying},
-		pools:     map[string]string{"reflinks": sharing.Dir, "copies": copying.Dir},
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), filesystems: []*rig.LoopFS{data, sharing, copying, ext4},
+		pools:     map[string]string{"reflinks": sharing.Dir, "copies": copying.Dir, "ext4": ext4.Dir},
 		appliance: rig.Start(t, rig.Options{DataDir: filepath.Join(data.Dir, "data")}),
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.pools)) {
@@ -84,26 +87,29 @@ func start(t *testing.T, seed uint64) *run {
 			t.Fatalf("adding pool %s gave %+v and %v", name, pool, err)
 		}
 		r.tenants = append(r.tenants, []*tenant{
-			r.newTenant(api.ProtocolISCSI, name), r.newTenant(api.ProtocolNFS4, name), r.newTenant(api.ProtocolNFS3, name),
+			r.newTenant(api.ProtocolISCSI, api.CacheWritethrough, name),
+			r.newTenant(api.ProtocolISCSI, api.CacheWriteback, name),
+			r.newTenant(api.ProtocolNFS4, "", name), r.newTenant(api.ProtocolNFS3, "", name),
 		})
 	}
 	return r
 }
 
-func (r *run) newTenant(protocol api.Protocol, pool string) *tenant {
+func (r *run) newTenant(protocol api.Protocol, cache api.CacheMode, pool string) *tenant {
 	t := &tenant{
-		ctx: r.t.Context(), api: r.appliance.Client, pools: r.pools, protocol: protocol, random: rand.New(rand.NewPCG(r.random.Uint64(), 0)),
-		tally: tally{acknowledged: map[string]int{}, interrupted: map[string]int{}},
+		ctx: r.t.Context(), api: r.appliance.Client, pools: r.pools, protocol: protocol, cache: cache,
+		random: rand.New(rand.NewPCG(r.random.Uint64(), 0)),
+		counts: counts{acknowledged: map[string]int{}, interrupted: map[string]int{}},
 	}
-	request, data := t.blank(string(protocol)+"-"+pool, pool)
+	request, data := t.blank(cmp.Or(string(cache), string(protocol))+"-"+pool, pool)
 	t.volume = r.appliance.Create(request)
 	t.state = state{settings: settings{sizeBytes: request.SizeBytes, granted: true}, data: data}
 	r.t.Cleanup(t.detach)
 	return t
 }
 
-// together runs work for each tenant at once.
-func together(tenants []*tenant, work func(*tenant) error) error {
+// inParallel runs work for all tenants concurrently.
+func inParallel(tenants []*tenant, work func(*tenant) error) error {
 	var all sync.WaitGroup
 	failures := make([]error, len(tenants))
 	for i, t := range tenants {
@@ -117,19 +123,20 @@ func together(tenants []*tenant, work func(*tenant) error) error {
 	return errors.Join(failures...)
 }
 
-// loadAndCut counts calls and not time, so that a cut covers as much on a slow machine.
-func (r *run) loadAndCut(how form) error {
+// loadAndCut runs the load and cuts the power. It counts calls and not time, so that a cut covers as much on a slow
+// machine.
+func (r *run) loadAndCut(how cutKind) error {
 	var callsLeft atomic.Int32
 	var cutting atomic.Bool
 	callsLeft.Store(minCalls + r.random.Int32N(maxCalls-minCalls))
 	due, ended := make(chan struct{}), make(chan error, 1)
 	markDue := sync.OnceFunc(func() { close(due) })
 	go func() {
-		ended <- together(slices.Concat(r.tenants...), func(t *tenant) error {
+		ended <- inParallel(slices.Concat(r.tenants...), func(t *tenant) error {
 			defer markDue()
 			for {
 				if callsLeft.Add(-1) < 0 {
-					if markDue(); how == afterLastWord {
+					if markDue(); how == afterLastReply {
 						return nil
 					}
 				}
@@ -142,7 +149,7 @@ func (r *run) loadAndCut(how form) error {
 		})
 	}()
 	<-due
-	if how == afterLastWord {
+	if how == afterLastReply {
 		var last []*tenant
 		for _, ofPool := range r.tenants {
 			last = append(last, ofPool[r.random.IntN(len(ofPool))])
@@ -151,11 +158,11 @@ func (r *run) loadAndCut(how form) error {
 			return err
 		}
 		defer r.cut()
-		return together(last, (*tenant).step)
+		return inParallel(last, (*tenant).step)
 	}
 	r.pause()
 	cutting.Store(true)
-	if how == disksFirst {
+	if how == filesystemsFirst {
 		for _, i := range r.random.Perm(len(r.filesystems)) {
 			r.filesystems[i].CutPower()
 			r.pause()
@@ -163,7 +170,7 @@ func (r *run) loadAndCut(how form) error {
 	}
 	r.cut()
 	err := <-ended
-	if how == disksFirst { // A pool that goes offline revokes its clients' opens.
+	if how == filesystemsFirst { // A pool that goes offline revokes its clients' opens.
 		for _, t := range slices.Concat(r.tenants...) {
 			t.node.reboot()
 		}
@@ -173,8 +180,8 @@ func (r *run) loadAndCut(how form) error {
 
 func (r *run) pause() { time.Sleep(time.Duration(r.random.Int64N(int64(10 * time.Millisecond)))) }
 
-// cut stops the filesystems without waiting for the process to end, so that its syncs are cut short too.
-// Once the signal is sent it runs no more of its own code, so to it they stop at the same moment.
+// cut kills the appliance and stops the filesystems without waiting for the process to end, so that its syncs are
+// interrupted too. A process runs none of its own code after SIGKILL, so for it everything stops at once.
 func (r *run) cut() {
 	if err := syscall.Kill(r.appliance.PID(), syscall.SIGKILL); err != nil {
 		r.t.Fatal(err)
@@ -185,51 +192,55 @@ func (r *run) cut() {
 	r.appliance.Kill()
 }
 
-func (r *run) restartAndVerify() error {
+func (r *run) restartAndVerify(kind cutKind) error {
 	for _, filesystem := range r.filesystems {
 		filesystem.Unmount()
 		filesystem.Mount()
 	}
 	r.appliance.Start()
 	var listed listing
-	err := patiently(func() (err error) {
+	err := retryUntilTimeout(func() (err error) {
 		if listed, err = list(r.t.Context(), r.appliance.Client); err != nil {
 			return err
 		}
-		return listed.checkSettled(r.pools)
+		return listed.checkReconciled(r.pools)
 	})
 	if err != nil {
 		return err
 	}
-	return together(slices.Concat(r.tenants...), func(t *tenant) error {
+	return inParallel(slices.Concat(r.tenants...), func(t *tenant) error {
 		t.detach()
 		t.api = r.appliance.Client
-		return t.verify(listed)
+		return t.verify(listed, kind == filesystemsFirst)
 	})
 }
 
 func (r *run) report(cuts int, seed uint64) {
-	sum := tally{acknowledged: map[string]int{}, interrupted: map[string]int{}}
+	sum := counts{acknowledged: map[string]int{}, interrupted: map[string]int{}}
 	var acknowledged, interrupted int
 	for _, t := range slices.Concat(r.tenants...) {
-		for kind, count := range t.tally.acknowledged {
+		for kind, count := range t.counts.acknowledged {
 			sum.acknowledged[kind] += count
 			acknowledged += count
 		}
-		for kind, count := range t.tally.interrupted {
+		for kind, count := range t.counts.interrupted {
 			sum.interrupted[kind] += count
 			interrupted += count
 		}
-		sum.droppedSectors += t.tally.droppedSectors
-		sum.wholeCopies += t.tally.wholeCopies
-		sum.failedCopies += t.tally.failedCopies
+		sum.droppedSectors += t.counts.droppedSectors
+		sum.faults += t.counts.faults
+		sum.completeCopies += t.counts.completeCopies
+		sum.failedCopies += t.counts.failedCopies
 	}
 	for _, kind := range slices.Sorted(maps.Keys(sum.acknowledged)) {
-		r.t.Logf("%-30s %6d acknowledged, %4d cut short", kind, sum.acknowledged[kind], sum.interrupted[kind])
+		r.t.Logf("%-30s %6d acknowledged, %4d interrupted", kind, sum.acknowledged[kind], sum.interrupted[kind])
 	}
-	r.t.Logf("%d cuts with seed %d lost nothing: %d calls acknowledged and %d cut short; copies found whole %d times and failed %d times; "+
-		"%d sectors that were not yet stable are gone", cuts, seed, acknowledged, interrupted, sum.wholeCopies, sum.failedCopies, sum.droppedSectors)
-	if sum.droppedSectors == 0 {
-		r.t.Error("every unstable write survived, so these cuts prove nothing")
+	r.t.Logf("%d cuts with seed %d lost nothing: %d calls were acknowledged and %d interrupted",
+		cuts, seed, acknowledged, interrupted)
+	r.t.Logf("copies were found complete %d times, and failed %d times", sum.completeCopies, sum.failedCopies)
+	r.t.Logf("%d sectors that were not yet stable were dropped, and initiators were faulted %d times",
+		sum.droppedSectors, sum.faults)
+	if sum.droppedSectors == 0 || sum.faults == 0 {
+		r.t.Error("no unstable write was dropped, or no write cache was lost, so these cuts prove nothing")
 	}
 }

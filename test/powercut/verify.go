@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,31 +15,35 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/snapshot"
 )
 
-// sighting is what was found of a tenant after a cut.
-type sighting struct {
-	oldHandles [][]byte // For the reader to try first.
+// observation is what was found of a tenant after a cut.
+type observation struct {
+	oldHandles  [][]byte // File handles from before the cut, which are tried before any lookup.
+	syncsFailed bool     // The filesystems stopped before the appliance did, so its syncs may have failed.
 
+	lossReported bool // The protocol told the client that its unstable writes may be lost.
 	settings
 	reservation     reservation
 	data            found
-	snapshot, clone foundReplica
+	snapshot, clone foundCopy
 }
 
-type foundReplica struct {
+type foundCopy struct {
 	name  string
 	state api.State
 	data  found // If it is ready.
 }
 
-// verify checks that a cut has kept all that was promised, and leaves the tenant connected.
-func (t *tenant) verify(listed listing) error {
+// verify checks that everything acknowledged has survived a cut, and leaves the tenant connected.
+func (t *tenant) verify(listed listing, syncsFailed bool) error {
 	candidates := []state{t.state}
 	if t.inFlight != nil {
 		candidates = append(candidates, *t.inFlight)
 	}
-	var s sighting
+	s := observation{syncsFailed: syncsFailed}
 	for _, candidate := range candidates {
 		for name := range candidate.data.names {
 			if handle := candidate.data.at(name).handle; handle != nil {
@@ -46,31 +51,36 @@ func (t *tenant) verify(listed listing) error {
 			}
 		}
 	}
-	if err := t.look(listed, &s); err != nil {
+	if err := t.observe(listed, &s); err != nil {
 		return err
 	}
 	var differences []error
 	for _, candidate := range candidates {
+		if !s.lossReported {
+			candidate.data = candidate.data.withAcknowledgedStable()
+		}
 		err := candidate.check(&s)
 		if err == nil {
-			return t.carryOn(candidate, &s)
+			return t.continueFrom(candidate, &s)
 		}
 		differences = append(differences, err)
 	}
-	return fmt.Errorf("the last call was %s (in flight: %t): %w", t.lastCall, t.inFlight != nil, errors.Join(differences...))
+	return fmt.Errorf("the last call was %s (in flight: %t): %w",
+		t.lastCall, t.inFlight != nil, errors.Join(differences...))
 }
 
-func (t *tenant) look(listed listing, s *sighting) (err error) {
+func (t *tenant) observe(listed listing, s *observation) (err error) {
 	i := slices.IndexFunc(listed.volumes, func(v api.Volume) bool { return v.ID == t.volume.ID })
 	if i < 0 {
 		return errors.New("the volume is gone")
 	}
 	v := listed.volumes[i]
 	s.settings = settings{
-		sizeBytes: v.SizeBytes, label: v.Labels[labelKey], granted: len(v.Grants) > 0, deleted: v.State == api.StateDeleted,
+		sizeBytes: v.SizeBytes, label: v.Labels[labelKey], granted: len(v.Grants) > 0,
+		deleted:  v.State == api.StateDeleted,
 		hasToken: slices.ContainsFunc(listed.tokens, func(token api.Token) bool { return token.Name == v.Name }),
 	}
-	if err := patiently(func() error { return t.checkManifest(s.settings) }); err != nil {
+	if err := retryUntilTimeout(func() error { return t.checkManifest(s.settings) }); err != nil {
 		return err
 	}
 	if s.deleted {
@@ -80,15 +90,16 @@ func (t *tenant) look(listed listing, s *sighting) (err error) {
 		_, err = t.api.Allow(t.ctx, v.ID, grant)
 	}
 	if err == nil {
-		t.medium, err = t.attach(t.volume, &t.node)
+		t.connection, err = t.attach(t.volume, &t.node)
 	}
 	if err != nil {
 		return err
 	}
-	return errors.Join(t.medium.read(s), t.lookAtSnapshot(listed, &s.snapshot), t.lookAtClone(listed, &s.clone))
+	return errors.Join(t.connection.readAfterCut(t, s), t.observeSnapshot(listed, &s.snapshot),
+		t.observeClone(listed, &s.clone))
 }
 
-// checkManifest requires the pool to say what the inventory does, so that it is enough to rebuild from.
+// checkManifest requires the manifest to agree with the inventory, so that the pool alone is enough to rebuild from.
 func (t *tenant) checkManifest(want settings) error {
 	text, err := os.ReadFile(filepath.Join(t.pools[t.volume.Pool], "volumes", t.volume.ID, "manifest.json"))
 	var manifest struct {
@@ -107,9 +118,9 @@ func (t *tenant) checkManifest(want settings) error {
 	return nil
 }
 
-// lookAtSnapshot reads where the snapshot lies in the pool: no protocol serves one, except through the
-// restores and clones that the tenant makes.
-func (t *tenant) lookAtSnapshot(listed listing, into *foundReplica) (err error) {
+// observeSnapshot reads the snapshot from the pool's directory. The tenant's restores and clones check it through the
+// protocols too.
+func (t *tenant) observeSnapshot(listed listing, into *foundCopy) (err error) {
 	for _, snapshot := range listed.snapshots {
 		if snapshot.VolumeID != t.volume.ID {
 			continue
@@ -117,33 +128,39 @@ func (t *tenant) lookAtSnapshot(listed listing, into *foundReplica) (err error) 
 			return fmt.Errorf("there are two snapshots, %s and %s", into.name, snapshot.Name)
 		}
 		if into.name, into.state = snapshot.Name, snapshot.State; into.state == api.StateReady {
-			into.data, err = readFolder(filepath.Join(t.pools[snapshot.Pool], "snapshots", snapshot.ID, "data"), snapshot.Type)
+			into.data, err = readDirectory(filepath.Join(t.pools[snapshot.Pool], "snapshots", snapshot.ID, "data"),
+				snapshot.Type)
 		}
 	}
 	return err
 }
 
-func readFolder(dir string, kind api.VolumeType) (found, error) {
+func readDirectory(dir string, kind api.VolumeType) (found, error) {
 	if kind == api.TypeBlock {
-		data, err := os.ReadFile(filepath.Join(dir, "disk.img"))
-		return found{top: {stamps: stampsIn(data)}}, err
+		id, _ := store.ParseID(filepath.Base(filepath.Dir(dir)))
+		image, err := snapshot.OpenDisk(dir, id)
+		if err != nil {
+			return nil, err
+		}
+		data, err := io.ReadAll(io.NewSectionReader(image, 0, image.Size()))
+		return found{rootPath: {writeIDs: writeIDsIn(data)}}, err
 	}
-	all, folder := found{}, os.DirFS(dir)
-	return all, fs.WalkDir(folder, top, func(name string, _ fs.DirEntry, err error) error {
-		info, statErr := fs.Stat(folder, name)
+	all, root := found{}, os.DirFS(dir)
+	return all, fs.WalkDir(root, rootPath, func(name string, _ fs.DirEntry, err error) error {
+		info, statErr := fs.Stat(root, name)
 		if err := cmp.Or(err, statErr); err != nil {
 			return err
 		}
 		var data []byte
 		if !info.IsDir() {
-			data, err = fs.ReadFile(folder, name)
+			data, err = fs.ReadFile(root, name)
 		}
-		all[name] = foundFile{isDir: info.IsDir(), mode: uint32(info.Mode().Perm()), stamps: stampsIn(data)}
+		all[name] = foundFile{isDir: info.IsDir(), mode: uint32(info.Mode().Perm()), writeIDs: writeIDsIn(data)}
 		return err
 	})
 }
 
-func (t *tenant) lookAtClone(listed listing, into *foundReplica) error {
+func (t *tenant) observeClone(listed listing, into *foundCopy) error {
 	for _, clone := range listed.volumes {
 		if !strings.HasPrefix(clone.Name, t.volume.Name+"-") {
 			continue
@@ -162,7 +179,7 @@ func (t *tenant) lookAtClone(listed listing, into *foundReplica) error {
 		if err != nil {
 			return err
 		}
-		var s sighting
+		var s observation
 		err = reader.read(&s)
 		reader.detach()
 		if into.data = s.data; err != nil {
@@ -172,7 +189,7 @@ func (t *tenant) lookAtClone(listed listing, into *foundReplica) error {
 	return nil
 }
 
-func (s state) check(got *sighting) error {
+func (s state) check(got *observation) error {
 	switch {
 	case got.settings != s.settings:
 		return fmt.Errorf("the API shows %+v, want %+v", got.settings, s.settings)
@@ -182,7 +199,7 @@ func (s state) check(got *sighting) error {
 	return cmp.Or(s.data.check(got.data), s.snapshot.check("snapshot", got.snapshot), s.clone.check("clone", got.clone))
 }
 
-func (r replica) check(kind string, got foundReplica) error {
+func (r copyState) check(kind string, got foundCopy) error {
 	switch {
 	case got.name != r.name:
 		return fmt.Errorf("the %s is %q, want %q", kind, got.name, r.name)
@@ -197,28 +214,30 @@ func (r replica) check(kind string, got foundReplica) error {
 	return nil
 }
 
-// carryOn makes what was found the tenant's state, and removes the copies that the cut has failed.
-func (t *tenant) carryOn(s state, got *sighting) error {
+// continueFrom makes what was found the tenant's state, and deletes the copies that failed because of the cut.
+func (t *tenant) continueFrom(s state, got *observation) error {
 	var dropped int
-	s.data, dropped = s.data.settled(got.data)
+	s.data, dropped = s.data.asFound(got.data)
 	s.granted, s.deleted = true, false
-	t.tally.droppedSectors += dropped
+	t.counts.droppedSectors += dropped
 	err := errors.Join(
-		t.carryOnWith(&s.snapshot, got.snapshot, func() error { return t.api.DeleteSnapshot(t.ctx, t.snapshotRef(got.snapshot.name)) }),
-		t.carryOnWith(&s.clone, got.clone, func() error { return t.api.DeleteVolume(t.ctx, got.clone.name) }),
+		t.continueWithCopy(&s.snapshot, got.snapshot, func() error {
+			return t.api.DeleteSnapshot(t.ctx, t.snapshotRef(got.snapshot.name))
+		}),
+		t.continueWithCopy(&s.clone, got.clone, func() error { return t.api.DeleteVolume(t.ctx, got.clone.name) }),
 	)
 	t.state, t.inFlight = s, nil
 	return err
 }
 
-func (t *tenant) carryOnWith(r *replica, got foundReplica, remove func() error) error {
+func (t *tenant) continueWithCopy(r *copyState, got foundCopy, remove func() error) error {
 	switch got.state {
 	case api.StateReady:
 		r.ready = true
-		t.tally.wholeCopies++
+		t.counts.completeCopies++
 	case api.StateFailed:
-		*r = replica{}
-		t.tally.failedCopies++
+		*r = copyState{}
+		t.counts.failedCopies++
 		return remove()
 	}
 	return nil
