@@ -23,7 +23,7 @@ import (
 	"stowage.dev/stowage/test/nfsclient"
 )
 
-// costs measures Stowage alone. Each row has it with something, and without.
+// costs measures Stowage alone. Each row compares it with and without one feature or condition.
 func (b *bench) costs() {
 	stowage := b.servers[0]
 	pair := []server{stowage, stowage}
@@ -38,10 +38,12 @@ func (b *bench) costs() {
 		return b.load(s.targets[0].url, workload{"write", "random", 4096, 32})
 	})
 	if !b.isNFS() {
-		b.row("cost-digests-read-256k", pair, func(s server) result { return b.readWithDigests(s.targets[1], s.name == "with") })
+		b.row("cost-digests-read-256k", pair, func(s server) result {
+			return b.readWithDigests(s.targets[1], s.name == "with")
+		})
 	}
 	if b.only.MatchString("cost-hung-pool") {
-		b.besideAHungPool(c, pair)
+		b.withHungPool(c, pair)
 	}
 	fmt.Printf("%-33s | at most %s resident\n", "cost-all-rows-so-far", peakMemory(stowage))
 	if b.only.MatchString("cost-connections") {
@@ -64,10 +66,13 @@ func (b *bench) snapshot(c *client.Client) (finish func()) {
 
 func login(t target, keys initiator.Keys) *initiator.Session {
 	address := must(url.Parse(t.url))
-	return must(initiator.Login(initiator.Config{Address: address.Host, Target: path.Dir(address.Path)[1:], Name: "iqn.2026-01.test.lab:beyond", Keys: keys}))
+	return must(initiator.Login(initiator.Config{
+		Address: address.Host, Target: path.Dir(address.Path)[1:], Name: "iqn.2026-01.test.lab:beyond", Keys: keys,
+	}))
 }
 
-// readWithDigests uses our own initiator, since libiscsi has no data digest. Its checks are in the figure too.
+// readWithDigests uses the project's own initiator, because libiscsi has no data digest. The result includes the time
+// that the initiator spends on checking digests.
 func (b *bench) readWithDigests(t target, digests bool) result {
 	keys := initiator.Keys{}
 	if digests {
@@ -82,10 +87,10 @@ func (b *bench) readWithDigests(t target, digests bool) result {
 	return result{perSecond: reads / time.Since(start).Seconds()}
 }
 
-// besideAHungPool measures small reads while eight clients' large writes wait for a frozen filesystem.
-func (b *bench) besideAHungPool(c *client.Client, pair []server) {
+// withHungPool measures small reads while eight clients' large writes wait for a frozen filesystem.
+func (b *bench) withHungPool(c *client.Client, pair []server) {
 	ctx, name := context.Background(), "slow-"+must(url.Parse(pair[0].targets[0].url)).Scheme
-	dir := filepath.Join(b.folder, name)
+	dir := filepath.Join(b.dir, name)
 	run := func(name string, args ...string) { must(exec.Command(name, args...).Output()) }
 	run("truncate", "--size", "512M", dir+".img")
 	run("mkfs.xfs", "-q", dir+".img")
@@ -109,11 +114,15 @@ func (b *bench) besideAHungPool(c *client.Client, pair []server) {
 	})
 }
 
-// createIn makes a small target in a pool, under the pool's name.
+// createIn creates a small volume in a pool, and names it after the pool.
 func (b *bench) createIn(c *client.Client, pool, dir string) target {
-	request := api.CreateVolume{Name: pool, Type: api.TypeBlock, Pool: pool, SizeBytes: 2 * smallBytes, Grants: []api.Grant{{Who: "127.0.0.1"}}}
+	request := api.CreateVolume{
+		Name: pool, Type: api.TypeBlock, Pool: pool, SizeBytes: 2 * smallBytes, Grants: []api.Grant{{Who: "127.0.0.1"}},
+	}
 	if b.isNFS() {
 		request.Type, request.Grants[0].AnyPort = api.TypeFile, true
+	} else {
+		request.Cache = api.CacheWriteback
 	}
 	volume := must(c.CreateVolume(context.Background(), request))
 	if !b.isNFS() {
@@ -133,7 +142,9 @@ func (b *bench) connections(s server) {
 		t := s.targets[1+i%16]
 		if b.isNFS() {
 			client, dir := mount(t)
-			file := must(client.Open(dir, nfsclient.Opening{Name: path.Base(t.url), Owner: "beyond", Access: nfs.OPEN4_SHARE_ACCESS_BOTH}))
+			file := must(client.Open(dir, nfsclient.Opening{
+				Name: path.Base(t.url), Owner: "beyond", Access: nfs.OPEN4_SHARE_ACCESS_BOTH,
+			}))
 			defer client.Disconnect()
 			transfers = append(transfers, func() {
 				must(client.Write(file, 0, data, nfs.UNSTABLE4))

@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bareFile is the name of the "server" that is fio on Stowage's own file.
-const bareFile = "fio"
+// localFio names the baseline, which is fio running directly on Stowage's file.
+const localFio = "fio"
 
-// workload is what one client does, as ../load.c takes it.
+// workload describes one client's requests, in the terms of ../load.c.
 type workload struct {
 	operation, pattern string
 	bytes, depth       int
@@ -29,7 +29,7 @@ var (
 )
 
 func (b *bench) load(url string, w workload, env ...string) result {
-	command := exec.Command(filepath.Join(b.folder, "load"), url, w.operation, w.pattern,
+	command := exec.Command(filepath.Join(b.dir, "load"), url, w.operation, w.pattern,
 		strconv.Itoa(w.bytes), strconv.Itoa(w.depth), fmt.Sprint(b.seconds))
 	command.Env, command.Stderr = env, os.Stderr
 	var operations, seconds, p99 float64
@@ -41,8 +41,8 @@ func (b *bench) loadSmall(t target, w workload) result {
 	return b.load(t.url, w, "LOAD_SPAN="+strconv.Itoa(smallBytes))
 }
 
-// fio does the same through the page cache, as the servers do: a thread for each random request in flight,
-// and one reader with the kernel's read-ahead for a sequential run.
+// fio runs a workload on a local file through the page cache, as the servers do. It uses one thread for each request in
+// flight, except that a sequential read has one thread and relies on the kernel's read-ahead.
 func (b *bench) fio(file string, w workload) result {
 	jobs, mode, sync := w.depth, "read", "0"
 	if w.operation == "sync-write" {
@@ -55,11 +55,12 @@ func (b *bench) fio(file string, w workload) result {
 	}
 	spacing := 0
 	if w.pattern == "sequential" {
-		spacing = 1 << 30 / jobs // Writers of the same bytes would share the work of one.
+		spacing = 1 << 30 / jobs // Keep the writers apart, or one sync would cover them all.
 	}
 	output := must(exec.Command("fio", "--name=bare", "--filename="+file, "--rw="+mode, "--sync="+sync, "--thread",
 		fmt.Sprintf("--offset_increment=%d", spacing), fmt.Sprintf("--size=%d", 1<<30-(jobs-1)*spacing),
-		fmt.Sprintf("--bs=%d", w.bytes), fmt.Sprintf("--numjobs=%d", jobs), fmt.Sprintf("--runtime=%.0fms", b.seconds*1000),
+		fmt.Sprintf("--bs=%d", w.bytes), fmt.Sprintf("--numjobs=%d", jobs),
+		fmt.Sprintf("--runtime=%.0fms", b.seconds*1000),
 		"--norandommap", "--randrepeat=0", "--invalidate=0", "--group_reporting", "--output-format=json").Output())
 	var report struct {
 		Jobs []struct{ Read, Write struct{ IOPS float64 } }
@@ -68,9 +69,11 @@ func (b *bench) fio(file string, w workload) result {
 	return result{perSecond: report.Jobs[0].Read.IOPS + report.Jobs[0].Write.IOPS}
 }
 
-// disks measures what has to reach the disk.
-func (b *bench) disks() {
-	servers := append(slices.Clone(b.servers), server{name: bareFile, targets: b.servers[0].targets, aside: true})
+// uncachedIO measures the requests that have to reach the disk.
+func (b *bench) uncachedIO() {
+	servers := append(slices.Clone(b.servers), server{
+		name: localFio, targets: b.servers[0].targets, informational: true,
+	})
 	for _, row := range []struct {
 		name string
 		workload
@@ -82,12 +85,12 @@ func (b *bench) disks() {
 		{"uncached-read-1m-qd8", workload{"read", "sequential", 1 << 20, 8}},
 	} {
 		b.row(row.name, servers, func(s server) result {
-			// How the cache holds a file decides what a write costs, so every run starts from none of it.
+			// The cost of a write depends on what is cached, so every run starts with the file dropped from the cache.
 			t := s.targets[0]
 			file := must(os.Open(t.file))
 			defer file.Close()
 			check(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
-			if s.name == bareFile {
+			if s.name == localFio {
 				return b.fio(t.file, row.workload)
 			}
 			return b.load(t.url, row.workload, "LOAD_ONCE=1")
@@ -104,8 +107,8 @@ func warm(targets ...target) {
 	}
 }
 
-// crowds measures many clients at once: their sum, and the worst one's latency.
-func (b *bench) crowds() {
+// manyClients measures many clients at once. It reports their total rate, and the latency of the slowest.
+func (b *bench) manyClients() {
 	for _, operation := range []string{"read", "write"} {
 		for _, volumes := range []int{1, 16} {
 			b.row(fmt.Sprintf("16-clients-%s-on-%d", operation, volumes), b.servers, func(s server) (sum result) {
@@ -113,7 +116,9 @@ func (b *bench) crowds() {
 				results := make([]result, 16)
 				var clients sync.WaitGroup
 				for i := range results {
-					clients.Go(func() { results[i] = b.loadSmall(s.targets[1+i%volumes], workload{operation, "random", 4096, 4}) })
+					clients.Go(func() {
+						results[i] = b.loadSmall(s.targets[1+i%volumes], workload{operation, "random", 4096, 4})
+					})
 				}
 				clients.Wait()
 				for _, r := range results {

@@ -1,9 +1,9 @@
-// Command beyond measures what ../compare's six workloads leave out. ../run starts the servers, and calls it:
+// Command beyond measures the workloads that ../compare leaves out. ../run starts the servers, and then calls it:
 //
-//	beyond [--rounds N] [--seconds S] [--only REGEXP] FOLDER NAME=PID...
+//	beyond [--rounds N] [--seconds S] [--only REGEXP] DIR NAME=PID...
 //
-// FOLDER holds the program load, and the file targets with a line "NAME URL FILE" for each disk or file.
-// The first server is Stowage.
+// DIR holds the program "load", and the file "targets", which has a line "NAME URL FILE" for each disk or file. The
+// first server is Stowage. Its disks are in writeback mode, like those of tgt.
 package main
 
 import (
@@ -20,11 +20,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// server is one of those compared. Its first target holds 1 GiB, and the sixteen others smallBytes each.
+// server is one of the servers that are compared. Its first target has 1 GiB, and the other sixteen have smallBytes
+// each.
 type server struct {
-	name, pid string
-	targets   []target
-	aside     bool // Its figure is shown, and is no part of the ratio.
+	name, pid     string
+	targets       []target
+	informational bool // Its result is shown, but does not count towards the ratio.
 }
 
 type target struct{ url, file string }
@@ -32,7 +33,7 @@ type target struct{ url, file string }
 const smallBytes = 32 << 20
 
 type bench struct {
-	folder  string
+	dir     string
 	rounds  int
 	seconds float64
 	only    *regexp.Regexp
@@ -46,8 +47,8 @@ func main() {
 	flag.Float64Var(&b.seconds, "seconds", 1, "how long to measure")
 	only := flag.String("only", "", "the rows to run")
 	flag.Parse()
-	b.only, b.folder = must(regexp.Compile(*only)), flag.Arg(0)
-	targets := string(must(os.ReadFile(filepath.Join(b.folder, "targets"))))
+	b.only, b.dir = must(regexp.Compile(*only)), flag.Arg(0)
+	targets := string(must(os.ReadFile(filepath.Join(b.dir, "targets"))))
 	for _, argument := range flag.Args()[1:] {
 		var s server
 		s.name, s.pid, _ = strings.Cut(argument, "=")
@@ -59,8 +60,8 @@ func main() {
 		b.servers = append(b.servers, s)
 	}
 
-	b.disks()
-	b.crowds()
+	b.uncachedIO()
+	b.manyClients()
 	if b.isNFS() {
 		b.metadata()
 	}
@@ -72,14 +73,15 @@ func (b *bench) isNFS() bool { return strings.HasPrefix(b.servers[0].targets[0].
 // result is a rate, and the 99th percentile of latency if it is known.
 type result struct{ perSecond, p99Micros float64 }
 
-// row measures each server in turn, and prints the medians. Its ratio is the first one's rate over the best other's.
+// row measures each server in turn, and prints the medians. The ratio is the first server's rate divided by the best
+// rate among the others.
 func (b *bench) row(name string, servers []server, measure func(server) result) {
 	if b.only.MatchString(name) {
 		b.rows(servers, func(s server) map[string]result { return map[string]result{name: measure(s)} })
 	}
 }
 
-// rows is row for a measurement that gives several.
+// rows is like row, for a measurement that produces several rows.
 func (b *bench) rows(servers []server, measure func(server) map[string]result) {
 	results := map[string]map[string][]result{}
 	order := slices.Clone(servers)
@@ -93,7 +95,7 @@ func (b *bench) rows(servers []server, measure func(server) map[string]result) {
 				results[name][s.name] = append(results[name][s.name], r)
 			}
 		}
-		slices.Reverse(order) // No server always goes first.
+		slices.Reverse(order) // Alternate the order, so that no server always goes first.
 	}
 	for _, name := range slices.Sorted(maps.Keys(results)) {
 		fmt.Printf("%-33s", name)
@@ -104,7 +106,7 @@ func (b *bench) rows(servers []server, measure func(server) map[string]result) {
 			if p99 := median(results[name][s.name], func(r result) float64 { return r.p99Micros }); p99 > 0 {
 				fmt.Printf(" p99 %.0fus", p99)
 			}
-			if !s.aside {
+			if !s.informational {
 				rates = append(rates, rate)
 			}
 		}

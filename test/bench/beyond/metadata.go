@@ -19,7 +19,7 @@ import (
 	"stowage.dev/stowage/test/nfsclient"
 )
 
-// mount connects to the folder that holds a target's file.
+// mount connects to the directory that holds a target's file.
 func mount(t target) (*nfsclient.Client, nfsclient.Handle) {
 	address := must(url.Parse(t.url))
 	client := must(nfsclient.Connect(nfsclient.Options{Address: address.Host, Owner: rand.Text(), Minor: 1}))
@@ -30,16 +30,16 @@ func mount(t target) (*nfsclient.Client, nfsclient.Handle) {
 	return client, dir
 }
 
-// syncedPeer is Ganesha with the syncs that it leaves out, which this program makes on its behalf.
+// syncedPeer names Ganesha with the syncs that it omits, which this program then makes on its behalf.
 const syncedPeer = "ganesha-synced"
 
-// metadata measures small files, with each client waiting for each answer in a folder of its own.
+// metadata measures operations on small files. Each client has a directory of its own, and one request in flight.
 func (b *bench) metadata() {
 	if !b.only.MatchString("metadata") {
 		return
 	}
 	stowage, synced, unsynced := b.servers[0], b.servers[1], b.servers[1]
-	synced.name, unsynced.aside = syncedPeer, true
+	synced.name, unsynced.informational = syncedPeer, true
 	for _, clients := range []int{1, 16} {
 		b.rows([]server{stowage, synced, unsynced}, func(s server) map[string]result {
 			return b.smallFiles(s, clients, 400/min(clients, 4))
@@ -49,17 +49,17 @@ func (b *bench) metadata() {
 
 type worker struct {
 	*nfsclient.Client
-	dir    nfsclient.Handle
-	folder string // Where dir lies, if the server needs its syncs made for it.
+	dir       nfsclient.Handle
+	localPath string // The local path of dir, if the worker must sync on the server's behalf.
 }
 
-// syncFor syncs names in the worker's folder, as Stowage has before it answers.
+// syncFor syncs files in the worker's directory, as Stowage does before it answers.
 func (w worker) syncFor(names ...string) {
-	if w.folder == "" {
+	if w.localPath == "" {
 		return
 	}
 	for _, name := range names {
-		file := must(os.Open(filepath.Join(w.folder, name)))
+		file := must(os.Open(filepath.Join(w.localPath, name)))
 		check(errors.Join(file.Sync(), file.Close()))
 	}
 }
@@ -72,11 +72,11 @@ func (b *bench) smallFiles(s server, clients, files int) map[string]result {
 		name := rand.Text()
 		workers[i] = worker{Client: client, dir: must(client.Mkdir(root, name))}
 		if s.name == syncedPeer {
-			workers[i].folder = filepath.Join(filepath.Dir(s.targets[0].file), name)
+			workers[i].localPath = filepath.Join(filepath.Dir(s.targets[0].file), name)
 		}
 	}
 	results := map[string]result{}
-	// phase goes through the files once, and again until so many seconds are over.
+	// phase visits each file once, and then repeats until the given time has passed.
 	phase := func(name string, seconds float64, do func(w worker, file string)) {
 		start := time.Now()
 		var calls atomic.Int64
@@ -90,7 +90,9 @@ func (b *bench) smallFiles(s server, clients, files int) map[string]result {
 			})
 		}
 		all.Wait()
-		results["metadata-"+strconv.Itoa(clients)+"-"+name] = result{perSecond: float64(calls.Load()) / time.Since(start).Seconds()}
+		results["metadata-"+strconv.Itoa(clients)+"-"+name] = result{
+			perSecond: float64(calls.Load()) / time.Since(start).Seconds(),
+		}
 	}
 	content := make([]byte, 1024)
 	phase("create", 0, func(w worker, file string) {
@@ -99,14 +101,16 @@ func (b *bench) smallFiles(s server, clients, files int) map[string]result {
 		must(w.Write(opened, 0, content, nfs.FILE_SYNC4))
 		check(w.Close(opened))
 	})
-	phase("stat", b.seconds/4, func(w worker, file string) { must(w.Number(must(w.Lookup(w.dir, file)), nfs.FATTR4_SIZE)) })
+	phase("stat", b.seconds/4, func(w worker, file string) {
+		must(w.Number(must(w.Lookup(w.dir, file)), nfs.FATTR4_SIZE))
+	})
 	phase("list", b.seconds/4, func(w worker, _ string) {
 		if names := must(w.List(w.dir)); len(names) != files {
 			log.Panicf("%s lists %d of %d files", s.name, len(names), files)
 		}
 	})
 	phase("list-with-attributes", b.seconds/4, func(w worker, _ string) {
-		// What Linux asks for on behalf of `ls -l`. One reply holds them all.
+		// These are the attributes that Linux requests for `ls -l`. One reply holds all the entries.
 		check(w.On(w.dir, &nfs.NfsArgop4_OP_READDIR{Opreaddir: nfs.Readdir4args{
 			Dircount: 128 << 10, Maxcount: 128 << 10, AttrRequest: nfsclient.Bitmap(nfs.FATTR4_TYPE, nfs.FATTR4_CHANGE,
 				nfs.FATTR4_SIZE, nfs.FATTR4_FILEHANDLE, nfs.FATTR4_FILEID, nfs.FATTR4_MODE, nfs.FATTR4_NUMLINKS,
