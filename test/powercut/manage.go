@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	diskBytes  = 1 << 20
-	filesBytes = 16 << 20
-	labelKey   = "mark"
+	diskBytes   = 1 << 20
+	filesBytes  = 16 << 20
+	filesInodes = 256 // The default would let only two volumes fit into the small ext4.
+	labelKey    = "mark"
 )
 
 var grant = api.Grant{Who: rig.Network, AnyPort: true}
@@ -28,7 +29,7 @@ func (t *tenant) blank(name, pool string) (api.CreateVolume, content) {
 		request.Type, request.SizeBytes, request.Cache = api.TypeBlock, diskBytes, t.cache
 		return request, newContent(file{}.resized(diskBytes / sectorBytes))
 	}
-	request.Type, request.SizeBytes = api.TypeFile, filesBytes
+	request.Type, request.SizeBytes, request.InodeLimit = api.TypeFile, filesBytes, filesInodes
 	return request, newContent(file{isDir: true, mode: 0o777})
 }
 
