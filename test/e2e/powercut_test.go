@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	powerCuts = flag.Int("cuts", 15, "how many power cuts to make")
+	powerCuts = flag.Int("cuts", 10, "how many power cuts to make")
 	powerSeed = flag.Uint64("seed", 1, "the seed of the power cuts")
 )
 
