@@ -1,6 +1,9 @@
 package api
 
-import "time"
+import (
+	"strconv"
+	"time"
+)
 
 // VolumeType says whether a volume is a disk or a shared directory.
 type VolumeType string
@@ -111,6 +114,7 @@ type Volume struct {
 	NFS         *NFS              `json:"nfs,omitempty"`
 	SMB         *SMB              `json:"smb,omitempty"`
 	Lustre      *LustreFolder     `json:"lustre,omitempty"`
+	Stripes     *Stripes          `json:"stripes,omitempty" doc:"Absent if it has its pool's default layout."`
 
 	Protection    Protection     `json:"protection"`
 	PendingGrants []PendingGrant `json:"pending_grants,omitempty" doc:"Changes that grants does not show yet."`
@@ -187,10 +191,28 @@ type Grant struct {
 	Direct     bool   `json:"direct,omitempty" doc:"Nodes only: the node mounts the volume with its own Lustre client."`
 }
 
-// Stripes sets the Lustre layout of a volume's files. A zero field keeps the pool's default.
+// Stripes sets the Lustre layout of a volume's files. A zero field keeps the pool's default, or in a clone the
+// source's value.
 type Stripes struct {
 	Count     int   `json:"count,omitempty" doc:"-1 means all targets."`
 	SizeBytes int64 `json:"size_bytes,omitempty"`
+}
+
+// String describes the layout, as in "8 OSTs, 4 MiB each".
+func (s Stripes) String() string {
+	count := strconv.Itoa(s.Count) + " OSTs"
+	switch s.Count {
+	case -1:
+		count = "all OSTs"
+	case 0:
+		count = "the default count"
+	case 1:
+		count = "1 OST"
+	}
+	if s.SizeBytes == 0 {
+		return count + ", the default size"
+	}
+	return count + ", " + FormatSize(s.SizeBytes) + " each"
 }
 
 // CreateVolume is the request to create a volume. Repeating it returns the same volume.

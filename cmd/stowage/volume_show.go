@@ -133,6 +133,9 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 	if v.Lustre != nil {
 		f.add("On Lustre", v.Lustre.MGS+":/"+v.Lustre.FSName+v.Lustre.Path)
 	}
+	if v.Stripes != nil {
+		f.add("Stripes", v.Stripes.String())
+	}
 	f.add("Created", formatTime(v.CreatedAt))
 	f.add("Last protected", mapSlice(v.Protection.Latest, func(point api.RecoveryPoint) string {
 		return fmt.Sprintf("%s, by %s", formatTime(point.Time), point)

@@ -7,6 +7,7 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/pool"
 )
 
@@ -23,6 +24,7 @@ type Source struct {
 	SizeBytes  int64
 	UsedBytes  int64
 	InodeLimit int64
+	Stripes    lustre.Stripes
 	Content    api.Content
 	Security   record.Security
 	// Unpin must be called once, when the copy has ended.
@@ -52,7 +54,7 @@ func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
 	return Source{
 		Snapshot: s, Data: onDisk.SnapshotSource(r.Snapshot), Title: s.Subject().Title, Kind: record.KindOf(r.Type),
 		SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, InodeLimit: r.InodeLimit, Content: r.Content,
-		Security: c.securityOf(r), Unpin: pin(&s.readers),
+		Stripes: r.Stripes, Security: c.securityOf(r), Unpin: pin(&s.readers),
 	}, nil
 }
 
@@ -76,7 +78,7 @@ func (v *Volume) Pin(onDisk *pool.Pool, usedBytes int64) (Source, error) {
 	return Source{
 		Volume: v, Data: onDisk.VolumeSource(r.Manifest), Title: v.Subject().Title, Kind: r.Kind(),
 		SizeBytes: r.SizeBytes, UsedBytes: usedBytes, InodeLimit: r.InodeLimit, Content: r.ContentOfCopy(),
-		Security: r.Security(), Unpin: pin(&v.readers),
+		Stripes: r.Stripes, Security: r.Security(), Unpin: pin(&v.readers),
 	}, nil
 }
 

@@ -71,12 +71,12 @@ func (o *poolObserver) Maintain(p *pools.Pool) {
 	o.Space.Maintain(p)
 	scanDue := o.isScanDue(p, onDisk)
 	o.Recovery.CheckData(p, scanDue)
+	o.Usage.RecountIdle(p, onDisk, o.Catalog.VolumesOn)
 	if !scanDue {
 		return
 	}
 	o.Volumes.LoadCacheStatuses(p)
 	o.Recovery.QuickScan(p)
-	o.Usage.RecountIdle(p, onDisk, o.Catalog.VolumesOn(p))
 }
 
 // isScanDue reports true after a pool has been opened, and then once in each scanEvery.

@@ -157,7 +157,7 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 	s.Usage = usage.NewTracker(usage.Observer{
 		Measured: func(v *catalog.Volume, r *record.Volume, used pool.Usage) { s.Space.VolumeMeasured(v, r, used) },
 		Written:  func(v *catalog.Volume) { s.Reconciler.Enqueue(v) },
-	})
+	}, clock)
 	s.Space = space.New(space.Config{
 		Catalog: s.Catalog, Usage: s.Usage, Report: s.Report, PollEvery: timing.CheckEvery / 2,
 		Evict: func(ctx context.Context, v *catalog.Volume) error {

@@ -13,6 +13,8 @@ import (
 const (
 	// restFactor keeps RecountIdle to a twentieth of the time.
 	restFactor = 20
+	// minRecountPause separates the starts of two rounds of RecountIdle, however little time they take.
+	minRecountPause = time.Minute
 	// maxRecountTime is how long a RecountIdle that has not ended keeps the next one from starting.
 	maxRecountTime = 7 * 24 * time.Hour
 )
@@ -31,27 +33,36 @@ func (t *Tracker) Recount(v *catalog.Volume, onDisk *pool.Pool) {
 
 // RecountIdle is Recount for a pool's volumes that no gateway has open, one after the other. An open volume keeps its
 // own count right. The call does nothing if the previous one has ended too recently for the time that it took.
-func (t *Tracker) RecountIdle(p *pools.Pool, onDisk *pool.Pool, volumes []*catalog.Volume) {
+func (t *Tracker) RecountIdle(p *pools.Pool, onDisk *pool.Pool, volumesOn func(*pools.Pool) []*catalog.Volume) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	began := time.Now()
+	began := t.now()
 	if began.Before(t.nextRecount[p]) {
 		return
 	}
+	if _, known := t.nextRecount[p]; !known {
+		context.AfterFunc(p.Context(), func() { t.forgetPool(p) })
+	}
 	t.nextRecount[p] = began.Add(maxRecountTime)
 	p.Go(func() {
-		for _, v := range volumes {
+		started := time.Now()
+		for _, v := range volumesOn(p) {
 			if p.Context().Err() == nil && t.entry(v).opens == 0 {
 				t.recount(v, onDisk)
 			}
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		delete(t.nextRecount, p)
-		if took := time.Since(began); took > time.Second {
-			t.nextRecount[p] = time.Now().Add(restFactor * took)
+		if p.Context().Err() == nil {
+			t.nextRecount[p] = began.Add(max(minRecountPause, restFactor*time.Since(started)))
 		}
 	})
+}
+
+func (t *Tracker) forgetPool(p *pools.Pool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.nextRecount, p)
 }
 
 func (t *Tracker) recount(v *catalog.Volume, onDisk *pool.Pool) {

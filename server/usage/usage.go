@@ -52,6 +52,7 @@ type Observer struct {
 // Tracker holds the volumes' usage. It is a [catalog.Listener], and is safe for concurrent use.
 type Tracker struct {
 	observer Observer
+	now      func() time.Time
 
 	mu      sync.Mutex // Guards the rest. No I/O is done under it.
 	entries map[*catalog.Volume]*entry
@@ -61,9 +62,9 @@ type Tracker struct {
 }
 
 // NewTracker returns an empty Tracker.
-func NewTracker(observer Observer) *Tracker {
+func NewTracker(observer Observer, now func() time.Time) *Tracker {
 	return &Tracker{
-		observer: observer, entries: map[*catalog.Volume]*entry{},
+		observer: observer, now: now, entries: map[*catalog.Volume]*entry{},
 		stale: map[*pools.Pool]map[*catalog.Volume]bool{}, nextRecount: map[*pools.Pool]time.Time{},
 	}
 }
@@ -99,7 +100,7 @@ func (t *Tracker) VolumeChanged(v *catalog.Volume, r *record.Volume) {
 	if e == nil {
 		e = &entry{}
 	} else if e.record.State == api.StateRestoring {
-		e.changedAt = time.Now()
+		e.changedAt = t.now()
 	}
 	if e.walk != nil && (r == nil || r.State != api.StateReady) {
 		e.walk.cancel()
@@ -129,7 +130,7 @@ func (t *Tracker) Opened(v *catalog.Volume) {
 func (t *Tracker) Closed(v *catalog.Volume) {
 	t.update(v, func(e *entry, stale bool) bool {
 		e.opens--
-		e.changedAt = time.Now()
+		e.changedAt = t.now()
 		return stale
 	})
 }
@@ -200,7 +201,7 @@ func (t *Tracker) Measure(v *catalog.Volume, onDisk *pool.Pool) error {
 	watched := !r.Trashed() && onDisk.HasOutsideWriters(r.Manifest) && onDisk.Method(r.Manifest) == pool.ByQuota
 	t.update(v, func(e *entry, _ bool) bool {
 		e.used, e.image = used, max(e.image, image)
-		return watched || before.opens > 0 || before.changes != e.changes || time.Since(e.changedAt) < freeingTime
+		return watched || before.opens > 0 || before.changes != e.changes || t.now().Sub(e.changedAt) < freeingTime
 	})
 	if image == imageHasData {
 		t.observer.Written(v)

@@ -64,6 +64,9 @@ func (s *Service) clone(ctx context.Context, v *catalog.Volume, onDisk *pool.Poo
 		return err
 	}
 	r, err := s.newCloneRecord(v.ID, request, source)
+	if onDisk.Info().Lustre != nil {
+		r.Stripes = r.Stripes.Or(source.Stripes)
+	}
 	var reserved *space.Copy
 	if err == nil {
 		reserved, err = s.Space.ReserveClone(ctx, v, &r, source)

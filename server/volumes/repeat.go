@@ -52,6 +52,9 @@ func (s *Service) difference(v *catalog.Volume, request api.CreateVolume) (strin
 	if err != nil {
 		return "", err
 	}
+	if request.From != "" { // A clone has its source's stripes, unless it asks for others.
+		wants.Stripes = wants.Stripes.Or(has.Stripes)
+	}
 	wantedPool, _ := s.Pools.Find(request.Pool)
 	switch {
 	case sized && wants.SizeBytes != has.SizeBytes:

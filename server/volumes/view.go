@@ -10,6 +10,7 @@ import (
 	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/lustre"
 )
 
 // Get returns a volume by its name or ID, without its secrets. A volume in the trash is not found.
@@ -83,6 +84,9 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 			mount := onDisk.Info().Lustre
 			view.Lustre = &api.LustreFolder{MGS: mount.MGS, FSName: mount.FSName, Path: path}
 		}
+	}
+	if r.Stripes != (lustre.Stripes{}) {
+		view.Stripes = &api.Stripes{Count: r.Stripes.Count, SizeBytes: r.Stripes.SizeBytes}
 	}
 	return view
 }

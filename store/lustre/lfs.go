@@ -2,6 +2,7 @@ package lustre
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -96,6 +97,11 @@ func (m *Mount) SetLimit(id uint32, limit quota.Amount) error {
 type Stripes struct {
 	Count     int   `json:"count,omitempty"` // -1 means all targets.
 	SizeBytes int64 `json:"size_bytes,omitempty"`
+}
+
+// Or returns s, with the value of other in each field that is zero.
+func (s Stripes) Or(other Stripes) Stripes {
+	return Stripes{Count: cmp.Or(s.Count, other.Count), SizeBytes: cmp.Or(s.SizeBytes, other.SizeBytes)}
 }
 
 // Validate returns an error for a layout that lfs would refuse.
