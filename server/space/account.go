@@ -3,6 +3,7 @@ package space
 import (
 	"context"
 	"io/fs"
+	"path/filepath"
 	"sync"
 
 	"stowage.dev/stowage/server/capacity"
@@ -44,7 +45,8 @@ func (a *account) Path(id store.ID) (string, error) {
 		return onDisk.DataPath(v.Record().Manifest), nil
 	}
 	if a.config.Catalog.Snapshot(id) != nil {
-		return onDisk.SnapshotPath(id), nil
+		// Measure the whole directory, because deleting a snapshot also frees the index beside its data.
+		return filepath.Dir(onDisk.SnapshotPath(id)), nil
 	}
 	return "", fs.ErrNotExist
 }
