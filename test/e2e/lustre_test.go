@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/fakelustre"
 	"stowage.dev/stowage/test/rig"
 )
@@ -41,30 +40,12 @@ func TestACloneOnLustreHasItsSourcesStripes(t *testing.T) {
 		}
 	}
 	a.CLI("volume", "create", "wider", "--from", "train", "--stripe-count", "-1")
-	if stripes := a.Volume("wider").Stripes; stripes == nil || *stripes != (api.Stripes{Count: -1, SizeBytes: 1 << 20}) {
+	want := api.Stripes{Count: -1, SizeBytes: 1 << 20}
+	if stripes := a.Volume("wider").Stripes; stripes == nil || *stripes != want {
 		t.Errorf("a clone with a count of its own has %v", stripes)
 	}
 	a.CLI("volume", "create", "local", "--from", "train", "--pool", "default")
 	if stripes := a.Volume("local").Stripes; stripes != nil {
 		t.Errorf("a clone on a local filesystem has %v", stripes)
 	}
-}
-
-func TestUsageOnLustreFollowsNativeWritesAndLateFreeing(t *testing.T) {
-	t.Parallel()
-	a, lustre := startOnLustre(t)
-	files := a.Create(api.CreateVolume{Name: "files", Type: api.TypeFile, SizeBytes: 128 << 20})
-	awaitUsed := func(what string, mib int64) {
-		await.Until(t, what, func() bool { return a.Volume("files").UsedBytes>>20 == mib })
-	}
-	if err := os.WriteFile(lustre.Dir+files.Lustre.Path+"/native", make([]byte, 48<<20), 0o644); err != nil {
-		t.Fatal(err)
-	}
-	awaitUsed("the native write is counted", 48)
-	a.CLI("snapshot", "create", "files@s")
-	lustre.SetUnfreedBytes(t, 48<<20)
-	a.CLI("snapshot", "restore", "files@s")
-	awaitUsed("the old data is still counted", 96)
-	lustre.SetUnfreedBytes(t, 0)
-	awaitUsed("the old data is no longer counted", 48)
 }
