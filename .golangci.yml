@@ -51,6 +51,7 @@ linters:
             - { pkg: stowage.dev/stowage/server/storage, desc: "storage assembles these packages" }
             - { pkg: stowage.dev/stowage/server/rest, desc: "the API is built on these packages" }
             - { pkg: stowage.dev/stowage/web, desc: "the web UI is built on these packages" }
+            - { pkg: stowage.dev/stowage/server/groups, desc: "a feature uses volumes, and never the reverse" }
             - { pkg: stowage.dev/stowage/server/schedule, desc: "a feature uses volumes, and never the reverse" }
             - { pkg: stowage.dev/stowage/server/backup, desc: "a feature uses volumes, and never the reverse" }
         independent:

@@ -183,7 +183,7 @@ const NodePrefix = "node:"
 
 // Grant admits a client to a volume.
 type Grant struct {
-	Who        string `json:"who" maxLength:"300" doc:"An address, a CIDR, an initiator's IQN or node:NAME."`
+	Who        string `json:"who" maxLength:"300" doc:"An address, a CIDR, an IQN, group:NAME or node:NAME."`
 	ReadOnly   bool   `json:"read_only,omitempty"`
 	RootSquash bool   `json:"root_squash,omitempty" doc:"NFS: root on the client acts as nobody."`
 	AnyPort    bool   `json:"any_port,omitempty" doc:"NFS: admit source ports above 1023."`

@@ -21,6 +21,7 @@ type Who struct {
 	Network netip.Prefix // A single address is a prefix of full length.
 	IQN     string
 	Node    string
+	Group   string
 }
 
 // String returns the canonical spelling, which is the one that the appliance stores and reports.
@@ -28,6 +29,8 @@ func (w Who) String() string {
 	switch {
 	case w.Node != "":
 		return NodePrefix + w.Node
+	case w.Group != "":
+		return GroupPrefix + w.Group
 	case w.IQN != "":
 		return w.IQN
 	case w.Network.IsSingleIP():
@@ -42,12 +45,17 @@ func (w Who) Covers(other Who) bool {
 	return w.Network.Contains(other.Network.Addr()) && w.Network.Bits() <= other.Network.Bits()
 }
 
-// ParseWho parses an address, a CIDR, an initiator's name or node:NAME. The error is an [*Error] for field.
+// ParseWho parses an address, a CIDR, an initiator's name, node:NAME or group:NAME. The error is an [*Error] for
+// field.
 func ParseWho(field, typed string) (Who, error) {
 	text := Fold(typed)
 	if name, isNode := strings.CutPrefix(text, NodePrefix); isNode {
 		node, err := CleanNodeName(field, name)
 		return Who{Node: node}, err
+	}
+	if name, isGroup := strings.CutPrefix(text, GroupPrefix); isGroup {
+		group, err := CleanName("group", field, name)
+		return Who{Group: group}, err
 	}
 	switch kind, _, _ := strings.Cut(text, "."); {
 	case kind == "iqn" || kind == "eui" || kind == "naa" || kind == "initiatorname=iqn":
@@ -58,6 +66,11 @@ func ParseWho(field, typed string) (Who, error) {
 		return Who{Network: network}, err
 	}
 	address, ok := ParseHostAddress(text)
+	start, _, _ := strings.Cut(text, "-")
+	if _, isRange := ParseHostAddress(start); !ok && isRange {
+		return Who{}, invalid(field,
+			"%.100q is a range, which only a group can hold; create a group, and allow group:NAME", typed)
+	}
 	if !ok {
 		return Who{}, invalid(field, "%.70q is not a client; give its address (192.0.2.11), its network "+
 			"(192.0.2.0/24, or 0.0.0.0/0 for all) or its IQN. Host names are not looked up", typed)

@@ -86,7 +86,7 @@ func (s *apiServer) routes() http.Handler {
 		PathPrefix: s.config.ExternalURL.Prefix(),
 		Metrics: metrics.Handler(metrics.Sources{
 			Version: s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
-			Services: s.serviceErrors, DataDir: s.dataDir.check,
+			Services: s.serviceErrors, DataDir: s.dataDir.check, PendingGrants: s.storage.CountPendingGrants,
 			Jobs: s.storage.Jobs.Tally, Schedules: s.schedules.All,
 		}),
 	})

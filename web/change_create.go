@@ -23,7 +23,7 @@ func sizeField(hint string, required bool) *field {
 func grantsField() *field {
 	return &field{
 		Name: "grants", Label: "Allow", Kind: textField, Example: "192.0.2.11, 198.51.100.0/24",
-		Hint: "Addresses, CIDRs or initiators’ IQNs. No other client can use the volume.",
+		Hint: "Addresses, CIDRs, initiators’ IQNs or group:NAME. No other client can use the volume.",
 	}
 }
 

@@ -25,13 +25,13 @@ func (s *Site) allow(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	who := &field{
 		Name: "who", Label: "Client", Kind: textField, Required: true, Example: "192.0.2.11",
-		Hint: "An address, a CIDR or an initiator’s IQN.",
+		Hint: "An address, a CIDR, an initiator’s IQN or group:NAME.",
 	}
 	options := &field{
 		Name: "options", Label: "Options", Kind: checkboxField, Choices: []choice{{"read-only", "Read-only"}},
 	}
 	if volume.Type == api.TypeFile {
-		who.Hint = "An address or a CIDR."
+		who.Hint = "An address, a CIDR or group:NAME."
 		options.Choices = append(options.Choices,
 			choice{"root-squash", "Map root on the client to nobody (NFS)"},
 			choice{"any-port", "Accept source ports above 1023 (NFS)"})

@@ -44,3 +44,18 @@ func TestNoFormChangesAProtectionUnseen(t *testing.T) {
 		t.Errorf("the volume has the CHAP %v", chap)
 	}
 }
+
+func TestGroupsAndWhatAHostCanReach(t *testing.T) {
+	a := servertest.Start(t)
+	u := signIn(t, a, a.Token)
+	u.submit("/new/group", "name", "render", "members", "192.0.2.10-39\r\n").has("192.0.2.10-192.0.2.39")
+	u.submit("/groups/render/add", "add", "198.51.100.7")
+	must(a.Client.CreateVolume(t.Context(), api.CreateVolume{Name: "scenes", Type: api.TypeFile, SizeBytes: 1 << 20}))
+	u.submit("/volumes/scenes/allow", "who", "group:render")
+	u.get("/access?client=198.51.100.7").has(">scenes</a>").has("group:render")
+	u.submit(u.get("/groups").find(`href="([^"]*remove\?member=198[^"]*)"`), "confirm", "render")
+	u.get("/access?client=198.51.100.7").has("No volume admits")
+	u.get("/access?client=nas1").has("is not a client")
+	u.submit("/volumes/scenes/deny?who=group:render", "confirm", "scenes")
+	u.submit("/groups/render/delete", "confirm", "render").has("There is no group yet")
+}

@@ -141,12 +141,12 @@ func section(path string) string {
 		return "pools"
 	case slices.Contains(protectionPaths, first) || slices.Contains(protectionPaths, strings.TrimPrefix(path, "/new/")):
 		return "protection"
+	case first == "nodes" || first == "groups" || first == "access" || path == "/new/group":
+		return "clients"
 	case path == "/new/token":
 		return "tokens"
 	case first == "new" || first == "trash" || first == "snapshots":
 		return "volumes"
-	case first == "nodes":
-		return "clients"
 	default:
 		return first
 	}

@@ -23,7 +23,7 @@ func (f *volumeFlags) addTo(command *cobra.Command) {
 	flags.StringVar(&f.size, "size", "", "the volume's `size`, such as 10GiB; optional when cloning or adopting")
 	flags.StringVar(&f.request.Pool, "pool", "", "`name` of the volume's pool (default: the default pool)")
 	flags.StringSliceVar(&f.allow, "allow", nil,
-		"grant access to `WHO`: an address, a CIDR or an initiator's IQN; may be repeated")
+		"grant access to `WHO`: an address, a CIDR, an initiator's IQN or group:NAME; may be repeated")
 	flags.StringArrayVar(&f.labels, "label", nil, "add the label `KEY=VALUE`; may be repeated")
 	f.chap.addTo(command)
 	addCacheFlag(command, &f.request.Cache)

@@ -31,11 +31,11 @@ func parseClients(args []string) ([]api.Who, error) {
 func newVolumeAllow() *cobra.Command {
 	var grant api.Grant
 	command := clientCommand(&cobra.Command{
-		Use: "allow NAME WHO", Short: "Grant access to addresses, CIDRs or IQNs, or change their grants",
-		Long: "Grant access to addresses, CIDRs or IQNs, or change their grants. WHO may be a list with commas.",
+		Use: "allow NAME WHO", Short: "Grant access to addresses, CIDRs, IQNs or groups, or change their grants",
+		Long: "Grant access to an address, a CIDR, an IQN or group:NAME, or change its grant. WHO may be a list.",
 		Example: `  stowage volume allow db iqn.2004-10.com.ubuntu:01:5f3a
   stowage volume allow web 192.0.2.0/24,198.51.100.7 --read-only`,
-		ValidArgsFunction: completeFirst(volumeNames),
+		ValidArgsFunction: completeRest(volumeNames, grantableGroups),
 	}, func(s *session, args []string) error {
 		clients, err := parseClients(args[1:])
 		if err != nil {

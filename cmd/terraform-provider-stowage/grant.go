@@ -46,7 +46,7 @@ func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp
 			"id":        fixed("VOLUME/WHO."),
 			"volume_id": volumeID(),
 			"who": schema.StringAttribute{
-				Required: true, Description: "An address, a CIDR or an initiator's IQN.", Validators: validWho,
+				Required: true, Description: "An address, a CIDR, an IQN or a group's id.", Validators: validWho,
 				PlanModifiers: []planmodifier.String{stringplanmodifier.RequiresReplaceIf(isAnotherClient, "", "")},
 			},
 			"read_only":        option("Refuse writes."),

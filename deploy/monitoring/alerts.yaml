@@ -129,6 +129,14 @@ groups:
           summary: "A run of schedule {{ $labels.schedule }} is overdue."
           action: See what it waits for with `stowage job list --active`.
 
+      - alert: StowageDenyPending
+        expr: stowage_pending_grant_changes > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A deny at {{ $labels.instance }} is enforced for new requests, but has not been finished."
+          action: Find it with `stowage volume list` or `stowage group list`, and check that volume's pool.
+
       - alert: StowageNeedsAttention
         expr: stowage_concerns{severity="error"} > 0
         for: 5m

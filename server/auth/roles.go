@@ -44,6 +44,8 @@ const (
 	ActAsNode  Action = "ActAsNode" // Register a node, and use the volumes that are published to it.
 	RemoveNode Action = "RemoveNode"
 
+	ManageGroups Action = "ManageGroups"
+
 	ManageTokens Action = "ManageTokens"
 )
 
@@ -83,6 +85,8 @@ var rolesByAction = map[Action][]api.Role{
 
 	ActAsNode:  nodes,
 	RemoveNode: admins,
+
+	ManageGroups: provisioners,
 
 	ManageTokens: admins,
 }

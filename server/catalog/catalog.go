@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
@@ -38,6 +39,7 @@ type Config struct {
 	Inventory inventory.Writer
 	Pools     *pools.Set
 	Nodes     *nodes.Registry
+	Groups    grants.Groups
 	Report    *report.Reporter
 	Now       func() time.Time
 	DataDir   string // No volume may expose it. It has no symlink in it.

@@ -39,6 +39,7 @@ func (c *Catalog) Commit(v *Volume, next record.Volume, checks ...Check) error {
 	if err := c.updateNodes(&next); err != nil {
 		return err
 	}
+	c.updateGroups(&next)
 	row, err := next.Encode(v.Pool.Name())
 	if err != nil {
 		return err

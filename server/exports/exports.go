@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/revocations"
@@ -31,6 +32,7 @@ type Config struct {
 	Access  *access.Table
 	Catalog *catalog.Catalog
 	Nodes   *nodes.Registry
+	Groups  grants.Groups
 	Usage   *usage.Tracker
 	// Revocations are enforced on top of the grants in the catalog.
 	Revocations *revocations.Tracker

@@ -2,6 +2,7 @@ package exports
 
 import (
 	"net/netip"
+	"slices"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
@@ -39,15 +40,51 @@ func (p *Publisher) Revoke(v *catalog.Volume, decide func(record.Volume) (*revoc
 }
 
 // AccessGrants returns a record's grants as the gateways match them.
-func (p *Publisher) AccessGrants(r *record.Volume) []access.Grant {
-	var all []access.Grant
+func (p *Publisher) AccessGrants(r *record.Volume) []access.Grant { return p.AccessGrantsWith(r, nil) }
+
+// AccessGrantsWith is AccessGrants as it would be with another revision of one group.
+//
+// Of equally specific grants, the first decides. So a client's own grant comes before those to its groups, and those
+// that allow less come before those that allow more.
+func (p *Publisher) AccessGrantsWith(r *record.Volume, changed *grants.Group) []access.Grant {
+	var own, ofGroups []access.Grant
 	for _, grant := range r.Grants {
 		if name, isNode := grants.NodeOf(grant); isNode {
-			all = append(all, p.nodeGrants(r, grant, name)...)
-			continue
+			own = append(own, p.nodeGrants(r, grant, name)...)
+		} else if name, isGroup := grants.GroupOf(grant); isGroup {
+			group := r.GrantedGroup(name, p.config.Groups)
+			if group != nil && changed != nil && changed.Name == name {
+				group = changed
+			}
+			ofGroups = append(ofGroups, groupGrants(r, grant, group)...)
+		} else {
+			who, _ := api.ParseWho("", grant.Who) // A damaged Who gives a grant that matches nobody.
+			own = append(own, accessGrant(grant, who))
 		}
-		who, _ := api.ParseWho("", grant.Who) // A damaged Who gives a grant that matches nobody.
-		all = append(all, accessGrant(grant, who))
+	}
+	slices.SortStableFunc(ofGroups, func(a, b access.Grant) int { return leniency(a.Rights) - leniency(b.Rights) })
+	return append(own, ofGroups...)
+}
+
+// leniency orders rights by the right to write, then by root's rights, and then by the source ports.
+func leniency(rights access.Rights) (rank int) {
+	for _, allows := range []bool{!rights.ReadOnly, !rights.RootSquash, rights.AnyPort} {
+		if rank *= 2; allows {
+			rank++
+		}
+	}
+	return rank
+}
+
+// groupGrants returns a grant for each member of a group, which may be nil, that the volume's protocols can identify.
+func groupGrants(r *record.Volume, grant api.Grant, group *grants.Group) (all []access.Grant) {
+	if group == nil {
+		return nil
+	}
+	for _, who := range group.Clients {
+		if who.IQN == "" || r.Serves(api.ProtocolISCSI) {
+			all = append(all, accessGrant(grant, who))
+		}
 	}
 	return all
 }

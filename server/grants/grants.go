@@ -65,6 +65,10 @@ func (l List) With(grant api.Grant, volume, field string) (List, error) {
 	if i := l.index(grant.Who); i >= 0 {
 		return slices.Replace(slices.Clone(l), i, i+1, grant), nil
 	}
+	if _, isGroup := GroupOf(grant); isGroup && l.countGroups() >= MaxGroups {
+		return l, api.Errorf(api.CodeTooLarge,
+			"volume %q admits %d groups, which is the limit; merge some of them", volume, MaxGroups).At(field)
+	}
 	if len(l) >= Max {
 		return l, api.Errorf(api.CodeTooLarge,
 			"volume %q has %d grants, which is the limit; grant a network instead", volume, Max).At(field)

@@ -36,6 +36,8 @@ type Volumes interface {
 
 // Sources holds what a scrape reads.
 type Sources struct {
+	PendingGrants func() int
+
 	Version     string
 	Volumes     Volumes
 	Access      *access.Table
@@ -52,7 +54,7 @@ func Handler(sources Sources) http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
-		collector(sources.collectJobs), collector(sources.collectSchedules),
+		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectGrants),
 	)
 	gather := func() ([]*dto.MetricFamily, error) {
 		families, err := registry.Gather()

@@ -82,6 +82,8 @@ func appliance(t testing.TB, count, used int) http.Handler {
 	}
 	certificate := &tls.Certificate{Leaf: &x509.Certificate{NotAfter: time.Unix(1234, 0)}}
 	return Handler(Sources{
+		PendingGrants: func() int { return 0 },
+
 		Version: "1.2", Volumes: all, Access: table, Certificate: func() *tls.Certificate { return certificate },
 		Services: func() map[string]error { return map[string]error{"nfs": nil} }, DataDir: func() error { return nil },
 		Jobs: func() map[jobs.Class]int64 { return map[jobs.Class]int64{{Kind: "clone", State: api.JobRunning}: 2} },

@@ -169,6 +169,13 @@ func (c *Reconciler) Queued(p *pools.Pool) []*catalog.Volume {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(c.queue)), func(v *catalog.Volume) bool { return v.Pool != p })
 }
 
+// IsQueued reports whether a volume waits to be reconciled.
+func (c *Reconciler) IsQueued(v *catalog.Volume) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.queue[v]
+}
+
 // ReconcileQueued reconciles a pool's queued volumes. It skips a volume whose Lock is held, and keeps it queued.
 func (c *Reconciler) ReconcileQueued(p *pools.Pool) {
 	ctx := p.Context()

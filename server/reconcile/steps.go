@@ -100,7 +100,7 @@ func (c *Reconciler) isManifestOutdated(v *catalog.Volume) bool {
 	c.mu.Unlock()
 	// A deleted disk that was blank and now holds data has been rolled back with its pool, and may be in use there.
 	r := v.Record()
-	return lost || c.Catalog.HasOutdatedNodes(r) || c.wasWritten(v) && !r.Trashed()
+	return lost || c.Catalog.HasOutdatedNodes(r) || c.Catalog.HasOutdatedGroups(r) || c.wasWritten(v) && !r.Trashed()
 }
 
 // wasWritten reports whether data has been found in a disk that is recorded as blank.
@@ -108,7 +108,7 @@ func (c *Reconciler) wasWritten(v *catalog.Volume) bool {
 	return v.Record().Content == api.ContentBlank && c.Usage.Content(v) == api.ContentWritten
 }
 
-// updateManifest records what isManifestOutdated found. The commit itself updates the nodes.
+// updateManifest records what isManifestOutdated found. The commit itself updates the nodes and the groups.
 func (c *Reconciler) updateManifest(_ context.Context, v *catalog.Volume, _ *pool.Pool) error {
 	c.mu.Lock()
 	delete(c.manifestLost, v)

@@ -152,6 +152,7 @@ func (i *importer) addRecord(r record.Volume) error {
 		i.names[r.Name] = true
 	}
 	i.addNodes(&r)
+	i.addGroups(&r)
 	i.batch.Volumes = append(i.batch.Volumes, r)
 	i.result.Volumes = append(i.result.Volumes, r.Name)
 	return nil

@@ -12,6 +12,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/reconcile"
 	"stowage.dev/stowage/server/report"
@@ -21,6 +22,7 @@ import (
 type Config struct {
 	Pools      *pools.Set
 	Catalog    *catalog.Catalog
+	Groups     grants.Groups
 	Reconciler *reconcile.Reconciler
 	Report     *report.Reporter
 	Now        func() time.Time
@@ -77,6 +79,7 @@ func (s *Service) Recover(ctx context.Context) (api.Recovery, error) {
 		all.Snapshots = append(all.Snapshots, found.Snapshots...)
 		all.Problems = append(all.Problems, found.Problems...)
 	}
+	all.Problems = append(all.Problems, s.recoverGroups(ctx)...)
 	slices.Sort(all.Volumes)
 	slices.Sort(all.Snapshots)
 	return all, nil

@@ -81,6 +81,7 @@ func New(config Config) http.Handler {
 	e.scheduleRoutes()
 	e.poolRoutes()
 	e.nodeRoutes()
+	e.groupRoutes()
 	e.applianceRoutes()
 
 	probes := []string{http.MethodGet, http.MethodHead}

@@ -51,6 +51,13 @@ var rolesByCall = map[string]string{
 	"POST /snapshots/{snapshot}/restore":     provisioners,
 	"GET /volumes/{volume}?secrets=true":     provisioners,
 
+	"GET /groups":            readers,
+	"GET /groups/{group}":    readers,
+	"GET /access":            readers,
+	"POST /groups":           provisioners,
+	"PATCH /groups/{group}":  provisioners,
+	"DELETE /groups/{group}": provisioners,
+
 	"PUT /nodes/{node}":                          nodes,
 	"GET /nodes/{node}/volumes/{volume}":         nodes,
 	"PUT /nodes/{node}/volumes/{volume}/content": nodes,

@@ -111,6 +111,16 @@ func (t *Tracker) Pending(volume store.ID) List {
 	return t.pending[volume]
 }
 
+// Count returns the number of pending revocations.
+func (t *Tracker) Count() (count int) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for _, list := range t.pending {
+		count += len(list)
+	}
+	return count
+}
+
 // Add makes a revocation pending, in memory only, so it never blocks. Call Save next. If another revocation for the
 // same Who is pending, the new one replaces it, and keeps its Before.
 func (t *Tracker) Add(volume store.ID, r Revocation) {

@@ -60,6 +60,7 @@ func (o *poolObserver) VolumeFailed(id store.ID, err error) {
 func (o *poolObserver) Reconcile(p *pools.Pool) {
 	o.Reconciler.ReconcileQueued(p)
 	o.Snapshots.ReconcilePending(p)
+	o.Groups.ConfirmSynced(p.Context())
 }
 
 func (o *poolObserver) Maintain(p *pools.Pool) {
@@ -67,6 +68,7 @@ func (o *poolObserver) Maintain(p *pools.Pool) {
 	if err != nil {
 		return
 	}
+	o.Report.Background(p.Context(), p.Subject(), o.Groups.SaveCopies(onDisk.Info().Path, onDisk))
 	o.Volumes.ExpireTrash(p)
 	o.Space.Maintain(p)
 	scanDue := o.isScanDue(p, onDisk)

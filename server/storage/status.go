@@ -29,6 +29,11 @@ func (s *Storage) ListJobs(ctx context.Context, filter api.JobFilter) (api.Page[
 	return s.Jobs.List(ctx, filter)
 }
 
+// CountPendingGrants returns how many changes of grants and groups are enforced, but not yet known to hold.
+func (s *Storage) CountPendingGrants() int {
+	return s.Exports.Revocations().Count() + s.Groups.CountPending()
+}
+
 // Concerns returns what is wrong now, the errors first. It reads only memory.
 func (s *Storage) Concerns() []report.Concern {
 	var concerns, ofVolumes []report.Concern

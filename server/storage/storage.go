@@ -14,6 +14,7 @@ import (
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/server/exports"
+	"stowage.dev/stowage/server/groups"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/pools"
@@ -76,6 +77,7 @@ type Storage struct {
 	Volumes   *volumes.Service
 	Snapshots *snapshots.Service
 	Nodes     *nodes.Registry
+	Groups    *groups.Registry
 	Exports   *exports.Publisher
 	Jobs      *jobs.Runner
 	Recovery  *recovery.Service
@@ -115,7 +117,14 @@ func Open(ctx context.Context, config Config) (*Storage, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the disks' faults in the data directory: %w", err)
 	}
+	groupRows, err := config.Inventory.ClientGroups()
+	if err != nil {
+		return nil, err
+	}
 	s := assemble(config, rows, pending, spool)
+	if err := s.Groups.Load(groupRows); err != nil {
+		return nil, config.Inventory.Damaged(err)
+	}
 	if err := s.Catalog.Load(rows, s.Usage, s.Space, s.Reconciler, s.Snapshots); err != nil {
 		return nil, config.Inventory.Damaged(err)
 	}
@@ -151,8 +160,18 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 	s.Nodes = nodes.NewRegistry(nodes.Config{
 		Inventory: writer, Volumes: nodeVolumes{s, timing.Fence}, Report: s.Report, Now: now,
 	}, rows.Nodes)
+	groupGrants := new(volumes.GroupGrants)
+	s.Groups = groups.NewRegistry(groups.Config{
+		Store: config.Inventory, Volumes: groupGrants, Report: s.Report, Now: now,
+		Changed: func() {
+			for _, p := range s.Pools.All() {
+				p.MaintainSoon()
+			}
+		},
+	})
 	s.Catalog = catalog.New(catalog.Config{
 		Inventory: writer, Pools: s.Pools, Nodes: s.Nodes, Report: s.Report, Now: now, DataDir: config.DataDir,
+		Groups: s.Groups,
 	})
 	s.Usage = usage.NewTracker(usage.Observer{
 		Measured: func(v *catalog.Volume, r *record.Volume, used pool.Usage) { s.Space.VolumeMeasured(v, r, used) },
@@ -166,7 +185,7 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 	})
 	s.Exports = exports.NewPublisher(exports.Config{
 		Access: config.Access, Catalog: s.Catalog, Nodes: s.Nodes, Usage: s.Usage, FenceTimeout: timing.Fence,
-		Revocations: pending,
+		Revocations: pending, Groups: s.Groups,
 	})
 	s.Reconciler = reconcile.New(reconcile.Config{
 		Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports, Jobs: s.Jobs, Report: s.Report,
@@ -177,13 +196,15 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 		Space: s.Space, Exports: s.Exports, Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now,
 		Endpoints: config.Endpoints, TrashKeep: config.TrashKeep, Protection: &s.Protection,
 	}}
+	s.Volumes.Groups, groupGrants.Service = s.Groups, s.Volumes
 	s.Snapshots = snapshots.New(snapshots.Config{
 		Inventory: config.Inventory, Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports,
 		Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now, ViewVolume: s.Volumes.View,
 	})
 	s.Protection.Add(s.Snapshots.Protection)
 	s.Recovery = recovery.New(recovery.Config{
-		Pools: s.Pools, Catalog: s.Catalog, Reconciler: s.Reconciler, Report: s.Report, Now: now,
+		Groups: s.Groups,
+		Pools:  s.Pools, Catalog: s.Catalog, Reconciler: s.Reconciler, Report: s.Report, Now: now,
 		TrashKeep: config.TrashKeep, HungAfter: timing.Hung,
 	})
 	return s

@@ -175,7 +175,7 @@ func (s *Service) commitNew(
 		return s.Report.ExplainAt(ctx, about, "stripes", err)
 	}
 	for _, grant := range r.Grants {
-		if err := s.checkNodeGrant(&r, onDisk, grant); err != nil {
+		if err := s.checkGrant(&r, onDisk, grant); err != nil {
 			return report.At("grants", err)
 		}
 	}

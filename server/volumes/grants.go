@@ -79,7 +79,7 @@ func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant)
 	if had, _ := v.Record().Grants.To(grant.Who); had == grant {
 		return s.Reconciler.Reconcile(ctx, v)
 	}
-	if err := s.checkNodeGrant(&r, onDisk, grant); err != nil {
+	if err := s.checkGrant(&r, onDisk, grant); err != nil {
 		return report.At("who", err)
 	}
 	var checks []catalog.Check
@@ -99,11 +99,11 @@ func (s *Service) reportAllowed(ctx context.Context, v *catalog.Volume, grant ap
 	s.Report.Info(ctx, v.Subject(), "grant.allowed", "admits %s%s", grant.Who, grants.DescribeOptions(grant))
 }
 
-// checkNodeGrant refuses a grant that its node could not use.
-func (s *Service) checkNodeGrant(r *record.Volume, onDisk *pool.Pool, grant api.Grant) error {
+// checkGrant refuses a grant to a group that does not exist, and one that its node could not use.
+func (s *Service) checkGrant(r *record.Volume, onDisk *pool.Pool, grant api.Grant) error {
 	name, isNode := grants.NodeOf(grant)
 	if !isNode {
-		return nil
+		return s.checkGroupGrant(r, grant)
 	}
 	node, known := s.Nodes.Lookup(name)
 	switch {

@@ -10,6 +10,7 @@ import (
 
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/exports"
+	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/pools"
@@ -35,6 +36,7 @@ type Config struct {
 	Inventory  *inventory.DB // For listings.
 	Pools      *pools.Set
 	Nodes      *nodes.Registry
+	Groups     grants.Groups
 	Catalog    *catalog.Catalog
 	Usage      *usage.Tracker
 	Space      *space.Accountant

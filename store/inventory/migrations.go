@@ -113,6 +113,12 @@ var migrations = []string{
 		name   TEXT PRIMARY KEY,
 		record TEXT NOT NULL
 	);`,
+
+	// 8: groups of clients.
+	`CREATE TABLE client_groups (
+		name   TEXT PRIMARY KEY,
+		record TEXT NOT NULL
+	);`,
 }
 
 // migrate applies the steps that the file lacks, atomically.

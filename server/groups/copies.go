@@ -1,0 +1,61 @@
+package groups
+
+import (
+	"encoding/json"
+	"maps"
+	"sync"
+
+	"stowage.dev/stowage/store"
+)
+
+// Pool keeps a copy of each group. From those, recovery gets back the groups that no volume's manifest holds.
+type Pool interface {
+	// SaveGroup stores a copy, or with nil removes it.
+	SaveGroup(id store.ID, group json.RawMessage) error
+}
+
+// copies remembers what has been written to each pool since the start.
+type copies struct {
+	mu     sync.Mutex                    // Guards byPool. No I/O is done under it.
+	byPool map[string]map[store.ID]int64 // The revision of each copy, by the pool's path.
+}
+
+// SaveCopies brings a pool's copies up to date. It leaves those of unknown groups alone, because they may be waiting
+// for recovery. Calls for one path must not overlap.
+func (r *Registry) SaveCopies(path string, pool Pool) error {
+	saved := r.copies.of(path)
+	deleted := maps.Clone(saved)
+	for _, e := range r.all() {
+		group := e.Group
+		if delete(deleted, group.ID); saved[group.ID] == group.Revision {
+			continue
+		}
+		text, err := json.Marshal(group)
+		if err == nil {
+			err = pool.SaveGroup(group.ID, text)
+		}
+		if err != nil {
+			return err
+		}
+		saved[group.ID] = group.Revision
+	}
+	for id := range deleted {
+		if err := pool.SaveGroup(id, nil); err != nil {
+			return err
+		}
+		delete(saved, id)
+	}
+	return nil
+}
+
+func (c *copies) of(path string) map[store.ID]int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byPool == nil {
+		c.byPool = map[string]map[store.ID]int64{}
+	}
+	if c.byPool[path] == nil {
+		c.byPool[path] = map[store.ID]int64{}
+	}
+	return c.byPool[path]
+}
