@@ -36,7 +36,7 @@ func unsharedBytes(t testing.TB, p *Pool, s Snapshot) (total int64) {
 	return total
 }
 
-func TestTimestampsAreTrustedAfterACleanCloseAndNotAfterACrash(t *testing.T) {
+func TestTimestampsAreTrustedUntilACrashOrUntilTheClockIsSetBack(t *testing.T) {
 	t.Parallel()
 	p := add(t, Options{})
 	m := create(t, p, File)
@@ -58,6 +58,11 @@ func TestTimestampsAreTrustedAfterACleanCloseAndNotAfterACrash(t *testing.T) {
 	p = reopen(t, p)
 	if got := readBack(t, p, takeNext(t, p, m, &first)); got != "one" {
 		t.Errorf("after a crash the snapshot holds %q", got)
+	}
+	epoch := p.timestampEpochOf(m)
+	p.timestamps.offset += time.Hour
+	if p.timestampEpochOf(m) == epoch {
+		t.Error("the epoch has outlasted a clock that was set back by an hour")
 	}
 }
 

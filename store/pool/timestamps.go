@@ -33,18 +33,26 @@ type timestampEpoch struct {
 
 	mu     sync.Mutex // Guards the rest.
 	value  snapshot.Version
-	readAt time.Time
+	offset time.Duration // The last result of wallClockOffset.
+}
+
+var processStart = time.Now()
+
+// wallClockOffset returns by how much the clock has been set forward since the process started.
+func wallClockOffset() time.Duration {
+	now := time.Now()
+	return now.Round(0).Sub(processStart.Round(0)) - now.Sub(processStart)
 }
 
 // current begins a new epoch if the clock has been set back, because a change can then repeat an earlier ctime.
 func (e *timestampEpoch) current() snapshot.Version {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	now := time.Now()
-	if byWallClock := now.Round(0).Sub(e.readAt.Round(0)); byWallClock < now.Sub(e.readAt)-time.Second {
+	offset := wallClockOffset()
+	if offset < e.offset-time.Second {
 		e.value = snapshot.NewVersion()
 	}
-	e.readAt = now
+	e.offset = offset
 	return e.value
 }
 
@@ -52,7 +60,7 @@ func (e *timestampEpoch) current() snapshot.Version {
 func (p *Pool) openTimestamps() error {
 	record := p.record(p.info.Path, timestampsName)
 	saved, err := load[savedTimestamps](record)
-	p.timestamps.value, p.timestamps.readAt = snapshot.NewVersion(), time.Now()
+	p.timestamps.value, p.timestamps.offset = snapshot.NewVersion(), wallClockOffset()
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}

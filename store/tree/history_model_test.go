@@ -245,7 +245,7 @@ func (m *historyModel) start(progress func(int64)) (*Snapshot, string) {
 		latest := m.snapshots[count-1]
 		history.Previous = pick(m, latest, latest, latest, pick(m, m.snapshots...)).Stored
 	}
-	s, err := m.StartSnapshot(dir, CopyOptions{History: history, Progress: progress})
+	s, err := m.StartSnapshot(dir, CopyOptions{History: history, Progress: progress, Reflink: m.capabilities.Reflink})
 	ok(m.t, err)
 	return s, dir
 }
@@ -334,7 +334,12 @@ func TestNoChangeToAFileVolumeIsMissed(t *testing.T) {
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := &historyModel{t: t, random: rand.New(rand.NewPCG(seed, 1)), epoch: snapshot.NewVersion()}
-			m.fixture = openFixture(t, need.TempDir(t), func(o *Options) {
+			dir, reflinks := need.TempDir(t), seed == 1
+			if reflinks {
+				dir = mountImage(t)
+			}
+			m.fixture = openFixture(t, dir, func(o *Options) {
+				o.Capabilities.Reflink = reflinks
 				o.Count, o.Shared, o.Capabilities.KernelHandles = false, seed%2 == 1, seed%4 < 2
 			})
 			defer func() { ok(t, m.Close()) }()
