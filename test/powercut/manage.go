@@ -165,8 +165,8 @@ func (t *tenant) makeClone() error {
 	request, data := t.blank(fmt.Sprint(t.volume.Name, "-", t.number()), pick(t, slices.Sorted(maps.Keys(t.pools))))
 	switch choice := t.random.IntN(5); {
 	case choice < 2 && next.snapshot.ready:
-		kind, data, request.From, request.SizeBytes = "API clone a snapshot", next.snapshot.data,
-			t.snapshotRef(next.snapshot.name), 0
+		kind, data = "API clone a snapshot", next.snapshot.data
+		request.From, request.SizeBytes = t.snapshotRef(next.snapshot.name), 0
 	case choice < 4:
 		kind, data, request.From, request.SizeBytes = "API clone a volume", next.data.pointInTime(), t.volume.ID, 0
 	}
