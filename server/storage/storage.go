@@ -165,7 +165,9 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 		Store: config.Inventory, Volumes: groupGrants, Report: s.Report, Now: now,
 		Changed: func() {
 			for _, p := range s.Pools.All() {
-				p.MaintainSoon()
+				if p.Err() == nil { // A round before a pool has been opened would end the start's wait for it.
+					p.MaintainSoon()
+				}
 			}
 		},
 	})
