@@ -53,6 +53,7 @@ linters:
             - { pkg: stowage.dev/stowage/web, desc: "the web UI is built on these packages" }
             - { pkg: stowage.dev/stowage/server/groups, desc: "a feature uses volumes, and never the reverse" }
             - { pkg: stowage.dev/stowage/server/schedule, desc: "a feature uses volumes, and never the reverse" }
+            - { pkg: stowage.dev/stowage/server/standby, desc: "server starts these packages once it is active" }
             - { pkg: stowage.dev/stowage/server/backup, desc: "a feature uses volumes, and never the reverse" }
         independent:
           files: ["${config-path}/server/{capacity,jobs,nodes,pools}/**", "!$test"]

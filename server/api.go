@@ -86,6 +86,7 @@ func (s *apiServer) routes() http.Handler {
 		PathPrefix: s.config.ExternalURL.Prefix(),
 		Metrics: metrics.Handler(metrics.Sources{
 			Version: s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
+			Failover: s.standby.Status,
 			Services: s.serviceErrors, DataDir: s.dataDir.check, PendingGrants: s.storage.CountPendingGrants,
 			Jobs: s.storage.Jobs.Tally, Schedules: s.schedules.All,
 		}),
@@ -95,6 +96,7 @@ func (s *apiServer) routes() http.Handler {
 	}
 	ui := web.New(web.Config{
 		Storage: s.storage, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
+		Failover:    s.standby.Status,
 		ExternalURL: s.config.ExternalURL, Schedules: s.schedules,
 	})
 	s.every("the web UI's charts", web.SampleEvery, ui.Sample)
@@ -159,6 +161,7 @@ func (s *apiServer) info() api.Info {
 		APIPort: s.apiPort.port(), ISCSIPort: s.iscsiPort.port(), NFSPort: s.nfsPort.port(), SMBPort: s.smbPort.port(),
 		PublicURL: s.publicURL(), Addresses: reachableAt(s.iscsiPort, s.nfsPort, s.smbPort),
 	}
+	info.Failover = s.standby.Status()
 	if s.authority != nil {
 		info.CA = s.authority.PEM()
 	}
@@ -185,6 +188,9 @@ func (s *apiServer) browserURL() string {
 func (s *apiServer) localHost() string {
 	if address := s.apiPort.address.Addr(); !address.IsUnspecified() {
 		return address.String()
+	}
+	if s.standby != nil { // The commands on the other host use this address too.
+		return s.config.Standby.FloatingAddress.Addr().String()
 	}
 	return "127.0.0.1"
 }

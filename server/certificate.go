@@ -17,7 +17,7 @@ func (s *apiServer) refreshCertificate() error {
 	if s.authority == nil {
 		return s.loadGivenCertificate()
 	}
-	hosts := append(reachableAt(s.apiPort), "localhost", "127.0.0.1", "::1", s.host(s.apiPort))
+	hosts := append(reachableAt(s.apiPort), "localhost", "127.0.0.1", "::1", s.host(s.apiPort), s.localHost())
 	var hostname Host
 	if name, err := os.Hostname(); err == nil && hostname.Set(name) == nil && hostname != "" {
 		hosts = append(hosts, string(hostname))

@@ -16,7 +16,8 @@ func (s *apiServer) checkup(ctx context.Context) (api.Checkup, error) {
 	appliance := doctor.Appliance{
 		Storage: s.storage.Reader(), Info: s.info(), Root: os.Geteuid() == 0, Now: time.Now(),
 		Services: s.serviceErrors(), DataDir: s.dataDir.check(), Schedules: s.schedules.All(),
-		Ports: []doctor.Port{port("iscsi", s.iscsiPort), port("nfs", s.nfsPort), port("smb", s.smbPort)},
+		DataDirFilesystem: s.dataDirFilesystem,
+		Ports:             []doctor.Port{port("iscsi", s.iscsiPort), port("nfs", s.nfsPort), port("smb", s.smbPort)},
 	}
 	if certificate := s.certificate.Load(); certificate != nil {
 		appliance.Certificate = certificate.Leaf

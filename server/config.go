@@ -38,6 +38,8 @@ type Config struct {
 
 	NFSLease, TrashKeep time.Duration
 
+	Standby StandbyConfig
+
 	LogLevel slog.Level
 	LogJSON  bool
 }
@@ -71,6 +73,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 		"how long an unresponsive NFS client keeps its locks")
 	flags.Var(&durationFlag{&c.TrashKeep, time.Second, 3650 * day}, "trash-keep",
 		"how long a deleted volume stays in the trash")
+	c.Standby.addFlags(flags)
 	flags.Var((*level)(&c.LogLevel), "log-level", "debug, info, warn or error")
 	flags.BoolVar(&c.LogJSON, "log-json", false, "write the log as JSON")
 }
@@ -107,6 +110,12 @@ func (c *Config) complete() (err error) {
 		return errors.New("--insecure-http turns TLS off, and --tls-cert turns it on; drop one")
 	case c.servesCSI() && c.API == "":
 		return errors.New("--csi needs the API; give --api an address")
+	}
+	if err := c.Standby.check(); err != nil {
+		return err
+	}
+	if c.Standby.Enabled && c.Advertise == "" {
+		c.Advertise = Host(c.Standby.FloatingAddress.Addr().String())
 	}
 	if c.DataDir, err = FindDataDir(c.DataDir); err != nil {
 		return err

@@ -9,11 +9,13 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/server/standby"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
+	"stowage.dev/stowage/store/filelock"
+	"stowage.dev/stowage/store/inventory"
+	"stowage.dev/stowage/store/pool"
 )
 
 // Files in the data directory.
@@ -32,27 +34,45 @@ const (
 // ErrNotRunning is the error of [ReadLocal] when no server holds the data directory.
 var ErrNotRunning = errors.New("no server is running")
 
-// lockDataDir creates the directory if necessary, and locks other servers out until the returned file is closed.
-func lockDataDir(dir string) (*os.File, error) {
+// lockDataDir creates the directory if necessary, and locks other servers out until the appliance stops. With
+// --standby, the lock is held already.
+func (a *Appliance) lockDataDir() error {
+	if a.standby != nil {
+		return nil
+	}
+	dir := a.config.DataDir
 	var file *os.File
 	err := durable.MkdirAll(dir, dataDirMode)
 	if err == nil {
 		file, err = os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the data directory %s cannot be used (%w); run as its owner, "+
+		return fmt.Errorf("the data directory %s cannot be used (%w); run as its owner, "+
 			"or choose another with --data-dir", dir, err)
 	}
-	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
-		file.Close()
-		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-			return nil, fmt.Errorf("the data directory %s is in use: another server holds its lock; stop that one, "+
-				"or choose another directory with --data-dir", dir)
-		}
-		return nil, fmt.Errorf("the data directory %s cannot be locked (%w); "+
+	a.onClose("the data directory's lock", func() error { return filelock.Close(file) })
+	if err := filelock.TryLock(file); errors.Is(err, filelock.ErrHeld) {
+		return fmt.Errorf("the data directory %s is in use: another server holds its lock; stop that one, "+
+			"or choose another directory with --data-dir", dir)
+	} else if err != nil {
+		return fmt.Errorf("the data directory %s cannot be locked (%w); "+
 			"put it on a local filesystem with --data-dir", dir, err)
 	}
-	return file, nil
+	return standby.RequireUnused(dir)
+}
+
+// openInventory uses a rollback journal wherever another host may open the inventory next, as under Pacemaker too.
+func (a *Appliance) openInventory() (*inventory.DB, error) {
+	mount, err := pool.MountOf(a.config.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	a.dataDirFilesystem = mount.FSType
+	path := filepath.Join(a.config.DataDir, inventory.FileName)
+	if a.standby != nil || pool.IsSharedFilesystem(mount.FSType) {
+		return inventory.OpenShared(path)
+	}
+	return inventory.Open(path)
 }
 
 type identity struct {
@@ -97,20 +117,27 @@ func (l Local) Config() client.Config {
 // ReadLocal returns the address and token that the server has saved in its data directory. It fails once that server
 // has stopped, since anyone could be listening on its port by then.
 func ReadLocal(dir string) (Local, error) {
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	var locked bool
 	file, err := os.Open(filepath.Join(dir, lockFile))
 	if err == nil {
-		err = errors.Join(unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock), file.Close())
+		locked, err = filelock.HeldByOther(file)
+		err = errors.Join(err, file.Close())
 	}
-	switch {
-	case errors.Is(err, fs.ErrNotExist) || lock.Type == unix.F_UNLCK:
-		return Local{}, fmt.Errorf("%w in the data directory %s", ErrNotRunning, dir)
-	case err != nil:
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Local{}, err
+	}
+	if !locked {
+		if problem := standby.Problem(dir); problem != "" {
+			return Local{}, fmt.Errorf("no host is active, and %s", problem)
+		}
+		return Local{}, fmt.Errorf("%w in the data directory %s", ErrNotRunning, dir)
 	}
 	local, err := loadLocal(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("the server in the data directory %s is still starting, or has --api off; see its log", dir)
+	}
+	if err == nil {
+		err = requireReachableFromHere(dir, local)
 	}
 	return local, err
 }

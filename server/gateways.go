@@ -68,7 +68,7 @@ func (a *Appliance) runNFS(ctx context.Context, started func(health func() error
 
 func (a *Appliance) runSMB(ctx context.Context, started func(health func() error), graceOver <-chan struct{}) error {
 	if a.smbPort.Listener == nil {
-		bound, err := bind(ctx, "smb", a.config.SMB)
+		bound, err := a.bind(ctx, "smb", a.config.SMB)
 		if err != nil {
 			return err
 		}

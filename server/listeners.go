@@ -24,7 +24,7 @@ func (a *Appliance) listen(ctx context.Context, flag string, address Address) (*
 	if address == "" {
 		return nil, nil
 	}
-	bound, err := bind(ctx, flag, address)
+	bound, err := a.bind(ctx, flag, address)
 	if err != nil {
 		return nil, err
 	}
@@ -57,8 +57,9 @@ func (a *Appliance) closeOnStop(flag string, l *listener) *listener {
 	return l
 }
 
-func bind(ctx context.Context, flag string, address Address) (net.Listener, error) {
-	bound, err := new(net.ListenConfig).Listen(ctx, "tcp", string(address))
+func (a *Appliance) bind(ctx context.Context, flag string, address Address) (net.Listener, error) {
+	config := net.ListenConfig{Control: a.config.Standby.FloatingAddress.allowBind}
+	bound, err := config.Listen(ctx, "tcp", string(address))
 	if err == nil {
 		return bound, nil
 	}

@@ -23,28 +23,45 @@ func Run(ctx context.Context, config Config, version string, logTo io.Writer) er
 	if config.LogJSON {
 		log = slog.New(slog.NewJSONHandler(logTo, options))
 	}
-	a, err := Start(ctx, config, version, log)
+	a, err := newAppliance(config, version, log)
 	if err != nil {
+		return err
+	}
+	if config.Standby.Enabled {
+		err = a.runWithStandby(ctx)
+	} else {
+		err = errors.Join(a.run(ctx), a.Stop())
+	}
+	if err == nil {
+		log.Info("stopped")
+	}
+	return err
+}
+
+// run starts the appliance, and returns when it must be stopped.
+func (a *Appliance) run(ctx context.Context) error {
+	if err := a.start(ctx); err != nil {
 		return err
 	}
 	a.notify(daemon.SdNotifyReady)
-	err = a.wait(ctx)
+	err := a.wait(ctx)
 	a.notify(daemon.SdNotifyStopping)
-	log.Info("stopping: draining the clients' requests, and flushing")
-	if err := errors.Join(err, a.Stop()); err != nil {
-		return err
-	}
-	log.Info("stopped")
-	return nil
+	a.log.Info("stopping: draining the clients' requests, and flushing")
+	return err
+}
+
+// watchdogBeat returns when to feed systemd's watchdog, or nil if there is none.
+func watchdogBeat() (<-chan time.Time, error) {
+	const beatsPerTimeout = 3
+	timeout, err := daemon.SdWatchdogEnabled(false)
+	return time.Tick(timeout / beatsPerTimeout), err
 }
 
 func (a *Appliance) wait(ctx context.Context) error {
-	const beatsPerTimeout = 3
-	timeout, err := daemon.SdWatchdogEnabled(false)
+	beat, err := watchdogBeat()
 	if err != nil {
 		return err
 	}
-	beat := time.Tick(timeout / beatsPerTimeout) // Nil with no watchdog.
 	for {
 		select {
 		case <-ctx.Done():

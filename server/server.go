@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +18,7 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/server/schedule"
+	"stowage.dev/stowage/server/standby"
 	"stowage.dev/stowage/server/storage"
 	"stowage.dev/stowage/server/volumes"
 	"stowage.dev/stowage/store"
@@ -41,6 +41,11 @@ type Appliance struct {
 	mainAddress netip.Addr
 
 	apiPort, iscsiPort, nfsPort, smbPort *listener
+
+	standby  *standby.Host // Nil without --standby.
+	takeover standby.Takeover
+
+	dataDirFilesystem string
 
 	db        *inventory.DB
 	dataDir   *dataDirProbe
@@ -65,13 +70,23 @@ type part struct {
 	stop    func(context.Context) error
 }
 
-// Start returns an appliance that is ready. The context bounds only the start: call [Appliance.Stop] to end it.
-func Start(ctx context.Context, config Config, version string, log *slog.Logger) (*Appliance, error) {
+func newAppliance(config Config, version string, log *slog.Logger) (*Appliance, error) {
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
-	a := &Appliance{config: config, version: version, log: log, mainAddress: findMainAddress(),
-		failed: make(chan error, 1)}
+	return &Appliance{config: config, version: version, log: log, mainAddress: findMainAddress(),
+		failed: make(chan error, 1)}, nil
+}
+
+// Start returns an appliance that is ready. The context bounds only the start: call [Appliance.Stop] to end it.
+func Start(ctx context.Context, config Config, version string, log *slog.Logger) (*Appliance, error) {
+	if config.Standby.Enabled {
+		return nil, errors.New("a server with --standby may have to exit at once, so it must be started by Run")
+	}
+	a, err := newAppliance(config, version, log)
+	if err != nil {
+		return nil, err
+	}
 	if err := a.start(ctx); err != nil {
 		return nil, errors.Join(err, a.Stop())
 	}
@@ -79,14 +94,18 @@ func Start(ctx context.Context, config Config, version string, log *slog.Logger)
 }
 
 func (a *Appliance) start(ctx context.Context) error {
-	lock, err := lockDataDir(a.config.DataDir)
+	err := a.lockDataDir()
 	if err != nil {
 		return err
 	}
-	a.onClose("the data directory's lock", lock.Close)
 	// Bind the ports early, so that a client that connects during the start waits instead of being refused.
 	if err := a.bindPorts(ctx); err != nil {
 		return err
+	}
+	if a.standby != nil {
+		if err := a.standby.Activate(); err != nil {
+			return err
+		}
 	}
 	var first bool
 	if a.id, first, err = loadIdentity(a.config.DataDir); err != nil {
@@ -126,7 +145,7 @@ func (a *Appliance) bindPorts(ctx context.Context) error {
 }
 
 func (a *Appliance) openStorage(ctx context.Context) (err error) {
-	if a.db, err = inventory.Open(filepath.Join(a.config.DataDir, inventory.FileName)); err != nil {
+	if a.db, err = a.openInventory(); err != nil {
 		return err
 	}
 	a.onClose("the inventory", a.db.Close)
@@ -135,10 +154,12 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 		return err
 	}
 	a.onClose("the event log", a.events.Close)
+	a.recordStandbyEvents()
 	a.access = access.NewTable(a.events)
 	a.storage, err = storage.Open(ctx, storage.Config{
 		Inventory: a.db, Events: a.events, Access: a.access,
 		DataDir: a.config.DataDir, DefaultPool: a.config.DefaultPool, TrashKeep: a.config.TrashKeep,
+		ForceWritethrough: a.standby != nil, Failover: a.poolFailover(),
 		Endpoints: volumes.Endpoints{
 			ISCSI: a.endpoint(a.iscsiPort), NFS: a.endpoint(a.nfsPort), SMB: a.endpoint(a.smbPort),
 		},
@@ -146,6 +167,7 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	a.storage.AddConcerns(a.standbyConcerns)
 	a.parts = append(a.parts, part{"the volumes", flushTimeout, a.storage.Close})
 	return nil
 }

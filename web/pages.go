@@ -21,6 +21,7 @@ type overviewData struct {
 	Volumes      int64
 	Throughput   chart
 	Busiest      []load
+	Failover     *api.Failover
 	Unprotected  unprotectedData
 	Jobs         api.Page[api.Job]
 	Events       []api.Event
@@ -51,6 +52,9 @@ func (s *Site) overview(v *visit) error {
 	}
 	if data.Unprotected, err = s.firstUnprotected(); err != nil {
 		return err
+	}
+	if s.config.Failover != nil {
+		data.Failover = s.config.Failover()
 	}
 	for _, pool := range pools {
 		data.Volumes += int64(pool.Volumes)

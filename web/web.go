@@ -45,6 +45,7 @@ type Config struct {
 	Version   string
 
 	ExternalURL ExternalURL
+	Failover    func() *api.Failover // Nil, or returns nil, without --standby.
 }
 
 // Site serves the pages.

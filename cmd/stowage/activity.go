@@ -97,6 +97,9 @@ func newInfo() *cobra.Command {
 		f.add("iSCSI", port(info.ISCSIPort))
 		f.add("NFS", port(info.NFSPort))
 		f.add("SMB", port(info.SMBPort))
+		if info.Failover != nil {
+			addFailover(&f, info.Failover)
+		}
 		f.add("You", string(info.Role)+", from "+info.ClientAddress)
 		return show(s.printer, info, func() { s.columns(f) })
 	})

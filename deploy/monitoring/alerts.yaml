@@ -26,6 +26,14 @@ groups:
           summary: "Stowage at {{ $labels.instance }} cannot write to its data directory, so changes wait or fail."
           action: Check its disk, and whether its filesystem is frozen.
 
+      - alert: StowageNoStandby
+        expr: stowage_standbys_ready == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "No standby is ready to take over from Stowage at {{ $labels.instance }}."
+          action: Run `stowage doctor`. A host that was fenced stays off until you power it on.
+
       - alert: StowagePoolOffline
         expr: stowage_pool_online == 0
         for: 1m

@@ -29,15 +29,18 @@ type Appliance struct {
 	DataDir     error             // Why the data directory takes no writes, or nil.
 	Root        bool
 	Now         time.Time
+
+	DataDirFilesystem string // Its type in the mount table.
 }
 
 // Check runs every check of the appliance. It fails only if the inventory can't be read.
 func (a Appliance) Check(ctx context.Context) (api.Checkup, error) {
-	findings, err := checkStorage(ctx, a.Storage)
+	findings, pools, err := checkStorage(ctx, a.Storage)
 	if err != nil {
 		return api.Checkup{}, err
 	}
 	findings = append(findings, checkSchedules(a.Schedules)...)
+	findings = append(findings, a.checkFailover(pools)...)
 	findings = append(findings, checkPorts(ctx, a.Ports, func(Port) string {
 		return "set `advertise` in /etc/stowage/stowage.yaml to an address of this machine, then " + restart
 	})...)

@@ -21,16 +21,17 @@ type Storage interface {
 	Audit(ctx context.Context, pool string) (recovery.Audit, error)
 }
 
-func checkStorage(ctx context.Context, storage Storage) ([]api.Finding, error) {
+// checkStorage also returns the pools that it has checked.
+func checkStorage(ctx context.Context, storage Storage) ([]api.Finding, []api.Pool, error) {
 	pools, err := client.All(func(paging api.Paging) (api.Page[api.Pool], error) { return storage.Pools(ctx, paging) })
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	all, err := client.All(func(paging api.Paging) (api.Page[api.Volume], error) {
 		return storage.Volumes(ctx, api.VolumeFilter{Paging: paging})
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	byPool := make(map[string][]api.Volume)
 	for _, volume := range all {
@@ -43,7 +44,7 @@ func checkStorage(ctx context.Context, storage Storage) ([]api.Finding, error) {
 		checks.Go(func() { findings[i] = checkPool(ctx, storage, p, byPool[p.Name]) })
 	}
 	checks.Wait()
-	return append([]api.Finding{checkDefaultPool(pools)}, slices.Concat(findings...)...), nil
+	return append([]api.Finding{checkDefaultPool(pools)}, slices.Concat(findings...)...), pools, nil
 }
 
 func checkDefaultPool(pools []api.Pool) api.Finding {

@@ -41,6 +41,7 @@ type Sources struct {
 	Version     string
 	Volumes     Volumes
 	Access      *access.Table
+	Failover    func() *api.Failover    // Returns nil without --standby.
 	Certificate func() *tls.Certificate // Returns nil over plain HTTP.
 	Services    func() map[string]error // Why each service that is turned on is down, or nil.
 	DataDir     func() error            // Why the data directory takes no writes, or nil.
@@ -55,6 +56,7 @@ func Handler(sources Sources) http.Handler {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
 		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectGrants),
+		collector(sources.collectFailover),
 	)
 	gather := func() ([]*dto.MetricFamily, error) {
 		families, err := registry.Gather()

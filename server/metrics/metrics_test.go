@@ -86,6 +86,8 @@ func appliance(t testing.TB, count, used int) http.Handler {
 
 		Version: "1.2", Volumes: all, Access: table, Certificate: func() *tls.Certificate { return certificate },
 		Services: func() map[string]error { return map[string]error{"nfs": nil} }, DataDir: func() error { return nil },
+		Failover: func() *api.Failover { return &api.Failover{ActiveHost: "nas1"} },
+
 		Jobs: func() map[jobs.Class]int64 { return map[jobs.Class]int64{{Kind: "clone", State: api.JobRunning}: 2} },
 		Schedules: func() []api.Schedule {
 			failed := &api.ScheduleRun{Problem: "no space"}

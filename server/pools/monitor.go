@@ -13,6 +13,7 @@ import (
 func (c *Config) storeOptions(path string) pool.Options {
 	options := pool.Options{Path: path, OnFault: c.Observer.VolumeFailed, WaitForSpace: c.Observer.WaitForSpace}
 	options.Caches = c.Caches
+	options.Failover.Enabled = c.Failover.Enabled
 	if c.Step != nil {
 		options.Step = func(name string) error { return c.Step(path, name) }
 	}
@@ -87,11 +88,15 @@ func (p *Pool) check(first bool) {
 	onDisk, isOpen, path := p.store, p.down == "", p.row.Path
 	p.mu.RUnlock()
 
+	options := p.config.storeOptions(path)
+	if onDisk == nil { // The fence says nothing of who has owned the pool since this process first did.
+		options.Failover = p.config.Failover
+	}
 	var err error
 	p.DetectHang(p.config.Timing.Hung, func() {
 		if isOpen {
 			err = onDisk.Check()
-		} else if onDisk, err = pool.Open(p.config.storeOptions(path), p.id); err == nil {
+		} else if onDisk, err = pool.Open(options, p.id); err == nil {
 			err = p.config.Observer.Verify(p, onDisk)
 		} else {
 			return

@@ -88,6 +88,7 @@ type Config struct {
 	Contents  Contents
 	Report    *report.Reporter
 	Timing    Timing
+	Failover  pool.Failover
 	Caches    pool.CacheOptions
 	// Step, if set, is called before each write to a pool, so that a test can fail or stall it.
 	Step func(path, name string) error

@@ -62,6 +62,7 @@ type Config struct {
 	Endpoints   volumes.Endpoints
 	// ForceWritethrough keeps every disk in writethrough mode, whatever mode was chosen for it.
 	ForceWritethrough bool
+	Failover          pool.Failover
 
 	// Only tests set the rest.
 	Now    func() time.Time
@@ -154,7 +155,7 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 	s.Jobs = jobs.NewRunner(s.Report, now, timing.Call)
 	s.Pools = pools.NewSet(pools.Config{
 		Inventory: writer, Observer: &poolObserver{Storage: s, now: now}, Contents: poolContents{s},
-		Report: s.Report, Timing: timing.Timing, Step: config.Step,
+		Report: s.Report, Timing: timing.Timing, Step: config.Step, Failover: config.Failover,
 		Caches: pool.CacheOptions{Spool: spool, ForceWritethrough: config.ForceWritethrough},
 	}, rows.Pools)
 	s.Nodes = nodes.NewRegistry(nodes.Config{

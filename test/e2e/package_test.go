@@ -121,6 +121,24 @@ func TestPackages(t *testing.T) {
 		t.Errorf("Samba must open the file and not the device:\n%s", output)
 	}
 
+	// With the drop-in, the unit waits as a standby, runs a fence command, and holds the floating address.
+	floating := rig.UnusedAddress(t)
+	guest.Runf(t, `inside systemctl stop stowage
+		await() { for _ in {1..600}; do eval "$1" && return; sleep 0.2; done; false; }
+		sed -i '/^smb:/d' /etc/stowage/stowage.yaml
+		printf 'standby: true\nfloating-address: %s/24\nfence-command: test -e /run/is-off\n' \
+			>>/etc/stowage/stowage.yaml
+		install -D -m 644 -t /etc/systemd/system/stowage.service.d /usr/share/stowage/standby.conf
+		sed -i /^RequiresMountsFor/d /etc/systemd/system/stowage.service.d/standby.conf
+		mkdir /var/lib/stowage/standby
+		echo '{"version":1,"content":{"host":"other","running":true}}' >/var/lib/stowage/standby/active.json
+		inside systemctl daemon-reload
+		inside systemctl start stowage
+		await "inside systemctl show -P StatusText stowage | grep 'could not be fenced'"
+		inside touch /run/is-off
+		await 'stowage info'`, floating)
+	rig.Run(t, "qemu-io", "-f", "raw", "-c", "read -P 9 0 1M", strings.Replace(disk, guest.Address, floating, 1))
+
 	guest.Run(t, `inside rpm -e stowage
 		test "$(inside systemctl is-active stowage)" = inactive
 		grep -q '^trash-keep: 5h' /etc/stowage/stowage.yaml*

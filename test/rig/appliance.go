@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,7 +45,14 @@ type Appliance struct {
 // Start runs an appliance until the test ends, and shows its log if the test fails.
 func Start(t testing.TB, options Options) *Appliance {
 	t.Helper()
-	a := &Appliance{Options: options, Host: NewAddress(t), t: t}
+	a := newAppliance(t, NewAddress(t), options)
+	a.Start()
+	return a
+}
+
+func newAppliance(t testing.TB, host string, options Options) *Appliance {
+	t.Helper()
+	a := &Appliance{Options: options, Host: host, t: t}
 	dir := TempDir(t)
 	a.logPath = filepath.Join(dir, "log")
 	if a.DataDir == "" {
@@ -56,12 +64,23 @@ func Start(t testing.TB, options Options) *Appliance {
 			t.Logf("the log of the appliance at %s ends:\n%s", a.Host, lastLines(a.Log(), 60))
 		}
 	})
-	a.Start()
 	return a
 }
 
 // Start runs the appliance again after Kill or Stop, and waits until it is ready.
 func (a *Appliance) Start() {
+	a.t.Helper()
+	a.Launch()
+	Eventually(a.t, "the appliance is ready", func() bool {
+		if len(a.exited) > 0 {
+			a.t.Fatal("the appliance ended before it was ready")
+		}
+		return a.connect()
+	})
+}
+
+// Launch is Start without the wait.
+func (a *Appliance) Launch() {
 	a.t.Helper()
 	log, err := os.OpenFile(a.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -69,8 +88,8 @@ func (a *Appliance) Start() {
 	}
 	defer log.Close()
 	args := []string{
-		"serve", "--data-dir", a.DataDir, "--advertise", a.Host,
-		"--api", a.Host + ":8460", "--iscsi", a.Host + ":3260", "--nfs", a.Host + ":2049",
+		"serve", "--data-dir", a.DataDir, "--advertise", a.Host, "--api", net.JoinHostPort(a.Host, "8460"),
+		"--iscsi", net.JoinHostPort(a.Host, "3260"), "--nfs", net.JoinHostPort(a.Host, "2049"),
 	}
 	if a.SMB {
 		args = append(args, "--smb", a.Host+":445")
@@ -85,13 +104,6 @@ func (a *Appliance) Start() {
 	exited := make(chan error, 1)
 	a.process, a.exited = command.Process, exited
 	go func() { exited <- command.Wait() }()
-
-	Eventually(a.t, "the appliance is ready", func() bool {
-		if len(exited) > 0 {
-			a.t.Fatal("the appliance ended before it was ready")
-		}
-		return a.connect()
-	})
 }
 
 // connect reads the client.json that the appliance writes for the CLI, and reports whether the API answers.

@@ -16,6 +16,8 @@ tests:
       - { series: 'stowage_service_up{instance="sick",service="smb"}', values: 0x120 }
       - { series: 'stowage_data_directory_writable{instance="well"}', values: 1x120 }
       - { series: 'stowage_data_directory_writable{instance="sick"}', values: 0x120 }
+      - { series: 'stowage_standbys_ready{instance="well"}', values: 1x120 }
+      - { series: 'stowage_standbys_ready{instance="sick"}', values: 0x120 }
       - { series: 'stowage_pool_online{instance="well",pool="a"}', values: 1x120 }
       - { series: 'stowage_pool_online{instance="sick",pool="a"}', values: 0x120 }
       - { series: 'stowage_pool_used_bytes{instance="well",pool="a"}', values: 79x120 }
@@ -63,6 +65,7 @@ tests:
           - { labels: '{alertname="StowageDown",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageServiceDown",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageDataDirectoryStuck",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageNoStandby",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolOffline",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolFilling",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowagePoolInodesLow",instance="sick"}', value: 1 }
