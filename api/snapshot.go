@@ -23,6 +23,7 @@ type Snapshot struct {
 	Labels     map[string]string `json:"labels,omitempty"`
 	CreatedAt  time.Time         `json:"created_at"`
 
+	ISCSITarget   string         `json:"iscsi_target,omitempty" doc:"Serves it read-only to its volume's clients."`
 	UnstableFiles *UnstableFiles `json:"unstable_files,omitempty"`
 }
 

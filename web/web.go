@@ -100,6 +100,7 @@ func (s *Site) pages() []page {
 		{"/volumes/{volume}", auth.Read, s.volumePage},
 		{"/trash", auth.Read, s.trashList},
 		{"/snapshots", auth.Read, s.snapshotList},
+		{"/snapshots/{snapshot}", auth.Read, s.snapshotPage},
 		{"/protection", auth.Read, s.protectionList},
 		{"/schedules", auth.Read, s.scheduleList},
 		{"/schedules/{schedule}", auth.Read, s.schedulePage},

@@ -6,19 +6,35 @@ import (
 	"github.com/spf13/cobra"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/recipe"
 )
 
 func newSnapshotShow() *cobra.Command {
-	return clientCommand(&cobra.Command{
-		Use: "show VOLUME@SNAPSHOT", Short: "Describe a snapshot",
+	command := clientCommand(&cobra.Command{
+		Use: "show VOLUME@SNAPSHOT", Short: "Describe a snapshot, and print how to attach a disk's read-only",
 		Example: "  stowage snapshot show db@monday", ValidArgsFunction: completeFirst(snapshotNames),
 	}, func(s *session, args []string) error {
 		snapshot, err := s.client.Snapshot(s.ctx, args[0])
 		if err != nil {
 			return err
 		}
-		return show(s.printer, snapshot, func() { s.describeSnapshot(snapshot) })
+		var volume api.Volume
+		if snapshot.ISCSITarget != "" {
+			get := s.client.Volume
+			if s.wantsSecrets() {
+				get = s.client.VolumeWithSecrets
+			}
+			if volume, err = get(s.ctx, snapshot.VolumeID); err != nil {
+				return err
+			}
+		}
+		return show(s.printer, snapshot, func() {
+			s.describeSnapshot(snapshot)
+			s.printRecipes(recipe.ForSnapshot(volume, snapshot))
+		})
 	})
+	addSecretsFlag(command)
+	return command
 }
 
 func (s *session) describeSnapshot(snapshot api.Snapshot) {
@@ -36,6 +52,7 @@ func (s *session) describeSnapshot(snapshot api.Snapshot) {
 	f.add("Size", api.FormatSize(snapshot.SizeBytes)+", with "+api.FormatSize(snapshot.DataBytes)+" of data")
 	f.add("Deleting frees", api.FormatSize(snapshot.UsedBytes))
 	f.add("Taken", formatTime(snapshot.CreatedAt))
+	f.add("Target", snapshot.ISCSITarget)
 	f.add("Owner", snapshot.Owner)
 	f.add("Held", either(snapshot.Held, "yes, until `stowage snapshot release "+snapshotName(snapshot)+"`", ""))
 	f.add("Labels", formatLabels(snapshot.Labels)...)

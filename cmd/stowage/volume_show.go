@@ -177,9 +177,8 @@ func addCredentials(f *fields, v api.Volume) {
 	}
 }
 
-// recipes prints the commands that connect a client. Other lines are shell comments, so that all can be pasted.
-func (p *printer) recipes(v api.Volume) {
-	recipes := recipe.For(v)
+// printRecipes prints the commands that connect a client. Other lines are shell comments, so that all can be pasted.
+func (p *printer) printRecipes(recipes []recipe.Recipe) {
 	for _, way := range recipes {
 		p.linef("")
 		p.linef("# %s", way.Title)
@@ -190,6 +189,12 @@ func (p *printer) recipes(v api.Volume) {
 			p.linef("# %s", way.Note)
 		}
 	}
+}
+
+// recipes prints how to connect to a volume over each of its protocols.
+func (p *printer) recipes(v api.Volume) {
+	recipes := recipe.For(v)
+	p.printRecipes(recipes)
 	for _, protocol := range v.Protocols {
 		if !slices.ContainsFunc(recipes, func(way recipe.Recipe) bool { return way.Protocol == protocol }) {
 			p.linef("")

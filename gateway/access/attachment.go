@@ -15,6 +15,7 @@ type Attachment struct {
 	Volume *Volume
 
 	backing  Backing
+	release  func() // Closes Data.
 	cut      func(reason error)
 	since    time.Time
 	pass     atomic.Pointer[Pass] // Nil once it has ended. Changed under Volume.mu.
@@ -102,7 +103,7 @@ func (a *Attachment) endLocked(reason error) {
 			a.cut(reason)
 		}
 		a.AwaitRequests()
-		a.backing.Release()
+		a.release()
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/snapshot"
 	"stowage.dev/stowage/store/tree"
 	"stowage.dev/stowage/store/writecache"
 )
@@ -95,6 +96,7 @@ type Data struct {
 	Cache        *writecache.Cache // Set for a block volume.
 	Reservations Record            // Set for a block volume.
 	Tree         *tree.Tree        // Set for a file volume.
+	DiskSnapshot *snapshot.Disk    // Set, alone, for a snapshot of a block volume.
 }
 
 // Backing opens a volume while it is in use, so that an idle one costs nothing.

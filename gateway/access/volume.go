@@ -34,6 +34,15 @@ func (v *Volume) Meter() *Meter { return v.meter.Load() }
 // with the reason. There the gateway closes the connection or revokes the client's state on this volume,
 // and may call Detach. The fence waits for cut to return, which may be before Attach has.
 func (v *Volume) Attach(client Client, cut func(reason error)) (*Attachment, error) {
+	return v.attach(client, cut, func(backing Backing) (Data, func(), error) {
+		data, err := backing.Acquire()
+		return data, backing.Release, err
+	})
+}
+
+func (v *Volume) attach(
+	client Client, cut func(reason error), open func(Backing) (data Data, release func(), err error),
+) (*Attachment, error) {
 	export := v.Export()
 	v.mu.Lock()
 	_, err := v.admitLocked(client)
@@ -41,13 +50,15 @@ func (v *Volume) Attach(client Client, cut func(reason error)) (*Attachment, err
 	if err != nil {
 		return nil, err
 	}
-	data, err := export.Backing.Acquire()
+	data, release, err := open(export.Backing)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
-	a := &Attachment{Data: data, Client: client, Volume: v, backing: export.Backing, cut: cut, since: time.Now()}
+	a := &Attachment{
+		Data: data, Client: client, Volume: v, backing: export.Backing, release: release, cut: cut, since: time.Now(),
+	}
 	if err := v.add(a); err != nil {
-		export.Backing.Release()
+		release()
 		return nil, err
 	}
 	return a, nil
@@ -67,7 +78,7 @@ func (v *Volume) add(a *Attachment) error {
 	if v.meter.Load() == nil {
 		v.meter.Store(new(Meter))
 	}
-	a.issueLocked(rights)
+	a.issueLocked(a.limit(rights))
 	v.attachments[a] = struct{}{}
 	v.table.mu.Lock()
 	defer v.table.mu.Unlock()
@@ -95,8 +106,8 @@ func (v *Volume) enforceGrants() {
 			a.endLocked(err)
 		case export.Backing != a.backing:
 			a.endLocked(fmt.Errorf("%w: it has been reopened", ErrUnavailable))
-		case rights != a.pass.Load().Rights:
-			a.issueLocked(rights)
+		case a.limit(rights) != a.pass.Load().Rights:
+			a.issueLocked(a.limit(rights))
 		}
 	}
 }

@@ -42,6 +42,7 @@ type connection struct {
 	client     access.Client
 	cid        uint16
 	parameters parameters
+	target     targetRef
 	attachment *access.Attachment // Nil in a discovery session, like nexus.
 	nexus      *scsi.Nexus
 	cache      *writecache.Session

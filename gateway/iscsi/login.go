@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
 )
 
 // stage is a stage of the login (RFC 7143, 6.3).
@@ -60,7 +61,7 @@ func refuseAccess(err error) *refusal {
 		return nil
 	case errors.Is(err, access.ErrNotGranted):
 		return &refusal{authorizationFailure, err}
-	case errors.Is(err, access.ErrWithdrawn), errors.Is(err, access.ErrProtocol):
+	case errors.Is(err, access.ErrWithdrawn), errors.Is(err, access.ErrProtocol), errors.Is(err, access.ErrNoSnapshot):
 		return &refusal{notFound, err}
 	case errors.Is(err, errTooManySessions):
 		return &refusal{outOfResources, err}
@@ -79,6 +80,7 @@ type login struct {
 
 	target   string
 	volume   *access.Volume // Nil for discovery.
+	snapshot store.ID       // Set if the target is a snapshot of the volume.
 	auth     authentication
 	declared bool // The target has sent its MaxRecvDataSegmentLength.
 }
@@ -174,7 +176,7 @@ func (l *login) finish() *refusal {
 	case l.auth.outdated(l.volume.Export().CHAP):
 		return refuse(authenticationFailure, "the CHAP secret was changed during the login")
 	}
-	return refuseAccess(l.c.openSession(l.volume, l.first.ISID()))
+	return refuseAccess(l.c.openSession(targetRef{l.volume, l.snapshot}, l.first.ISID()))
 }
 
 func (l *login) checkHeader(p pdu) *refusal {
@@ -194,7 +196,7 @@ func (l *login) checkHeader(p pdu) *refusal {
 }
 
 func (l *login) sessionKey() sessionKey {
-	return newSessionKey(l.volume.Export().ID, l.c.client.Name, l.first.ISID())
+	return newSessionKey(targetRef{l.volume, l.snapshot}.id(), l.c.client.Name, l.first.ISID())
 }
 
 // answer handles the complete text of a request, and returns the text of the response.
@@ -245,7 +247,8 @@ func (l *login) identify(request keys) *refusal {
 	if !validName(target) {
 		return refuse(missingParameter, "TargetName is missing, or is not an iSCSI name")
 	}
-	if l.target, l.volume = target, l.c.server.findTarget(target); l.volume == nil {
+	found := l.c.server.findTarget(target)
+	if l.target, l.volume, l.snapshot = target, found.volume, found.snapshot; l.volume == nil {
 		return refuse(notFound, "there is no such target")
 	}
 	export := l.volume.Export()

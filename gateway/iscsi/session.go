@@ -1,6 +1,7 @@
 package iscsi
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -29,13 +30,33 @@ func newSessionKey(volume store.ID, initiator string, isid [6]byte) sessionKey {
 
 func targetName(volume store.ID) string { return access.TargetPrefix + volume.String() }
 
-// findTarget returns the volume that a target's name stands for, or nil.
-func (s *Server) findTarget(name string) *access.Volume {
+// targetRef refers to a block volume, or one of its snapshots.
+type targetRef struct {
+	volume   *access.Volume // Nil if there is no such target.
+	snapshot store.ID       // Zero for the volume itself.
+}
+
+// findTarget returns the target that a name stands for. Only a login finds out whether a snapshot exists.
+func (s *Server) findTarget(name string) (t targetRef) {
 	text, ours := strings.CutPrefix(strings.ToLower(name), access.TargetPrefix)
-	if id, ok := store.ParseID(text); ours && ok {
-		return s.options.Table.ByID(id)
+	text, snapshot, isSnapshot := strings.Cut(text, ":")
+	t.snapshot, _ = store.ParseID(snapshot)
+	if id, ok := store.ParseID(text); ours && ok && isSnapshot == t.isSnapshot() {
+		t.volume = s.options.Table.ByID(id)
 	}
-	return nil
+	return t
+}
+
+func (t targetRef) isSnapshot() bool { return t.snapshot != store.ID{} }
+
+// id identifies the target's logical unit.
+func (t targetRef) id() store.ID { return cmp.Or(t.snapshot, t.volume.Export().ID) }
+
+func (t targetRef) name() string {
+	if t.isSnapshot() {
+		return access.SnapshotTarget(t.volume.Export().ID, t.snapshot)
+	}
+	return targetName(t.id())
 }
 
 // sharedUnit is the logical unit that all sessions of a volume share. It exists while the volume has a session.
@@ -51,10 +72,13 @@ var (
 
 // openSession completes the login of a normal session. It replaces any earlier session of the same initiator port, and
 // opens the volume.
-func (c *connection) openSession(volume *access.Volume, isid [6]byte) error {
-	s, key := c.server, newSessionKey(volume.Export().ID, c.client.Name, isid)
+func (c *connection) openSession(t targetRef, isid [6]byte) error {
+	s, volume, key := c.server, t.volume, newSessionKey(t.id(), c.client.Name, isid)
 	if err := s.registerSession(c, key); err != nil {
 		return err
+	}
+	if c.target = t; t.isSnapshot() {
+		return c.openSnapshotSession(t)
 	}
 	attachment, err := volume.Attach(c.client, c.disconnect)
 	if err != nil {
@@ -129,20 +153,19 @@ func (s *Server) nextTSIH() uint16 {
 	return s.lastTSIH
 }
 
+func (s *Server) unitOptions(t targetRef, device scsi.Device, reservations scsi.Record) scsi.Options {
+	return scsi.Options{
+		ID: t.id(), TargetName: t.name(), PortName: fmt.Sprintf("%s,t,0x%04x", t.name(), portalGroupTag),
+		Device: device, Reservations: reservations, Logger: s.options.Logger,
+	}
+}
+
 func (s *Server) shareUnit(a *access.Attachment) *sharedUnit {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	shared := s.units[a.Disk]
 	if shared == nil {
-		id := a.Volume.Export().ID
-		options := scsi.Options{
-			ID:           id,
-			TargetName:   targetName(id),
-			PortName:     fmt.Sprintf("%s,t,0x%04x", targetName(id), portalGroupTag),
-			Device:       s.device(a.Disk),
-			Reservations: a.Reservations,
-			Logger:       s.options.Logger,
-		}
+		options := s.unitOptions(targetRef{volume: a.Volume}, s.device(a.Disk), a.Reservations)
 		shared = &sharedUnit{open: sync.OnceValues(func() (*scsi.Unit, error) { return scsi.NewUnit(options) })}
 		s.units[a.Disk] = shared
 	}
@@ -163,6 +186,8 @@ func (s *Server) unshareUnit(a *access.Attachment) {
 func (c *connection) closeSession() {
 	if c.nexus != nil {
 		c.nexus.Close()
+	}
+	if c.cache != nil {
 		if c.logout != nil {
 			c.cache.Logout()
 		} else {
@@ -170,7 +195,9 @@ func (c *connection) closeSession() {
 		}
 	}
 	if c.attachment != nil {
-		c.server.unshareUnit(c.attachment)
+		if !c.target.isSnapshot() {
+			c.server.unshareUnit(c.attachment)
+		}
 		c.attachment.Detach()
 	}
 }

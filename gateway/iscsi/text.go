@@ -5,8 +5,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-
-	"stowage.dev/stowage/gateway/access"
 )
 
 // textExchange is a text request and its response, either of which may take several PDUs (RFC 7143, 11.10).
@@ -80,24 +78,27 @@ func (c *connection) answerText(request keys) (reply answer) {
 
 // sendTargets lists the targets that the initiator may use (RFC 7143, appendix C).
 func (c *connection) sendTargets(which string, reply *answer) {
-	var volumes []*access.Volume
+	var targets []targetRef
 	switch discovery := c.nexus == nil; {
 	case which == "All" && discovery:
-		volumes = c.server.options.Table.Listed(c.client)
+		// Snapshots are left out, or a login to all targets would attach many copies of one filesystem.
+		for _, volume := range c.server.options.Table.Listed(c.client) {
+			targets = append(targets, targetRef{volume: volume})
+		}
 	case which == "All":
 		reply.add("SendTargets", valueReject)
 	case which == "" && !discovery:
-		volumes = append(volumes, c.attachment.Volume)
+		targets = append(targets, c.target)
 	default:
-		if volume := c.server.findTarget(which); volume != nil {
-			if _, err := volume.Export().Admit(c.client); err == nil {
-				volumes = append(volumes, volume)
+		if t := c.server.findTarget(which); t.volume != nil && !t.isSnapshot() {
+			if _, err := t.volume.Export().Admit(c.client); err == nil {
+				targets = append(targets, t)
 			}
 		}
 	}
 	address := fmt.Sprintf("%s,%d", c.portal(), portalGroupTag)
-	for _, volume := range volumes {
-		reply.add("TargetName", targetName(volume.Export().ID))
+	for _, t := range targets {
+		reply.add("TargetName", t.name())
 		reply.add("TargetAddress", address)
 	}
 }

@@ -66,8 +66,14 @@ func (s *Snapshot) RequireReady() error {
 	}
 }
 
-// RequireUnread is the [Check] that no clone or restore is reading the snapshot.
-func (s *Snapshot) RequireUnread() error { return requireUnread(s.Subject(), &s.readers) }
+// RequireUnread is the [Check] that neither a copy nor a client is reading the snapshot.
+func (s *Snapshot) RequireUnread() error {
+	if s.readers.Load() > 0 {
+		return api.Errorf(api.CodeBusy, "%s is being copied, or a client has it attached; try again when the copy has "+
+			"ended, or the client has logged out", s.Subject().Title)
+	}
+	return nil
+}
 
 func snapshotNotFound(ref string) error {
 	return api.Errorf(api.CodeNotFound, "there is no snapshot %.130q; `stowage snapshot list` shows them, as "+

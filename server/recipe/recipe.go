@@ -34,7 +34,7 @@ func For(volume api.Volume) []Recipe {
 	for _, protocol := range volume.Protocols {
 		switch {
 		case protocol == api.ProtocolISCSI && volume.ISCSI != nil && volume.ISCSI.Port != 0:
-			recipes = append(recipes, iscsi(volume))
+			recipes = append(recipes, iscsi(*volume.ISCSI, "automatic"))
 		case protocol == api.ProtocolNFS4 && volume.NFS != nil && volume.NFS.Port != 0:
 			recipes = append(recipes, nfs4(volume))
 		case protocol == api.ProtocolNFS3 && volume.NFS != nil && volume.NFS.Port != 0:
@@ -46,16 +46,29 @@ func For(volume api.Volume) []Recipe {
 	return recipes
 }
 
-func iscsi(volume api.Volume) Recipe {
-	target := volume.ISCSI
+// ForSnapshot returns the recipes that attach a snapshot of a volume read-only. Only a disk's snapshot has any.
+func ForSnapshot(volume api.Volume, snapshot api.Snapshot) []Recipe {
+	if snapshot.ISCSITarget == "" || volume.ISCSI == nil || volume.ISCSI.Port == 0 {
+		return nil
+	}
+	target := *volume.ISCSI
+	target.Target = snapshot.ISCSITarget
+	way := iscsi(target, "manual")
+	way.Note += " It is read-only: mount ext4 with -o ro,noload, and XFS with -o ro,norecovery,nouuid."
+	return []Recipe{way}
+}
+
+// iscsi returns the recipe for a target. Startup says whether the client logs in when it boots.
+func iscsi(target api.ISCSI, startup string) Recipe {
 	node := "iscsiadm -m node -T " + quote(target.Target) + " -p " +
 		quote(net.JoinHostPort(target.Host, strconv.Itoa(target.Port)))
 	lines := []string{
 		node + " -o new",
-		fmt.Sprintf("%s -o update -n node.startup -v automatic -n node.session.timeo.replacement_timeout -v %d",
-			node, replacementTimeout),
+		fmt.Sprintf("%s -o update -n node.startup -v %s -n node.session.timeo.replacement_timeout -v %d",
+			node, startup, replacementTimeout),
 	}
-	note := fmt.Sprintf("The disk appears as /dev/disk/by-path/*%s-lun-%d.", volume.ID, target.LUN)
+	id := target.Target[strings.LastIndex(target.Target, ":")+1:]
+	note := fmt.Sprintf("The disk appears as /dev/disk/by-path/*%s-lun-%d.", id, target.LUN)
 	if chap := target.CHAP; chap != nil {
 		const auth = " -n node.session.auth."
 		secret, targetSecret := quote(chap.Secret), quote(chap.TargetSecret)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/exports"
 	"stowage.dev/stowage/server/jobs"
@@ -136,6 +137,10 @@ func (s *Service) view(snapshot *catalog.Snapshot) api.Snapshot {
 	view.UsedBytes = s.Space.Ledger(snapshot.Pool).ExclusiveBytes(snapshot.ID)
 	if v := s.Catalog.Volume(r.VolumeID); v != nil { // An undelete may have renamed the volume.
 		view.VolumeName = v.Record().Name
+		if r.State == api.StateReady && v.Record().Serves(api.ProtocolISCSI) && v.Pool == snapshot.Pool &&
+			v.RequireLive() == nil {
+			view.ISCSITarget = access.SnapshotTarget(v.ID, snapshot.ID)
+		}
 	}
 	if r.State == api.StateCreating {
 		view.Progress = s.job(snapshot).Progress()

@@ -1,0 +1,38 @@
+package exports
+
+import (
+	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/pool"
+	"stowage.dev/stowage/store/snapshot"
+)
+
+// AcquireDiskSnapshot implements [access.DiskSnapshots]. It finds only the snapshots of the backing's own volume,
+// because that volume's grants have admitted the client.
+func (b *backing) AcquireDiskSnapshot(id store.ID) (*snapshot.Disk, func(), error) {
+	v, s := b.volume, b.catalog.Snapshot(id)
+	if s == nil || s.Record().VolumeID != v.ID || s.Pool != v.Pool || s.Record().Type != pool.Block {
+		return nil, nil, access.ErrNoSnapshot
+	}
+	b.usage.Opened(v) // As in Acquire, so that a pool that is being retired ends the attachment.
+	onDisk, err := v.Pool.Acquire()
+	if err != nil {
+		b.usage.Closed(v)
+		return nil, nil, err
+	}
+	pinned, err := b.catalog.PinSnapshot(s)
+	if err != nil {
+		b.releasePool()
+		return nil, nil, err
+	}
+	release := func() {
+		pinned.Unpin()
+		b.releasePool()
+	}
+	disk, err := onDisk.OpenDiskSnapshot(s.Record().Snapshot)
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	return disk, release, nil
+}
