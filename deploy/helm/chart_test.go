@@ -121,6 +121,16 @@ func TestSidecarsSuitTheCluster(t *testing.T) {
 	}
 }
 
+func TestGroupSnapshotsTurnOnTheSnapshottersFeatureGate(t *testing.T) {
+	t.Parallel()
+	for value, want := range map[string]bool{"true": true, "false": false} {
+		text := render(t, east, "--set=groupSnapshots.enabled="+value, "--kube-version=1.32.0").text
+		if gated := strings.Contains(text, "CSIVolumeGroupSnapshot=true"); gated != want {
+			t.Errorf("groupSnapshots.enabled=%s: the feature gate is given: %v", value, gated)
+		}
+	}
+}
+
 func TestKubeletThatAppliesFSGroupLeavesSharedVolumesAlone(t *testing.T) {
 	t.Parallel()
 	for version, wantDefaultFSType := range map[string]bool{"1.22.17": true, "1.23.0": false} {

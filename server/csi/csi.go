@@ -86,6 +86,7 @@ func New(options Options) (*Driver, error) {
 		}
 		d.fleets = append(d.fleets, appliances)
 		spec.RegisterControllerServer(d.server, controller.New(appliances))
+		spec.RegisterGroupControllerServer(d.server, controller.NewGroups(appliances))
 	}
 	if options.Mode != ModeController {
 		appliances, err := fleet.New(options.Fleet, api.RoleNode)

@@ -34,6 +34,7 @@ var overNFS = parameters{"protocol": "nfs"}
 // plugin is a gRPC client of a driver, as Kubernetes has.
 type plugin struct {
 	spec.ControllerClient
+	spec.GroupControllerClient
 	spec.NodeClient
 	t *testing.T
 }
@@ -82,7 +83,7 @@ func dial(t *testing.T, endpoint string) plugin {
 	conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	return plugin{spec.NewControllerClient(conn), spec.NewNodeClient(conn), t}
+	return plugin{spec.NewControllerClient(conn), spec.NewGroupControllerClient(conn), spec.NewNodeClient(conn), t}
 }
 
 // startCluster returns a driver in front of one appliance, with which node1 and node2 have registered.

@@ -96,6 +96,10 @@ func subjectOf(request any) (service, subject string) {
 		return "controller ", request.GetName()
 	case *spec.CreateSnapshotRequest:
 		return "controller ", request.GetName()
+	case *spec.CreateVolumeGroupSnapshotRequest:
+		return "controller ", request.GetName()
+	case *spec.DeleteVolumeGroupSnapshotRequest:
+		return "controller ", request.GetGroupSnapshotId()
 	case *spec.DeleteSnapshotRequest:
 		return "controller ", request.GetSnapshotId()
 	case *spec.DeleteVolumeRequest, *spec.ControllerPublishVolumeRequest,

@@ -19,7 +19,7 @@ import (
 
 // csiSanityPasses is how many of csi-sanity's tests apply to the driver. The suite skips tests for missing
 // capabilities, so a lower count means that the driver has lost one.
-const csiSanityPasses = 85
+const csiSanityPasses = 91
 
 func TestCSISanity(t *testing.T) {
 	t.Parallel()

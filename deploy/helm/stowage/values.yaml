@@ -44,6 +44,11 @@ snapshotClass:
   default: false
   deletionPolicy: Delete
 
+# Turns on the snapshotter's feature gate for VolumeGroupSnapshots. The cluster needs the group snapshot CRDs of the
+# snapshotter's version, and a snapshot controller with the same gate.
+groupSnapshots:
+  enabled: false
+
 controller:
   # The name of a Secret to use instead of `appliances`. Its key appliances.yaml has the format that `stowage
   # kubernetes connect` prints, and needs only the provisioner tokens.

@@ -25,10 +25,8 @@ func (s *Service) CreateSnapshot(
 	if err := cmp.Or(class.Require("name", request.GetName()), class.Require("source volume ID", handle)); err != nil {
 		return nil, err
 	}
-	for key := range request.GetParameters() {
-		if !class.FromKubernetes(key) {
-			return nil, api.Errorf(api.CodeInvalid, "unknown parameter %.64q; a snapshot class takes none", key)
-		}
+	if err := checkSnapshotParameters(request.GetParameters()); err != nil {
+		return nil, err
 	}
 	appliance, volume, err := s.volume(ctx, handle)
 	if err != nil {
@@ -47,6 +45,15 @@ func (s *Service) CreateSnapshot(
 	reply := describeSnapshot(snapshot)
 	reply.SourceVolumeId = handle
 	return &csi.CreateSnapshotResponse{Snapshot: reply}, nil
+}
+
+func checkSnapshotParameters(parameters map[string]string) error {
+	for key := range parameters {
+		if !class.FromKubernetes(key) {
+			return api.Errorf(api.CodeInvalid, "unknown parameter %.64q; a snapshot class takes none", key)
+		}
+	}
+	return nil
 }
 
 // findOrTakeSnapshot takes a snapshot unless it exists. CSI names are unique among all volumes' snapshots.

@@ -1,7 +1,9 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -10,8 +12,8 @@ import (
 // lookupTimeout bounds the wait for one appliance's answer to a lookup.
 const lookupTimeout = 15 * time.Second
 
-// match is a volume or a snapshot, together with the appliance that has it.
-type match[T api.Volume | api.Snapshot] struct {
+// match is a volume, a snapshot or a group, together with the appliance that has it.
+type match[T api.Volume | api.Snapshot | api.SnapshotGroup] struct {
 	Appliance *Appliance
 	Item      T
 }
@@ -78,10 +80,26 @@ func (f *Fleet) Snapshot(ctx context.Context, id string) (*Appliance, api.Snapsh
 	return found[0].Appliance, found[0].Item, nil
 }
 
+// SnapshotGroup finds a group of snapshots by its ID.
+func (f *Fleet) SnapshotGroup(ctx context.Context, id string) (*Appliance, api.SnapshotGroup, error) {
+	missing := api.Errorf(api.CodeNotFound, "no appliance has a snapshot group with the ID %q", id)
+	if !api.IsID(id) {
+		return nil, api.SnapshotGroup{}, missing
+	}
+	offline := func(snapshot api.Snapshot) bool { return snapshot.State == api.StateOffline }
+	found, err := queryAll(ctx, f,
+		func(ctx context.Context, a *Appliance) (api.SnapshotGroup, error) { return a.SnapshotGroup(ctx, id) },
+		func(group api.SnapshotGroup) bool { return !slices.ContainsFunc(group.Snapshots, offline) })
+	if err != nil || len(found) == 0 {
+		return nil, api.SnapshotGroup{}, cmp.Or(err, error(missing))
+	}
+	return found[0].Appliance, found[0].Item, nil
+}
+
 // queryAll queries all appliances in parallel. It returns a decisive result at once and alone, so that an unreachable
 // appliance does not delay lookups on the others. Without a decisive result, an appliance that fails to answer is an
 // error, because its volumes must never be mistaken for deleted ones.
-func queryAll[T api.Volume | api.Snapshot](ctx context.Context, f *Fleet,
+func queryAll[T api.Volume | api.Snapshot | api.SnapshotGroup](ctx context.Context, f *Fleet,
 	get func(context.Context, *Appliance) (T, error), decisive func(T) bool,
 ) ([]match[T], error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)

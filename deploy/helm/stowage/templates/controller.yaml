@@ -12,6 +12,12 @@
 {{- if or .Values.snapshotClass.enabled (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1") -}}
   {{- $_ := set $sidecars "snapshotter" (list) -}}
 {{- end -}}
+{{- if .Values.groupSnapshots.enabled -}}
+  {{- if regexMatch `^v([0-7]\.|8\.[01]\.)` (include "stowage.sidecarTag" (list $ "snapshotter")) -}}
+    {{- fail "groupSnapshots.enabled needs csi-snapshotter v8.2 or later; set sidecars.tags.snapshotter" -}}
+  {{- end -}}
+  {{- $_ := set $sidecars "snapshotter" (list "--feature-gates=CSIVolumeGroupSnapshot=true") -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "stowage.metadata" (list $ "controller") | nindent 2 }}
