@@ -83,11 +83,22 @@ func (c *Copy) request(ctx context.Context) (capacity.Request, error) {
 // ReserveSnapshot reserves the space for what has changed in a volume since its previous snapshot, which may be nil.
 func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, previous *pool.Snapshot) (*Copy, error) {
 	c := &Copy{accountant: a, from: from, to: from.Pool(), isSnapshot: true, previous: previous}
-	request, err := c.request(ctx)
-	if err == nil {
-		c.target, err = a.Ledger(c.to).Reserve(ctx, request)
+	err := c.reserveSnapshot(ctx)
+	if onDisk, _ := c.to.Online(); api.CodeOf(err) == api.CodeNoSpace && onDisk != nil {
+		// After a crash, a disk's estimate is a full copy until a snapshot succeeds, which on this pool none ever would.
+		if err = onDisk.ResyncBands(ctx, from.Volume.Record().Manifest, previous); err == nil {
+			err = c.reserveSnapshot(ctx)
+		}
 	}
 	return c, err
+}
+
+func (c *Copy) reserveSnapshot(ctx context.Context) error {
+	request, err := c.request(ctx)
+	if err == nil {
+		c.target, err = c.accountant.Ledger(c.to).Reserve(ctx, request)
+	}
+	return err
 }
 
 // CheckSnapshots returns the refusal that would meet a snapshot of each of the volumes, if they were taken now. It

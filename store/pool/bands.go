@@ -91,6 +91,25 @@ func (p *Pool) previousDisk(previous *Snapshot) *snapshot.Disk {
 	return opened
 }
 
+// ResyncBands makes [Pool.EstimateSnapshot] exact again for a disk whose changes are unknown, as after a crash. It
+// then reads all the disk's data. No snapshot of the volume may begin meanwhile. It does nothing for a file volume.
+func (p *Pool) ResyncBands(ctx context.Context, m Manifest, previous *Snapshot) error {
+	ctx, cancel := p.during(ctx)
+	defer cancel()
+	previous, unpin := p.pinPrevious(m, previous)
+	defer unpin()
+	base := p.previousDisk(previous)
+	if base == nil {
+		return nil
+	}
+	opened, err := p.Acquire(m)
+	if err != nil {
+		return err
+	}
+	defer opened.Release()
+	return opened.tracker.Resync(ctx, base)
+}
+
 // snapshotStripes returns the pool's default layout, because a band is too small to gain from more stripes.
 func (blockDriver) snapshotStripes(Manifest) lustre.Stripes { return lustre.Stripes{} }
 

@@ -117,15 +117,21 @@ type diskModel struct {
 
 func TestNoSnapshotOfADiskMissesAChange(t *testing.T) {
 	t.Parallel()
-	for _, filesystem := range []string{"plain", "reflinks"} {
-		for seed, adopted := range []bool{false, false, true} {
+	for _, filesystem := range []string{"plain", "reflinks", "whole seconds"} {
+		for seed, adopted := range []bool{false, true} {
+			if filesystem == "whole seconds" && seed > 0 {
+				continue
+			}
 			t.Run(fmt.Sprintf("%s, seed %d, adopted %v", filesystem, seed, adopted), func(t *testing.T) {
 				t.Parallel()
 				dir := t.TempDir()
-				if filesystem == "reflinks" {
+				switch filesystem {
+				case "reflinks":
 					loop.MountXFS(t, dir, 1024*mib)
+				case "whole seconds":
+					loop.MountCoarseExt4(t, dir, 1024*mib)
 				}
-				newDiskModel(t, dir, uint64(seed), adopted).run(250)
+				newDiskModel(t, dir, uint64(seed), adopted).run(150)
 			})
 		}
 	}
@@ -153,7 +159,8 @@ func (m *diskModel) run(steps int) {
 	defer m.replica.Close()
 	defer m.close()
 	actions := slices.Concat(slices.Repeat([]func(){m.change}, 8), slices.Repeat([]func(){m.snapshot}, 4), []func(){
-		m.close, m.close, m.crash, m.resize, m.restore, m.writeOutside, m.failSnapshot, m.overlapSnapshots,
+		m.close, m.close, m.crash, m.crashInSnapshot, m.resync,
+		m.resize, m.restore, m.writeOutside, m.failSnapshot, m.overlapSnapshots,
 		m.deleteSnapshot, m.deleteSnapshot, m.deleteSnapshot, m.deleteSnapshot,
 	})
 	for range steps {
@@ -185,6 +192,33 @@ func (m *diskModel) crash() {
 	m.pool.stop(errors.New("a crash"))
 	m.close()
 	m.pool = reopen(m, m.pool)
+}
+
+// crashInSnapshot stops the pool at some band of a snapshot, or just before its commit.
+func (m *diskModel) crashInSnapshot() {
+	s, job, _ := m.begin()
+	m.change()
+	bands := m.random.IntN(8)
+	if _, err := job.Run(m.Context(), func(done, total int64) {
+		if bands--; bands < 0 || done == total {
+			m.pool.stop(errors.New("a crash"))
+		}
+	}); err == nil {
+		m.Fatal("the snapshot outlived the crash")
+	}
+	m.close()
+	m.pool = reopen(m, m.pool)
+	must(m, m.pool.RemoveSnapshot(s.ID))
+}
+
+// resync finds out after a crash how the disk differs from any of its snapshots.
+func (m *diskModel) resync() {
+	if len(m.snapshots) > 0 {
+		m.crash()
+		m.change()
+		m.latest = nil
+		must(m, m.pool.ResyncBands(m.Context(), m.volume, &m.snapshots[m.random.IntN(len(m.snapshots))].Snapshot))
+	}
 }
 
 // someRange favors the edges of bands, of chunks and of the disk, and notes the bands as touched.

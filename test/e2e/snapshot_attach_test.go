@@ -32,9 +32,12 @@ func TestADisksSnapshotIsAttachedReadOnlyByLinux(t *testing.T) {
 			old.login += line
 		}
 	}
-	t.Cleanup(func() { _, _ = guest.Try(old.script(`timeout 30 umount $dir || :; $node --logout || :; $node -o delete`)) })
+	t.Cleanup(func() {
+		_, _ = guest.Try(old.script(`timeout 30 umount $dir || :; $node --logout || :; $node -o delete`))
+	})
 	old.attach(t)
-	old.run(t, `[[ $(blockdev --getro $disk) == 1 ]]; mount --mkdir -o ro,noload $disk $dir; [[ $(<$dir/note) == monday ]]`)
+	old.run(t, `[[ $(blockdev --getro $disk) == 1 ]]
+mount --mkdir -o ro,noload $disk $dir; [[ $(<$dir/note) == monday ]]`)
 	refusedWith(t, a, "a client has it attached", "snapshot", "delete", "db@monday", "--yes")
 
 	old.run(t, `umount $dir; $node --logout`)
@@ -54,7 +57,8 @@ func TestADisksSnapshotIsServedOnlyToItsVolumesClients(t *testing.T) {
 	snapshot := shown[api.Snapshot](t, a, "snapshot", "create", "db@s")
 	onDisk(t, a, "db", "write -P 2 15M 2M")
 	read := func(disk api.Volume) error {
-		_, err := rig.Try("qemu-io", "-r", "-f", "raw", "-c", "read -P 1 15M 2M", "-c", "read -P 0 48M 1M", iscsiURL(disk))
+		_, err := rig.Try("qemu-io", "-r", "-f", "raw",
+			"-c", "read -P 1 15M 2M", "-c", "read -P 0 48M 1M", iscsiURL(disk))
 		return err
 	}
 	old := snapshotAsDisk(volume, snapshot)

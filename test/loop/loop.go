@@ -26,6 +26,12 @@ func MountExt4(t testing.TB, dir string, sizeBytes int64) {
 	mount(t, dir, sizeBytes, "mkfs.ext4", "-q", "-b", "4096", "-i", "16384", "-m", "0")
 }
 
+// MountCoarseExt4 mounts a new ext4 whose timestamps count whole seconds, as Lustre's do.
+func MountCoarseExt4(t testing.TB, dir string, sizeBytes int64) {
+	t.Helper()
+	mount(t, dir, sizeBytes, "mkfs.ext4", "-q", "-b", "4096", "-I", "128")
+}
+
 func mount(t testing.TB, dir string, sizeBytes int64, mkfs string, options ...string) {
 	t.Helper()
 	need.Root(t)
