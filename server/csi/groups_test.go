@@ -41,9 +41,11 @@ func TestAGroupSnapshotIsTakenRestoredAndDeleted(t *testing.T) {
 		bySource[snapshot.GetSourceVolumeId()] = snapshot.GetSnapshotId()
 	}
 	members := []string{bySource[volumes[0]], bySource["log"]}
-	got, err := p.GetVolumeGroupSnapshot(ctx, &spec.GetVolumeGroupSnapshotRequest{GroupSnapshotId: id, SnapshotIds: members})
+	got, err := p.GetVolumeGroupSnapshot(ctx,
+		&spec.GetVolumeGroupSnapshotRequest{GroupSnapshotId: id, SnapshotIds: members})
 	must(t, err)
-	if snapshots := got.GetGroupSnapshot().GetSnapshots(); len(snapshots) != 2 || snapshots[1].GetGroupSnapshotId() != id {
+	snapshots := got.GetGroupSnapshot().GetSnapshots()
+	if len(snapshots) != 2 || snapshots[1].GetGroupSnapshotId() != id {
 		t.Errorf("the group is %v", got)
 	}
 	restore := claim("restored", overNFS)

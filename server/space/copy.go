@@ -85,7 +85,7 @@ func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, p
 	c := &Copy{accountant: a, from: from, to: from.Pool(), isSnapshot: true, previous: previous}
 	err := c.reserveSnapshot(ctx)
 	if onDisk, _ := c.to.Online(); api.CodeOf(err) == api.CodeNoSpace && onDisk != nil {
-		// After a crash, a disk's estimate is a full copy until a snapshot succeeds, which on this pool none ever would.
+		// After a crash, a disk's estimate is a full copy until a snapshot succeeds, and here none ever would.
 		if err = onDisk.ResyncBands(ctx, from.Volume.Record().Manifest, previous); err == nil {
 			err = c.reserveSnapshot(ctx)
 		}

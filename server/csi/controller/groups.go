@@ -114,7 +114,8 @@ func findOrTakeGroup(
 	}
 	ofOtherVolume := func(snapshot api.Snapshot) bool { return handleByID[snapshot.VolumeID] == "" }
 	if group.Size != len(handleByID) || slices.ContainsFunc(group.Snapshots, ofOtherVolume) {
-		return group, api.Errorf(api.CodeAlreadyExists, "snapshots named %q exist, of other volumes; use another name", name)
+		return group, api.Errorf(api.CodeAlreadyExists,
+			"snapshots named %q exist, of other volumes; use another name", name)
 	}
 	if len(group.Snapshots) < group.Size {
 		return group, api.Errorf(api.CodeBusy, "only %d of the %d snapshots named %q exist: the others are being "+
@@ -154,7 +155,8 @@ func (g *Groups) group(ctx context.Context, id string, listed []string) (*fleet.
 	appliance, group, err := g.fleet.SnapshotGroup(ctx, id)
 	for _, snapshot := range group.Snapshots {
 		if len(listed) > 0 && !slices.Contains(listed, snapshot.ID) {
-			err = api.Errorf(api.CodeInvalid, "group %s has snapshot %s, which the request does not list", id, snapshot.ID)
+			err = api.Errorf(api.CodeInvalid,
+				"group %s has snapshot %s, which the request does not list", id, snapshot.ID)
 		}
 	}
 	return appliance, group, err
