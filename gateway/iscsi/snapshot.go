@@ -31,7 +31,7 @@ func (c *connection) openSnapshotSession(t targetRef) error {
 // snapshotDevice is a [scsi.Device] that reads a snapshot's bands in place. Every read goes to a worker.
 type snapshotDevice struct{ *snapshot.Disk }
 
-func (snapshotDevice) Abilities() store.Abilities             { return store.Abilities{} }
+func (snapshotDevice) Capabilities() store.Capabilities       { return store.Capabilities{} }
 func (snapshotDevice) Err() error                             { return nil }
 func (snapshotDevice) Flush() error                           { return nil }
 func (snapshotDevice) Prefetch(_, _ int64) error              { return nil }
