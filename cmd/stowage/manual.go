@@ -47,6 +47,7 @@ success, 1 on failure and 2 on a usage error. ´stowage completion bash´ (or ´
 
 A size is written like ´10GiB´, ´10Gi´, ´1.5 TB´ or ´4096´, in any letter case. A unit with an i is a power
 of 1024, and a unit without one is a power of 1000. A name has 1 to 63 lower-case letters, digits and inner hyphens.
+That of a volume or a snapshot may have underscores too.
 A volume's ID is accepted wherever its name is.
 
 ## Settings of the server
