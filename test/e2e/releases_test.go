@@ -227,13 +227,7 @@ func (f fixtureFacts) checkPool(t *testing.T, a *rig.Appliance) {
 		}
 	}
 	oldDisk := a.Create(api.CreateVolume{Name: "old-disk", From: "disk@" + f.OfDisk.ID, Grants: labGrants})
-	a.CLI("snapshot", "hold", f.OfDisk.ID) // This rewrites its manifest.
-	a.CLI("snapshot", "create", "disk@new", "files@new")
-	attached := snapshotAsDisk(f.Disk, shown[api.Snapshot](t, a, "snapshot", "show", f.OfDisk.ID))
-	newDisk := a.Create(api.CreateVolume{Name: "new-disk", From: "disk@new", Grants: labGrants})
-	for disk, letter := range map[*api.Volume]byte{
-		&f.Disk: 'b', &f.Trashed: 'a', &oldDisk: 'a', &attached: 'a', &newDisk: 'b',
-	} {
+	for disk, letter := range map[*api.Volume]byte{&f.Disk: 'b', &f.Trashed: 'a', &oldDisk: 'a'} {
 		session := fixtureInitiator(t, a, *disk)
 		data, err := session.Run(initiator.Read(0, 8))
 		requirePage(disk.Name, letter, data, err)

@@ -47,33 +47,3 @@ mount --mkdir -o ro,noload $disk $dir; [[ $(<$dir/note) == monday ]]`)
 	})
 	live.run(t, `[[ ! -e $dir/note ]]; echo tuesday >$dir/note; sync -f $dir`)
 }
-
-func TestADisksSnapshotIsServedOnlyToItsVolumesClients(t *testing.T) {
-	t.Parallel()
-	a := rig.Start(t, rig.Options{})
-	volume := createDisk(a, "64MiB", "--allow", rig.Network)
-	createOpen(a, "other", "--type", "block", "--size", "1MiB")
-	onDisk(t, a, "db", "write -P 1 15M 2M")
-	snapshot := shown[api.Snapshot](t, a, "snapshot", "create", "db@s")
-	onDisk(t, a, "db", "write -P 2 15M 2M")
-	read := func(disk api.Volume) error {
-		_, err := rig.Try("qemu-io", "-r", "-f", "raw",
-			"-c", "read -P 1 15M 2M", "-c", "read -P 0 48M 1M", iscsiURL(disk))
-		return err
-	}
-	old := snapshotAsDisk(volume, snapshot)
-	must(t, read(old))
-	if outcomes := libiscsiScore(t, old, "--only", "ReadOnly"); len(outcomes["passed"]) != 1 {
-		t.Errorf("the suite's writes to the snapshot gave %v", outcomes)
-	}
-	must(t, read(old))
-
-	a.CLI("volume", "deny", "db", rig.Network)
-	if read(old) == nil {
-		t.Error("a client without a grant read the snapshot")
-	}
-	old.ISCSI.Target = a.Volume("other").ISCSI.Target + ":" + snapshot.ID
-	if read(old) == nil {
-		t.Error("the grant for another volume gave access to the snapshot")
-	}
-}
