@@ -81,12 +81,12 @@ func TestAFailedSyncFailsIOUntilTheInitiatorHasLoggedOut(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := newTarget(t, path)
 			var fail atomic.Bool
-			g.store.Fdatasync = func(int) error {
+			g.volume.SetFdatasync(func(int) error {
 				if fail.Swap(false) {
 					return unix.EIO
 				}
 				return nil
-			}
+			})
 			s, write := g.loginOnOnePath(), initiator.Write(0, pattern(1, 8*block))
 			run(t, s, write)
 			fail.Store(true)

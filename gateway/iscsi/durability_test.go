@@ -111,7 +111,7 @@ func TestWhatIsAcknowledgedAsStableSurvivesEveryFault(t *testing.T) {
 	sweep := func(name string, path func(*Server), writeback bool) {
 		for failAt, tripped := int32(0), true; tripped; failAt++ {
 			g, d := newVolatileTarget(t, path, failAt)
-			g.store.Writeback = writeback
+			g.volume.SetWriteback(writeback)
 			s, failures := g.login(), 0
 			var unstable []step
 			for i, this := range script {

@@ -20,7 +20,7 @@ import (
 func TestWritethroughCachesNothingAndAPowerCutFaultsNobody(t *testing.T) {
 	h := newHost(t, false)
 	s := h.login(alice, "1", healthy)
-	if h.write(s) || h.write(s) || s.Enabled() || h.storedMark() != nil {
+	if h.cachesEitherOfTwoWrites(s) || s.Enabled() || h.storedMark() != nil {
 		t.Error("a writethrough disk cached a write, or reports a cache")
 	}
 	h.powerCut()
@@ -31,7 +31,7 @@ func TestNoWriteIsCachedUnlessTheStoredMarkNamesEveryInitiator(t *testing.T) {
 	h := newHost(t, true)
 	a := h.login(alice, "1", healthy)
 	h.savesFail.Store(true)
-	if h.write(a) || h.write(a) || len(h.reports) != 1 {
+	if h.cachesEitherOfTwoWrites(a) || len(h.reports) != 1 {
 		t.Fatalf("a write was cached with no stored mark, or the reports are %v", h.reports)
 	}
 	h.savesFail.Store(false)
@@ -39,7 +39,7 @@ func TestNoWriteIsCachedUnlessTheStoredMarkNamesEveryInitiator(t *testing.T) {
 
 	h.savesFail.Store(true)
 	b := h.login(bob, "1", healthy)
-	if h.write(b) || h.write(b) {
+	if h.cachesEitherOfTwoWrites(b) {
 		t.Fatal("a write was cached for an initiator that the stored mark lacks")
 	}
 	h.savesFail.Store(false)
@@ -269,7 +269,7 @@ func TestWritebackStartsOnceEveryInitiatorHasLoggedOut(t *testing.T) {
 	h.options.Writeback = true
 	h.powerCut()
 	b := h.login(bob, "1", healthy)
-	if b.Enabled() || h.write(b) || h.write(b) {
+	if b.Enabled() || h.cachesEitherOfTwoWrites(b) {
 		t.Fatal("writeback started under an initiator that was told that there is no cache")
 	}
 	b.Logout()
@@ -282,7 +282,7 @@ func TestWritethroughFlushesAndHoldsAtOnce(t *testing.T) {
 	h.dirty(s)
 	syncs := h.syncs.Load()
 	must(t, h.SetWriteback(false))
-	if h.syncs.Load() == syncs || h.storedMark() != nil || s.Enabled() || h.write(s) || h.write(s) {
+	if h.syncs.Load() == syncs || h.storedMark() != nil || s.Enabled() || h.cachesEitherOfTwoWrites(s) {
 		t.Fatal("the disk was not flushed, or still caches")
 	}
 	must(t, h.SetWriteback(true))

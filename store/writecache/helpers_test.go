@@ -125,6 +125,13 @@ func (h *host) write(s *Session) (cached bool) {
 	return false
 }
 
+// cachesEitherOfTwoWrites writes twice, because the first write to a clean disk is flushed in any mode.
+func (h *host) cachesEitherOfTwoWrites(s *Session) bool {
+	h.t.Helper()
+	first, second := h.write(s), h.write(s)
+	return first || second
+}
+
 // dirty leaves an acknowledged write in the cache.
 func (h *host) dirty(s *Session) {
 	h.t.Helper()

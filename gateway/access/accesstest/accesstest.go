@@ -32,10 +32,6 @@ type Store struct {
 	Table *access.Table
 	// Dir is where new volumes are made. Set it to use another filesystem.
 	Dir string
-	// Writeback is the cache mode that disks are opened with.
-	Writeback bool
-	// Fdatasync, if set, replaces the system call for disks.
-	Fdatasync func(fd int) error
 
 	t     testing.TB
 	spool writecache.Spool
@@ -103,8 +99,8 @@ func (s *Store) AddDisk(name string, edits ...func(*access.Export)) *Volume {
 	v.open = func(e *access.Export) (data access.Data, err error) {
 		data.Reservations = &v.record
 		data.Cache, err = writecache.Open(
-			disk.Options{Path: e.Path, Capabilities: e.Capabilities, Fdatasync: s.Fdatasync},
-			writecache.Options{ID: e.ID, Storage: &v.cacheRecord, Spool: &s.spool, Writeback: s.Writeback})
+			disk.Options{Path: e.Path, Capabilities: e.Capabilities, Fdatasync: v.fdatasync},
+			writecache.Options{ID: e.ID, Storage: &v.cacheRecord, Spool: &s.spool, Writeback: v.writeback})
 		if err == nil {
 			data.Disk = data.Cache.Disk()
 		}

@@ -20,10 +20,12 @@ type Volume struct {
 	record      record
 	cacheRecord record
 
-	mu     sync.Mutex // Guards the next three.
-	export access.Export
-	users  int
-	data   access.Data
+	mu        sync.Mutex // Guards the rest.
+	writeback bool
+	fdatasync func(fd int) error
+	export    access.Export
+	users     int
+	data      access.Data
 }
 
 // Change publishes the volume again after an edit, and waits for the fence. A new size takes effect.
@@ -40,6 +42,20 @@ func (v *Volume) Change(edit func(*access.Export)) {
 	ctx, cancel := context.WithTimeout(context.Background(), fenceTimeout)
 	defer cancel()
 	v.store.must(v.store.Table.Publish(ctx, export))
+}
+
+// SetWriteback sets the cache mode that a disk is next opened with.
+func (v *Volume) SetWriteback(writeback bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.writeback = writeback
+}
+
+// SetFdatasync replaces the system call, from the time that the disk is next opened.
+func (v *Volume) SetFdatasync(fdatasync func(fd int) error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.fdatasync = fdatasync
 }
 
 func (v *Volume) resize(sizeBytes int64) {
