@@ -23,6 +23,8 @@ scripts:
 
 overrides:
   deb:
+    recommends: [restic]
     suggests: [samba, libnss-wrapper]
   rpm:
+    recommends: [restic]
     suggests: [samba, nss_wrapper]

@@ -13,8 +13,8 @@ type Source struct {
 	// Dir appears in the snapshot under its base name, wherever it is.
 	Dir  string
 	Tags []string
-	// Parent is the ID of a snapshot. restic does not read a file that has the same path, size, mtime and inode number
-	// there. Without a parent it reads everything.
+	// Parent is the ID of a snapshot. restic does not read a file that has the same path, size and mtime there.
+	// Without a parent it reads everything.
 	Parent string
 	// Progress, if not nil, receives the bytes that have been read or skipped, and their total so far.
 	Progress func(doneBytes, totalBytes int64)
@@ -27,8 +27,8 @@ type Summary struct {
 
 // Backup saves a directory as a snapshot. After [ErrIncomplete], or any other error, a snapshot may exist all the same.
 func (r *Repository) Backup(ctx context.Context, source Source) (Summary, error) {
-	// A file that is hard-linked into a new snapshot of its volume gets a new ctime.
-	args := []string{"backup", "--json", "--ignore-ctime", "--force"}
+	// Each snapshot of a volume gives its files new ctimes, and inode numbers are reused, so neither says anything.
+	args := []string{"backup", "--json", "--ignore-inode", "--force"}
 	if source.Parent != "" {
 		args[len(args)-1] = "--parent=" + source.Parent
 	}
@@ -47,14 +47,6 @@ func (r *Repository) Backup(ctx context.Context, source Source) (Summary, error)
 		err = &Error{Command: "backup", Kind: ErrIncomplete, Output: summarize(messages)}
 	}
 	return summary, err
-}
-
-// SaveFile saves data as a snapshot that holds one file. Unlike `restic tag`, that needs no exclusive lock and deletes
-// nothing.
-func (r *Repository) SaveFile(ctx context.Context, name string, data []byte, tags []string) error {
-	args := append([]string{"backup", "--quiet", "--stdin", "--stdin-filename=" + name}, tagArgs(tags)...)
-	_, err := r.run(ctx, command{args: args, stdin: data})
-	return err
 }
 
 func tagArgs(tags []string) []string {

@@ -21,6 +21,7 @@ const damagedDirName = "damaged"
 
 var (
 	packsRead   = regexp.MustCompile(`(\d+) / (\d+) packs`)
+	wrongPack   = regexp.MustCompile(`(?i)pack ID does not match|pack \S+ contains \d+ errors`)
 	repairPacks = regexp.MustCompile(`(?m)^restic repair packs((?: [0-9a-f]{64})+)$`)
 )
 
@@ -51,10 +52,11 @@ func (r *Repository) Check(ctx context.Context, progress func(done, total int64)
 // uploads what its index lists, so until then every new backup inherits the damage. Afterwards, a backup of the same
 // data also completes the older snapshots that use it. Repair changes no snapshot.
 func (r *Repository) Repair(ctx context.Context, checkErr error) error {
-	var advice []string
+	var messages string
 	if failure, ok := errors.AsType[*Error](checkErr); ok {
-		advice = repairPacks.FindStringSubmatch(failure.stderr)
+		messages = failure.stderr
 	}
+	advice := repairPacks.FindStringSubmatch(messages)
 	if advice != nil {
 		// restic saves the intact blobs of these packs. It copies each pack to its working directory first.
 		dir, err := os.MkdirTemp(r.TempDir, "repair-")
@@ -71,6 +73,9 @@ func (r *Repository) Repair(ctx context.Context, checkErr error) error {
 		if err := moveDamagedPacks(ctx, r.Directory()); err != nil {
 			return fmt.Errorf("moving damaged packs aside: %w", err)
 		}
+	} else if wrongPack.MatchString(messages) {
+		return fmt.Errorf("restic %s cannot remove a damaged pack from this kind of repository; install 0.17 or newer, "+
+			"or delete the pack that `restic check --read-data` names", r.Program.Version)
 	}
 	args := []string{"rebuild-index"}
 	if r.Program.Version.AtLeast(Version{0, 16, 0}) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -24,6 +25,12 @@ type Snapshot struct {
 // Init creates the repository. It fails if there is one already.
 func (r *Repository) Init(ctx context.Context) error {
 	_, err := r.runOnce(ctx, command{args: []string{"init"}, stdout: io.Discard})
+	return err
+}
+
+// CheckReadable proves that the repository exists, and that the password opens it. It writes nothing.
+func (r *Repository) CheckReadable(ctx context.Context) error {
+	_, err := r.runOnce(ctx, command{args: []string{"cat", "--no-lock", "config"}, stdout: io.Discard})
 	return err
 }
 
@@ -60,5 +67,8 @@ func (r *Repository) Forget(ctx context.Context, ids []string) error {
 // Prune removes the data that no snapshot uses.
 func (r *Repository) Prune(ctx context.Context) error {
 	_, err := r.run(ctx, command{args: []string{"prune"}, stdout: io.Discard, background: true})
+	if errors.Is(err, ErrFull) { // Deleting the packs that are entirely unused needs almost no space.
+		_, err = r.run(ctx, command{args: []string{"prune", "--max-repack-size=0"}, stdout: io.Discard, background: true})
+	}
 	return err
 }

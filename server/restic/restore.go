@@ -3,21 +3,13 @@ package restic
 import (
 	"context"
 	"io"
-	"strings"
 )
 
-// Restore writes a snapshot into dir, without the paths in exclude. Paths in a snapshot start with a slash. It syncs
-// nothing. Progress, if not nil, is called only by restic 0.16 and newer.
-func (r *Repository) Restore(
-	ctx context.Context, snapshot, dir string, exclude []string, progress func(doneBytes, totalBytes int64),
-) error {
+// Restore writes a snapshot into dir. It syncs nothing. Progress, if not nil, is called only by restic 0.16 and newer.
+func (r *Repository) Restore(ctx context.Context, snapshot, dir string, progress func(done, total int64)) error {
 	args := []string{"restore", "--json", "--target=" + dir}
 	if r.Program.RestoresSparse() {
 		args = append(args, "--sparse")
-	}
-	literal := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
-	for _, path := range exclude {
-		args = append(args, "--exclude="+literal.Replace(path))
 	}
 	output := &lineWriter{each: func(line []byte) {
 		if m, _ := parseMessage(line); m.Type == "status" && progress != nil {
