@@ -22,6 +22,7 @@ type BackupTarget struct {
 type BackupTargetSettings struct {
 	ReadOnly           bool  `json:"read_only,omitempty" doc:"Only list and restore; never write, not even a lock."`
 	AppendOnly         bool  `json:"append_only,omitempty" doc:"Never delete a backup, and never prune."`
+	SkipSettings       bool  `json:"skip_settings,omitempty" doc:"Leave the appliance's own settings out of backups."`
 	MaxBandwidthBytes  int64 `json:"max_bandwidth_bytes,omitempty" doc:"Per second. Restores are not limited."`
 	VerifyEverySeconds int64 `json:"verify_every_seconds,omitempty" doc:"Default: verify only on request."`
 }
@@ -41,6 +42,7 @@ type AddedBackupTarget struct {
 	BackupTarget
 	Created  bool   `json:"created" doc:"The repository is new."`
 	Password string `json:"password,omitempty" doc:"Only if Stowage made it. It is shown this once: keep it elsewhere."`
+	Warning  string `json:"warning,omitempty" doc:"Why the target gives little protection, if so."`
 }
 
 // UpdateBackupTarget is the request to change a target. Omitted fields keep their values.
@@ -50,6 +52,7 @@ type UpdateBackupTarget struct {
 	Options            *map[string]string `json:"options,omitempty" doc:"Replaces all options."`
 	ReadOnly           *bool              `json:"read_only,omitempty"`
 	AppendOnly         *bool              `json:"append_only,omitempty"`
+	SkipSettings       *bool              `json:"skip_settings,omitempty"`
 	MaxBandwidthBytes  *int64             `json:"max_bandwidth_bytes,omitempty" doc:"0 removes the limit."`
 	VerifyEverySeconds *int64             `json:"verify_every_seconds,omitempty" doc:"0 ends scheduled verifies."`
 }
@@ -64,12 +67,13 @@ type Backup struct {
 	Type         VolumeType `json:"type"`
 	SizeBytes    int64      `json:"size_bytes" doc:"The volume's size."`
 	UsedBytes    int64      `json:"used_bytes" doc:"The space that the snapshot took in its pool."`
-	ReadBytes    int64      `json:"read_bytes" doc:"The size of the files that restic had to read."`
+	ReadFiles    int64      `json:"read_files" doc:"How many files, or bands of a disk, restic had to read."`
 	AddedBytes   int64      `json:"added_bytes" doc:"What was new to the repository, before compression."`
 	Appliance    string     `json:"appliance" doc:"The ID of the appliance that made it."`
 	Host         string     `json:"host" doc:"That appliance's host name."`
 	Schedule     string     `json:"schedule,omitempty" doc:"The schedule whose retention applies to it."`
-	Job          string     `json:"job" doc:"The ID of the job that made it, and the backups taken with it."`
+	Group        string     `json:"group" doc:"An ID that it shares with the backups that were made together with it."`
+	GroupSize    int        `json:"group_size" doc:"How many volumes were to be backed up together."`
 	SnapshotAt   time.Time  `json:"snapshot_at" doc:"The point in time that it holds."`
 	CompletedAt  time.Time  `json:"completed_at"`
 }
@@ -79,13 +83,14 @@ type BackupFilter struct {
 	Paging
 	Volume  string `query:"volume" maxLength:"63" doc:"The name or ID of a volume, which need not exist."`
 	Target  string `query:"target" maxLength:"63"`
-	Job     string `query:"job" maxLength:"63"`
+	Group   string `query:"group" maxLength:"63"`
 	Refresh bool   `query:"refresh" doc:"List the repositories again, to see what other appliances have changed."`
 }
 
-// CreateBackup is the request to back up volumes.
+// CreateBackup is the request to back up volumes together, and the appliance's settings with them. Without sources, it
+// backs up only the settings.
 type CreateBackup struct {
-	Sources []string `json:"sources" doc:"Each is VOLUME@SNAPSHOT, or a VOLUME of which a snapshot is taken."`
+	Sources []string `json:"sources,omitempty" doc:"Each is VOLUME@SNAPSHOT, or a VOLUME of which a snapshot is taken."`
 	Target  string   `json:"target"`
 }
 
@@ -103,7 +108,8 @@ type RestoreBackup struct {
 // Volumes that exist are skipped, so the request is safe to repeat.
 type RestoreAllBackups struct {
 	Appliance string `json:"appliance,omitempty" doc:"Only the backups that this appliance made, by ID or host name."`
-	Job       string `json:"job,omitempty" doc:"Only the backups that this job made together."`
+	Group     string `json:"group,omitempty" doc:"Only the backups that were made together as this group."`
+	Suffix    string `json:"suffix,omitempty" doc:"Restore copies, with new IDs and with this added to each name."`
 	Pool      string `json:"pool,omitempty" doc:"Default: the pool with the old pool's name, or else the default."`
 	Grants    bool   `json:"grants,omitempty" doc:"Restore grants too, except those to Kubernetes nodes."`
 }
@@ -111,4 +117,31 @@ type RestoreAllBackups struct {
 // VerifyBackups is the request to read back all data in a target.
 type VerifyBackups struct {
 	Repair bool `json:"repair,omitempty" doc:"Take damaged packs out, so that later backups store their data again."`
+}
+
+// StartedBackup is the reply to [CreateBackup].
+type StartedBackup struct {
+	Job   Job    `json:"job"`
+	Group string `json:"group" doc:"The group of the backups that the job makes."`
+}
+
+// RestorePlan is the reply to [RestoreAllBackups].
+type RestorePlan struct {
+	Job     Job      `json:"job"`
+	Backups []Backup `json:"backups" nullable:"false" doc:"What the job restores."`
+	Notes   []string `json:"notes,omitempty" doc:"What it skips, and which volumes are not of one point in time."`
+}
+
+// RestoreSettings is the request to restore the appliance's settings from a target. It takes effect at the next start.
+type RestoreSettings struct {
+	Appliance string `json:"appliance,omitempty" doc:"The appliance that saved them, by ID or host name."`
+	Group     string `json:"group,omitempty" doc:"Those that were saved with this group. Default: the newest."`
+}
+
+// SavedSettings describes a backup of an appliance's settings.
+type SavedSettings struct {
+	Appliance string    `json:"appliance"`
+	Host      string    `json:"host"`
+	Group     string    `json:"group"`
+	SavedAt   time.Time `json:"saved_at"`
 }

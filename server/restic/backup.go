@@ -23,6 +23,8 @@ type Source struct {
 // Summary says what a backup cost.
 type Summary struct {
 	AddedBytes int64 // Before compression.
+	ReadFiles  int64 // The files that restic read, because they were new or had changed.
+	TotalBytes int64 // The length of all files, holes included.
 }
 
 // Backup saves a directory as a snapshot. After [ErrIncomplete], or any other error, a snapshot may exist all the same.
@@ -37,7 +39,7 @@ func (r *Repository) Backup(ctx context.Context, source Source) (Summary, error)
 	output := &lineWriter{each: func(line []byte) {
 		switch message, _ := parseMessage(line); {
 		case message.Type == "summary":
-			summary.AddedBytes = message.DataAdded
+			summary = Summary{message.DataAdded, message.FilesNew + message.FilesChanged, message.BytesProcessed}
 		case message.Type == "status" && source.Progress != nil:
 			source.Progress(message.BytesDone, max(message.BytesDone, message.TotalBytes))
 		}
@@ -59,11 +61,14 @@ func tagArgs(tags []string) []string {
 
 // message is a line of restic's JSON output.
 type message struct {
-	Type          string `json:"message_type"`
-	BytesDone     int64  `json:"bytes_done"`
-	TotalBytes    int64  `json:"total_bytes"`
-	DataAdded     int64  `json:"data_added"`
-	BytesRestored int64  `json:"bytes_restored"`
+	Type           string `json:"message_type"`
+	BytesDone      int64  `json:"bytes_done"`
+	TotalBytes     int64  `json:"total_bytes"`
+	DataAdded      int64  `json:"data_added"`
+	FilesNew       int64  `json:"files_new"`
+	FilesChanged   int64  `json:"files_changed"`
+	BytesProcessed int64  `json:"total_bytes_processed"`
+	BytesRestored  int64  `json:"bytes_restored"`
 
 	Message string `json:"message"`
 	Item    string `json:"item"`

@@ -1,0 +1,160 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/restic"
+)
+
+// A backup is one restic snapshot of a volume's data. restic saves one even when it fails to read some files, so it
+// counts only once a manifest lists it. A manifest is a further, small snapshot, which completes a whole group at once.
+// Its tags describe the backups, so that a single run of restic lists a repository.
+const (
+	formatVersion = 1
+
+	tagAll       = "stowage"
+	tagManifest  = "manifest"
+	tagSettings  = "settings" // The manifest holds the appliance's settings.
+	tagVersion   = "format="
+	tagAppliance = "appliance="
+	tagGroup     = "group="
+	tagVolume    = "volume=" // The name, for people.
+	tagBackup    = "backup=" // On the data.
+	tagEntry     = "entry="  // On the manifest: an entry, as base64 of JSON.
+
+	dataPath     = "/data"
+	manifestPath = "/manifest"
+)
+
+// entry describes a backup. Anyone who may list backups may see all of it.
+type entry struct {
+	api.Backup
+	Pool          string `json:"pool"`
+	ApparentBytes int64  `json:"apparent_bytes"` // The length of its files, holes included.
+
+	// The IDs of restic's snapshots, which the listing fills in.
+	DataID     string `json:"data_id,omitempty"`
+	ManifestID string `json:"manifest_id,omitempty"`
+}
+
+// manifest is the file ID.json in a manifest snapshot.
+type manifest struct {
+	Version int             `json:"version"`
+	Volume  json.RawMessage `json:"volume"`
+}
+
+func newestFirst(a, b entry) int {
+	return cmp.Or(b.SnapshotAt.Compare(a.SnapshotAt), b.CompletedAt.Compare(a.CompletedAt), cmp.Compare(a.ID, b.ID))
+}
+
+func (e entry) tag() string { return tagEntry + base64.RawURLEncoding.EncodeToString(toJSON(e)) }
+
+func parseEntry(encoded string) (e entry, ok bool) {
+	data, err := base64.RawURLEncoding.DecodeString(encoded)
+	return e, err == nil && json.Unmarshal(data, &e) == nil && api.IsID(e.ID) && api.IsID(e.VolumeID)
+}
+
+// tags returns the tags of everything that this appliance stores for a group, followed by more.
+func (s *Service) tags(group string, more ...string) []string {
+	return append([]string{
+		tagAll, fmt.Sprint(tagVersion, formatVersion), tagAppliance + s.config.ApplianceID, tagGroup + group,
+	}, more...)
+}
+
+func tagValue(snapshot restic.Snapshot, prefix string) string {
+	for _, tag := range snapshot.Tags {
+		if value, ok := strings.CutPrefix(tag, prefix); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// contents is what a repository holds, of all appliances.
+type contents struct {
+	backups   []entry           // The newest first.
+	snapshots []restic.Snapshot // Those in a known format, the newest first.
+	newer     int               // How many snapshots have another format.
+}
+
+func readContents(ctx context.Context, r *restic.Repository) (contents, error) {
+	snapshots, err := r.Snapshots(ctx, tagAll)
+	return parseContents(snapshots), err
+}
+
+func parseContents(snapshots []restic.Snapshot) (c contents) {
+	dataIDs := map[string]string{}
+	for _, snapshot := range snapshots {
+		if tagValue(snapshot, tagVersion) != fmt.Sprint(formatVersion) {
+			c.newer++
+			continue
+		}
+		c.snapshots = append(c.snapshots, snapshot)
+		dataIDs[tagValue(snapshot, tagBackup)] = snapshot.ID
+	}
+	slices.SortFunc(c.snapshots, func(a, b restic.Snapshot) int { return b.Time.Compare(a.Time) })
+	for _, snapshot := range c.snapshots {
+		for _, tag := range snapshot.Tags {
+			if encoded, isEntry := strings.CutPrefix(tag, tagEntry); isEntry {
+				if e, ok := parseEntry(encoded); ok && dataIDs[e.ID] != "" { // A deleted backup has no data.
+					e.DataID, e.ManifestID, e.Host = dataIDs[e.ID], snapshot.ID, snapshot.Hostname
+					c.backups = append(c.backups, e)
+					delete(dataIDs, e.ID)
+				}
+			}
+		}
+	}
+	slices.SortFunc(c.backups, newestFirst)
+	return c
+}
+
+// refresh lists a target's repository, and remembers the result.
+func (s *Service) refresh(ctx context.Context, t *target, r *restic.Repository) (contents, error) {
+	select {
+	case t.listing <- struct{}{}:
+		defer func() { <-t.listing }()
+	case <-ctx.Done():
+		return contents{}, explain(t.name, context.Cause(ctx))
+	}
+	found, err := readContents(ctx, r)
+	if err != nil {
+		return found, s.listingFailed(ctx, t, err)
+	}
+	s.observe(ctx, t, func(next *state) {
+		next.backups, next.status.ListedAt = found.backups, s.now()
+		if delete(next.status.Problems, listing); found.newer > 0 {
+			next.status.Problems[listing] = fmt.Sprintf("%s: %d of its snapshots were written by a newer version of "+
+				"Stowage, and are left alone; upgrade Stowage to use them", t.subject().Title, found.newer)
+		}
+	})
+	return found, nil
+}
+
+// connect returns a target's repository and its present contents. It soon gives up on one that does not answer.
+func (s *Service) connect(ctx context.Context, t *target) (*restic.Repository, contents, error) {
+	r, err := s.repository(ctx, t.name, t.settings())
+	if err == nil && r.Directory() == "" {
+		err = withContactTimeout(ctx, r.CheckReadable)
+	}
+	if err != nil {
+		return nil, contents{}, s.listingFailed(ctx, t, err)
+	}
+	found, err := s.refresh(ctx, t, r)
+	return r, found, err
+}
+
+func (s *Service) listingFailed(ctx context.Context, t *target, cause error) error {
+	err := explain(t.name, cause)
+	if ctx.Err() == nil {
+		s.observe(ctx, t, func(next *state) { next.status.Problems[listing] = err.Error() })
+		s.config.Report.Failure(ctx, t.subject(), "backup_target.failed", err.Error())
+	}
+	return err
+}

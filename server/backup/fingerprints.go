@@ -1,0 +1,89 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"stowage.dev/stowage/store/durable"
+	"stowage.dev/stowage/store/snapshot"
+)
+
+const (
+	fingerprintsHeader = "stowage fingerprints 1 "
+	lookBytes          = 8
+	idDigits           = 24
+)
+
+// fingerprint identifies a file twice. The first lookBytes are a hash of all that restic compares: the path, size and
+// mtime. The rest is a hash of the file's version, which changes whenever its content may have.
+type fingerprint [2 * lookBytes]byte
+
+// fingerprints describes the regular files of a snapshot. It is sorted.
+type fingerprints []fingerprint
+
+func compareFingerprints(a, b fingerprint) int { return bytes.Compare(a[:], b[:]) }
+func compareLooks(a, b fingerprint) int        { return bytes.Compare(a[:lookBytes], b[:lookBytes]) }
+
+func (s *Service) fingerprintPath(t *target, volumeID string) string {
+	return s.path(cacheDirName, t.name, volumeID+".fingerprints")
+}
+
+func takeFingerprints(ctx context.Context, point snapshot.Point) (all fingerprints, _ error) {
+	for file, err := range point.Index(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		info, err := os.Lstat(filepath.Join(point.Dir(), file.Key))
+		if err != nil {
+			return nil, err
+		}
+		if info.Mode().IsRegular() {
+			look := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", info.Size(), info.ModTime().UnixNano(), file.Key))
+			version := sha256.Sum256(file.Version[:])
+			all = append(all, fingerprint(append(look[:lookBytes], version[:lookBytes]...)))
+		}
+	}
+	slices.SortFunc(all, compareFingerprints)
+	return all, nil
+}
+
+// hideChangeSince reports whether some file has changed in a way that restic would not notice.
+func (f fingerprints) hideChangeSince(old fingerprints) bool {
+	return slices.ContainsFunc(f, func(file fingerprint) bool {
+		_, looksSame := slices.BinarySearchFunc(old, file, compareLooks)
+		_, isSame := slices.BinarySearchFunc(old, file, compareFingerprints)
+		return looksSame && !isSame
+	})
+}
+
+// save stores the fingerprints of a backup, followed by a checksum.
+func (f fingerprints) save(path, backupID string) error {
+	data := []byte(fingerprintsHeader + backupID)
+	for _, file := range f {
+		data = append(data, file[:]...)
+	}
+	sum := sha256.Sum256(data)
+	return durable.WriteFile(path, append(data, sum[:]...), 0o600)
+}
+
+// loadFingerprints returns no ID for a file that is missing, damaged or in another format.
+func loadFingerprints(path string) (backupID string, f fingerprints) {
+	data, _ := os.ReadFile(path)
+	end := len(data) - sha256.Size
+	if end < 0 || sha256.Sum256(data[:end]) != [sha256.Size]byte(data[end:]) {
+		return "", nil
+	}
+	data, ok := bytes.CutPrefix(data[:end], []byte(fingerprintsHeader))
+	if !ok || len(data) < idDigits || (len(data)-idDigits)%len(fingerprint{}) != 0 {
+		return "", nil
+	}
+	for file := range slices.Chunk(data[idDigits:], len(fingerprint{})) {
+		f = append(f, fingerprint(file))
+	}
+	return string(data[:idDigits]), f
+}

@@ -1,0 +1,222 @@
+package backup
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/restic"
+	"stowage.dev/stowage/store/inventory"
+)
+
+// The limits, which docs/limits.md states.
+const (
+	maxTargets     = 64
+	maxWaitingJobs = 256   // For each target.
+	maxGroupSize   = 1_000 // Each volume adds a tag of about 700 bytes to restic's command line.
+)
+
+// target is a repository that has been added.
+type target struct {
+	name    string
+	state   atomic.Pointer[state]
+	saving  sync.Mutex    // Serializes the changes of state.
+	listing chan struct{} // A lock, which keeps an older listing from replacing a newer one.
+	users   int           // The calls and jobs that keep it from being removed. Guarded by Service.mu.
+}
+
+// state is all that is known of a target. It never changes once it is published.
+type state struct {
+	settings settings
+	status   status
+	backups  []entry // The newest first.
+}
+
+type settings struct {
+	restic.Access
+	api.BackupTargetSettings
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// status is what has happened to a target.
+type status struct {
+	ListedAt      time.Time  `json:"listed_at"`
+	VerifiedAt    *time.Time `json:"verified_at,omitempty"`
+	VerifyTriedAt time.Time  `json:"verify_tried_at,omitzero"`
+	Damaged       bool       `json:"damaged,omitempty"`
+	Repaired      bool       `json:"repaired,omitempty"` // New backups don't inherit the damage.
+	NeedsPrune    bool       `json:"needs_prune,omitempty"`
+	// Problems holds the last failure of each activity, until that succeeds.
+	Problems map[activity]string `json:"problems,omitempty"`
+	// Failures holds why the last backup of a volume failed, by the volume's ID.
+	Failures map[string]string `json:"failures,omitempty"`
+	// Running is the job that is writing to the target. After a crash it is still set.
+	Running *running `json:"running,omitempty"`
+}
+
+// activity is something that can fail for a whole target. The values are stored.
+type activity string
+
+const (
+	listing   activity = "list"
+	backingUp activity = "backup"
+	pruning   activity = "prune"
+	verifying activity = "verify"
+)
+
+type running struct {
+	Appliance string   `json:"appliance"` // Restored settings may hold another appliance's status.
+	Activity  activity `json:"activity"`
+	VolumeIDs []string `json:"volume_ids,omitempty"`
+}
+
+func newTarget(name string, initial state) *target {
+	t := &target{name: name, listing: make(chan struct{}, 1)}
+	t.state.Store(&initial)
+	return t
+}
+
+func loadTarget(db *inventory.DB, row inventory.BackupTarget) (*target, error) {
+	rows, err := db.Backups(row.Name)
+	if err != nil {
+		return nil, err
+	}
+	loaded := state{backups: make([]entry, len(rows))}
+	err = errors.Join(
+		json.Unmarshal([]byte(row.Settings), &loaded.settings), json.Unmarshal([]byte(row.Status), &loaded.status))
+	for i, backup := range rows {
+		err = errors.Join(err, json.Unmarshal([]byte(backup.Entry), &loaded.backups[i]))
+	}
+	if err != nil {
+		return nil, db.Damaged(fmt.Errorf("%s: %w", subject(row.Name).Title, err))
+	}
+	slices.SortFunc(loaded.backups, newestFirst)
+	return newTarget(row.Name, loaded), nil
+}
+
+func subject(name string) report.Subject {
+	return report.Subject{Title: fmt.Sprintf("backup target %q", name)}
+}
+
+func (t *target) subject() report.Subject { return subject(t.name) }
+func (t *target) settings() settings      { return t.state.Load().settings }
+func (t *target) status() status          { return t.state.Load().status }
+func (t *target) backups() []entry        { return t.state.Load().backups }
+
+// owner is the owner of the snapshots that are taken for this target.
+func (t *target) owner() string { return "backup:" + t.name }
+
+// requireWritable refuses a target that may not be written to.
+func (t *target) requireWritable() error {
+	if t.settings().ReadOnly {
+		return api.Errorf(api.CodePrecondition, "%s is read-only; change that with `stowage backup target set %s "+
+			"--read-only=false`", t.subject().Title, t.name)
+	}
+	return nil
+}
+
+// requireDeletable refuses a target from which nothing may be deleted.
+func (t *target) requireDeletable() error {
+	if t.settings().AppendOnly {
+		return api.Errorf(api.CodePrecondition, "%s is append-only, so Stowage deletes nothing from it; change that "+
+			"with `stowage backup target set %s --append-only=false`", t.subject().Title, t.name)
+	}
+	return t.requireWritable()
+}
+
+// acquire finds a target, and keeps it from being removed until it is released.
+func (s *Service) acquire(name string) (*target, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.targets[api.Fold(name)]
+	if t == nil {
+		return nil, api.Errorf(api.CodeNotFound,
+			"there is no backup target %.70q; `stowage backup target list` shows them", name).At("target")
+	}
+	t.users++
+	return t, nil
+}
+
+func (s *Service) release(t *target) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.users--
+}
+
+// all returns the targets in order of name.
+func (s *Service) all() []*target {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var targets []*target
+	for _, name := range slices.Sorted(maps.Keys(s.targets)) {
+		targets = append(targets, s.targets[name])
+	}
+	return targets
+}
+
+// edit returns a copy of the state that may be changed, except for the elements of its list of backups.
+func (t *target) edit() *state {
+	next := *t.state.Load()
+	problems, failures := map[activity]string{}, map[string]string{}
+	maps.Copy(problems, next.status.Problems)
+	maps.Copy(failures, next.status.Failures)
+	next.status.Problems, next.status.Failures = problems, failures
+	return &next
+}
+
+// save writes a target's next state to the inventory.
+func (s *Service) save(t *target, next *state) error {
+	gone := map[string]bool{}
+	for _, backup := range t.backups() {
+		gone[backup.ID] = true
+	}
+	var added []inventory.Backup
+	for _, backup := range next.backups {
+		if !gone[backup.ID] {
+			added = append(added, inventory.Backup{Target: t.name, ID: backup.ID, Entry: string(toJSON(backup))})
+		}
+		delete(gone, backup.ID)
+	}
+	row := inventory.BackupTarget{Name: t.name, Settings: string(toJSON(next.settings)), Status: string(toJSON(next.status))}
+	return s.config.Inventory.SaveBackupTarget(row, added, slices.Collect(maps.Keys(gone)))
+}
+
+// observe records something that has happened. It holds even if the inventory cannot be written.
+func (s *Service) observe(ctx context.Context, t *target, change func(*state)) {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	next := t.edit()
+	change(next)
+	s.config.Report.Background(ctx, t.subject(), report.FromInventory(s.save(t, next)))
+	t.state.Store(next)
+}
+
+// toJSON encodes one of this package's stored types, which cannot fail.
+func toJSON[T entry | settings | status | manifest](value T) []byte {
+	data, _ := json.Marshal(value)
+	return data
+}
+
+func (t *target) view() api.BackupTarget {
+	now := t.state.Load()
+	view := api.BackupTarget{
+		Name: t.name, Repository: now.settings.PublicAddress(), EnvNames: slices.Sorted(maps.Keys(now.settings.Env)),
+		Options: maps.Clone(now.settings.Options), BackupTargetSettings: now.settings.BackupTargetSettings,
+		Backups: len(now.backups), ListedAt: now.status.ListedAt, VerifiedAt: now.status.VerifiedAt,
+		Damaged: now.status.Damaged, CreatedAt: now.settings.CreatedAt,
+	}
+	for _, kind := range []activity{pruning, backingUp, verifying, listing} { // The last is the most telling.
+		if problem := now.status.Problems[kind]; problem != "" {
+			view.Problem = problem
+		}
+	}
+	return view
+}
