@@ -145,3 +145,9 @@ type SavedSettings struct {
 	Group     string    `json:"group"`
 	SavedAt   time.Time `json:"saved_at"`
 }
+
+// OutcomeTrailer is the HTTP trailer of a download. It holds [OutcomeComplete], or else why the data ended early.
+const (
+	OutcomeTrailer  = "Stowage-Outcome"
+	OutcomeComplete = "complete"
+)

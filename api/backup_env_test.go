@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/test/must"
+	"stowage.dev/stowage/test/require"
 )
 
 func TestParseEnvTakesWhatPeopleSave(t *testing.T) {
@@ -13,13 +13,13 @@ func TestParseEnvTakesWhatPeopleSave(t *testing.T) {
 		"A=1\nB=x=$y#z", "\uFEFFA=1\r\nB=x=$y#z\r\n", "# Keys\n\nexport A='1' # The ID\n B = \"x=$y#z\" \n",
 	} {
 		env, err := api.ParseEnv(text)
-		must.Succeed(t, err)
-		must.Equal(t, map[string]string{"A": "1", "B": "x=$y#z"}, env)
+		require.NoError(t, err)
+		require.Equal(t, map[string]string{"A": "1", "B": "x=$y#z"}, env)
 	}
 	for _, text := range []string{"hunter2", "=hunter2", "A='hunter2", "A=1\nA=hunter2", "\xff\xfeA\x00=\x00hunter2"} {
 		_, err := api.ParseEnv(text)
-		must.Equal(t, api.CodeInvalid, api.CodeOf(err))
-		must.Hold(t, !strings.Contains(err.Error(), "hunter2"), "a secret is in: %v", err)
+		require.Equal(t, api.CodeInvalid, api.CodeOf(err))
+		require.True(t, !strings.Contains(err.Error(), "hunter2"), "a secret is in: %v", err)
 	}
 }
 
@@ -28,7 +28,7 @@ func FuzzParseEnv(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		env, _ := api.ParseEnv(text)
 		for name, value := range env {
-			must.Hold(t, name != "" && !strings.Contains(name+value, "\n"), "got %q=%q", name, value)
+			require.True(t, name != "" && !strings.Contains(name+value, "\n"), "got %q=%q", name, value)
 		}
 	})
 }

@@ -128,7 +128,8 @@ func (s *Service) refresh(ctx context.Context, t *target, r *restic.Repository) 
 		return found, s.listingFailed(ctx, t, err)
 	}
 	s.observe(ctx, t, func(next *state) {
-		next.backups, next.status.ListedAt = found.backups, s.now()
+		next.setBackups(found.backups)
+next.status.ListedAt = s.now()
 		if delete(next.status.Problems, listing); found.newer > 0 {
 			next.status.Problems[listing] = fmt.Sprintf("%s: %d of its snapshots were written by a newer version of "+
 				"Stowage, and are left alone; upgrade Stowage to use them", t.subject().Title, found.newer)

@@ -20,7 +20,7 @@ import (
 )
 
 // Retention reports which of a volume's backups have expired, given their points in time, the newest first.
-type Retention func(times []time.Time) (expired []bool)
+type Retention = func(times []time.Time) (expired []bool)
 
 // run is one job that backs up a group of volumes.
 type run struct {

@@ -34,16 +34,23 @@ func (s *Service) fingerprintPath(t *target, volumeID string) string {
 }
 
 func takeFingerprints(ctx context.Context, point snapshot.Point) (all fingerprints, _ error) {
+	var names []string // The path of the last file.
 	for file, err := range point.Index(ctx) {
 		if err != nil {
 			return nil, err
 		}
-		info, err := os.Lstat(filepath.Join(point.Dir(), file.Key))
+		depth, name, err := snapshot.ParseFileKey(file.Key)
+		if err != nil || depth > len(names) {
+			return nil, fmt.Errorf("the index lists %.60q out of order", file.Key)
+		}
+		names = append(names[:depth], name)
+		path := filepath.Join(names...)
+		info, err := os.Lstat(filepath.Join(point.Dir(), path))
 		if err != nil {
 			return nil, err
 		}
 		if info.Mode().IsRegular() {
-			look := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", info.Size(), info.ModTime().UnixNano(), file.Key))
+			look := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", info.Size(), info.ModTime().UnixNano(), path))
 			version := sha256.Sum256(file.Version[:])
 			all = append(all, fingerprint(append(look[:lookBytes], version[:lookBytes]...)))
 		}

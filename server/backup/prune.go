@@ -15,6 +15,10 @@ import (
 // they were saved with are gone.
 const keptSettings = 10
 
+// pruneInterval spaces the prunes that follow backups. A prune reads the whole index, and a schedule may back up
+// hundreds of volumes in a row.
+const pruneInterval = time.Hour
+
 // applyRetention deletes the expired backups of the members that have succeeded, and what failures have left. It
 // deletes nothing from a damaged repository, where the older backups may be the good ones.
 func (r *run) applyRetention(ctx context.Context, found contents, succeeded []*member) error {
@@ -25,7 +29,8 @@ func (r *run) applyRetention(ctx context.Context, found contents, succeeded []*m
 	for _, m := range succeeded {
 		expired = append(expired, r.expired(found.backups, m.entry)...)
 	}
-	return r.deleteBackups(ctx, r.target, r.repository, found, expired)
+	due := r.now().Sub(r.target.status().PrunedAt).Abs() >= pruneInterval
+	return r.deleteBackups(ctx, r.target, r.repository, found, expired, due)
 }
 
 // expired applies the retention to the backups in the same series as the one that has just been made.
@@ -73,13 +78,15 @@ func (s *Service) Delete(ctx context.Context, id, targetName string) (api.Job, e
 				return err
 			}
 			isOther := func(e entry) bool { return e.ID != doomed.ID }
-			return s.deleteBackups(ctx, t, r, found, slices.DeleteFunc(slices.Clone(found.backups), isOther))
+			return s.deleteBackups(ctx, t, r, found, slices.DeleteFunc(slices.Clone(found.backups), isOther), true)
 		},
 	})
 }
 
-// deleteBackups forgets backups and this appliance's unused snapshots by their IDs, and prunes the repository.
-func (s *Service) deleteBackups(ctx context.Context, t *target, r *restic.Repository, found contents, doomed []entry) error {
+// deleteBackups forgets backups and this appliance's unused snapshots by their IDs, and may prune the repository.
+func (s *Service) deleteBackups(
+ctx context.Context, t *target, r *restic.Repository, found contents, doomed []entry, prune bool,
+) error {
 	gone := map[string]bool{}
 	for _, e := range doomed {
 		gone[e.DataID] = true
@@ -87,20 +94,22 @@ func (s *Service) deleteBackups(ctx context.Context, t *target, r *restic.Reposi
 	isGone := func(e entry) bool { return gone[e.DataID] }
 	found.backups = slices.DeleteFunc(slices.Clone(found.backups), isGone)
 	ids := s.unused(found, gone)
-	if len(ids) == 0 && !t.status().NeedsPrune {
+	// restic refuses to prune while data is missing. A prune that has failed is tried again at once.
+	prune = (prune || t.status().Problems[pruning] != "") && !t.status().Damaged
+	if len(ids) == 0 && !(prune && t.status().NeedsPrune) {
 		return nil
 	}
 	s.setRunning(ctx, t, pruning, nil)
 	err := r.Forget(ctx, ids)
 	if err == nil {
-		s.observe(ctx, t, func(next *state) { next.backups = slices.DeleteFunc(slices.Clone(next.backups), isGone) })
+		s.observe(ctx, t, func(next *state) { next.setBackups(slices.DeleteFunc(slices.Clone(next.backups), isGone)) })
 		for _, e := range doomed {
 			s.config.Report.Info(ctx, e.subject(), "backup.deleted", "had its backup %s of %s deleted from %q",
 				e.ID, e.SnapshotAt.Format(time.RFC3339), t.name)
 		}
-		if !t.status().Damaged { // restic refuses to prune while data is missing.
+		if prune {
 			if err = r.Prune(ctx); err == nil {
-				s.observe(ctx, t, func(next *state) { next.status.NeedsPrune = false })
+				s.observe(ctx, t, func(next *state) { next.status.NeedsPrune, next.status.PrunedAt = false, s.now() })
 			}
 		}
 	}

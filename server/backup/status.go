@@ -10,7 +10,8 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/jobs"
-	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/protection"
+"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store"
 )
 
@@ -80,9 +81,7 @@ func (s *Service) Status(ctx context.Context) (targets []api.BackupTarget, volum
 		for id := range now.status.Failures {
 			latest[id] = time.Time{}
 		}
-		for _, e := range slices.Backward(now.backups) {
-			latest[e.VolumeID] = e.SnapshotAt
-		}
+		maps.Copy(latest, now.latest)
 		for _, id := range slices.Sorted(maps.Keys(latest)) {
 			if volume, err := s.config.Volumes.Find(ctx, id); err == nil && volume.DeletedAt == nil {
 				volumes = append(volumes, VolumeStatus{id, volume.Name, t.name, latest[id], now.status.Failures[id]})
@@ -107,4 +106,14 @@ func (s *Service) Concerns(ctx context.Context) (concerns []report.Concern) {
 		}
 	}
 	return concerns
+}
+
+// Protection is a [protection.Source]. It returns a volume's newest backup in each target.
+func (s *Service) Protection(volume protection.Volume) (p api.Protection) {
+	for _, t := range s.all() {
+		if at, found := t.state.Load().latest[volume.ID.String()]; found {
+			p.Latest = append(p.Latest, api.RecoveryPoint{Method: api.ByBackup, Name: t.name, Time: at})
+		}
+	}
+	return p
 }

@@ -38,6 +38,15 @@ type state struct {
 	settings settings
 	status   status
 	backups  []entry // The newest first.
+	latest map[string]time.Time // The point in time of each volume's newest backup, by the volume's ID.
+}
+
+// setBackups takes a list that is in order.
+func (s *state) setBackups(backups []entry) {
+	s.backups, s.latest = backups, map[string]time.Time{}
+	for _, e := range slices.Backward(backups) {
+		s.latest[e.VolumeID] = e.SnapshotAt
+	}
 }
 
 type settings struct {
@@ -54,6 +63,7 @@ type status struct {
 	Damaged       bool       `json:"damaged,omitempty"`
 	Repaired      bool       `json:"repaired,omitempty"` // New backups don't inherit the damage.
 	NeedsPrune    bool       `json:"needs_prune,omitempty"`
+	PrunedAt time.Time `json:"pruned_at,omitzero"`
 	// Problems holds the last failure of each activity, until that succeeds.
 	Problems map[activity]string `json:"problems,omitempty"`
 	// Failures holds why the last backup of a volume failed, by the volume's ID.
@@ -98,7 +108,7 @@ func loadTarget(db *inventory.DB, row inventory.BackupTarget) (*target, error) {
 	if err != nil {
 		return nil, db.Damaged(fmt.Errorf("%s: %w", subject(row.Name).Title, err))
 	}
-	slices.SortFunc(loaded.backups, newestFirst)
+	loaded.setBackups(slices.SortedFunc(slices.Values(loaded.backups), newestFirst))
 	return newTarget(row.Name, loaded), nil
 }
 

@@ -148,7 +148,7 @@ func (s *Service) openOrCreate(ctx context.Context, name string, into *state, ow
 		return true, nil
 	}
 	found, err := readContents(ctx, r)
-	into.backups = found.backups
+	into.setBackups(found.backups)
 	return false, err
 }
 

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/crypto/poly1305" //nolint:staticcheck // restic's format uses it.
 	"golang.org/x/crypto/scrypt"
 
-	"stowage.dev/stowage/test/must"
+	"stowage.dev/stowage/test/require"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -55,22 +55,22 @@ func Each(t *testing.T, test func(t *testing.T, program string)) {
 func Init(t testing.TB) string {
 	dir := filepath.Join(t.TempDir(), "repository")
 	for _, name := range []string{"data", "index", "keys", "locks", "snapshots"} {
-		must.Succeed(t, os.MkdirAll(filepath.Join(dir, name), 0o700))
+		require.NoError(t, os.MkdirAll(filepath.Join(dir, name), 0o700))
 	}
 	master, salt := random(64), random(64)
 	user, err := scrypt.Key([]byte(Password), salt, 2, 1, 1, 64)
-	must.Succeed(t, err)
+	require.NoError(t, err)
 	masterJSON, err := json.Marshal(map[string]any{
 		"encrypt": master[:32], "mac": map[string][]byte{"k": master[32:48], "r": master[48:]},
 	})
-	must.Succeed(t, err)
+	require.NoError(t, err)
 	key, err := json.Marshal(map[string]any{
 		"kdf": "scrypt", "N": 2, "r": 1, "p": 1, "salt": salt, "data": seal(user, masterJSON),
 	})
-	must.Succeed(t, err)
-	must.Succeed(t, os.WriteFile(fmt.Sprintf("%s/keys/%x", dir, sha256.Sum256(key)), key, 0o600))
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(fmt.Sprintf("%s/keys/%x", dir, sha256.Sum256(key)), key, 0o600))
 	config := fmt.Appendf(nil, `{"version":2,"id":"%x","chunker_polynomial":"3da3358b4dc173"}`, random(32))
-	must.Succeed(t, os.WriteFile(filepath.Join(dir, "config"), seal(master, config), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "config"), seal(master, config), 0o600))
 	return dir
 }
 
@@ -98,13 +98,13 @@ func seal(key, plain []byte) []byte {
 func DamageLargestPack(t testing.TB, repository string) {
 	var path string
 	var largest []byte
-	must.Succeed(t, filepath.WalkDir(filepath.Join(repository, "data"), func(at string, _ fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir(filepath.Join(repository, "data"), func(at string, _ fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(at); len(data) > len(largest) {
 			path, largest = at, data
 		}
 		return err
 	}))
 	largest[len(largest)/2]++
-	must.Succeed(t, os.Chmod(path, 0o600))
-	must.Succeed(t, os.WriteFile(path, largest, 0o600))
+	require.NoError(t, os.Chmod(path, 0o600))
+	require.NoError(t, os.WriteFile(path, largest, 0o600))
 }

@@ -1,5 +1,5 @@
-// Package must ends a test at the first expectation that does not hold.
-package must
+// Package require ends a test at the first expectation that does not hold.
+package require
 
 import (
 	"errors"
@@ -10,25 +10,25 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
-// Succeed requires that there is no error.
-func Succeed(t testing.TB, err error) {
+// NoError requires that there is no error.
+func NoError(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-// Fail requires an error whose message contains all of words.
-func Fail(t testing.TB, err error, words ...string) {
+// Error requires an error whose message contains all of words.
+func Error(t testing.TB, err error, words ...string) {
 	t.Helper()
 	if err == nil {
 		t.Fatalf("got no error, want one that says %q", words)
 	}
-	Contain(t, err.Error(), words...)
+	Contains(t, err.Error(), words...)
 }
 
-// FailWith requires an error that wraps target.
-func FailWith(t testing.TB, err, target error) {
+// ErrorIs requires an error that wraps target.
+func ErrorIs(t testing.TB, err, target error) {
 	t.Helper()
 	if !errors.Is(err, target) {
 		t.Fatalf("got the error %v, want %v", err, target)
@@ -43,8 +43,8 @@ func Equal[T any](t testing.TB, want, got T) {
 	}
 }
 
-// Contain requires that text contains all of words.
-func Contain(t testing.TB, text string, words ...string) {
+// Contains requires that text contains all of words.
+func Contains(t testing.TB, text string, words ...string) {
 	t.Helper()
 	for _, word := range words {
 		if !strings.Contains(text, word) {
@@ -53,8 +53,8 @@ func Contain(t testing.TB, text string, words ...string) {
 	}
 }
 
-// Hold requires a condition. The message describes its failure.
-func Hold(t testing.TB, condition bool, format string, args ...any) {
+// True requires a condition. The message describes its failure.
+func True(t testing.TB, condition bool, format string, args ...any) {
 	t.Helper()
 	if !condition {
 		t.Fatalf(format, args...)
