@@ -1,6 +1,9 @@
 package api
 
-import "time"
+import (
+"strings"
+"time"
+)
 
 // BackupTarget is a restic repository that holds backups. It never shows a secret.
 type BackupTarget struct {
@@ -151,3 +154,19 @@ const (
 	OutcomeTrailer  = "Stowage-Outcome"
 	OutcomeComplete = "complete"
 )
+
+// Summary lists the settings that differ from the defaults, for people.
+func (s BackupTargetSettings) Summary() string {
+	var parts []string
+	add := func(isSet bool, text string) {
+		if isSet {
+			parts = append(parts, text)
+		}
+	}
+	add(s.ReadOnly, "read-only")
+	add(s.AppendOnly, "append-only")
+	add(s.SkipSettings, "without the appliance's settings")
+	add(s.MaxBandwidthBytes > 0, "at most "+FormatSize(s.MaxBandwidthBytes)+"/s")
+	add(s.VerifyEverySeconds > 0, "verified every "+FormatDuration(time.Duration(s.VerifyEverySeconds)*time.Second))
+	return strings.Join(parts, ", ")
+}
