@@ -1,0 +1,119 @@
+package backup_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/restic/restictest"
+	. "stowage.dev/stowage/server/storage/storagetest"
+	"stowage.dev/stowage/test/await"
+	"stowage.dev/stowage/test/require"
+)
+
+func TestAnAbsentTargetIsNotWrittenToAndExpiresNothing(t *testing.T) {
+	f := simple(t)
+	f.create("web", api.TypeFile, "one")
+	require.NoError(t, f.scheduled("nightly", "web", "a"))
+	good := f.ids("web")
+
+	f.shell("/", fmt.Sprintf("mv %s %[1]s.away && mkdir %[1]s", f.repository))
+	require.Error(t, f.scheduled("nightly", "web", "b"), "its disk is mounted")
+	require.Error(t, f.tryBackUp("web"), "its disk is mounted")
+	f.shell("/", fmt.Sprintf("rmdir %s && mv %[1]s.away %[1]s", f.repository))
+	f.AwaitEvent("backup.failed", "its disk is mounted")
+
+	f.beforeRestic("RESTIC_PASSWORD=changed")
+	require.Error(t, f.tryBackUp("web"), "does not accept the password")
+	require.NoError(t, f.backups.Close())
+	f.open() // A restart forgets no failure.
+	require.Contains(t, f.concerns(), `volume "web": its last backup failed`, "--password-file")
+
+	f.beforeRestic("")
+	require.Equal(t, good, f.ids("web"))
+	f.backUp("web")
+	require.Equal(t, "", f.concerns())
+}
+
+func TestAnIncompleteBackupIsAFailure(t *testing.T) {
+	restictest.Each(t, func(t *testing.T, program string) {
+		f := newFixture(t, program, restictest.Init(t))
+		f.create("web", api.TypeFile, "one")
+		f.shell(f.root(f.create("bad", api.TypeFile, "two")), "echo secret >unreadable")
+		// Even root cannot read a file without permissions once it has lost its capabilities.
+		f.beforeRestic(`[ ! -e data/unreadable ] || { chmod 0 data/unreadable
+			[ "$(id -u)" != 0 ] || exec setpriv --bounding-set=-dac_override,-dac_read_search ` + program + ` "$@"; }`)
+		require.Error(t, f.tryBackUp("bad", "web"), `1 of 2 volumes failed ("bad")`, "could not read all", "unreadable")
+		require.Equal(t, nil, f.ids("bad"))
+		require.Equal(t, "one", f.textIn("web"))
+		f.beforeRestic("")
+		f.backUp("bad")
+		require.Equal(t, 4, f.resticSnapshots()) // Two backups and their manifests.
+	})
+}
+
+// Each run of restic in a scheduled backup is killed in turn, just after it has done its work.
+func TestAKillAtEveryStepLosesNoBackup(t *testing.T) {
+	f := simple(t)
+	f.create("web", api.TypeFile, "0")
+	require.NoError(t, f.scheduled("nightly", "web", "first"))
+	counter := filepath.Join(t.TempDir(), "runs")
+	for step := 1; ; step++ {
+		require.NoError(t, os.WriteFile(counter, nil, 0o600))
+		f.Ahead.Add(2 * 3600e9) // A prune is due.
+		f.beforeRestic(fmt.Sprintf(`[ "$1" = version ] || { echo >>%s; [ $(wc -l <%[1]s) != %d ] || { %s "$@"; kill -9 $$; }; }`,
+			counter, step, f.program))
+		err := f.scheduled("nightly", "web", fmt.Sprint("s", step))
+		f.beforeRestic("")
+		if err == nil {
+			require.True(t, step > 6, "a backup with a prune took only %d runs", step-1)
+			break
+		}
+		require.Error(t, err, "ended early")
+		require.Contains(t, f.concerns(), "ended early")
+		require.True(t, len(f.ids("web")) > 0, "step %d left no backup", step)
+	}
+	require.Equal(t, 1, len(f.ids("web")))
+	require.Equal(t, "", f.concerns())
+	require.NoError(t, f.verify(false))
+	require.Equal(t, "0", f.textIn("web"))
+}
+
+func TestDamageIsFoundAndRepaired(t *testing.T) {
+	restictest.Each(t, func(t *testing.T, program string) {
+		f := newFixture(t, program, restictest.Init(t))
+		web := f.create("web", api.TypeFile, "one")
+		f.shell(f.root(web), "head -c 200K /dev/urandom >big")
+		first := f.backUp("web")
+		restictest.DamageLargestPack(t, f.repository)
+
+		require.Error(t, f.verify(false), "is damaged", "--repair")
+		f.AwaitEvent("backup.verify_failed", "is damaged")
+		failed := f.restore(api.RestoreBackup{Backup: first.ID, As: "twin"})
+		require.Equal(t, api.StateFailed, failed.State)
+		f.AwaitEvent("backup.restore_failed", first.ID)
+		require.Error(t, f.tryBackUp("web"), "may not be readable")
+
+		require.Error(t, f.verify(true), "back up each volume again")
+		f.backUp("web")
+		require.NoError(t, f.verify(false))
+		require.Equal(t, "", f.concerns())
+		f.shell(f.root(f.restore(api.RestoreBackup{Backup: first.ID, As: "twin"})), "cmp big "+f.root(web)+"/big")
+	})
+}
+
+func TestACancelledBackupIsNoFailure(t *testing.T) {
+	f := simple(t)
+	f.create("web", api.TypeFile, "one")
+	reached := filepath.Join(t.TempDir(), "reached")
+	f.beforeRestic(`[ "$2" != backup ] || { touch ` + reached + `; exec sleep 60; }`)
+	started := Got(f.backups.Create(f.Ctx, api.CreateBackup{Sources: []string{"web"}, Target: target}))(t)
+	await.Until(t, "restic runs", func() bool { return ErrOf(os.Stat(reached)) == nil })
+	Refused(t, f.backups.RemoveTarget(f.Ctx, target), api.CodeBusy, "is in use")
+	require.Equal(t, api.JobCancelled, Got(f.Jobs.Cancel(f.Ctx, started.Job.ID))(t).State)
+	require.Equal(t, "", f.concerns())
+	require.NoError(t, f.backups.RemoveTarget(f.Ctx, target))
+	require.Equal(t, nil, Got(f.Snapshots.List(f.Ctx, api.SnapshotFilter{}))(t).Items)
+}
