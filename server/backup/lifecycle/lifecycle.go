@@ -1,0 +1,83 @@
+// Package lifecycle gives package backup the appliance's real volumes and snapshots. It decides which of a volume's
+// settings a backup holds, and which a restore brings back.
+package lifecycle
+
+import (
+	"context"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/backup"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/storage"
+)
+
+// Volumes implements [backup.Volumes].
+type Volumes struct{ Storage *storage.Storage }
+
+// Find implements [backup.Volumes]. It reads only memory.
+func (l Volumes) Find(_ context.Context, ref string) (api.Volume, error) {
+	v := l.Storage.Catalog.Lookup(ref)
+	if v == nil || v.Record().Trashed() && v.ID.String() != api.Fold(ref) {
+		return api.Volume{}, catalog.VolumeNotFound(ref)
+	}
+	return l.Storage.Volumes.View(v), nil
+}
+
+// Pools implements [backup.Volumes].
+func (l Volumes) Pools(ctx context.Context) ([]api.Pool, error) {
+	page, err := l.Storage.Pools.List(ctx, api.Paging{Limit: api.MaxPageSize})
+	return page.Items, err
+}
+
+// FindSnapshot implements [backup.Volumes].
+func (l Volumes) FindSnapshot(ctx context.Context, ref string) (api.Snapshot, error) {
+	return l.Storage.Snapshots.Get(ctx, ref)
+}
+
+// TakeSnapshots implements [backup.Volumes].
+func (l Volumes) TakeSnapshots(ctx context.Context, owner, name string, volumeIDs []string) ([]api.Snapshot, error) {
+	var request api.CreateSnapshots
+	for _, id := range volumeIDs {
+		request.Snapshots = append(request.Snapshots, api.CreateSnapshot{Volume: id, Name: name, Owner: owner})
+	}
+	if len(volumeIDs) == 1 {
+		snapshot, err := l.Storage.Snapshots.Create(ctx, request.Snapshots[0])
+		return []api.Snapshot{snapshot}, err
+	}
+	group, err := l.Storage.Snapshots.CreateGroup(ctx, request)
+	return group.Snapshots, err
+}
+
+// Snapshots implements [backup.Volumes].
+func (l Volumes) Snapshots(ctx context.Context, owner string) (all []api.Snapshot, _ error) {
+	filter := api.SnapshotFilter{Paging: api.Paging{Limit: api.MaxPageSize}, Owner: owner}
+	for {
+		page, err := l.Storage.Snapshots.List(ctx, filter)
+		if all = append(all, page.Items...); err != nil || page.NextCursor == "" {
+			return all, err
+		}
+		filter.Cursor = page.NextCursor
+	}
+}
+
+// OpenSnapshot implements [backup.Volumes].
+func (l Volumes) OpenSnapshot(ctx context.Context, id string) (backup.Source, error) {
+	if _, err := l.Storage.Snapshots.Wait(ctx, id); err != nil {
+		return backup.Source{}, err
+	}
+	opened, err := l.Storage.Snapshots.Open(ctx, id)
+	if err != nil {
+		return backup.Source{}, err
+	}
+	settings, err := l.settingsOf(id)
+	if err != nil {
+		opened.Close()
+		return backup.Source{}, err
+	}
+	return backup.Source{Snapshot: opened.Snapshot, Point: opened.Point, Settings: settings, Close: opened.Close}, nil
+}
+
+// DeleteSnapshot implements [backup.Volumes].
+func (l Volumes) DeleteSnapshot(ctx context.Context, id string) error {
+	return l.Storage.Snapshots.Delete(ctx, id)
+}
