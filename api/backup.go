@@ -1,8 +1,8 @@
 package api
 
 import (
-"strings"
-"time"
+	"strings"
+	"time"
 )
 
 // BackupTarget is a restic repository that holds backups. It never shows a secret.

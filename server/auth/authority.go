@@ -23,7 +23,7 @@ import (
 
 // Files in the data directory. Each key shares a file with its certificate, so a crash can't separate them.
 const (
-	caFile       = "ca.pem"
+	CAFile       = "ca.pem" // The CA with its key, which a backup of the settings holds.
 	caPublicFile = "ca.crt" // The CA's certificate alone, for clients.
 	leafFile     = "api.pem"
 )
@@ -45,7 +45,7 @@ type Authority struct {
 // OpenAuthority loads the CA in dir, or creates it.
 func OpenAuthority(dir string, now time.Time) (*Authority, error) {
 	a := &Authority{dir: dir}
-	path := filepath.Join(dir, caFile)
+	path := filepath.Join(dir, CAFile)
 	var err error
 	if a.ca, err = tls.LoadX509KeyPair(path, path); errors.Is(err, fs.ErrNotExist) {
 		var both []byte

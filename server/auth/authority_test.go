@@ -43,7 +43,7 @@ func TestTheCertificateIsReissuedUnderTheSameCA(t *testing.T) {
 
 func TestADamagedCAIsNeverReplacedSilently(t *testing.T) {
 	dir := t.TempDir()
-	must(0, os.WriteFile(filepath.Join(dir, caFile), []byte("junk"), 0o600))
+	must(0, os.WriteFile(filepath.Join(dir, CAFile), []byte("junk"), 0o600))
 	if _, err := OpenAuthority(dir, time.Now()); err == nil || !strings.Contains(err.Error(), "put back a copy") {
 		t.Errorf("got %v", err)
 	}

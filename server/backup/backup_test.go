@@ -26,7 +26,7 @@ func TestADiskCostsWhatChangedAndComesBackSparse(t *testing.T) {
 		db := f.Create(request)
 		disk := f.Attach("db")
 		write := func(text string, offset int64) {
-			Got(Got(disk.Data(), nil)(t).Disk.WriteAt([]byte(text), offset))(t)
+			Got(disk.Disk.WriteAt([]byte(text), offset))(t)
 		}
 		write("first", 0)
 		write("last", 100*MiB+508)

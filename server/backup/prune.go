@@ -85,7 +85,7 @@ func (s *Service) Delete(ctx context.Context, id, targetName string) (api.Job, e
 
 // deleteBackups forgets backups and this appliance's unused snapshots by their IDs, and may prune the repository.
 func (s *Service) deleteBackups(
-ctx context.Context, t *target, r *restic.Repository, found contents, doomed []entry, prune bool,
+	ctx context.Context, t *target, r *restic.Repository, found contents, doomed []entry, prune bool,
 ) error {
 	gone := map[string]bool{}
 	for _, e := range doomed {

@@ -11,7 +11,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/protection"
-"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store"
 )
 

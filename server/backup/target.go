@@ -37,8 +37,8 @@ type target struct {
 type state struct {
 	settings settings
 	status   status
-	backups  []entry // The newest first.
-	latest map[string]time.Time // The point in time of each volume's newest backup, by the volume's ID.
+	backups  []entry              // The newest first.
+	latest   map[string]time.Time // The point in time of each volume's newest backup, by the volume's ID.
 }
 
 // setBackups takes a list that is in order.
@@ -63,7 +63,7 @@ type status struct {
 	Damaged       bool       `json:"damaged,omitempty"`
 	Repaired      bool       `json:"repaired,omitempty"` // New backups don't inherit the damage.
 	NeedsPrune    bool       `json:"needs_prune,omitempty"`
-	PrunedAt time.Time `json:"pruned_at,omitzero"`
+	PrunedAt      time.Time  `json:"pruned_at,omitzero"`
 	// Problems holds the last failure of each activity, until that succeeds.
 	Problems map[activity]string `json:"problems,omitempty"`
 	// Failures holds why the last backup of a volume failed, by the volume's ID.

@@ -69,7 +69,7 @@ func (r *Repository) runOnce(ctx context.Context, c command) (string, error) {
 		return text, nil
 	}
 	failure := &Error{Command: c.args[0], Output: summarize(text), exitCode: cmd.ProcessState.ExitCode(), stderr: text}
-	failure.Kind = classify(failure.exitCode, text)
+	failure.Kind = classify(failure.exitCode, messages.String()) // A secret may be one of restic's words.
 	switch {
 	case ctx.Err() != nil:
 		failure.Kind = context.Cause(ctx)

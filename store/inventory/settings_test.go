@@ -13,6 +13,7 @@ import (
 var knownSettings = []string{
 	"backup_targets",
 	"nodes",
+	"schedules",
 	"tokens",
 }
 
