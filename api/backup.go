@@ -77,6 +77,7 @@ type Backup struct {
 	Schedule     string     `json:"schedule,omitempty" doc:"The schedule whose retention applies to it."`
 	Group        string     `json:"group" doc:"An ID that it shares with the backups that were made together with it."`
 	GroupSize    int        `json:"group_size" doc:"How many volumes were to be backed up together."`
+	Caveat       string     `json:"caveat,omitempty" doc:"Why it is not of one point in time, if it isn't."`
 	SnapshotAt   time.Time  `json:"snapshot_at" doc:"The point in time that it holds."`
 	CompletedAt  time.Time  `json:"completed_at"`
 }

@@ -58,9 +58,10 @@ func newBackupCreate() *cobra.Command {
 	return addBackupTargetFlag(clientCommand(&cobra.Command{
 		Use: "create VOLUME[@SNAPSHOT]...", Short: "Back up volumes, which may be in use",
 		Long: `Back up volumes, which may be in use. Several volumes are snapshotted at one instant, and form a group.
+A snapshot that belongs to a group brings the group's other snapshots with it.
 
-Stowage keeps each volume's latest such snapshot, so that the next backup reads only what has changed. With -o json,
-one volume gives an object, and several give an array.`,
+Stowage keeps the latest snapshot that it took of each volume, so that the next backup reads only what has changed.
+With -o json, one backup is an object, and a group is an array.`,
 		Example: "  stowage backup create db --to offsite", ValidArgsFunction: complete(sourceNames),
 	}, func(s *session, args []string) error {
 		started, err := s.backUp(args, target)
@@ -68,8 +69,16 @@ one volume gives an object, and several give an array.`,
 			return err
 		}
 		backups, err := s.backups(api.BackupFilter{Target: target, Group: started.Group})
-		if err != nil || len(backups) != 1 {
-			return cmp.Or(err, s.showBackups(backups))
+		if err != nil {
+			return err
+		}
+		for _, made := range backups {
+			if made.Caveat != "" {
+				s.notef("Warning: volume %q: %s", made.VolumeName, made.Caveat)
+			}
+		}
+		if len(backups) != 1 {
+			return s.showBackups(backups)
 		}
 		made := backups[0]
 		return showLine(s.printer, made, "Backup %s in %q holds volume %q as it was at %s. It added %s.",

@@ -44,6 +44,8 @@ type Volumes interface {
 
 	// FindSnapshot returns a snapshot by its ID, or as VOLUME@SNAPSHOT.
 	FindSnapshot(ctx context.Context, ref string) (api.Snapshot, error)
+	// SnapshotGroup returns the snapshots that were taken at one instant.
+	SnapshotGroup(ctx context.Context, id string) (api.SnapshotGroup, error)
 	// TakeSnapshots takes a snapshot of each volume at one instant.
 	TakeSnapshots(ctx context.Context, owner, name string, volumeIDs []string) ([]api.Snapshot, error)
 	// Snapshots returns an owner's snapshots, the oldest first.

@@ -114,7 +114,10 @@ func TestAFileRewrittenWithItsSizeAndTimeKeptIsBackedUp(t *testing.T) {
 func TestAnotherApplianceRestoresEverythingFromTheRepositoryAlone(t *testing.T) {
 	old := simple(t)
 	db, web := old.create("db", api.TypeBlock, "rows"), old.create("web", api.TypeFile, "pages")
-	together := old.backUp("db", "web")
+	Got(old.Snapshots.CreateGroup(old.Ctx, api.CreateSnapshots{
+		Snapshots: []api.CreateSnapshot{{Volume: "db", Name: "s"}, {Volume: "web", Name: "s"}},
+	}))(t)
+	together := old.backUp("db@s")
 	require.Equal(t, together.SnapshotAt, Got(old.backups.Get(old.Ctx, "web", ""))(t).SnapshotAt)
 	old.Put("db", "more")
 	old.backUp("db")

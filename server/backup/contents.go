@@ -129,7 +129,7 @@ func (s *Service) refresh(ctx context.Context, t *target, r *restic.Repository) 
 	}
 	s.observe(ctx, t, func(next *state) {
 		next.setBackups(found.backups)
-		next.status.ListedAt = s.now()
+		next.status.ListedAt, next.status.ListedBy = s.now(), s.config.ApplianceID
 		if delete(next.status.Problems, listing); found.newer > 0 {
 			next.status.Problems[listing] = fmt.Sprintf("%s: %d of its snapshots were written by a newer version of "+
 				"Stowage, and are left alone; upgrade Stowage to use them", t.subject().Title, found.newer)

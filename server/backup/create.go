@@ -1,13 +1,8 @@
 package backup
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -40,6 +35,7 @@ type run struct {
 type member struct {
 	volumeID, volumeName string
 	snapshotID           string // Empty until a snapshot has been taken.
+	snapshotGroup        string
 	usedBytes            int64
 
 	entry    entry
@@ -90,9 +86,8 @@ func (r *run) begin(ctx context.Context, targetName string, sources []string) (_
 	}
 	defer r.release(r.target)
 	switch {
-	case len(sources) > maxGroupSize:
-		return nil, api.Errorf(api.CodeTooLarge, "%d volumes cannot be backed up together; the limit is %d",
-			len(sources), maxGroupSize).At("sources")
+	case len(sources) > api.MaxSnapshotGroup:
+		return nil, tooMany(len(sources))
 	case len(sources) == 0 && r.target.settings().SkipSettings:
 		return nil, report.Invalid("sources", "%s takes no settings, so name a volume", r.target.subject().Title)
 	}
@@ -103,6 +98,9 @@ func (r *run) begin(ctx context.Context, targetName string, sources []string) (_
 		if err := r.addMember(ctx, ref); err != nil {
 			return nil, report.At("sources", err)
 		}
+	}
+	if r.addGroupMates(ctx); len(r.members) > api.MaxSnapshotGroup {
+		return nil, tooMany(len(r.members))
 	}
 	r.group = store.NewID().String()
 	spec, what := jobs.Spec{Kind: "backup", Run: r.execute}, "the appliance's settings"
@@ -116,11 +114,14 @@ func (r *run) begin(ctx context.Context, targetName string, sources []string) (_
 	return r.start(ctx, r.target, spec)
 }
 
+func tooMany(volumes int) error {
+	return api.Errorf(api.CodeTooLarge, "%d volumes cannot be backed up together; name at most %d",
+		volumes, api.MaxSnapshotGroup).At("sources")
+}
+
 func (r *run) addMember(ctx context.Context, ref string) error {
 	snapshot, err := r.config.Volumes.FindSnapshot(ctx, ref)
-	m := &member{
-		volumeID: snapshot.VolumeID, volumeName: snapshot.VolumeName, snapshotID: snapshot.ID, usedBytes: snapshot.DataBytes,
-	}
+	m := memberFor(snapshot)
 	if err != nil && !strings.Contains(ref, "@") {
 		var volume api.Volume
 		volume, err = r.config.Volumes.Find(ctx, ref)
@@ -129,220 +130,39 @@ func (r *run) addMember(ctx context.Context, ref string) error {
 	if err != nil {
 		return err
 	}
-	isSame := func(other *member) bool { return other.volumeID == m.volumeID || other.volumeName == m.volumeName }
-	if slices.ContainsFunc(r.members, isSame) {
+	if r.hasVolumeOf(m) {
 		return report.Invalid("sources", "volume %q is named twice; back up its snapshots one after another", m.volumeName)
 	}
 	r.members = append(r.members, m)
 	return nil
 }
 
-// execute is the job. A volume that cannot be read fails the job, but the others are still backed up.
-func (r *run) execute(ctx context.Context, job *jobs.Job) error {
-	r.job = job
-	var volumeIDs []string
-	for _, m := range r.members {
-		volumeIDs = append(volumeIDs, m.volumeID)
-	}
-	r.setRunning(ctx, r.target, backingUp, volumeIDs)
-	r.setWriting(true)
-	found, err := r.saveAll(ctx)
-	r.setWriting(false)
-	err = r.conclude(ctx, explain(r.target.name, err))
-	if succeeded := r.succeeded(); len(succeeded) > 0 || err == nil {
-		err = cmp.Or(err, r.applyRetention(ctx, found, succeeded))
-	}
-	return err
-}
-
-// setWriting keeps the group's data from being taken for the remains of a failure, by a job of another target that has
-// the same repository.
-func (r *run) setWriting(writing bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.writing[r.group] = true; !writing {
-		delete(r.writing, r.group)
+func memberFor(snapshot api.Snapshot) *member {
+	return &member{
+		volumeID: snapshot.VolumeID, volumeName: snapshot.VolumeName, snapshotID: snapshot.ID,
+		snapshotGroup: snapshot.Group, usedBytes: snapshot.DataBytes,
 	}
 }
 
-func (r *run) succeeded() []*member {
-	return slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return m.err != nil })
-}
-
-// saveAll stores the group, and returns what the repository then holds. An error means that nothing of it counts.
-func (r *run) saveAll(ctx context.Context) (found contents, err error) {
-	if r.repository, _, err = r.connect(ctx, r.target); err != nil {
-		return found, err
-	}
-	defer r.keepLatestSnapshots(context.WithoutCancel(ctx), r.target)
-	if err := r.takeSnapshots(ctx); err != nil {
-		return found, err
-	}
-	var doneBytes, totalBytes int64
-	for _, m := range r.members {
-		totalBytes += m.usedBytes
-	}
-	for _, m := range r.members {
-		m.err = r.saveData(ctx, m, func(done, total int64) {
-			r.job.SetProgress(doneBytes+int64(float64(m.usedBytes)*float64(done)/float64(max(1, total))), totalBytes)
-		})
-		doneBytes += m.usedBytes
-		_, fromRestic := errors.AsType[*restic.Error](m.err)
-		if ctx.Err() != nil || fromRestic && !errors.Is(m.err, restic.ErrIncomplete) { // The others would fail too.
-			return found, cmp.Or(context.Cause(ctx), m.err)
-		}
-	}
-	if len(r.members) > 0 && len(r.succeeded()) == 0 {
-		return found, nil
-	}
-	if err := r.saveManifest(ctx); err != nil {
-		return found, err
-	}
-	if found, err = r.refresh(ctx, r.target, r.repository); err != nil {
-		return found, err
-	}
-	for _, m := range r.succeeded() {
-		if !slices.ContainsFunc(found.backups, func(e entry) bool { return e.ID == m.entry.ID }) {
-			m.err = errors.New("the repository does not list the backup that was just written to it")
-		}
-	}
-	r.job.SetProgress(totalBytes, totalBytes)
-	return found, nil
-}
-
-func (r *run) takeSnapshots(ctx context.Context) error {
-	waiting, volumeIDs := map[string]*member{}, []string{}
-	for _, m := range r.members {
-		if m.snapshotID == "" {
-			waiting[m.volumeID], volumeIDs = m, append(volumeIDs, m.volumeID)
-		}
-	}
-	if len(volumeIDs) == 0 {
-		return nil
-	}
-	r.keepLatestSnapshots(ctx, r.target) // A crash may have left more.
-	name := "backup-" + r.now().Format("20060102-150405-") + r.group[len(r.group)-4:]
-	snapshots, err := r.config.Volumes.TakeSnapshots(ctx, r.target.owner(), name, volumeIDs)
-	for _, snapshot := range snapshots {
-		waiting[snapshot.VolumeID].snapshotID = snapshot.ID
-	}
-	return err
-}
-
-// saveData stores a member's snapshot.
-func (r *run) saveData(ctx context.Context, m *member, progress func(done, total int64)) error {
-	source, err := r.config.Volumes.OpenSnapshot(ctx, m.snapshotID)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	if dir := source.Point.Dir(); filepath.Base(dir) != path.Base(dataPath) {
-		return fmt.Errorf("the snapshot's directory %s has an unexpected name", dir)
-	}
-	id := store.NewID().String()
-	parent, remember := kindOf(source.Type).chooseParent(ctx, r.fingerprintPath(r.target, m.volumeID), source, r.parents(m))
-	summary, err := r.repository.Backup(ctx, restic.Source{
-		Dir: source.Point.Dir(), Parent: parent, Progress: progress,
-		Tags: r.tags(r.group, tagBackup+id, tagVolume+m.volumeName),
+func (r *run) hasVolumeOf(m *member) bool {
+	return slices.ContainsFunc(r.members, func(other *member) bool {
+		return other.volumeID == m.volumeID || other.volumeName == m.volumeName
 	})
-	if err != nil {
-		return err
-	}
-	remember(id)
-	m.manifest = manifest{Version: formatVersion, Volume: source.Settings}
-	m.entry = entry{Pool: source.Pool, ApparentBytes: summary.TotalBytes, Backup: api.Backup{
-		ID: id, VolumeID: m.volumeID, VolumeName: m.volumeName, SnapshotName: source.Name, Type: source.Type,
-		SizeBytes: source.SizeBytes, UsedBytes: source.DataBytes, ReadFiles: summary.ReadFiles,
-		AddedBytes: summary.AddedBytes, Appliance: r.config.ApplianceID, Schedule: r.schedule, Group: r.group,
-		GroupSize: len(r.members), SnapshotAt: source.CreatedAt, CompletedAt: r.now(),
-	}}
-	return nil
 }
 
-// parents returns the backups that restic may compare a member with, the newest first. A damaged repository has none,
-// so that restic reads everything and stores what has been lost.
-func (r *run) parents(m *member) []entry {
-	if r.target.status().Damaged {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(r.target.backups()), func(e entry) bool { return e.VolumeID != m.volumeID })
-}
-
-// saveManifest completes the members that have succeeded. Settings that cannot be exported don't prevent that.
-func (r *run) saveManifest(ctx context.Context) error {
-	temp, err := os.MkdirTemp(r.repository.TempDir, "manifest-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(temp)
-	dir, tags := filepath.Join(temp, manifestPath), r.tags(r.group, tagManifest)
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
-	}
-	for _, m := range r.succeeded() {
-		tags = append(tags, tagVolume+m.volumeName, m.entry.tag())
-		if err := errors.Join(
-			os.WriteFile(filepath.Join(dir, m.entry.ID+".json"), toJSON(m.manifest), 0o600),
-			os.WriteFile(filepath.Join(dir, m.volumeName+".id"), []byte(m.entry.ID+"\n"), 0o600),
-		); err != nil {
-			return err
+// addGroupMates adds the snapshots that were taken together with those that have been named, as far as they remain.
+func (r *run) addGroupMates(ctx context.Context) {
+	seen := map[string]bool{"": true}
+	for _, named := range slices.Clone(r.members) {
+		if seen[named.snapshotGroup] {
+			continue
 		}
-	}
-	if !r.target.settings().SkipSettings {
-		if r.settingsErr = r.exportSettings(filepath.Join(dir, settingsName)); r.settingsErr == nil {
-			tags = append(tags, tagSettings)
-		}
-	}
-	_, err = r.repository.Backup(ctx, restic.Source{Dir: dir, Tags: tags})
-	return err
-}
-
-// conclude records the outcome for the target and for each member, and returns the job's. GroupErr is saveAll's.
-func (r *run) conclude(ctx context.Context, groupErr error) error {
-	var targetErr, firstErr error
-	switch status := r.target.status(); {
-	case groupErr == nil && status.Damaged && !status.Repaired:
-		groupErr = api.Errorf(api.CodePrecondition, "%s is damaged, so the backup that was just stored may not be "+
-			"readable; %s", r.target.subject().Title, repairAdvice(r.target.name))
-	case len(r.members) == 0 && groupErr != nil:
-		targetErr = groupErr
-	case r.settingsErr != nil:
-		targetErr = api.Errorf(api.CodeInternal, "%s: the appliance's settings were not backed up: %v; check the data "+
-			"directory", r.target.subject().Title, r.settingsErr)
-	}
-	cancelled := errors.Is(groupErr, jobs.ErrCancelled)
-	var failed []string
-	for _, m := range r.members {
-		switch m.err = cmp.Or(groupErr, explain(r.target.name, m.err)); {
-		case m.err == nil:
-			r.config.Report.Info(ctx, m.subject(), "backup.created", "was backed up to %q as %s, which added %s",
-				r.target.name, m.entry.ID, api.FormatSize(m.entry.AddedBytes))
-		case !cancelled:
-			firstErr, failed = cmp.Or(firstErr, m.err), append(failed, m.volumeName)
-			r.config.Report.Event(ctx, m.subject(), api.SeverityError, "backup.failed",
-				fmt.Sprintf("%s could not be backed up: %v", m.subject().Title, m.err))
-		}
-	}
-	r.observe(ctx, r.target, func(next *state) {
-		next.status.Running = nil
-		next.status.NeedsPrune = next.status.NeedsPrune || r.repository != nil && (cancelled || firstErr != nil)
-		for _, m := range r.members {
-			if m.err == nil {
-				delete(next.status.Failures, m.volumeID)
-			} else if !cancelled {
-				next.status.Failures[m.volumeID] = m.err.Error()
+		seen[named.snapshotGroup] = true
+		group, _ := r.config.Volumes.SnapshotGroup(ctx, named.snapshotGroup) // A deleted member fails later.
+		for _, snapshot := range group.Snapshots {
+			if m := memberFor(snapshot); !r.hasVolumeOf(m) {
+				r.members = append(r.members, m)
 			}
 		}
-	})
-	if targetErr != nil || groupErr == nil {
-		r.endActivity(ctx, r.target, backingUp, targetErr)
 	}
-	switch {
-	case groupErr == nil && firstErr != nil && len(r.members) > 1:
-		return api.Errorf(api.CodeOf(firstErr), "%d of %d volumes failed (%s): %v",
-			len(failed), len(r.members), report.FirstFew(failed), firstErr)
-	case len(r.members) == 0 && groupErr == nil && targetErr == nil:
-		r.config.Report.Info(ctx, r.target.subject(), "backup.settings_saved", "received the appliance's settings")
-	}
-	return cmp.Or(groupErr, firstErr, targetErr)
 }

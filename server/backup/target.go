@@ -20,8 +20,7 @@ import (
 // The limits, which docs/limits.md states.
 const (
 	maxTargets     = 64
-	maxWaitingJobs = 256   // For each target.
-	maxGroupSize   = 1_000 // Each volume adds a tag of about 700 bytes to restic's command line.
+	maxWaitingJobs = 256 // For each target.
 )
 
 // target is a repository that has been added.
@@ -58,6 +57,7 @@ type settings struct {
 // status is what has happened to a target.
 type status struct {
 	ListedAt      time.Time  `json:"listed_at"`
+	ListedBy      string     `json:"listed_by"` // Restored settings hold another appliance's status, but not its list.
 	VerifiedAt    *time.Time `json:"verified_at,omitempty"`
 	VerifyTriedAt time.Time  `json:"verify_tried_at,omitzero"`
 	Damaged       bool       `json:"damaged,omitempty"`

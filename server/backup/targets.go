@@ -121,7 +121,7 @@ func (s *Service) openOrCreate(ctx context.Context, name string, into *state, ow
 	if err != nil {
 		return false, err
 	}
-	into.status.ListedAt = s.now()
+	into.status.ListedAt, into.status.ListedBy = s.now(), s.config.ApplianceID
 	switch err := withContactTimeout(ctx, r.CheckReadable); {
 	case errors.Is(err, restic.ErrWrongPassword) && ownPassword:
 		return false, report.Invalid("password",

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"stowage.dev/stowage/server/restic/restictest"
 	"stowage.dev/stowage/test/await"
@@ -62,15 +63,32 @@ func TestLiveLockStaysAndStaleLockIsCleared(t *testing.T) {
 		_, err := holder.StdinPipe() // It holds its lock while it waits for input.
 		require.NoError(t, err)
 		require.NoError(t, holder.Start())
-		await.Until(t, "restic holds its lock", func() bool {
-			locks, _ := os.ReadDir(filepath.Join(r.Address, "locks"))
-			return len(locks) == 1 && len(locks[0].Name()) == 64
-		})
+		await.Until(t, "restic holds its lock", func() bool { return isLocked(r) })
 		require.ErrorIs(t, r.Prune(t.Context()), ErrLocked)
 		require.NoError(t, holder.Process.Kill())
 		require.Error(t, holder.Wait())
 		require.NoError(t, r.Prune(t.Context()))
 	})
+}
+
+func TestAReadDoesNotWaitForAnExclusiveLock(t *testing.T) {
+	restictest.Each(t, func(t *testing.T, program string) {
+		r, _, data := newRepository(t, program)
+		holder := exec.CommandContext(t.Context(), program, "check", "--read-data", "--limit-download=8")
+		holder.Env = append(r.environment(), "RESTIC_CACHE_DIR="+r.CacheDir)
+		require.NoError(t, holder.Start())
+		defer func() { _, _ = holder.Process.Kill(), holder.Wait() }()
+		await.Until(t, "restic holds its lock", func() bool { return isLocked(r) })
+		r.LockWait = time.Hour
+		var dumped bytes.Buffer
+		require.NoError(t, r.Dump(t.Context(), "latest", "/data/-a *", &dumped))
+		require.True(t, bytes.Equal(data, dumped.Bytes()) && isLocked(r), "the dump differs, or has waited")
+	})
+}
+
+func isLocked(r *Repository) bool {
+	locks, _ := os.ReadDir(filepath.Join(r.Address, "locks"))
+	return len(locks) == 1 && len(locks[0].Name()) == 64
 }
 
 func TestCancelledCommandReportsTheCause(t *testing.T) {

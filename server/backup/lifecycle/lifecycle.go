@@ -34,6 +34,11 @@ func (l Volumes) FindSnapshot(ctx context.Context, ref string) (api.Snapshot, er
 	return l.Storage.Snapshots.Get(ctx, ref)
 }
 
+// SnapshotGroup implements [backup.Volumes].
+func (l Volumes) SnapshotGroup(ctx context.Context, id string) (api.SnapshotGroup, error) {
+	return l.Storage.Snapshots.Group(ctx, id)
+}
+
 // TakeSnapshots implements [backup.Volumes].
 func (l Volumes) TakeSnapshots(ctx context.Context, owner, name string, volumeIDs []string) ([]api.Snapshot, error) {
 	var request api.CreateSnapshots
