@@ -12,6 +12,7 @@ import (
 // knownSettings lists the tables that someone has decided belong in a backup of the appliance's settings.
 var knownSettings = []string{
 	"backup_targets",
+	"client_groups",
 	"nodes",
 	"schedules",
 	"tokens",
