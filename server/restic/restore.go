@@ -23,7 +23,9 @@ func (r *Repository) Restore(ctx context.Context, snapshot, dir string, progress
 func (r *Repository) Dump(ctx context.Context, snapshot, path string, w io.Writer) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	err := r.read(ctx, command{args: []string{"dump", "--", snapshot, path}, stdout: &cancellingWriter{w, cancel}})
+	// Without --quiet, restic mixes a notice of a lock into the data.
+	output := &cancellingWriter{to: w, cancel: cancel}
+	err := r.read(ctx, command{args: []string{"dump", "--quiet", "--", snapshot, path}, stdout: output, used: &output.used})
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -34,9 +36,11 @@ func (r *Repository) Dump(ctx context.Context, snapshot, path string, w io.Write
 type cancellingWriter struct {
 	to     io.Writer
 	cancel context.CancelCauseFunc
+	used bool
 }
 
 func (w *cancellingWriter) Write(data []byte) (int, error) {
+	w.used = true
 	if _, err := w.to.Write(data); err != nil {
 		w.cancel(err)
 		w.to = io.Discard

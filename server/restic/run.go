@@ -39,12 +39,17 @@ type command struct {
 	dir    string
 	stdin  []byte
 	stdout io.Writer // Nil mixes the output into the messages.
+	// used, if not nil, says whether data has gone to stdout, after which the command cannot be run again.
+	used *bool
 	// background lowers restic's priority and applies the bandwidth limit, so that the appliance's clients come first.
 	background bool
 }
 
 // runOnce runs restic, and returns its messages. An error from restic is an [*Error].
 func (r *Repository) runOnce(ctx context.Context, c command) (string, error) {
+	if c.used != nil && *c.used {
+		return "", &Error{Command: c.args[0], Kind: ErrLocked}
+	}
 	var messages boundedBuffer
 	cmd := exec.CommandContext(ctx, r.Program.Path, append(r.globalArgs(c), c.args...)...)
 	cmd.Dir, cmd.Env = c.dir, r.environment()
