@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package image chart test test-container modules test-e2e soak fuzz fixture lint bench bench-go clean
+.PHONY: build run install install-provider package image chart test test-container modules test-e2e soak fuzz fixture lint bench bench-go bench-backup clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -92,8 +92,12 @@ lint:
 bench: build
 	test/lab/lab test/bench/run $(ARGS)
 ifndef ARGS
-	$(MAKE) bench-go
+	$(MAKE) bench-go bench-backup
 endif
+
+# BACKUP is the disk's size in GiB, and its data and the change in MiB: see test/bench/backup.
+bench-backup: build
+	test/lab/lab test/bench/backup $(BACKUP)
 
 bench-go:
 	go test -p 1 -run none -bench 'FirstStart|Scale|Scrape' -benchtime 50x ./cmd/stowage ./server/storage ./server/metrics

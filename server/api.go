@@ -82,13 +82,14 @@ func (s *apiServer) routes() http.Handler {
 	mux := http.NewServeMux()
 	handler := rest.New(rest.Config{
 		Storage: s.storage, Tokens: s.tokens, Logger: s.log, Info: s.info, Checkup: s.checkup,
+		Backups:   s.backups,
 		Accepting: s.accepting, Ready: s.ready, Schedules: s.schedules,
 		PathPrefix: s.config.ExternalURL.Prefix(),
 		Metrics: metrics.Handler(metrics.Sources{
 			Version: s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
 			Failover: s.standby.Status,
 			Services: s.serviceErrors, DataDir: s.dataDir.check, PendingGrants: s.storage.CountPendingGrants,
-			Jobs: s.storage.Jobs.Tally, Schedules: s.schedules.All,
+			Jobs: s.storage.Jobs.Tally, Schedules: s.schedules.All, Backups: s.backups,
 		}),
 	})
 	for _, path := range rest.Paths {
@@ -97,6 +98,7 @@ func (s *apiServer) routes() http.Handler {
 	ui := web.New(web.Config{
 		Storage: s.storage, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
 		Failover:    s.standby.Status,
+		Backups:     s.backups,
 		ExternalURL: s.config.ExternalURL, Schedules: s.schedules,
 	})
 	s.every("the web UI's charts", web.SampleEvery, ui.Sample)

@@ -22,5 +22,7 @@ func (s *apiServer) checkup(ctx context.Context) (api.Checkup, error) {
 	if certificate := s.certificate.Load(); certificate != nil {
 		appliance.Certificate = certificate.Leaf
 	}
-	return appliance.Check(ctx)
+	checkup, err := appliance.Check(ctx)
+	checkup.Findings = append(checkup.Findings, doctor.CheckBackups(ctx, s.backups)...)
+	return checkup, err
 }

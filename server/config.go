@@ -28,6 +28,7 @@ type Config struct {
 	DataDir      string
 	DefaultPool  string
 	PresetTokens string
+	Restic       string
 
 	API, ISCSI, NFS, SMB Address
 	CSI                  string
@@ -54,6 +55,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 		"`directory` of the pool that the first start creates or imports (default: pool, in the data directory)")
 	flags.Var(pathFlag{value: &c.PresetTokens}, "preset-tokens",
 		"`directory` of files, named for roles, whose contents work as tokens")
+	flags.Var(pathFlag{value: &c.Restic}, "restic", "`file` of the restic that backups run (default: the one on PATH)")
 	flags.Var(&c.API, "api", "where the API and the web UI listen, or off; beyond loopback they use TLS")
 	flags.Var(&c.ISCSI, "iscsi", "where iSCSI listens, or off")
 	flags.Var(&c.NFS, "nfs", "where NFS listens, or off")

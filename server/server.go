@@ -16,6 +16,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/standby"
@@ -52,6 +53,7 @@ type Appliance struct {
 	events    *events.Log
 	access    *access.Table
 	storage   *storage.Storage
+	backups   *backup.Service
 	schedules *schedule.Service
 	api       *apiServer // Nil if the API is off.
 
@@ -114,6 +116,9 @@ func (a *Appliance) start(ctx context.Context) error {
 	if err := a.openStorage(ctx); err != nil {
 		return err
 	}
+	if err := a.openBackups(ctx); err != nil {
+		return err
+	}
 	if err := a.startSchedules(); err != nil {
 		return err
 	}
@@ -155,6 +160,9 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 	}
 	a.onClose("the event log", a.events.Close)
 	a.recordStandbyEvents()
+	if err := a.applyRestoredSettings(ctx); err != nil {
+		return err
+	}
 	a.access = access.NewTable(a.events)
 	a.storage, err = storage.Open(ctx, storage.Config{
 		Inventory: a.db, Events: a.events, Access: a.access,

@@ -6,28 +6,9 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
-	"stowage.dev/stowage/server/auth"
 )
 
 const targetsPath = "/backup-targets"
-
-func (s *Site) backupPages() []page {
-	return []page{{"/backups", auth.Read, s.backupList}, {targetsPath, auth.Read, s.backupTargetList}}
-}
-
-func (s *Site) backupChanges() []change {
-	return []change{
-		{"/volumes/{volume}/backup", auth.CreateBackup, s.createBackup},
-		{"/backups/{backup}/restore", auth.ManageBackups, s.restoreBackup},
-		{"/backups/{backup}/delete", auth.ManageBackups, s.deleteBackup},
-		{"/new/backup-target", auth.ManageBackups, s.addBackupTarget},
-		{targetsPath + "/{target}/edit", auth.ManageBackups, s.editBackupTarget},
-		{targetsPath + "/{target}/verify", auth.ManageBackups, s.verifyBackups},
-		{targetsPath + "/{target}/restore", auth.ManageBackups, s.restoreAllBackups},
-		{targetsPath + "/{target}/restore-settings", auth.ManageBackups, s.restoreSettings},
-		{targetsPath + "/{target}/remove", auth.ManageBackups, s.removeBackupTarget},
-	}
-}
 
 func (s *Site) backupList(v *visit) error {
 	page, err := s.config.Backups.List(v.ctx, api.BackupFilter{

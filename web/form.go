@@ -34,6 +34,7 @@ type form struct {
 // The kinds of field.
 const (
 	textField     = "text"
+	passwordField = "password" // Never sent back to the browser.
 	linesField    = "lines"
 	selectField   = "select"
 	radioField    = "radio"

@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
@@ -39,6 +40,7 @@ const (
 type Config struct {
 	Storage   *storage.Storage
 	Schedules *schedule.Service
+	Backups   *backup.Service
 	Tokens    *auth.Tokens
 	Access    *access.Table
 	Logger    *slog.Logger
@@ -104,6 +106,8 @@ func (s *Site) pages() []page {
 		{"/protection", auth.Read, s.protectionList},
 		{"/schedules", auth.Read, s.scheduleList},
 		{"/schedules/{schedule}", auth.Read, s.schedulePage},
+		{"/backups", auth.Read, s.backupList},
+		{"/backup-targets", auth.Read, s.backupTargetList},
 		{"/pools", auth.Read, s.poolList},
 		{"/clients", auth.Read, s.clientList},
 		{"/nodes", auth.Read, s.nodeList},
@@ -143,6 +147,15 @@ func (s *Site) changes() []change {
 		{"/schedules/{schedule}/pause", auth.ManageSchedules, s.pauseSchedule},
 		{"/schedules/{schedule}/resume", auth.ManageSchedules, s.resumeSchedule},
 		{"/schedules/{schedule}/delete", auth.ManageSchedules, s.deleteSchedule},
+		{"/volumes/{volume}/backup", auth.CreateBackup, s.createBackup},
+		{"/backups/{backup}/restore", auth.ManageBackups, s.restoreBackup},
+		{"/backups/{backup}/delete", auth.ManageBackups, s.deleteBackup},
+		{"/new/backup-target", auth.ManageBackups, s.addBackupTarget},
+		{"/backup-targets/{target}/edit", auth.ManageBackups, s.editBackupTarget},
+		{"/backup-targets/{target}/verify", auth.ManageBackups, s.verifyBackups},
+		{"/backup-targets/{target}/restore", auth.ManageBackups, s.restoreAllBackups},
+		{"/backup-targets/{target}/restore-settings", auth.ManageBackups, s.restoreSettings},
+		{"/backup-targets/{target}/remove", auth.ManageBackups, s.removeBackupTarget},
 		{"/jobs/{job}/cancel", auth.CancelJob, s.cancelJob},
 		{"/new/pool", auth.ManagePools, s.addPool},
 		{"/pools/{pool}/edit", auth.ManagePools, s.editPool},

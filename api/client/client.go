@@ -98,10 +98,27 @@ func call[Reply, Body any](
 	ctx context.Context, c *Client, method string, path route, query url.Values, body *Body,
 ) (Reply, error) {
 	var reply Reply
+	response, err := send(ctx, c, method, path, query, body)
+	if err != nil {
+		return reply, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusNoContent {
+		if err := json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(&reply); err != nil {
+			return reply, fmt.Errorf("reading the reply of %s: %w", c.server, err)
+		}
+	}
+	return reply, nil
+}
+
+// send makes a call, and returns its response if that is a success. The caller closes its body.
+func send[Body any](
+	ctx context.Context, c *Client, method string, path route, query url.Values, body *Body,
+) (*http.Response, error) {
 	target := c.server + api.Prefix
 	for _, segment := range path {
 		if segment == "" || segment == "." || segment == ".." || strings.Contains(segment, "/") {
-			return reply,
+			return nil,
 				api.Errorf(api.CodeInvalid, "%q is not a name or an ID; see the list for those that exist", segment)
 		}
 		target += "/" + url.PathEscape(segment)
@@ -112,38 +129,27 @@ func call[Reply, Body any](
 	var payload bytes.Buffer
 	if body != nil {
 		if err := json.NewEncoder(&payload).Encode(body); err != nil {
-			return reply, err
+			return nil, err
 		}
 	}
 	request, err := http.NewRequestWithContext(ctx, method, target, &payload)
 	if err != nil {
-		return reply, err
+		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+c.token)
 	request.Header.Set("Content-Type", "application/json")
 	response, err := c.http.Do(request)
-	if err != nil {
-		return reply, err
+	if err != nil || response.StatusCode < http.StatusMultipleChoices {
+		return response, err
 	}
 	defer response.Body.Close()
-
-	decoder := json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes))
-	switch {
-	case response.StatusCode == http.StatusNoContent:
-	case response.StatusCode >= http.StatusMultipleChoices:
-		// Only Stowage's own error body yields a code. Otherwise a proxy's 404 would read as "the volume is gone".
-		problem := new(api.Error)
-		if decoder.Decode(problem) != nil || problem.Code == "" {
-			return reply, fmt.Errorf("%s answered %q, which is not a Stowage reply; check the scheme, host and port",
-				c.server, response.Status)
-		}
-		return reply, problem
-	default:
-		if err := decoder.Decode(&reply); err != nil {
-			return reply, fmt.Errorf("reading the reply of %s: %w", c.server, err)
-		}
+	// Only Stowage's own error body yields a code. Otherwise a proxy's 404 would read as "the volume is gone".
+	problem := new(api.Error)
+	if json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(problem) != nil || problem.Code == "" {
+		return nil, fmt.Errorf("%s answered %q, which is not a Stowage reply; check the scheme, host and port",
+			c.server, response.Status)
 	}
-	return reply, nil
+	return nil, problem
 }
 
 func (c *Client) remove(ctx context.Context, path route, query url.Values) error {

@@ -86,6 +86,7 @@ func (stowageProvider) Resources(context.Context) []func() resource.Resource {
 	return []func() resource.Resource{
 		func() resource.Resource { return new(volumeResource) },
 		func() resource.Resource { return new(grantResource) },
+		func() resource.Resource { return new(backupTargetResource) },
 		func() resource.Resource { return new(groupResource) },
 		func() resource.Resource { return new(snapshotResource) },
 		func() resource.Resource { return new(scheduleResource) },

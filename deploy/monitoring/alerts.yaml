@@ -145,6 +145,27 @@ groups:
           summary: "A deny at {{ $labels.instance }} is enforced for new requests, but has not been finished."
           action: Find it with `stowage volume list` or `stowage group list`, and check that volume's pool.
 
+      - alert: StowageBackupFailing
+        expr: stowage_backup_failing == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "The last backup of volume {{ $labels.volume }} to {{ $labels.target }} failed."
+          action: "`stowage doctor` says why."
+
+      - alert: StowageBackupOld
+        expr: time() - max by (instance, volume) (stowage_backup_last_success_timestamp_seconds) > 8 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The newest backup of volume {{ $labels.volume }} is more than eight days old."
+          action: See `stowage schedule list`, or back it up with `stowage backup create`.
+
+      - alert: StowageBackupTargetUnhealthy
+        expr: stowage_backup_target_healthy == 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Backup target {{ $labels.target }} is unreachable or damaged, or cannot be pruned."
+          action: "`stowage backup target list` says why."
+
       - alert: StowageNeedsAttention
         expr: stowage_concerns{severity="error"} > 0
         for: 5m

@@ -38,6 +38,9 @@ const (
 	// ScheduleBackups is needed too if the schedule has a backup target, because its retention deletes backups.
 	ScheduleBackups Action = "ScheduleBackups"
 
+	CreateBackup  Action = "CreateBackup"
+	ManageBackups Action = "ManageBackups" // Targets, restores, verifies and deletes.
+
 	ManagePools Action = "ManagePools"
 	Recover     Action = "Recover"
 
@@ -79,6 +82,9 @@ var rolesByAction = map[Action][]api.Role{
 
 	ManageSchedules: provisioners,
 	ScheduleBackups: admins,
+
+	CreateBackup:  provisioners,
+	ManageBackups: admins,
 
 	ManagePools: admins,
 	Recover:     admins,

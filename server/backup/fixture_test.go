@@ -153,7 +153,7 @@ func (f *fixture) verify(repair bool) error {
 
 // concerns returns all that needs attention, as one text.
 func (f *fixture) concerns() (text string) {
-	for _, concern := range f.backups.Concerns(f.Ctx) {
+	for _, concern := range f.backups.Concerns() {
 		text += concern.Message + "\n"
 	}
 	return text

@@ -92,8 +92,8 @@ func (s *Service) Status(ctx context.Context) (targets []api.BackupTarget, volum
 }
 
 // Concerns returns an error for each target with a problem, and for each volume whose last backup failed.
-func (s *Service) Concerns(ctx context.Context) (concerns []report.Concern) {
-	targets, volumes := s.Status(ctx)
+func (s *Service) Concerns() (concerns []report.Concern) {
+	targets, volumes := s.Status(context.Background())
 	for _, t := range targets {
 		if t.Problem != "" {
 			concerns = append(concerns, report.Concern{Severity: api.SeverityError, Message: t.Problem})

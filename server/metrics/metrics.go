@@ -47,6 +47,7 @@ type Sources struct {
 	DataDir     func() error            // Why the data directory takes no writes, or nil.
 	Jobs        func() map[jobs.Class]int64
 	Schedules   func() []api.Schedule
+	Backups     Backups
 }
 
 // Handler returns the handler of /metrics. It checks no token.
@@ -55,7 +56,7 @@ func Handler(sources Sources) http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
-		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectGrants),
+		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectBackups), collector(sources.collectGrants),
 		collector(sources.collectFailover),
 	)
 	gather := func() ([]*dto.MetricFamily, error) {

@@ -88,7 +88,8 @@ func appliance(t testing.TB, count, used int) http.Handler {
 		Services: func() map[string]error { return map[string]error{"nfs": nil} }, DataDir: func() error { return nil },
 		Failover: func() *api.Failover { return &api.Failover{ActiveHost: "nas1"} },
 
-		Jobs: func() map[jobs.Class]int64 { return map[jobs.Class]int64{{Kind: "clone", State: api.JobRunning}: 2} },
+		Jobs:    func() map[jobs.Class]int64 { return map[jobs.Class]int64{{Kind: "clone", State: api.JobRunning}: 2} },
+		Backups: fakeBackups{},
 		Schedules: func() []api.Schedule {
 			failed := &api.ScheduleRun{Problem: "no space"}
 			return []api.Schedule{{Name: "hourly", LastRun: failed, LastSuccessAt: new(time.Unix(99, 0))}}

@@ -16,6 +16,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
 )
@@ -24,6 +25,7 @@ import (
 type Config struct {
 	Storage   *storage.Storage
 	Schedules *schedule.Service
+	Backups   *backup.Service
 	Tokens    *auth.Tokens
 	Logger    *slog.Logger
 	// Info describes the appliance. The fields that describe the caller are filled in here.
@@ -79,6 +81,7 @@ func New(config Config) http.Handler {
 	e.snapshotRoutes()
 	e.jobRoutes()
 	e.scheduleRoutes()
+	e.backupRoutes()
 	e.poolRoutes()
 	e.nodeRoutes()
 	e.groupRoutes()

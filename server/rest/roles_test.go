@@ -62,6 +62,22 @@ var rolesByCall = map[string]string{
 	"GET /nodes/{node}/volumes/{volume}":         nodes,
 	"PUT /nodes/{node}/volumes/{volume}/content": nodes,
 
+	"GET /backups":                                   readers,
+	"GET /backups/{backup}":                          readers,
+	"GET /backup-targets":                            readers,
+	"GET /backup-targets/{target}":                   readers,
+	"GET /backups?refresh=true":                      provisioners,
+	"POST /backups":                                  provisioners,
+	"POST /backups/restore":                          admins,
+	"DELETE /backups/{backup}":                       admins,
+	"GET /backups/{backup}/file":                     admins,
+	"POST /backup-targets":                           admins,
+	"PATCH /backup-targets/{target}":                 admins,
+	"DELETE /backup-targets/{target}":                admins,
+	"POST /backup-targets/{target}/verify":           admins,
+	"POST /backup-targets/{target}/restore":          admins,
+	"POST /backup-targets/{target}/restore-settings": admins,
+
 	"GET /schedules":                              readers,
 	"GET /schedules/{schedule}":                   readers,
 	"POST /schedules":                             provisioners,
@@ -97,7 +113,7 @@ func TestNoRoleDoesMoreThanItsOwnOnAnyRoute(t *testing.T) {
 	calls := map[string]string{"GET /metrics": everyone}
 	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{group}", "x",
 		"{pool}", "x", "{node}", "x", "{token}", "x",
-		"{job}", "x", "{schedule}", "x")
+		"{job}", "x", "{schedule}", "x", "{backup}", "x", "{target}", "x")
 	for call, roles := range rolesByCall {
 		calls[strings.Replace(absent.Replace(call), " ", " "+api.Prefix, 1)] = roles
 	}

@@ -36,7 +36,7 @@ func (r *Repository) Dump(ctx context.Context, snapshot, path string, w io.Write
 type cancellingWriter struct {
 	to     io.Writer
 	cancel context.CancelCauseFunc
-	used bool
+	used   bool
 }
 
 func (w *cancellingWriter) Write(data []byte) (int, error) {

@@ -100,7 +100,7 @@ func testDisaster(t *testing.T, restic, repository, keys, disks string) {
 		return written.Load() > 100 && err == nil
 	})
 	a.CLI("schedule", "run", "nightly")
-	least := int(written.Load())
+	least := written.Load()
 	a.CLI("backup", "create", "db", "web", "--to", "offsite")
 	guest.Run(t, "touch /tmp/stop-"+a.Host)
 	stopDisk()

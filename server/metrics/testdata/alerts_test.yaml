@@ -54,6 +54,13 @@ tests:
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="sick",volume="v",op="read",le="1"}', values: 0+95x120 }
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="sick",volume="v",op="read",le="5"}', values: 0+100x120 }
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="sick",volume="v",op="read",le="+Inf"}', values: 0+100x120 }
+      - { series: 'stowage_backup_failing{instance="well",volume="v",target="t"}', values: 0x120 }
+      - { series: 'stowage_backup_failing{instance="sick",volume="v",target="t"}', values: 1x120 }
+      - { series: 'stowage_backup_last_success_timestamp_seconds{instance="well",volume="v",target="t"}', values: 0x120 }
+      - { series: 'stowage_backup_last_success_timestamp_seconds{instance="well",volume="v",target="u"}', values: -700000x120 }
+      - { series: 'stowage_backup_last_success_timestamp_seconds{instance="sick",volume="v",target="t"}', values: -700000x120 }
+      - { series: 'stowage_backup_target_healthy{instance="well",target="t"}', values: 1x120 }
+      - { series: 'stowage_backup_target_healthy{instance="sick",target="t"}', values: 0x120 }
       - { series: 'stowage_concerns{instance="well",severity="warning"}', values: 1x120 }
       - { series: 'stowage_concerns{instance="sick",severity="error"}', values: 1x120 }
       - { series: 'stowage_certificate_expiry_timestamp_seconds{instance="well"}', values: 2000000x120 }
@@ -79,5 +86,8 @@ tests:
           - { labels: '{alertname="StowageVolumeSlow",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageScheduleFailed",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageScheduleOverdue",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageBackupFailing",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageBackupOld",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageBackupTargetUnhealthy",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageNeedsAttention",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageCertificateEnding",instance="sick"}', value: 1 }

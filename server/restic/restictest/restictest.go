@@ -18,8 +18,8 @@ import (
 	"golang.org/x/crypto/poly1305" //nolint:staticcheck // restic's format uses it.
 	"golang.org/x/crypto/scrypt"
 
-	"stowage.dev/stowage/test/require"
 	"stowage.dev/stowage/test/need"
+	"stowage.dev/stowage/test/require"
 )
 
 // Password opens the repositories that [Init] makes.
