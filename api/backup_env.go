@@ -27,10 +27,12 @@ func ParseEnv(text string) (map[string]string, error) {
 			ok = closed && (rest == "" || rest[0] == '#')
 		}
 		if !ok || name == "" {
-			return nil, Errorf(CodeInvalid, "line %d of the variables is not NAME=VALUE or NAME=\"VALUE\"", i+1).At("env")
+			return nil, Errorf(CodeInvalid, "line %d of the variables is not NAME=VALUE or NAME=\"VALUE\"",
+				i+1).At("env")
 		}
 		if earlier, repeated := env[name]; repeated && earlier != value {
-			return nil, Errorf(CodeInvalid, "line %d of the variables sets one a second time; remove one", i+1).At("env")
+			return nil, Errorf(CodeInvalid, "line %d of the variables sets one a second time; remove one",
+				i+1).At("env")
 		}
 		env[name] = value
 	}

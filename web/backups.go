@@ -38,7 +38,8 @@ func (s *Site) createBackup(v *visit) (*form, error) {
 		Title: "Back up " + volume.Name, Submit: "Back up", Back: volumePath(volume), Fields: []*field{to},
 		Intro: "Clients keep working. Stowage takes a snapshot, and keeps it until the next backup to this target.",
 		apply: func(f *form) (notice, error) {
-			_, err := s.config.Backups.Create(v.ctx, api.CreateBackup{Sources: []string{volume.ID}, Target: f.text("target")})
+			request := api.CreateBackup{Sources: []string{volume.ID}, Target: f.text("target")}
+			_, err := s.config.Backups.Create(v.ctx, request)
 			return noticef("The backup of “%s” has started.", volume.Name), err
 		},
 	}
@@ -73,8 +74,9 @@ func (s *Site) restoreBackup(v *visit) (*form, error) {
 	name := &field{Name: "as", Label: "New volume's name", Kind: textField, Required: true,
 		Values: []string{backup.VolumeName}}
 	return &form{
-		Title: "Restore " + backup.VolumeName, Submit: "Restore", Back: "/backups", Fields: append([]*field{name}, fields...),
-		Intro: "This creates a new volume that holds " + describeBackup(backup) + ". It replaces nothing.",
+		Title: "Restore " + backup.VolumeName, Submit: "Restore", Back: "/backups",
+		Fields: append([]*field{name}, fields...),
+		Intro:  "This creates a new volume that holds " + describeBackup(backup) + ". It replaces nothing.",
 		apply: func(f *form) (notice, error) {
 			volume, err := s.config.Backups.Restore(v.ctx, api.RestoreBackup{
 				Backup: backup.ID, Target: backup.Target, As: f.text("as"), Pool: f.text("pool"),
@@ -112,7 +114,8 @@ func backupTargetFields(now api.BackupTargetSettings, passwordHint, envHint stri
 			modes.Values = append(modes.Values, modes.Choices[i].Value)
 		}
 	}
-	bandwidth := &field{Name: "max_bandwidth_bytes", Label: "Bandwidth limit per second", Kind: textField, Example: "20 MiB"}
+	bandwidth := &field{Name: "max_bandwidth_bytes", Label: "Bandwidth limit per second", Kind: textField,
+		Example: "20 MiB"}
 	if now.MaxBandwidthBytes > 0 {
 		bandwidth.Values = []string{api.FormatSize(now.MaxBandwidthBytes)}
 	}
@@ -150,7 +153,8 @@ func (s *Site) addBackupTarget(v *visit) (*form, error) {
 	fields := append([]*field{
 		nameField("offsite"),
 		{Name: "repository", Label: "Repository", Kind: textField, Required: true,
-			Example: "s3:https://s3.example.com/bucket", Hint: "A directory on the appliance, or an address of restic’s."},
+			Example: "s3:https://s3.example.com/bucket",
+			Hint:    "A directory on the appliance, or an address of restic’s."},
 	}, backupTargetFields(api.BackupTargetSettings{}, "For a new repository, leave it empty to have one made.",
 		"NAME=VALUE on each line. S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")...)
 	return &form{
@@ -167,8 +171,8 @@ func (s *Site) addBackupTarget(v *visit) (*form, error) {
 			})
 			done := noticef("Backup target “%s” is added.", added.Name).with(added.Warning)
 			if done.Secret = added.Password; added.Password != "" {
-				done.Text += " Its password is shown only once. Keep it away from this machine: without it, nobody can " +
-					"read the backups."
+				done.Text += " Its password is shown only once. Keep it away from this machine: without it, " +
+					"nobody can read the backups."
 			}
 			return done, err
 		},
@@ -211,7 +215,8 @@ func (s *Site) verifyBackups(v *visit) (*form, error) {
 		Fields: []*field{{Name: "repair", Label: "If some is damaged", Kind: checkboxField,
 			Choices: []choice{{"yes", "Remove it, so that backups store it again"}}}},
 		apply: func(f *form) (notice, error) {
-			_, err := s.config.Backups.Verify(v.ctx, target.Name, api.VerifyBackups{Repair: f.field("repair").Has("yes")})
+			_, err := s.config.Backups.Verify(v.ctx, target.Name,
+				api.VerifyBackups{Repair: f.field("repair").Has("yes")})
 			return noticef("Backup target “%s” is being verified.", target.Name), err
 		},
 	}, err
@@ -251,8 +256,8 @@ func (s *Site) restoreSettings(v *visit) (*form, error) {
 	return (&form{
 		Title: "Restore the settings in " + target.Name, Submit: "Restore settings", Back: targetsPath,
 		Fields: []*field{applianceField()},
-		Intro: "After the next restart, the saved tokens work here, the saved schedules run, and the saved CA replaces " +
-			"this appliance’s.",
+		Intro: "After the next restart, the saved tokens work here, the saved schedules run, and the saved CA " +
+			"replaces this appliance’s.",
 		apply: func(f *form) (notice, error) {
 			saved, err := s.config.Backups.RestoreSettings(v.ctx, target.Name,
 				api.RestoreSettings{Appliance: f.text("appliance")})
@@ -267,7 +272,8 @@ func (s *Site) removeBackupTarget(v *visit) (*form, error) {
 		Title: "Remove backup target " + target.Name, Submit: "Remove target", Back: targetsPath,
 		Intro: "The repository stays as it is. Its backups can then be read only with your own copy of the password.",
 		apply: func(*form) (notice, error) {
-			return noticef("Backup target “%s” is removed.", target.Name), s.config.Backups.RemoveTarget(v.ctx, target.Name)
+			return noticef("Backup target “%s” is removed.", target.Name),
+				s.config.Backups.RemoveTarget(v.ctx, target.Name)
 		},
 	}).confirmed(target.Name), err
 }

@@ -28,7 +28,8 @@ func TestABackupFromItsTargetToItsRestore(t *testing.T) {
 	if strings.Contains(refused.has("with its unit").source, restictest.Password) {
 		t.Error("the form sent the password back")
 	}
-	u.submit("/new/backup-target", "name", "usb", "repository", repository, "password", restictest.Password).has("is added")
+	u.submit("/new/backup-target", "name", "usb", "repository", repository, "password",
+		restictest.Password).has("is added")
 	u.submit("/backup-targets/usb/edit", "max_bandwidth_bytes", "20Mi", "verify_every_seconds", "7d").has("every 7d")
 	u.submit("/volumes/db/backup", "target", "usb").has("has started")
 	u.submit("/backup-targets/usb/verify").has("is being verified")

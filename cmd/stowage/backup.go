@@ -99,7 +99,8 @@ func newBackupList() *cobra.Command {
 		}
 		return s.showBackups(backups)
 	})
-	command.Flags().BoolVar(&filter.Refresh, "refresh", false, "read the repositories again, to see what others changed")
+	command.Flags().BoolVar(&filter.Refresh, "refresh", false,
+		"read the repositories again, to see what others changed")
 	command.Flags().StringVar(&filter.Group, "group", "", "list only the group with this `ID`")
 	return addBackupTargetFlag(command, &filter.Target, "target", "list only this `target`")
 }

@@ -37,8 +37,8 @@ func newBackupRestore() *cobra.Command {
 			return err
 		}
 		if backup.GroupSize > 1 {
-			s.notef("It was backed up together with other volumes. To restore them all, run `stowage backup restore-all "+
-				"%s --group %s`.", backup.Target, backup.Group)
+			s.notef("It was backed up together with other volumes. To restore them all, run "+
+				"`stowage backup restore-all %s --group %s`.", backup.Target, backup.Group)
 		}
 		return showLine(s.printer, volume, "Volume %q holds %q as it was at %s.%s", volume.Name, backup.VolumeName,
 			formatTime(backup.SnapshotAt), either(len(volume.Grants) == 0, " It admits nobody yet.", ""))
@@ -56,8 +56,8 @@ func newBackupRestoreAll() *cobra.Command {
 	var request api.RestoreAllBackups
 	command := clientCommand(&cobra.Command{
 		Use: "restore-all TARGET", Short: "Restore the newest backup of each volume, with its name and ID",
-		Long: `Restore the newest backup of each volume in a target, with its name, ID and secrets. Volumes that exist are
-skipped, so the command is safe to repeat.`,
+		Long: `Restore the newest backup of each volume in a target, with its name, ID and secrets. Volumes that
+exist are skipped, so the command is safe to repeat.`,
 		Example: `  stowage backup restore-all offsite --grants
   stowage backup restore-all offsite --group 4f1c0a9be2d37c58a6b01e77 --suffix=-monday`,
 		ValidArgsFunction: completeFirst(backupTargetNames),
@@ -94,7 +94,8 @@ type restoredFile struct {
 func newBackupRestoreFile() *cobra.Command {
 	var target, to string
 	command := clientCommand(&cobra.Command{
-		Use: "restore-file VOLUME|BACKUP_ID PATH", Short: "Fetch one file of a file volume, or a directory as a tar archive",
+		Use:   "restore-file VOLUME|BACKUP_ID PATH",
+		Short: "Fetch one file of a file volume, or a directory as a tar archive",
 		Example: `  stowage backup restore-file web reports/2026.ods
   stowage backup restore-file web reports --to - | tar -x`,
 		ValidArgsFunction: completeFirst(volumeNames),
@@ -113,7 +114,8 @@ func newBackupRestoreFile() *cobra.Command {
 		}
 		return showLine(s.printer, restoredFile{to}, "%q is written to %q.", args[1], to)
 	})
-	command.Flags().StringVar(&to, "to", "", "the new `file` to write, or - for standard output (default: PATH's last part)")
+	command.Flags().StringVar(&to, "to", "",
+		"the new `file` to write, or - for standard output (default: PATH's last part)")
 	return addBackupTargetFlag(command, &target, "target", "the `target` to restore from (default: any)")
 }
 
@@ -124,8 +126,8 @@ func newSettingsRestore() *cobra.Command {
 		Example:           "  stowage backup settings restore offsite && systemctl restart stowage",
 		ValidArgsFunction: completeFirst(backupTargetNames),
 	}, func(s *session, args []string) error {
-		if err := s.confirm("Restore the settings in %q? The saved tokens will work here, the saved schedules will run, "+
-			"and the saved CA will replace this appliance's.", args[0]); err != nil {
+		if err := s.confirm("Restore the settings in %q? The saved tokens will work here, the saved schedules "+
+			"will run, and the saved CA will replace this appliance's.", args[0]); err != nil {
 			return err
 		}
 		saved, err := s.client.RestoreSettings(s.ctx, args[0], request)
@@ -136,6 +138,7 @@ func newSettingsRestore() *cobra.Command {
 			saved.Host, formatTime(saved.SavedAt))
 	}))
 	command.Flags().StringVar(&request.Appliance, "appliance", "", applianceUsage)
-	command.Flags().StringVar(&request.Group, "group", "", "take the settings saved with this group `ID`, not the newest")
+	command.Flags().StringVar(&request.Group, "group", "",
+		"take the settings saved with this group `ID`, not the newest")
 	return command
 }

@@ -15,7 +15,7 @@ import (
 	"stowage.dev/stowage/api/client"
 )
 
-const maxSecretFileBytes = 256 << 10
+const maxCredentialsBytes = 256 << 10
 
 func newBackupTarget() *cobra.Command {
 	command := group("target", "Manage the restic repositories that hold backups",
@@ -38,11 +38,14 @@ type backupTargetFlags struct {
 
 func (f *backupTargetFlags) addTo(command *cobra.Command) *cobra.Command {
 	flags := command.Flags()
-	flags.StringVar(&f.passwordFile, "password-file", "", "`file` with the repository's password, or - for standard input")
+	flags.StringVar(&f.passwordFile, "password-file", "",
+		"`file` with the repository's password, or - for standard input")
 	flags.StringVar(&f.envFile, "env-file", "", "`file` with the back end's credentials, as lines of NAME=VALUE")
 	flags.StringArrayVar(&f.options, "option", nil, "give restic the extended option `KEY=VALUE`; may be repeated")
-	flags.StringVar(&f.bandwidth, "max-bandwidth", "", "limit backups and verifies to this `size` per second; 0 for none")
-	flags.StringVar(&f.verifyEvery, "verify-every", "", "read all data back at this `interval`, such as 7d; 0 for never")
+	flags.StringVar(&f.bandwidth, "max-bandwidth", "",
+		"limit backups and verifies to this `size` per second; 0 for none")
+	flags.StringVar(&f.verifyEvery, "verify-every", "",
+		"read all data back at this `interval`, such as 7d; 0 for never")
 	flags.BoolVar(&f.readOnly, "read-only", false, "only list, verify and restore; never write")
 	flags.BoolVar(&f.appendOnly, "append-only", false, "never delete a backup, and never prune")
 	flags.BoolVar(&f.skipSettings, "skip-settings", false, "leave the appliance's own settings out of backups")
@@ -112,13 +115,13 @@ func (s *session) readSecretFile(flag, path string) (string, error) {
 		defer file.Close()
 		from = file
 	}
-	data, err := io.ReadAll(io.LimitReader(from, maxSecretFileBytes+1))
+	data, err := io.ReadAll(io.LimitReader(from, maxCredentialsBytes+1))
 	switch text := string(data); {
 	case err != nil:
 		return "", fmt.Errorf("%s: %w", flag, err)
-	case len(text) > maxSecretFileBytes || !utf8.ValidString(text) || strings.ContainsRune(text, 0):
+	case len(text) > maxCredentialsBytes || !utf8.ValidString(text) || strings.ContainsRune(text, 0):
 		return "", fmt.Errorf("%s: %q is not UTF-8 text of at most %s; save it as UTF-8", flag, path,
-			api.FormatSize(maxSecretFileBytes))
+			api.FormatSize(maxCredentialsBytes))
 	default:
 		return strings.TrimPrefix(text, "\uFEFF"), nil
 	}
@@ -130,8 +133,8 @@ func newTargetAdd() *cobra.Command {
 	var flags backupTargetFlags
 	return flags.addTo(clientCommand(&cobra.Command{
 		Use: "add NAME REPOSITORY", Short: "Create or open a repository, and prove that it takes writes",
-		Long: `Create or open a repository, and prove that it takes writes. REPOSITORY is a directory on the appliance, or
-an address as restic takes it.
+		Long: `Create or open a repository, and prove that it takes writes. REPOSITORY is a directory on the
+appliance, or an address as restic takes it.
 
 Without --password-file, Stowage makes a password for a new repository and shows it once. Keep it somewhere
 else: without it, nobody can read the backups.`,
@@ -147,7 +150,8 @@ else: without it, nobody can read the backups.`,
 			Password: valueOf(given.Password), Env: valueOf(given.Env), Options: valueOf(given.Options),
 			BackupTargetSettings: api.BackupTargetSettings{
 				ReadOnly: flags.readOnly, AppendOnly: flags.appendOnly, SkipSettings: flags.skipSettings,
-				MaxBandwidthBytes: valueOf(given.MaxBandwidthBytes), VerifyEverySeconds: valueOf(given.VerifyEverySeconds),
+				MaxBandwidthBytes:  valueOf(given.MaxBandwidthBytes),
+				VerifyEverySeconds: valueOf(given.VerifyEverySeconds),
 			},
 		}
 		if !strings.Contains(request.Repository, ":") {
@@ -164,7 +168,8 @@ else: without it, nobody can read the backups.`,
 		}
 		return show(s.printer, added, func() {
 			s.linef("Backup target %q is added: %s at %s.", added.Name,
-				either(added.Created, "a new repository", fmt.Sprintf("the repository, with %d backups,", added.Backups)),
+				either(added.Created, "a new repository",
+					fmt.Sprintf("the repository, with %d backups,", added.Backups)),
 				added.Repository)
 			if added.Password != "" {
 				s.linef("Its password is shown only this once. Keep it away from this machine, with that address:")
@@ -178,7 +183,8 @@ func newTargetSet() *cobra.Command {
 	var flags backupTargetFlags
 	return flags.addTo(clientCommand(&cobra.Command{
 		Use: "set NAME", Short: "Change a target's credentials or settings",
-		Example: "  stowage backup target set offsite --max-bandwidth 20MiB", ValidArgsFunction: completeFirst(backupTargetNames),
+		Example:           "  stowage backup target set offsite --max-bandwidth 20MiB",
+		ValidArgsFunction: completeFirst(backupTargetNames),
 	}, func(s *session, args []string) error {
 		request, err := flags.changes(s)
 		if err != nil {
@@ -222,8 +228,8 @@ func newTargetRemove() *cobra.Command {
 	}, func(s *session, args []string) error {
 		target, err := s.client.BackupTarget(s.ctx, args[0])
 		if err == nil {
-			err = s.confirm("Forget backup target %q and its password? Its backups can then be read only with your own "+
-				"copy of the password.", target.Name)
+			err = s.confirm("Forget backup target %q and its password? Its backups can then be read only with "+
+				"your own copy of the password.", target.Name)
 		}
 		if err == nil {
 			err = s.client.RemoveBackupTarget(s.ctx, target.Name)

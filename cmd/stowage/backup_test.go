@@ -46,7 +46,8 @@ func TestBackupCommands(t *testing.T) {
 	web, err := a.Client.Volume(t.Context(), "web")
 	require.NoError(t, err)
 	for name, text := range map[string]string{"full": "text", "empty": ""} {
-		require.NoError(t, os.WriteFile(filepath.Join(a.DataDir, "pool/volumes", web.ID, "data", name), []byte(text), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(a.DataDir, "pool/volumes", web.ID, "data", name), []byte(text),
+			0o600))
 	}
 	refuses("backup create web", "--to is missing")
 	refuses("backup create web --to tape", `no backup target "tape"`)

@@ -33,7 +33,8 @@ func (m backupTargetModel) settings() api.BackupTargetSettings {
 	bandwidth, _ := api.ParseSize(m.MaxBandwidth.ValueString())
 	every, _ := api.ParseDuration(m.VerifyEvery.ValueString())
 	return api.BackupTargetSettings{
-		ReadOnly: m.ReadOnly.ValueBool(), AppendOnly: m.AppendOnly.ValueBool(), SkipSettings: m.SkipSettings.ValueBool(),
+		ReadOnly: m.ReadOnly.ValueBool(), AppendOnly: m.AppendOnly.ValueBool(),
+		SkipSettings:      m.SkipSettings.ValueBool(),
 		MaxBandwidthBytes: bandwidth, VerifyEverySeconds: int64(every.Seconds()),
 	}
 }
@@ -55,7 +56,9 @@ func (m *backupTargetModel) refresh(target api.BackupTarget) {
 	}
 }
 
-func (r *backupTargetResource) Metadata(_ context.Context, _ resource.MetadataRequest, resp *resource.MetadataResponse) {
+func (r *backupTargetResource) Metadata(
+	_ context.Context, _ resource.MetadataRequest, resp *resource.MetadataResponse,
+) {
 	resp.TypeName = "stowage_backup_target"
 }
 

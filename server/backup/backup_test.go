@@ -68,8 +68,9 @@ func TestFilesComeBackWithAllTheirMetadata(t *testing.T) {
 			request.Name = "site"
 			web = f.Create(OnPool("disk", request))
 		}
-		f.shell(f.root(web), `mkdir -p a/data empty; echo one >a/data/f; ln a/data/f hard; ln -s a/nowhere soft; mkfifo pipe
-			echo odd >$'-odd\n*\xff'; truncate -s 9M sparse; echo x | dd of=sparse bs=1 seek=5000000 conv=notrunc status=none
+		f.shell(f.root(web), `mkdir -p a/data empty; echo one >a/data/f; ln a/data/f hard
+			ln -s a/nowhere soft; mkfifo pipe; echo odd >$'-odd\n*\xff'
+			truncate -s 9M sparse; echo x | dd of=sparse bs=1 seek=5000000 conv=notrunc status=none
 			[ $UID != 0 ] || chown -h 1234:5678 sparse soft a .
 			setfattr -n user.note -v kept hard a .; setfacl -m u:77:rw hard; setfacl -d -m g:88:rx a .
 			chmod 4555 sparse; chmod 2751 .; touch -h -d '2001-02-03 04:05:06.789' hard soft sparse a .`)
@@ -175,7 +176,8 @@ func TestRetentionTouchesOnlyItsOwnSeries(t *testing.T) {
 	require.NoError(t, f.Volumes.Delete(f.Ctx, "web"))
 	require.NoError(t, f.Volumes.Purge(f.Ctx, web.ID))
 	f.backups.Maintain(f.Ctx)
-	require.Equal(t, 3, len(Got(f.Snapshots.List(f.Ctx, api.SnapshotFilter{}))(t).Items)) // The one for backups is gone.
+	// The snapshot that was kept for backups is gone.
+	require.Equal(t, 3, len(Got(f.Snapshots.List(f.Ctx, api.SnapshotFilter{}))(t).Items))
 	require.Equal(t, after, f.ids("web")[1:])
 	require.NoError(t, f.wait(f.backups.Delete(f.Ctx, after[0], "")))
 	require.Equal(t, after[1:], f.ids("web")[1:])
@@ -201,15 +203,16 @@ func TestAddingATarget(t *testing.T) {
 		return f.backups.AddTarget(f.Ctx, request)
 	}
 	dir := t.TempDir()
+	readOnly, tooOften := api.BackupTargetSettings{ReadOnly: true}, api.BackupTargetSettings{VerifyEverySeconds: 1}
 	for words, request := range map[string]api.AddBackupTarget{
 		"give its password":          {Repository: f.repository},
 		"does not accept":            {Repository: f.repository, Password: "wrong password"},
 		"mount its disk":             {Repository: dir + "/unmounted/stowage"},
 		"would be lost with it":      {Repository: f.Config().DataDir + "/pool/backups"},
-		"no repository could be":     {Repository: dir + "/a", BackupTargetSettings: api.BackupTargetSettings{ReadOnly: true}},
+		"no repository could be":     {Repository: dir + "/a", BackupTargetSettings: readOnly},
 		"does not configure a back":  {Repository: dir + "/a", Env: map[string]string{"LD_PRELOAD": "x"}},
 		"must be an absolute path":   {Repository: "backups"},
-		"must be a minute to a year": {Repository: dir, BackupTargetSettings: api.BackupTargetSettings{VerifyEverySeconds: -1}},
+		"must be a minute to a year": {Repository: dir, BackupTargetSettings: tooOften},
 	} {
 		require.Error(t, ErrOf(add(request)), words)
 	}
@@ -223,7 +226,8 @@ func TestAddingATarget(t *testing.T) {
 	}))(t)
 	require.True(t, added.Created && len(added.Password) >= 26, "got %+v", added)
 	require.NoError(t, f.backups.RemoveTarget(f.Ctx, "new"))
-	require.True(t, !Got(add(api.AddBackupTarget{Repository: dir + "/a", Password: added.Password + "\r\n"}))(t).Created,
-		"the repository was created again")
-	require.True(t, !strings.Contains(f.shell(dir, "cat arguments"), added.Password), "restic's arguments hold a secret")
+	again := Got(add(api.AddBackupTarget{Repository: dir + "/a", Password: added.Password + "\r\n"}))(t)
+	require.True(t, !again.Created, "the repository was created again")
+	require.True(t, !strings.Contains(f.shell(dir, "cat arguments"), added.Password),
+		"restic's arguments hold a secret")
 }

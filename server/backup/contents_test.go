@@ -30,7 +30,8 @@ func TestANewerFormatIsNeitherListedNorPruned(t *testing.T) {
 func TestAMountPointWithoutItsDiskIsNoticed(t *testing.T) {
 	point := filepath.Join(t.TempDir(), "usb disk")
 	require.NoError(t, os.Mkdir(point, 0o700))
-	fstab := "/dev/a / ext4\n#/dev/b /tmp ext4\n/dev/c none swap\n/dev/d " + strings.ReplaceAll(point, " ", `\040`) + " xfs"
+	fstab := "/dev/a / ext4\n#/dev/b /tmp ext4\n/dev/c none swap\n/dev/d " +
+		strings.ReplaceAll(point, " ", `\040`) + " xfs"
 	require.Equal(t, point, missingMount(fstab, point+"/stowage"))
 	require.Equal(t, "", missingMount(fstab, point+"2"))
 }

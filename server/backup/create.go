@@ -66,9 +66,11 @@ func (s *Service) CheckTarget(name string) error {
 	return t.requireWritable()
 }
 
-// BackUpScheduled backs up snapshots as one group, and waits for that. It then applies the retention to the backups that
-// this schedule has made of each volume that succeeded.
-func (s *Service) BackUpScheduled(ctx context.Context, target, schedule string, snapshotIDs []string, keep Retention) error {
+// BackUpScheduled backs up snapshots as one group, and waits for that. It then applies the retention to the backups
+// that this schedule has made of each volume that succeeded.
+func (s *Service) BackUpScheduled(
+	ctx context.Context, target, schedule string, snapshotIDs []string, keep Retention,
+) error {
 	job, err := (&run{Service: s, schedule: schedule, retention: keep}).begin(ctx, target, snapshotIDs)
 	if err != nil {
 		return err
@@ -131,7 +133,8 @@ func (r *run) addMember(ctx context.Context, ref string) error {
 		return err
 	}
 	if r.hasVolumeOf(m) {
-		return report.Invalid("sources", "volume %q is named twice; back up its snapshots one after another", m.volumeName)
+		return report.Invalid("sources", "volume %q is named twice; back up its snapshots one after another",
+			m.volumeName)
 	}
 	r.members = append(r.members, m)
 	return nil

@@ -28,12 +28,14 @@ func (s *Service) checkDirectory(ctx context.Context, wanted settings) (warning 
 		dir = filepath.Join(existing, filepath.Base(wanted.Directory()))
 	}
 	if err != nil {
-		return "", report.Invalid("repository", "the directory above %q cannot be used (%v); mount its disk, or create it",
+		return "", report.Invalid("repository",
+			"the directory above %q cannot be used (%v); mount its disk, or create it",
 			wanted.Directory(), err)
 	}
 	fstab, _ := os.ReadFile("/etc/fstab") // A container has none.
 	if missing := missingMount(string(fstab), dir); missing != "" {
-		return "", report.Invalid("repository", "/etc/fstab lists %q, and nothing is mounted there; mount it first", missing)
+		return "", report.Invalid("repository", "/etc/fstab lists %q, and nothing is mounted there; mount it first",
+			missing)
 	}
 	pools, err := s.config.Volumes.Pools(ctx)
 	if err != nil {
@@ -46,11 +48,12 @@ func (s *Service) checkDirectory(ctx context.Context, wanted settings) (warning 
 	for _, p := range pools {
 		switch {
 		case pool.Within(dir, p.Path):
-			return "", report.Invalid("repository", "%q is in pool %q, and would be lost with it; choose a directory on "+
-				"another disk", dir, p.Name)
+			return "", report.Invalid("repository",
+				"%q is in pool %q, and would be lost with it; choose a directory on "+
+					"another disk", dir, p.Name)
 		case p.State == api.PoolOnline && onSameFilesystem(existing, p.Path):
-			warning = fmt.Sprintf("the repository is on the filesystem of pool %q, so one failed disk would lose both, "+
-				"and backups take the volumes' space; if its own disk is not mounted, remove the target", p.Name)
+			warning = fmt.Sprintf("the repository is on the filesystem of pool %q, so one failed disk would "+
+				"lose both; if its own disk is not mounted, remove the target", p.Name)
 		}
 	}
 	return warning, nil

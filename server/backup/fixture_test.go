@@ -101,7 +101,8 @@ func (f *fixture) backUp(sources ...string) api.Backup {
 // ids lists the backups that the repository holds now, the newest first.
 func (f *fixture) ids(volume string) (ids []string) {
 	f.t.Helper()
-	for _, b := range storagetest.Got(f.backups.List(f.Ctx, api.BackupFilter{Volume: volume, Refresh: true}))(f.t).Items {
+	page := storagetest.Got(f.backups.List(f.Ctx, api.BackupFilter{Volume: volume, Refresh: true}))(f.t)
+	for _, b := range page.Items {
 		ids = append(ids, b.ID)
 	}
 	return ids

@@ -19,7 +19,9 @@ type kind interface {
 	// chooseParent returns the ID of a restic snapshot in which a file with the same path, size and mtime is sure to
 	// have the same content, or "". The candidates are the volume's backups, the newest first. Call remember with the
 	// new backup's ID once restic has succeeded. It may write to the file at notesPath.
-	chooseParent(ctx context.Context, notesPath string, source Source, candidates []entry) (_ string, remember func(string))
+	chooseParent(
+		ctx context.Context, notesPath string, source Source, candidates []entry,
+	) (parent string, remember func(string))
 	// prepareRestore sets how a new volume is filled from a backup. Each use of the repository goes through run.
 	prepareRestore(volume *NewVolume, r *restic.Repository, from entry, run runner)
 }
@@ -76,7 +78,9 @@ func (diskKind) prepareRestore(volume *NewVolume, r *restic.Repository, from ent
 
 type filesKind struct{}
 
-func (filesKind) chooseParent(ctx context.Context, notesPath string, source Source, candidates []entry) (string, func(string)) {
+func (filesKind) chooseParent(
+	ctx context.Context, notesPath string, source Source, candidates []entry,
+) (string, func(string)) {
 	current, err := takeFingerprints(ctx, source.Point)
 	if err != nil { // restic reports what it cannot read either.
 		return "", func(string) {}

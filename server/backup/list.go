@@ -96,8 +96,9 @@ func (s *Service) find(ctx context.Context, ref, target string) (entry, error) {
 	newest := backups[0]
 	isNamesake := func(e entry) bool { return e.VolumeID != newest.VolumeID && e.Appliance != newest.Appliance }
 	if slices.ContainsFunc(backups, isNamesake) {
-		return entry{}, report.Invalid("backup", "several appliances have backed up a volume named %q; give a backup's "+
-			"ID from `stowage backup list %[1]s`", newest.VolumeName)
+		return entry{}, report.Invalid("backup",
+			"several appliances have backed up a volume named %q; give a backup's "+
+				"ID from `stowage backup list %[1]s`", newest.VolumeName)
 	}
 	return newest, nil
 }

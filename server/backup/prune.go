@@ -147,7 +147,9 @@ func (s *Service) unused(found contents, gone map[string]bool) (ids []string) {
 // keepLatestSnapshots deletes the snapshots that were taken for a target, except each existing volume's latest complete
 // one. The next snapshot links to that one's unchanged files, which is how restic knows that it need not read them.
 func (s *Service) keepLatestSnapshots(ctx context.Context, t *target) {
-	s.deleteSnapshots(ctx, t, func(snapshot api.Snapshot, latest bool) bool { return !latest || s.isOrphan(ctx, snapshot) })
+	s.deleteSnapshots(ctx, t, func(snapshot api.Snapshot, latest bool) bool {
+		return !latest || s.isOrphan(ctx, snapshot)
+	})
 }
 
 func (s *Service) isOrphan(ctx context.Context, snapshot api.Snapshot) bool {

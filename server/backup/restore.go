@@ -63,12 +63,13 @@ func (s *Service) restore(ctx, lifetime context.Context, from entry, request api
 	if err != nil {
 		return api.Volume{}, s.restoreFailed(ctx, from, err)
 	}
-	kindOf(from.Type).prepareRestore(&volume, r, from, func(ctx context.Context, work func(context.Context) error) error {
+	run := func(ctx context.Context, work func(context.Context) error) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		defer context.AfterFunc(lifetime, func() { cancel(jobs.ErrInterrupted) })()
 		return s.restoreFailed(ctx, from, s.withRestoreSlot(ctx, work))
-	})
+	}
+	kindOf(from.Type).prepareRestore(&volume, r, from, run)
 	return s.config.Volumes.Create(ctx, volume)
 }
 
@@ -217,7 +218,9 @@ func newestOfEach(backups []entry) (chosen []entry, notes []string) {
 }
 
 // restoreEach goes on after a failure, so that one bad backup does not hold up the others.
-func (s *Service) restoreEach(ctx context.Context, job *jobs.Job, backups []entry, request api.RestoreAllBackups) error {
+func (s *Service) restoreEach(
+	ctx context.Context, job *jobs.Job, backups []entry, request api.RestoreAllBackups,
+) error {
 	var doneBytes, totalBytes int64
 	for _, e := range backups {
 		totalBytes += e.UsedBytes
@@ -230,7 +233,8 @@ func (s *Service) restoreEach(ctx context.Context, job *jobs.Job, backups []entr
 		})
 		for err == nil && volume.State == api.StateCreating && ctx.Err() == nil {
 			if p := volume.Progress; p != nil && p.TotalBytes > 0 {
-				job.SetProgress(doneBytes+int64(float64(e.UsedBytes)*float64(p.DoneBytes)/float64(p.TotalBytes)), totalBytes)
+				job.SetProgress(doneBytes+int64(float64(e.UsedBytes)*float64(p.DoneBytes)/float64(p.TotalBytes)),
+					totalBytes)
 			}
 			time.Sleep(restorePoll)
 			volume, err = s.config.Volumes.Find(ctx, volume.ID)
@@ -278,7 +282,8 @@ func (s *Service) ReadFile(ctx context.Context, ref, targetName, file string, w 
 		})
 	}
 	if err == nil {
-		s.config.Report.Info(ctx, from.subject(), "backup.file_read", "had %.200q read from its backup %s", file, from.ID)
+		s.config.Report.Info(ctx, from.subject(), "backup.file_read", "had %.200q read from its backup %s", file,
+			from.ID)
 	} else if !errors.Is(err, restic.ErrNoSuchPath) {
 		err = s.restoreFailed(ctx, from, err)
 	}

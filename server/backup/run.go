@@ -120,7 +120,8 @@ func (r *run) saveData(ctx context.Context, m *member, progress func(done, total
 		return fmt.Errorf("the snapshot's directory %s has an unexpected name", dir)
 	}
 	id := store.NewID().String()
-	parent, remember := kindOf(source.Type).chooseParent(ctx, r.fingerprintPath(r.target, m.volumeID), source, r.parents(m))
+	notesPath := r.fingerprintPath(r.target, m.volumeID)
+	parent, remember := kindOf(source.Type).chooseParent(ctx, notesPath, source, r.parents(m))
 	summary, err := r.repository.Backup(ctx, restic.Source{
 		Dir: source.Point.Dir(), Parent: parent, Progress: progress,
 		Tags: r.tags(r.group, tagBackup+id, tagVolume+m.volumeName),

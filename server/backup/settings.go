@@ -55,7 +55,9 @@ func copyFiles(to, from string, names []string) error {
 
 // RestoreSettings fetches an appliance's settings from a target. Each package reads its settings only once, so they
 // take effect at the next start: see [ApplyRestoredSettings].
-func (s *Service) RestoreSettings(ctx context.Context, name string, request api.RestoreSettings) (api.SavedSettings, error) {
+func (s *Service) RestoreSettings(
+	ctx context.Context, name string, request api.RestoreSettings,
+) (api.SavedSettings, error) {
 	t, err := s.acquire(name)
 	if err != nil {
 		return api.SavedSettings{}, err
@@ -98,7 +100,8 @@ func (s *Service) stageSettings(ctx context.Context, r *restic.Repository, manif
 	fetched := filepath.Join(temp, manifestPath, settingsName)
 	db, err := openExport(fetched) // Refuse now what the next start would refuse.
 	if errors.Is(err, inventory.ErrNewer) {
-		return api.Errorf(api.CodePrecondition, "the settings were saved by a newer version of Stowage; install that one")
+		return api.Errorf(api.CodePrecondition,
+			"the settings were saved by a newer version of Stowage; install that one")
 	} else if err != nil {
 		return err
 	}
@@ -142,7 +145,8 @@ func ApplyRestoredSettings(dataDir string, db *inventory.DB) (applied bool, err 
 		err = errors.Join(os.RemoveAll(staged), durable.SyncDir(dataDir))
 	}
 	if err != nil {
-		return false, fmt.Errorf("the restored settings cannot be applied (%w); to start without them, remove %s", err, staged)
+		return false, fmt.Errorf("the restored settings cannot be applied (%w); to start without them, remove %s", err,
+			staged)
 	}
 	return true, nil
 }

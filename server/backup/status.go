@@ -54,8 +54,8 @@ func (s *Service) reportInterrupted(ctx context.Context, t *target) {
 	if was == nil || was.Appliance != s.config.ApplianceID {
 		return
 	}
-	problem := fmt.Sprintf("%s: the appliance stopped during a %s; the complete backups are unharmed, and the next run "+
-		"cleans up", t.subject().Title, was.Activity)
+	problem := fmt.Sprintf("%s: the appliance stopped during a %s; the complete backups are unharmed, and the "+
+		"next run cleans up", t.subject().Title, was.Activity)
 	s.observe(ctx, t, func(next *state) {
 		next.status.Running, next.status.NeedsPrune = nil, next.status.NeedsPrune || was.Activity == backingUp
 		for _, id := range was.VolumeIDs {
@@ -100,9 +100,8 @@ func (s *Service) Concerns() (concerns []report.Concern) {
 		}
 	}
 	for _, v := range volumes {
-		if v.Failure != "" {
-			concerns = append(concerns,
-				volumeSubject(v.VolumeID, v.VolumeName).Concern(api.SeverityError, "its last backup failed: "+v.Failure))
+		if about := volumeSubject(v.VolumeID, v.VolumeName); v.Failure != "" {
+			concerns = append(concerns, about.Concern(api.SeverityError, "its last backup failed: "+v.Failure))
 		}
 	}
 	return concerns

@@ -195,7 +195,9 @@ func (s *Service) save(t *target, next *state) error {
 		}
 		delete(gone, backup.ID)
 	}
-	row := inventory.BackupTarget{Name: t.name, Settings: string(toJSON(next.settings)), Status: string(toJSON(next.status))}
+	row := inventory.BackupTarget{
+		Name: t.name, Settings: string(toJSON(next.settings)), Status: string(toJSON(next.status)),
+	}
 	return s.config.Inventory.SaveBackupTarget(row, added, slices.Collect(maps.Keys(gone)))
 }
 

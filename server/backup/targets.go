@@ -116,7 +116,9 @@ func (s *Service) endClaim(t *target, keep bool) {
 }
 
 // openOrCreate also lists the backups of a repository that exists.
-func (s *Service) openOrCreate(ctx context.Context, name string, into *state, ownPassword bool) (created bool, _ error) {
+func (s *Service) openOrCreate(
+	ctx context.Context, name string, into *state, ownPassword bool,
+) (created bool, _ error) {
 	r, err := s.repository(ctx, name, into.settings)
 	if err != nil {
 		return false, err
@@ -168,7 +170,8 @@ func (s *settings) clean() (err error) {
 	}
 	if every := s.VerifyEverySeconds; every != 0 &&
 		(every < int64(minVerifyEvery.Seconds()) || every > int64(maxVerifyEvery.Seconds())) {
-		return report.Invalid("verify_every_seconds", "the time between verifies must be a minute to a year, or 0 for none")
+		return report.Invalid("verify_every_seconds",
+			"the time between verifies must be a minute to a year, or 0 for none")
 	}
 	return nil
 }

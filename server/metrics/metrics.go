@@ -56,7 +56,8 @@ func Handler(sources Sources) http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
-		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectBackups), collector(sources.collectGrants),
+		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectBackups),
+		collector(sources.collectGrants),
 		collector(sources.collectFailover),
 	)
 	gather := func() ([]*dto.MetricFamily, error) {

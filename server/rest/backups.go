@@ -62,7 +62,8 @@ func (e *handler) backupTargetRoutes() {
 		func(ctx context.Context, in *backupTargetBody[api.VerifyBackups]) (api.Job, error) {
 			return e.Backups.Verify(ctx, in.Target, in.Body)
 		})
-	answer(e, route{id: "RestoreAllBackups", pattern: "POST /backup-targets/{target}/restore", action: auth.ManageBackups,
+	answer(e, route{id: "RestoreAllBackups", pattern: "POST /backup-targets/{target}/restore",
+		action: auth.ManageBackups,
 		status: http.StatusAccepted, summary: "Restore each volume in a target"},
 		func(ctx context.Context, in *backupTargetBody[api.RestoreAllBackups]) (api.RestorePlan, error) {
 			return e.Backups.RestoreAll(ctx, in.Target, in.Body)

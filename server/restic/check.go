@@ -74,8 +74,8 @@ func (r *Repository) Repair(ctx context.Context, checkErr error) error {
 			return fmt.Errorf("moving damaged packs aside: %w", err)
 		}
 	} else if wrongPack.MatchString(messages) {
-		return fmt.Errorf("restic %s cannot remove a damaged pack from this kind of repository; install 0.17 or newer, "+
-			"or delete the pack that `restic check --read-data` names", r.Program.Version)
+		return fmt.Errorf("restic %s cannot remove a damaged pack from this kind of repository; install 0.17 or "+
+			"newer, or delete the pack that `restic check --read-data` names", r.Program.Version)
 	}
 	args := []string{"rebuild-index"}
 	if r.Program.Version.AtLeast(Version{0, 16, 0}) {

@@ -68,7 +68,8 @@ func (r *Repository) Forget(ctx context.Context, ids []string) error {
 func (r *Repository) Prune(ctx context.Context) error {
 	_, err := r.run(ctx, command{args: []string{"prune"}, stdout: io.Discard, background: true})
 	if errors.Is(err, ErrFull) { // Deleting the packs that are entirely unused needs almost no space.
-		_, err = r.run(ctx, command{args: []string{"prune", "--max-repack-size=0"}, stdout: io.Discard, background: true})
+		args := []string{"prune", "--max-repack-size=0"}
+		_, err = r.run(ctx, command{args: args, stdout: io.Discard, background: true})
 	}
 	return err
 }

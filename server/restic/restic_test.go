@@ -103,7 +103,8 @@ func TestCancelledCommandReportsTheCause(t *testing.T) {
 func TestSecretsStayOutOfArgumentsAndMessages(t *testing.T) {
 	r := Repository{MaxBandwidthBytes: 1 << 20, Access: Access{
 		Address: "rest:https://me:p@ss%2Fword@127.0.0.1/", Password: "repository-key",
-		Env: map[string]string{"AWS_SECRET_ACCESS_KEY": "cloud/secret"}, Options: map[string]string{"sftp.command": "a,b"},
+		Env:     map[string]string{"AWS_SECRET_ACCESS_KEY": "cloud/secret"},
+		Options: map[string]string{"sftp.command": "a,b"},
 	}}
 	require.Equal(t, "rest:https://me:***@127.0.0.1/", r.PublicAddress())
 	require.Equal(t, "*** *** *** ***", r.redact("p@ss/word repository-key cloud/secret cloud%2Fsecret"))

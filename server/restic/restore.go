@@ -24,8 +24,9 @@ func (r *Repository) Dump(ctx context.Context, snapshot, path string, w io.Write
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	// Without --quiet, restic mixes a notice of a lock into the data.
+	args := []string{"dump", "--quiet", "--", snapshot, path}
 	output := &cancellingWriter{to: w, cancel: cancel}
-	err := r.read(ctx, command{args: []string{"dump", "--quiet", "--", snapshot, path}, stdout: output, used: &output.used})
+	err := r.read(ctx, command{args: args, stdout: output, used: &output.used})
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

@@ -60,8 +60,10 @@ func (db *DB) ExportSettings(path string) (err error) {
 func (db *DB) ImportSettings(from *DB) (added int64, err error) {
 	err = db.write(func(to *gorm.DB) error {
 		return eachSettingsRow(from.orm, func(insert string, values []any) error {
-			result, err := to.Statement.ConnPool.ExecContext(to.Statement.Context, "INSERT OR IGNORE "+insert, values...)
-			if cause, ok := errors.AsType[sqlite3.Error](err); ok && cause.ExtendedCode == sqlite3.ErrConstraintForeignKey {
+			tx := to.Statement // gorm itself would expand a BLOB into a list.
+			result, err := tx.ConnPool.ExecContext(tx.Context, "INSERT OR IGNORE "+insert, values...)
+			cause, _ := errors.AsType[sqlite3.Error](err)
+			if cause.ExtendedCode == sqlite3.ErrConstraintForeignKey {
 				return nil
 			} else if err != nil {
 				return err
@@ -77,8 +79,8 @@ func (db *DB) ImportSettings(from *DB) (added int64, err error) {
 // settingsTables lists the tables in the order of their creation, so that each follows those that it refers to.
 func settingsTables(from *gorm.DB) ([]string, error) {
 	var tables []string
-	err := from.Raw("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT IN ? "+
-		"ORDER BY rowid", stateTables).Scan(&tables).Error
+	err := from.Raw("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' "+
+		"AND name NOT IN ? ORDER BY rowid", stateTables).Scan(&tables).Error
 	return tables, err
 }
 

@@ -30,9 +30,10 @@ func TestEveryTableIsClassifiedAsSettingsOrState(t *testing.T) {
 	tables, err := settingsTables(db.orm)
 	require.NoError(t, err)
 	slices.Sort(tables)
-	require.True(t, slices.Equal(tables, slices.Sorted(slices.Values(knownSettings))), "the tables of settings are %q; "+
-		"if users would want a new one back on a new machine, add it to knownSettings in this file, and otherwise to "+
-		"stateTables in settings.go", tables)
+	require.True(t, slices.Equal(tables, slices.Sorted(slices.Values(knownSettings))),
+		"the tables of settings are %q; "+
+			"if users would want a new one back on a new machine, add it to knownSettings in this file, and otherwise to "+
+			"stateTables in settings.go", tables)
 	for _, table := range stateTables {
 		require.True(t, db.orm.Migrator().HasTable(table), "there is no table %s", table)
 	}

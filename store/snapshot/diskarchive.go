@@ -86,7 +86,8 @@ func (a *diskArchive) sendBand(ctx context.Context, b band) error {
 	a.bands, a.nextBand = a.bands+1, b.number+1
 	a.progress(int64(len(data)))
 	return a.sink.Apply(ctx, Change{
-		Op: Put, Entry: b.entry(), Offset: b.offset(), SizeBytes: int64(len(data)), Data: denseContent{bytes.NewReader(data)},
+		Op: Put, Entry: b.entry(), Offset: b.offset(), SizeBytes: int64(len(data)),
+		Data: denseContent{bytes.NewReader(data)},
 	})
 }
 

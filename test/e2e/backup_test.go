@@ -82,7 +82,8 @@ func testDisaster(t *testing.T, restic, repository, keys, disks string) {
 	createOpen(a, "db", "--type", "block", "--size", "100MiB", "--chap")
 	createOpen(a, "web", "--type", "file", "--size", "100MiB")
 	a.CLI("schedule", "create", "nightly", "--every", "24h", "--all", "--keep-last", "1", "--backup-to", "offsite")
-	token, oldCA, db := strings.TrimSpace(a.CLI("token", "create", "csi", "--role", "provisioner")), a.CA, a.Volume("db")
+	token := strings.TrimSpace(a.CLI("token", "create", "csi", "--role", "provisioner"))
+	oldCA, db := a.CA, a.Volume("db")
 	_, err := a.Client.RegisterNode(t.Context(), "worker", api.RegisterNode{IQN: "iqn.2026-12.test:worker"})
 	must(t, err)
 	onDisk(t, a, "db", "write -P 7 90M 1M")
@@ -108,7 +109,8 @@ func testDisaster(t *testing.T, restic, repository, keys, disks string) {
 	guest.Run(t, "umount "+files.dir)
 	require.Equal(t, 4, len(shown[[]api.Backup](t, a, "backup", "list")))
 	seen := a.Log() + a.CLI("events") + a.CLI("backup", "target", "list", "-o", "json")
-	require.True(t, !strings.Contains(seen, s3Secret) && !strings.Contains(seen, restictest.Password), "a secret leaked")
+	require.True(t, !strings.Contains(seen, s3Secret) && !strings.Contains(seen, restictest.Password),
+		"a secret leaked")
 
 	a.Kill()
 	must(t, os.RemoveAll(a.DataDir))

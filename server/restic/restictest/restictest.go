@@ -98,7 +98,8 @@ func seal(key, plain []byte) []byte {
 func DamageLargestPack(t testing.TB, repository string) {
 	var path string
 	var largest []byte
-	require.NoError(t, filepath.WalkDir(filepath.Join(repository, "data"), func(at string, _ fs.DirEntry, err error) error {
+	packs := filepath.Join(repository, "data")
+	require.NoError(t, filepath.WalkDir(packs, func(at string, _ fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(at); len(data) > len(largest) {
 			path, largest = at, data
 		}
