@@ -97,7 +97,7 @@ func newBackupRestoreFile() *cobra.Command {
 		Use:   "restore-file VOLUME|BACKUP_ID PATH",
 		Short: "Fetch one file of a file volume, or a directory as a tar archive",
 		Example: `  stowage backup restore-file web reports/2026.ods
-  stowage backup restore-file web reports --to - | tar -x`,
+  stowage backup restore-file web reports --to reports.tar`,
 		ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		if to == "-" {
@@ -123,7 +123,7 @@ func newSettingsRestore() *cobra.Command {
 	var request api.RestoreSettings
 	command := withYesFlag(clientCommand(&cobra.Command{
 		Use: "restore TARGET", Short: "Add the saved settings to this appliance at its next start, and take their CA",
-		Example:           "  stowage backup settings restore offsite && systemctl restart stowage",
+		Example:           "  stowage backup settings restore offsite",
 		ValidArgsFunction: completeFirst(backupTargetNames),
 	}, func(s *session, args []string) error {
 		if err := s.confirm("Restore the settings in %q? The saved tokens will work here, the saved schedules "+

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	fingerprintsHeader = "stowage fingerprints 1 "
+	fingerprintsHeader = "stowage-fingerprints-1 "
 	lookBytes          = 8
 	idDigits           = 24
 )

@@ -32,8 +32,8 @@ func TestEveryTableIsClassifiedAsSettingsOrState(t *testing.T) {
 	slices.Sort(tables)
 	require.True(t, slices.Equal(tables, slices.Sorted(slices.Values(knownSettings))),
 		"the tables of settings are %q; "+
-			"if users would want a new one back on a new machine, add it to knownSettings in this file, and otherwise to "+
-			"stateTables in settings.go", tables)
+			"if users would want a new one back on a new machine, add it to knownSettings in this file, and "+
+			"otherwise to stateTables in settings.go", tables)
 	for _, table := range stateTables {
 		require.True(t, db.orm.Migrator().HasTable(table), "there is no table %s", table)
 	}

@@ -53,7 +53,8 @@ func (l Volumes) Create(ctx context.Context, wanted backup.NewVolume) (api.Volum
 	}
 	if err != nil {
 		return api.Volume{}, api.Errorf(api.CodePrecondition,
-			"volume %q cannot take the settings in %s: %v; choose another name or backup", wanted.Name, wanted.Origin, err)
+			"volume %q cannot take the settings in %s: %v; choose another name or backup",
+			wanted.Name, wanted.Origin, err)
 	}
 	fill := volumes.Fill{
 		Request: api.CreateVolume{
