@@ -41,6 +41,15 @@ func (s diskState) zero(offset, length int64) {
 	maps.DeleteFunc(s.sectors, func(at int64, _ []byte) bool { return at >= offset && at < offset+length })
 }
 
+func (s diskState) hasData(band int64) bool {
+	for offset := range s.sectors {
+		if offset/bandBytes == band {
+			return true
+		}
+	}
+	return false
+}
+
 func (s diskState) requireRange(t *testing.T, what string, content io.ReaderAt, start, end int64) (dataSectors int) {
 	t.Helper()
 	got := bytes.Repeat([]byte{0xee}, int(end-start))
@@ -338,7 +347,9 @@ func (m *diskModel) snapshot() {
 	m.finish(s, job)
 	if latest != nil && previous.ID == latest.ID {
 		for change, err := range m.open(s.Snapshot).Changes(m.Context(), m.open(*latest).Index(m.Context())) {
-			if must(m, err); change.Op == snapshot.Put && !touched[change.Offset/bandBytes] {
+			// A band of allocated zeros is left out if it is read, and stored if it is reflinked.
+			number := change.Offset / bandBytes
+			if must(m, err); change.Op == snapshot.Put && !touched[number] && s.state.hasData(number) {
 				m.Fatalf("band %s has a new version, and nothing has touched it", change.Key)
 			}
 		}
