@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -46,4 +47,34 @@ mount --mkdir -o ro,noload $disk $dir; [[ $(<$dir/note) == monday ]]`)
 		return err == nil
 	})
 	live.run(t, `[[ ! -e $dir/note ]]; echo tuesday >$dir/note; sync -f $dir`)
+}
+
+func TestADisksSnapshotIsServedOnlyToItsVolumesClients(t *testing.T) {
+	t.Parallel()
+	a := rig.Start(t, rig.Options{})
+	volume := createDisk(a, "64MiB", "--allow", rig.Network)
+	createOpen(a, "other", "--type", "block", "--size", "1MiB")
+	onDisk(t, a, "db", "write -P 1 15M 2M")
+	snapshot := shown[api.Snapshot](t, a, "snapshot", "create", "db@s")
+	onDisk(t, a, "db", "write -P 2 15M 2M")
+	read := func(disk api.Volume) error {
+		_, err := rig.Try("qemu-io", "-r", "-f", "raw",
+			"-c", "read -P 1 15M 2M", "-c", "read -P 0 48M 1M", iscsiURL(disk))
+		return err
+	}
+	old := snapshotAsDisk(volume, snapshot)
+	must(t, read(old))
+	output, err := rig.Try("qemu-io", "-f", "raw", "-c", "write 15M 1M", iscsiURL(old))
+	if !strings.Contains(fmt.Sprint(output, err), "write protected") {
+		t.Errorf("a write to the snapshot gave %q and %v", output, err)
+	}
+
+	a.CLI("volume", "deny", "db", rig.Network)
+	if read(old) == nil {
+		t.Error("a client without a grant read the snapshot")
+	}
+	old.ISCSI.Target = a.Volume("other").ISCSI.Target + ":" + snapshot.ID
+	if read(old) == nil {
+		t.Error("the grant for another volume gave access to the snapshot")
+	}
 }
