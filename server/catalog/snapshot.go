@@ -206,8 +206,9 @@ func (c *Catalog) purgedID(name string) (store.ID, error) {
 		switch r := s.Record(); {
 		case c.volumes[r.VolumeID] != nil || !strings.EqualFold(r.VolumeName, name):
 		case id != store.ID{} && id != r.VolumeID:
-			return store.ID{}, api.Errorf(api.CodeNotFound, "there is no volume %q, and several that had the name have "+
-				"left snapshots; give a snapshot's ID, which `stowage snapshot list` shows", r.VolumeName)
+			return store.ID{}, api.Errorf(api.CodeNotFound,
+				"there is no volume %q, and several that had the name have "+
+					"left snapshots; give a snapshot's ID, which `stowage snapshot list` shows", r.VolumeName)
 		default:
 			id = r.VolumeID
 		}

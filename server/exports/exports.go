@@ -184,7 +184,8 @@ func (p *Publisher) Hold(ctx context.Context, v *catalog.Volume, action string) 
 		return nil, api.Errorf(api.CodeInUse, "volume %q cannot be %s: %v; unmount it or log out there, or cut the "+
 			"client off with `stowage volume deny`", r.Name, action, err)
 	} else if err != nil {
-		return nil, api.Errorf(api.CodeUnavailable, "volume %q cannot be %s yet: %v; try again later", r.Name, action, err)
+		return nil, api.Errorf(api.CodeUnavailable, "volume %q cannot be %s yet: %v; try again later", r.Name, action,
+			err)
 	}
 	return release, nil
 }

@@ -59,7 +59,8 @@ func (l List) With(grant api.Grant, volume, field string) (List, error) {
 	for _, other := range l {
 		if other.Who != grant.Who && IsNode(other) && IsNode(grant) && (other.Exclusive || grant.Exclusive) {
 			return l, api.Errorf(api.CodeInUse, "volume %q is published to %s, and can have only one node; unpublish "+
-				"it there first, or if that node is dead, give it the out-of-service taint", volume, other.Who).At(field)
+				"it there first, or if that node is dead, give it the out-of-service taint", volume,
+				other.Who).At(field)
 		}
 	}
 	if i := l.index(grant.Who); i >= 0 {

@@ -42,14 +42,15 @@ func newFixture(t *testing.T) *fixture {
 // start starts a job that ends with whatever is sent on the returned channel, or when it is stopped.
 func (f *fixture) start(queue Queue) (*Job, chan<- error) {
 	outcome := make(chan error, 1)
-	return f.Start(f.t.Context(), Spec{Kind: "copy", Host: f.host, Queue: queue, Run: func(ctx context.Context, _ *Job) error {
-		select {
-		case err := <-outcome:
-			return err
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}}), outcome
+	return f.Start(f.t.Context(),
+		Spec{Kind: "copy", Host: f.host, Queue: queue, Run: func(ctx context.Context, _ *Job) error {
+			select {
+			case err := <-outcome:
+				return err
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}}), outcome
 }
 
 func (f *fixture) expect(filter api.JobFilter, newestFirst ...api.JobState) {

@@ -73,7 +73,8 @@ func clean(name string, request api.RegisterNode) (node inventory.Node, err erro
 func checkDistinct(others map[string]inventory.Node, node inventory.Node) error {
 	if _, known := others[node.Name]; !known && len(others) >= maxNodes {
 		return api.Errorf(api.CodeTooLarge,
-			"node %q: the appliance knows %d nodes, which is its limit; remove those that are gone", node.Name, maxNodes)
+			"node %q: the appliance knows %d nodes, which is its limit; remove those that are gone", node.Name,
+			maxNodes)
 	}
 	for _, other := range others {
 		if other.Name == node.Name {

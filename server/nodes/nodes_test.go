@@ -45,7 +45,8 @@ func TestOnlyAChangeIsWrittenAndOnlyAWrittenChangeHolds(t *testing.T) {
 	register(r, "one", "::ffff:192.0.2.11", " 192.0.2.12")
 	s.writeErr = inventory.ErrFull
 	code := register(r, "one", "192.0.2.13")
-	if node, _ := r.Lookup("one"); code != api.CodeNoSpace || len(node.Addresses) != 2 || s.writes != 2 || s.changes != 1 {
+	if node, _ := r.Lookup("one"); code != api.CodeNoSpace || len(node.Addresses) != 2 || s.writes != 2 ||
+		s.changes != 1 {
 		t.Fatalf("got %s and %v, after %+v", code, node, s)
 	}
 }
@@ -54,7 +55,8 @@ func TestAnAddressIsFreeOnlyOnceItsNodeHasNoGrantAndIsRemoved(t *testing.T) {
 	r, s := newRegistry()
 	register(r, "one", "192.0.2.11")
 	s.granted = []string{"db"}
-	if api.CodeOf(r.Remove(t.Context(), "one")) != api.CodeInUse || register(r, "two", "192.0.2.11") != api.CodeAlreadyExists {
+	if api.CodeOf(r.Remove(t.Context(), "one")) != api.CodeInUse ||
+		register(r, "two", "192.0.2.11") != api.CodeAlreadyExists {
 		t.Fatal("the address was given away")
 	}
 	s.granted = nil

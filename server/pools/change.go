@@ -115,8 +115,9 @@ func (s *Set) addAgain(ctx context.Context, p *Pool, path string, overcommit flo
 	p.mu.RLock()
 	row, offline := p.row, p.down != ""
 	p.mu.RUnlock()
-	taken := api.Errorf(api.CodeAlreadyExists, "pool %q exists already, at %q with an overcommit of %v; choose another "+
-		"name, or remove that pool first", p.name, row.Path, row.Overcommit).At("name")
+	taken := api.Errorf(api.CodeAlreadyExists,
+		"pool %q exists already, at %q with an overcommit of %v; choose another "+
+			"name, or remove that pool first", p.name, row.Path, row.Overcommit).At("name")
 	switch {
 	case overcommit != 0 && overcommit != row.Overcommit:
 		return taken
@@ -240,7 +241,8 @@ func (s *Set) Update(ctx context.Context, ref string, request api.UpdatePool) (a
 		s.config.Report.Info(ctx, p.Subject(), "pool.changed", "is now the default")
 	}
 	if request.Overcommit != nil {
-		s.config.Report.Info(ctx, p.Subject(), "pool.changed", "may provision %v times its capacity", *request.Overcommit)
+		s.config.Report.Info(ctx, p.Subject(), "pool.changed", "may provision %v times its capacity",
+			*request.Overcommit)
 	}
 	return s.Get(ctx, p.name)
 }

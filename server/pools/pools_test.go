@@ -19,12 +19,15 @@ func TestPoolsAreAddedChangedAndRemoved(t *testing.T) {
 	fast := a.AddPool("fast")
 	Equal(t, Got(a.Pools.Add(a.Ctx, api.AddPool{Name: "Fast", Path: a.Path("fast") + "/"}))(t).ID, fast.ID)
 	Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "fast", Path: a.Path("else")})), api.CodeAlreadyExists)
-	Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "twin", Path: a.Path("fast")})), api.CodeAlreadyExists, `"fast"`)
+	Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "twin", Path: a.Path("fast")})), api.CodeAlreadyExists,
+		`"fast"`)
 	Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "x", Path: a.Path("else"), Overcommit: -1})), api.CodeInvalid)
-	Equal(t, Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "x", Path: "."})), api.CodeInvalid, "absolute"), "path")
+	Equal(t, Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "x", Path: "."})), api.CodeInvalid, "absolute"),
+		"path")
 	Equal(t, len(Got(os.ReadDir(a.Path("else")))(t)), 0)
 	second := New(t)
-	Refused(t, ErrOf(second.Pools.Add(a.Ctx, api.AddPool{Name: "fast", Path: fast.Path})), api.CodeInUse, "stop that one")
+	Refused(t, ErrOf(second.Pools.Add(a.Ctx, api.AddPool{Name: "fast", Path: fast.Path})), api.CodeInUse,
+		"stop that one")
 
 	Got(a.Pools.Update(a.Ctx, fast.ID, api.UpdatePool{Default: true, Overcommit: new(2.5)}))(t)
 	a.Restart()
@@ -54,7 +57,9 @@ func TestAPoolThatVanishesIsOfflineUntilItReturns(t *testing.T) {
 	Must(t, os.Mkdir(path, 0o755))
 
 	a.AwaitEvent("pool.offline", "not mounted")
-	await.Until(t, "its client is cut off", func() bool { return len(Got(a.Exports.Connections(a.Ctx, api.ConnectionFilter{}))(t).Items) == 0 })
+	await.Until(t, "its client is cut off", func() bool {
+		return len(Got(a.Exports.Connections(a.Ctx, api.ConnectionFilter{}))(t).Items) == 0
+	})
 	if _, err := attachment.Disk.WriteAt([]byte("x"), 0); err == nil {
 		t.Fatal("a write was taken")
 	}
@@ -63,7 +68,8 @@ func TestAPoolThatVanishesIsOfflineUntilItReturns(t *testing.T) {
 	Equal(t, errors.Is(ErrOf(a.AttachAs("db", Client, ClientIQN)), access.ErrUnavailable), true)
 	for _, err := range []error{
 		ErrOf(a.Volumes.Create(a.Ctx, OnPool("fast", Request("new", api.TypeFile)))), a.Volumes.Delete(a.Ctx, "db"),
-		ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "s"})), ErrOf(a.Volumes.Deny(a.Ctx, "db", "192.0.2.12")),
+		ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "s"})),
+		ErrOf(a.Volumes.Deny(a.Ctx, "db", "192.0.2.12")),
 	} {
 		Refused(t, err, api.CodeUnavailable, `pool "fast" is offline`)
 	}
@@ -72,16 +78,21 @@ func TestAPoolThatVanishesIsOfflineUntilItReturns(t *testing.T) {
 
 	Must(t, os.Rename(away, path))
 	a.AwaitEvent("pool.online", "")
-	Equal(t, []any{a.Text("db"), a.Admits("db", Client, ""), a.Admits("db", "192.0.2.12", "")}, []any{"precious", true, false})
+	Equal(t, []any{a.Text("db"), a.Admits("db", Client, ""), a.Admits("db", "192.0.2.12", "")},
+		[]any{"precious", true, false})
 	a.Quiesce()
 	a.RequireConsistent()
 
 	Must(t, os.Rename(path, away))
 	a.AwaitEvent("pool.offline", "")
-	await.Until(t, "it is found where it has moved", func() bool { return ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "fast", Path: away})) == nil })
+	await.Until(t, "it is found where it has moved", func() bool {
+		return ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "fast", Path: away})) == nil
+	})
 	a.AwaitPool("fast", api.PoolOnline)
 
-	await.Until(t, "it is gone, with what the appliance wrote meanwhile", func() bool { return os.RemoveAll(away) == nil })
+	await.Until(t, "it is gone, with what the appliance wrote meanwhile", func() bool {
+		return os.RemoveAll(away) == nil
+	})
 	await.Until(t, "it is removed with its records", func() bool { return a.Pools.Remove(a.Ctx, "fast") == nil })
 	Equal(t, a.Table.ByName("db") == nil, true)
 	a.Restart()
@@ -112,8 +123,10 @@ func TestAHungPoolStallsNothingElse(t *testing.T) {
 	// Each of these would wait a minute for the pool, and then fail otherwise.
 	Refused(t, ErrOf(a.Volumes.Deny(a.Ctx, "db", "192.0.2.12")), api.CodeUnavailable, "does not answer", "pending")
 	Equal(t, denied.Enter() == nil, true)
-	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, OnPool("slow", Request("new", api.TypeFile)))), api.CodeUnavailable, "does not answer")
-	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "new", From: "db@s", Pool: "default"})), api.CodeUnavailable, "does not answer")
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, OnPool("slow", Request("new", api.TypeFile)))), api.CodeUnavailable,
+		"does not answer")
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "new", From: "db@s", Pool: "default"})),
+		api.CodeUnavailable, "does not answer")
 	Equal(t, a.Admits("db", Client, ClientIQN), false)
 	Equal(t, a.Names(api.VolumeFilter{}), []string{"db", "well"})
 	Equal(t, len(Got(a.Recovery.Recover(a.Ctx))(t).Problems), 1)

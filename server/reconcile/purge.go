@@ -44,8 +44,10 @@ func (c *Reconciler) Purge(ctx context.Context, v *catalog.Volume, reason PurgeR
 		if saved, err := onDisk.LoadManifest(v.ID); err != nil && !record.IsManifestLost(err) {
 			return err
 		} else if err == nil && saved.DeletedAt == nil {
-			problem := api.Errorf(api.CodePrecondition, "volume %q is not purged, because its pool says that it has been "+
-				"undeleted, as %q; undelete it here too, and delete it again if it is not wanted", r.Name, saved.Name)
+			problem := api.Errorf(api.CodePrecondition,
+				"volume %q is not purged, because its pool says that it has been "+
+					"undeleted, as %q; undelete it here too, and delete it again if it is not wanted",
+				r.Name, saved.Name)
 			c.Report.Failure(ctx, v.Subject(), "pool.mismatch", problem.Detail)
 			return problem
 		}

@@ -13,9 +13,12 @@ func FuzzSettings(f *testing.F) {
 	f.Add([]byte(`{"protocols":["nfs4","smb"],"smb_password":"x","labels":{"a":"b"},` +
 		`"grants":[{"who":"node:a"},{"who":"::ffff:10.0.0.1"}]}`))
 	f.Add([]byte(`{"grants":[{"who":"node:a","exclusive":true}],"nodes":[{"name":"a","addresses":["10.0.0.1",""]}]}`))
-	f.Add([]byte(`{"grants":[{"who":"node:a"}],"nodes":[{"name":"a","addresses":["10.0.0.1"]}],"source":{"volume":""}}`))
+	f.Add([]byte(`{"grants":[{"who":"node:a"}],"nodes":[{"name":"a","addresses":["10.0.0.1"]}],` +
+		`"source":{"volume":""}}`))
 	f.Fuzz(func(t *testing.T, settings []byte) {
-		imported, err := ImportVolume(pool.Manifest{Name: "db", Type: pool.File, SizeBytes: 1 << 20, Settings: settings})
+		imported, err := ImportVolume(pool.Manifest{
+			Name: "db", Type: pool.File, SizeBytes: 1 << 20, Settings: settings,
+		})
 		if err != nil {
 			return
 		}

@@ -109,7 +109,8 @@ func (r *Volume) Allow(field string, grant api.Grant) (api.Grant, error) {
 	if who.Node != "" && !existed {
 		r.renewNodeSecret(grant.Who)
 	}
-	// Only nodes report when they have finished formatting. Once another client can write, a node must not format again.
+	// Only nodes report when they have finished formatting. Once another client can write, a node must not format
+	// again.
 	if r.Content == api.ContentFormatting && who.Node == "" && !grant.ReadOnly {
 		r.Content = api.ContentWritten
 	}

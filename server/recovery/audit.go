@@ -27,7 +27,9 @@ func (s *Service) Audit(ctx context.Context, ref string) (Audit, error) {
 	if err != nil {
 		return Audit{}, err
 	}
-	return pools.Call(ctx, p, s.state(p).scanning, p.Subject(), func(context.Context) (Audit, error) { return s.audit(p) })
+	return pools.Call(ctx, p, s.state(p).scanning, p.Subject(), func(context.Context) (Audit, error) {
+		return s.audit(p)
+	})
 }
 
 func (s *Service) audit(p *pools.Pool) (Audit, error) {

@@ -108,7 +108,8 @@ func (i *importer) sortOutProblems(contents pool.Contents, expected map[store.ID
 		case known.pool == i.pool && (!expected[problem.ID] || !known.complete): // It was being created or removed.
 		case known.pool == i.pool && v != nil && record.IsManifestLost(problem.Err):
 			i.rewrites = append(i.rewrites, v)
-			i.problem("%s: %v; if its manifest is at fault, that is written again from the inventory", known.title, problem.Err)
+			i.problem("%s: %v; if its manifest is at fault, that is written again from the inventory", known.title,
+				problem.Err)
 		default:
 			i.problem("%v; it was left alone", problem.Err)
 		}

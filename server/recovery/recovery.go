@@ -66,9 +66,10 @@ func (s *Service) state(p *pools.Pool) *poolState {
 func (s *Service) Recover(ctx context.Context) (api.Recovery, error) {
 	all := api.Recovery{Volumes: []string{}, Snapshots: []string{}, Problems: []string{}}
 	for _, p := range s.Pools.All() {
-		found, err := pools.Call(ctx, p, s.state(p).scanning, p.Subject(), func(ctx context.Context) (api.Recovery, error) {
-			return s.recoverPool(ctx, p)
-		})
+		found, err := pools.Call(ctx, p, s.state(p).scanning, p.Subject(),
+			func(ctx context.Context) (api.Recovery, error) {
+				return s.recoverPool(ctx, p)
+			})
 		if api.CodeOf(err) == api.CodeUnavailable { // An offline pool must not hold up the others.
 			all.Problems = append(all.Problems, err.Error())
 			continue
@@ -96,7 +97,8 @@ func (s *Service) recoverPool(ctx context.Context, p *pools.Pool) (api.Recovery,
 	s.QuickScan(p)
 	p.MaintainSoon()
 	if volumes, snapshots := len(found.Volumes), len(found.Snapshots); volumes+snapshots > 0 {
-		s.Report.Info(ctx, p.Subject(), "pool.recovered", "had %d volumes and %d snapshots recovered", volumes, snapshots)
+		s.Report.Info(ctx, p.Subject(), "pool.recovered", "had %d volumes and %d snapshots recovered", volumes,
+			snapshots)
 	}
 	if problems := found.Problems; len(problems) > 0 {
 		s.Report.Warn(ctx, p.Subject(), "pool.mismatch",

@@ -22,7 +22,8 @@ func TestThePoolsAloneAreEnoughToRebuildFrom(t *testing.T) {
 	a.Register("one", ClientIQN, "192.0.2.21")
 	a.Create(api.CreateVolume{Name: "disk", Type: api.TypeBlock, SizeBytes: MiB, CHAP: true, Pool: "other",
 		Labels: map[string]string{"a": "b"}, Grants: []api.Grant{{Who: Client}, {Who: "node:one", Exclusive: true}}})
-	a.Create(api.CreateVolume{Name: "folder", Type: api.TypeFile, SizeBytes: MiB, Protocols: []api.Protocol{"nfs4", "smb"}, Grants: []api.Grant{{Who: Client}}})
+	a.Create(api.CreateVolume{Name: "folder", Type: api.TypeFile, SizeBytes: MiB,
+		Protocols: []api.Protocol{"nfs4", "smb"}, Grants: []api.Grant{{Who: Client}}})
 	a.Put("disk", "on the disk")
 	a.Put("folder", "in the folder")
 	a.Register("one", ClientIQN, "192.0.2.22")
@@ -36,7 +37,8 @@ func TestThePoolsAloneAreEnoughToRebuildFrom(t *testing.T) {
 	attachment.Detach()
 	a.Quiesce()
 	withSecrets := func() []api.Volume {
-		return []api.Volume{Got(a.Volumes.GetWithSecrets(a.Ctx, "disk"))(t), Got(a.Volumes.GetWithSecrets(a.Ctx, "folder"))(t)}
+		return []api.Volume{Got(a.Volumes.GetWithSecrets(a.Ctx, "disk"))(t),
+			Got(a.Volumes.GetWithSecrets(a.Ctx, "folder"))(t)}
 	}
 	before, volumes := a.Describe(), withSecrets()
 
@@ -46,14 +48,17 @@ func TestThePoolsAloneAreEnoughToRebuildFrom(t *testing.T) {
 	Equal(t, a.NeedsAttention("`stowage recover` brings them back"), true)
 	a.AwaitEvent("pool.mismatch", "does not know")
 	Equal(t, len(Got(a.Recovery.Audit(a.Ctx, "other"))(t).Unknown), 2)
-	Equal(t, Got(a.Recovery.Recover(a.Ctx))(t), api.Recovery{Volumes: []string{"disk", "folder", "gone"}, Snapshots: []string{"disk@s", "gone@s"}})
+	Equal(t, Got(a.Recovery.Recover(a.Ctx))(t), api.Recovery{
+		Volumes: []string{"disk", "folder", "gone"}, Snapshots: []string{"disk@s", "gone@s"},
+	})
 	Equal(t, Got(a.Recovery.Recover(a.Ctx))(t), api.Recovery{})
 	a.Volumes.ExpireTrash(a.Catalog.Lookup("folder").Pool)
 	a.Quiesce()
 	Equal(t, a.Describe(), before)
 	Equal(t, withSecrets(), volumes)
 	Got(a.Attach("folder").Tree.GetAttr(handle))(t)
-	Equal(t, []bool{a.Admits("disk", "192.0.2.22", ClientIQN), a.NeedsAttention("stowage recover")}, []bool{true, false})
+	Equal(t, []bool{a.Admits("disk", "192.0.2.22", ClientIQN), a.NeedsAttention("stowage recover")},
+		[]bool{true, false})
 	a.RequireConsistent()
 }
 
@@ -63,17 +68,20 @@ func TestRecoverRenamesOrLeavesAloneAndSaysSo(t *testing.T) {
 	long := strings.Repeat("n", 63)
 	first := a.Create(Request(long, api.TypeBlock))
 	a.Put(long, "first")
-	damaged, newer, odd := a.Create(Request("damaged", api.TypeFile)), a.Create(Request("newer", api.TypeFile)), a.Create(Request("odd", api.TypeFile))
+	damaged, newer, odd := a.Create(Request("damaged", api.TypeFile)), a.Create(Request("newer", api.TypeFile)),
+		a.Create(Request("odd", api.TypeFile))
 	a.LoseInventory()
 	Must(t, os.WriteFile(a.ManifestOf(damaged), []byte("{"), 0o600))
 	Must(t, os.WriteFile(a.ManifestOf(newer), []byte(`{"version": 99}`), 0o600))
-	Must(t, os.WriteFile(a.ManifestOf(odd), bytes.Replace(Got(os.ReadFile(a.ManifestOf(odd)))(t), []byte(`"odd"`), []byte(`"a\nb"`), 1), 0o600))
+	Must(t, os.WriteFile(a.ManifestOf(odd),
+		bytes.Replace(Got(os.ReadFile(a.ManifestOf(odd)))(t), []byte(`"odd"`), []byte(`"a\nb"`), 1), 0o600))
 	stray := a.Path("default/volumes/notes")
 	a.Create(Request(long, api.TypeBlock))
 
 	recovery := Got(a.Recovery.Recover(a.Ctx))(t)
 	Equal(t, len(recovery.Volumes), 1)
-	Equal(t, []string{a.Await(recovery.Volumes[0]).ID, a.Text(recovery.Volumes[0]), a.Text(long)}, []string{first.ID, "first", ""})
+	Equal(t, []string{a.Await(recovery.Volumes[0]).ID, a.Text(recovery.Volumes[0]), a.Text(long)},
+		[]string{first.ID, "first", ""})
 	for _, words := range []string{"is taken", "is damaged", "upgrade", "cannot name", "notes"} {
 		if !strings.Contains(strings.Join(recovery.Problems, "\n"), words) {
 			t.Errorf("%q is not among %q", words, recovery.Problems)
@@ -157,7 +165,8 @@ func TestADamagedRowStopsTheStartWithTheWayOut(t *testing.T) {
 	rows := Got(a.DB.Load())(t)
 	rows.Volumes[0].Manifest = "{"
 	Must(t, a.DB.Save(rows))
-	if _, err := storage.Open(a.Ctx, a.Config()); !errors.Is(err, inventory.ErrDamaged) || !strings.Contains(err.Error(), "stowage recover") {
+	if _, err := storage.Open(a.Ctx, a.Config()); !errors.Is(err, inventory.ErrDamaged) ||
+		!strings.Contains(err.Error(), "stowage recover") {
 		t.Fatalf("got %v", err)
 	}
 }

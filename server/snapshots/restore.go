@@ -20,8 +20,9 @@ func (s *Service) Restore(ctx context.Context, ref string) (api.Volume, error) {
 	to := snapshot.Record()
 	v, err := s.Catalog.Find(to.VolumeID.String())
 	if err != nil {
-		return api.Volume{}, api.Errorf(api.CodePrecondition, "the volume of snapshot %q has been deleted; undelete it, "+
-			"or make a new one with `stowage volume create NAME --from %s@%s`", to.FullName(), to.VolumeID, to.Name)
+		return api.Volume{}, api.Errorf(api.CodePrecondition,
+			"the volume of snapshot %q has been deleted; undelete it, "+
+				"or make a new one with `stowage volume create NAME --from %s@%s`", to.FullName(), to.VolumeID, to.Name)
 	}
 	return pools.Call(ctx, v.Pool, v.Lock, v.Subject(), func(ctx context.Context) (api.Volume, error) {
 		err := v.RequireLive()

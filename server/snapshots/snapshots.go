@@ -156,7 +156,8 @@ func (s *Service) Concerns(p *pools.Pool) []report.Concern {
 	var concerns []report.Concern
 	for _, snapshot := range s.Catalog.SnapshotsOn(p) {
 		if r := snapshot.Record(); r.State == api.StateFailed {
-			concerns = append(concerns, snapshot.Subject().Concern(api.SeverityError, r.Problem+"; take it again, or delete it"))
+			concerns = append(concerns,
+				snapshot.Subject().Concern(api.SeverityError, r.Problem+"; take it again, or delete it"))
 		}
 	}
 	return concerns

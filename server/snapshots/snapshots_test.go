@@ -21,9 +21,11 @@ func TestSnapshotsAndClonesOutliveTheirSource(t *testing.T) {
 		Got(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "live", From: "db"}))(t)
 		Must(t, StoreText(attachment.Data, "final"))
 		Equal(t, a.Snapshot("db", "monday").ID, snap.ID)
-		Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "monday", MustBeNew: true})), api.CodeAlreadyExists)
+		Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "monday", MustBeNew: true})),
+			api.CodeAlreadyExists)
 		Refused(t, ErrOf(a.Snapshots.Restore(a.Ctx, "db@monday")), api.CodeInUse, Client)
-		Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "small", From: "db@monday", SizeBytes: MiB})), api.CodeOutOfRange)
+		Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "small", From: "db@monday", SizeBytes: MiB})),
+			api.CodeOutOfRange)
 
 		attachment.Detach()
 		Must(t, a.Volumes.Delete(a.Ctx, "db"))
@@ -66,7 +68,8 @@ func TestWhileARestoreRuns(t *testing.T) {
 		Got(a.Volumes.Deny(a.Ctx, "db", Client))(t)
 		release()
 		v := a.Await("db")
-		Equal(t, []any{v.State, v.Problem, v.SizeBytes, len(v.Grants), a.Text("db")}, []any{api.StateReady, "", 4 * MiB, 0, "first"})
+		Equal(t, []any{v.State, v.Problem, v.SizeBytes, len(v.Grants), a.Text("db")},
+			[]any{api.StateReady, "", 4 * MiB, 0, "first"})
 		a.RequireConsistent()
 	})
 }
@@ -83,7 +86,8 @@ func TestAnUnfinishedCloneIsNotServedAndHoldsItsSource(t *testing.T) {
 	Got(a.Volumes.Create(a.Ctx, asked))(t)
 	<-reached
 	v := Got(a.Volumes.Create(a.Ctx, asked))(t)
-	Equal(t, []any{v.State, *v.Progress}, []any{api.StateCreating, api.Progress{DoneBytes: 2 * MiB, TotalBytes: 2 * MiB}})
+	Equal(t, []any{v.State, *v.Progress},
+		[]any{api.StateCreating, api.Progress{DoneBytes: 2 * MiB, TotalBytes: 2 * MiB}})
 	Equal(t, a.Admits("copy", Client, ClientIQN), false)
 	Refused(t, ErrOf(a.Snapshots.Restore(a.Ctx, "db@s")), api.CodeBusy, "being copied")
 	Must(t, a.Volumes.Delete(a.Ctx, "db"))

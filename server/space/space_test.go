@@ -159,7 +159,7 @@ func TestAFullDataDirectoryFailsChangesAndNothingElse(t *testing.T) {
 		}
 	}
 	Refused(t, err, api.CodeNoSpace, "the inventory", "free some space")
-	a.AwaitEvent("inventory.failed", "no room")
+	a.AwaitEvent("inventory.failed", "no space")
 	a.Put("db", "clients carry on")
 
 	empty()

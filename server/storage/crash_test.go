@@ -39,12 +39,15 @@ func lifecycleChanges(kind api.VolumeType) map[string]lifecycleChange {
 		},
 		"resize": {call: update(api.UpdateVolume{SizeBytes: new(4 * MiB)})},
 		"delete": {call: func(a *Appliance) error { return a.Volumes.Delete(a.Ctx, "db") }, gone: true},
-		"purge":  {prepare: inTheTrash, call: func(a *Appliance) error { return a.Volumes.Purge(a.Ctx, "db") }, gone: true},
+		"purge": {prepare: inTheTrash, call: func(a *Appliance) error { return a.Volumes.Purge(a.Ctx, "db") },
+			gone: true},
 		"snapshot": {call: func(a *Appliance) error {
 			return ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "s"}))
 		}},
-		"delete a snapshot": {prepare: WithSnapshot, call: func(a *Appliance) error { return a.Snapshots.Delete(a.Ctx, "db@s") }, gone: true},
-		"restore":           {prepare: WithSnapshot, call: func(a *Appliance) error { return ErrOf(a.Snapshots.Restore(a.Ctx, "db@s")) }},
+		"delete a snapshot": {prepare: WithSnapshot,
+			call: func(a *Appliance) error { return a.Snapshots.Delete(a.Ctx, "db@s") }, gone: true},
+		"restore": {prepare: WithSnapshot,
+			call: func(a *Appliance) error { return ErrOf(a.Snapshots.Restore(a.Ctx, "db@s")) }},
 	}
 	if kind == api.TypeFile { // The rest take the same steps for both types.
 		return changes
@@ -55,16 +58,23 @@ func lifecycleChanges(kind api.VolumeType) map[string]lifecycleChange {
 	}
 	maps.Copy(changes, map[string]lifecycleChange{
 		"label": {call: update(api.UpdateVolume{Labels: &map[string]string{"a": "b"}})},
-		"allow": {call: func(a *Appliance) error { return ErrOf(a.Volumes.Allow(a.Ctx, "db", api.Grant{Who: "10.0.0.0/8"})) }},
-		"deny":  {call: func(a *Appliance) error { return ErrOf(a.Volumes.Deny(a.Ctx, "db", Client)) }},
+		"allow": {call: func(a *Appliance) error {
+			return ErrOf(a.Volumes.Allow(a.Ctx, "db",
+				api.Grant{Who: "10.0.0.0/8"}))
+		}},
+		"deny": {call: func(a *Appliance) error { return ErrOf(a.Volumes.Deny(a.Ctx, "db", Client)) }},
 		"undelete": {prepare: inTheTrash, gone: true, call: func(a *Appliance) error {
 			return ErrOf(a.Volumes.Undelete(a.Ctx, "db", api.Undelete{As: "back"}))
 		}},
 		"adopt": {call: func(a *Appliance) error {
-			return ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "new", AdoptPath: a.Path("old"), SizeBytes: MiB}))
+			return ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{
+				Name: "new", AdoptPath: a.Path("old"), SizeBytes: MiB,
+			}))
 		}},
 		"move a node": {prepare: published, call: func(a *Appliance) error {
-			return ErrOf(a.Nodes.Register(a.Ctx, "one", api.RegisterNode{IQN: ClientIQN, Addresses: []string{"192.0.2.22"}}))
+			return ErrOf(a.Nodes.Register(a.Ctx, "one", api.RegisterNode{
+				IQN: ClientIQN, Addresses: []string{"192.0.2.22"},
+			}))
 		}},
 		"begin to format": {prepare: published, call: func(a *Appliance) error {
 			return ErrOf(a.Volumes.SetContent(a.Ctx, "one", "blank", api.ContentFormatting))
@@ -72,9 +82,10 @@ func lifecycleChanges(kind api.VolumeType) map[string]lifecycleChange {
 		"add a pool": {call: func(a *Appliance) error {
 			return ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "other", Path: a.Path("other")}))
 		}},
-		"remove a pool": {prepare: func(a *Appliance) { a.AddPool("other") }, gone: true, call: func(a *Appliance) error {
-			return a.Pools.Remove(a.Ctx, "other")
-		}},
+		"remove a pool": {prepare: func(a *Appliance) { a.AddPool("other") }, gone: true,
+			call: func(a *Appliance) error {
+				return a.Pools.Remove(a.Ctx, "other")
+			}},
 		"recover": {prepare: func(a *Appliance) { WithSnapshot(a); a.LoseInventory() }, call: func(a *Appliance) error {
 			recovery, err := a.Recovery.Recover(a.Ctx)
 			if len(recovery.Problems) > 0 {
@@ -181,9 +192,10 @@ func TestAFailedWriteAtEveryStep(t *testing.T) {
 	t.Parallel()
 	sweep(t, api.TypeBlock, func(step int64) *fault { return &fault{step: step, err: unix.EIO} }, func(a *Appliance) {
 		a.Quiesce()
-		if !slices.ContainsFunc(Got(a.Events(a.Ctx, api.EventFilter{Severity: api.SeverityError}))(a.T).Items, func(e api.Event) bool {
-			return strings.Contains(e.Message, unix.EIO.Error())
-		}) && !strings.HasSuffix(a.T.Name(), "add_a_pool") {
+		if !slices.ContainsFunc(Got(a.Events(a.Ctx, api.EventFilter{Severity: api.SeverityError}))(a.T).Items,
+			func(e api.Event) bool {
+				return strings.Contains(e.Message, unix.EIO.Error())
+			}) && !strings.HasSuffix(a.T.Name(), "add_a_pool") {
 			a.T.Fatal("no event tells of the failure")
 		}
 	})
@@ -192,11 +204,13 @@ func TestAFailedWriteAtEveryStep(t *testing.T) {
 // showsUnfinishedWork reports whether a client that waits for a copy would not be told that it has worked.
 func showsUnfinishedWork(a *Appliance) bool {
 	for _, v := range Got(a.Volumes.List(a.Ctx, api.VolumeFilter{}))(a.T).Items {
-		if v.State == api.StateCreating || v.State == api.StateRestoring || a.Catalog.Lookup(v.ID).Record().Problem != "" {
+		if v.State == api.StateCreating || v.State == api.StateRestoring ||
+			a.Catalog.Lookup(v.ID).Record().Problem != "" {
 			return true
 		}
 	}
-	return slices.ContainsFunc(Got(a.Snapshots.List(a.Ctx, api.SnapshotFilter{}))(a.T).Items, func(s api.Snapshot) bool {
-		return s.State == api.StateCreating || s.State == api.StateFailed
-	})
+	return slices.ContainsFunc(Got(a.Snapshots.List(a.Ctx, api.SnapshotFilter{}))(a.T).Items,
+		func(s api.Snapshot) bool {
+			return s.State == api.StateCreating || s.State == api.StateFailed
+		})
 }

@@ -109,7 +109,9 @@ func TestEveryChangeRacesEveryOtherAndLiveIO(t *testing.T) {
 				func() error { return a.Snapshots.Delete(a.Ctx, name+"@"+snap) },
 				func() error { return ErrOf(a.Volumes.List(a.Ctx, api.VolumeFilter{Deleted: n%2 == 0})) },
 				func() error {
-					return ErrOf(a.Nodes.Register(a.Ctx, "one", api.RegisterNode{IQN: ClientIQN, Addresses: []string{fmt.Sprint("192.0.2.", 21+n%2)}}))
+					return ErrOf(a.Nodes.Register(a.Ctx, "one", api.RegisterNode{
+						IQN: ClientIQN, Addresses: []string{fmt.Sprint("192.0.2.", 21+n%2)},
+					}))
 				},
 				func() error {
 					recovery, err := a.Recovery.Recover(a.Ctx)
@@ -128,7 +130,8 @@ func TestEveryChangeRacesEveryOtherAndLiveIO(t *testing.T) {
 					which := random.IntN(2)
 					all := changes(names[which], names[1-which], fmt.Sprint("s", random.IntN(2)), n)
 					err := all[random.IntN(len(all))]()
-					if code := api.CodeOf(err); err != nil && slices.Contains([]api.Code{"", api.CodeInternal, api.CodeUnavailable, api.CodeInvalid}, code) {
+					if code := api.CodeOf(err); err != nil &&
+						slices.Contains([]api.Code{"", api.CodeInternal, api.CodeUnavailable, api.CodeInvalid}, code) {
 						t.Errorf("got %v (%s)", err, code)
 					}
 				}

@@ -16,7 +16,8 @@ import (
 
 func createMany(a *Appliance, from, to int) {
 	for n := from; n < to; n++ {
-		asked := Request(fmt.Sprintf("pvc-%08x", uint32(n)*2654435761), []api.VolumeType{api.TypeBlock, api.TypeFile}[n%2])
+		asked := Request(fmt.Sprintf("pvc-%08x", uint32(n)*2654435761),
+			[]api.VolumeType{api.TypeBlock, api.TypeFile}[n%2])
 		asked.Labels = map[string]string{api.LabelClaimName: fmt.Sprint("data-", n), api.LabelClaimNamespace: "default"}
 		asked.SizeBytes = MiB
 		Got(a.Volumes.Create(a.Ctx, asked))(a.T)

@@ -24,7 +24,8 @@ func (s *Service) adopt(ctx context.Context, v *catalog.Volume, onDisk *pool.Poo
 	}
 	kind := record.KindOf(found.Type)
 	if request.Type != "" && request.Type != kind.Type() {
-		return report.Invalid("type", "%s: %q would make a %s volume; leave the type out", about.Title, found.Path, found.Type)
+		return report.Invalid("type", "%s: %q would make a %s volume; leave the type out", about.Title, found.Path,
+			found.Type)
 	}
 	request.Type = kind.Type()
 	if request.SizeBytes, err = kind.AdoptedSize(request.Name, found, request.SizeBytes); err != nil {

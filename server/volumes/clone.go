@@ -101,11 +101,13 @@ func (s *Service) newCloneRecord(id store.ID, request api.CreateVolume, from cat
 	case err != nil:
 		return r, err
 	case r.SizeBytes < minBytes:
-		return r, api.Errorf(api.CodeOutOfRange, "volume %q: %s has %s, and a clone cannot be smaller; ask for at least "+
-			"that", r.Name, from.Title, api.FormatSize(minBytes)).At("size_bytes")
+		return r, api.Errorf(api.CodeOutOfRange,
+			"volume %q: %s has %s, and a clone cannot be smaller; ask for at least "+
+				"that", r.Name, from.Title, api.FormatSize(minBytes)).At("size_bytes")
 	case r.FixedInodeLimit && r.InodeLimit < from.InodeLimit:
-		return r, api.Errorf(api.CodeOutOfRange, "volume %q: %s may have %d inodes, and a clone cannot have fewer; ask "+
-			"for at least that", r.Name, from.Title, from.InodeLimit).At("inode_limit")
+		return r, api.Errorf(api.CodeOutOfRange,
+			"volume %q: %s may have %d inodes, and a clone cannot have fewer; ask "+
+				"for at least that", r.Name, from.Title, from.InodeLimit).At("inode_limit")
 	case !r.FixedInodeLimit && from.InodeLimit == 0: // The source has no limit, like an adopted directory.
 		r.InodeLimit, r.FixedInodeLimit = 0, true
 	}

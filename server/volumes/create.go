@@ -33,13 +33,14 @@ func (s *Service) Create(ctx context.Context, request api.CreateVolume) (api.Vol
 			}
 			v, work = catalog.NewVolume(store.NewID(), p), s.create
 		}
-		retry, err := pools.Call(ctx, v.Pool, v.Lock, v.SubjectNamed(request.Name), func(ctx context.Context) (bool, error) {
-			err := work(ctx, v, request)
-			if errors.Is(err, catalog.ErrNameTaken) || errors.Is(err, errNameFree) {
-				return true, nil
-			}
-			return false, err
-		})
+		retry, err := pools.Call(ctx, v.Pool, v.Lock, v.SubjectNamed(request.Name),
+			func(ctx context.Context) (bool, error) {
+				err := work(ctx, v, request)
+				if errors.Is(err, catalog.ErrNameTaken) || errors.Is(err, errNameFree) {
+					return true, nil
+				}
+				return false, err
+			})
 		if retry {
 			continue
 		}

@@ -40,7 +40,8 @@ func TestAllowReplacesAGrantUpToTheLimit(t *testing.T) {
 	}
 	a.Create(asked)
 	attachment := a.Attach("db")
-	Equal(t, len(Got(a.Volumes.Allow(a.Ctx, "db", api.Grant{Who: Client + "/32", ReadOnly: true}))(t).Grants), grants.Max)
+	Equal(t, len(Got(a.Volumes.Allow(a.Ctx, "db", api.Grant{Who: Client + "/32", ReadOnly: true}))(t).Grants),
+		grants.Max)
 	pass := attachment.Enter()
 	Equal(t, pass.ReadOnly, true)
 	pass.Leave()
@@ -57,15 +58,19 @@ func TestANodeGrantFollowsTheNode(t *testing.T) {
 	a.Register("One", ClientIQN, Client)
 	a.Register("two", otherIQN, "192.0.2.12")
 	a.Register("bare", "", "192.0.2.13")
-	Refused(t, ErrOf(a.Nodes.Register(a.Ctx, "x", api.RegisterNode{IQN: ClientIQN, Addresses: []string{moved}})), api.CodeAlreadyExists, `"x"`, `"one"`)
-	Refused(t, ErrOf(a.Nodes.Register(a.Ctx, "x", api.RegisterNode{Addresses: []string{"::ffff:" + Client}})), api.CodeAlreadyExists, `"x"`, `"one"`)
+	Refused(t, ErrOf(a.Nodes.Register(a.Ctx, "x", api.RegisterNode{IQN: ClientIQN, Addresses: []string{moved}})),
+		api.CodeAlreadyExists, `"x"`, `"one"`)
+	Refused(t, ErrOf(a.Nodes.Register(a.Ctx, "x", api.RegisterNode{Addresses: []string{"::ffff:" + Client}})),
+		api.CodeAlreadyExists, `"x"`, `"one"`)
 	Refused(t, ErrOf(a.Volumes.Allow(a.Ctx, "disk", api.Grant{Who: "node:bare"})), api.CodePrecondition, "open-iscsi")
-	Refused(t, ErrOf(a.Volumes.Allow(a.Ctx, "folder", api.Grant{Who: "node:one", Direct: true})), api.CodePrecondition, "Lustre")
+	Refused(t, ErrOf(a.Volumes.Allow(a.Ctx, "folder", api.Grant{Who: "node:one", Direct: true})), api.CodePrecondition,
+		"Lustre")
 
 	Got(a.Volumes.Allow(a.Ctx, "disk", api.Grant{Who: "node:one", Exclusive: true}))(t)
 	Got(a.Volumes.Allow(a.Ctx, "folder", api.Grant{Who: "node:one"}))(t)
 	Refused(t, ErrOf(a.Volumes.Allow(a.Ctx, "disk", api.Grant{Who: "node:two"})), api.CodeInUse, "node:one")
-	Refused(t, ErrOf(a.Volumes.Allow(a.Ctx, "folder", api.Grant{Who: "node:two", Exclusive: true})), api.CodeInUse, "node:one")
+	Refused(t, ErrOf(a.Volumes.Allow(a.Ctx, "folder", api.Grant{Who: "node:two", Exclusive: true})), api.CodeInUse,
+		"node:one")
 	Got(a.Volumes.Allow(a.Ctx, "folder", api.Grant{Who: "node:two"}))(t)
 	Equal(t, []bool{a.Admits("disk", Client, otherIQN), a.Admits("disk", moved, ClientIQN)}, []bool{false, false})
 	Equal(t, Got(a.Volumes.GetPublished(a.Ctx, "two", "folder"))(t).Grants, []api.Grant{{Who: "node:two"}})
@@ -76,7 +81,8 @@ func TestANodeGrantFollowsTheNode(t *testing.T) {
 	a.Register("one", "InitiatorName="+ClientIQN, Client, Client)
 	a.OnStep.Store(nil)
 	a.Register("one", ClientIQN, moved)
-	if disk.Enter() != nil || folder.Enter() != nil || !a.Admits("disk", moved, ClientIQN) || !a.Admits("folder", moved, "") {
+	if disk.Enter() != nil || folder.Enter() != nil || !a.Admits("disk", moved, ClientIQN) ||
+		!a.Admits("folder", moved, "") {
 		t.Fatal("the grants did not follow")
 	}
 	a.RequireConsistent()
@@ -97,12 +103,15 @@ func TestADirectGrantRefusesCopiesAndDeletes(t *testing.T) {
 	a.Snapshot("db", "s")
 	_, err := a.Catalog.Change(a.Ctx, "db", func(ctx context.Context, v *catalog.Volume) error {
 		r := v.Edit()
-		return errors.Join(ErrOf(r.Allow("", api.Grant{Who: "node:one", Direct: true})), a.Catalog.Commit(v, r), a.Reconciler.Reconcile(ctx, v))
+		return errors.Join(ErrOf(r.Allow("", api.Grant{Who: "node:one", Direct: true})), a.Catalog.Commit(v, r),
+			a.Reconciler.Reconcile(ctx, v))
 	})
 	Must(t, err)
 	Equal(t, a.Admits("db", "192.0.2.21", ""), false)
-	Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "t"})), api.CodePrecondition, "node:one")
-	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "copy", From: "db"})), api.CodePrecondition, "node:one")
+	Refused(t, ErrOf(a.Snapshots.Create(a.Ctx, api.CreateSnapshot{Volume: "db", Name: "t"})), api.CodePrecondition,
+		"node:one")
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "copy", From: "db"})), api.CodePrecondition,
+		"node:one")
 	Refused(t, ErrOf(a.Snapshots.Restore(a.Ctx, "db@s")), api.CodeInUse, "node:one")
 	Refused(t, a.Volumes.Delete(a.Ctx, "db"), api.CodeInUse, "node:one")
 	Got(a.Volumes.Deny(a.Ctx, "db", "node:one"))(t)
@@ -114,7 +123,9 @@ func TestWhatMayHaveBeenWrittenIsNeverBlank(t *testing.T) {
 	a := New(t)
 	a.Register("one", ClientIQN, Client)
 	create := func(name, from string) {
-		a.Create(api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: MiB, From: from, Grants: []api.Grant{{Who: "node:one"}}})
+		a.Create(api.CreateVolume{
+			Name: name, Type: api.TypeBlock, SizeBytes: MiB, From: from, Grants: []api.Grant{{Who: "node:one"}},
+		})
 	}
 	format := func(name string) api.Content {
 		return Got(a.Volumes.SetContent(a.Ctx, "one", name, api.ContentFormatting))(t).Content
@@ -137,7 +148,8 @@ func TestWhatMayHaveBeenWrittenIsNeverBlank(t *testing.T) {
 	attachment := a.Attach("by-hand")
 	Got(attachment.Disk.WriteAt([]byte("not even flushed"), MiB/2))(t)
 	create("clone-of-written", "by-hand")
-	Equal(t, []api.Content{format("by-hand"), format("clone-of-written")}, []api.Content{api.ContentWritten, api.ContentWritten})
+	Equal(t, []api.Content{format("by-hand"), format("clone-of-written")},
+		[]api.Content{api.ContentWritten, api.ContentWritten})
 	Must(t, attachment.Disk.Discard(0, MiB))
 	Equal(t, format("by-hand"), api.ContentWritten)
 

@@ -97,7 +97,9 @@ func (s *Service) findPublished(node, ref string) (*catalog.Volume, api.Grant, e
 		"no volume %.70q is published to node %q; see its VolumeAttachment", ref, name)
 }
 
-func (s *Service) replyPublished(ctx context.Context, v *catalog.Volume, grant api.Grant, err error) (api.Volume, error) {
+func (s *Service) replyPublished(
+	ctx context.Context, v *catalog.Volume, grant api.Grant, err error,
+) (api.Volume, error) {
 	view, err := s.replyWithSecrets(ctx, v, err)
 	if err != nil {
 		return view, err

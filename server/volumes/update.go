@@ -172,7 +172,8 @@ func (s *Service) setProtocols(r *record.Volume, typed []api.Protocol, encrypt *
 		r.SMBPassword = "" // SMBEncrypt stays, so that sharing the volume again does not drop it unseen.
 	case !wasShared && s.Endpoints.SMB.Port == 0:
 		return api.Errorf(api.CodePrecondition,
-			"volume %q cannot be shared over SMB, which is off; start the server with --smb :445", r.Name).At("protocols")
+			"volume %q cannot be shared over SMB, which is off; start the server with --smb :445",
+			r.Name).At("protocols")
 	case !wasShared:
 		r.SMBPassword = rand.Text()
 		return record.CheckShareName(r.Name, "protocols")

@@ -19,8 +19,11 @@ import (
 func TestAVolumeFromCreateToPurge(t *testing.T) {
 	EachType(t, func(t *testing.T, kind api.VolumeType) {
 		a := New(t)
-		made := a.Create(api.CreateVolume{Name: "DB", Type: api.VolumeType(strings.ToUpper(string(kind))), SizeBytes: 2 * MiB})
-		if made.Name != "db" || made.Type != kind || made.Pool != "default" || (made.ISCSI == nil) == (made.NFS == nil) || a.Admits("db", Client, ClientIQN) {
+		made := a.Create(api.CreateVolume{
+			Name: "DB", Type: api.VolumeType(strings.ToUpper(string(kind))), SizeBytes: 2 * MiB,
+		})
+		if made.Name != "db" || made.Type != kind || made.Pool != "default" ||
+			(made.ISCSI == nil) == (made.NFS == nil) || a.Admits("db", Client, ClientIQN) {
 			t.Fatalf("got %+v", made)
 		}
 		Got(a.Volumes.Allow(a.Ctx, "Db", api.Grant{Who: Client}))(t)
@@ -41,7 +44,8 @@ func TestAVolumeFromCreateToPurge(t *testing.T) {
 		Equal(t, a.Admits("db", Client, ClientIQN), false)
 
 		a.Create(Request("db", kind))
-		Equal(t, Refused(t, ErrOf(a.Volumes.Undelete(a.Ctx, "db", api.Undelete{})), api.CodeAlreadyExists, "--as"), "as")
+		Equal(t, Refused(t, ErrOf(a.Volumes.Undelete(a.Ctx, "db", api.Undelete{})), api.CodeAlreadyExists, "--as"),
+			"as")
 		Equal(t, Got(a.Volumes.Undelete(a.Ctx, "db", api.Undelete{As: "Old"}))(t).ID, made.ID)
 		Equal(t, a.Text("old"), "precious")
 		Equal(t, a.Text("db"), "")
@@ -79,7 +83,9 @@ func TestBadRequestsNameTheirFieldAndLeaveNothing(t *testing.T) {
 	type r = api.CreateVolume
 	for field, edits := range map[string][]func(*r){
 		"name": {
-			func(r *r) { r.Name = "../up" }, func(r *r) { r.Name = "" }, func(r *r) { r.Name = "a\nb" }, func(r *r) { r.Name = "db\n" },
+			func(r *r) { r.Name = "../up" }, func(r *r) { r.Name = "" }, func(r *r) { r.Name = "a\nb" }, func(r *r) {
+				r.Name = "db\n"
+			},
 			func(r *r) { r.Name = strings.Repeat("a", 400) }, func(r *r) { r.Name = strings.Repeat("Ab", 12) },
 		},
 		"type": {func(r *r) { r.Type = "" }, func(r *r) { r.Type = "disk" }},
@@ -95,25 +101,34 @@ func TestBadRequestsNameTheirFieldAndLeaveNothing(t *testing.T) {
 		},
 		"labels": {
 			func(r *r) { r.Labels = manyLabels }, func(r *r) { r.Labels = map[string]string{"a b": ""} },
-			func(r *r) { r.Labels = map[string]string{"a": "\x1b[2J"} }, func(r *r) { r.Labels = map[string]string{"a": "\xff"} },
+			func(r *r) { r.Labels = map[string]string{"a": "\x1b[2J"} }, func(r *r) {
+				r.Labels = map[string]string{"a": "\xff"}
+			},
 			func(r *r) { r.Labels = map[string]string{"a": strings.Repeat("x", record.MaxLabelValueBytes+1)} },
 		},
 		"grants": {
-			func(r *r) { r.Grants = []api.Grant{{Who: "web-1"}} }, func(r *r) { r.Grants = []api.Grant{{Who: ClientIQN}} },
-			func(r *r) { r.Grants = []api.Grant{{Who: "node:none"}} }, func(r *r) { r.Grants = []api.Grant{{Who: Client, Exclusive: true}} },
+			func(r *r) { r.Grants = []api.Grant{{Who: "web-1"}} }, func(r *r) {
+				r.Grants = []api.Grant{{Who: ClientIQN}}
+			},
+			func(r *r) { r.Grants = []api.Grant{{Who: "node:none"}} }, func(r *r) {
+				r.Grants = []api.Grant{{Who: Client, Exclusive: true}}
+			},
 		},
 		"chap":        {func(r *r) { r.CHAP = true }},
 		"smb_encrypt": {func(r *r) { r.SMBEncrypt = true }},
 		"stripes":     {func(r *r) { r.Stripes = &api.Stripes{Count: 2} }},
-		"from":        {func(r *r) { r.From = "none" }, func(r *r) { r.From = "none@x" }, func(r *r) { r.From, r.AdoptPath = "x", "/y" }},
-		"adopt_path":  {func(r *r) { r.AdoptPath = "relative" }, func(r *r) { r.AdoptPath = filepath.Join(a.Dir, "none") }},
+		"from": {func(r *r) { r.From = "none" }, func(r *r) { r.From = "none@x" },
+			func(r *r) { r.From, r.AdoptPath = "x", "/y" }},
+		"adopt_path": {func(r *r) { r.AdoptPath = "relative" },
+			func(r *r) { r.AdoptPath = filepath.Join(a.Dir, "none") }},
 	} {
 		for n, edit := range edits {
 			bad := Request("db", api.TypeFile)
 			edit(&bad)
 			_, err := a.Volumes.Create(a.Ctx, bad)
 			code := api.CodeOf(err)
-			if Refused(t, err, code) != field || code == api.CodeInternal || strings.Contains(err.Error(), "\n") || len(err.Error()) > 300 {
+			if Refused(t, err, code) != field || code == api.CodeInternal || strings.Contains(err.Error(), "\n") ||
+				len(err.Error()) > 300 {
 				t.Errorf("case %d of %s gave %#v", n, field, err)
 			}
 		}
@@ -151,18 +166,24 @@ func TestSecretsAreShownOnlyWhenAskedForAndRotate(t *testing.T) {
 	t.Parallel()
 	a := New(t)
 	a.Create(api.CreateVolume{Name: "disk", Type: api.TypeBlock, SizeBytes: MiB, CHAP: true})
-	a.Create(api.CreateVolume{Name: "share", Type: api.TypeFile, SizeBytes: MiB, Protocols: []api.Protocol{" SMB", "nfs"}})
+	a.Create(api.CreateVolume{
+		Name: "share", Type: api.TypeFile, SizeBytes: MiB, Protocols: []api.Protocol{" SMB", "nfs"},
+	})
 	a.Create(Request("plain", api.TypeFile))
 	Refused(t, ErrOf(a.Volumes.RotatePassword(a.Ctx, "plain")), api.CodePrecondition)
 
-	disk, share := Got(a.Volumes.GetWithSecrets(a.Ctx, "disk"))(t).ISCSI.CHAP, Got(a.Volumes.GetWithSecrets(a.Ctx, "share"))(t).SMB
-	newDisk, newShare := Got(a.Volumes.RotatePassword(a.Ctx, "disk"))(t).ISCSI.CHAP, Got(a.Volumes.RotatePassword(a.Ctx, "share"))(t).SMB
+	disk, share := Got(a.Volumes.GetWithSecrets(a.Ctx, "disk"))(t).ISCSI.CHAP,
+		Got(a.Volumes.GetWithSecrets(a.Ctx, "share"))(t).SMB
+	newDisk, newShare := Got(a.Volumes.RotatePassword(a.Ctx, "disk"))(t).ISCSI.CHAP,
+		Got(a.Volumes.RotatePassword(a.Ctx, "share"))(t).SMB
 	Equal(t, a.Table.ByName("disk").Export().CHAP.Secret, newDisk.Secret)
 	Equal(t, a.Table.ByName("share").Export().Share.Password, newShare.Password)
 
-	public := string(Got(json.Marshal([]any{Got(a.Volumes.List(a.Ctx, api.VolumeFilter{}))(t), a.Await("disk"), a.Await("share"),
+	public := string(Got(json.Marshal([]any{Got(a.Volumes.List(a.Ctx, api.VolumeFilter{}))(t), a.Await("disk"),
+		a.Await("share"),
 		Got(a.Events(a.Ctx, api.EventFilter{}))(t)}))(t))
-	secrets := []string{disk.Secret, disk.TargetSecret, share.Password, newDisk.Secret, newDisk.TargetSecret, newShare.Password}
+	secrets := []string{disk.Secret, disk.TargetSecret, share.Password, newDisk.Secret, newDisk.TargetSecret,
+		newShare.Password}
 	for n, secret := range secrets {
 		if len(secret) < 16 || strings.Contains(public, secret) || slices.Index(secrets, secret) != n {
 			t.Errorf("secret %d is weak, shown or used twice: %q", n, secret)
@@ -177,8 +198,10 @@ func TestResize(t *testing.T) {
 	disk := a.Attach("disk")
 	Equal(t, Got(a.Volumes.Update(a.Ctx, "disk", api.UpdateVolume{SizeBytes: new(3*MiB - 1)}))(t).SizeBytes, 3*MiB)
 	Equal(t, disk.Disk.Size(), 3*MiB)
-	Refused(t, ErrOf(a.Volumes.Update(a.Ctx, "disk", api.UpdateVolume{SizeBytes: new(2 * MiB)})), api.CodeOutOfRange, "shrinking")
-	Refused(t, ErrOf(a.Volumes.Update(a.Ctx, "disk", api.UpdateVolume{SizeBytes: new(int64(api.MaxVolumeBytes))})), api.CodeNoSpace, `pool "default"`)
+	Refused(t, ErrOf(a.Volumes.Update(a.Ctx, "disk", api.UpdateVolume{SizeBytes: new(2 * MiB)})), api.CodeOutOfRange,
+		"shrinking")
+	Refused(t, ErrOf(a.Volumes.Update(a.Ctx, "disk", api.UpdateVolume{SizeBytes: new(int64(api.MaxVolumeBytes))})),
+		api.CodeNoSpace, `pool "default"`)
 
 	a.Create(Request("folder", api.TypeFile))
 	folder, large := a.Attach("folder"), strings.Repeat("x", int(5*MiB))
@@ -187,7 +210,8 @@ func TestResize(t *testing.T) {
 	}
 	Got(a.Volumes.Update(a.Ctx, "folder", api.UpdateVolume{SizeBytes: new(8 * MiB), InodeLimit: new(int64(100))}))(t)
 	Must(t, StoreText(folder.Data, large))
-	Refused(t, ErrOf(a.Volumes.Update(a.Ctx, "folder", api.UpdateVolume{SizeBytes: new(4 * MiB)})), api.CodeOutOfRange, "holds 5 MiB")
+	Refused(t, ErrOf(a.Volumes.Update(a.Ctx, "folder", api.UpdateVolume{SizeBytes: new(4 * MiB)})), api.CodeOutOfRange,
+		"holds 5 MiB")
 	Equal(t, Got(a.Volumes.Update(a.Ctx, "folder", api.UpdateVolume{SizeBytes: new(6 * MiB)}))(t).InodeLimit, 100)
 	Equal(t, Got(a.Pools.Get(a.Ctx, "default"))(t).Space.PromisedBytes, 9*MiB)
 	a.RequireConsistent()
@@ -198,8 +222,10 @@ func TestProtocolsAndLabelsChange(t *testing.T) {
 	a := New(t)
 	a.Create(Request("db", api.TypeFile))
 	overNFS := a.Attach("db")
-	v := Got(a.Volumes.Update(a.Ctx, "db", api.UpdateVolume{Protocols: []api.Protocol{"smb"}, SMBEncrypt: new(true), Labels: &map[string]string{"a": "<b>"}}))(t)
-	if v.NFS != nil || !v.SMB.Encrypt || v.SizeMethod != api.SizeByMeasure || v.Labels["a"] != "<b>" || overNFS.Enter() != nil {
+	v := Got(a.Volumes.Update(a.Ctx, "db", api.UpdateVolume{Protocols: []api.Protocol{"smb"}, SMBEncrypt: new(true),
+		Labels: &map[string]string{"a": "<b>"}}))(t)
+	if v.NFS != nil || !v.SMB.Encrypt || v.SizeMethod != api.SizeByMeasure || v.Labels["a"] != "<b>" ||
+		overNFS.Enter() != nil {
 		t.Fatalf("got %+v", v)
 	}
 	if a.Snapshot("db", "s").Caveat == "" {
@@ -207,7 +233,8 @@ func TestProtocolsAndLabelsChange(t *testing.T) {
 	}
 	a.Volumes.Endpoints.SMB.Port = 0
 	Got(a.Volumes.Update(a.Ctx, "db", api.UpdateVolume{Protocols: []api.Protocol{"nfs3"}}))(t)
-	Refused(t, ErrOf(a.Volumes.Update(a.Ctx, "db", api.UpdateVolume{Protocols: []api.Protocol{"smb"}})), api.CodePrecondition, "--smb")
+	Refused(t, ErrOf(a.Volumes.Update(a.Ctx, "db", api.UpdateVolume{Protocols: []api.Protocol{"smb"}})),
+		api.CodePrecondition, "--smb")
 	a.RequireConsistent()
 }
 
@@ -229,7 +256,8 @@ func TestListsAreFilteredSortedAndPaged(t *testing.T) {
 		{}: "a b-x c d", {Sort: "-name"}: "d c b-x a", {Sort: "size"}: "b-x a d c", {Sort: "-size"}: "c d a b-x",
 		{Sort: "created"}: "c a d b-x", {Sort: "pool"}: "d a b-x c", {Sort: "-type"}: "b-x a d c",
 		{Type: "file"}: "a b-x", {Pool: "archive"}: "d", {Deleted: true}: "gone",
-		{Search: "-X"}: "b-x", {Search: "üBER"}: "a", {Search: "%"}: "a", {Search: "_"}: "", {Search: "' OR 1=1 --"}: "",
+		{Search: "-X"}: "b-x", {Search: "üBER"}: "a", {Search: "%"}: "a", {Search: "_"}: "",
+		{Search: "' OR 1=1 --"}: "",
 	} {
 		for filter.Limit = range 4 {
 			if have := strings.Join(a.Names(filter), " "); have != want {
@@ -238,7 +266,8 @@ func TestListsAreFilteredSortedAndPaged(t *testing.T) {
 		}
 	}
 	bySize := Got(a.Volumes.List(a.Ctx, api.VolumeFilter{Sort: "size", Paging: api.Paging{Limit: 1}}))(t).NextCursor
-	for _, filter := range []api.VolumeFilter{{Sort: "id; DROP"}, {Paging: api.Paging{Cursor: "x"}}, {Paging: api.Paging{Cursor: bySize}}} {
+	for _, filter := range []api.VolumeFilter{{Sort: "id; DROP"}, {Paging: api.Paging{Cursor: "x"}},
+		{Paging: api.Paging{Cursor: bySize}}} {
 		Refused(t, ErrOf(a.Volumes.List(a.Ctx, filter)), api.CodeInvalid)
 	}
 	pools := Got(a.Pools.List(a.Ctx, api.Paging{Limit: 1}))(t)
@@ -265,12 +294,14 @@ func TestAdoptServesInPlaceAndNeverDeletes(t *testing.T) {
 	a.AddPool("other")
 	for _, path := range []string{
 		folder, a.Path("srv"), a.Path("srv/old/inner"), image, a.Dir, a.Path("data"), a.Path("data/nfs4"),
-		filepath.Join(a.Dir, "data", "inventory.db"), a.Path("other"), a.Path("other/volumes"), a.Table.ByName("own").Export().Path,
+		filepath.Join(a.Dir, "data", "inventory.db"), a.Path("other"), a.Path("other/volumes"),
+		a.Table.ByName("own").Export().Path,
 	} {
 		_, err := a.Volumes.Create(a.Ctx, api.CreateVolume{Name: "second", AdoptPath: path})
 		Equal(t, Refused(t, err, api.CodeOf(err)), "adopt_path")
 	}
-	Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "inner", Path: a.Path("srv/old/inner")})), api.CodeInUse, `volume "old"`)
+	Refused(t, ErrOf(a.Pools.Add(a.Ctx, api.AddPool{Name: "inner", Path: a.Path("srv/old/inner")})), api.CodeInUse,
+		`volume "old"`)
 
 	a.Snapshot("old", "s")
 	a.Create(api.CreateVolume{Name: "copy", From: "old@s", SizeBytes: MiB, Grants: []api.Grant{{Who: Client}}})

@@ -32,7 +32,7 @@ const FileName = "inventory.db"
 var (
 	ErrNewer   = errors.New("was written by a newer version of Stowage")
 	ErrDamaged = errors.New("is damaged")
-	ErrFull    = errors.New("has no room to grow")
+	ErrFull    = errors.New("has no space to grow")
 	ErrExists  = errors.New("has such a record already")
 )
 

@@ -211,7 +211,7 @@ func TestAFullDataDirectoryRefusesChangesAndVolumesCarryOn(t *testing.T) {
 		}
 	}
 	requireRefusal(t, err, api.CodeNoSpace, "inventory", "free some space")
-	awaitErrorEvent(t, a, "inventory.failed", "no room")
+	awaitErrorEvent(t, a, "inventory.failed", "no space")
 	user.requireWorks('b')
 	_, err = user.v4.Create(user.root, "opened")
 	noError(t, "an OPEN whose client cannot be recorded", err)

@@ -223,7 +223,8 @@ func ErrOf[T any](_ T, err error) error { return err }
 func Refused(t testing.TB, err error, code api.Code, words ...string) (field string) {
 	t.Helper()
 	problem, ok := errors.AsType[*api.Error](err)
-	if !ok || problem.Code != code || slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(problem.Detail, w) }) {
+	if !ok || problem.Code != code ||
+		slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(problem.Detail, w) }) {
 		t.Fatalf("got %q (%s), want %s with %q", err, api.CodeOf(err), code, words)
 	}
 	return problem.Field
@@ -324,7 +325,9 @@ func (a *Appliance) EventsOf(kind string) []api.Event {
 func (a *Appliance) AwaitEvent(kind, words string) {
 	a.T.Helper()
 	await.Until(a.T, "there is an event "+kind+" with "+words, func() bool {
-		return slices.ContainsFunc(a.EventsOf(kind), func(e api.Event) bool { return strings.Contains(e.Message, words) })
+		return slices.ContainsFunc(a.EventsOf(kind), func(e api.Event) bool {
+			return strings.Contains(e.Message, words)
+		})
 	})
 }
 
@@ -339,7 +342,8 @@ func (a *Appliance) AttachAs(name, address, iqn string) (*access.Attachment, err
 		return nil, access.ErrWithdrawn
 	}
 	return published.Attach(access.Client{
-		Protocol: published.Export().Protocols[0], Address: netip.AddrPortFrom(netip.MustParseAddr(address), 700), Name: iqn,
+		Protocol: published.Export().Protocols[0], Address: netip.AddrPortFrom(netip.MustParseAddr(address), 700),
+		Name: iqn,
 	}, func(error) {})
 }
 
@@ -417,7 +421,9 @@ func OnPool(pool string, request api.CreateVolume) api.CreateVolume {
 
 func (a *Appliance) AwaitPool(name string, state api.PoolState) {
 	a.T.Helper()
-	await.Until(a.T, "the pool is "+string(state), func() bool { return Got(a.Pools.Get(a.Ctx, name))(a.T).State == state })
+	await.Until(a.T, "the pool is "+string(state), func() bool {
+		return Got(a.Pools.Get(a.Ctx, name))(a.T).State == state
+	})
 }
 
 func WithSnapshot(a *Appliance) {
@@ -429,7 +435,8 @@ func WithSnapshot(a *Appliance) {
 func MountSmall(directory string, sizeBytes int64) func(*Appliance) {
 	return func(a *Appliance) {
 		path := a.Path(directory)
-		need.That(a.T, unix.Mount("tmpfs", path, "tmpfs", 0, fmt.Sprint("size=", sizeBytes)) == nil, "root, to mount a tmpfs")
+		need.That(a.T, unix.Mount("tmpfs", path, "tmpfs", 0, fmt.Sprint("size=", sizeBytes)) == nil,
+			"root, to mount a tmpfs")
 		a.T.Cleanup(func() { Must(a.T, unix.Unmount(path, unix.MNT_DETACH)) })
 	}
 }
@@ -446,7 +453,9 @@ func (a *Appliance) Fill(directory string) (empty func()) {
 }
 
 func (a *Appliance) CreateUsing(name string, sizeBytes, usedBytes int64) {
-	a.Create(api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: sizeBytes, Grants: []api.Grant{{Who: Client}}})
+	a.Create(api.CreateVolume{
+		Name: name, Type: api.TypeBlock, SizeBytes: sizeBytes, Grants: []api.Grant{{Who: Client}},
+	})
 	if usedBytes > 0 {
 		a.Put(name, strings.Repeat("x", int(usedBytes)))
 	}
