@@ -1,7 +1,6 @@
 package space
 
 import (
-	"cmp"
 	"context"
 
 	"stowage.dev/stowage/api"
@@ -45,9 +44,11 @@ func (a *Accountant) copyRequest(from catalog.Source, to *pools.Pool) (capacity.
 		}
 		id, request.Copy, adopted = v.ID, capacity.Amount(a.Usage.Of(v)), v.Record().AdoptedPath != ""
 	} else {
-		// A snapshot by an earlier release has no count of its inodes.
-		r := from.Snapshot.Record()
-		id, request.Copy = r.ID, capacity.Amount{Bytes: r.UsedBytes, Inodes: cmp.Or(r.UsedInodes, r.InodeLimit)}
+		used, err := source.SnapshotUsage(from.Snapshot.Record().Snapshot)
+		if err != nil {
+			return request, err
+		}
+		id, request.Copy = from.Snapshot.ID, capacity.Amount(used)
 	}
 	switch {
 	case adopted && target.Info().Capabilities.Reflink: // The path may be on any filesystem, so both can happen.

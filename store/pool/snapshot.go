@@ -9,6 +9,7 @@ import (
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/snapshot"
+	"stowage.dev/stowage/store/tree"
 )
 
 // PrepareSnapshot prepares snapshot s of volume m, whose point in time [FixTogether] then fixes. It replaces whatever
@@ -103,6 +104,16 @@ func (p *Pool) EstimateSnapshot(ctx context.Context, m Manifest, previous *Snaps
 	previous, unpin := p.pinPrevious(m, previous)
 	defer unpin()
 	return drivers[m.Type].estimateSnapshot(ctx, p, m, previous)
+}
+
+// SnapshotUsage returns what a full copy of a snapshot takes. It walks a file volume's snapshot by an earlier release,
+// whose manifest has no count of its inodes.
+func (p *Pool) SnapshotUsage(s Snapshot) (Usage, error) {
+	if s.Type != File || s.UsedInodes != 0 {
+		return Usage{Bytes: s.UsedBytes, Inodes: s.UsedInodes}, nil
+	}
+	measured, err := tree.Measure(p.life, p.SnapshotPath(s.ID))
+	return Usage{Bytes: s.UsedBytes, Inodes: measured.Inodes}, err
 }
 
 // LoadSnapshot reads a snapshot's manifest from the pool.

@@ -227,7 +227,14 @@ func (f fixtureFacts) checkPool(t *testing.T, a *rig.Appliance) {
 		}
 	}
 	oldDisk := a.Create(api.CreateVolume{Name: "old-disk", From: "disk@" + f.OfDisk.ID, Grants: labGrants})
-	for disk, letter := range map[*api.Volume]byte{&f.Disk: 'b', &f.Trashed: 'a', &oldDisk: 'a'} {
+	a.CLI("snapshot", "hold", f.OfDisk.ID)                // This rewrites its manifest.
+	a.CLI("pool", "set", "default", "--overcommit", "20") // The small filesystem has fewer inodes than its volumes.
+	a.CLI("snapshot", "create", "disk@new", "files@new")
+	attached := snapshotAsDisk(f.Disk, shown[api.Snapshot](t, a, "snapshot", "show", f.OfDisk.ID))
+	newDisk := a.Create(api.CreateVolume{Name: "new-disk", From: "disk@new", Grants: labGrants})
+	for disk, letter := range map[*api.Volume]byte{
+		&f.Disk: 'b', &f.Trashed: 'a', &oldDisk: 'a', &attached: 'a', &newDisk: 'b',
+	} {
 		session := fixtureInitiator(t, a, *disk)
 		data, err := session.Run(initiator.Read(0, 8))
 		requirePage(disk.Name, letter, data, err)
