@@ -54,6 +54,7 @@ func TestClientsCarryOnThroughTwentyTakeoversByAStandby(t *testing.T) {
 	must(t, os.Mkdir(options.DataDir, 0o711))
 	pair := newHostPair(t, "load", netip.MustParsePrefix(rig.UnusedAddress(t)+"/24"), options)
 	pair.active.Start()
+	began := time.Now()
 	a := pair.active.Appliance // Its commands reach whichever host is active.
 	token := strings.TrimSpace(a.CLI("token", "create", "watcher", "--role", "viewer"))
 	watcher, err := client.New(client.Config{Server: a.Server, Token: token, CA: []byte(a.CA)})
@@ -79,15 +80,19 @@ func TestClientsCarryOnThroughTwentyTakeoversByAStandby(t *testing.T) {
 	log, image := filepath.Join(volumes, a.Volume("files").ID, "data/log"),
 		filepath.Join(volumes, disk.volume.ID, "data/disk.img")
 	var untilServing, untilWriting []time.Duration
+	var ended time.Time
 	takeOver := func(end func()) {
 		t.Helper()
 		pair.launchStandby()
 		end()
-		began := time.Now()
+		ended = time.Now()
 		pair.awaitTakeover(watcher.Info)
-		untilServing = append(untilServing, time.Since(began))
+		untilServing = append(untilServing, time.Since(ended))
+	}
+	awaitClients := func() {
+		t.Helper()
 		awaitGrowth(t, log, image)
-		untilWriting = append(untilWriting, time.Since(began))
+		untilWriting = append(untilWriting, time.Since(ended))
 		requireLocked(t, log)
 	}
 	awaitGrowth(t, log, image)
@@ -96,6 +101,7 @@ func TestClientsCarryOnThroughTwentyTakeoversByAStandby(t *testing.T) {
 	if fenced := pair.fenced(); len(fenced) > 0 || pair.hasAddress(pair.waiting) {
 		t.Fatalf("after a clean stop, %v were fenced, or the address stayed behind", fenced)
 	}
+	awaitClients()
 	takeOver(func() {
 		pair.setBMC("slow", true) // The active host must give up by itself, and the standby must wait for the fence.
 		pair.revokeLock()
@@ -107,10 +113,21 @@ func TestClientsCarryOnThroughTwentyTakeoversByAStandby(t *testing.T) {
 		}
 		pair.setBMC("slow", false)
 	})
-	want := []string{pair.waiting.name}
-	for range crashes {
+	awaitClients()
+	want := []string{pair.waiting.name, pair.active.name}
+	takeOver(func() { // As in a power cut, the clients are not told that their connections have ended.
+		rig.Run(t, "ip", "-n", pair.active.name, "link", "set", "eth0", "down")
+		pair.active.Kill()
+	})
+	rig.Run(t, "ip", "-n", pair.waiting.name, "link", "set", "eth0", "up")
+	awaitClients()
+	// Linux takes 3 s to reconnect, so most of these strike while the clients are still recovering from the last.
+	for i := 1; i <= crashes; i++ {
 		want = append(want, pair.active.name)
 		takeOver(func() { pair.active.Kill() })
+		if i%4 == 0 {
+			awaitClients()
+		}
 	}
 
 	stopLoad()
@@ -125,10 +142,8 @@ func TestClientsCarryOnThroughTwentyTakeoversByAStandby(t *testing.T) {
 		t.Errorf("no event reports a takeover: %+v", events.Items)
 	}
 	slices.Sort(untilServing)
-	slices.Sort(untilWriting)
-	t.Logf("the API answered after %v (median) and %v (worst); both clients wrote again after %v and %v",
-		untilServing[len(untilServing)/2], slices.Max(untilServing),
-		untilWriting[len(untilWriting)/2], slices.Max(untilWriting))
+	t.Logf("the API answered after %v (median) and %v (worst); both clients wrote again after %v; it all took %v",
+		untilServing[len(untilServing)/2], slices.Max(untilServing), untilWriting, time.Since(began))
 }
 
 // awaitGrowth waits until each file has grown by enough pages that at least one new write has been acknowledged.
