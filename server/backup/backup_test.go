@@ -208,7 +208,7 @@ func TestAddingATarget(t *testing.T) {
 		"give its password":          {Repository: f.repository},
 		"does not accept":            {Repository: f.repository, Password: "wrong password"},
 		"mount its disk":             {Repository: dir + "/unmounted/stowage"},
-		"would be lost with it":      {Repository: f.Config().DataDir + "/pool/backups"},
+		"would be lost with it":      {Repository: Got(f.Pools.Get(f.Ctx, "default"))(t).Path + "/backups"},
 		"no repository could be":     {Repository: dir + "/a", BackupTargetSettings: readOnly},
 		"does not configure a back":  {Repository: dir + "/a", Env: map[string]string{"LD_PRELOAD": "x"}},
 		"must be an absolute path":   {Repository: "backups"},
@@ -230,4 +230,22 @@ func TestAddingATarget(t *testing.T) {
 	require.True(t, !again.Created, "the repository was created again")
 	require.True(t, !strings.Contains(f.shell(dir, "cat arguments"), added.Password),
 		"restic's arguments hold a secret")
+}
+
+func TestAdoptedAndPurgedVolumesComeBackAsOrdinaryOnes(t *testing.T) {
+	f := simple(t)
+	dir := f.Path("legacy")
+	f.shell("/", "mkdir -p "+dir+" && printf adopted >"+dir+"/file")
+	f.Create(api.CreateVolume{Name: "old", AdoptPath: dir, SizeBytes: MiB, Grants: []api.Grant{{Who: Client}}})
+	gone := f.create("gone", api.TypeBlock, "purged")
+	snapshot := f.Snapshot("gone", "last")
+	require.NoError(t, f.Volumes.Delete(f.Ctx, "gone"))
+	require.NoError(t, f.Volumes.Purge(f.Ctx, gone.ID))
+	f.backUp("old", snapshot.ID)
+
+	twin := f.restore(api.RestoreBackup{Backup: "old", As: "twin"})
+	require.True(t, twin.AdoptedPath == "" && twin.InodeLimit == 0, "got %+v", twin)
+	require.Equal(t, "adopted", f.Text("twin"))
+	require.Equal(t, gone.ID, f.restore(api.RestoreBackup{Backup: "gone", KeepID: true}).ID)
+	require.Equal(t, "purged", f.Text("gone"))
 }

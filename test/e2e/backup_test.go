@@ -171,7 +171,8 @@ func TestBackupsSurviveAFullTargetAndCrashes(t *testing.T) {
 	})
 	a.Crash()
 	require.Contains(t, a.CLI("events", "--severity", "error"), "stopped during a backup")
-	refusedWith(t, a, "", "doctor")
+	_, err = a.TryCLI("doctor")
+	require.Error(t, err, "exit status 1")
 
 	a.CLI("backup", "target", "set", "usb", "--max-bandwidth", "0")
 	a.CLI("backup", "create", "db", "--to", "usb")
@@ -180,7 +181,7 @@ func TestBackupsSurviveAFullTargetAndCrashes(t *testing.T) {
 	onDisk(t, a, "first", "read -P 1 0 1M", "read -P 0 1M 63M")
 	a.CLI("backup", "restore", "db", "--as", "second", "--grants")
 	rig.Run(t, "qemu-img", "compare", "-f", "raw", "-F", "raw", iscsiURL(a.Volume("db")), iscsiURL(a.Volume("second")))
-	findings := shown[api.Checkup](t, a, "doctor").Findings
+	findings := shown[[]api.Finding](t, a, "doctor")
 	require.True(t, slices.ContainsFunc(findings, func(f api.Finding) bool {
 		return f.Check == "backup-target" && f.Verdict == api.VerdictOK
 	}), "doctor found %+v", findings)
