@@ -107,7 +107,8 @@ func testDisaster(t *testing.T, restic, repository, keys, disks string) {
 	stopDisk()
 	stopFiles()
 	guest.Run(t, "umount "+files.dir)
-	require.Equal(t, 4, len(shown[[]api.Backup](t, a, "backup", "list")))
+	ofDB := shown[[]api.Backup](t, a, "backup", "list", "db")
+	require.True(t, len(ofDB) == 2 && ofDB[0].ReadFiles < ofDB[1].ReadFiles, "an unchanged band was read: %+v", ofDB)
 	seen := a.Log() + a.CLI("events") + a.CLI("backup", "target", "list", "-o", "json")
 	require.True(t, !strings.Contains(seen, s3Secret) && !strings.Contains(seen, restictest.Password),
 		"a secret leaked")
