@@ -38,22 +38,30 @@ func wake(c chan struct{}) {
 	}
 }
 
-// maintain is the maintenance loop. The monitor's first check starts the first round.
+// maintain is the maintenance loop. Its first round ends the wait of [Set.Start], so it follows the first health check
+// however early a round was asked for.
 func (p *Pool) maintain() {
-	var tick <-chan time.Time
+	select {
+	case <-p.checked:
+	case <-p.ctx.Done():
+		return
+	}
 	for first := true; ; first = false {
 		select {
-		case <-tick:
-		case <-p.maintainNow:
-		case <-p.ctx.Done():
-			return
+		case <-p.maintainNow: // This round answers the request.
+		default:
 		}
 		p.config.Observer.Reconcile(p)
 		if first {
 			close(p.started)
 		}
 		p.config.Observer.Maintain(p)
-		tick = time.After(p.config.Timing.MaintainEvery)
+		select {
+		case <-time.After(p.config.Timing.MaintainEvery):
+		case <-p.maintainNow:
+		case <-p.ctx.Done():
+			return
+		}
 	}
 }
 
@@ -66,7 +74,7 @@ func (p *Pool) monitor() {
 	for first := true; p.ctx.Err() == nil; first = false {
 		p.check(first)
 		if first {
-			p.MaintainSoon()
+			close(p.checked)
 		}
 		select {
 		case <-ticker.C:

@@ -30,6 +30,7 @@ type Pool struct {
 	ctx         context.Context // Ends when the pool is retired.
 	cancel      context.CancelFunc
 	work        sync.WaitGroup // Calls, jobs, open volumes and maintenance: all that must end before the pool closes.
+	checked     chan struct{}  // Closed when the first health check has ended.
 	started     chan struct{}  // Closed when the first attempt to open and reconcile the pool has ended.
 	closed      chan struct{}  // Closed when the pool has been released.
 	checkNow    chan struct{}
@@ -51,7 +52,7 @@ func newPool(config *Config, row inventory.Pool) *Pool {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Pool{
 		config: config, name: row.Name, id: id, ctx: ctx, cancel: cancel,
-		started: make(chan struct{}), closed: make(chan struct{}),
+		checked: make(chan struct{}), started: make(chan struct{}), closed: make(chan struct{}),
 		checkNow: make(chan struct{}, 1), maintainNow: make(chan struct{}, 1), queries: make(Lock, maxQueries),
 		row: row, down: beingOpened, hangs: make(chan struct{}),
 	}

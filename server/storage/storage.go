@@ -166,9 +166,7 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 		Store: config.Inventory, Volumes: groupGrants, Report: s.Report, Now: now,
 		Changed: func() {
 			for _, p := range s.Pools.All() {
-				if p.Err() == nil { // A round before a pool has been opened would end the start's wait for it.
-					p.MaintainSoon()
-				}
+				p.MaintainSoon()
 			}
 		},
 	})
