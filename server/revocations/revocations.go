@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"stowage.dev/stowage/api"
@@ -31,7 +32,9 @@ type List []*Revocation
 func (l List) Enforced(grants []api.Grant) []api.Grant {
 	for _, r := range l {
 		// A grant that was being narrowed may have been removed by another owner of the pool. It must not come back.
-		if r.Before == nil || slices.ContainsFunc(grants, func(g api.Grant) bool { return g.Who == r.Who }) {
+		// A node's grant needs its secret, so only the record can add one.
+		isNew := r.Before == nil && !strings.HasPrefix(r.Who, api.NodePrefix)
+		if isNew || slices.ContainsFunc(grants, func(g api.Grant) bool { return g.Who == r.Who }) {
 			grants = replace(grants, r.Who, r.After)
 		}
 	}

@@ -73,3 +73,10 @@ func TestARevocationIsPendingUntilItsEndIsStored(t *testing.T) {
 	must(t, tracker.Finish(volume, tracker.Pending(volume)))
 	expect(restart(), []api.Grant{writer}, []api.Grant{writer}, []api.Grant{writer})
 }
+
+func TestARevocationNeverAddsANodesGrantWithoutItsSecret(t *testing.T) {
+	grant := api.Grant{Who: "node:one", ReadOnly: true}
+	if enforced := (List{{Who: grant.Who, After: &grant}}).Enforced(nil); len(enforced) > 0 {
+		t.Errorf("a record that lacks the grant is enforced as %v", enforced)
+	}
+}

@@ -77,6 +77,25 @@ func TestAGrantIsNotShownAsReadOnlyWhileAWriteIsInFlight(t *testing.T) {
 	Equal(t, a.Await("db").Grants, []api.Grant{readOnly})
 }
 
+func TestANewGrantToANodeIsPendingWhileAWriteThatItForbidsIsInFlight(t *testing.T) {
+	t.Parallel()
+	a := New(t, func(a *Appliance) { a.Timing.Fence = 10 * time.Millisecond })
+	a.Register("one", "", Client)
+	network, readOnly := api.Grant{Who: "192.0.2.0/24"}, api.Grant{Who: "node:one", ReadOnly: true}
+	a.Create(api.CreateVolume{Name: "web", Type: api.TypeFile, SizeBytes: MiB, Grants: []api.Grant{network}})
+	attachment := a.Attach("web")
+	inFlight := attachment.Enter()
+	Refused(t, ErrOf(a.Volumes.Allow(a.Ctx, "web", readOnly)), api.CodeUnavailable, "in flight")
+	shown := a.Await("web")
+	inFlight.Leave()
+	attachment.Detach()
+	Equal(t, shown.Grants, []api.Grant{network})
+	Equal(t, shown.PendingGrants, []api.PendingGrant{{Who: readOnly.Who, Grant: &readOnly}})
+	a.Quiesce()
+	Equal(t, a.Await("web").Grants, []api.Grant{network, readOnly})
+	Equal(t, a.Await("web").PendingGrants, nil)
+}
+
 func TestAPendingDenySurvivesARestart(t *testing.T) {
 	t.Parallel()
 	a := New(t)

@@ -50,11 +50,16 @@ func (s *Service) asRevocation(v *catalog.Volume, r record.Volume, grant api.Gra
 	if changesNode || !existed && s.isPending(v, grant.Who) {
 		return nil
 	}
-	if _, narrows := access.FindGain(s.Exports.AccessGrants(&r), s.Exports.AccessGrants(&old)); !narrows {
+	return s.narrowing(&old, &r, grant)
+}
+
+// narrowing returns the grant that turned old into next as a revocation, or nil if it leaves no client fewer rights.
+func (s *Service) narrowing(old, next *record.Volume, grant api.Grant) *revocations.Revocation {
+	if _, narrows := access.FindGain(s.Exports.AccessGrants(next), s.Exports.AccessGrants(old)); !narrows {
 		return nil
 	}
 	revocation := &revocations.Revocation{Who: grant.Who, After: &grant}
-	if existed {
+	if had, existed := old.Grants.To(grant.Who); existed {
 		revocation.Before = &had
 	}
 	return revocation
@@ -72,7 +77,7 @@ func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant)
 			return err
 		}
 	}
-	r := v.Edit()
+	old, r := v.Edit(), v.Edit()
 	if grant, err = r.Allow("who", grant); err != nil {
 		return err
 	}
@@ -90,7 +95,14 @@ func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant)
 	if err := s.Catalog.Commit(v, r, checks...); err != nil {
 		return err
 	}
-	s.Exports.Apply(v) // The grant is shown from now on, so it must not wait for the pool.
+	// If the grant narrows some client's access, it shows as pending until that client's requests have ended.
+	_ = s.Exports.Revoke(v, func(enforced record.Volume) (*revocations.Revocation, error) {
+		if current, _ := enforced.Grants.To(grant.Who); current != grant { // A deny has overtaken it.
+			return nil, nil
+		}
+		return s.narrowing(&old, &r, grant), nil
+	})
+	s.Exports.Apply(v) // Any other is shown from now on, so it must not wait for the pool.
 	s.reportAllowed(ctx, v, grant)
 	return s.Reconciler.Reconcile(ctx, v)
 }
