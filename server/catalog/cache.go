@@ -21,6 +21,7 @@ func (v *Volume) faultProblems() []string {
 	if len(faults) == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("%v; if it stays faulted after that, run `stowage volume clear-fault %s`",
+	return []string{fmt.Sprintf("%v. A client that has rebooted cannot end its old session, and stays faulted: "+
+		"unmount the disk everywhere, and run `stowage volume clear-fault %s`",
 		writecache.Explain(faults), v.Record().Name)}
 }

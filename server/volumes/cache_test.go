@@ -46,7 +46,7 @@ func TestWritebackIsAChoiceThatWaitsForLogoutsAndSurvivesRecovery(t *testing.T) 
 	inSession(a, "db", func(*writecache.Session) {})
 	cache := Got(a.Volumes.Update(a.Ctx, "db", api.UpdateVolume{Cache: api.CacheWriteback}))(t).Cache
 	if cache.Mode != api.CacheWriteback || cache.InEffect != api.CacheWritethrough ||
-		!strings.Contains(cache.Pending, ClientIQN) {
+		!strings.Contains(cache.Pending, ClientIQN) || !strings.Contains(cache.Pending, "clear-fault db") {
 		t.Fatalf("before the logout, the cache is %+v", cache)
 	}
 	a.Restart()
