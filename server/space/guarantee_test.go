@@ -89,14 +89,23 @@ func allocateForeign(a *Appliance, sizeBytes int64) {
 	Must(a.T, unix.Fallocate(int(file.Fd()), 0, 0, sizeBytes))
 }
 
+// leaveAvailable has another program take all of the pool that can be provisioned, except sizeBytes. This keeps the
+// tests' data small, though no XFS is smaller than 300 MiB.
+func leaveAvailable(a *Appliance, sizeBytes int64) (foreignBytes int64) {
+	foreignBytes = Got(a.Pools.Get(a.Ctx, "default"))(a.T).Space.AvailableBytes - sizeBytes
+	allocateForeign(a, foreignBytes)
+	return foreignBytes
+}
+
 func TestSnapshotCopiesLeaveADiskItsSize(t *testing.T) {
 	t.Parallel()
-	a := New(t, onExt4(700_000_000))
-	a.Create(sized("db", api.TypeBlock, 500*MiB))
-	write(a, "db", 100*MiB)
+	a := New(t, onExt4(48*MiB))
+	leaveAvailable(a, 23*MiB)
+	a.Create(sized("db", api.TypeBlock, 20*MiB))
+	write(a, "db", 4*MiB)
 	for n := range 5 {
 		Refused(t, trySnapshot(a, "db", fmt.Sprint("s", n)), api.CodeNoSpace,
-			"needs 100 MiB for a copy", "500 MiB are provisioned", "grow the pool")
+			"needs 4 MiB for a copy", "20 MiB are provisioned", "grow the pool")
 	}
 	fillAll(a)
 }
@@ -104,36 +113,38 @@ func TestSnapshotCopiesLeaveADiskItsSize(t *testing.T) {
 func TestReflinkedSnapshotsLeaveADiskItsSize(t *testing.T) {
 	t.Parallel()
 	a := New(t, onXFS(300*MiB))
-	a.Create(sized("db", api.TypeBlock, 150*MiB))
+	leaveAvailable(a, 34*MiB)
+	a.Create(sized("db", api.TypeBlock, 24*MiB))
 	for _, name := range []string{"one", "two"} {
-		write(a, "db", 25*MiB)
+		write(a, "db", 4*MiB)
 		a.Snapshot("db", name)
 	}
-	write(a, "db", 25*MiB)
-	Refused(t, trySnapshot(a, "db", "three"), api.CodeNoSpace, "can still overwrite", "snapshots hold 50 MiB")
+	write(a, "db", 4*MiB)
+	Refused(t, trySnapshot(a, "db", "three"), api.CodeNoSpace, "can still overwrite", "snapshots hold 8 MiB")
 	fillAll(a)
 }
 
 func TestClonesAreProvisionedBesideOtherProgramsFiles(t *testing.T) {
 	t.Parallel()
-	a := New(t, onXFS(1024*MiB))
-	allocateForeign(a, 500*MiB)
-	a.Create(sized("db", api.TypeBlock, 150*MiB))
+	a := New(t, onXFS(300*MiB))
+	foreignBytes := leaveAvailable(a, 27*MiB)
+	a.Create(sized("db", api.TypeBlock, 10*MiB))
 	fillAll(a)
 	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, cloneOf("db", "one"))), api.CodeNoSpace,
-		"needs 300 MiB, so that both volumes can overwrite")
+		"needs 20 MiB, so that both volumes can overwrite")
 
-	Must(t, os.Truncate(filepath.Join(a.Path("default"), "foreign"), 350*MiB))
+	Must(t, os.Truncate(filepath.Join(a.Path("default"), "foreign"), foreignBytes-10*MiB))
 	a.Create(cloneOf("db", "one"))
-	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, cloneOf("db", "two"))), api.CodeNoSpace, "300 MiB are provisioned")
-	write(a, "one", 150*MiB)
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, cloneOf("db", "two"))), api.CodeNoSpace, "20 MiB are provisioned")
+	write(a, "one", 10*MiB)
 }
 
 func TestOfSixSnapshotsAtOnceOnlyTheOneThatFitsIsAccepted(t *testing.T) {
 	t.Parallel()
-	a := New(t, onExt4(96*MiB))
+	a := New(t, onExt4(48*MiB))
+	leaveAvailable(a, 23*MiB)
 	for n := range 6 {
-		a.CreateUsing(fmt.Sprint("v", n), 10*MiB, 10*MiB)
+		a.CreateUsing(fmt.Sprint("v", n), 3*MiB, 3*MiB)
 	}
 	// No copy can end, so each request meets the others' reservations and not their data.
 	_, release := a.Stall(a.Path("default"), "copy")
@@ -143,7 +154,7 @@ func TestOfSixSnapshotsAtOnceOnlyTheOneThatFitsIsAccepted(t *testing.T) {
 		calls.Go(func() { results <- trySnapshot(a, fmt.Sprint("v", n), "s") })
 	}
 	for range 5 {
-		Refused(t, <-results, api.CodeNoSpace, "copies under way take 10 MiB")
+		Refused(t, <-results, api.CodeNoSpace, "copies under way take 3 MiB")
 	}
 	release()
 	calls.Wait()
@@ -155,8 +166,8 @@ func TestOfSixSnapshotsAtOnceOnlyTheOneThatFitsIsAccepted(t *testing.T) {
 
 func TestSnapshotsOfAnUnchangedDiskCountOnce(t *testing.T) {
 	t.Parallel()
-	a := New(t, onXFS(1024*MiB))
-	a.Create(sized("db", api.TypeBlock, 300*MiB))
+	a := New(t, onXFS(300*MiB))
+	a.Create(sized("db", api.TypeBlock, 16*MiB))
 	fillAll(a)
 	for n := range 7 {
 		a.Snapshot("db", fmt.Sprint("s", n))
@@ -165,16 +176,16 @@ func TestSnapshotsOfAnUnchangedDiskCountOnce(t *testing.T) {
 		await.Until(t, fmt.Sprintf("the snapshots hold %d MiB, and the first %d", inPoolMiB, inFirstMiB), func() bool {
 			inPool := Got(a.Pools.Get(a.Ctx, "default"))(t).Space.SnapshotBytes
 			first := Got(a.Snapshots.Get(a.Ctx, "db@s0"))(t)
-			return inPool/MiB == inPoolMiB && first.UsedBytes/MiB == inFirstMiB && first.DataBytes/MiB == 300
+			return inPool/MiB == inPoolMiB && first.UsedBytes/MiB == inFirstMiB && first.DataBytes/MiB == 16
 		})
 	}
 	awaitSnapshots(0, 0)
-	write(a, "db", 20*MiB)
-	awaitSnapshots(20, 0)
+	write(a, "db", 4*MiB)
+	awaitSnapshots(4, 0)
 	for n := 1; n < 7; n++ {
 		Must(t, a.Snapshots.Delete(a.Ctx, fmt.Sprint("db@s", n)))
 	}
-	awaitSnapshots(20, 20)
+	awaitSnapshots(4, 4)
 }
 
 func TestOtherProgramsFilesThatVoidTheGuaranteeRaiseAnEvent(t *testing.T) {
@@ -194,7 +205,7 @@ func TestOtherProgramsFilesThatVoidTheGuaranteeRaiseAnEvent(t *testing.T) {
 
 // changeAtRandom makes one request, and reports whether it was accepted. Only a lack of space may refuse it.
 func changeAtRandom(a *Appliance, random *rand.Rand, step int) (accepted bool) {
-	name, extraBytes := fmt.Sprint("n", step), (2+random.Int64N(12))*MiB
+	name, extraBytes := fmt.Sprint("n", step), (1+random.Int64N(6))*MiB
 	live := Got(a.Volumes.List(a.Ctx, api.VolumeFilter{}))(a.T).Items
 	trash := a.Names(api.VolumeFilter{Deleted: true})
 	snapshots := Got(a.Snapshots.List(a.Ctx, api.SnapshotFilter{}))(a.T).Items
@@ -239,18 +250,13 @@ func changeAtRandom(a *Appliance, random *rand.Rand, step int) (accepted bool) {
 
 func TestEveryVolumeCanFillItsSizeAfterAnyAcceptedRequests(t *testing.T) {
 	t.Parallel()
-	pools := map[string]func(*Appliance){
-		"ext4": onExt4(80 * MiB),
-		"xfs": func(a *Appliance) {
-			onXFS(300 * MiB)(a)
-			allocateForeign(a, 140*MiB) // No XFS is smaller.
-		},
-	}
+	pools := map[string]func(*Appliance){"ext4": onExt4(48 * MiB), "xfs": onXFS(300 * MiB)}
 	for filesystem, mount := range pools {
 		for seed := range uint64(2) {
 			t.Run(fmt.Sprint(filesystem, "/", seed), func(t *testing.T) {
 				t.Parallel()
 				a, random, refusals := New(t, mount), rand.New(rand.NewPCG(seed, 0)), 0
+				leaveAvailable(a, 32*MiB)
 				for step := range 50 {
 					if !changeAtRandom(a, random, step) {
 						refusals++

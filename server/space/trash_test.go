@@ -9,11 +9,11 @@ import (
 
 func TestANewVolumeLeavesTheTrashUntilItsWritesNeedTheBlocks(t *testing.T) {
 	EachType(t, func(t *testing.T, kind api.VolumeType) {
-		a := New(t, onExt4(200*MiB))
-		a.Create(sized("db", kind, 120*MiB))
-		write(a, "db", 100*MiB)
+		a := New(t, onExt4(48*MiB))
+		a.Create(sized("db", kind, 28*MiB))
+		write(a, "db", 24*MiB)
 		Must(t, a.Volumes.Delete(a.Ctx, "db"))
-		a.Create(sized("db", kind, 120*MiB))
+		a.Create(sized("db", kind, 28*MiB))
 		Equal(t, maintain(a), "db")
 
 		// No maintenance runs here, so the write finds the filesystem full, and has to wait for the purge.
@@ -40,12 +40,12 @@ func TestARefusedRequestPurgesNothing(t *testing.T) {
 func TestTheTrashStaysIfASnapshotHoldsItsBlocks(t *testing.T) {
 	t.Parallel()
 	a := New(t, onXFS(300*MiB))
-	a.Create(sized("old", api.TypeBlock, 40*MiB))
+	a.Create(sized("old", api.TypeBlock, 8*MiB))
 	fillAll(a)
 	a.Snapshot("old", "s")
 	Must(t, a.Volumes.Delete(a.Ctx, "old"))
 	available := Got(a.Pools.Get(a.Ctx, "default"))(t).Space.AvailableBytes
-	Refused(t, tryDisk(a, "new", available+20*MiB), api.CodeNoSpace, "snapshots hold 40 MiB")
+	Refused(t, tryDisk(a, "new", available+4*MiB), api.CodeNoSpace, "snapshots hold 8 MiB")
 	Must(t, tryDisk(a, "new", 100*MiB))
 	allocateForeign(a, Got(a.Pools.Get(a.Ctx, "default"))(t).Space.FreeBytes-2*MiB)
 	Equal(t, maintain(a), "old")
