@@ -66,6 +66,10 @@ func (a *Appliance) newAPIServer(ctx context.Context) (s *apiServer, err error) 
 		return nil, err
 	}
 
+	if s.secure {
+		s.every("the certificate's renewal", certificateCheckInterval, s.renewal())
+	}
+
 	s.server = rest.NewServer(s.routes(), a.log)
 	a.onStop("the API", func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, apiDrainTimeout)
@@ -106,15 +110,15 @@ func (s *apiServer) routes() http.Handler {
 	return mux
 }
 
-// open starts serving, and writes the file that tells local commands how to reach the API.
-func (s *apiServer) open() {
+// run starts serving, and writes the file that tells local commands how to reach the API. The API goes on answering
+// after ctx has ended, until the gateways have stopped.
+func (s *apiServer) run(ctx context.Context, started func(health func() error)) error {
 	port := s.apiPort.Listener
 	if s.secure {
 		port = tls.NewListener(port, &tls.Config{
 			MinVersion:     tls.VersionTLS12,
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil },
 		})
-		s.every("the certificate's renewal", certificateCheckInterval, s.renewal())
 	} else if !s.apiPort.address.Addr().IsLoopback() {
 		s.log.Warn("the API is plain HTTP beyond loopback: anyone on the network can read its tokens")
 	}
@@ -126,7 +130,10 @@ func (s *apiServer) open() {
 		// Keep serving volumes even if the data directory is full.
 		s.log.Error("the commands on this machine will need --server and --token", "error", err)
 	}
+	started(nil) // First, so that no answer calls the API itself down.
 	s.serve("the API", func() error { return s.server.Serve(port) })
+	<-ctx.Done()
+	return nil
 }
 
 func (s *apiServer) saveToken(secret string) error {

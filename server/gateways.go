@@ -17,20 +17,27 @@ import (
 // because an initiator that gets "target not found" gives up its session for good.
 func (a *Appliance) startGateways() {
 	if a.iscsiPort != nil {
-		target := iscsi.NewServer(iscsi.Options{Table: a.access, Advertise: string(a.config.Advertise), Logger: a.log})
-		a.onStop("iSCSI", target.Shutdown)
-		a.serve("iSCSI", func() error { return target.Serve(a.iscsiPort.Listener) })
+		a.startService(&service{name: "iscsi", eventKind: "iscsi.failed", port: a.iscsiPort, run: a.runISCSI},
+			2*drainTimeout)
 	}
 	var graceOver chan struct{} // Stays nil without NFS.
 	if a.nfsPort != nil {
 		graceOver = make(chan struct{})
 		run := func(ctx context.Context, started func(func() error)) error { return a.runNFS(ctx, started, graceOver) }
-		a.startService(&service{name: "nfs", eventKind: "nfs.failed", run: run}, nfsStopTimeout)
+		a.startService(&service{name: "nfs", eventKind: "nfs.failed", port: a.nfsPort, run: run}, nfsStopTimeout)
 	}
 	if a.smbPort != nil {
 		run := func(ctx context.Context, started func(func() error)) error { return a.runSMB(ctx, started, graceOver) }
-		a.startService(&service{name: "smb", eventKind: "smb.failed", run: run}, drainTimeout)
+		a.startService(&service{name: "smb", eventKind: "smb.failed", port: a.smbPort, run: run}, drainTimeout)
 	}
+}
+
+func (a *Appliance) runISCSI(ctx context.Context, started func(health func() error)) error {
+	target := iscsi.NewServer(iscsi.Options{Table: a.access, Advertise: string(a.config.Advertise), Logger: a.log})
+	a.serve("iSCSI", func() error { return target.Serve(a.iscsiPort.Listener) })
+	started(nil)
+	<-ctx.Done()
+	return part{"iSCSI", drainTimeout, target.Shutdown}.stopInTime()
 }
 
 // nfsStopTimeout leaves each of the three parts of the NFS server its own time.
@@ -67,13 +74,6 @@ func (a *Appliance) runNFS(ctx context.Context, started func(health func() error
 }
 
 func (a *Appliance) runSMB(ctx context.Context, started func(health func() error), graceOver <-chan struct{}) error {
-	if a.smbPort.Listener == nil {
-		bound, err := a.bind(ctx, "smb", a.config.SMB)
-		if err != nil {
-			return err
-		}
-		a.smbPort.Listener = bound
-	}
 	shares, err := smb.Start(ctx, smb.Config{
 		Table: a.access, StateDir: filepath.Join(a.config.DataDir, "smb"), Log: a.log, GraceOver: graceOver,
 		OnFault: func(err error) {

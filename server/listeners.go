@@ -15,46 +15,48 @@ import (
 
 // listener is a port that is turned on. A nil listener is one that is turned off.
 type listener struct {
-	net.Listener // Nil while a port from listenIfPossible could not be bound.
+	net.Listener // Nil while the port could not be bound.
 	address      netip.AddrPort
+	flag         string
+	asked        Address // As the flag gave it.
 }
 
-// listen binds the address that a flag gave, and closes it when the appliance stops.
+// listen binds the address that a flag gave, and closes it when the appliance stops. After an error, the listener
+// holds only its address, and its service binds it later.
 func (a *Appliance) listen(ctx context.Context, flag string, address Address) (*listener, error) {
 	if address == "" {
 		return nil, nil
 	}
-	bound, err := a.bind(ctx, flag, address)
-	if err != nil {
-		return nil, err
-	}
-	local, err := netip.ParseAddrPort(bound.Addr().String())
-	return a.closeOnStop(flag, &listener{Listener: bound, address: local}), err
-}
-
-// listenIfPossible is listen for an optional service. If the port can't be bound, the listener holds only its
-// address, and the service binds it later, or reports why it can't.
-func (a *Appliance) listenIfPossible(ctx context.Context, flag string, address Address) *listener {
-	if l, err := a.listen(ctx, flag, address); err == nil {
-		return l
-	}
-	host, port, _ := net.SplitHostPort(string(address)) // Address.Set has checked both.
-	number, _ := strconv.ParseUint(port, 10, 16)
-	ip, err := netip.ParseAddr(host)
-	if err != nil {
-		ip = netip.IPv6Unspecified()
-	}
-	return a.closeOnStop(flag, &listener{address: netip.AddrPortFrom(ip, uint16(number))})
-}
-
-func (a *Appliance) closeOnStop(flag string, l *listener) *listener {
+	l := &listener{flag: flag, asked: address}
 	a.onClose("the port of --"+flag, func() error {
 		if l.Listener != nil {
 			_ = l.Close() // Its server has already closed it, unless that never started.
 		}
 		return nil
 	})
-	return l
+	err := a.ensureBound(ctx, l)
+	if err == nil {
+		l.address, err = netip.ParseAddrPort(l.Addr().String())
+		return l, err
+	}
+	host, port, _ := net.SplitHostPort(string(address)) // Address.Set has checked both.
+	number, _ := strconv.ParseUint(port, 10, 16)
+	ip, parseErr := netip.ParseAddr(host)
+	if host == "localhost" {
+		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	} else if parseErr != nil {
+		ip = netip.IPv6Unspecified()
+	}
+	l.address = netip.AddrPortFrom(ip, uint16(number))
+	return l, err
+}
+
+// ensureBound binds a listener's port, unless it is bound already.
+func (a *Appliance) ensureBound(ctx context.Context, l *listener) (err error) {
+	if l.Listener == nil {
+		l.Listener, err = a.bind(ctx, l.flag, l.asked)
+	}
+	return err
 }
 
 func (a *Appliance) bind(ctx context.Context, flag string, address Address) (net.Listener, error) {

@@ -101,10 +101,11 @@ func (a *Appliance) start(ctx context.Context) error {
 		return err
 	}
 	// Bind the ports early, so that a client that connects during the start waits instead of being refused.
-	if err := a.bindPorts(ctx); err != nil {
-		return err
-	}
+	bindErr := a.bindPorts(ctx)
 	if a.standby != nil {
+		if bindErr != nil { // The other host may be able to serve everything.
+			return bindErr
+		}
 		if err := a.standby.Activate(); err != nil {
 			return err
 		}
@@ -115,6 +116,10 @@ func (a *Appliance) start(ctx context.Context) error {
 	}
 	if err := a.openStorage(ctx); err != nil {
 		return err
+	}
+	// A port that is taken keeps no volume from the other ports. Without a volume, a refusal is the clearer answer.
+	if bindErr != nil && len(a.access.Volumes()) == 0 {
+		return bindErr
 	}
 	if err := a.openBackups(ctx); err != nil {
 		return err
@@ -131,7 +136,7 @@ func (a *Appliance) start(ctx context.Context) error {
 	}
 	a.startGateways()
 	if a.api != nil {
-		a.api.open()
+		a.startService(&service{name: "api", eventKind: "api.failed", port: a.apiPort, run: a.api.run}, drainTimeout)
 	}
 	if a.config.servesCSI() {
 		a.startService(&service{name: "csi", eventKind: "csi.failed", run: a.runCSI}, drainTimeout)
@@ -140,12 +145,13 @@ func (a *Appliance) start(ctx context.Context) error {
 	return nil
 }
 
+// bindPorts returns the failures of the ports that are on by default.
 func (a *Appliance) bindPorts(ctx context.Context) error {
 	var errs [3]error
 	a.apiPort, errs[0] = a.listen(ctx, "api", a.config.API)
 	a.iscsiPort, errs[1] = a.listen(ctx, "iscsi", a.config.ISCSI)
 	a.nfsPort, errs[2] = a.listen(ctx, "nfs", a.config.NFS)
-	a.smbPort = a.listenIfPossible(ctx, "smb", a.config.SMB)
+	a.smbPort, _ = a.listen(ctx, "smb", a.config.SMB) // Its service reports the failure.
 	return errors.Join(errs[:]...)
 }
 
@@ -176,6 +182,7 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 		return err
 	}
 	a.storage.AddConcerns(a.standbyConcerns)
+	a.storage.AddConcerns(a.serviceConcerns)
 	a.parts = append(a.parts, part{"the volumes", flushTimeout, a.storage.Close})
 	return nil
 }

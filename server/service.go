@@ -3,10 +3,13 @@ package server
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/report"
 )
 
 const (
@@ -21,6 +24,7 @@ const (
 type service struct {
 	name      string // As the flag that turns it on.
 	eventKind string
+	port      *listener // If set, it is bound before each call of run.
 	// run serves until ctx ends. It calls started once clients are served. If the service recovers from failures
 	// by itself, run passes a function that returns its current failure, and otherwise nil.
 	run func(ctx context.Context, started func(health func() error)) error
@@ -70,7 +74,7 @@ func (a *Appliance) supervise(ctx context.Context, s *service, attempted func())
 	reported := false // An outage is one event, however many attempts it takes.
 	for delay := firstRetryDelay; ; delay = min(2*delay, maxRetryDelay) {
 		running := false
-		err := s.run(ctx, func(health func() error) {
+		err := a.runOnce(ctx, s, func(health func() error) {
 			s.setState(nil, health)
 			if reported {
 				a.events.Record(ctx, api.Event{Kind: "service.recovered", Message: "--" + s.name + " is running again"})
@@ -98,6 +102,26 @@ func (a *Appliance) supervise(ctx context.Context, s *service, attempted func())
 		case <-time.After(delay):
 		}
 	}
+}
+
+func (a *Appliance) runOnce(ctx context.Context, s *service, started func(health func() error)) error {
+	if s.port != nil {
+		if err := a.ensureBound(ctx, s.port); err != nil {
+			return err
+		}
+	}
+	return s.run(ctx, started)
+}
+
+// serviceConcerns returns an alarm for each service that is down.
+func (a *Appliance) serviceConcerns() (concerns []report.Concern) {
+	errs := a.serviceErrors()
+	for _, name := range slices.Sorted(maps.Keys(errs)) {
+		if err := errs[name]; err != nil {
+			concerns = append(concerns, report.Concern{Severity: api.SeverityError, Message: err.Error()})
+		}
+	}
+	return concerns
 }
 
 // serviceErrors returns, for each service that is turned on, why it is down, or nil.

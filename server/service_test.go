@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server"
 	"stowage.dev/stowage/server/servertest"
 	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/need"
@@ -51,8 +52,12 @@ func requireOutage(t *testing.T, a *servertest.Appliance, service, cause string,
 	if _, metrics := get(a, "/metrics"); !strings.Contains(metrics, `stowage_service_up{service="`+service+`"} 0`) {
 		t.Error("the metrics do not show the outage")
 	}
-	if finding := findingOf(t, a, "port", "iscsi"); finding.Verdict != api.VerdictOK {
-		t.Errorf("iSCSI is down too: %+v", finding)
+	other := "iscsi"
+	if service == other {
+		other = "nfs"
+	}
+	if finding := findingOf(t, a, "port", other); finding.Verdict != api.VerdictOK {
+		t.Errorf("%s is down too: %+v", other, finding)
 	}
 	repair()
 	var kinds []string
@@ -176,4 +181,33 @@ func TestReadsAnswerWhileTheDataDirectoryIsFrozen(t *testing.T) {
 		status, _ := get(a, "/readyz")
 		return status == http.StatusOK
 	})
+}
+
+func TestAPortThatIsTakenKeepsNoVolumeFromTheOtherPorts(t *testing.T) {
+	for _, service := range []string{"api", "iscsi", "nfs"} {
+		t.Run(service, func(t *testing.T) {
+			t.Parallel()
+			a := servertest.Start(t)
+			must(a.Client.CreateVolume(t.Context(),
+				api.CreateVolume{Name: "db", Type: api.TypeBlock, SizeBytes: 1 << 20}))
+			taken := must(net.Listen("tcp", anyPort))
+			defer taken.Close()
+			a.Restart("--"+service, taken.Addr().String())
+			if service != "api" {
+				requireOutage(t, a, service, "already in use", func() { taken.Close() })
+				return
+			}
+			if local := must(server.ReadLocal(a.DataDir)); local.Server == a.URL {
+				t.Error("client.json sends the commands, with their token, to another program's port")
+			}
+			taken.Close()
+			await.Until(t, "the API answers", func() bool {
+				_, err := a.Client.Volume(t.Context(), "db")
+				return err == nil
+			})
+			if local := must(server.ReadLocal(a.DataDir)); local.Server != a.URL {
+				t.Errorf("client.json has %s, want %s", local.Server, a.URL)
+			}
+		})
+	}
 }
