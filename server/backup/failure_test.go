@@ -41,14 +41,15 @@ func TestAnIncompleteBackupIsAFailure(t *testing.T) {
 	restictest.Each(t, func(t *testing.T, program string) {
 		f := newFixture(t, program, restictest.Init(t))
 		f.create("web", api.TypeFile, "one")
-		f.shell(f.root(f.create("bad", api.TypeFile, "two")), "echo secret >unreadable")
+		bad := f.root(f.create("bad", api.TypeFile, "two"))
+		f.shell(bad, "echo secret >unreadable")
 		// Even root cannot read a file without permissions once it has lost its capabilities.
 		f.beforeRestic(`[ ! -e data/unreadable ] || { chmod 0 data/unreadable
 			[ "$(id -u)" != 0 ] || exec setpriv --bounding-set=-dac_override,-dac_read_search ` + program + ` "$@"; }`)
 		require.Error(t, f.tryBackUp("bad", "web"), `1 of 2 volumes failed ("bad")`, "could not read all", "unreadable")
 		require.Equal(t, nil, f.ids("bad"))
 		require.Equal(t, "one", f.textIn("web"))
-		f.beforeRestic("")
+		f.shell(bad, "rm unreadable")
 		f.backUp("bad")
 		require.Equal(t, 4, f.resticSnapshots()) // Two backups and their manifests.
 	})
