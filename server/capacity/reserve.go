@@ -244,7 +244,9 @@ func (r *Reservation) tryLocked() error {
 	left := l.headroomLocked(overcommit)
 	takesBytes := growth.Bytes > 0 || r.extra.Bytes > 0 || source != nil && source.Kind == Volume ||
 		growth.Inodes > 0 && l.fs.BytesPerInode > 0
-	takesInodes := growth.Inodes > 0 || r.extra.Inodes > 0
+	// If the inode limits exceed the pool already, as an earlier release let them, refusing a snapshot restores no
+	// guarantee. The copy then needs only inodes that are really free.
+	takesInodes := growth.Inodes > 0 || r.extra.Inodes > 0 && headroom.Inodes >= 0
 	guarded := !growth.isZero() || l.overcommit <= 1
 	writes := !growth.isZero() && !undelete || !request.Copy.isZero()
 	var short shortage

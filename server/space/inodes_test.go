@@ -50,6 +50,26 @@ func TestASnapshotsInodesAreCounted(t *testing.T) {
 	Refused(t, trySnapshot(a, "mail", "s"), api.CodeNoSpace, "inodes available", "lower --inodes")
 }
 
+// The previous release reserved no inodes, and its default limits are twice what a default ext4 has for their size.
+func TestAPoolWhoseInodeLimitsAlreadyExceedItStillTakesSnapshots(t *testing.T) {
+	t.Parallel()
+	a := New(t, onExt4(32*MiB)) // It has 2,048 inodes.
+	Got(a.Pools.Update(a.Ctx, "default", api.UpdatePool{Overcommit: new(20.0)}))(t)
+	request := sized("mail", api.TypeFile, 2*MiB)
+	request.InodeLimit = 16_384
+	a.Create(request)
+	a.CreateUsing("db", MiB, MiB)
+	Equal(t, createFiles(a, "mail", 20), 20)
+	Got(a.Pools.Update(a.Ctx, "default", api.UpdatePool{Overcommit: new(1.0)}))(t)
+
+	a.Snapshot("db", "s")
+	a.Snapshot("mail", "s")
+	another := sized("web", api.TypeFile, MiB)
+	Refused(t, ErrOf(a.Volumes.Create(a.Ctx, another)), api.CodeNoSpace, "lower --inodes")
+	Got(a.Volumes.Update(a.Ctx, "mail", api.UpdateVolume{InodeLimit: new(int64(500))}))(t)
+	a.Create(another)
+}
+
 func TestAVolumeAtItsInodeLimitRaisesAnEvent(t *testing.T) {
 	t.Parallel()
 	a := New(t)
