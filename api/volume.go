@@ -88,6 +88,7 @@ const (
 
 // Volume is a disk or a shared directory.
 type Volume struct {
+	IOLimits
 	ID          string            `json:"id" doc:"24 hex digits that never change. Accepted wherever a name is."`
 	Name        string            `json:"name"`
 	Type        VolumeType        `json:"type"`
@@ -217,6 +218,7 @@ func (s Stripes) String() string {
 
 // CreateVolume is the request to create a volume. Repeating it returns the same volume.
 type CreateVolume struct {
+	IOLimits
 	Name       string            `json:"name"`
 	Type       VolumeType        `json:"type,omitempty" doc:"block or file. Optional when cloning or adopting."`
 	SizeBytes  int64             `json:"size_bytes,omitempty" doc:"Optional when cloning or adopting."`
@@ -246,6 +248,9 @@ type UpdateVolume struct {
 
 	CHAP       *bool       `json:"chap,omitempty" doc:"It applies to each initiator from its next login on."`
 	ChosenCHAP *ChosenCHAP `json:"chosen_chap,omitempty" doc:"Implies chap."`
+
+	MaxIOPS      *int64 `json:"max_iops,omitempty" doc:"Operations per second. 0 removes the limit."`
+	MaxBandwidth *int64 `json:"max_bandwidth,omitempty" doc:"Bytes per second. 0 removes the limit."`
 
 	SetLabels    map[string]string `json:"set_labels,omitempty" doc:"Sets these labels, and keeps the others."`
 	RemoveLabels []string          `json:"remove_labels,omitempty" maxItems:"64" doc:"The keys of labels to remove."`

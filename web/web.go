@@ -128,6 +128,7 @@ func (s *Site) changes() []change {
 		{"/new/adopted", auth.AdoptVolume, s.adoptVolume},
 		{"/volumes/{volume}/resize", auth.UpdateVolume, s.resizeVolume},
 		{"/volumes/{volume}/edit", auth.UpdateVolume, s.editVolume},
+		{"/volumes/{volume}/limits", auth.UpdateVolume, s.limitVolume},
 		{"/volumes/{volume}/clear-fault", auth.ClearFault, s.clearFault},
 		{"/volumes/{volume}/rotate", auth.RotatePassword, s.rotatePassword},
 		{"/volumes/{volume}/allow", auth.ChangeGrants, s.allow},

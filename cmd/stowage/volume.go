@@ -45,12 +45,14 @@ func newVolumeSet() *cobra.Command {
 		inodes    int64
 		chap      chapFlags
 		cache     api.CacheMode
+		limits    limitFlags
 	)
 	command := clientCommand(&cobra.Command{
-		Use: "set NAME", Short: "Change a volume's protocols, cache mode, CHAP, SMB encryption or inode limit",
+		Use: "set NAME", Short: "Change a volume's protocols, cache mode, CHAP, SMB encryption or limits",
 		Example: `  stowage volume set web --protocols nfs4,smb --smb-encrypt
   stowage volume set web --smb-encrypt=false --inodes 5000000
   stowage volume set db --cache writeback
+  stowage volume set db --max-iops 5000 --max-bandwidth 100MiB
   stowage volume set db --chap --chap-secret-file secrets.txt`,
 		ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
@@ -68,6 +70,9 @@ func newVolumeSet() *cobra.Command {
 		if change.ChosenCHAP, err = chap.chosen(s.command); err != nil {
 			return err
 		}
+		if change.MaxIOPS, change.MaxBandwidth, err = limits.parse(s.command); err != nil {
+			return err
+		}
 		if reflect.ValueOf(change).IsZero() {
 			return usagef("there is nothing to set; give a flag such as --protocols, --chap or --inodes")
 		}
@@ -82,6 +87,7 @@ func newVolumeSet() *cobra.Command {
 	})
 	chap.addTo(command)
 	addCacheFlag(command, &cache)
+	limits.addTo(command)
 	addFileFlags(command, &protocols, &encrypt, &inodes)
 	return command
 }

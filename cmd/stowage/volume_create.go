@@ -16,6 +16,7 @@ type volumeFlags struct {
 	allow, labels []string
 	rights        api.Grant
 	chap          chapFlags
+	limits        limitFlags
 }
 
 func (f *volumeFlags) addTo(command *cobra.Command) {
@@ -27,6 +28,7 @@ func (f *volumeFlags) addTo(command *cobra.Command) {
 	flags.StringArrayVar(&f.labels, "label", nil, "add the label `KEY=VALUE`; may be repeated")
 	f.chap.addTo(command)
 	addCacheFlag(command, &f.request.Cache)
+	f.limits.addTo(command)
 	addFileFlags(command, &f.protocols, &f.request.SMBEncrypt, &f.request.InodeLimit)
 	addRightsFlags(command, &f.rights)
 	addSecretsFlag(command)
@@ -56,6 +58,9 @@ func (f *volumeFlags) build(s *session, name string) (request api.CreateVolume, 
 	request.Name, request.Protocols = name, parseProtocols(f.protocols)
 	if len(f.allow) == 0 && f.rights != (api.Grant{}) {
 		return request, usagef("--read-only, --root-squash and --any-port describe a grant; add --allow WHO")
+	}
+	if request.IOLimits, err = f.limits.forNewVolume(s.command); err != nil {
+		return request, err
 	}
 	request.CHAP = f.chap.on
 	if request.ChosenCHAP, err = f.chap.chosen(s.command); err != nil {

@@ -126,6 +126,7 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 	}
 	f.add("Size enforcement", formatSizeMethod(v.SizeMethod))
 	addCache(&f, v.Cache)
+	addIOLimits(&f, v)
 	f.add("Adopted from", v.AdoptedPath)
 	if v.Source != nil {
 		f.add("Cloned from", strings.TrimSuffix(v.Source.VolumeID+"@"+v.Source.SnapshotID, "@"))

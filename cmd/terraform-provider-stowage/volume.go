@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"strconv"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
@@ -66,6 +65,12 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 			Validators:  canonical("writethrough or writeback", api.CleanCacheMode),
 			Description: "For a block volume, writethrough (the default) or writeback.",
 		},
+		"max_iops": schema.Int64Attribute{
+			Optional: true, Description: "Operations per second over iSCSI and NFS. If left out, there is no limit.",
+		},
+		"max_bandwidth": schema.StringAttribute{
+			Optional: true, Description: "Bytes per second, such as 100MiB. If left out, there is no limit.",
+		},
 		"labels": labelsAttribute(),
 		"from": schema.StringAttribute{
 			Optional: true, Description: "Start as a clone of VOLUME or VOLUME@SNAPSHOT. " +
@@ -92,10 +97,15 @@ func (r *volumeResource) Create(ctx context.Context, req resource.CreateRequest,
 	if failed(&resp.Diagnostics, "read the size", err) {
 		return
 	}
+	limits, err := model.ioLimits()
+	if failed(&resp.Diagnostics, "read the limits", err) {
+		return
+	}
 	volume, err := r.client.CreateVolume(ctx, api.CreateVolume{
 		Name:       model.Name.ValueString(),
 		Type:       api.VolumeType(model.Type.ValueString()),
 		SizeBytes:  sizeBytes,
+		IOLimits:   limits,
 		Pool:       model.Pool.ValueString(),
 		Protocols:  protocolsOf(model.Protocols),
 		Labels:     labelsOf(model.Labels),
@@ -158,21 +168,9 @@ func (r *volumeResource) Read(ctx context.Context, req resource.ReadRequest, res
 		return
 	}
 	if !model.SizeBytes.Equal(before) {
-		model.Size = types.StringValue(exactSize(model.SizeBytes.ValueInt64()))
+		model.Size = types.StringValue(api.FormatExactSize(model.SizeBytes.ValueInt64()))
 	}
 	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
-}
-
-// exactSize writes a size in the largest unit that loses nothing.
-func exactSize(sizeBytes int64) string {
-	unit := ""
-	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if sizeBytes%1024 != 0 {
-			break
-		}
-		sizeBytes, unit = sizeBytes/1024, larger
-	}
-	return strconv.FormatInt(sizeBytes, 10) + unit
 }
 
 func (r *volumeResource) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
@@ -186,7 +184,11 @@ func (r *volumeResource) Update(ctx context.Context, req resource.UpdateRequest,
 		return
 	}
 	labels := labelsOf(plan.Labels)
-	update := api.UpdateVolume{Labels: &labels}
+	limits, err := plan.ioLimits()
+	if failed(&resp.Diagnostics, "read the limits", err) {
+		return
+	}
+	update := api.UpdateVolume{Labels: &labels, MaxIOPS: &limits.MaxIOPS, MaxBandwidth: &limits.MaxBandwidth}
 	if !plan.SizeBytes.Equal(state.SizeBytes) {
 		update.SizeBytes = &sizeBytes
 	}

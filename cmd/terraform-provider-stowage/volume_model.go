@@ -84,6 +84,9 @@ type volumeModel struct {
 	AllowShrink types.Bool   `tfsdk:"allow_shrink"`
 	SMBEncrypt  types.Bool   `tfsdk:"smb_encrypt"`
 	ChosenCHAP  types.Object `tfsdk:"chosen_chap"`
+
+	MaxIOPS      types.Int64  `tfsdk:"max_iops"`
+	MaxBandwidth types.String `tfsdk:"max_bandwidth"`
 }
 
 // chosenCHAP returns the credentials that the configuration gives, or nil.
@@ -101,6 +104,7 @@ func (m volumeModel) chosenCHAP() *api.ChosenCHAP {
 // setVolume copies what the appliance reports into the model. SMB encryption is followed only if it is configured.
 func (m *volumeModel) setVolume(volume api.Volume) {
 	m.volumeAttributes = attributesOf(volume)
+	m.setIOLimits(volume.IOLimits)
 	if !m.SMBEncrypt.IsNull() {
 		m.SMBEncrypt = types.BoolValue(volume.SMB != nil && volume.SMB.Encrypt)
 	}

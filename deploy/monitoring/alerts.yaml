@@ -114,7 +114,7 @@ groups:
           action: On each client, unmount the disk, log out, log in again and check the filesystem.
 
       - alert: StowageVolumeSlow
-        expr: histogram_quantile(0.99, sum by (instance, volume, le) (rate(stowage_volume_operation_duration_seconds_bucket{op=~"read|write"}[5m]))) > 1
+        expr: histogram_quantile(0.99, sum by (instance, volume, le) (rate(stowage_volume_operation_duration_seconds_bucket{op=~"read|write"}[5m]))) > 1 unless on (instance, volume) rate(stowage_volume_throttled_seconds_total[5m]) > 0
         for: 15m
         labels: { severity: warning }
         annotations:

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"stowage.dev/stowage/gateway/throttle"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/snapshot"
@@ -117,6 +118,7 @@ type Export struct {
 	RootToken    []byte // From [RootToken]. A file volume with a hidden grant needs one.
 	CHAP         *CHAP
 	Share        *Share
+	Limits       throttle.Limits
 	Path         string // The image or directory, for a gateway that opens it itself.
 	Capabilities store.Capabilities
 	Backing      Backing

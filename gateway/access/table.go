@@ -129,6 +129,7 @@ func (t *Table) Apply(export Export) Fence {
 	}
 	t.byName[export.Name] = volume
 	volume.export.Store(&export) // Under t.mu, so that a withdrawal's fence sees that the volume has come back.
+	volume.limiter.Set(export.Limits)
 	t.mu.Unlock()
 	volume.enforceGrants()
 	return volume.fence

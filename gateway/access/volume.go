@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"stowage.dev/stowage/gateway/throttle"
 )
 
 // Volume is a published volume. It is the same object from its first Publish to its Withdraw.
@@ -14,6 +16,8 @@ type Volume struct {
 	table  *Table
 	export atomic.Pointer[Export]
 	meter  atomic.Pointer[Meter] // Nil until the first attachment.
+
+	limiter throttle.Limiter
 
 	mu          sync.Mutex // Guards the rest. No I/O is done under it.
 	attachments map[*Attachment]struct{}
@@ -26,6 +30,9 @@ func (v *Volume) Export() *Export { return v.export.Load() }
 
 // Meter returns the volume's counters, or nil if no client has used it.
 func (v *Volume) Meter() *Meter { return v.meter.Load() }
+
+// Limiter returns what enforces the volume's I/O limits. Never wait for it while holding a [Pass].
+func (v *Volume) Limiter() *throttle.Limiter { return &v.limiter }
 
 // Attach admits client and opens the volume for it, which may block on the pool. The client counts as
 // connected until [Attachment.Detach], or until it is cut off.

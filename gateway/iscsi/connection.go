@@ -2,6 +2,7 @@ package iscsi
 
 import (
 	"container/list"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -38,6 +39,9 @@ type connection struct {
 	pendingLogin *list.Element // Its entry in Server.pendingLogins. Server.mu guards it and key.
 	key          sessionKey
 
+	open      context.Context // Ends when the connection does, and with it the delays of its tasks.
+	endDelays context.CancelFunc
+
 	// The login sets these.
 	client     access.Client
 	cid        uint16
@@ -63,7 +67,8 @@ type connection struct {
 	statSN           uint32
 	expCmdSN         uint32
 	maxCmdSN         uint32
-	zeroCopyInFlight bool // The socket may refer to cached pages until zeroCopyStatSN is acknowledged.
+	withheld         uint32 // How far the window has been narrowed, because of the volume's limits.
+	zeroCopyInFlight bool   // The socket may refer to cached pages until zeroCopyStatSN is acknowledged.
 	zeroCopyStatSN   uint32
 	tasks            []*task
 	pendingTMFs      int // Counts the task management functions that have not responded yet.
@@ -83,6 +88,7 @@ func newConnection(s *Server, conn *net.TCPConn) (*connection, error) {
 	}
 	c.out = output{conn: conn, socket: socket, peerActive: &c.peerActive}
 	c.out.write, c.flusher.run = c.out.tryWrite, c.flushTasks
+	c.open, c.endDelays = context.WithCancel(context.Background())
 	c.retired.L = &c.mu
 	c.workers.Init(&s.budget)
 	return c, nil
@@ -94,7 +100,10 @@ func addressOf(address net.Addr) netip.AddrPort {
 }
 
 // close closes the socket, which stops the reader. Any goroutine may call it.
-func (c *connection) close() { c.conn.Close() }
+func (c *connection) close() {
+	c.conn.Close()
+	c.endDelays()
+}
 
 // serve is the connection's reader goroutine. It returns when the connection has ended.
 func (c *connection) serve() {
@@ -127,6 +136,7 @@ func (c *connection) end(cause error) {
 	c.mu.Lock()
 	c.abortTasks(func(t *task) bool { return !draining || t.receiving })
 	c.mu.Unlock()
+	c.endDelays()
 	c.sendPending()
 	c.workers.Wait()
 	c.closeSession()

@@ -115,6 +115,9 @@ func (c *connection) abortTasks(selected func(*task) bool) {
 			continue
 		}
 		t.aborted.Store(true)
+		if t.endDelay != nil {
+			t.endDelay()
+		}
 		if t.receiving {
 			t.receiving = false
 			c.release(t)

@@ -42,6 +42,7 @@ type taskState struct {
 	sent      int    // Counts the bytes of Data-In that have been sent.
 	hasDataIn bool   // The command is of KindOther, and returns Length bytes of Data-In.
 	sentPDUs  uint32 // Counts the Data-In and R2T PDUs.
+	endDelay  func() // Set if the task has been delayed by the volume's limits.
 }
 
 var taskPool sync.Pool
@@ -170,6 +171,7 @@ func (t *task) recordResult(result scsi.Result) {
 // Data-Out.
 func (c *connection) dispatch(t *task) {
 	switch {
+	case c.throttle(t):
 	case !t.alive() || t.Kind == scsi.KindWrite || t.Kind == scsi.KindFlush:
 		c.release(t)
 	case t.Kind == scsi.KindRead && c.readCached(t):
@@ -263,7 +265,7 @@ func (c *connection) retire(t *task) {
 	c.tasks[i], c.tasks[last] = c.tasks[last], nil
 	c.tasks = c.tasks[:last]
 	if !t.immediate {
-		c.maxCmdSN++
+		c.reopenWindow()
 	}
 	c.retired.Broadcast()
 }

@@ -53,6 +53,8 @@ func (s nfsService) Serve(call *rpc.Call) {
 		call.Reject(rpc.GarbageArgs)
 	} else if stat := r.locate(); stat != nfsOK {
 		r.fail(stat)
+	} else if !r.throttle() {
+		r.fail(errJukebox)
 	} else {
 		work := rpc.Work{Volume: r.file.Volume(), RarelyBlocks: r.proc.rarelyBlocks}
 		switch call.Proc {

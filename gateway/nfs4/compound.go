@@ -51,6 +51,8 @@ type compound struct {
 	work    rpc.Work
 	refused bool // The volume hangs, so the next operation is to get NFS4ERR_DELAY.
 
+	throttling throttling
+
 	session    *session // Set by SEQUENCE, as are the next four.
 	client     *client
 	slot       *slot
@@ -168,6 +170,9 @@ func (c *compound) evaluate(code opcode) status {
 	case !c.current.set:
 		return errNoFileHandle
 	case c.current.mount != nil:
+		if result := c.throttle(code); result != nfsOK {
+			return result
+		}
 		return c.fenced(op)
 	case op.atRoot != nil:
 		return op.atRoot(c)
@@ -286,6 +291,9 @@ func (c *compound) finish(result status) {
 	}
 	if c.unmetered != nil {
 		c.unmetered.attachment.Count(access.OpOther, 0, c.start, result == errIO)
+	}
+	if c.throttling.holdsSlot {
+		c.finishThrottled()
 	}
 	*c = compound{}
 	compounds.Put(c)

@@ -115,7 +115,8 @@ func (c *compound) copy() status {
 	}
 	return c.betweenFiles(t, func(source, target *tree.File) status {
 		n, verifier, err := target.CopyFrom(c.caller, source, int64(t.sourceOffset), int64(t.targetOffset),
-			int64(t.length))
+			int64(c.limitCopy(t.length)))
+		c.throttleCopy(n)
 		c.reply.Uint32(0) // wr_callback_id
 		c.reply.Uint64(uint64(n))
 		c.reply.Uint32(unstable)

@@ -1,6 +1,10 @@
 package nfs4
 
-import "stowage.dev/stowage/gateway/rpc"
+import (
+	"sync/atomic"
+
+	"stowage.dev/stowage/gateway/rpc"
+)
 
 // SEQ4_STATUS bits.
 const (
@@ -25,6 +29,7 @@ type session struct {
 	client      *client
 	slots       []slot
 	backchannel backchannel
+	delayed     atomic.Int32 // How many of its requests wait for a volume's limits.
 }
 
 // slot makes one request at a time happen exactly once: RFC 8881, 2.10.6. Server.mu guards busy, and the

@@ -3,6 +3,7 @@ package rpc
 import (
 	"sync"
 
+	"stowage.dev/stowage/gateway/throttle"
 	"stowage.dev/stowage/gateway/wire"
 	"stowage.dev/stowage/store"
 )
@@ -48,13 +49,16 @@ type Call struct {
 	Args  Reader
 	Reply Writer // Starts with the header of a successful reply.
 
-	record   *wire.Buffer // Holds the request.
+	record   *wire.Buffer // Holds the request. Nil once a delayed call has copied it.
 	reserved int          // Its part of the connection's account.
 	job      wire.Job
 	task     Task // Set by Defer.
 	work     Work
 	onReader bool
 	dropped  bool
+
+	taskDelay, replyDelay throttle.Delay
+	replyDone             func()
 }
 
 var calls = sync.Pool{New: func() any { return new(Call) }}
@@ -159,6 +163,10 @@ func (c *Call) resume(step func(Task, *Call)) {
 	conn.account.Release(c.reserved)
 	c.reserved = 0
 	step(task, c)
+	if !c.taskDelay.IsZero() {
+		conn.submitLater(c)
+		return
+	}
 	if c.task != nil {
 		c.onReader, c.reserved = false, c.Size+c.work.ReplyBytes
 		conn.account.Charge(c.reserved)
@@ -171,7 +179,9 @@ func (c *Call) resume(step func(Task, *Call)) {
 	} else if last {
 		send = conn.outbox.PostLast
 	}
-	if reply := c.finish(); reply != nil {
+	if !c.replyDelay.IsZero() {
+		conn.replyLater(c)
+	} else if reply := c.finish(); reply != nil {
 		send(reply)
 	}
 	conn.deferred.Done()
@@ -184,7 +194,7 @@ func (c *Call) finish() *wire.Buffer {
 		reply.Release()
 		reply = nil
 	}
-	c.record.Release()
+	c.releaseRecord()
 	c.Conn.account.Release(c.reserved)
 	*c = Call{}
 	calls.Put(c)

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -41,6 +42,9 @@ type Conn struct {
 	unanswered atomic.Int32   // Those of them that have no reply yet.
 	ended      chan struct{}  // Closed when reading has ended.
 
+	open      context.Context // Ends when the connection stops, and with it the delays of its calls.
+	endDelays context.CancelFunc
+
 	callbacks callbacks
 }
 
@@ -50,6 +54,7 @@ func (c *Conn) RemoteAddr() netip.AddrPort { return c.remote }
 // Close ends the connection at once. It does not wait for calls, and may be called again.
 func (c *Conn) Close() {
 	c.stopping.Store(true)
+	c.endDelays()
 	_ = c.socket.Close() // Only a second Close fails.
 	c.account.Close()
 }
@@ -58,6 +63,7 @@ func (c *Conn) Close() {
 func (c *Conn) stop() {
 	c.stopping.Store(true)
 	c.account.Close()
+	c.endDelays()
 	if socket, ok := c.socket.(interface{ CloseRead() error }); !ok || socket.CloseRead() != nil {
 		c.Close()
 	}
@@ -104,9 +110,14 @@ func (c *Conn) receive() (*Call, error) {
 	case kind != msgCall || !call.route():
 		call.dropped = true
 		err = errHeader
+	case !call.taskDelay.IsZero():
+		return call, nil
 	case call.task != nil:
 		c.reserveQueued(call, rec)
 		return call, nil
+	case !call.replyDelay.IsZero():
+		c.replyLater(call)
+		return nil, nil
 	}
 	if reply := call.finish(); reply != nil {
 		c.outbox.Gather(reply)
@@ -137,6 +148,10 @@ func (c *Conn) reserve(bytes int) bool {
 func (c *Conn) dispatch(call *Call) bool {
 	c.deferred.Add(1)
 	c.unanswered.Add(1)
+	if !call.taskDelay.IsZero() {
+		c.submitLater(call)
+		return true
+	}
 	job := call.prepareJob()
 	if call.work.RarelyBlocks {
 		if slot, ok := c.inline.Begin(job); ok {

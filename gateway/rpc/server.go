@@ -122,6 +122,7 @@ func (s *Server) admit(accepted net.Conn) error {
 		s.evictLocked()
 	}
 	c.input, c.account = input, s.budget.Open(c.remote.Addr())
+	c.open, c.endDelays = context.WithCancel(context.Background())
 	c.outbox, c.inline = wire.NewOutbox(socket, c.account), wire.NewInlineRunner(&s.workers, c.read)
 	s.conns[c] = struct{}{}
 	s.open.Add(1)

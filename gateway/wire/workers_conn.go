@@ -84,7 +84,10 @@ func (w *ConnWorkers) Start(work func()) {
 	go work()
 }
 
-// Done ends work that was passed to Start.
+// Add announces work that another goroutine will do later. That work must call Done.
+func (w *ConnWorkers) Add() { w.all.Add(1) }
+
+// Done ends work that was passed to Start, or announced by Add.
 func (w *ConnWorkers) Done() { w.all.Done() }
 
 // Wait returns once all work has ended.

@@ -12,6 +12,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/throttle"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/nodes"
@@ -136,6 +137,7 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 	export := access.Export{
 		ID: v.ID, Name: r.Name, SizeBytes: r.SizeBytes, Grants: p.AccessGrants(r), Backing: state.backing,
 	}
+	export.Limits = throttle.Limits{IOPS: r.IOLimits.MaxIOPS, BytesPerSecond: r.IOLimits.MaxBandwidth}
 	if len(r.HandleKey) > 0 {
 		export.RootToken = access.RootToken(r.HandleKey)
 	}

@@ -52,6 +52,10 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 		written    = add("volume_written_bytes_total", dto.MetricType_COUNTER, "Bytes that clients have written.")
 		failed     = add("volume_errors_total", dto.MetricType_COUNTER, "Requests that the storage failed.")
 		operations = add("volume_operations_total", dto.MetricType_COUNTER, "Requests that were answered.")
+		maxIOPS    = add("volume_max_iops", dto.MetricType_GAUGE, "The limit on operations per second, if any.")
+		maxBytes   = add("volume_max_bytes_per_second", dto.MetricType_GAUGE, "The limit on bandwidth, if any.")
+		throttled  = add("volume_throttled_operations_total", dto.MetricType_COUNTER, "Requests that a limit delayed.")
+		delays     = add("volume_throttled_seconds_total", dto.MetricType_COUNTER, "The sum of those requests' delays.")
 		latency    = add("volume_operation_duration_seconds", dto.MetricType_HISTOGRAM,
 			"How long requests took inside the appliance.")
 	)
@@ -79,6 +83,18 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 		var meter *access.Meter
 		if published := s.Access.ByID(volume.ID); published != nil {
 			meter = published.Meter()
+			limiter := published.Limiter()
+			if limit := limiter.Limits().IOPS; limit > 0 {
+				maxIOPS.gauge(named, limit)
+			}
+			if limit := limiter.Limits().BytesPerSecond; limit > 0 {
+				maxBytes.gauge(named, limit)
+			}
+			if requests, total := limiter.Delayed(); limiter.Active() || requests > 0 {
+				throttled.counter(named, requests)
+				delays.Metric = append(delays.Metric,
+					&dto.Metric{Label: named, Counter: &dto.Counter{Value: new(total.Seconds())}})
+			}
 		}
 		// These start at zero, so that an alert sees the first error as a rise.
 		totals := meter.Totals()

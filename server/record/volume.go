@@ -53,6 +53,7 @@ type VolumeSettings struct {
 	CHAP        *api.CHAP         `json:"chap,omitempty"`
 	SMBPassword string            `json:"smb_password,omitempty"`
 	SMBEncrypt  bool              `json:"smb_encrypt,omitempty"`
+	IOLimits    api.IOLimits      `json:"io_limits,omitzero"`
 	// NodeSalts holds a random value for each grant to a node, by its Who: see [Volume.NodeSecret].
 	NodeSalts map[string]string `json:"node_salts,omitempty"`
 	// FixedInodeLimit says that the inode limit was chosen, and does not follow the size.

@@ -153,6 +153,10 @@ func (s *Service) newRecord(id store.ID, request api.CreateVolume) (record.Volum
 	if err := r.SetCHAP(request.CHAP || request.ChosenCHAP != nil, request.ChosenCHAP); err != nil {
 		return r, err
 	}
+	if err := request.ValidateLimits(); err != nil {
+		return r, err
+	}
+	r.IOLimits = request.IOLimits
 	if err := setCacheMode(&r, request.Cache); err != nil {
 		return r, err
 	}

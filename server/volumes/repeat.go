@@ -65,6 +65,8 @@ func (s *Service) difference(v *catalog.Volume, request api.CreateVolume) (strin
 		return "another source", nil
 	case !slices.Equal(wants.Protocols, has.Protocols) || !sameSecurity(&wants, has, request.ChosenCHAP):
 		return "other protocols, or other settings for them", nil
+	case request.IOLimits != api.IOLimits{} && wants.IOLimits != has.IOLimits:
+		return "other I/O limits", nil
 	case request.Cache != "" && wants.Writeback != has.Writeback:
 		return "the cache mode " + string(cacheMode(has.Writeback)), nil
 	case wants.Stripes != has.Stripes || wants.FixedInodeLimit && wants.InodeLimit != has.InodeLimit:

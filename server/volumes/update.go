@@ -36,6 +36,9 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 			return err
 		}
 	}
+	if err := setIOLimits(&r, request); err != nil {
+		return err
+	}
 	if err := setCacheMode(&r, request.Cache); err != nil {
 		return err
 	}
@@ -62,8 +65,9 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	if resized {
 		r.Pending |= record.PendingResize
 	}
+	limited := r.IOLimits != old.IOLimits
 	cacheChanged := r.Writeback != old.Writeback
-	if resized || changed || chapChanged || cacheChanged || r.FixedInodeLimit != old.FixedInodeLimit {
+	if resized || limited || changed || chapChanged || cacheChanged || r.FixedInodeLimit != old.FixedInodeLimit {
 		r.Pending |= record.PendingManifest
 		if err := s.Catalog.Commit(v, r); err != nil {
 			return err
@@ -80,6 +84,9 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	if changed {
 		s.Report.Info(ctx, v.Subject(), "volume.changed",
 			"had its labels or protocols changed, and is served over %v", r.Protocols)
+	}
+	if limited {
+		s.reportIOLimits(ctx, v, r.IOLimits)
 	}
 	if chapChanged && r.CHAP == nil {
 		s.Report.Info(ctx, v.Subject(), "volume.changed", "no longer requires CHAP")

@@ -77,6 +77,7 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 		view.Protection = s.Protection.Of(protection.Volume{ID: v.ID, Name: r.Name, Labels: r.Labels})
 	}
 	view.Cache = viewCache(v)
+	view.IOLimits = r.IOLimits
 	s.Endpoints.describe(r, &view)
 	if onDisk, _ := v.Pool.LastOpened(); onDisk != nil {
 		view.SizeMethod = api.SizeMethod(onDisk.Method(r.Manifest))

@@ -56,6 +56,7 @@ type Parameters struct {
 	Cache     api.CacheMode // Empty if left out.
 	Encrypt   bool
 	Stripes   api.Stripes
+	IOLimits  api.IOLimits
 	FSName    string
 	MGS       string
 	MountPath string
@@ -97,6 +98,14 @@ var parameters = map[string]parameter{
 	"cache": {[]Protocol{ISCSI}, func(p *Parameters, value string) (err error) {
 		p.Cache, err = api.CleanCacheMode(api.CacheMode(value))
 		return want(err == nil, "writethrough or writeback")
+	}},
+	"maxIOPS": {[]Protocol{ISCSI, NFS}, func(p *Parameters, value string) (err error) {
+		p.IOLimits.MaxIOPS, err = api.ParseIOPS(value)
+		return want(err == nil, "a number of operations per second, from 10 to 100000000")
+	}},
+	"maxBandwidth": {[]Protocol{ISCSI, NFS}, func(p *Parameters, value string) (err error) {
+		p.IOLimits.MaxBandwidth, err = api.ParseBandwidth(value)
+		return want(err == nil, "a size per second from 1M to 1Ti, such as 100Mi")
 	}},
 	"applyFSGroup": {[]Protocol{ISCSI, NFS, Lustre}, func(p *Parameters, value string) error {
 		p.ApplyFSGroup = new(bool)

@@ -100,6 +100,7 @@ func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, r crea
 		Protocols:  []api.Protocol{r.protocol.Gateway()},
 		CHAP:       r.protocol == class.ISCSI && r.CHAP,
 		Cache:      r.Cache,
+		IOLimits:   r.IOLimits,
 		SMBEncrypt: r.Encrypt,
 	}
 	request.Name, request.Labels = nameAndLabels(r.csiName)
