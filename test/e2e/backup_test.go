@@ -80,7 +80,8 @@ func testDisaster(t *testing.T, restic, repository, keys, disks string) {
 	shell(strings.Split(settingsSteps, "\n")[0]) // It adds the target.
 
 	createOpen(a, "db", "--type", "block", "--size", "100MiB", "--chap")
-	createOpen(a, "web", "--type", "file", "--size", "100MiB")
+	a.CLI("group", "create", "lab", rig.Network)
+	a.CLI("volume", "create", "web", "--type", "file", "--size", "100MiB", "--allow", "group:lab")
 	a.CLI("schedule", "create", "nightly", "--every", "24h", "--all", "--keep-last", "1", "--backup-to", "offsite")
 	token := strings.TrimSpace(a.CLI("token", "create", "csi", "--role", "provisioner"))
 	oldCA, db := a.CA, a.Volume("db")
