@@ -74,6 +74,7 @@ type volumeData struct {
 	HasSecrets  bool
 	Charts      []chart
 	Recipes     []recipe.Recipe
+	BrowseHint  string
 	Connections api.Page[api.Connection]
 	Snapshots   api.Page[api.Snapshot]
 	Jobs        api.Page[api.Job]
@@ -97,7 +98,7 @@ func (s *Site) volumePage(v *visit) error {
 	span := spanOf(v)
 	samples := s.history.ofVolume(id, span.samples)
 	data := volumeData{
-		Volume: volume, Recipes: recipe.For(volume),
+		Volume: volume, Recipes: recipe.For(volume), BrowseHint: recipe.BrowseHint(volume),
 		HasSecrets: volume.SMB != nil || hasCHAP(volume),
 		Charts:     []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
 	}

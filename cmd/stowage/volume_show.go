@@ -144,6 +144,7 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 	if len(v.Protection.Latest) == 0 {
 		f.add("Last protected", "never")
 	}
+	f.add("Snapshots", recipe.BrowseHint(v))
 	f.add("Schedules", strings.Join(v.Protection.Schedules, ", "))
 	f.add("Labels", formatLabels(v.Labels)...)
 	f.add("Allowed", mapSlice(v.Grants, formatGrant)...)

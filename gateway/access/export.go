@@ -123,6 +123,8 @@ type Export struct {
 	Capabilities store.Capabilities
 	Backing      Backing
 	Lease        *store.Lease // Of the pool, for a gateway that opens Path itself. Nil if its lock can't be lost.
+	// Snapshots returns the snapshots that a file volume's clients can read now. It does no I/O, and may be nil.
+	Snapshots func() []tree.ServedSnapshot
 
 	Unavailable string // If set, why no client may attach for now. Setting it ends all attachments.
 	Withdrawn   bool   // Set by [Table.Withdraw].

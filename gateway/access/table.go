@@ -33,6 +33,8 @@ type Follower interface {
 	// Follow applies the volume's current export to the gateway, and cuts off the clients that it no longer admits.
 	// Calls for one volume may overlap, and may find nothing changed.
 	Follow(ctx context.Context, volume *Volume) error
+	// FollowSnapshots starts to apply a change of [Export.Snapshots]. It must not block.
+	FollowSnapshots(volume *Volume)
 	// Connections lists the gateway's clients. It may be slow.
 	Connections(ctx context.Context) ([]Connection, error)
 }
@@ -72,6 +74,15 @@ func (t *Table) currentFollowers() []Follower {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.followers
+}
+
+// SnapshotsChanged tells the followers that a volume has gained or lost a snapshot. It does not block.
+func (t *Table) SnapshotsChanged(id store.ID) {
+	if volume := t.ByID(id); volume != nil {
+		for _, follower := range t.currentFollowers() {
+			follower.FollowSnapshots(volume)
+		}
+	}
 }
 
 // ByID returns a volume, or nil.

@@ -41,7 +41,7 @@ func (r *request) writeFattr(a *tree.Attr) {
 	w.Uint64(uint64(a.UsedBytes))
 	w.Uint32(a.Major)
 	w.Uint32(a.Minor)
-	w.Uint64(binary.BigEndian.Uint64(volume[:])) // fsid
+	w.Uint64(binary.BigEndian.Uint64(volume[:]) ^ a.Filesystem) // fsid
 	w.Uint64(a.FileID)
 	r.writeTime(a.Atime)
 	r.writeTime(a.Mtime)

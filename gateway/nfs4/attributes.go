@@ -236,7 +236,7 @@ func (c *compound) writeVolumeValue(w *rpc.Writer, a attribute, of subject) {
 		if of.handle != nil {
 			volume = of.handle.Volume()
 		}
-		w.Uint64(binary.BigEndian.Uint64(volume[:]))
+		w.Uint64(binary.BigEndian.Uint64(volume[:]) ^ of.attr.Filesystem)
 		w.Uint64(uint64(binary.BigEndian.Uint32(volume[8:])))
 	case attrLeaseTime:
 		w.Uint32(uint32(c.lease / time.Second))

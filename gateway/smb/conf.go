@@ -2,12 +2,14 @@ package smb
 
 import (
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/tree"
 )
 
 // plainName matches the names that are safe to write into smb.conf. The rules for volume names are stricter.
@@ -108,6 +110,13 @@ func (f stateDir) writeSection(text *strings.Builder, id store.ID, o section) {
 	flag("posix locking", o.capabilities.Locks)
 	flag("ea support", o.capabilities.Xattrs)
 	flag("store dos attributes", o.capabilities.Xattrs)
+
+	choose("vfs objects", o.versions, "shadow_copy2", "")
+	set("shadow:snapdir", filepath.Join(f.snapshots(id), byTimeName))
+	set("shadow:snapsharepath", dataName)
+	// Samba lists the mount point of the snapshots, and can't be told to hide it. It can show it as empty, which keeps
+	// programs that walk the share out of the snapshots.
+	choose("dont descend", o.snapshotsInRoot, tree.SnapshotsName, "")
 
 	// Under a project quota, statfs shows the volume's size.
 	choose("dfree command", o.capabilities.ProjectQuota, "", f.path("space", id.String()))

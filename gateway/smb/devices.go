@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/tree"
 )
 
 // deviceGuard says how smbd is kept from opening a device node in a volume, which would give a client one of the
@@ -22,22 +22,20 @@ const (
 	// guardNone needs no action: smbd runs without root, or a device cgroup confines it, as in a container and
 	// under the systemd unit.
 	guardNone deviceGuard = "none"
-	// guardRemount runs smbd in a mount namespace of its own, where the hook remounts each share with nodev.
+	// guardRemount has the hook remount each share with nodev, in smbd's own mount namespace.
 	guardRemount deviceGuard = "remount"
 	// guardRequire has the hook refuse a share unless the administrator has mounted it with nodev.
 	guardRequire deviceGuard = "require"
 )
 
-func chooseDeviceGuard(dir stateDir, smbd string) (deviceGuard, error) {
+func chooseDeviceGuard(dir stateDir, ownMounts bool) (deviceGuard, error) {
 	if os.Geteuid() != 0 {
 		return guardNone, nil
 	}
 	if confined, err := hasDeviceCgroup(dir); confined || err != nil {
 		return guardNone, err
 	}
-	probe := exec.Command(smbd, "--version")
-	probe.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS}
-	if probe.Run() == nil {
+	if ownMounts {
 		return guardRemount, nil
 	}
 	return guardRequire, nil
@@ -64,11 +62,14 @@ func (s *supervisor) refreshMounts(path string) error {
 	s.starting.Lock()
 	defer s.starting.Unlock()
 	pid := s.group.Load()
-	if s.guard != guardRemount || pid == 0 {
+	if !s.ownMounts || pid == 0 {
 		return nil
 	}
 	relevant := func(m *mountinfo.Info) (skip, stop bool) {
 		mount := strings.TrimSuffix(m.Mountpoint, "/") + "/"
+		if strings.HasPrefix(mount, path+"/"+tree.SnapshotsName+"/") { // Only smbd has these.
+			return true, false
+		}
 		return !strings.HasPrefix(path+"/", mount) && !strings.HasPrefix(mount, path+"/"), false
 	}
 	ours, err := mountinfo.GetMounts(relevant)

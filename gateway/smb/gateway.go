@@ -76,7 +76,12 @@ func Start(ctx context.Context, config Config) (*Gateway, error) {
 	if g.dir, err = newStateDir(config.StateDir); err != nil {
 		return nil, err
 	}
-	guard, err := chooseDeviceGuard(g.dir, programs.smbd)
+	ownMounts := canUnshareMounts(programs.smbd)
+	if !ownMounts {
+		config.Log.Info("SMB clients will not see snapshots, because Stowage may not create a mount namespace; " +
+			"that takes root with CAP_SYS_ADMIN")
+	}
+	guard, err := chooseDeviceGuard(g.dir, ownMounts)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +91,9 @@ func Start(ctx context.Context, config Config) (*Gateway, error) {
 	if err := g.writeAccountsLocked(); err != nil {
 		return nil, err
 	}
-	g.smbd = &supervisor{programs: programs, dir: g.dir, guard: guard, log: config.Log, onFault: config.OnFault}
+	g.smbd = &supervisor{
+		programs: programs, dir: g.dir, guard: guard, ownMounts: ownMounts, log: config.Log, onFault: config.OnFault,
+	}
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	first := make(chan error, 1)
 	g.background.Go(func() { g.smbd.supervise(g.ctx, first) })

@@ -124,6 +124,7 @@ func (g *Gateway) relay(conn net.Conn, c *client, granted []*access.Volume) erro
 	if err != nil {
 		return err
 	}
+	g.awaitSnapshots(c)
 	hangUp := func() {
 		_ = conn.Close()
 		_ = backend.Close()

@@ -34,6 +34,8 @@ type share struct {
 	account access.Share
 	uid     uint32
 
+	snapshots snapshotMounts
+
 	usage   tree.Usage // As last measured.
 	inodes  int64      // The inode limit, or 0.
 	monitor *monitor   // Set while the volume is being measured.
@@ -47,13 +49,15 @@ func (s *share) over(export *access.Export) bool {
 type settings struct {
 	name, user, path                   string
 	readOnly, squash, encrypt, withNFS bool
+	versions                           bool // Previous Versions are on.
 	capabilities                       store.Capabilities
 }
 
 // section is one share in the Samba configuration of one client.
 type section struct {
 	settings
-	token string // Random, and replaced whenever the settings change.
+	token           string // Random, and replaced whenever the settings change.
+	snapshotsInRoot bool
 }
 
 // shared reports whether anybody may use the volume over SMB now.
@@ -122,13 +126,14 @@ func (g *Gateway) updateSectionLocked(c *client, volume *access.Volume) (changed
 	if err != nil {
 		return had, fmt.Errorf("volume %q: %w", export.Name, err)
 	}
-	next := section{token: old.token, settings: settings{
+	next := section{token: old.token, snapshotsInRoot: s.snapshots.inRoot, settings: settings{
 		name: export.Name, user: s.account.User, path: s.path, capabilities: export.Capabilities,
 		readOnly: rights.ReadOnly || s.over(export), squash: rights.RootSquash, encrypt: s.account.Encrypt,
-		withNFS: export.Serves(access.NFS4) || export.Serves(access.NFS3),
+		withNFS: export.Serves(access.NFS4) || export.Serves(access.NFS3), versions: g.smbd.ownMounts,
 	}}
 	if next.settings != old.settings {
 		next.token = rand.Text()
+		g.queueSnapshotsLocked(s)
 	}
 	c.sections[export.ID] = next
 	return next != old, nil
@@ -189,6 +194,7 @@ func (g *Gateway) removeIfUnshared(ctx context.Context, volume *access.Volume) e
 		return nil
 	}
 	running := s.monitor
+	g.queueSnapshotsLocked(s)
 	g.mu.Unlock()
 	if running != nil {
 		running.cancel()

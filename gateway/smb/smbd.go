@@ -66,10 +66,11 @@ func findPrograms() (programs, error) {
 // supervisor keeps smbd running on a loopback port.
 type supervisor struct {
 	programs
-	dir     stateDir
-	guard   deviceGuard
-	log     *slog.Logger
-	onFault func(error)
+	dir       stateDir
+	guard     deviceGuard
+	ownMounts bool // smbd runs in a mount namespace of its own.
+	log       *slog.Logger
+	onFault   func(error)
 
 	group   atomic.Int64          // The ID of smbd and of its process group, or 0.
 	port    atomic.Uint32         // Where smbd listens, or 0 until it answers.
@@ -93,7 +94,7 @@ func (s *supervisor) start(command *exec.Cmd) error {
 	s.starting.Lock()
 	defer s.starting.Unlock()
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if s.guard == guardRemount {
+	if s.ownMounts {
 		command.SysProcAttr.Cloneflags = syscall.CLONE_NEWNS
 	}
 	if err := command.Start(); err != nil {

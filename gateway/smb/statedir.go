@@ -39,12 +39,12 @@ func newStateDir(path string) (stateDir, error) {
 			return "", err
 		}
 	}
-	// smbd reads "shares" and "space" as the client's user. Samba requires mode 0755 on its own directory.
+	// smbd reads "shares", "space" and "snapshots" as the client's user. Samba requires mode 0755 on its own directory.
 	for _, sub := range []struct {
 		name string
 		mode fs.FileMode
 	}{
-		{"", 0o711}, {"shares", 0o711}, {"space", 0o711}, {"samba", 0o755},
+		{"", 0o711}, {"shares", 0o711}, {"space", 0o711}, {"snapshots", 0o711}, {"samba", 0o755},
 		{"private", 0o700}, {"clients", 0o700}, {"connects", 0o700},
 	} {
 		if err := os.MkdirAll(dir.path(sub.name), sub.mode); err != nil {
@@ -64,6 +64,9 @@ func (f stateDir) writeHook(guard deviceGuard) error {
 func (f stateDir) path(names ...string) string {
 	return filepath.Join(append([]string{string(f)}, names...)...)
 }
+
+// snapshots returns the path of a volume's [snapshotDir].
+func (f stateDir) snapshots(id store.ID) string { return f.path("snapshots", id.String()) }
 
 func (f stateDir) clientConf(alias string) string { return f.path("clients", alias+".conf") }
 

@@ -2,6 +2,7 @@ package exports
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	"stowage.dev/stowage/api"
@@ -19,6 +20,7 @@ type backing struct {
 	volume  *catalog.Volume
 	onDisk  *pool.Pool
 	opened  atomic.Pointer[pool.Opened] // The same for all who hold the volume at one time.
+	serving sync.Mutex                  // Orders the calls of serveSnapshots.
 }
 
 // Acquire fails at once where opening would block, so that a hung pool takes no more of a gateway's workers.
@@ -39,6 +41,7 @@ func (b *backing) Acquire() (access.Data, error) {
 	if opened.Disk != nil {
 		return access.Data{Disk: opened.Disk, Cache: opened.Cache, Reservations: opened.Reservations}, nil
 	}
+	b.serveSnapshots()
 	return access.Data{Tree: opened.Tree}, nil
 }
 

@@ -139,7 +139,7 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 	}
 	export.Limits = throttle.Limits{IOPS: r.IOLimits.MaxIOPS, BytesPerSecond: r.IOLimits.MaxBandwidth}
 	if len(r.HandleKey) > 0 {
-		export.RootToken = access.RootToken(r.HandleKey)
+		export.RootToken, export.Snapshots = access.RootToken(r.HandleKey), state.backing.servedSnapshots
 	}
 	for _, protocol := range r.Protocols {
 		export.Protocols = append(export.Protocols, access.Protocol(protocol))

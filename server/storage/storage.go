@@ -126,7 +126,7 @@ func Open(ctx context.Context, config Config) (*Storage, error) {
 	if err := s.Groups.Load(groupRows); err != nil {
 		return nil, config.Inventory.Damaged(err)
 	}
-	if err := s.Catalog.Load(rows, s.Usage, s.Space, s.Reconciler, s.Snapshots); err != nil {
+	if err := s.Catalog.Load(rows, s.Usage, s.Space, s.Reconciler, s.Snapshots, s.Exports); err != nil {
 		return nil, config.Inventory.Damaged(err)
 	}
 	if len(rows.Pools) == 0 {

@@ -60,6 +60,7 @@ type Attr struct {
 	UID, GID     uint32
 	Major, Minor uint32 // The device number of a device node.
 	FileID       uint64
+	Filesystem   uint64 // Zero in the volume itself. Each snapshot has its own value, since snapshots share file IDs.
 	Change       uint64 // The NFS change attribute. It differs after every change, and may also move once without one.
 	SizeBytes    int64
 	UsedBytes    int64
@@ -74,6 +75,11 @@ func (t *Tree) attrOf(st *unix.Statx_t, began statStart) Attr {
 		Major: st.Rdev_major, Minor: st.Rdev_minor, FileID: st.Ino,
 		SizeBytes: int64(st.Size), UsedBytes: int64(st.Blocks) * statBlockBytes,
 		Atime: timeOf(st.Atime), Mtime: timeOf(st.Mtime), Ctime: timeOf(st.Ctime),
+	}
+	if s := t.snapshot; s != nil {
+		// The real ctime moves whenever another snapshot links to the file, or is deleted.
+		attr.Filesystem, attr.Ctime, attr.Change = tagOf(s.ID)+1, s.CreatedAt, uint64(s.CreatedAt.UnixNano())
+		return attr
 	}
 	attr.Change = changeLog.attribute(fileKey{t.location.device, st.Ino}, attr.Ctime, t.shared.Load(), began)
 	return attr
@@ -90,7 +96,17 @@ func (n *node) attr() (Attr, error) {
 
 // GetAttr returns a file's attributes. It also works on a file that is open and has been deleted.
 func (t *Tree) GetAttr(h Handle) (Attr, error) {
-	n, err := t.resolve(h)
+	if h.isSnapshotList() {
+		_, attr := t.snapshotList()
+		return attr, t.checkIssued(h)
+	}
+	n, err := t.resolveToRead(h)
+	if isAny(err, unix.ESTALE) && h.inSnapshots() {
+		// Linux asks for a file's attributes before it closes it, and would never close it if that failed.
+		if n = t.served.stillOpen(h); n != nil {
+			err = nil
+		}
+	}
 	if err != nil {
 		return Attr{}, err
 	}
@@ -110,7 +126,11 @@ const (
 
 // Access returns what the caller may do to a file.
 func (t *Tree) Access(c Caller, h Handle) (Permission, Attr, error) {
-	n, err := t.resolve(h)
+	if h.isSnapshotList() {
+		attr, err := t.GetAttr(h)
+		return MayRead | MayExecute, attr, err
+	}
+	n, err := t.resolveToRead(h)
 	if err != nil {
 		return 0, Attr{}, err
 	}
@@ -119,7 +139,11 @@ func (t *Tree) Access(c Caller, h Handle) (Permission, Attr, error) {
 	if err != nil {
 		return 0, Attr{}, err
 	}
-	return n.permissions(c, &attr), attr, nil
+	granted := n.permissions(c, &attr)
+	if h.inSnapshots() {
+		granted &^= MayWrite
+	}
+	return granted, attr, nil
 }
 
 // permissions asks the kernel what the caller may do, so that ACLs count. Before Linux 5.8 the kernel can't answer for

@@ -30,7 +30,11 @@ type File struct {
 
 // Open opens a regular file. The caller must close it.
 func (t *Tree) Open(c Caller, h Handle, mode OpenMode) (*File, error) {
-	n, err := t.resolveRegular(h)
+	resolve := t.resolveToRead
+	if mode&Write != 0 {
+		resolve = t.resolve
+	}
+	n, err := asRegular(resolve(h))
 	if err != nil {
 		return nil, err
 	}

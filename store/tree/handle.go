@@ -3,6 +3,7 @@ package tree
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"encoding/binary"
 	"hash"
 	"sync"
 
@@ -15,12 +16,17 @@ const MaxHandleBytes = 64
 // On the wire, a handle consists of: one byte each for the version, the kind, the kernel's handle type and the length
 // of the body; the volume's ID; the body, padded with zeros to a multiple of four bytes; and a MAC of all that. The
 // root's handle ends after the volume's ID.
+//
+// Version 2 is for what lies in [SnapshotsName]. A body from Lustre leaves no space for more fields, so the first bytes
+// of the MAC are replaced by a tag, which is the start of the snapshot's ID. The rest of the MAC covers the full ID.
 const (
-	handleVersion = 1
+	handleVersion         = 1
+	snapshotHandleVersion = 2
 
 	versionAt, kindAt, typeAt, lengthAt, volumeAt, bodyAt = 0, 1, 2, 3, 4, 16
 
 	macBytes     = 16
+	tagBytes     = 6
 	maxBodyBytes = MaxHandleBytes - bodyAt - macBytes
 	minKeyBytes  = 16
 )
@@ -30,10 +36,14 @@ const (
 	kindRoot   = 0 // It has no body and no MAC, and stays the same for the volume's life, even after a restore.
 	kindKernel = 1 // The body is from name_to_handle_at.
 	kindInode  = 2 // The body is an inode's number and fingerprint, for the index.
+
+	// These have version 2, a MAC and no body.
+	kindSnapshotList = 3
+	kindSnapshotRoot = 4
 )
 
 // Handle names a file for as long as it exists, across renames and restarts. A file has one handle, so
-// handles can be compared and used as map keys. Its first byte on the wire is always 1.
+// handles can be compared and used as map keys. Its first byte on the wire is 1 or 2.
 type Handle struct {
 	bytes [MaxHandleBytes]byte // Zero past the handle's end.
 }
@@ -53,13 +63,15 @@ func ParseHandle(wire []byte) (Handle, error) {
 	var formed bool
 	switch length := h.bytes[lengthAt]; h.kind() {
 	case kindRoot:
-		formed = length == 0 && h.bytes[typeAt] == 0
+		formed = length == 0 && h.bytes[typeAt] == 0 && !h.inSnapshots()
+	case kindSnapshotList, kindSnapshotRoot:
+		formed = length == 0 && h.inSnapshots()
 	case kindKernel:
 		formed = length > 0 && length <= maxBodyBytes
 	case kindInode:
 		formed = length == inodeBodyBytes
 	}
-	if !formed || h.bytes[versionAt] != handleVersion || len(wire) != h.size() {
+	if !formed || h.bytes[versionAt] != handleVersion && !h.inSnapshots() || len(wire) != h.size() {
 		return Handle{}, ErrBadHandle
 	}
 	return h, nil
@@ -78,6 +90,18 @@ func (h *Handle) kind() byte   { return h.bytes[kindAt] }
 func (h *Handle) body() []byte { return h.bytes[bodyAt : bodyAt+int(h.bytes[lengthAt])] }
 func (h *Handle) macAt() int   { return bodyAt + (int(h.bytes[lengthAt])+3)&^3 }
 
+// inSnapshots reports whether the handle names [SnapshotsName] or anything below it.
+func (h *Handle) inSnapshots() bool    { return h.bytes[versionAt] == snapshotHandleVersion }
+func (h *Handle) isSnapshotList() bool { return h.kind() == kindSnapshotList }
+
+// tag returns the tag of the snapshot that the handle claims to be from.
+func (h *Handle) tag() uint64 { return tagOf(store.ID(h.bytes[h.macAt():])) }
+
+// tagOf returns the start of a snapshot's ID as a number.
+func tagOf(snapshot store.ID) uint64 {
+	return binary.BigEndian.Uint64(snapshot[:]) >> (64 - 8*tagBytes)
+}
+
 func (h *Handle) size() int {
 	if h.kind() == kindRoot {
 		return bodyAt
@@ -85,12 +109,21 @@ func (h *Handle) size() int {
 	return h.macAt() + macBytes
 }
 
-// Issued reports whether this tree issued h. The file may have been deleted since. It does not block.
+// Issued reports whether this tree issued h. The file may have been deleted since, but not its snapshot. It does
+// not block.
 func (t *Tree) Issued(h Handle) bool {
 	if h.kind() == kindRoot {
 		return h == t.root.handle
 	}
-	signed := t.signer.sign(h)
+	snapshot := t.snapshot
+	if snapshot == nil && h.inSnapshots() && !h.isSnapshotList() {
+		entry := t.served.withTag(h.tag())
+		if entry == nil {
+			return false
+		}
+		snapshot = &entry.ServedSnapshot
+	}
+	signed := t.signer.sign(h, snapshot)
 	return h.Volume() == t.id && hmac.Equal(signed.bytes[:], h.bytes[:])
 }
 
@@ -115,14 +148,20 @@ func newSigner(volumeKey, rootIdentity []byte) *signer {
 	return &signer{states: sync.Pool{New: func() any { return &signerState{mac: hmac.New(sha256.New, key)} }}}
 }
 
-// sign returns h with its MAC filled in.
-func (s *signer) sign(h Handle) Handle {
+// sign returns h with its MAC filled in. snapshot is the one that holds the file, or nil.
+func (s *signer) sign(h Handle, snapshot *ServedSnapshot) Handle {
 	state := s.states.Get().(*signerState)
 	defer s.states.Put(state)
 	state.handle = h
 	state.mac.Reset()
 	state.mac.Write(state.handle.bytes[:h.macAt()])
+	var tag []byte
+	if snapshot != nil {
+		state.mac.Write(snapshot.ID[:])
+		tag = snapshot.ID[:tagBytes]
+	}
 	copy(h.bytes[h.macAt():], state.mac.Sum(state.sum[:0])[:macBytes])
+	copy(h.bytes[h.macAt():], tag)
 	return h
 }
 
@@ -130,5 +169,8 @@ func (t *Tree) newHandle(kind, kernelType byte, body []byte) Handle {
 	h := RootHandle(t.id)
 	h.bytes[kindAt], h.bytes[typeAt], h.bytes[lengthAt] = kind, kernelType, byte(len(body))
 	copy(h.bytes[bodyAt:], body)
-	return t.signer.sign(h)
+	if t.snapshot != nil {
+		h.bytes[versionAt] = snapshotHandleVersion
+	}
+	return t.signer.sign(h, t.snapshot)
 }

@@ -23,11 +23,15 @@ type Locker struct {
 // NewLocker returns a lock owner that holds no locks yet. The caller must close it. It checks no permissions, because
 // the gateway knows in which mode its client has opened the file.
 func (t *Tree) NewLocker(h Handle) (*Locker, error) {
-	n, err := t.resolveRegular(h)
+	n, err := asRegular(t.resolveToRead(h))
 	if err != nil {
 		return nil, err
 	}
-	fd, err := openAsServer(n.fd, unix.O_RDWR)
+	flags := unix.O_RDWR
+	if h.inSnapshots() {
+		flags = unix.O_RDONLY
+	}
+	fd, err := openAsServer(n.fd, flags)
 	if isAny(err, unix.EROFS, unix.EPERM, unix.EACCES, unix.ETXTBSY) {
 		fd, err = openAsServer(n.fd, unix.O_RDONLY) // Enough for shared locks.
 	}

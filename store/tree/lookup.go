@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -24,15 +25,19 @@ func checkName(name string) error {
 	return nil
 }
 
-// resolveFor resolves a directory handle and validates a name that will be used in it.
+// resolveFor resolves a directory handle and validates a name that will be created or removed in it.
 func (t *Tree) resolveFor(dir Handle, name string) (*node, error) {
-	n, err := t.resolveDirectory(dir)
+	n, err := asDirectory(t.resolve(dir))
 	if err != nil {
 		return nil, err
 	}
 	if err := checkName(name); err != nil {
 		n.release()
 		return nil, err
+	}
+	if n.leadsToSnapshots(name) {
+		n.release()
+		return nil, unix.EROFS
 	}
 	return n, nil
 }
@@ -72,44 +77,69 @@ func (n *node) describeChild(name string, fd int) (Handle, Attr, error) {
 
 // Lookup finds a name in a directory. A mount point gives EACCES.
 func (t *Tree) Lookup(c Caller, dir Handle, name string) (Handle, Attr, error) {
-	parent, err := t.resolveFor(dir, name)
+	if dir.isSnapshotList() {
+		return t.lookupSnapshot(dir, name)
+	}
+	parent, err := asDirectory(t.resolveToRead(dir))
 	if err != nil {
 		return Handle{}, Attr{}, err
 	}
 	defer parent.release()
-	fd, err := parent.search(c, name)
-	if err != nil {
+	if err := checkName(name); err != nil {
 		return Handle{}, Attr{}, err
+	}
+	fd, err := parent.search(c, name)
+	switch {
+	case (err == nil || isAny(err, unix.ENOENT)) && parent.leadsToSnapshots(name):
+		if err == nil {
+			closeFD(fd)
+		}
+		h, attr := t.snapshotList()
+		return h, attr, nil
+	case err != nil:
+		return Handle{}, Attr{}, err
+	case parent.isHidden(name):
+		closeFD(fd)
+		return Handle{}, Attr{}, unix.ENOENT
 	}
 	return parent.describeChild(name, fd)
 }
 
 // Parent returns the parent of a directory. For the root it gives ENOENT.
 func (t *Tree) Parent(c Caller, dir Handle) (Handle, Attr, error) {
-	n, err := t.resolveDirectory(dir)
+	if dir.isSnapshotList() {
+		attr, err := t.GetAttr(t.Root())
+		return t.Root(), attr, cmp.Or(t.checkIssued(dir), err)
+	}
+	n, err := asDirectory(t.resolveToRead(dir))
 	if err != nil {
 		return Handle{}, Attr{}, err
 	}
 	defer n.release()
 	if n == t.root {
 		return Handle{}, Attr{}, unix.ENOENT
+	} else if n == n.tree.root {
+		h, attr := t.snapshotList()
+		return h, attr, nil
 	}
 	fd, err := n.search(c, "..")
 	if err != nil {
 		return Handle{}, Attr{}, err
 	}
 	// The directory may have been moved out of the volume since it was resolved.
-	if err := t.confineDirectory(fd); err != nil {
+	if err := n.tree.confineDirectory(fd); err != nil {
 		closeFD(fd)
 		return Handle{}, Attr{}, err
 	}
-	return t.describe(fd)
+	return n.tree.describe(fd)
 }
 
 // Readlink returns a symlink's target. Any other kind of file gives EINVAL.
 func (t *Tree) Readlink(h Handle) (string, error) {
-	n, err := t.resolve(h)
-	if err != nil {
+	n, err := t.resolveToRead(h)
+	if isAny(err, unix.EISDIR) {
+		return "", unix.EINVAL
+	} else if err != nil {
 		return "", err
 	}
 	defer n.release()

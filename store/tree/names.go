@@ -105,6 +105,9 @@ func (n *node) afterUnlink() {
 
 // Link creates a hard link to a file.
 func (t *Tree) Link(c Caller, file, dir Handle, name string) (DirChange, error) {
+	if file.inSnapshots() && !dir.inSnapshots() {
+		return DirChange{}, unix.EXDEV
+	}
 	n, err := t.resolve(file)
 	if err != nil {
 		return DirChange{}, err

@@ -124,6 +124,9 @@ func (n *node) beforeChange(offset, end int64) error {
 	if err := n.tree.checkStopped(); err != nil {
 		return err
 	}
+	if n.tree.snapshot != nil {
+		return unix.EROFS
+	}
 	for _, v := range n.tree.views {
 		v.preserve(n, offset, end)
 	}

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"iter"
@@ -36,7 +37,10 @@ type Entry struct {
 //
 // Cookies are the filesystem's own offsets. They stay valid across changes and restarts, and need no verifier.
 func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit func(*Entry) bool) (eof bool, err error) {
-	n, err := t.resolveDirectory(dir)
+	if dir.isSnapshotList() {
+		return t.listSnapshots(dir, cookie, detail, emit)
+	}
+	n, err := asDirectory(t.resolveToRead(dir))
 	if err != nil {
 		return false, err
 	}
@@ -54,6 +58,9 @@ func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit fu
 		return false, err
 	}
 	defer closeFD(listing)
+	if dir.inSnapshots() {
+		keepAtime(listing)
+	}
 	if cookie > math.MaxInt64 {
 		return false, ErrBadCookie
 	}
@@ -73,7 +80,8 @@ func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit fu
 		fresh = fresh.add(entry)
 		return emit(entry)
 	})
-	if err == nil && fresh != nil {
+	// A snapshot that is being deleted may have lost entries, and must not pass for complete.
+	if err = cmp.Or(err, n.tree.checkStopped()); err == nil && fresh != nil {
 		fresh.eof = eof
 		listingCache.put(key, fresh)
 	}
@@ -89,6 +97,9 @@ func (n *node) list(fd int, cookie uint64, detail bool, searchErr error, emit fu
 	for found, err := range dirents(fd) {
 		if err != nil {
 			return false, n.tree.reportIOError("list a directory", err)
+		}
+		if n.isHidden(found.name) {
+			continue
 		}
 		entry = Entry{Name: found.name, Cookie: found.next, FileID: found.ino, Type: found.kind, Err: searchErr}
 		if (detail || found.kind == 0) && entry.Err == nil {

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"math"
@@ -35,10 +36,15 @@ func (t *Tree) openRoot(directory string, key []byte) error {
 		closeFD(fd)
 		return err
 	}
-	t.root = t.addNode(RootHandle(t.id), fd, &st)
+	handle := RootHandle(t.id)
+	if t.snapshot == nil {
+		identity := inodeBody(fd, &st)
+		t.signer = newSigner(key, identity[:])
+	} else {
+		handle = t.newHandle(kindSnapshotRoot, 0, nil)
+	}
+	t.root = t.addNode(handle, fd, &st)
 	t.location.device, t.location.mountID = deviceOf(&st), st.Mnt_id
-	identity := inodeBody(fd, &st)
-	t.signer = newSigner(key, identity[:])
 	if _, err := t.refreshPrefix(); err != nil {
 		t.root.release()
 		return err
@@ -123,8 +129,17 @@ func (t *Tree) isRoot(st *unix.Statx_t) bool {
 	return st.Ino == t.root.ino && deviceOf(st) == t.location.device
 }
 
-// resolve returns the node of a handle, which the caller must release.
+// resolve returns the node of a handle, which the caller must release. It refuses a snapshot's handle with EROFS, so a
+// call can reach a snapshot only by choosing resolveToRead.
 func (t *Tree) resolve(h Handle) (*node, error) {
+	if h.inSnapshots() {
+		return nil, cmp.Or(t.checkIssued(h), error(unix.EROFS))
+	}
+	return t.resolveOwn(h)
+}
+
+// resolveOwn returns the node of a file of this very tree.
+func (t *Tree) resolveOwn(h Handle) (*node, error) {
 	if err := t.checkStopped(); err != nil {
 		return nil, err
 	}
@@ -153,9 +168,8 @@ func (t *Tree) resolve(h Handle) (*node, error) {
 	return t.addNode(h, fd, &st), nil
 }
 
-// resolveDirectory is resolve for a handle that must name a directory.
-func (t *Tree) resolveDirectory(h Handle) (*node, error) {
-	n, err := t.resolve(h)
+// asDirectory passes on the result of resolving a handle that must name a directory.
+func asDirectory(n *node, err error) (*node, error) {
 	if err != nil || n.kind == Directory {
 		return n, err
 	}
@@ -166,9 +180,8 @@ func (t *Tree) resolveDirectory(h Handle) (*node, error) {
 	return nil, unix.ENOTDIR
 }
 
-// resolveRegular is resolve for a handle that must name a regular file.
-func (t *Tree) resolveRegular(h Handle) (*node, error) {
-	n, err := t.resolve(h)
+// asRegular passes on the result of resolving a handle that must name a regular file.
+func asRegular(n *node, err error) (*node, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func (t *Tree) Verifier() (v Verifier) {
 
 // Commit syncs a file. An earlier write is durable if it returned the same verifier as Commit does.
 func (t *Tree) Commit(h Handle) (Verifier, error) {
-	n, err := t.resolveRegular(h)
+	n, err := asRegular(t.resolve(h))
 	if err != nil {
 		return Verifier{}, err
 	}

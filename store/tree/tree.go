@@ -82,6 +82,12 @@ type Tree struct {
 	index    *index   // Nil if the kernel can open files by handle.
 	counter  *counter // Nil if a project quota enforces the limits.
 
+	served snapshotSet
+
+	// These are set in the read-only tree of a served snapshot, which only the volume's tree uses.
+	snapshot *ServedSnapshot
+	volume   *Tree
+
 	limits   atomic.Pointer[Limits]
 	shared   atomic.Bool
 	stopped  atomic.Pointer[error]
@@ -157,6 +163,7 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 func (t *Tree) maintain() {
 	_ = t.syncClosedDirty()
 	t.saveCount(false)
+	t.served.closeIdle(time.Now().Add(-snapshotIdleTime))
 }
 
 // Close syncs all written data and saves the usage count. Every other call must have returned first. Afterwards, a
@@ -176,8 +183,8 @@ func (t *Tree) Close() error {
 	err := errors.Join(failures...)
 	t.saveCount(err == nil)
 	t.Stop(errors.New("the volume is closed"))
-	t.index.close()
-	t.root.release()
+	t.served.close()
+	t.releaseRoot()
 	return err
 }
 
@@ -192,6 +199,9 @@ func (t *Tree) Stop(reason error) {
 func (t *Tree) checkStopped() error {
 	if err := t.stopped.Load(); err != nil {
 		return *err
+	}
+	if t.volume != nil {
+		return t.volume.checkStopped()
 	}
 	return nil
 }

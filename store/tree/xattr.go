@@ -29,11 +29,11 @@ const (
 	XattrReplace           // Fails with ENODATA if the attribute does not exist.
 )
 
-func (t *Tree) resolveForXattrs(h Handle) (*node, error) {
+func (t *Tree) resolveForXattrs(h Handle, resolve func(Handle) (*node, error)) (*node, error) {
 	if !t.capabilities.Xattrs {
 		return nil, unix.EOPNOTSUPP
 	}
-	return t.resolve(h)
+	return resolve(h)
 }
 
 func checkXattrName(name string) error {
@@ -51,8 +51,10 @@ func (t *Tree) GetXattr(c Caller, h Handle, name string) (value []byte, err erro
 	if err := checkXattrName(name); err != nil {
 		return nil, err
 	}
-	n, err := t.resolveForXattrs(h)
-	if err != nil {
+	n, err := t.resolveForXattrs(h, t.resolveToRead)
+	if isAny(err, unix.EISDIR) { // The list of snapshots has no attributes.
+		return nil, unix.ENODATA
+	} else if err != nil {
 		return nil, err
 	}
 	defer n.release()
@@ -65,8 +67,10 @@ func (t *Tree) GetXattr(c Caller, h Handle, name string) (value []byte, err erro
 
 // ListXattrs returns the names of a file's extended attributes, sorted, to a caller who may read it.
 func (t *Tree) ListXattrs(c Caller, h Handle) ([]string, error) {
-	n, err := t.resolveForXattrs(h)
-	if err != nil {
+	n, err := t.resolveForXattrs(h, t.resolveToRead)
+	if isAny(err, unix.EISDIR) { // The list of snapshots has no attributes.
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
 	defer n.release()
@@ -115,7 +119,7 @@ func (t *Tree) changeXattr(h Handle, name string, change func(*node) error) (Dir
 	if err := checkXattrName(name); err != nil {
 		return DirChange{}, err
 	}
-	n, err := t.resolveForXattrs(h)
+	n, err := t.resolveForXattrs(h, t.resolve)
 	if err != nil {
 		return DirChange{}, err
 	}

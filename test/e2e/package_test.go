@@ -115,9 +115,12 @@ func TestPackages(t *testing.T) {
 		t.Fatal(err)
 	}
 	shared.SMB.Host = guest.Address
-	output, _ := smbclient(shared.SMB, shared.SMB, "get plain -; get disk -")
-	if !strings.Contains(output, "shared") ||
-		!strings.Contains(output, `NT_STATUS_ACCESS_DENIED opening remote file \disk`) {
+	var output string
+	rig.Eventually(t, "Samba reads the file in the volume and in its snapshot", func() bool {
+		output, _ = smbclient(shared.SMB, shared.SMB, "get plain -; get .snapshots/nodes/plain -; get disk -")
+		return strings.Count(output, "shared") == 2
+	})
+	if !strings.Contains(output, `NT_STATUS_ACCESS_DENIED opening remote file \disk`) {
 		t.Errorf("Samba must open the file and not the device:\n%s", output)
 	}
 
