@@ -96,7 +96,7 @@ func (s *Service) deleteBackups(
 	ids := s.unused(found, gone)
 	// restic refuses to prune while data is missing. A prune that has failed is tried again at once.
 	prune = (prune || t.status().Problems[pruning] != "") && !t.status().Damaged
-	if len(ids) == 0 && !(prune && t.status().NeedsPrune) {
+	if len(ids) == 0 && (!prune || !t.status().NeedsPrune) {
 		return nil
 	}
 	s.setRunning(ctx, t, pruning, nil)

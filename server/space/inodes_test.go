@@ -15,7 +15,7 @@ import (
 func createFiles(a *Appliance, name string, most int) int {
 	attachment := a.Attach(name)
 	defer attachment.Detach()
-	volume := attachment.Data.Tree
+	volume := attachment.Tree
 	for n := range most {
 		file, _, err := volume.Create(tree.Caller{}, volume.Root(), fmt.Sprint("f", n), tree.Creation{Open: tree.Write})
 		if err != nil {

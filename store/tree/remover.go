@@ -23,7 +23,7 @@ type level struct {
 	names []string // Read and not yet removed. The last is being worked on.
 }
 
-// remover holds one descriptor at any depth, since a client can nest directorys without limit.
+// remover holds one descriptor at any depth, since a client can nest directories without limit.
 type remover struct {
 	here   *os.File
 	device uint64
