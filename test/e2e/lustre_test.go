@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/fakelustre"
 	"stowage.dev/stowage/test/rig"
 )
@@ -48,4 +50,24 @@ func TestACloneOnLustreHasItsSourcesStripes(t *testing.T) {
 	if stripes := a.Volume("local").Stripes; stripes != nil {
 		t.Errorf("a clone on a local filesystem has %v", stripes)
 	}
+}
+
+func TestUsageOnLustreFollowsNativeWritesAndLateFreeing(t *testing.T) {
+	t.Parallel()
+	a, lustre := startOnLustre(t)
+	files := a.Create(api.CreateVolume{Name: "files", Type: api.TypeFile, SizeBytes: 32 << 20})
+	awaitUsed := func(what string, mib int64) {
+		await.Until(t, what, func() bool { return a.Volume("files").UsedBytes>>20 == mib })
+	}
+	data := bytes.Repeat([]byte{'x'}, 6<<20) // A snapshot would store zeros as holes.
+	if err := os.WriteFile(lustre.Dir+files.Lustre.Path+"/native", data, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	awaitUsed("the native write is counted", 6)
+	a.CLI("snapshot", "create", "files@s")
+	lustre.SetUnfreedBytes(t, 6<<20)
+	a.CLI("snapshot", "restore", "files@s", "--yes")
+	awaitUsed("the old data is still counted", 12)
+	lustre.SetUnfreedBytes(t, 0)
+	awaitUsed("the old data is no longer counted", 6)
 }
