@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"stowage.dev/stowage/api"
 	. "stowage.dev/stowage/server/storage/storagetest"
 )
 
@@ -26,4 +27,14 @@ func TestASnapshotNeedsSpaceOnlyForWhatChangedEvenAfterACrash(t *testing.T) {
 	a.Snapshot("db", "third")
 	Equal(t, Got(a.Snapshots.Get(a.Ctx, "db@third"))(t).UsedBytes/MiB, 2)
 	a.RequireConsistent()
+}
+
+func TestSnapshotsOfEmptyVolumesLeaveThePoolConsistent(t *testing.T) {
+	t.Parallel()
+	a := New(t, onExt4(32*MiB))
+	for _, kind := range []api.VolumeType{api.TypeBlock, api.TypeFile} {
+		a.Create(sized(string(kind), kind, MiB))
+		a.Snapshot(string(kind), "s")
+		a.RequireConsistent()
+	}
 }

@@ -227,8 +227,7 @@ func (f fixtureFacts) checkPool(t *testing.T, a *rig.Appliance) {
 		}
 	}
 	oldDisk := a.Create(api.CreateVolume{Name: "old-disk", From: "disk@" + f.OfDisk.ID, Grants: labGrants})
-	a.CLI("snapshot", "hold", f.OfDisk.ID)                // This rewrites its manifest.
-	a.CLI("pool", "set", "default", "--overcommit", "20") // The small filesystem has fewer inodes than its volumes.
+	a.CLI("snapshot", "hold", f.OfDisk.ID) // This rewrites its manifest.
 	a.CLI("snapshot", "create", "disk@new", "files@new")
 	attached := snapshotAsDisk(f.Disk, shown[api.Snapshot](t, a, "snapshot", "show", f.OfDisk.ID))
 	newDisk := a.Create(api.CreateVolume{Name: "new-disk", From: "disk@new", Grants: labGrants})
@@ -253,6 +252,7 @@ func (f fixtureFacts) checkPool(t *testing.T, a *rig.Appliance) {
 	defer c.Disconnect()
 	data, err := c.Read(f.Handle, 0, 4096)
 	requirePage("the old handle", 'b', data, err)
+	a.CLI("pool", "set", "default", "--overcommit", "20") // The small filesystem has fewer inodes than its volumes.
 	a.Create(api.CreateVolume{Name: "old-files", From: "files@" + f.OfFiles.ID, Grants: labGrants,
 		Protocols: []api.Protocol{api.ProtocolNFS3}})
 	root, err := c.Mount("old-files")

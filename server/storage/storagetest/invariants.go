@@ -2,10 +2,13 @@ package storagetest
 
 import (
 	"encoding/json"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/record"
@@ -48,6 +51,7 @@ func (a *Appliance) RequireConsistent() {
 				want.PromisedBytes += r.ProvisionedBytes()
 			}
 		}
+		snapshotsHoldData := false
 		for _, row := range rows.Snapshots {
 			if r := Got(record.DecodeSnapshot(row))(t); row.Pool == s.Name() {
 				a.requireAtRest(row.Name, r.State, r.Pending)
@@ -55,12 +59,13 @@ func (a *Appliance) RequireConsistent() {
 					recorded[r.ID] = row.Manifest
 				}
 				want.SnapshotBytes += r.UsedBytes
+				snapshotsHoldData = snapshotsHoldData || r.UsedBytes > 0 && holdsData(p.SnapshotPath(r.ID))
 			}
 		}
 		Equal(t, onPool, recorded)
 		await.Until(t, "the snapshots have been scanned for hard links", func() bool {
 			a.Space.RefreshSnapshots(a.Ctx, s)
-			return a.Space.View(s).SnapshotBytes > 0 || want.SnapshotBytes == 0 || p.Info().Capabilities.Reflink
+			return a.Space.View(s).SnapshotBytes > 0 || !snapshotsHoldData || p.Info().Capabilities.Reflink
 		})
 		have := a.Space.View(s)
 		want.SnapshotBytes = min(want.SnapshotBytes, have.SnapshotBytes) // Shared blocks count once, or not at all.
@@ -70,6 +75,19 @@ func (a *Appliance) RequireConsistent() {
 		a.requireNoLeftovers(p.Info().Path)
 	}
 	Equal(t, [2]int{len(rows.Volumes), len(rows.Snapshots)}, inMemory)
+}
+
+// holdsData reports whether any regular file at or below path has blocks.
+func holdsData(path string) (found bool) {
+	_ = filepath.WalkDir(path, func(path string, entry fs.DirEntry, err error) error {
+		var stat unix.Stat_t
+		if err == nil && entry.Type().IsRegular() && unix.Lstat(path, &stat) == nil && stat.Blocks > 0 {
+			found = true
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
 }
 
 func (a *Appliance) requireAtRest(name string, state api.State, pending record.Pending) {
