@@ -80,7 +80,7 @@ func (d *Disk) CanReflinkTo(dst *os.File) (bool, error) {
 	if err := errors.Join(unix.Fstat(d.fd, &from), unix.Fstat(int(dst.Fd()), &to)); err != nil {
 		return false, os.NewSyscallError("fstat", err)
 	}
-	return d.options.Capabilities.Reflink && from.Dev == to.Dev, nil
+	return d.Capabilities().Reflink && from.Dev == to.Dev, nil
 }
 
 // reflinksQuickly estimates whether a reflink of the whole image would block writers only briefly. It flushes twice,

@@ -55,6 +55,8 @@ type Disk struct {
 	size    atomic.Int64
 	failure atomic.Pointer[error]
 
+	capabilities atomic.Pointer[store.Capabilities] // Those of the options, until [Disk.ReplaceImage].
+
 	reportedIOError atomic.Bool           // OnFault has been called for a failed read or write.
 	syncFailure     atomic.Pointer[error] // The latest failed sync. It fails the copies that are in progress.
 
@@ -83,6 +85,7 @@ func Open(options Options) (*Disk, error) {
 	}
 	d := &Disk{options: options, file: file, fd: int(file.Fd())}
 	d.size.Store(info.Size())
+	d.capabilities.Store(&options.Capabilities)
 	return d, nil
 }
 
@@ -93,7 +96,7 @@ func (d *Disk) Close() error { return errors.Join(d.Flush(), d.file.Close()) }
 func (d *Disk) Size() int64 { return d.size.Load() }
 
 // Capabilities returns what the image's filesystem can do.
-func (d *Disk) Capabilities() store.Capabilities { return d.options.Capabilities }
+func (d *Disk) Capabilities() store.Capabilities { return *d.capabilities.Load() }
 
 // Err returns nil, or why the disk has failed.
 func (d *Disk) Err() error {

@@ -1,6 +1,11 @@
 package disk
 
-import "os"
+import (
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
 
 // Change is a range of the disk that is about to be written or discarded.
 type Change struct {
@@ -24,6 +29,24 @@ type Observer interface {
 func (d *Disk) Observe(observer Observer) {
 	defer d.HoldWrites()()
 	d.observers = append(d.observers, observer)
+}
+
+// Unobserve removes an observer.
+func (d *Disk) Unobserve(observer Observer) {
+	defer d.HoldWrites()()
+	d.observers = slices.DeleteFunc(d.observers, func(other Observer) bool { return other == observer })
+}
+
+// ReplaceImage makes the disk use the image of another disk, which holds the same data and which the caller then
+// closes. The caller holds writes. Reads need not wait, because the descriptor is replaced in one step.
+func (d *Disk) ReplaceImage(with *Disk) error {
+	if err := unix.Dup3(with.fd, d.fd, unix.O_CLOEXEC); err != nil {
+		return os.NewSyscallError("dup3", err)
+	}
+	d.options.Lease = with.options.Lease // It is read only under gate.
+	d.capabilities.Store(with.capabilities.Load())
+	d.reportedIOError.Store(false)
+	return nil
 }
 
 // announce tells the observers of a change. The caller holds gate for reading.

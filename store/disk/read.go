@@ -34,7 +34,7 @@ func (d *Disk) ReadAt(p []byte, offset int64) (int, error) {
 // ReadCached fills p from the page cache without waiting, and reports whether it could. If not, the contents
 // of p are undefined, and the caller should use ReadAt.
 func (d *Disk) ReadCached(p []byte, offset int64) bool {
-	if !d.options.Capabilities.NoWaitRead || len(p) == 0 || d.check(offset, int64(len(p))) != nil {
+	if !d.Capabilities().NoWaitRead || len(p) == 0 || d.check(offset, int64(len(p))) != nil {
 		return false
 	}
 	n, ok := pagecache.Read(d.fd, p, offset)

@@ -56,7 +56,7 @@ func (d *Disk) Discard(offset, length int64) error {
 		return err
 	}
 	defer d.gate.RUnlock()
-	if d.options.Capabilities.PunchHole && length > 0 {
+	if d.Capabilities().PunchHole && length > 0 {
 		// Splitting an extent can take a new block.
 		punch := func() error { return d.punch(offset, length) }
 		return d.options.WaitForSpace.Retry(punch(), 0, punch)

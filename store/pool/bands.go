@@ -46,12 +46,12 @@ type trackedImage struct {
 
 // trackBands starts to track the changes of a disk that has just been opened.
 func (o *Opened) trackBands(m Manifest, image openContent) trackedImage {
-	p := o.pool
+	p := o.pool()
 	o.tracker = snapshot.Track(o.Disk, snapshot.TrackerOptions{
 		OutsideWriters: p.HasOutsideWriters(m), Notes: p.bandNotes(filepath.Join(p.volumeDir(m.ID), dataName)),
 	})
 	return trackedImage{image, o.tracker, func(err error) {
-		if p.Err() == nil && !disk.IsFull(err) {
+		if o.pool().Err() == nil && !disk.IsFull(err) {
 			p.fault(m.ID, fmt.Errorf("save the list of changed bands: %w", err))
 		}
 	}}

@@ -47,12 +47,12 @@ func (blockDriver) initialize(dataDir string, m Manifest) error {
 }
 
 func (blockDriver) open(o *Opened, m Manifest, capabilities store.Capabilities) (_ openContent, err error) {
-	p := o.pool
-	o.Reservations = p.record(p.volumeDir(m.ID), reservationsName)
+	p := o.pool()
+	o.Reservations = MovableRecord{o, reservationsName}
 	o.Cache, err = writecache.Open(disk.Options{
 		Path: p.DataPath(m), Capabilities: capabilities, Lease: p.lease, WaitForSpace: p.spaceWaiter(m.ID),
 		OnFault: func(err error) { p.fault(m.ID, err) },
-	}, p.cacheOptions(m))
+	}, o.cacheOptions(m))
 	if err != nil {
 		return nil, err
 	}

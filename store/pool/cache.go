@@ -60,6 +60,18 @@ func (p *Pool) cacheOptions(m Manifest) writecache.Options {
 	return options
 }
 
+// cacheOptions returns options that follow the disk when it moves to another pool.
+func (o *Opened) cacheOptions(m Manifest) writecache.Options {
+	options := o.pool().cacheOptions(m)
+	options.Storage = MovableRecord{o, writeCacheName}
+	options.OnChange = func(status writecache.Status) {
+		o.recordsMu.RLock()
+		defer o.recordsMu.RUnlock()
+		o.pool().caches.set(m.ID, status)
+	}
+	return options
+}
+
 // openImage is the content of an open block volume.
 type openImage struct {
 	*disk.Disk

@@ -59,6 +59,9 @@ type driver interface {
 	snapshotSink(ctx context.Context, p *Pool, dataDir string, base *Snapshot) (contentSink, error)
 	// volumeSink returns a sink for a volume's data directory, which is new or holds the base of the changes.
 	volumeSink(p *Pool, dataDir string, m Manifest) (contentSink, error)
+
+	// beginMove prepares to copy an open volume to target, in the new data directory of another pool.
+	beginMove(from *Opened, to *Pool, dataDir string, target Manifest) (mover, error)
 }
 
 // openContent is the image or the directory tree of an open volume.

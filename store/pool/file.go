@@ -45,7 +45,7 @@ func (fileDriver) sizeMethod(p *Pool, m Manifest) Method {
 }
 
 func (fileDriver) open(o *Opened, m Manifest, capabilities store.Capabilities) (_ openContent, err error) {
-	o.Tree, err = openTree(o.pool, m, capabilities)
+	o.Tree, err = openTree(o.pool(), m, capabilities)
 	return openDirectory{o.Tree}, err
 }
 

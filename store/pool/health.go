@@ -26,6 +26,9 @@ func (p *Pool) CheckData(m Manifest) error {
 	if err := p.Err(); err != nil {
 		return err
 	}
+	if err := p.requireNotHidden(m); err != nil {
+		return err
+	}
 	path := p.volumeDir(m.ID) // An adopted path outlives its volume.
 	_, err := os.Lstat(path)
 	if err == nil && m.AdoptedPath != "" {

@@ -62,14 +62,56 @@ func (s *slot) requireClosed(m Manifest) error {
 type Opened struct {
 	Disk         *disk.Disk        // Set for a block volume.
 	Cache        *writecache.Cache // Set for a block volume.
-	Reservations Record            // Set for a block volume.
+	Reservations MovableRecord     // Set for a block volume.
 	Tree         *tree.Tree        // Set for a file volume.
 
 	content openContent
 	tracker *snapshot.Tracker // Set for a block volume.
-	pool    *Pool
 	id      store.ID
-	slot    *slot
+	home    atomic.Pointer[home]
+	// recordsMu is held for reading to use a [MovableRecord], and for writing while a move switches pools.
+	recordsMu sync.RWMutex
+}
+
+// home is where an open volume is. Only a move changes it, and holds the locks of both slots to do so.
+type home struct {
+	pool *Pool
+	slot *slot
+}
+
+func (o *Opened) pool() *Pool { return o.home.Load().pool }
+
+// lockHome returns the volume's home with its slot locked.
+func (o *Opened) lockHome() *home {
+	for {
+		h := o.home.Load()
+		if h.slot.mu.Lock(); o.home.Load() == h {
+			return h
+		}
+		h.slot.mu.Unlock()
+	}
+}
+
+// MovableRecord is a [Record] of an open disk, which follows the disk when it moves to another pool.
+type MovableRecord struct {
+	opened *Opened
+	name   string
+}
+
+func (r MovableRecord) in(p *Pool) Record { return p.record(p.volumeDir(r.opened.id), r.name) }
+
+// Load is [Record.Load].
+func (r MovableRecord) Load() ([]byte, error) {
+	r.opened.recordsMu.RLock()
+	defer r.opened.recordsMu.RUnlock()
+	return r.in(r.opened.pool()).Load()
+}
+
+// Save is [Record.Save].
+func (r MovableRecord) Save(data []byte) error {
+	r.opened.recordsMu.RLock()
+	defer r.opened.recordsMu.RUnlock()
+	return r.in(r.opened.pool()).Save(data)
 }
 
 // Acquire opens a volume, or shares it if it is already open. Call [Opened.Release] once for each Acquire.
@@ -90,16 +132,16 @@ func (p *Pool) Acquire(m Manifest) (*Opened, error) {
 
 // Release undoes one Acquire. The last Release flushes and closes the volume, and reports a failure to OnFault.
 func (o *Opened) Release() {
-	o.slot.mu.Lock()
-	defer o.pool.unlockSlot(o.id, o.slot)
-	if o.slot.refs--; o.slot.refs > 0 {
+	h := o.lockHome()
+	defer h.pool.unlockSlot(o.id, h.slot)
+	if h.slot.refs--; h.slot.refs > 0 {
 		return
 	}
 	// A failed disk has already reported its fault, and on a stopped pool every close fails.
-	if err := o.content.Close(); err != nil && !errors.Is(err, disk.ErrFailed) && o.pool.Err() == nil {
-		o.pool.fault(o.id, err)
+	if err := o.content.Close(); err != nil && !errors.Is(err, disk.ErrFailed) && h.pool.Err() == nil {
+		h.pool.fault(o.id, err)
 	}
-	o.slot.opened.Store(nil)
+	h.slot.opened.Store(nil)
 }
 
 func (p *Pool) fault(id store.ID, err error) {
@@ -116,7 +158,7 @@ func (p *Pool) spaceWaiter(id store.ID) store.SpaceWaiter {
 }
 
 func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
-	if err := errors.Join(p.ready(), s.requireNoUpdate(m)); err != nil {
+	if err := errors.Join(p.ready(), s.requireNoUpdate(m), p.requireNotHidden(m)); err != nil {
 		return nil, err
 	}
 	dir := p.volumeDir(m.ID)
@@ -136,7 +178,8 @@ func (p *Pool) openVolume(s *slot, m Manifest) (*Opened, error) {
 	if err := p.finishSwap(m); err != nil {
 		return nil, err
 	}
-	opened := &Opened{pool: p, id: m.ID, slot: s}
+	opened := &Opened{id: m.ID}
+	opened.home.Store(&home{p, s})
 	capabilities, err := p.capabilitiesFor(m)
 	if err == nil {
 		opened.content, err = drivers[m.Type].open(opened, m, capabilities)

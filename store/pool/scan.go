@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
@@ -18,9 +19,14 @@ type Listing struct {
 	Strays    []string // The paths of entries that are not named by an ID.
 }
 
-// List returns the pool's volumes and snapshots, complete or not, without reading their manifests.
+// List returns the pool's volumes and snapshots, complete or not, without reading their manifests. It leaves out those
+// that a [MoveMarker] hides.
 func (p *Pool) List() (Listing, error) {
 	if err := p.ready(); err != nil {
+		return Listing{}, err
+	}
+	hidden := map[store.ID]bool{} // A move may begin or end during the listing, so its marker is read twice.
+	if err := p.addHidden(hidden); err != nil {
 		return Listing{}, err
 	}
 	volumes, strays, err := listIDs(p.path(volumesName))
@@ -28,7 +34,14 @@ func (p *Pool) List() (Listing, error) {
 		return Listing{}, err
 	}
 	snapshots, moreStrays, err := listIDs(p.path(snapshotsName))
-	return Listing{Volumes: volumes, Snapshots: snapshots, Strays: append(strays, moreStrays...)}, err
+	if err == nil {
+		err = p.addHidden(hidden)
+	}
+	isHidden := func(id store.ID) bool { return hidden[id] }
+	return Listing{
+		Volumes: slices.DeleteFunc(volumes, isHidden), Snapshots: slices.DeleteFunc(snapshots, isHidden),
+		Strays: append(strays, moreStrays...),
+	}, err
 }
 
 func listIDs(dir string) (ids []store.ID, strays []string, err error) {

@@ -156,3 +156,11 @@ func (p *Pool) Resize(m Manifest) error {
 	}
 	return p.saveLocked(s, m)
 }
+
+// FitStripes returns the layout that a volume has after a move to this pool. Only Lustre keeps one.
+func (p *Pool) FitStripes(stripes lustre.Stripes) lustre.Stripes {
+	if p.info.Lustre == nil {
+		return lustre.Stripes{}
+	}
+	return stripes
+}

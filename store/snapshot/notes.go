@@ -201,3 +201,13 @@ func saveNotes(notes NoteStore, image *os.File, changes changeMap) error {
 	}
 	return notes.Save(data)
 }
+
+// Relocate tells the tracker that the disk's image is about to be replaced by an identical copy, whose notes belong in
+// another store and do not exist yet. The caller holds the disk's writes, and no snapshot is in progress.
+func (t *Tracker) Relocate(notes NoteStore) {
+	t.checkUntouched()
+	t.notesMu.Lock()
+	defer t.notesMu.Unlock()
+	t.options.Notes = notes
+	t.notesStored.Store(false)
+}

@@ -1,0 +1,184 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/durable"
+	"stowage.dev/stowage/store/snapshot"
+)
+
+// mover copies the data of an open volume to another pool. It is what differs between the types of volume in a move.
+type mover interface {
+	// catchUp brings the copy close to the volume, which may be in use. Progress receives the bytes copied so far.
+	catchUp(ctx context.Context, progress func(copiedBytes int64)) error
+	// switchOver makes the copy identical to the volume and stores it as target. It then calls commit, while nothing can
+	// change the volume. If that succeeds, whoever has the volume open uses the copy.
+	switchOver(ctx context.Context, target Manifest, commit func() error) error
+	close()
+}
+
+// Move copies a volume and its snapshots to another pool, and then switches to that copy. Only one goroutine may call
+// its methods. However it ends, one of the pools is left with a [MoveMarker], and the caller must discard that copy.
+type Move struct {
+	from, to *Pool
+	marker   MoveMarker // The target's.
+	opened   *Opened
+	mover    mover
+}
+
+// BeginMove starts to move a volume to another pool. Target is its manifest there. Call [Move.Close] afterwards.
+func (p *Pool) BeginMove(m Manifest, to *Pool, target Manifest) (_ *Move, err error) {
+	v := &Move{from: p, to: to}
+	v.marker = MoveMarker{MoveID: store.NewID(), VolumeID: m.ID, Name: m.Name, OtherPool: p.ID()}
+	if err := errors.Join(to.requireAbsent(to.volumeDir(m.ID)), p.makeMovesDir(), to.makeMovesDir()); err != nil {
+		return nil, err
+	}
+	if err := to.saveMoveMarker(v.marker); err != nil {
+		return nil, err
+	}
+	dir, _, err := to.beginVolume(target)
+	if err != nil {
+		return nil, err
+	}
+	incoming, err := to.makeIncoming(dir, target)
+	if err != nil {
+		return nil, err
+	}
+	if v.opened, err = p.Acquire(m); err != nil {
+		return nil, err
+	}
+	if v.mover, err = drivers[m.Type].beginMove(v.opened, to, incoming, target); err != nil {
+		v.opened.Release()
+		return nil, err
+	}
+	return v, nil
+}
+
+func (p *Pool) makeMovesDir() error {
+	if found, err := exists(p.path(movesName)); found || err != nil {
+		return err
+	}
+	return p.withReserve(func() error { return p.createDir(p.path(movesName), privateDirMode) })
+}
+
+// requireAbsent keeps a move from replacing, or later discarding, data that it has not written.
+func (p *Pool) requireAbsent(dir string) error {
+	if found, err := exists(dir); !found {
+		return err
+	}
+	return errorf(ErrUnsuitable, "%s exists already, and the inventory does not know it; move it out of the pool", dir)
+}
+
+// Close ends the move. It deletes nothing.
+func (v *Move) Close() {
+	v.mover.close()
+	v.opened.Release()
+}
+
+func (v *Move) during(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancelFrom := v.from.during(ctx)
+	ctx, cancelTo := v.to.during(ctx)
+	return ctx, func() {
+		cancelTo()
+		cancelFrom()
+	}
+}
+
+// AddSnapshots must name each snapshot before it is copied.
+func (v *Move) AddSnapshots(ids []store.ID) error {
+	next := v.marker
+	for _, id := range ids {
+		if slices.Contains(next.Snapshots, id) {
+			continue
+		}
+		if err := v.to.requireAbsent(v.to.snapshotDir(id)); err != nil {
+			return err
+		}
+		next.Snapshots = append(next.Snapshots, id)
+	}
+	v.marker = next
+	return v.to.saveMoveMarker(next)
+}
+
+// CopySnapshot copies a snapshot, and returns its manifest in the target. The copy shares what has not changed with
+// base, which is nil or the result of an earlier call. Progress receives each further number of bytes.
+func (v *Move) CopySnapshot(
+	ctx context.Context, s Snapshot, base *Snapshot, progress func(bytes int64),
+) (Snapshot, error) {
+	ctx, cancel := v.during(ctx)
+	defer cancel()
+	point, err := v.from.OpenSnapshot(ctx, s)
+	if err != nil {
+		return s, err
+	}
+	var baseIndex snapshot.Index
+	if base != nil {
+		basePoint, err := v.to.OpenSnapshot(ctx, *base)
+		if err != nil {
+			return s, err
+		}
+		baseIndex = basePoint.Index(ctx)
+	}
+	s.Stripes = v.to.FitStripes(s.Stripes)
+	receiver, err := v.to.ReceiveSnapshot(ctx, s, base)
+	if err != nil {
+		return s, err
+	}
+	err = endOfWrite(ctx, snapshot.Send(ctx, point, baseIndex, receiver, progress))
+	s.UsedBytes, s.UsedInodes = receiver.Usage().Bytes, receiver.Usage().Inodes
+	return s, errors.Join(err, receiver.Close())
+}
+
+// CatchUp copies the volume's data while it may be in use. A later call copies what has changed since.
+func (v *Move) CatchUp(ctx context.Context, progress func(copiedBytes int64)) error {
+	ctx, cancel := v.during(ctx)
+	defer cancel()
+	if err := v.to.step("copy"); err != nil {
+		return err
+	}
+	return endOfWrite(ctx, v.mover.catchUp(ctx, progress))
+}
+
+// Switch makes the target's copy the volume, with the manifest target. A disk may be in use, and its writes pause. A
+// file volume must have no client. Record is called once both copies are identical, and the move has happened if and
+// only if it succeeds. Otherwise Switch may be called again.
+//
+// If a marker then can't be removed, Switch stops that pool, so that nothing is written to a hidden copy.
+func (v *Move) Switch(ctx context.Context, target Manifest, record func() error) error {
+	ctx, cancel := v.during(ctx)
+	defer cancel()
+	if err := saveManifest(v.to, v.to.volumeDir(target.ID), target.ID, target); err != nil {
+		return err
+	}
+	outgoing := v.marker
+	outgoing.Outgoing, outgoing.OtherPool = true, v.to.ID()
+	return v.mover.switchOver(ctx, target, func() error {
+		if err := errors.Join(context.Cause(ctx), v.from.ready(), v.to.ready()); err != nil {
+			return err
+		}
+		err := v.from.saveMoveMarker(outgoing)
+		if err == nil {
+			err = record()
+		}
+		if err != nil {
+			v.from.revealOrStop(target)
+			return err
+		}
+		v.to.revealOrStop(target)
+		return nil
+	})
+}
+
+func (p *Pool) revealOrStop(m Manifest) {
+	if p.RevealCopy(m.ID) == nil {
+		return
+	}
+	// The first attempt may have removed the marker, and then failed to sync that.
+	if err := errors.Join(p.RevealCopy(m.ID), durable.SyncDir(p.path(movesName))); err != nil {
+		p.Stop(fmt.Errorf("the move of volume %q could not be concluded: %w", m.Name, err))
+	}
+}
