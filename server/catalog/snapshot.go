@@ -28,6 +28,7 @@ type Snapshot struct {
 
 	record  atomic.Pointer[record.Snapshot]
 	listed  atomic.Bool
+	moved   atomic.Bool // See [Catalog.Move].
 	readers atomic.Int64
 }
 
@@ -53,6 +54,9 @@ func (s *Snapshot) Subject() report.Subject {
 
 // RequireReady refuses a snapshot whose data is not complete.
 func (s *Snapshot) RequireReady() error {
+	if s.moved.Load() {
+		return errMoved
+	}
 	switch r := s.Record(); r.State {
 	case api.StateReady:
 		return nil
@@ -84,6 +88,9 @@ func snapshotNotFound(ref string) error {
 func (c *Catalog) CommitSnapshot(s *Snapshot, next record.Snapshot, checks ...Check) error {
 	c.commitMu.Lock()
 	defer c.commitMu.Unlock()
+	if s.moved.Load() {
+		return errMoved
+	}
 	if err := c.checkLocked(s.Pool, checks); err != nil {
 		return err
 	}

@@ -23,6 +23,7 @@ type Volume struct {
 
 	record  atomic.Pointer[record.Volume]
 	listed  atomic.Bool
+	movedTo atomic.Pointer[Volume] // See [Catalog.Move].
 	readers atomic.Int64
 	fault   atomic.Pointer[fault]
 	missing atomic.Value // A string: see [Volume.Missing].
@@ -60,7 +61,12 @@ func (v *Volume) SubjectNamed(name string) report.Subject {
 
 // Run runs work under the volume's Lock: see [pools.Call].
 func (v *Volume) Run(ctx context.Context, work func(context.Context) error) error {
-	return v.Pool.Run(ctx, v.Lock, v.Subject(), work)
+	return v.Pool.Run(ctx, v.Lock, v.Subject(), func(ctx context.Context) error {
+		if v.movedTo.Load() != nil {
+			return errMoved
+		}
+		return work(ctx)
+	})
 }
 
 // VolumeNotFound returns the error for a reference that matches no volume.
@@ -72,6 +78,8 @@ func VolumeNotFound(ref string) error {
 // RequireLive refuses a volume that has been deleted or purged.
 func (v *Volume) RequireLive() error {
 	switch r := v.Record(); {
+	case !v.Listed() && v.movedTo.Load() != nil:
+		return errMoved
 	case !v.Listed():
 		return VolumeNotFound(r.Name)
 	case r.Trashed():

@@ -25,6 +25,9 @@ var ErrNameTaken = errors.New("the name is taken")
 func (c *Catalog) Commit(v *Volume, next record.Volume, checks ...Check) error {
 	c.commitMu.Lock()
 	defer c.commitMu.Unlock()
+	if v.movedTo.Load() != nil {
+		return errMoved
+	}
 	// The name comes first: a concurrent, identical request may just have taken the space that a check looks for.
 	if other := c.Named(next.Name); other != nil && other != v && !next.Trashed() {
 		return ErrNameTaken
@@ -124,6 +127,7 @@ func (c *Catalog) Find(ref string) (*Volume, error) {
 	if v == nil {
 		return nil, VolumeNotFound(ref)
 	}
+	v, _ = v.Current()
 	return v, v.RequireLive()
 }
 
@@ -133,12 +137,16 @@ func (c *Catalog) Change(ctx context.Context, ref string, work func(context.Cont
 	if err != nil {
 		return nil, err
 	}
-	return v, v.Run(ctx, func(ctx context.Context) error {
+	err = v.Run(ctx, func(ctx context.Context) error {
 		if err := v.RequireLive(); err != nil {
 			return err
 		}
 		return work(ctx, v)
 	})
+	if moved := v.movedTo.Load(); moved != nil && errors.Is(err, errMoved) { // The call has waited for a move.
+		return c.Change(ctx, v.ID.String(), work)
+	}
+	return v, err
 }
 
 // Live returns the volumes outside the trash, in no order.

@@ -15,6 +15,11 @@ import (
 // backing opens a volume for the gateways. When a pool is opened again its volumes get new backings, which ends the
 // attachments to the old ones.
 type backing struct {
+	// home is held for reading to acquire or release the volume, and for writing by [Publisher.HandOver]. That changes
+	// volume and onDisk only for a disk that has users.
+	home  sync.RWMutex
+	users atomic.Int64
+
 	catalog *catalog.Catalog
 	usage   *usage.Tracker
 	volume  *catalog.Volume
@@ -25,6 +30,8 @@ type backing struct {
 
 // Acquire fails at once where opening would block, so that a hung pool takes no more of a gateway's workers.
 func (b *backing) Acquire() (access.Data, error) {
+	b.home.RLock()
+	defer b.home.RUnlock()
 	v := b.volume
 	b.usage.Opened(v) // This comes first, so that a pool that is being retired sees the volume as open.
 	onDisk, err := v.Pool.Acquire()
@@ -38,6 +45,7 @@ func (b *backing) Acquire() (access.Data, error) {
 		return access.Data{}, err
 	}
 	b.opened.Store(opened)
+	b.users.Add(1)
 	if opened.Disk != nil {
 		return access.Data{Disk: opened.Disk, Cache: opened.Cache, Reservations: opened.Reservations}, nil
 	}
@@ -58,6 +66,9 @@ func (b *backing) open(onDisk *pool.Pool) (*pool.Opened, error) {
 }
 
 func (b *backing) Release() {
+	b.home.RLock()
+	defer b.home.RUnlock()
+	b.users.Add(-1)
 	b.opened.Load().Release()
 	b.releasePool()
 }

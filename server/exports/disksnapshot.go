@@ -10,6 +10,8 @@ import (
 // AcquireDiskSnapshot implements [access.DiskSnapshots]. It finds only the snapshots of the backing's own volume,
 // because that volume's grants have admitted the client.
 func (b *backing) AcquireDiskSnapshot(id store.ID) (*snapshot.Disk, func(), error) {
+	b.home.RLock()
+	defer b.home.RUnlock()
 	v, s := b.volume, b.catalog.Snapshot(id)
 	if s == nil || s.Record().VolumeID != v.ID || s.Pool != v.Pool || s.Record().Type != pool.Block {
 		return nil, nil, access.ErrNoSnapshot
@@ -26,8 +28,8 @@ func (b *backing) AcquireDiskSnapshot(id store.ID) (*snapshot.Disk, func(), erro
 		return nil, nil, err
 	}
 	release := func() {
+		b.releasePool() // The pin keeps the volume from moving until then.
 		pinned.Unpin()
-		b.releasePool()
 	}
 	disk, err := onDisk.OpenDiskSnapshot(s.Record().Snapshot)
 	if err != nil {

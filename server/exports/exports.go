@@ -19,6 +19,7 @@ import (
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/revocations"
 	"stowage.dev/stowage/server/usage"
+	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/pool"
 )
 
@@ -46,19 +47,21 @@ type Publisher struct {
 	config Config
 
 	mu      sync.Mutex // Guards volumes, and the users of each publication.
-	volumes map[*catalog.Volume]*publication
+	volumes map[store.ID]*publication
 }
 
 type publication struct {
 	users int
 
-	mu      sync.Mutex // Held while the access table is changed, and never during I/O. Guards backing.
-	backing *backing
+	mu          sync.Mutex // Held while the access table is changed, and never during I/O. Guards the rest.
+	backing     *backing
+	suspended   string // Why [Publisher.Suspend] keeps clients away.
+	handingOver bool   // The backing stays, although the volume may have another pool.
 }
 
 // NewPublisher returns a Publisher that has published nothing yet.
 func NewPublisher(config Config) *Publisher {
-	return &Publisher{config: config, volumes: map[*catalog.Volume]*publication{}}
+	return &Publisher{config: config, volumes: map[store.ID]*publication{}}
 }
 
 // Publish tells the gateways a volume's current state, and waits until the requests that it no longer admits have
@@ -100,7 +103,8 @@ func (p *Publisher) Apply(v *catalog.Volume) access.Fence {
 }
 
 func (p *Publisher) applyLocked(v *catalog.Volume, state *publication) access.Fence {
-	if r := p.Enforced(v); v.Listed() && (r.State == api.StateReady || r.State == api.StateRestoring) {
+	v, listed := v.Current()
+	if r := p.Enforced(v); listed && (r.State == api.StateReady || r.State == api.StateRestoring) {
 		return p.config.Access.Apply(p.export(v, &r, state))
 	}
 	return p.config.Access.Remove(v.ID)
@@ -108,10 +112,10 @@ func (p *Publisher) applyLocked(v *catalog.Volume, state *publication) access.Fe
 
 func (p *Publisher) lock(v *catalog.Volume) *publication {
 	p.mu.Lock()
-	if p.volumes[v] == nil {
-		p.volumes[v] = &publication{}
+	if p.volumes[v.ID] == nil {
+		p.volumes[v.ID] = &publication{}
 	}
-	state := p.volumes[v]
+	state := p.volumes[v.ID]
 	state.users++
 	p.mu.Unlock()
 	state.mu.Lock()
@@ -122,8 +126,9 @@ func (p *Publisher) unlock(v *catalog.Volume, state *publication) {
 	state.mu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if state.users--; state.users == 0 && !v.Listed() {
-		delete(p.volumes, v)
+	state.users--
+	if _, listed := v.Current(); state.users == 0 && !listed {
+		delete(p.volumes, v.ID)
 	}
 }
 
@@ -131,7 +136,7 @@ func (p *Publisher) unlock(v *catalog.Volume, state *publication) {
 func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publication) access.Export {
 	// A hung pool stays exported. The hang may be a failover, and clients would lose their locks if they were cut off.
 	onDisk, offline := v.Pool.LastOpened()
-	if state.backing == nil || state.backing.onDisk != onDisk {
+	if b := state.backing; b == nil || !state.handingOver && (b.onDisk != onDisk || b.volume != v) {
 		state.backing = &backing{catalog: p.config.Catalog, usage: p.config.Usage, volume: v, onDisk: onDisk}
 	}
 	export := access.Export{
@@ -161,6 +166,8 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 		export.Unavailable = offline.Error()
 	} else if r.State == api.StateRestoring {
 		export.Unavailable = "it is being restored"
+	} else if state.suspended != "" {
+		export.Unavailable = state.suspended
 	} else {
 		export.Unavailable = v.Missing()
 	}

@@ -92,7 +92,10 @@ func (p *Pool) Acquire() (*pool.Pool, error) {
 	return p.store, nil
 }
 
-// Release undoes one [Pool.Acquire].
+// Retain is [Pool.Acquire] for a caller that is keeping the pool open already, and cannot fail.
+func (p *Pool) Retain() { p.work.Add(1) }
+
+// Release undoes one [Pool.Acquire] or [Pool.Retain].
 func (p *Pool) Release() { p.work.Done() }
 
 // Online returns the pool on disk, if new work may start on it.

@@ -28,6 +28,8 @@ type Config struct {
 	Now        func() time.Time
 	TrashKeep  time.Duration
 	HungAfter  time.Duration // How long an adopted path may take to answer.
+	// Prepare runs before a recovery, and returns the problems that it has found.
+	Prepare func(context.Context) []string
 }
 
 // Service scans pools. It is safe for concurrent use.
@@ -65,6 +67,7 @@ func (s *Service) state(p *pools.Pool) *poolState {
 // manifest that it has a record of. It is safe to repeat.
 func (s *Service) Recover(ctx context.Context) (api.Recovery, error) {
 	all := api.Recovery{Volumes: []string{}, Snapshots: []string{}, Problems: []string{}}
+	all.Problems = append(all.Problems, s.Prepare(ctx)...)
 	for _, p := range s.Pools.All() {
 		found, err := pools.Call(ctx, p, s.state(p).scanning, p.Subject(),
 			func(ctx context.Context) (api.Recovery, error) {

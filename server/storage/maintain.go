@@ -58,6 +58,7 @@ func (o *poolObserver) VolumeFailed(id store.ID, err error) {
 }
 
 func (o *poolObserver) Reconcile(p *pools.Pool) {
+	o.Moves.ConcludeInterrupted(p)
 	o.Reconciler.ReconcileQueued(p)
 	o.Snapshots.ReconcilePending(p)
 	o.Groups.ConfirmSynced(p.Context())

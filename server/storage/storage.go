@@ -16,6 +16,7 @@ import (
 	"stowage.dev/stowage/server/exports"
 	"stowage.dev/stowage/server/groups"
 	"stowage.dev/stowage/server/jobs"
+	"stowage.dev/stowage/server/move"
 	"stowage.dev/stowage/server/nodes"
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/protection"
@@ -82,6 +83,7 @@ type Storage struct {
 	Exports   *exports.Publisher
 	Jobs      *jobs.Runner
 	Recovery  *recovery.Service
+	Moves     *move.Service
 	// Protection takes a source from each feature that copies volumes.
 	Protection protection.Registry
 
@@ -203,9 +205,13 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 		Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now, ViewVolume: s.Volumes.View,
 	})
 	s.Protection.Add(s.Snapshots.Protection)
+	s.Moves = move.New(move.Config{
+		Pools: s.Pools, Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports,
+		Reconciler: s.Reconciler, Snapshots: s.Snapshots, Jobs: s.Jobs, Report: s.Report, ViewVolume: s.Volumes.View,
+	})
 	s.Recovery = recovery.New(recovery.Config{
-		Groups: s.Groups,
-		Pools:  s.Pools, Catalog: s.Catalog, Reconciler: s.Reconciler, Report: s.Report, Now: now,
+		Groups: s.Groups, Prepare: s.Moves.BeforeRecovery,
+		Pools: s.Pools, Catalog: s.Catalog, Reconciler: s.Reconciler, Report: s.Report, Now: now,
 		TrashKeep: config.TrashKeep, HungAfter: timing.Hung,
 	})
 	return s

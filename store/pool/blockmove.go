@@ -53,12 +53,16 @@ func (m *diskMover) catchUp(ctx context.Context, progress func(int64)) error {
 	}))
 }
 
-func (m *diskMover) switchOver(ctx context.Context, target Manifest, commit func() error) error {
-	defer m.mirror.Unthrottle()
+func (m *diskMover) prepareSwitch(ctx context.Context, target Manifest) error {
 	if err := m.store(target); err != nil {
 		return err
 	}
-	if err := m.mirror.CatchUp(ctx, func(int64) {}); err != nil {
+	return m.catchUp(ctx, func(int64) {})
+}
+
+func (m *diskMover) switchOver(ctx context.Context, target Manifest, commit func() error) error {
+	defer m.mirror.Unthrottle()
+	if err := m.mirror.CatchUp(ctx, func(int64) {}); err != nil { // The caller has waited for locks since.
 		return err
 	}
 	o := m.opened

@@ -80,9 +80,9 @@ func (m *treeMover) retireLastPass(ctx context.Context, dir string) (*tree.Store
 	return tree.OpenStored(ctx, filepath.Join(dir, previousName), filepath.Join(dir, previousIndexName), m.target.ID)
 }
 
-func (m *treeMover) switchOver(ctx context.Context, target Manifest, commit func() error) error {
+func (m *treeMover) prepareSwitch(ctx context.Context, target Manifest) error {
 	m.target = target
-	if err := endOfWrite(ctx, m.catchUp(ctx, nil)); err != nil {
+	if err := m.catchUp(ctx, nil); err != nil {
 		return err
 	}
 	if m.unstable.Count > 0 {
@@ -98,5 +98,9 @@ func (m *treeMover) switchOver(ctx context.Context, target Manifest, commit func
 		return err
 	}
 	m.last = dataName
+	return nil
+}
+
+func (*treeMover) switchOver(_ context.Context, _ Manifest, commit func() error) error {
 	return commit()
 }

@@ -15,8 +15,10 @@ import (
 type mover interface {
 	// catchUp brings the copy close to the volume, which may be in use. Progress receives the bytes copied so far.
 	catchUp(ctx context.Context, progress func(copiedBytes int64)) error
-	// switchOver makes the copy identical to the volume and stores it as target. It then calls commit, while nothing can
-	// change the volume. If that succeeds, whoever has the volume open uses the copy.
+	// prepareSwitch stores the copy as target, and does all that would make switchOver take long.
+	prepareSwitch(ctx context.Context, target Manifest) error
+	// switchOver calls commit while the copy is identical to the volume, and nothing can change that. If commit
+	// succeeds, whoever has the volume open uses the copy.
 	switchOver(ctx context.Context, target Manifest, commit func() error) error
 	close()
 }
@@ -34,6 +36,11 @@ type Move struct {
 func (p *Pool) BeginMove(m Manifest, to *Pool, target Manifest) (_ *Move, err error) {
 	v := &Move{from: p, to: to}
 	v.marker = MoveMarker{MoveID: store.NewID(), VolumeID: m.ID, Name: m.Name, OtherPool: p.ID()}
+	for _, pool := range []*Pool{p, to} {
+		if err := pool.requireNotHidden(m); err != nil {
+			return nil, err
+		}
+	}
 	if err := errors.Join(to.requireAbsent(to.volumeDir(m.ID)), p.makeMovesDir(), to.makeMovesDir()); err != nil {
 		return nil, err
 	}
@@ -143,17 +150,26 @@ func (v *Move) CatchUp(ctx context.Context, progress func(copiedBytes int64)) er
 	return endOfWrite(ctx, v.mover.catchUp(ctx, progress))
 }
 
-// Switch makes the target's copy the volume, with the manifest target. A disk may be in use, and its writes pause. A
-// file volume must have no client. Record is called once both copies are identical, and the move has happened if and
-// only if it succeeds. Otherwise Switch may be called again.
-//
-// If a marker then can't be removed, Switch stops that pool, so that nothing is written to a hidden copy.
-func (v *Move) Switch(ctx context.Context, target Manifest, record func() error) error {
+// MovesInUse reports whether a volume of this type may have clients from [Move.PrepareSwitch] on.
+func (t Type) MovesInUse() bool { return t == Block }
+
+// PrepareSwitch gives the copy its final manifest, and brings it up to date. [Move.Switch] must follow.
+func (v *Move) PrepareSwitch(ctx context.Context, target Manifest) error {
 	ctx, cancel := v.during(ctx)
 	defer cancel()
 	if err := saveManifest(v.to, v.to.volumeDir(target.ID), target.ID, target); err != nil {
 		return err
 	}
+	return endOfWrite(ctx, v.mover.prepareSwitch(ctx, target))
+}
+
+// Switch makes the target's copy the volume, while a disk's writes pause. Record is called once both copies are
+// identical, and the move has happened if and only if it succeeds. Otherwise the switch may be prepared again.
+//
+// If a marker then can't be removed, Switch stops that pool, so that nothing is written to a hidden copy.
+func (v *Move) Switch(ctx context.Context, target Manifest, record func() error) error {
+	ctx, cancel := v.during(ctx)
+	defer cancel()
 	outgoing := v.marker
 	outgoing.Outgoing, outgoing.OtherPool = true, v.to.ID()
 	return v.mover.switchOver(ctx, target, func() error {
