@@ -16,7 +16,7 @@ const overcommitUsage = "how much may be provisioned, as a `multiple` of the poo
 
 func newPool() *cobra.Command {
 	command := group("pool", "Manage pools, the directories that store volumes",
-		newPoolAdd(), newPoolList(), newPoolShow(), newPoolSet(), newPoolSetDefault(), newPoolRemove())
+		newPoolAdd(), newPoolList(), newPoolShow(), newPoolSet(), newPoolSetDefault(), newPoolDrain(), newPoolRemove())
 	command.Aliases = []string{"pools"}
 	return command
 }

@@ -14,6 +14,7 @@ func newVolume() *cobra.Command {
 	command := group("volume", "Create, share, change and delete volumes",
 		newVolumeCreate(), newVolumeAdopt(), newVolumeList(), newVolumeShow(),
 		newVolumeAllow(), newVolumeDeny(), newVolumeResize(), newVolumeSet(), newVolumeLabel(),
+		newVolumeRename(), newVolumeMove(),
 		newVolumeRotatePassword(), newVolumeClearFault(), newVolumeDelete(), newVolumeUndelete(), newVolumePurge())
 	command.Aliases = []string{"volumes"}
 	return command

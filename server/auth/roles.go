@@ -28,6 +28,7 @@ const (
 	DeleteVolume   Action = "DeleteVolume"
 	UndeleteVolume Action = "UndeleteVolume"
 	PurgeVolume    Action = "PurgeVolume"
+	MoveVolume     Action = "MoveVolume"
 
 	CreateSnapshot  Action = "CreateSnapshot"
 	RestoreSnapshot Action = "RestoreSnapshot"
@@ -74,6 +75,7 @@ var rolesByAction = map[Action][]api.Role{
 	DeleteVolume:   provisioners,
 	UndeleteVolume: provisioners,
 	PurgeVolume:    admins,
+	MoveVolume:     provisioners,
 
 	CreateSnapshot:  provisioners,
 	RestoreSnapshot: provisioners,

@@ -62,7 +62,7 @@ type Service struct {
 // claim gives one move, or the conclusion of one, the sole use of a volume's markers.
 type claim struct {
 	to       *pools.Pool // Nil for a conclusion.
-	job      *jobs.Job // Set under Service.mu, before the volume's Lock is released.
+	job      *jobs.Job   // Set under Service.mu, before the volume's Lock is released.
 	released chan struct{}
 }
 

@@ -14,7 +14,6 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 	. "stowage.dev/stowage/server/storage/storagetest"
-	"stowage.dev/stowage/store/snapshot"
 	"stowage.dev/stowage/test/await"
 )
 
@@ -164,7 +163,7 @@ func load(t testing.TB, attached *access.Attachment, onWrite func()) (stop func(
 func TestADiskMovesUnderIO(t *testing.T) {
 	t.Parallel()
 	request := Request("db", api.TypeBlock)
-	request.SizeBytes, request.Cache = 2*snapshot.BandBytes, api.CacheWriteback
+	request.SizeBytes, request.Cache = 4*MiB, api.CacheWriteback
 	a := twoPools(t, request)
 	a.Snapshot("db", "before")
 	attached := a.Attach("db")
@@ -192,6 +191,7 @@ func TestADiskMovesUnderIO(t *testing.T) {
 	clone := a.Create(api.CreateVolume{Name: "clone", From: "db@after"})
 	Equal(t, bytes.Equal(Got(os.ReadFile(a.Table.ByName(clone.Name).Export().Path))(t), want), true)
 
+	Got(a.Pools.Update(a.Ctx, "other", api.UpdatePool{Default: new(true)}))(t)
 	Must(t, a.Pools.Remove(a.Ctx, "default")) // The session no longer keeps the old pool open.
 	session.Logout()
 	Equal(t, len(a.Catalog.Named("db").CacheStatus().LoggedIn), 0)
@@ -320,7 +320,7 @@ func TestARenameTakesTheSnapshotsAndTheExportAlong(t *testing.T) {
 		Refused(t, rename("taken", "free"), api.CodeInUse, `node "one"`)
 
 		attached := a.Attach("db")
-		Must(t, rename("db", " New "))
+		Must(t, rename("db", "New"))
 		attached.Enter().Leave() // The client has not been cut off.
 		attached.Detach()
 		Equal(t, a.Table.ByName("db") == nil, true)

@@ -78,6 +78,7 @@ func New(config Config) http.Handler {
 	router.NoMethod(func(c *gin.Context) { noRoute(c, http.StatusMethodNotAllowed) })
 
 	e.volumeRoutes()
+	e.moveRoutes()
 	e.snapshotRoutes()
 	e.jobRoutes()
 	e.scheduleRoutes()

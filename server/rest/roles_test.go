@@ -51,6 +51,10 @@ var rolesByCall = map[string]string{
 	"POST /snapshots/{snapshot}/restore":     provisioners,
 	"GET /volumes/{volume}?secrets=true":     provisioners,
 
+	"POST /volumes/{volume}/move": provisioners,
+	"POST /volumes/{volume}/rename": provisioners,
+	"POST /pools/{pool}/drain": admins,
+
 	"GET /groups":            readers,
 	"GET /groups/{group}":    readers,
 	"GET /access":            readers,
