@@ -202,7 +202,10 @@ func (r *volumeResource) Update(ctx context.Context, req resource.UpdateRequest,
 		update.CHAP, update.ChosenCHAP = configured(plan.CHAP), plan.chosenCHAP()
 	}
 	update.SMBEncrypt = configured(plan.SMBEncrypt)
-	if _, err = r.client.UpdateVolume(ctx, state.ID.ValueString(), update); err == nil {
+	if err = r.renameAndMove(ctx, plan, state); err == nil {
+		_, err = r.client.UpdateVolume(ctx, state.ID.ValueString(), update)
+	}
+	if err == nil {
 		err = r.refresh(ctx, &plan)
 	}
 	if !failed(&resp.Diagnostics, "change the volume", err) {

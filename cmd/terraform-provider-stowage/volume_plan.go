@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
@@ -79,15 +77,16 @@ func (r *volumeResource) ModifyPlan(
 		return
 	}
 
-	if changed := replacingChanges(plan, state); len(changed) > 0 {
-		for _, name := range changed {
-			resp.RequiresReplace.Append(path.Root(name))
-		}
+	if !plan.Type.Equal(state.Type) {
+		resp.RequiresReplace.Append(path.Root("type"))
 		resp.Diagnostics.AddWarning("This plan replaces a volume, and its data is lost", fmt.Sprintf(
-			"Changing %s deletes volume %s and makes a new one. "+
-				"To keep the data, undo the change, or make a second volume with from = %[2]s.",
-			strings.Join(changed, " and "), state.Name))
+			"Changing type deletes volume %s and makes a new one. "+
+				"To keep the data, undo the change, or make a second volume with from = %[1]s.",
+			state.Name))
 		return
+	}
+	if kind := api.VolumeType(state.Type.ValueString()); !plan.Pool.Equal(state.Pool) {
+		resp.Diagnostics.AddAttributeWarning(path.Root("pool"), "This plan moves a volume", api.MoveNotice(kind))
 	}
 
 	// A clone is independent of its source, so a change of from must not replace the clone and lose its data.
@@ -106,7 +105,8 @@ func (r *volumeResource) ModifyPlan(
 		// A Kubernetes claim that refers to size_bytes needs its value at plan time.
 		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), wanted)...)
 	}
-	if plan.Protocols.Equal(state.Protocols) && plan.CHAP.Equal(state.CHAP) && plan.ChosenCHAP.Equal(state.ChosenCHAP) {
+	if plan.Name.Equal(state.Name) && plan.Protocols.Equal(state.Protocols) &&
+		plan.CHAP.Equal(state.CHAP) && plan.ChosenCHAP.Equal(state.ChosenCHAP) {
 		for name := range endpointAttributes {
 			var value types.String
 			resp.Diagnostics.Append(req.State.GetAttribute(ctx, path.Root(name), &value)...)
@@ -127,15 +127,4 @@ func checkResize(plan, state volumeModel, sizeBytes int64) error {
 		return errors.New("to shrink it, set allow_shrink = true")
 	}
 	return err
-}
-
-// replacingChanges names the changed attributes that a volume can't change in place.
-func replacingChanges(plan, state volumeModel) []string {
-	changed := map[string]bool{
-		"name": !plan.Name.Equal(state.Name),
-		"type": !plan.Type.Equal(state.Type),
-		"pool": !plan.Pool.Equal(state.Pool),
-	}
-	maps.DeleteFunc(changed, func(_ string, is bool) bool { return !is })
-	return slices.Sorted(maps.Keys(changed))
 }

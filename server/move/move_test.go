@@ -191,7 +191,7 @@ func TestADiskMovesUnderIO(t *testing.T) {
 	clone := a.Create(api.CreateVolume{Name: "clone", From: "db@after"})
 	Equal(t, bytes.Equal(Got(os.ReadFile(a.Table.ByName(clone.Name).Export().Path))(t), want), true)
 
-	Got(a.Pools.Update(a.Ctx, "other", api.UpdatePool{Default: new(true)}))(t)
+	Got(a.Pools.Update(a.Ctx, "other", api.UpdatePool{Default: true}))(t)
 	Must(t, a.Pools.Remove(a.Ctx, "default")) // The session no longer keeps the old pool open.
 	session.Logout()
 	Equal(t, len(a.Catalog.Named("db").CacheStatus().LoggedIn), 0)

@@ -90,12 +90,14 @@ variable "who" { default = "192.0.2.11/32" }
 variable "snapshot" { default = "first" }
 variable "chap" { default = null }
 variable "protocol" { default = "iscsi" }
+variable "type" { default = "block" }
+variable "pool" { default = null }
 data "stowage_pool" "default" {}
 resource "stowage_volume" "db" {
   name   = var.name
-  type   = "block"
+  type   = var.type
   size   = var.size
-  pool   = data.stowage_pool.default.name
+  pool   = coalesce(var.pool, data.stowage_pool.default.name)
   chap   = true
   labels = { team = "a" }
 
@@ -133,7 +135,14 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 
 	f.expect(1, tofuPlan+" -var size=32Mi", "A volume can't shrink")
 	f.expect(1, tofuPlan+" -var size=lots", "Invalid size")
-	f.expect(2, tofuPlan+" -var name=other", "must be replaced", "replaces a volume, and its data is lost")
+	f.expect(2, tofuPlan+" -var type=file", "must be replaced", "replaces a volume, and its data is lost")
+	appliance.CLI("pool", "add", "new", rig.TempDir(t))
+	f.expect(0, tofuApply+" -var name=other -var pool=new", "This plan moves a volume", "0 added, 1 changed, 0 destroyed")
+	if moved := appliance.Volume("other"); moved.ID != db.ID || moved.Pool != "new" {
+		t.Fatalf("after a rename and a move, the appliance has %+v", moved)
+	}
+	appliance.CLI("volume", "rename", "other", "db")
+	appliance.CLI("volume", "move", "db", "--pool", "default")
 	f.expect(1, tofuPlan+" -var protocol=nfs -var who=192.0.2.11/24", "Invalid protocols", "one machine or its network")
 	f.expect(1, tofuPlan+" -var size=10 -var name=DB", `would store "DB" as "db"`)
 	f.expect(1, tofuPlan+" -var size=10", "Invalid size", "from 1 MiB")
