@@ -51,9 +51,9 @@ var rolesByCall = map[string]string{
 	"POST /snapshots/{snapshot}/restore":     provisioners,
 	"GET /volumes/{volume}?secrets=true":     provisioners,
 
-	"POST /volumes/{volume}/move": provisioners,
+	"POST /volumes/{volume}/move":   provisioners,
 	"POST /volumes/{volume}/rename": provisioners,
-	"POST /pools/{pool}/drain": admins,
+	"POST /pools/{pool}/drain":      admins,
 
 	"GET /groups":            readers,
 	"GET /groups/{group}":    readers,
