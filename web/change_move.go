@@ -26,7 +26,8 @@ func (s *Site) moveVolume(v *visit) (*form, error) {
 	to, err := s.otherPoolField(v, "pool", volume.Pool)
 	return &form{
 		Title: "Move " + volume.Name, Submit: "Move", Back: volumePath(volume), Fields: []*field{to},
-		Intro: "Its snapshots move too, and it keeps its ID, its grants and its secrets. " + api.MoveNotice(volume.Type),
+		Intro: "Its snapshots move too, and it keeps its ID, its grants and its secrets. " +
+			api.MoveNotice(volume.Type),
 		apply: func(f *form) (notice, error) {
 			_, err := s.config.Storage.Moves.Move(v.ctx, volume.ID, api.MoveVolume{Pool: f.text("pool")})
 			return noticef("Volume “%s” is being moved.", volume.Name), err
@@ -42,7 +43,8 @@ func (s *Site) drainPool(v *visit) (*form, error) {
 	to, err := s.otherPoolField(v, "to", pool.Name)
 	return &form{
 		Title: "Drain " + pool.Name, Submit: "Drain", Back: "/pools", Fields: []*field{to},
-		Intro: "All of its volumes move, with their snapshots. The trash stays. " + api.MoveNotice(api.TypeBlock) + " " +
+		Intro: "All of its volumes move, with their snapshots. The trash stays. " + api.MoveNotice(api.TypeBlock) +
+			" " +
 			api.MoveNotice(api.TypeFile),
 		apply: func(f *form) (notice, error) {
 			_, err := s.config.Storage.Moves.Drain(v.ctx, pool.ID, api.DrainPool{To: f.text("to")})
@@ -57,7 +59,8 @@ func (s *Site) drainPool(v *visit) (*form, error) {
 func (s *Site) renameVolume(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	return &form{
-		Title: "Rename " + volume.Name, Submit: "Rename", Back: volumePath(volume), Intro: api.RenameNotice(volume.Type),
+		Title: "Rename " + volume.Name, Submit: "Rename", Back: volumePath(volume),
+		Intro:  api.RenameNotice(volume.Type),
 		Fields: []*field{{Name: "name", Label: "Name", Kind: textField, Required: true, Values: []string{volume.Name}}},
 		apply: func(f *form) (notice, error) {
 			renamed, err := s.config.Storage.Moves.Rename(v.ctx, volume.ID, api.RenameVolume{Name: f.text("name")})

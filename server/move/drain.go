@@ -42,7 +42,8 @@ func (s *Service) Drain(ctx context.Context, ref string, request api.DrainPool) 
 	}
 	to, err := s.config.Pools.Find(request.To)
 	if request.To == "" || to == from {
-		err = report.Invalid("to", "pool %q must be drained to another pool; `stowage pool list` shows them", from.Name())
+		err = report.Invalid("to", "pool %q must be drained to another pool; `stowage pool list` shows them",
+			from.Name())
 	}
 	if err != nil {
 		return api.Job{}, report.At("to", err)
@@ -75,7 +76,9 @@ func (s *Service) isClaimed(volume store.ID) bool {
 }
 
 func (s *Service) liveOn(p *pools.Pool) []*catalog.Volume {
-	return slices.DeleteFunc(s.config.Catalog.VolumesOn(p), func(v *catalog.Volume) bool { return v.Record().Trashed() })
+	return slices.DeleteFunc(s.config.Catalog.VolumesOn(p), func(v *catalog.Volume) bool {
+		return v.Record().Trashed()
+	})
 }
 
 func (s *Service) startDrain(ctx context.Context, from, to *pools.Pool) (*jobs.Job, error) {

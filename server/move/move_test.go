@@ -76,15 +76,16 @@ func textOfSnapshot(a *Appliance, ref string) string {
 
 func countInodes(a *Appliance, pool string) (count int) {
 	var seen []os.FileInfo
-	Must(a.T, filepath.Walk(filepath.Join(a.Path(pool), "snapshots"), func(_ string, info os.FileInfo, err error) error {
-		for _, other := range seen {
-			if os.SameFile(info, other) {
-				return nil
+	Must(a.T, filepath.Walk(filepath.Join(a.Path(pool), "snapshots"),
+		func(_ string, info os.FileInfo, err error) error {
+			for _, other := range seen {
+				if os.SameFile(info, other) {
+					return nil
+				}
 			}
-		}
-		seen = append(seen, info)
-		return err
-	}))
+			seen = append(seen, info)
+			return err
+		}))
 	return len(seen)
 }
 
@@ -313,7 +314,9 @@ func TestARenameTakesTheSnapshotsAndTheExportAlong(t *testing.T) {
 		a.Snapshot("db", "s")
 		a.Create(Request("taken", kind))
 		a.Register("one", ClientIQN, "192.0.2.21")
-		rename := func(ref, name string) error { return ErrOf(a.Moves.Rename(a.Ctx, ref, api.RenameVolume{Name: name})) }
+		rename := func(ref, name string) error {
+			return ErrOf(a.Moves.Rename(a.Ctx, ref, api.RenameVolume{Name: name}))
+		}
 		Equal(t, Refused(t, rename("db", "Taken"), api.CodeAlreadyExists), "name")
 		Equal(t, Refused(t, rename("db", "a/b"), api.CodeInvalid), "name")
 		Got(a.Volumes.Allow(a.Ctx, "taken", api.Grant{Who: "node:one"}))(t)

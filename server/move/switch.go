@@ -164,8 +164,8 @@ func (m *moving) switchOver(ctx context.Context, edits []catalog.SnapshotEdit) (
 	return nil
 }
 
-// holdScans keeps a scan of either pool from finding the volume hidden, and reporting it as lost. Pools are taken in the
-// order of their names, so that two moves in opposite directions cannot deadlock with waiting scans.
+// holdScans keeps a scan of either pool from finding the volume hidden, and reporting it as lost. Pools are taken in
+// the order of their names, so that two moves in opposite directions cannot deadlock with waiting scans.
 func (m *moving) holdScans(v *catalog.Volume) (release func()) {
 	first, second := v.Pool, m.to
 	if first.Name() > second.Name() {

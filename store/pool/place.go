@@ -54,7 +54,7 @@ func enclosingPool(path string) string {
 		parent, name := filepath.Dir(path), filepath.Base(path)
 		switch name {
 		case volumesName, snapshotsName, scratchName, markerName, ownerName, epochName, capabilitiesName, reserveName,
-			timestampsName:
+			timestampsName, movesName:
 			if found, _ := exists(filepath.Join(parent, markerName)); found {
 				return parent
 			}

@@ -137,7 +137,8 @@ output "copy_type" { value = data.stowage_volume.copy.type }
 	f.expect(1, tofuPlan+" -var size=lots", "Invalid size")
 	f.expect(2, tofuPlan+" -var type=file", "must be replaced", "replaces a volume, and its data is lost")
 	appliance.CLI("pool", "add", "new", rig.TempDir(t))
-	f.expect(0, tofuApply+" -var name=other -var pool=new", "This plan moves a volume", "0 added, 1 changed, 0 destroyed")
+	f.expect(0, tofuApply+" -var name=other -var pool=new", "This plan moves a volume",
+		"0 added, 1 changed, 0 destroyed")
 	if moved := appliance.Volume("other"); moved.ID != db.ID || moved.Pool != "new" {
 		t.Fatalf("after a rename and a move, the appliance has %+v", moved)
 	}
