@@ -103,3 +103,20 @@ func BenchmarkLimits(b *testing.B) {
 		timed("read-bandwidth", 16, "if=file of=/dev/null bs=4M count=4 iflag=direct")
 	}
 }
+
+func TestTerraformChangesLimitsInPlace(t *testing.T) {
+	t.Parallel()
+	a := rig.Start(t, rig.Options{})
+	f := newTofu(t, a)
+	volume := func(limits string) {
+		f.write("main.tf", "resource \"stowage_volume\" \"db\" {\n"+
+			"name = \"db\"\ntype = \"block\"\nsize = \"16MiB\"\n"+limits+"\n}\n")
+	}
+	volume("max_iops = 500\nmax_bandwidth = \"100 Mi\"")
+	f.expect(0, "init")
+	f.expect(0, tofuApply, "1 added")
+	require.Equal(t, api.IOLimits{MaxIOPS: 500, MaxBandwidth: 100 << 20}, a.Volume("db").IOLimits)
+	volume("max_bandwidth = \"100 Mi\"")
+	f.expect(0, tofuApply, "1 changed, 0 destroyed")
+	require.Equal(t, api.IOLimits{MaxBandwidth: 100 << 20}, a.Volume("db").IOLimits)
+}
