@@ -56,4 +56,5 @@ type EventFilter struct {
 	Paging
 	Volume   string   `query:"volume" maxLength:"63"`
 	Severity Severity `query:"severity" enum:"info,warning,error" doc:"The lowest severity to list."`
+	After    int64    `query:"after" minimum:"0" doc:"List only the events whose ID is above this one."`
 }

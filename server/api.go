@@ -89,8 +89,10 @@ func (s *apiServer) routes() http.Handler {
 		Backups:   s.backups,
 		Accepting: s.accepting, Ready: s.ready, Schedules: s.schedules,
 		PathPrefix: s.config.ExternalURL.Prefix(),
+		Notify:     s.receivers,
 		Metrics: metrics.Handler(metrics.Sources{
-			Version: s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
+			Receivers: s.receivers.All,
+			Version:   s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
 			Failover: s.standby.Status,
 			Services: s.serviceErrors, DataDir: s.dataDir.check, PendingGrants: s.storage.CountPendingGrants,
 			Jobs: s.storage.Jobs.Tally, Schedules: s.schedules.All, Backups: s.backups,
@@ -100,6 +102,7 @@ func (s *apiServer) routes() http.Handler {
 		mux.Handle(path, handler)
 	}
 	ui := web.New(web.Config{
+		Notify:  s.receivers,
 		Storage: s.storage, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
 		Failover:    s.standby.Status,
 		Backups:     s.backups,

@@ -24,5 +24,6 @@ func (s *apiServer) checkup(ctx context.Context) (api.Checkup, error) {
 	}
 	checkup, err := appliance.Check(ctx)
 	checkup.Findings = append(checkup.Findings, doctor.CheckBackups(ctx, s.backups)...)
+	checkup.Findings = append(checkup.Findings, doctor.CheckReceivers(s.receivers.All())...)
 	return checkup, err
 }

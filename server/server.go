@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/events"
+	"stowage.dev/stowage/server/notify"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/standby"
 	"stowage.dev/stowage/server/storage"
@@ -53,6 +54,7 @@ type Appliance struct {
 	events    *events.Log
 	access    *access.Table
 	storage   *storage.Storage
+	receivers *notify.Service
 	backups   *backup.Service
 	schedules *schedule.Service
 	api       *apiServer // Nil if the API is off.
@@ -120,6 +122,9 @@ func (a *Appliance) start(ctx context.Context) error {
 	// A port that is taken keeps no volume from the other ports. Without a volume, a refusal is the clearer answer.
 	if bindErr != nil && len(a.access.Volumes()) == 0 {
 		return bindErr
+	}
+	if err := a.startNotifications(); err != nil {
+		return err
 	}
 	if err := a.openBackups(ctx); err != nil {
 		return err

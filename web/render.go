@@ -143,6 +143,8 @@ func section(path string) string {
 		return "protection"
 	case first == "nodes" || first == "groups" || first == "access" || path == "/new/group":
 		return "clients"
+	case first == "receivers" || path == "/new/receiver":
+		return "events"
 	case path == "/new/token":
 		return "tokens"
 	case first == "new" || first == "trash" || first == "snapshots":

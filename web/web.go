@@ -20,6 +20,7 @@ import (
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/events"
+	"stowage.dev/stowage/server/notify"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
 )
@@ -39,6 +40,7 @@ const (
 // Config holds what the pages show and change.
 type Config struct {
 	Storage   *storage.Storage
+	Notify    *notify.Service
 	Schedules *schedule.Service
 	Backups   *backup.Service
 	Tokens    *auth.Tokens
@@ -114,6 +116,7 @@ func (s *Site) pages() []page {
 		{"/groups", auth.Read, s.groupList},
 		{"/access", auth.Read, s.accessList},
 		{"/events", auth.Read, s.eventList},
+		{"/receivers", auth.ManageReceivers, s.receiverList},
 		{"/jobs", auth.Read, s.jobList},
 		{"/tokens", auth.ManageTokens, s.tokenList},
 	}
@@ -165,6 +168,9 @@ func (s *Site) changes() []change {
 		{"/pools/{pool}/drain", auth.ManagePools, s.drainPool},
 		{"/pools/{pool}/remove", auth.ManagePools, s.removePool},
 		{"/recover", auth.Recover, s.recoverInventory},
+		{"/new/receiver", auth.ManageReceivers, s.addReceiver},
+		{"/receivers/{receiver}/test", auth.ManageReceivers, s.testReceiver},
+		{"/receivers/{receiver}/remove", auth.ManageReceivers, s.removeReceiver},
 		{"/new/group", auth.ManageGroups, s.createGroup},
 		{"/groups/{group}/add", auth.ManageGroups, s.addMembers},
 		{"/groups/{group}/remove", auth.ManageGroups, s.removeMember},

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"strconv"
 
 	"stowage.dev/stowage/api"
 )
@@ -14,6 +15,9 @@ func (c *Client) Connections(ctx context.Context, filter api.ConnectionFilter) (
 
 // Events returns a page of events, the newest first.
 func (c *Client) Events(ctx context.Context, filter api.EventFilter) (api.Page[api.Event], error) {
-	return get[api.Page[api.Event]](ctx, c, route{"events"},
-		listQuery(filter.Paging, map[string]string{"volume": filter.Volume, "severity": string(filter.Severity)}))
+	query := listQuery(filter.Paging, map[string]string{"volume": filter.Volume, "severity": string(filter.Severity)})
+	if filter.After != 0 {
+		query.Set("after", strconv.FormatInt(filter.After, 10))
+	}
+	return get[api.Page[api.Event]](ctx, c, route{"events"}, query)
 }

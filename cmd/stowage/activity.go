@@ -45,10 +45,11 @@ func newEvents() *cobra.Command {
 	var (
 		severity string
 		limit    int
+		follow   bool
 	)
 	command := clientCommand(&cobra.Command{
 		Use: "events [VOLUME]", Short: "List recent events, oldest first",
-		Example:           "  stowage events --severity warning\n  stowage events db --limit 200",
+		Example:           "  stowage events --severity warning\n  stowage events db --limit 200 --follow",
 		ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		if limit < 1 {
@@ -68,12 +69,16 @@ func newEvents() *cobra.Command {
 			return err
 		}
 		slices.Reverse(events)
+		if follow {
+			return s.followEvents(filter, events)
+		}
 		return showList(s.printer, events, "TIME|SEVERITY|TOKEN|MESSAGE", func(event api.Event) []string {
 			return []string{formatTime(event.Time), string(event.Severity), event.Token, event.Message}
 		})
 	})
 	command.Flags().StringVar(&severity, "severity", "", "list only this `severity` and above: info, warning or error")
 	command.Flags().IntVar(&limit, "limit", 50, "the `number` of events to list")
+	command.Flags().BoolVarP(&follow, "follow", "f", false, "go on to print new events; in JSON, one on each line")
 	suggest(command, "severity", string(api.SeverityInfo), string(api.SeverityWarning), string(api.SeverityError))
 	return command
 }

@@ -166,6 +166,14 @@ groups:
           summary: "Backup target {{ $labels.target }} is unreachable or damaged, or cannot be pruned."
           action: "`stowage backup target list` says why."
 
+      - alert: StowageReceiverFailing
+        expr: stowage_receiver_failing == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Receiver {{ $labels.receiver }} is not being told of events."
+          action: "`stowage notify list` says why."
+
       - alert: StowageNeedsAttention
         expr: stowage_concerns{severity="error"} > 0
         for: 5m

@@ -35,6 +35,7 @@ const (
 	DeleteSnapshot  Action = "DeleteSnapshot"
 	CancelJob       Action = "CancelJob"
 
+	ManageReceivers Action = "ManageReceivers" // It makes the appliance connect to any address.
 	ManageSchedules Action = "ManageSchedules"
 	// ScheduleBackups is needed too if the schedule has a backup target, because its retention deletes backups.
 	ScheduleBackups Action = "ScheduleBackups"
@@ -82,6 +83,7 @@ var rolesByAction = map[Action][]api.Role{
 	DeleteSnapshot:  provisioners,
 	CancelJob:       provisioners,
 
+	ManageReceivers: admins,
 	ManageSchedules: provisioners,
 	ScheduleBackups: admins,
 

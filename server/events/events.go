@@ -111,6 +111,13 @@ func (l *Log) Record(ctx context.Context, event api.Event) {
 	l.logger.LogAttrs(ctx, levels[event.Severity], event.Message, attrs...)
 }
 
+// LastID returns the ID of the newest event, or 0.
+func (l *Log) LastID() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastID
+}
+
 // Err says why events cannot be saved at present, or returns nil.
 func (l *Log) Err() error {
 	l.mu.Lock()
@@ -171,13 +178,13 @@ func (l *Log) Events(filter api.EventFilter) (api.Page[api.Event], error) {
 		return page, err
 	}
 	query := inventory.EventQuery{VolumeID: filter.Volume, Severities: severities, Limit: size + 1}
+	query.AfterID = filter.After
 	if filter.Severity != "" {
-		lowest := slices.Index(severities, strings.ToLower(string(filter.Severity)))
-		if lowest < 0 {
-			return page, api.Errorf(api.CodeInvalid, "%.40q is not a severity; use info, warning or error",
-				filter.Severity).At("severity")
+		lowest, err := api.CleanSeverity(filter.Severity)
+		if err != nil {
+			return page, err
 		}
-		query.Severities = severities[lowest:]
+		query.Severities = severities[lowest.Rank():]
 	}
 	if filter.Cursor != "" {
 		if query.BeforeID, err = strconv.ParseInt(filter.Cursor, 10, 64); err != nil || query.BeforeID <= 0 {
@@ -211,7 +218,7 @@ func (l *Log) selectUnsaved(query *inventory.EventQuery) []inventory.Event {
 	defer l.mu.Unlock()
 	var rows []inventory.Event
 	for _, row := range slices.Backward(l.unsaved) {
-		if query.BeforeID != 0 && row.ID >= query.BeforeID {
+		if query.BeforeID != 0 && row.ID >= query.BeforeID || row.ID <= query.AfterID {
 			continue
 		}
 		query.BeforeID = row.ID

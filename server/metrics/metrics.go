@@ -46,6 +46,7 @@ type Sources struct {
 	Services    func() map[string]error // Why each service that is turned on is down, or nil.
 	DataDir     func() error            // Why the data directory takes no writes, or nil.
 	Jobs        func() map[jobs.Class]int64
+	Receivers   func() []api.Receiver
 	Schedules   func() []api.Schedule
 	Backups     Backups
 }
@@ -57,6 +58,7 @@ func Handler(sources Sources) http.Handler {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
 		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectBackups),
+		collector(sources.collectReceivers),
 		collector(sources.collectGrants),
 		collector(sources.collectFailover),
 	)

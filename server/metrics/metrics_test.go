@@ -21,6 +21,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/throttle"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/volumes"
@@ -73,6 +74,8 @@ func appliance(t testing.TB, count, used int) http.Handler {
 		if err != nil {
 			t.Fatal(err)
 		}
+		attachment.Volume.Limiter().Set(throttle.Limits{IOPS: 500, BytesPerSecond: 1e6})
+		attachment.Volume.Limiter().Reserve(1e9)
 		longAgo := access.Now() - access.Moment(time.Minute)
 		// In the first bucket on any machine.
 		attachment.Count(access.OpRead, 100, access.Now()+access.Moment(time.Hour), false)
@@ -90,6 +93,9 @@ func appliance(t testing.TB, count, used int) http.Handler {
 
 		Jobs:    func() map[jobs.Class]int64 { return map[jobs.Class]int64{{Kind: "clone", State: api.JobRunning}: 2} },
 		Backups: fakeBackups{},
+		Receivers: func() []api.Receiver {
+			return []api.Receiver{{Name: "ops", Problem: "refused", Pending: 3, DeliveredAt: new(time.Unix(99, 0))}}
+		},
 		Schedules: func() []api.Schedule {
 			failed := &api.ScheduleRun{Problem: "no space"}
 			return []api.Schedule{{Name: "hourly", LastRun: failed, LastSuccessAt: new(time.Unix(99, 0))}}
@@ -114,12 +120,14 @@ func TestAScrapeShowsWhatWasCounted(t *testing.T) {
 		`stowage_volume_operation_duration_seconds_bucket{op="read",volume="v0",le="+Inf"} 2`,
 		`stowage_volume_size_bytes{volume="v0"} 4096`, `stowage_volume_used_bytes{volume="v1"} 512`,
 		`stowage_volume_inode_limit{volume="v0"} 64`, `stowage_volume_used_inodes{volume="v0"} 3`,
+		`stowage_volume_max_iops{volume="v0"} 500`, `stowage_volume_throttled_seconds_total{volume="v0"} 20`,
 		`stowage_pool_shortfall_inodes{pool="fast"} 5`,
 		`stowage_volume_faulted{volume="v0"} 0`, `stowage_volume_faulted{volume="v1"} 1`,
 		`stowage_pool_online{pool="away"} 0`, `stowage_pool_free_bytes{pool="fast"} 40`,
 		`stowage_connections{protocol="iscsi"} 1`, `stowage_connections{protocol="smb"} 0`,
 		`stowage_concerns{severity="error"} 1`,
 		`stowage_jobs{kind="clone",state="running"} 2`, `stowage_jobs_ended_total{kind="clone",state="failed"} 0`,
+		`stowage_receiver_failing{receiver="ops"} 1`, `stowage_receiver_pending_events{receiver="ops"} 3`,
 		`stowage_schedule_failed{schedule="hourly"} 1`, `stowage_schedule_overdue{schedule="hourly"} 0`,
 		`stowage_schedule_last_success_timestamp_seconds{schedule="hourly"} 99`,
 		`stowage_certificate_expiry_timestamp_seconds 1234`, `stowage_build_info{version="1.2"} 1`,

@@ -17,6 +17,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/backup"
+	"stowage.dev/stowage/server/notify"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
 )
@@ -24,6 +25,7 @@ import (
 // Config holds what the routes call.
 type Config struct {
 	Storage   *storage.Storage
+	Notify    *notify.Service
 	Schedules *schedule.Service
 	Backups   *backup.Service
 	Tokens    *auth.Tokens
@@ -81,6 +83,7 @@ func New(config Config) http.Handler {
 	e.moveRoutes()
 	e.snapshotRoutes()
 	e.jobRoutes()
+	e.receiverRoutes()
 	e.scheduleRoutes()
 	e.backupRoutes()
 	e.poolRoutes()

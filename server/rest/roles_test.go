@@ -82,6 +82,12 @@ var rolesByCall = map[string]string{
 	"POST /backup-targets/{target}/restore":          admins,
 	"POST /backup-targets/{target}/restore-settings": admins,
 
+	"GET /receivers":                  admins,
+	"POST /receivers":                 admins,
+	"GET /receivers/{receiver}":       admins,
+	"POST /receivers/{receiver}/test": admins,
+	"DELETE /receivers/{receiver}":    admins,
+
 	"GET /schedules":                              readers,
 	"GET /schedules/{schedule}":                   readers,
 	"POST /schedules":                             provisioners,
@@ -117,6 +123,7 @@ func TestNoRoleDoesMoreThanItsOwnOnAnyRoute(t *testing.T) {
 	calls := map[string]string{"GET /metrics": everyone}
 	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{group}", "x",
 		"{pool}", "x", "{node}", "x", "{token}", "x",
+		"{receiver}", "x",
 		"{job}", "x", "{schedule}", "x", "{backup}", "x", "{target}", "x")
 	for call, roles := range rolesByCall {
 		calls[strings.Replace(absent.Replace(call), " ", " "+api.Prefix, 1)] = roles

@@ -22,6 +22,7 @@ type Event struct {
 // EventQuery selects events. A field that is zero selects all.
 type EventQuery struct {
 	BeforeID   int64
+	AfterID    int64
 	VolumeID   string
 	Severities []string
 	Limit      int
@@ -32,6 +33,9 @@ func (db *DB) Events(q EventQuery) ([]Event, error) {
 	query := db.orm.Order("id DESC").Limit(q.Limit).Where(&Event{VolumeID: q.VolumeID})
 	if q.BeforeID != 0 {
 		query = query.Where("id < ?", q.BeforeID)
+	}
+	if q.AfterID != 0 {
+		query = query.Where("id > ?", q.AfterID)
 	}
 	if len(q.Severities) > 0 {
 		query = query.Where("severity IN ?", q.Severities)

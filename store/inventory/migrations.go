@@ -119,6 +119,17 @@ var migrations = []string{
 		name   TEXT PRIMARY KEY,
 		record TEXT NOT NULL
 	);`,
+
+	// 9: the receivers of notifications, and the last event that each has been told of.
+	`CREATE TABLE receivers (
+		name   TEXT PRIMARY KEY,
+		record TEXT NOT NULL
+	);
+	CREATE TABLE receiver_cursors (
+		name         TEXT PRIMARY KEY,
+		event_id     INTEGER NOT NULL,
+		delivered_at DATETIME
+	);`,
 }
 
 // migrate applies the steps that the file lacks, atomically.

@@ -18,6 +18,7 @@ var stateTables = []string{
 	"backups",
 	"events",
 	"pools",
+	"receiver_cursors",
 	"revocations",
 	"snapshots",
 	"volumes",

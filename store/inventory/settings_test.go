@@ -14,6 +14,7 @@ var knownSettings = []string{
 	"backup_targets",
 	"client_groups",
 	"nodes",
+	"receivers",
 	"schedules",
 	"tokens",
 }

@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"math"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -104,19 +106,31 @@ func BenchmarkLimits(b *testing.B) {
 	}
 }
 
-func TestTerraformChangesLimitsInPlace(t *testing.T) {
+func TestTerraformManagesLimitsAndReceivers(t *testing.T) {
 	t.Parallel()
 	a := rig.Start(t, rig.Options{})
 	f := newTofu(t, a)
-	volume := func(limits string) {
-		f.write("main.tf", "resource \"stowage_volume\" \"db\" {\n"+
-			"name = \"db\"\ntype = \"block\"\nsize = \"16MiB\"\n"+limits+"\n}\n")
-	}
-	volume("max_iops = 500\nmax_bandwidth = \"100 Mi\"")
+	hook := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(hook.Close)
+	f.write("main.tf", `
+variable "iops" { default = null }
+resource "stowage_volume" "db" {
+  name          = "db"
+  type          = "block"
+  size          = "16MiB"
+  max_iops      = var.iops
+  max_bandwidth = "100 Mi"
+}
+resource "stowage_receiver" "ops" {
+  name     = "ops"
+  url      = "`+hook.URL+`"
+  severity = "error"
+}
+`)
 	f.expect(0, "init")
-	f.expect(0, tofuApply, "1 added")
+	f.expect(0, tofuApply+" -var iops=500", "2 added")
 	require.Equal(t, api.IOLimits{MaxIOPS: 500, MaxBandwidth: 100 << 20}, a.Volume("db").IOLimits)
-	volume("max_bandwidth = \"100 Mi\"")
-	f.expect(0, tofuApply, "1 changed, 0 destroyed")
+	require.Equal(t, api.SeverityError, shown[[]api.Receiver](t, a, "notify", "list")[0].Severity)
+	f.expect(0, tofuApply, "0 added, 1 changed, 0 destroyed")
 	require.Equal(t, api.IOLimits{MaxBandwidth: 100 << 20}, a.Volume("db").IOLimits)
 }

@@ -177,8 +177,7 @@ func (a *Appliance) Log() string {
 // TryCLI runs a stowage command as on the appliance itself, and returns its standard output. An error contains the
 // standard error.
 func (a *Appliance) TryCLI(args ...string) (string, error) {
-	command := exec.Command(Stowage(a.t), args...)
-	command.Env = append(os.Environ(), "STOWAGE_DATA_DIR="+a.DataDir)
+	command := a.Command(args...)
 	var stderr bytes.Buffer
 	command.Stderr = &stderr
 	output, err := command.Output()
@@ -186,6 +185,13 @@ func (a *Appliance) TryCLI(args ...string) (string, error) {
 		err = fmt.Errorf("stowage %s: %w: %s", strings.Join(args, " "), err, stderr.String())
 	}
 	return string(output), err
+}
+
+// Command returns a `stowage` command for this appliance that has not been started.
+func (a *Appliance) Command(args ...string) *exec.Cmd {
+	command := exec.Command(Stowage(a.t), args...)
+	command.Env = append(os.Environ(), "STOWAGE_DATA_DIR="+a.DataDir)
+	return command
 }
 
 // CLI is like TryCLI, but fails the test on an error.

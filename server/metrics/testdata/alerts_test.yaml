@@ -12,6 +12,8 @@ tests:
       - { series: 'stowage_schedule_paused{instance="sick",schedule="s"}', values: 0x120 }
       - { series: 'stowage_schedule_overdue{instance="well",schedule="s"}', values: 0x120 }
       - { series: 'stowage_schedule_overdue{instance="sick",schedule="s"}', values: 1x120 }
+      - { series: 'stowage_receiver_failing{instance="well",receiver="r"}', values: 0x115 1x5 }
+      - { series: 'stowage_receiver_failing{instance="sick",receiver="r"}', values: 1x120 }
       - { series: 'stowage_service_up{instance="well",service="smb"}', values: 1x120 }
       - { series: 'stowage_service_up{instance="sick",service="smb"}', values: 0x120 }
       - { series: 'stowage_data_directory_writable{instance="well"}', values: 1x120 }
@@ -90,4 +92,5 @@ tests:
           - { labels: '{alertname="StowageBackupOld",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageBackupTargetUnhealthy",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageNeedsAttention",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageReceiverFailing",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageCertificateEnding",instance="sick"}', value: 1 }
