@@ -58,6 +58,9 @@ type Info struct {
 	// Addresses lets a node choose the one that is on its storage network.
 	Addresses []string `json:"addresses,omitempty" doc:"All addresses on which iSCSI, NFS or SMB is served."`
 
+	Scope string `json:"scope,omitempty" doc:"The label to which the caller's token is confined, as KEY=VALUE."`
+	Quota *Quota `json:"quota,omitempty" doc:"The quota of the caller's token."`
+
 	Failover *Failover `json:"failover,omitempty" doc:"Absent unless the server runs with --standby."`
 }
 

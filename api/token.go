@@ -19,10 +19,21 @@ type Token struct {
 	Role      Role      `json:"role"`
 	CreatedAt time.Time `json:"created_at"`
 	Secret    string    `json:"secret,omitempty" doc:"Present only in the reply to the call that created the token."`
+
+	Scope      string     `json:"scope,omitempty" doc:"KEY=VALUE. It sees and changes only volumes with this label."`
+	QuotaBytes int64      `json:"quota_bytes,omitempty" doc:"Limits the sum of the sizes of its scope's volumes."`
+	ExpiresAt  *time.Time `json:"expires_at,omitempty"`
 }
+
+// Expired reports whether the token has stopped working by the given time.
+func (t Token) Expired(now time.Time) bool { return t.ExpiresAt != nil && !now.Before(*t.ExpiresAt) }
 
 // CreateToken is the request to create a token.
 type CreateToken struct {
 	Name string `json:"name"`
 	Role Role   `json:"role" doc:"admin, provisioner, node or viewer."`
+
+	Scope      string `json:"scope,omitempty" doc:"KEY=VALUE. Confines the token to the volumes with this label."`
+	QuotaBytes int64  `json:"quota_bytes,omitempty" doc:"Limits the sum of the sizes of its scope's volumes."`
+	ExpiresIn  string `json:"expires_in,omitempty" doc:"Its lifetime, such as 12h or 90d. Default: unlimited."`
 }

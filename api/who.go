@@ -12,7 +12,9 @@ var (
 	// iqnPattern is looser than RFC 7143, 4.2.7.2, since initiators take their names from host names.
 	iqnPattern = regexp.MustCompile(
 		`^(iqn\.[0-9]{4}-[0-9]{2}[a-z0-9._:-]+|eui\.[0-9a-f]{16}|naa\.([0-9a-f]{16}){1,2})$`)
-	nodePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9._-]{0,251}[a-z0-9])?$`)
+	// nodePattern also accepts NAME@SCOPE, under which a node is stored if it registers with a scoped token.
+	nodePattern = regexp.MustCompile(
+		`^[a-z0-9]([a-z0-9._-]{0,251}[a-z0-9])?(@[a-z0-9._~-]{1,126}=[a-z0-9._-]{1,126})?$`)
 )
 
 // Who is the parsed form of [Grant.Who]: the clients that a grant admits. Exactly one field is set. All spellings of

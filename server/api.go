@@ -93,7 +93,7 @@ func (s *apiServer) routes() http.Handler {
 		Metrics: metrics.Handler(metrics.Sources{
 			Receivers: s.receivers.All,
 			Version:   s.version, Volumes: s.storage.Reader(), Access: s.access, Certificate: s.certificate.Load,
-			Failover: s.standby.Status,
+			Failover: s.standby.Status, Tokens: s.tokens.All,
 			Services: s.serviceErrors, DataDir: s.dataDir.check, PendingGrants: s.storage.CountPendingGrants,
 			Jobs: s.storage.Jobs.Tally, Schedules: s.schedules.All, Backups: s.backups,
 		}),

@@ -6,6 +6,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/removal"
+	"stowage.dev/stowage/server/report"
 )
 
 func overcommitField(value float64) *field {
@@ -129,11 +130,31 @@ func (s *Site) createToken(v *visit) (*form, error) {
 				{"node", "Node: mounts what is published to a Kubernetes node"},
 				{"admin", "Admin: everything"},
 			}},
+			{
+				Name: "scope", Label: "Scope", Kind: textField, Example: "team=payments",
+				Hint: "The token sees and changes only the volumes with this label. Leave it empty for all volumes.",
+			},
+			{
+				Name: "quota_bytes", Label: "Quota", Kind: textField, Example: "500 GiB",
+				Hint: "Limits the sum of the sizes of the scope’s volumes. Leave it empty for no limit.",
+			},
+			{
+				Name: "expires_in", Label: "Expires after", Kind: textField, Example: "90d",
+				Hint: "Leave it empty for a token that works until it is revoked.",
+			},
 		},
 		apply: func(f *form) (notice, error) {
-			token, err := s.config.Tokens.CreateToken(v.ctx, api.CreateToken{
-				Name: f.text("name"), Role: api.Role(f.text("role")),
-			})
+			request := api.CreateToken{
+				Name: f.text("name"), Role: api.Role(f.text("role")), Scope: f.text("scope"),
+				ExpiresIn: f.text("expires_in"),
+			}
+			if text := f.text("quota_bytes"); text != "" {
+				var err error
+				if request.QuotaBytes, err = api.ParseSize(text); err != nil {
+					return notice{}, report.At("quota_bytes", err)
+				}
+			}
+			token, err := s.config.Tokens.CreateToken(v.ctx, request)
 			done := noticef("Token “%s” is created. Copy it now: it is shown only once.", token.Name)
 			done.Secret = token.Secret
 			return done, err

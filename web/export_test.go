@@ -7,3 +7,11 @@ func ChangePaths() (paths []string) {
 	}
 	return paths
 }
+
+// PagePaths lists the patterns of all routes that change nothing.
+func PagePaths() (paths []string) {
+	for _, p := range new(Site).pages() {
+		paths = append(paths, p.path)
+	}
+	return paths
+}

@@ -28,11 +28,14 @@ type overviewData struct {
 }
 
 func (s *Site) allPools(v *visit) ([]api.Pool, error) {
-	page, err := s.config.Storage.Pools.List(v.ctx, api.Paging{Limit: api.MaxPageSize})
+	page, err := s.config.Storage.ListPools(v.ctx, api.Paging{Limit: api.MaxPageSize})
 	return page.Items, err
 }
 
 func (s *Site) overview(v *visit) error {
+	if v.caller.Scope.IsSet() {
+		return s.scopeOverview(v)
+	}
 	pools, err := s.allPools(v)
 	if err != nil {
 		return err

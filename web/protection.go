@@ -49,6 +49,9 @@ func (s *Site) protectionList(v *visit) error {
 	if v.FormValue("only") == "unprotected" {
 		list = s.unprotected
 	}
-	page, err := paging.Of(list(), v.paging(), summaryName, s.withProtection)
+	seen := slices.DeleteFunc(list(), func(volume volumes.Summary) bool {
+		return !v.caller.Scope.Covers(volume.Labels)
+	})
+	page, err := paging.Of(seen, v.paging(), summaryName, s.withProtection)
 	return show(v, "protection", "Protection", page, err)
 }

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,7 +20,6 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/backup"
-	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/server/notify"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
@@ -77,13 +77,13 @@ func New(config Config) *Site {
 	mux.Handle("POST /sign-in", http.MaxBytesHandler(http.HandlerFunc(s.signIn), maxSignInBytes))
 	mux.HandleFunc("POST /sign-out", s.signOut)
 	for _, p := range s.pages() {
-		mux.Handle("GET "+p.path, s.guard(p.needs, p.show))
+		mux.Handle("GET "+p.path, s.guard(p.path, p.needs, p.show))
 	}
 	for _, c := range s.changes() {
-		mux.Handle("GET "+c.path, s.guard(c.needs, c.show))
-		mux.Handle("POST "+c.path, s.guard(c.needs, c.submit))
+		mux.Handle("GET "+c.path, s.guard(c.path, c.needs, c.show))
+		mux.Handle("POST "+c.path, s.guard(c.path, c.needs, c.submit))
 	}
-	mux.Handle("/", s.guard(auth.Read, func(*visit) error {
+	mux.Handle("/", s.guard("/", auth.Read, func(*visit) error {
 		return api.Errorf(api.CodeNotFound, "there is no such page; start again from the overview")
 	}))
 	s.handler = config.ExternalURL.crossOriginProtection().Handler(http.MaxBytesHandler(mux, maxFormBytes))
@@ -154,8 +154,8 @@ func (s *Site) changes() []change {
 		{"/schedules/{schedule}/resume", auth.ManageSchedules, s.resumeSchedule},
 		{"/schedules/{schedule}/delete", auth.ManageSchedules, s.deleteSchedule},
 		{"/volumes/{volume}/backup", auth.CreateBackup, s.createBackup},
-		{"/backups/{backup}/restore", auth.ManageBackups, s.restoreBackup},
-		{"/backups/{backup}/delete", auth.ManageBackups, s.deleteBackup},
+		{"/backups/{backup}/restore", auth.UseBackups, s.restoreBackup},
+		{"/backups/{backup}/delete", auth.UseBackups, s.deleteBackup},
 		{"/new/backup-target", auth.ManageBackups, s.addBackupTarget},
 		{"/backup-targets/{target}/edit", auth.ManageBackups, s.editBackupTarget},
 		{"/backup-targets/{target}/verify", auth.ManageBackups, s.verifyBackups},
@@ -193,15 +193,15 @@ func (s *Site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // visit is one request from a signed-in user.
 type visit struct {
 	*http.Request
-	ctx     context.Context // Carries the token's name, for events.
+	ctx     context.Context // Carries the token's name and scope.
 	w       http.ResponseWriter
 	site    *Site
 	caller  auth.Caller
 	session *session
 }
 
-// guard checks the session's token at each request, so that revoking it signs its users out.
-func (s *Site) guard(needs auth.Action, handle func(*visit) error) http.Handler {
+// guard checks the session's token at each request, so that its revocation or expiry signs its users out.
+func (s *Site) guard(path string, needs auth.Action, handle func(*visit) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		v := &visit{Request: r, w: w, site: s, session: s.sessions.find(r)}
 		if v.session == nil {
@@ -217,10 +217,10 @@ func (s *Site) guard(needs auth.Action, handle func(*visit) error) http.Handler 
 			return
 		}
 		if err == nil {
-			err = v.caller.Check(needs)
+			err = v.caller.Admit(needs, slices.Contains(scopedPaths, path))
 		}
 		if err == nil {
-			v.ctx = events.WithToken(ctx, v.caller.Name)
+			v.ctx = v.caller.Context(ctx)
 			err = s.memory.run(v, handle)
 		}
 		if err != nil {

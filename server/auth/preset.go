@@ -41,7 +41,7 @@ func (t *Tokens) Preset(ctx context.Context, dir string) error {
 			return fmt.Errorf("--preset-tokens: the secret for %s is also that of token %q; give each its own", role,
 				existing.Name)
 		}
-		if _, err := t.add(ctx, presetPrefix+string(role), role, secret); err != nil {
+		if _, err := t.add(ctx, api.Token{Name: presetPrefix + string(role), Role: role}, secret); err != nil {
 			return err
 		}
 	}

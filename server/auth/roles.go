@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/scope"
 )
 
 // Action is an operation that a role may or may not perform. The REST API and the web UI both name the action
@@ -41,7 +42,8 @@ const (
 	ScheduleBackups Action = "ScheduleBackups"
 
 	CreateBackup  Action = "CreateBackup"
-	ManageBackups Action = "ManageBackups" // Targets, restores, verifies and deletes.
+	UseBackups    Action = "UseBackups"    // Restore, read or delete one backup.
+	ManageBackups Action = "ManageBackups" // Targets, and all that a target holds.
 
 	ManagePools Action = "ManagePools"
 	Recover     Action = "Recover"
@@ -88,6 +90,7 @@ var rolesByAction = map[Action][]api.Role{
 	ScheduleBackups: admins,
 
 	CreateBackup:  provisioners,
+	UseBackups:    admins,
 	ManageBackups: admins,
 
 	ManagePools: admins,
@@ -124,16 +127,20 @@ func listRoles(roles []api.Role) string {
 
 // Caller is the token behind a call. The zero Caller may do nothing.
 type Caller struct {
-	Name string
-	Role api.Role
+	Name  string
+	Role  api.Role
+	Scope scope.Scope
 }
 
-// May reports whether the caller's role allows action.
-func (c Caller) May(action Action) bool { return slices.Contains(rolesByAction[action], c.Role) }
+// May reports whether the caller's role and scope allow action.
+func (c Caller) May(action Action) bool { return c.Check(action) == nil }
 
-// Check returns the API's "forbidden" error unless the caller's role allows action.
+// Check returns the API's "forbidden" error unless the caller's role and scope allow action.
 func (c Caller) Check(action Action) error {
-	if c.May(action) {
+	if c.Scope.IsSet() && !slices.Contains(scopedActions, action) {
+		return c.outOfScope()
+	}
+	if slices.Contains(rolesByAction[action], c.Role) {
 		return nil
 	}
 	return api.Errorf(api.CodeForbidden, "token %q has the role %s, and this needs the role %s; use another token",

@@ -17,6 +17,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/events"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store/inventory"
 )
 
@@ -40,8 +41,10 @@ func digestOf(secret string) digest { return sha256.Sum256([]byte(secret)) }
 
 type token struct {
 	api.Token
-	digest digest
-	calls  *rate.Limiter
+	scope    scope.Scope
+	digest   digest
+	calls    *rate.Limiter
+	refusals rate.Sometimes // Limits the events about its use after it has expired.
 }
 
 // Tokens holds the API's tokens. It is safe for concurrent use, and a check touches no disk.
@@ -79,9 +82,13 @@ func OpenTokens(db *inventory.DB, log *events.Log) (*Tokens, error) {
 
 func (t *Tokens) remember(row inventory.Token) api.Token {
 	entry := &token{
-		Token: api.Token{Name: row.Name, Role: api.Role(row.Role), CreatedAt: row.CreatedAt},
-		calls: rate.NewLimiter(callsPerSecond, callBurst),
+		Token: api.Token{
+			Name: row.Name, Role: api.Role(row.Role), CreatedAt: row.CreatedAt,
+			Scope: row.Scope, QuotaBytes: row.QuotaBytes, ExpiresAt: row.ExpiresAt,
+		},
+		calls: rate.NewLimiter(callsPerSecond, callBurst), refusals: rate.Sometimes{Interval: day},
 	}
+	entry.scope = t.scopeOf(entry.Token)
 	copy(entry.digest[:], row.Hash)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -115,11 +122,18 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string, from netip.Add
 		})
 		return Caller{}, api.Errorf(api.CodeUnauthenticated,
 			"the token is unknown or revoked; create a new one on the appliance with `stowage token create`")
+	case entry.Expired(t.now()):
+		entry.refusals.Do(func() {
+			t.events.Record(ctx, api.Event{Severity: api.SeverityWarning, Kind: "token.expired",
+				Message: fmt.Sprintf("%s called the API with token %q, which has expired", from, entry.Name)})
+		})
+		return Caller{}, api.Errorf(api.CodeUnauthenticated, "token %q expired at %s UTC; ask an administrator for a "+
+			"new one", entry.Name, entry.ExpiresAt.UTC().Format(time.DateTime))
 	case !entry.calls.AllowN(t.now(), 1):
 		return Caller{}, api.Errorf(api.CodeRateLimited, "token %q makes over %d calls a second; slow down",
 			entry.Name, callsPerSecond)
 	}
-	return Caller{Name: entry.Name, Role: entry.Role}, nil
+	return Caller{Name: entry.Name, Role: entry.Role, Scope: entry.scope}, nil
 }
 
 // Tokens returns a page of tokens in order of name, without their secrets.
@@ -164,22 +178,31 @@ func (t *Tokens) CreateToken(ctx context.Context, request api.CreateToken) (api.
 		return api.Token{}, api.Errorf(api.CodeTooLarge,
 			"the appliance has its limit of %d tokens; revoke some first", maxTokens)
 	}
-	return t.add(ctx, name, role, newSecret())
+	wanted := api.Token{Name: name, Role: role}
+	if err := t.cleanLimits(request, &wanted); err != nil {
+		return api.Token{}, err
+	}
+	return t.add(ctx, wanted, newSecret())
 }
 
 func newSecret() string { return secretPrefix + strings.ToLower(rand.Text()+rand.Text()) }
 
-func (t *Tokens) add(ctx context.Context, name string, role api.Role, secret string) (api.Token, error) {
+func (t *Tokens) add(ctx context.Context, wanted api.Token, secret string) (api.Token, error) {
 	hash := digestOf(secret)
-	row := inventory.Token{Name: name, Role: string(role), Hash: hash[:],
-		CreatedAt: t.now().UTC().Truncate(time.Second)}
+	row := inventory.Token{
+		Name: wanted.Name, Role: string(wanted.Role), Hash: hash[:], CreatedAt: t.now().UTC().Truncate(time.Second),
+		Scope: wanted.Scope, QuotaBytes: wanted.QuotaBytes, ExpiresAt: wanted.ExpiresAt,
+	}
 	if err := t.db.CreateToken(row); err != nil {
-		return api.Token{}, explain(name, err)
+		return api.Token{}, explain(row.Name, err)
 	}
 	created := t.remember(row)
 	created.Secret = secret
-	t.events.Record(ctx, api.Event{Kind: "token.created",
-		Message: fmt.Sprintf("token %q was created, with the role %s", name, role)})
+	message := fmt.Sprintf("token %q was created, with the role %s", row.Name, row.Role)
+	if row.Scope != "" {
+		message += " and the scope " + row.Scope
+	}
+	t.events.Record(ctx, api.Event{Kind: "token.created", Message: message})
 	return created, nil
 }
 
@@ -229,7 +252,7 @@ func (t *Tokens) replaceLocal(ctx context.Context) error {
 	if err := t.remove(ctx, LocalName); err != nil {
 		return err
 	}
-	created, err := t.add(ctx, LocalName, api.RoleAdmin, newSecret())
+	created, err := t.add(ctx, api.Token{Name: LocalName, Role: api.RoleAdmin}, newSecret())
 	if err != nil {
 		return err
 	}

@@ -62,7 +62,9 @@ type Source struct {
 	Point snapshot.Point
 	// Settings describes the snapshot's volume, with its secrets. Backups store it without reading it.
 	Settings json.RawMessage
-	Close    func()
+	// VolumeLabels holds those of the volume's labels that could be a scope.
+	VolumeLabels map[string]string
+	Close        func()
 }
 
 // NewVolume describes a volume to restore.

@@ -39,6 +39,9 @@ type entry struct {
 	Pool          string `json:"pool"`
 	ApparentBytes int64  `json:"apparent_bytes"` // The length of its files, holes included.
 
+	// Labels holds those of the volume's labels that could be a scope. They apply after the volume is gone.
+	Labels map[string]string `json:"labels,omitempty"`
+
 	// The IDs of restic's snapshots, which the listing fills in.
 	DataID     string `json:"data_id,omitempty"`
 	ManifestID string `json:"manifest_id,omitempty"`

@@ -11,6 +11,7 @@ import (
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/restic"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store"
 )
 
@@ -90,6 +91,8 @@ func (r *run) begin(ctx context.Context, targetName string, sources []string) (_
 	switch {
 	case len(sources) > api.MaxSnapshotGroup:
 		return nil, tooMany(len(sources))
+	case len(sources) == 0 && scope.Of(ctx).IsSet():
+		return nil, report.Invalid("sources", "no volume is named; give at least one")
 	case len(sources) == 0 && r.target.settings().SkipSettings:
 		return nil, report.Invalid("sources", "%s takes no settings, so name a volume", r.target.subject().Title)
 	}

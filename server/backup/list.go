@@ -38,7 +38,7 @@ func (s *Service) Get(ctx context.Context, ref, target string) (api.Backup, erro
 	return found.Backup, err
 }
 
-// known returns the backups of a target, or of all if the name is empty, the newest first.
+// known returns the backups that the caller sees in a target, or in all if the name is empty, the newest first.
 func (s *Service) known(ctx context.Context, name string, refresh bool) (backups []entry, err error) {
 	names := []string{name}
 	if name == "" {
@@ -63,6 +63,7 @@ func (s *Service) known(ctx context.Context, name string, refresh bool) (backups
 			backups = append(backups, e)
 		}
 	}
+	backups = s.inScope(ctx, backups)
 	slices.SortStableFunc(backups, newestFirst)
 	return backups, nil
 }

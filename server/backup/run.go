@@ -138,6 +138,7 @@ func (r *run) saveData(ctx context.Context, m *member, progress func(done, total
 		GroupSize: len(r.members), SnapshotAt: source.CreatedAt, CompletedAt: r.now(),
 		Caveat: fmt.Sprintf("%.300s", source.Caveat),
 	}}
+	m.entry.Labels = source.VolumeLabels
 	return nil
 }
 

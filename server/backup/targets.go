@@ -14,6 +14,7 @@ import (
 	"stowage.dev/stowage/server/paging"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/restic"
+	"stowage.dev/stowage/server/scope"
 )
 
 const (
@@ -33,8 +34,8 @@ func withContactTimeout(ctx context.Context, request func(context.Context) error
 }
 
 // Targets returns a page of targets, in order of name.
-func (s *Service) Targets(_ context.Context, page api.Paging) (api.Page[api.BackupTarget], error) {
-	return paging.Of(s.all(), page, func(t *target) string { return t.name }, (*target).view)
+func (s *Service) Targets(ctx context.Context, page api.Paging) (api.Page[api.BackupTarget], error) {
+	return paging.Of(s.all(), page, func(t *target) string { return t.name }, viewFor(scope.Of(ctx)))
 }
 
 // Target returns a target by its name.

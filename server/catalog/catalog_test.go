@@ -83,11 +83,11 @@ func TestANameMeansTheLiveVolumeAndThenTheLatestInTheTrash(t *testing.T) {
 		t.Fatal("the trash is not in order")
 	}
 	for _, v := range slices.Backward(all) {
-		if id, err := f.ResolveID("DB"); err != nil || id != v.ID || f.Remove(v) != nil || v.Listed() {
+		if id, err := f.For(t.Context()).ResolveID("DB"); err != nil || id != v.ID || f.Remove(v) != nil || v.Listed() {
 			t.Fatalf("got %s and %v, want %s", id, err, v.ID)
 		}
 	}
-	if _, err := f.ResolveID("db"); api.CodeOf(err) != api.CodeNotFound {
+	if _, err := f.For(t.Context()).ResolveID("db"); api.CodeOf(err) != api.CodeNotFound {
 		t.Fatal(err)
 	}
 }

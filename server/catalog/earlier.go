@@ -10,25 +10,25 @@ import (
 
 // findListedAs returns the one snapshot that listings show as volumeName@own, where own is its name or its ID. It finds
 // those of an earlier volume with that name too, whether that volume is in the trash or purged.
-func (c *Catalog) findListedAs(volumeName, own string) (*Snapshot, error) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
+func (w View) findListedAs(volumeName, own string) (*Snapshot, error) {
+	w.catalog.mu.RLock()
+	defer w.catalog.mu.RUnlock()
 	var candidates []*Snapshot
 	if id, isID := store.ParseID(own); isID {
-		candidates = append(candidates, c.snapshots[id])
+		candidates = append(candidates, w.catalog.snapshots[id])
 	} else {
-		for _, byName := range c.ofVolume {
+		for _, byName := range w.catalog.ofVolume {
 			if s := byName[strings.ToLower(own)]; s != nil {
 				candidates = append(candidates, s)
 			}
 		}
 	}
 	found := slices.DeleteFunc(candidates, func(s *Snapshot) bool {
-		if s == nil {
+		if !w.seesSnapshotLocked(s) {
 			return true
 		}
 		listedUnder := s.Record().VolumeName
-		if v := c.volumes[s.Record().VolumeID]; v != nil {
+		if v := w.catalog.volumes[s.Record().VolumeID]; v != nil {
 			listedUnder = v.Record().Name
 		}
 		return !strings.EqualFold(listedUnder, volumeName)

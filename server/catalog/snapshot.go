@@ -180,24 +180,24 @@ func (c *Catalog) LatestSnapshot(v *Volume) (latest *pool.Snapshot) {
 
 // FindSnapshot returns a snapshot by its ID, or as VOLUME@SNAPSHOT where each part is a name or an ID. If the volume
 // that has the name now lacks such a snapshot, that of an earlier volume with the name is found.
-func (c *Catalog) FindSnapshot(ref string) (*Snapshot, error) {
+func (w View) FindSnapshot(ref string) (*Snapshot, error) {
 	volumeRef, own, qualified := strings.Cut(ref, "@")
 	if !qualified {
 		id, _ := store.ParseID(ref)
-		if s := c.Snapshot(id); s != nil {
+		if s := w.catalog.Snapshot(id); w.SeesSnapshot(s) {
 			return s, nil
 		}
 		return nil, snapshotNotFound(ref)
 	}
-	volumeID, err := c.ResolveID(volumeRef)
-	s := c.SnapshotNamed(volumeID, own)
+	volumeID, err := w.ResolveID(volumeRef)
+	s := w.catalog.SnapshotNamed(volumeID, own)
 	if id, isID := store.ParseID(own); isID {
-		s = c.Snapshot(id)
+		s = w.catalog.Snapshot(id)
 	}
-	if err == nil && s != nil && s.Record().VolumeID == volumeID {
+	if err == nil && w.SeesSnapshot(s) && s.Record().VolumeID == volumeID {
 		return s, nil
 	}
-	s, earlierErr := c.findListedAs(volumeRef, own)
+	s, earlierErr := w.findListedAs(volumeRef, own)
 	if err != nil && api.CodeOf(earlierErr) == api.CodeNotFound {
 		return nil, err
 	}
@@ -205,13 +205,13 @@ func (c *Catalog) FindSnapshot(ref string) (*Snapshot, error) {
 }
 
 // purgedID returns the ID of the one purged volume whose snapshots are listed under a name.
-func (c *Catalog) purgedID(name string) (store.ID, error) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
+func (w View) purgedID(name string) (store.ID, error) {
+	w.catalog.mu.RLock()
+	defer w.catalog.mu.RUnlock()
 	var id store.ID
-	for _, s := range c.snapshots {
+	for _, s := range w.catalog.snapshots {
 		switch r := s.Record(); {
-		case c.volumes[r.VolumeID] != nil || !strings.EqualFold(r.VolumeName, name):
+		case w.catalog.volumes[r.VolumeID] != nil || !strings.EqualFold(r.VolumeName, name), !w.seesSnapshotLocked(s):
 		case id != store.ID{} && id != r.VolumeID:
 			return store.ID{}, api.Errorf(api.CodeNotFound,
 				"there is no volume %q, and several that had the name have "+

@@ -114,16 +114,20 @@ func (c *Catalog) Named(name string) *Volume {
 }
 
 // Lookup returns the volume with this ID, or the one outside the trash with this name, or nil.
-func (c *Catalog) Lookup(ref string) *Volume {
+func (w View) Lookup(ref string) *Volume {
+	v := w.catalog.Named(ref)
 	if id, isID := store.ParseID(ref); isID {
-		return c.Volume(id)
+		v = w.catalog.Volume(id)
 	}
-	return c.Named(ref)
+	if !w.Sees(v) {
+		return nil
+	}
+	return v
 }
 
 // Find returns a volume outside the trash, by its name or ID.
-func (c *Catalog) Find(ref string) (*Volume, error) {
-	v := c.Lookup(ref)
+func (w View) Find(ref string) (*Volume, error) {
+	v := w.Lookup(ref)
 	if v == nil {
 		return nil, VolumeNotFound(ref)
 	}
@@ -131,13 +135,17 @@ func (c *Catalog) Find(ref string) (*Volume, error) {
 	return v, v.RequireLive()
 }
 
-// Change finds a volume outside the trash, and runs work under its Lock.
+// Change finds a volume outside the trash and in the caller's scope, and runs work under its Lock.
 func (c *Catalog) Change(ctx context.Context, ref string, work func(context.Context, *Volume) error) (*Volume, error) {
-	v, err := c.Find(ref)
+	view := c.For(ctx)
+	v, err := view.Find(ref)
 	if err != nil {
 		return nil, err
 	}
 	err = v.Run(ctx, func(ctx context.Context) error {
+		if !view.Sees(v) { // It has been relabelled meanwhile.
+			return VolumeNotFound(ref)
+		}
 		if err := v.RequireLive(); err != nil {
 			return err
 		}
@@ -157,17 +165,17 @@ func (c *Catalog) Live() []*Volume {
 }
 
 // InTrash returns the volumes in the trash with this name or ID, the most recently deleted first.
-func (c *Catalog) InTrash(ref string) []*Volume {
-	if v := c.Lookup(ref); v != nil && v.Record().Trashed() {
+func (w View) InTrash(ref string) []*Volume {
+	if v := w.Lookup(ref); v != nil && v.Record().Trashed() {
 		return []*Volume{v}
 	}
 	name := strings.ToLower(ref)
-	c.mu.RLock()
-	defer c.mu.RUnlock()
+	w.catalog.mu.RLock()
+	defer w.catalog.mu.RUnlock()
 	var found []*Volume
-	for _, index := range c.byPool {
+	for _, index := range w.catalog.byPool {
 		for v := range index.trash {
-			if v.Record().Name == name {
+			if v.Record().Name == name && w.Sees(v) {
 				found = append(found, v)
 			}
 		}
@@ -181,25 +189,25 @@ func byDeletionLocked(a, b *Volume) int { return a.Record().DeletedAt.Compare(*b
 // ResolveID returns the ID that ref stands for, where the volume need not exist any more, as for its snapshots and
 // events. A name means the live volume, or else the latest in the trash, or else the purged volume whose snapshots are
 // listed under that name.
-func (c *Catalog) ResolveID(ref string) (store.ID, error) {
+func (w View) ResolveID(ref string) (store.ID, error) {
 	if id, isID := store.ParseID(ref); isID {
 		return id, nil
 	}
-	if v := c.Named(ref); v != nil {
+	if v := w.Lookup(ref); v != nil {
 		return v.ID, nil
 	}
-	if deleted := c.InTrash(ref); len(deleted) > 0 {
+	if deleted := w.InTrash(ref); len(deleted) > 0 {
 		return deleted[0].ID, nil
 	}
-	return c.purgedID(ref)
+	return w.purgedID(ref)
 }
 
 // ResolveFilter replaces the volume that a list's filter names, if it names one, with that volume's ID.
-func (c *Catalog) ResolveFilter(volume *string) error {
+func (w View) ResolveFilter(volume *string) error {
 	if *volume == "" {
 		return nil
 	}
-	id, err := c.ResolveID(*volume)
+	id, err := w.ResolveID(*volume)
 	*volume = id.String()
 	return report.At("volume", err)
 }

@@ -172,12 +172,17 @@ func (l *Log) save() error {
 
 // Events returns a page of events, the newest first. The filter's Volume must be an ID.
 func (l *Log) Events(filter api.EventFilter) (api.Page[api.Event], error) {
+	return l.EventsOf(nil, filter)
+}
+
+// EventsOf is [Log.Events] for the events of some volumes.
+func (l *Log) EventsOf(volumes inventory.IDSet, filter api.EventFilter) (api.Page[api.Event], error) {
 	page := api.Page[api.Event]{Items: []api.Event{}}
 	size, err := filter.Size()
 	if err != nil {
 		return page, err
 	}
-	query := inventory.EventQuery{VolumeID: filter.Volume, Severities: severities, Limit: size + 1}
+	query := inventory.EventQuery{VolumeID: filter.Volume, Among: volumes, Severities: severities, Limit: size + 1}
 	query.AfterID = filter.After
 	if filter.Severity != "" {
 		lowest, err := api.CleanSeverity(filter.Severity)
@@ -222,7 +227,8 @@ func (l *Log) selectUnsaved(query *inventory.EventQuery) []inventory.Event {
 			continue
 		}
 		query.BeforeID = row.ID
-		if (query.VolumeID == "" || row.VolumeID == query.VolumeID) && slices.Contains(query.Severities, row.Severity) {
+		if (query.VolumeID == "" || row.VolumeID == query.VolumeID) && query.Among.Has(row.VolumeID) &&
+			slices.Contains(query.Severities, row.Severity) {
 			rows = append(rows, row)
 		}
 	}

@@ -3,6 +3,7 @@ package exports
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
@@ -14,7 +15,7 @@ import (
 func (p *Publisher) Connections(ctx context.Context, filter api.ConnectionFilter) (api.Page[api.Connection], error) {
 	list := p.config.Access.Connections
 	if filter.Volume != "" {
-		v, err := p.config.Catalog.Find(filter.Volume)
+		v, err := p.config.Catalog.For(ctx).Find(filter.Volume)
 		if err != nil {
 			return api.Page[api.Connection]{}, report.At("volume", err)
 		}
@@ -29,6 +30,10 @@ func (p *Publisher) Connections(ctx context.Context, filter api.ConnectionFilter
 		return api.Page[api.Connection]{}, api.Errorf(api.CodeUnavailable,
 			"the connections cannot be listed: %v; try again later", err)
 	}
+	view := p.config.Catalog.For(ctx)
+	connections = slices.DeleteFunc(connections, func(c access.Connection) bool {
+		return !view.SeesID(c.Volume.Export().ID)
+	})
 	return paging.Of(connections, filter.Paging, connectionKey, viewConnection)
 }
 

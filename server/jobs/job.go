@@ -12,6 +12,7 @@ import (
 
 // Job is a job that has been started.
 type Job struct {
+	scope             string // That of the caller who started it.
 	id                store.ID
 	kind, description string
 	about             report.Subject

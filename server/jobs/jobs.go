@@ -17,6 +17,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/paging"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store"
 )
 
@@ -62,6 +63,9 @@ type Spec struct {
 
 // Runner runs jobs. It is safe for concurrent use.
 type Runner struct {
+	// SeesVolume reports whether a volume is in the scope of ctx. Set it before a scoped caller can ask for jobs.
+	SeesVolume func(ctx context.Context, volume store.ID) bool
+
 	report      *report.Reporter
 	now         func() time.Time
 	stopTimeout time.Duration
@@ -98,7 +102,7 @@ func (r *Runner) Start(ctx context.Context, spec Spec) *Job {
 	j := &Job{
 		id: store.NewID(), kind: spec.Kind, description: spec.Description, about: spec.About, queue: spec.Queue,
 		createdAt: r.now(), cancel: cancel, admitted: make(chan struct{}), done: make(chan struct{}),
-		state: api.JobQueued,
+		state: api.JobQueued, scope: scope.Of(ctx).String(),
 	}
 	r.mu.Lock()
 	r.started++
@@ -180,7 +184,7 @@ func (r *Runner) Stop(ctx context.Context, j *Job) error {
 
 // Cancel stops a job, and returns it once it has ended. A job that was past its last step still succeeds.
 func (r *Runner) Cancel(ctx context.Context, id string) (api.Job, error) {
-	j, err := r.find(id)
+	j, err := r.find(ctx, id)
 	if err != nil {
 		return api.Job{}, err
 	}
@@ -202,31 +206,45 @@ func (r *Runner) Cancel(ctx context.Context, id string) (api.Job, error) {
 }
 
 // Get returns a job by its ID.
-func (r *Runner) Get(_ context.Context, id string) (api.Job, error) {
-	j, err := r.find(id)
+func (r *Runner) Get(ctx context.Context, id string) (api.Job, error) {
+	j, err := r.find(ctx, id)
 	if err != nil {
 		return api.Job{}, err
 	}
 	return r.view(j), nil
 }
 
-func (r *Runner) find(typed string) (*Job, error) {
+func (r *Runner) find(ctx context.Context, typed string) (*Job, error) {
 	id, _ := store.ParseID(api.Fold(typed))
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if j := r.jobs[id]; j != nil {
+	j := r.jobs[id]
+	r.mu.Unlock()
+	if j != nil && r.isVisible(ctx, j) {
 		return j, nil
 	}
 	return nil, api.Errorf(api.CodeNotFound, "there is no job %.70q; `stowage job list` shows them", typed)
 }
 
+// isVisible reports whether a job is in the caller's scope. One that has no single volume belongs to the scope that
+// started it.
+func (r *Runner) isVisible(ctx context.Context, j *Job) bool {
+	switch caller := scope.Of(ctx); {
+	case !caller.IsSet():
+		return true
+	case j.about.Volume == store.ID{}:
+		return j.scope == caller.String()
+	}
+	return r.SeesVolume(ctx, j.about.Volume)
+}
+
 // List returns a page of jobs, the newest first. The filter's Volume must be an ID.
-func (r *Runner) List(_ context.Context, filter api.JobFilter) (api.Page[api.Job], error) {
+func (r *Runner) List(ctx context.Context, filter api.JobFilter) (api.Page[api.Job], error) {
 	r.mu.Lock()
 	selected := slices.DeleteFunc(slices.Collect(maps.Values(r.jobs)), func(j *Job) bool {
 		return filter.Active && j.endedAt != nil || filter.Volume != "" && filter.Volume != j.about.VolumeID()
 	})
 	r.mu.Unlock()
+	selected = slices.DeleteFunc(selected, func(j *Job) bool { return !r.isVisible(ctx, j) })
 	newestFirst := func(j *Job) string { return fmt.Sprintf("%020d", math.MaxUint64-j.sequence) }
 	return paging.Of(selected, filter.Paging, newestFirst, r.view)
 }

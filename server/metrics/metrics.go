@@ -18,6 +18,7 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/server/volumes"
 )
 
@@ -38,6 +39,7 @@ type Volumes interface {
 type Sources struct {
 	PendingGrants func() int
 
+	Tokens      func() []api.Token
 	Version     string
 	Volumes     Volumes
 	Access      *access.Table
@@ -60,16 +62,16 @@ func Handler(sources Sources) http.Handler {
 		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectBackups),
 		collector(sources.collectReceivers),
 		collector(sources.collectGrants),
-		collector(sources.collectFailover),
+		collector(sources.collectFailover), collector(sources.collectTokens),
 	)
 	gather := func() ([]*dto.MetricFamily, error) {
 		families, err := registry.Gather()
-		return append(families, sources.gatherVolumes()...), err
+		return append(families, sources.gatherVolumes(scope.Scope{})...), err
 	}
 	// One source that fails must not hide the rest.
-	return promhttp.HandlerFor(prometheus.GathererFunc(gather), promhttp.HandlerOpts{
+	return sources.scoped(promhttp.HandlerFor(prometheus.GathererFunc(gather), promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, Registry: registry, MaxRequestsInFlight: maxScrapes,
-	})
+	}))
 }
 
 // collector is an unchecked collector: it declares no metrics, so registering it does not run it.

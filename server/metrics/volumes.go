@@ -8,6 +8,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/server/scope"
 )
 
 // Labels that all volumes share. A scrape only reads them.
@@ -35,7 +36,7 @@ func (f family) counter(labels []*dto.LabelPair, value uint64) {
 
 // gatherVolumes bypasses the registry, which would copy, hash and sort the labels of every series. The registry's check
 // for duplicates is not needed, since volume names are unique.
-func (s Sources) gatherVolumes() []*dto.MetricFamily {
+func (s Sources) gatherVolumes(caller scope.Scope) []*dto.MetricFamily {
 	var all []*dto.MetricFamily
 	add := func(name string, kind dto.MetricType, help string) family {
 		all = append(all, &dto.MetricFamily{Name: new(prefix + name), Type: &kind, Help: &help})
@@ -60,6 +61,9 @@ func (s Sources) gatherVolumes() []*dto.MetricFamily {
 			"How long requests took inside the appliance.")
 	)
 	for _, volume := range s.Volumes.Summaries() {
+		if !caller.Covers(volume.Labels) {
+			continue
+		}
 		name := label("volume", volume.Name)
 		info.Metric = append(info.Metric, &dto.Metric{Gauge: one, Label: []*dto.LabelPair{
 			label("claim", volume.Labels[api.LabelClaimName]),

@@ -46,7 +46,7 @@ type Config struct {
 	Jobs       *jobs.Runner
 	Report     *report.Reporter
 	// ViewVolume returns a volume as the API shows it.
-	ViewVolume func(*catalog.Volume) api.Volume
+	ViewVolume func(context.Context, *catalog.Volume) api.Volume
 }
 
 // Service moves and renames volumes. It is safe for concurrent use.

@@ -34,7 +34,7 @@ func (s *Service) Rename(ctx context.Context, ref string, request api.RenameVolu
 	if err != nil {
 		return api.Volume{}, err
 	}
-	return s.config.ViewVolume(v), nil
+	return s.config.ViewVolume(ctx, v), nil
 }
 
 func (s *Service) rename(ctx context.Context, v *catalog.Volume, name string) error {

@@ -1,12 +1,14 @@
 package nodes
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store/inventory"
 )
 
@@ -70,7 +72,7 @@ func clean(name string, request api.RegisterNode) (node inventory.Node, err erro
 }
 
 // checkDistinct refuses a node that a gateway could not tell from one of the others.
-func checkDistinct(others map[string]inventory.Node, node inventory.Node) error {
+func checkDistinct(caller scope.Scope, others map[string]inventory.Node, node inventory.Node) error {
 	if _, known := others[node.Name]; !known && len(others) >= maxNodes {
 		return api.Errorf(api.CodeTooLarge,
 			"node %q: the appliance knows %d nodes, which is its limit; remove those that are gone", node.Name,
@@ -81,17 +83,25 @@ func checkDistinct(others map[string]inventory.Node, node inventory.Node) error 
 			continue
 		}
 		if node.IQN != "" && other.IQN == node.IQN {
-			return api.Errorf(api.CodeAlreadyExists, "node %q has the IQN %s, and so has node %q; give one of them a "+
+			return api.Errorf(api.CodeAlreadyExists, "node %q has the IQN %s, and so has %s; give one of them a "+
 				"new name in /etc/iscsi/initiatorname.iscsi, or remove the node that is gone",
-				node.Name, node.IQN, other.Name).At("iqn")
+				node.Name, node.IQN, titleFor(caller, other)).At("iqn")
 		}
 		for _, address := range node.Addresses {
 			if slices.Contains(other.Addresses, address) {
-				return api.Errorf(api.CodeAlreadyExists, "node %q has the address %s, and so has node %q; each node "+
+				return api.Errorf(api.CodeAlreadyExists, "node %q has the address %s, and so has %s; each node "+
 					"needs one of its own, so remove the node that is gone, or avoid NAT on the way",
-					node.Name, address, other.Name).At("addresses")
+					node.Name, address, titleFor(caller, other)).At("addresses")
 			}
 		}
 	}
 	return nil
+}
+
+// titleFor names a node in an error, if the caller may know its name.
+func titleFor(caller scope.Scope, node inventory.Node) string {
+	if name, shown := caller.ShownNode(node.Name); shown {
+		return fmt.Sprintf("node %q", name)
+	}
+	return "a node outside this token's scope"
 }

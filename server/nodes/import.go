@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store/inventory"
 )
 
@@ -50,7 +51,7 @@ func (i *Import) put(saved Identity) error {
 	if err != nil {
 		return err
 	}
-	if err := checkDistinct(i.known, node); err != nil {
+	if err := checkDistinct(scope.Scope{}, i.known, node); err != nil {
 		return err
 	}
 	node.RegisteredAt = cmp.Or(saved.RegisteredAt, i.now)

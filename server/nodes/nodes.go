@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/paging"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store/inventory"
 )
 
@@ -71,43 +72,51 @@ func (r *Registry) row(name string) (inventory.Node, bool) {
 }
 
 // List returns a page of the registered nodes.
-func (r *Registry) List(_ context.Context, page api.Paging) (api.Page[api.Node], error) {
+func (r *Registry) List(ctx context.Context, page api.Paging) (api.Page[api.Node], error) {
 	r.mu.RLock()
 	nodes := slices.Collect(maps.Values(r.nodes))
 	r.mu.RUnlock()
-	return paging.Of(nodes, page, func(node inventory.Node) string { return node.Name }, view)
+	var seen []api.Node
+	for _, node := range nodes {
+		if _, shown := scope.Of(ctx).ShownNode(node.Name); shown {
+			seen = append(seen, view(ctx, node))
+		}
+	}
+	return paging.Of(seen, page, func(node api.Node) string { return node.Name },
+		func(node api.Node) api.Node { return node })
 }
 
-func view(node inventory.Node) api.Node {
+func view(ctx context.Context, node inventory.Node) api.Node {
+	name, _ := scope.Of(ctx).ShownNode(node.Name)
 	return api.Node{
-		Name: node.Name, IQN: node.IQN, Addresses: identityOf(node).addressStrings(), RegisteredAt: node.RegisteredAt,
+		Name: name, IQN: node.IQN, Addresses: identityOf(node).addressStrings(), RegisteredAt: node.RegisteredAt,
 	}
 }
 
 // Register records a node, and moves its grants to its addresses. It refuses an IQN or an address that another node
 // has. If nothing has changed, nothing is written.
 func (r *Registry) Register(ctx context.Context, name string, request api.RegisterNode) (api.Node, error) {
-	node, err := clean(name, request)
+	node, err := clean(scope.Of(ctx).StoredNode(name), request)
 	if err != nil {
 		return api.Node{}, err
 	}
 	if old, known := r.row(node.Name); known && identityOf(old).Equal(identityOf(node)) {
-		return view(old), nil
+		return view(ctx, old), nil
 	}
 	about := subject(node.Name)
 	node.RegisteredAt = r.config.Now()
-	if err := r.save(node); err != nil {
+	if err := r.save(scope.Of(ctx), node); err != nil {
 		return api.Node{}, r.config.Report.Explain(ctx, about, err)
 	}
 	r.config.Report.Info(ctx, about, "node.registered", "has the addresses %v and the IQN %q", node.Addresses, node.IQN)
 	r.config.Volumes.NodeChanged(ctx, node.Name)
-	return view(node), nil
+	return view(ctx, node), nil
 }
 
-func (r *Registry) save(node inventory.Node) error {
+func (r *Registry) save(caller scope.Scope, node inventory.Node) error {
 	r.changeMu.Lock()
 	defer r.changeMu.Unlock()
-	if err := checkDistinct(r.nodes, node); err != nil { // The map changes only under changeMu.
+	if err := checkDistinct(caller, r.nodes, node); err != nil { // The map changes only under changeMu.
 		return err
 	}
 	if err := r.config.Inventory.Save(inventory.Records{Nodes: []inventory.Node{node}}); err != nil {
@@ -127,11 +136,11 @@ func (r *Registry) put(nodes ...inventory.Node) {
 
 // Remove forgets a node, which frees its IQN and addresses. It refuses a node that has a grant.
 func (r *Registry) Remove(ctx context.Context, typed string) error {
-	name, err := api.CleanNodeName("node", typed)
+	name, err := api.CleanNodeName("node", scope.Of(ctx).StoredNode(typed))
 	if err != nil {
 		return err
 	}
-	err = r.config.Volumes.WithGrantsFrozen(name, func(granted []string) error { return r.remove(name, granted) })
+	err = r.config.Volumes.WithGrantsFrozen(name, func(granted []string) error { return r.remove(ctx, name, granted) })
 	if err != nil {
 		return r.config.Report.Explain(ctx, subject(name), err)
 	}
@@ -139,13 +148,15 @@ func (r *Registry) Remove(ctx context.Context, typed string) error {
 	return nil
 }
 
-func (r *Registry) remove(name string, granted []string) error {
+func (r *Registry) remove(ctx context.Context, name string, granted []string) error {
 	r.changeMu.Lock()
 	defer r.changeMu.Unlock()
 	if _, known := r.row(name); !known {
 		return NotFound(name)
 	}
-	if len(granted) > 0 {
+	if len(granted) > 0 && scope.Of(ctx).IsSet() { // An administrator may have granted it the volumes of others.
+		return api.Errorf(api.CodeInUse, "node %q still has grants; unpublish its volumes first", name)
+	} else if len(granted) > 0 {
 		return api.Errorf(api.CodeInUse, "node %q is granted %s; unpublish those, or deny %s%s",
 			name, report.FirstFew(granted), api.NodePrefix, name)
 	}

@@ -29,6 +29,8 @@ type SnapshotSettings struct {
 	Held       bool              `json:"held,omitempty"`
 	Owner      string            `json:"owner,omitempty"` // See [api.CreateSnapshot].
 	Group      *Group            `json:"group,omitempty"`
+	// VolumeLabels holds those of its volume's labels that could be a scope. They apply after the volume is gone.
+	VolumeLabels map[string]string `json:"volume_labels,omitempty"`
 }
 
 // Group identifies the snapshots that were taken of several volumes at one instant.

@@ -157,7 +157,7 @@ func TestAnInterruptedPurgeIsNotFinishedAfterATakeover(t *testing.T) {
 	a := New(t)
 	withVolumes(a)
 	a.AtStep(func(place, _ string) error {
-		if place != "" && a.Catalog.InTrash("trashed")[0].Record().State == api.StatePurging {
+		if place != "" && a.Catalog.For(a.Ctx).InTrash("trashed")[0].Record().State == api.StatePurging {
 			return errors.New("crashed")
 		}
 		return nil

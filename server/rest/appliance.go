@@ -18,6 +18,7 @@ func (e *handler) applianceRoutes() {
 		func(ctx context.Context, _ *none) (api.Info, error) {
 			info, who := e.Info(), peerOf(ctx)
 			info.ClientAddress, info.Role = who.address.String(), who.Role
+			info.Scope, info.Quota = who.Scope.String(), e.Storage.Catalog.For(ctx).Quota()
 			return info, nil
 		})
 	answer(e, route{id: "Checkup", pattern: "GET /checkup", action: auth.Read,

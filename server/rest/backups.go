@@ -10,7 +10,6 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
-	"stowage.dev/stowage/server/events"
 )
 
 type backupTargetRef struct {
@@ -90,7 +89,7 @@ func (e *handler) backupRoutes() {
 		func(ctx context.Context, in *body[api.CreateBackup]) (api.StartedBackup, error) {
 			return e.Backups.Create(ctx, in.Body)
 		})
-	answer(e, route{id: "RestoreBackup", pattern: "POST /backups/restore", action: auth.ManageBackups,
+	answer(e, route{id: "RestoreBackup", pattern: "POST /backups/restore", action: auth.UseBackups,
 		status: http.StatusCreated, summary: "Restore a backup as a new volume"},
 		func(ctx context.Context, in *body[api.RestoreBackup]) (api.Volume, error) {
 			return e.Backups.Restore(ctx, in.Body)
@@ -100,13 +99,13 @@ func (e *handler) backupRoutes() {
 		func(ctx context.Context, in *backupRef) (api.Backup, error) {
 			return e.Backups.Get(ctx, in.Backup, in.Target)
 		})
-	answer(e, route{id: "DeleteBackup", pattern: "DELETE /backups/{backup}", action: auth.ManageBackups,
+	answer(e, route{id: "DeleteBackup", pattern: "DELETE /backups/{backup}", action: auth.UseBackups,
 		status: http.StatusAccepted, summary: "Delete a backup permanently, by its ID"},
 		func(ctx context.Context, in *backupRef) (api.Job, error) {
 			return e.Backups.Delete(ctx, in.Backup, in.Target)
 		})
 	huma.Register(e.api, e.operation(route{id: "ReadBackupFile", pattern: "GET /backups/{backup}/file",
-		action: auth.ManageBackups, summary: "Download a file from a backup, or a directory as a tar archive"}),
+		action: auth.UseBackups, summary: "Download a file from a backup, or a directory as a tar archive"}),
 		func(_ context.Context, in *backupFileRef) (*huma.StreamResponse, error) {
 			return &huma.StreamResponse{Body: func(call huma.Context) { e.sendBackupFile(call, in) }}, nil
 		})
@@ -116,7 +115,7 @@ func (e *handler) backupRoutes() {
 // fails, so a trailer says how it ended.
 func (e *handler) sendBackupFile(call huma.Context, in *backupFileRef) {
 	c := humagin.Unwrap(call)
-	ctx := events.WithToken(c.Request.Context(), peerOf(call.Context()).Name)
+	ctx := peerOf(call.Context()).Context(c.Request.Context())
 	allowLongReply(c.Writer)
 	c.Header("Content-Type", "application/octet-stream")
 	c.Header("Trailer", api.OutcomeTrailer)

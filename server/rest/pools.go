@@ -21,7 +21,7 @@ func (e *handler) poolRoutes() {
 	answer(e, route{id: "Pools", pattern: "GET /pools", action: auth.Read,
 		summary: "List pools"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Pool], error) {
-			return e.Storage.Pools.List(ctx, *in)
+			return e.Storage.ListPools(ctx, *in)
 		})
 	answer(e, route{id: "AddPool", pattern: "POST /pools", action: auth.ManagePools, status: http.StatusCreated,
 		summary: "Make a directory a pool, or take over the pool that is there"},

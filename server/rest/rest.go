@@ -139,8 +139,8 @@ func passes(c *gin.Context, check func() error) bool {
 }
 
 func (e *handler) metrics(c *gin.Context) {
-	if _, admitted := e.admit(c, auth.ReadInfo); admitted {
-		e.Metrics.ServeHTTP(c.Writer, c.Request)
+	if who, admitted := e.admit(c, auth.ReadInfo, true); admitted {
+		e.Metrics.ServeHTTP(c.Writer, c.Request.WithContext(who.Context(c.Request.Context())))
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +14,6 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
-	"stowage.dev/stowage/server/events"
 )
 
 // route describes one operation.
@@ -71,9 +71,13 @@ func perform[In any](e *handler, r route, handle func(context.Context, *In) erro
 
 func (e *handler) operation(r route) huma.Operation {
 	method, path, _ := strings.Cut(r.pattern, " ")
+	description := "Needs the role " + r.action.Roles() + "."
+	if !slices.Contains(scopedRoutes, r.id) {
+		description += " Refuses a scoped token."
+	}
 	return huma.Operation{
 		OperationID: r.id, Method: method, Path: api.Prefix + path, DefaultStatus: r.status,
-		Summary: r.summary, Description: "Needs the role " + r.action.Roles() + ".",
+		Summary: r.summary, Description: description,
 		Tags:         []string{strings.Split(path, "/")[1]},
 		MaxBodyBytes: maxBodyBytes, BodyReadTimeout: readTimeout,
 		Middlewares: huma.Middlewares{e.guard(r)},
@@ -83,7 +87,7 @@ func (e *handler) operation(r route) huma.Operation {
 // guard authorizes a call before its body is read, so that an unauthorized caller costs no memory.
 func (e *handler) guard(r route) func(huma.Context, func(huma.Context)) {
 	return func(call huma.Context, next func(huma.Context)) {
-		who, admitted := e.admit(humagin.Unwrap(call), r.action)
+		who, admitted := e.admit(humagin.Unwrap(call), r.action, slices.Contains(scopedRoutes, r.id))
 		if !admitted || !passes(humagin.Unwrap(call), e.Accepting) {
 			return
 		}
@@ -96,18 +100,18 @@ func (e *handler) guard(r route) func(huma.Context, func(huma.Context)) {
 			writeProblem(humagin.Unwrap(call), e.toProblem(ctx, err))
 			return
 		}
-		next(huma.WithContext(call, events.WithToken(context.WithValue(ctx, peerKey{}, who), who.Name)))
+		next(huma.WithContext(call, who.Context(context.WithValue(ctx, peerKey{}, who))))
 		e.Logger.DebugContext(ctx, "call", "route", r.id, "status", call.Status(), "token", who.Name,
 			"from", who.address, "took", time.Since(start))
 	}
 }
 
-// admit checks the call's token and role. If either check fails, it sends the error and returns false.
-func (e *handler) admit(c *gin.Context, action auth.Action) (peer, bool) {
+// admit checks the call's token, role and scope. If a check fails, it sends the error and returns false.
+func (e *handler) admit(c *gin.Context, action auth.Action, appliesScope bool) (peer, bool) {
 	who := peer{address: peerAddress(c.Request.RemoteAddr)}
 	var err error
 	if who.Caller, err = e.Tokens.Authenticate(c.Request.Context(), bearer(c.Request), who.address); err == nil {
-		err = who.Check(action)
+		err = who.Admit(action, appliesScope)
 	}
 	if err != nil {
 		writeProblem(c, e.toProblem(c.Request.Context(), err))

@@ -17,6 +17,7 @@ import (
 	"stowage.dev/stowage/server/paging"
 	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/inventory"
 )
@@ -155,18 +156,19 @@ func (s *Service) all() []entry {
 }
 
 // Get returns a schedule.
-func (s *Service) Get(_ context.Context, name string) (api.Schedule, error) {
+func (s *Service) Get(ctx context.Context, name string) (api.Schedule, error) {
 	_, e, err := s.find(name)
 	if err != nil {
 		return api.Schedule{}, err
 	}
-	return e.view(s.config.Storage.Volumes(), s.now()), nil
+	return e.viewFor(scope.Of(ctx), s.config.Storage.Volumes(), s.now()), nil
 }
 
 // List returns a page of schedules, in order of name.
-func (s *Service) List(_ context.Context, page api.Paging) (api.Page[api.Schedule], error) {
-	return paging.Of(s.All(), page, func(v api.Schedule) string { return v.Name },
-		func(v api.Schedule) api.Schedule { return v })
+func (s *Service) List(ctx context.Context, page api.Paging) (api.Page[api.Schedule], error) {
+	volumes := s.config.Storage.Volumes()
+	return paging.Of(s.all(), page, func(e entry) string { return e.plan.name },
+		func(e entry) api.Schedule { return e.viewFor(scope.Of(ctx), volumes, s.now()) })
 }
 
 // All returns every schedule, in order of name. It reads only memory.
@@ -193,6 +195,21 @@ func (e entry) view(volumes []Volume, now time.Time) api.Schedule {
 	}
 	if e.job != nil {
 		view.Job = e.job.ID()
+	}
+	return view
+}
+
+// viewFor tells a scoped caller when a schedule runs, what it keeps and how many of the caller's volumes it covers. The
+// rest could name the volumes of others.
+func (e entry) viewFor(caller scope.Scope, volumes []Volume, now time.Time) api.Schedule {
+	if !caller.IsSet() {
+		return e.view(volumes, now)
+	}
+	own := slices.DeleteFunc(slices.Clone(volumes), func(v Volume) bool { return !caller.Covers(v.Labels) })
+	view := e.view(own, now)
+	view.Volumes, view.Selectors, view.Job, view.LastRun = nil, nil, "", nil
+	if view.Problem != "" {
+		view.Problem = "its last run failed or is overdue; an administrator can see why"
 	}
 	return view
 }

@@ -31,7 +31,7 @@ func (s *Service) Create(ctx context.Context, request api.CreateSnapshot) (api.S
 func (s *Service) create(
 	ctx context.Context, requests []api.CreateSnapshot, group *record.Group,
 ) ([]api.Snapshot, error) {
-	members, err := s.newMembers(requests)
+	members, err := s.newMembers(ctx, requests)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (s *Service) create(
 }
 
 // newMembers validates the requests, and finds their volumes.
-func (s *Service) newMembers(requests []api.CreateSnapshot) (members []*member, err error) {
+func (s *Service) newMembers(ctx context.Context, requests []api.CreateSnapshot) (members []*member, err error) {
 	for _, request := range requests {
 		if request.Name != "" {
 			if request.Name, err = api.CleanName("snapshot", "name", request.Name); err != nil {
@@ -75,7 +75,7 @@ func (s *Service) newMembers(requests []api.CreateSnapshot) (members []*member, 
 		if request.Labels, err = record.CleanLabels(request.Labels); err != nil {
 			return nil, err
 		}
-		v, err := s.Catalog.Find(request.Volume)
+		v, err := s.Catalog.For(ctx).Find(request.Volume)
 		if err != nil {
 			return nil, report.At("volume", err)
 		}
@@ -156,7 +156,7 @@ func (s *Service) existing(ctx context.Context, m *member) (*catalog.Snapshot, e
 
 // Wait returns a snapshot once its copy has ended. It returns an error if the snapshot has failed.
 func (s *Service) Wait(ctx context.Context, ref string) (api.Snapshot, error) {
-	snapshot, err := s.Catalog.FindSnapshot(ref)
+	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
 	if err != nil {
 		return api.Snapshot{}, err
 	}

@@ -11,7 +11,7 @@ import (
 // Delete removes a snapshot permanently, and stops its copy if that is still in progress. It refuses one that
 // is held.
 func (s *Service) Delete(ctx context.Context, ref string) error {
-	snapshot, err := s.Catalog.FindSnapshot(ref)
+	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
 	if err != nil {
 		return err
 	}

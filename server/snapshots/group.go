@@ -32,8 +32,8 @@ func (s *Service) CreateGroup(ctx context.Context, request api.CreateSnapshots) 
 }
 
 // Group returns the snapshots of a group that have not been deleted, by the names of their volumes.
-func (s *Service) Group(_ context.Context, id string) (api.SnapshotGroup, error) {
-	members, err := s.findGroup(id)
+func (s *Service) Group(ctx context.Context, id string) (api.SnapshotGroup, error) {
+	members, err := s.findGroup(ctx, id)
 	if err != nil {
 		return api.SnapshotGroup{}, err
 	}
@@ -48,7 +48,7 @@ func (s *Service) Group(_ context.Context, id string) (api.SnapshotGroup, error)
 
 // DeleteGroup deletes all the snapshots of a group. It deletes none if one is held or is being read.
 func (s *Service) DeleteGroup(ctx context.Context, id string) error {
-	members, err := s.findGroup(id)
+	members, err := s.findGroup(ctx, id)
 	for _, snapshot := range members {
 		err = cmp.Or(err, requireReleased(snapshot), snapshot.RequireUnread())
 	}
@@ -60,9 +60,10 @@ func (s *Service) DeleteGroup(ctx context.Context, id string) error {
 	return err
 }
 
-func (s *Service) findGroup(typed string) ([]*catalog.Snapshot, error) {
+func (s *Service) findGroup(ctx context.Context, typed string) ([]*catalog.Snapshot, error) {
 	id, _ := store.ParseID(api.Fold(typed))
-	if members := s.membersOf(id); len(members) > 0 {
+	isHidden := func(snapshot *catalog.Snapshot) bool { return !s.Catalog.For(ctx).SeesSnapshot(snapshot) }
+	if members := slices.DeleteFunc(s.membersOf(id), isHidden); len(members) > 0 {
 		return members, nil
 	}
 	return nil, api.Errorf(api.CodeNotFound,

@@ -20,7 +20,7 @@ func (s *Service) Release(ctx context.Context, ref string) (api.Snapshot, error)
 }
 
 func (s *Service) setHeld(ctx context.Context, ref string, held bool) (api.Snapshot, error) {
-	snapshot, err := s.Catalog.FindSnapshot(ref)
+	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
 	if err == nil {
 		err = snapshot.RequireReady() // The lock of a snapshot that is being copied would be a long wait.
 	}

@@ -18,7 +18,7 @@ type Opened struct {
 
 // Open opens a ready snapshot, by its ID or as VOLUME@SNAPSHOT. It may block on the snapshot's pool.
 func (s *Service) Open(ctx context.Context, ref string) (*Opened, error) {
-	snapshot, err := s.Catalog.FindSnapshot(ref)
+	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
 	if err != nil {
 		return nil, err
 	}

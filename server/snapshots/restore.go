@@ -13,12 +13,12 @@ import (
 // to. The volume may still be restoring when the call returns. If the restore then fails, the volume becomes ready as
 // it was, and shows a problem.
 func (s *Service) Restore(ctx context.Context, ref string) (api.Volume, error) {
-	snapshot, err := s.Catalog.FindSnapshot(ref)
+	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
 	if err != nil {
 		return api.Volume{}, err
 	}
 	to := snapshot.Record()
-	v, err := s.Catalog.Find(to.VolumeID.String())
+	v, err := s.Catalog.For(ctx).Find(to.VolumeID.String())
 	if err != nil {
 		return api.Volume{}, api.Errorf(api.CodePrecondition,
 			"the volume of snapshot %q has been deleted; undelete it, "+
@@ -33,7 +33,7 @@ func (s *Service) Restore(ctx context.Context, ref string) (api.Volume, error) {
 			return api.Volume{}, err
 		}
 		// The job cannot end while the Lock is held, so a caller that waits always sees the volume restoring first.
-		return s.ViewVolume(v), nil
+		return s.ViewVolume(ctx, v), nil
 	})
 }
 

@@ -20,6 +20,7 @@ import (
 	"stowage.dev/stowage/server/reconcile"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/server/usage"
 	"stowage.dev/stowage/store"
@@ -38,7 +39,7 @@ type Config struct {
 	Report     *report.Reporter
 	Now        func() time.Time
 	// ViewVolume returns a volume as the API shows it.
-	ViewVolume func(*catalog.Volume) api.Volume
+	ViewVolume func(context.Context, *catalog.Volume) api.Volume
 }
 
 // Service manages snapshots. It is a [catalog.Listener], and is safe for concurrent use.
@@ -83,7 +84,7 @@ func (s *Service) job(snapshot *catalog.Snapshot) *jobs.Job {
 
 // Get returns a snapshot, by its ID or as VOLUME@SNAPSHOT.
 func (s *Service) Get(ctx context.Context, ref string) (api.Snapshot, error) {
-	snapshot, err := s.Catalog.FindSnapshot(ref)
+	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
 	if err != nil {
 		return api.Snapshot{}, err
 	}
@@ -98,10 +99,18 @@ func (s *Service) List(ctx context.Context, filter api.SnapshotFilter) (api.Page
 	if err != nil {
 		return page, err
 	}
-	if err := s.Catalog.ResolveFilter(&filter.Volume); err != nil {
+	if err := s.Catalog.For(ctx).ResolveFilter(&filter.Volume); err != nil {
 		return page, err
 	}
+	var among inventory.IDSet
+	if scope.Of(ctx).IsSet() {
+		among = inventory.IDSet{}
+		for _, snapshot := range s.Catalog.For(ctx).Snapshots() {
+			among[snapshot.ID.String()] = true
+		}
+	}
 	found, err := s.Inventory.Snapshots(inventory.SnapshotQuery{
+		Among:    among,
 		Paging:   inventory.Paging{Cursor: filter.Cursor, Size: size},
 		VolumeID: filter.Volume, Name: api.Fold(filter.Name), Owner: api.Fold(filter.Owner),
 	})

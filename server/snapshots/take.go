@@ -12,6 +12,7 @@ import (
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/pool"
@@ -112,7 +113,7 @@ func (s *Service) prepare(ctx context.Context, m *member, group *record.Group, n
 	}
 	r.SnapshotSettings = record.SnapshotSettings{
 		VolumeName: of.Name, Labels: m.request.Labels, Content: of.ContentOfCopy(), Caveat: caveat(of),
-		Security: of.Security(), Owner: m.request.Owner, Group: group,
+		Security: of.Security(), Owner: m.request.Owner, Group: group, VolumeLabels: scope.Candidates(of.Labels),
 	}
 	if err := s.Catalog.CommitSnapshot(m.snapshot, r); err != nil {
 		return err

@@ -201,7 +201,7 @@ func TestNoMoreIsEvictedWhileSpaceIsSlowToShow(t *testing.T) {
 		a.CreateUsing(name, 20*MiB, 20*MiB)
 		Must(t, a.Volumes.Delete(a.Ctx, name))
 	}
-	v := a.Catalog.InTrash("oldest")[0]
+	v := a.Catalog.For(a.Ctx).InTrash("oldest")[0]
 	// An open file keeps its blocks, as Lustre does for some seconds.
 	image := Got(os.Open(Got(v.Pool.Online())(t).DataPath(v.Edit().Manifest)))(t)
 	defer image.Close()

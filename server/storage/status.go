@@ -14,16 +14,16 @@ import (
 const maxVolumeConcerns = 100
 
 // Events returns a page of events, the newest first. The events of a purged volume are found by its ID.
-func (s *Storage) Events(_ context.Context, filter api.EventFilter) (api.Page[api.Event], error) {
-	if err := s.Catalog.ResolveFilter(&filter.Volume); err != nil {
+func (s *Storage) Events(ctx context.Context, filter api.EventFilter) (api.Page[api.Event], error) {
+	if err := s.Catalog.For(ctx).ResolveFilter(&filter.Volume); err != nil {
 		return api.Page[api.Event]{}, err
 	}
-	return s.events.Events(filter)
+	return s.events.EventsOf(s.visibleVolumeIDs(ctx), filter)
 }
 
 // ListJobs returns a page of jobs, the newest first.
 func (s *Storage) ListJobs(ctx context.Context, filter api.JobFilter) (api.Page[api.Job], error) {
-	if err := s.Catalog.ResolveFilter(&filter.Volume); err != nil {
+	if err := s.Catalog.For(ctx).ResolveFilter(&filter.Volume); err != nil {
 		return api.Page[api.Job]{}, err
 	}
 	return s.Jobs.List(ctx, filter)

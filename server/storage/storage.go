@@ -29,6 +29,7 @@ import (
 	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/server/usage"
 	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
 	"stowage.dev/stowage/store/inventory"
 	"stowage.dev/stowage/store/pool"
@@ -176,6 +177,7 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 		Inventory: writer, Pools: s.Pools, Nodes: s.Nodes, Report: s.Report, Now: now, DataDir: config.DataDir,
 		Groups: s.Groups,
 	})
+	s.Jobs.SeesVolume = func(ctx context.Context, id store.ID) bool { return s.Catalog.For(ctx).SeesID(id) }
 	s.Usage = usage.NewTracker(usage.Observer{
 		Measured: func(v *catalog.Volume, r *record.Volume, used pool.Usage) { s.Space.VolumeMeasured(v, r, used) },
 		Written:  func(v *catalog.Volume) { s.Reconciler.Enqueue(v) },
@@ -202,12 +204,13 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 	s.Volumes.Groups, groupGrants.Service = s.Groups, s.Volumes
 	s.Snapshots = snapshots.New(snapshots.Config{
 		Inventory: config.Inventory, Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports,
-		Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now, ViewVolume: s.Volumes.View,
+		Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now, ViewVolume: s.Volumes.ViewFor,
 	})
 	s.Protection.Add(s.Snapshots.Protection)
 	s.Moves = move.New(move.Config{
 		Pools: s.Pools, Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports,
-		Reconciler: s.Reconciler, Snapshots: s.Snapshots, Jobs: s.Jobs, Report: s.Report, ViewVolume: s.Volumes.View,
+		Reconciler: s.Reconciler, Snapshots: s.Snapshots, Jobs: s.Jobs, Report: s.Report,
+		ViewVolume: s.Volumes.ViewFor,
 	})
 	s.Recovery = recovery.New(recovery.Config{
 		Groups: s.Groups, Prepare: s.Moves.BeforeRecovery,

@@ -11,6 +11,7 @@ import (
 	"stowage.dev/stowage/server/paging"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 )
 
 // host is a machine, as far as it has been described. Either field may be empty.
@@ -21,15 +22,20 @@ type host struct {
 
 // Access returns a page of the volumes that would admit a new request of one host, each with the grant that decides.
 // It reads only memory.
-func (s *Service) Access(_ context.Context, filter api.AccessFilter) (api.Page[api.Access], error) {
-	asked, err := s.parseHost(filter.Client)
+func (s *Service) Access(ctx context.Context, filter api.AccessFilter) (api.Page[api.Access], error) {
+	asked, err := s.parseHost(scope.Of(ctx), filter.Client)
 	if err != nil {
 		return api.Page[api.Access]{}, err
 	}
 	var reached []api.Access
 	for _, v := range s.Catalog.Live() {
 		r := s.Exports.Enforced(v)
-		if grant, admitted := s.decidingGrant(&r, asked); admitted {
+		if !scope.Of(ctx).Covers(r.Labels) {
+			continue
+		}
+		grant, admitted := s.decidingGrant(&r, asked)
+		if who, shown := scope.Of(ctx).ShownWho(grant.Who); admitted && shown {
+			grant.Who = who
 			reached = append(reached, api.Access{
 				VolumeID: v.ID.String(), VolumeName: r.Name, Protocols: slices.Clone(r.Protocols), Grant: grant,
 			})
@@ -39,13 +45,13 @@ func (s *Service) Access(_ context.Context, filter api.AccessFilter) (api.Page[a
 	return paging.Of(reached, filter.Paging, name, func(a api.Access) api.Access { return a })
 }
 
-func (s *Service) parseHost(typed string) (asked host, err error) {
+func (s *Service) parseHost(caller scope.Scope, typed string) (asked host, err error) {
 	words := api.SplitClients(typed)
 	if len(words) == 0 {
 		return asked, report.Invalid("client", "no host is named; give its address, its IQN, both, or node:NAME")
 	}
 	for _, word := range words {
-		switch who, err := api.ParseWho("client", word); {
+		switch who, err := api.ParseWho("client", caller.StoredWho(word)); {
 		case err != nil:
 			return asked, err
 		case who.Node != "" && len(words) == 1:

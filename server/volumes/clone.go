@@ -37,18 +37,18 @@ func (o origin) source(ref string) record.Source {
 }
 
 // findOrigin accepts a volume, VOLUME@SNAPSHOT, or a snapshot's ID.
-func (s *Service) findOrigin(ref string) (origin, error) {
-	snapshot, err := s.Catalog.FindSnapshot(ref)
+func (s *Service) findOrigin(ctx context.Context, ref string) (origin, error) {
+	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
 	from := origin{snapshot: snapshot}
 	if err != nil && !strings.Contains(ref, "@") {
-		from.volume, err = s.Catalog.Find(ref)
+		from.volume, err = s.Catalog.For(ctx).Find(ref)
 	}
 	return from, report.At("from", err)
 }
 
 // clone records v as a copy, fixes its point in time, and leaves the copying to a job.
 func (s *Service) clone(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, request api.CreateVolume) error {
-	from, err := s.findOrigin(request.From)
+	from, err := s.findOrigin(ctx, request.From)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/pool"
@@ -20,18 +21,20 @@ const maxCreateAttempts = 8
 // Create makes, clones or adopts a volume. A clone may still be creating when the call returns. Repeating the call
 // returns the same volume.
 func (s *Service) Create(ctx context.Context, request api.CreateVolume) (api.Volume, error) {
-	request, err := cleanRequest(request)
+	request, err := cleanRequest(ctx, request)
 	if err != nil {
 		return api.Volume{}, err
 	}
 	for range maxCreateAttempts {
 		v, work := s.Catalog.Named(request.Name), s.repeatCreate
 		if v == nil {
-			p, err := s.choosePool(request)
+			p, err := s.choosePool(ctx, request)
 			if err != nil {
 				return api.Volume{}, err
 			}
 			v, work = catalog.NewVolume(store.NewID(), p), s.create
+		} else if !s.Catalog.For(ctx).Sees(v) {
+			return api.Volume{}, nameTaken(request.Name)
 		}
 		retry, err := pools.Call(ctx, v.Pool, v.Lock, v.SubjectNamed(request.Name),
 			func(ctx context.Context) (bool, error) {
@@ -51,7 +54,7 @@ func (s *Service) Create(ctx context.Context, request api.CreateVolume) (api.Vol
 }
 
 // cleanRequest validates what does not depend on the type. A clone or an adopted path brings its own type and size.
-func cleanRequest(request api.CreateVolume) (api.CreateVolume, error) {
+func cleanRequest(ctx context.Context, request api.CreateVolume) (api.CreateVolume, error) {
 	var err error
 	if request.Name, err = api.CleanName("volume", "name", request.Name); err != nil {
 		return request, err
@@ -67,7 +70,8 @@ func cleanRequest(request api.CreateVolume) (api.CreateVolume, error) {
 			return request, err
 		}
 	}
-	if request.Labels, err = record.CleanLabels(request.Labels); err != nil {
+	request.Grants = scope.Of(ctx).StoredGrants(request.Grants)
+	if request.Labels, err = record.CleanLabels(scope.Of(ctx).Label(request.Labels)); err != nil {
 		return request, err
 	}
 	switch {
@@ -82,6 +86,11 @@ func cleanRequest(request api.CreateVolume) (api.CreateVolume, error) {
 	return request, nil
 }
 
+// nameTaken says nothing about the volume that has the name, which the caller may not be allowed to see.
+func nameTaken(name string) error {
+	return api.Errorf(api.CodeAlreadyExists, "volume %q exists already; choose another name", name).At("name")
+}
+
 func stripesOf(request api.CreateVolume) lustre.Stripes {
 	if request.Stripes == nil {
 		return lustre.Stripes{}
@@ -90,9 +99,9 @@ func stripesOf(request api.CreateVolume) lustre.Stripes {
 }
 
 // choosePool returns the pool of a new volume. A clone stays beside its source, where it may share blocks.
-func (s *Service) choosePool(request api.CreateVolume) (*pools.Pool, error) {
+func (s *Service) choosePool(ctx context.Context, request api.CreateVolume) (*pools.Pool, error) {
 	if request.From != "" && request.Pool == "" {
-		from, err := s.findOrigin(request.From)
+		from, err := s.findOrigin(ctx, request.From)
 		if err != nil {
 			return nil, err
 		}
@@ -119,6 +128,9 @@ func (s *Service) create(ctx context.Context, v *catalog.Volume, request api.Cre
 	}
 	r, err := s.newRecord(v.ID, request)
 	if err != nil {
+		return err
+	}
+	if err := s.Catalog.For(ctx).Admit(v, &r); err != nil {
 		return err
 	}
 	reserved, err := s.Space.Provision(ctx, v, &r)
@@ -185,7 +197,7 @@ func (s *Service) commitNew(
 		}
 	}
 	if r.AdoptedPath != "" { // It takes neither space nor a quota project from the pool.
-		return s.Catalog.Commit(v, r, checks...)
+		return s.Catalog.For(ctx).Commit(v, r, checks...)
 	}
 	var err error
 	if r.ProjectID, err = onDisk.ClaimProject(r.Type, s.Catalog.HasProject); err != nil {
@@ -198,5 +210,5 @@ func (s *Service) commitNew(
 		}
 		return nil
 	}
-	return s.Catalog.Commit(v, r, append(checks, projectIsFree)...)
+	return s.Catalog.For(ctx).Commit(v, r, append(checks, projectIsFree)...)
 }

@@ -14,6 +14,7 @@ import (
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/revocations"
+	"stowage.dev/stowage/server/scope"
 )
 
 // Deny is [Service.DenyWith] without options.
@@ -25,11 +26,11 @@ func (s *Service) Deny(ctx context.Context, ref, who string) (api.Volume, error)
 // doing. When it returns without an error, the clients that only this grant admitted have no I/O in flight, and the
 // manifest is synced. Until then the deny is pending, and it is finished in the background if the call fails.
 func (s *Service) DenyWith(ctx context.Context, ref, typed string, options api.DenyOptions) (api.Volume, error) {
-	parsed, err := api.ParseWho("who", typed)
+	parsed, err := api.ParseWho("who", scope.Of(ctx).StoredWho(typed))
 	if err != nil {
 		return api.Volume{}, err
 	}
-	v, err := s.Catalog.Find(ref)
+	v, err := s.Catalog.For(ctx).Find(ref)
 	if err != nil {
 		return api.Volume{}, err
 	}

@@ -12,6 +12,7 @@ import (
 	"stowage.dev/stowage/server/reconcile"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/pool"
 )
@@ -39,7 +40,7 @@ type Fill struct {
 // and its data is removed. The call can then be repeated with the same name and ID.
 func (s *Service) CreateFilled(ctx context.Context, fill Fill) (api.Volume, *jobs.Job, error) {
 	var err error
-	if fill.Request, err = cleanRequest(fill.Request); err != nil {
+	if fill.Request, err = cleanRequest(ctx, fill.Request); err != nil {
 		return api.Volume{}, nil, err
 	}
 	name := fill.Request.Name
@@ -49,7 +50,7 @@ func (s *Service) CreateFilled(ctx context.Context, fill Fill) (api.Volume, *job
 	if fill.ID == (store.ID{}) {
 		fill.ID = store.NewID()
 	}
-	p, err := s.choosePool(fill.Request)
+	p, err := s.choosePool(ctx, fill.Request)
 	if err == nil {
 		err = s.discardFailed(ctx, s.Catalog.Named(name))
 	}
@@ -63,7 +64,7 @@ func (s *Service) CreateFilled(ctx context.Context, fill Fill) (api.Volume, *job
 	job, err := pools.Call(ctx, p, v.Lock, v.SubjectNamed(name), func(ctx context.Context) (*jobs.Job, error) {
 		job, err := s.fill(ctx, v, fill)
 		if errors.Is(err, catalog.ErrNameTaken) {
-			err = api.Errorf(api.CodeAlreadyExists, "volume %q exists already; choose another name", name).At("name")
+			err = nameTaken(name)
 		}
 		return job, err
 	})
@@ -73,7 +74,7 @@ func (s *Service) CreateFilled(ctx context.Context, fill Fill) (api.Volume, *job
 
 // discardFailed removes a volume, which may be nil, if it could not be created.
 func (s *Service) discardFailed(ctx context.Context, v *catalog.Volume) error {
-	if v == nil {
+	if !s.Catalog.For(ctx).Sees(v) {
 		return nil
 	}
 	return v.Run(ctx, func(ctx context.Context) error {
@@ -93,7 +94,7 @@ func (s *Service) fill(ctx context.Context, v *catalog.Volume, fill Fill) (*jobs
 	if s.Catalog.Named(fill.Request.Name) != nil {
 		return nil, catalog.ErrNameTaken
 	}
-	idIsFree := func() error { return s.requireFreeID(v.ID) }
+	idIsFree := func() error { return s.requireFreeID(ctx, v.ID) }
 	if err := idIsFree(); err != nil {
 		return nil, err
 	}
@@ -104,6 +105,7 @@ func (s *Service) fill(ctx context.Context, v *catalog.Volume, fill Fill) (*jobs
 	if err != nil {
 		return nil, err
 	}
+	r.Labels = scope.Of(ctx).Label(r.Labels) // Adjust may have replaced them.
 	reserved, err := s.Space.ReserveFill(ctx, v, &r, fill.Data)
 	if err != nil {
 		return nil, err
@@ -137,10 +139,12 @@ func (s *Service) newFilledRecord(id store.ID, fill Fill) (record.Volume, error)
 	return r, err
 }
 
-func (s *Service) requireFreeID(id store.ID) error {
+func (s *Service) requireFreeID(ctx context.Context, id store.ID) error {
 	other := s.Catalog.Volume(id)
 	if other == nil {
 		return nil
+	} else if !s.Catalog.For(ctx).Sees(other) {
+		return api.Errorf(api.CodeAlreadyExists, "another volume has the ID %s already", id)
 	}
 	return api.Errorf(api.CodeAlreadyExists,
 		"%s has the ID %s already; delete and purge it first", other.Subject().Title, id)

@@ -11,16 +11,18 @@ import (
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/revocations"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store/pool"
 )
 
 // Allow adds a grant, or replaces the one with the same Who. If that leaves any client fewer rights, it takes effect
 // as a deny does: see [Service.DenyWith].
 func (s *Service) Allow(ctx context.Context, ref string, grant api.Grant) (api.Volume, error) {
-	v, err := s.Catalog.Find(ref)
+	v, err := s.Catalog.For(ctx).Find(ref)
 	if err != nil {
 		return api.Volume{}, err
 	}
+	grant.Who = scope.Of(ctx).StoredWho(grant.Who)
 	var narrowing *revocations.Revocation
 	err = s.Exports.Revoke(v, func(r record.Volume) (*revocations.Revocation, error) {
 		narrowing = s.asRevocation(v, r, grant)
@@ -92,7 +94,7 @@ func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant)
 		checks = append(checks, v.RequireUnread)
 	}
 	r.Pending |= record.PendingManifest
-	if err := s.Catalog.Commit(v, r, checks...); err != nil {
+	if err := s.Catalog.For(ctx).Commit(v, r, checks...); err != nil {
 		return err
 	}
 	// If the grant narrows some client's access, it shows as pending until that client's requests have ended.

@@ -9,6 +9,7 @@ import (
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/inventory"
 )
@@ -19,6 +20,12 @@ func (s *Service) List(ctx context.Context, filter api.VolumeFilter) (api.Page[a
 	query, err := s.query(filter)
 	if err != nil {
 		return page, err
+	}
+	if scope.Of(ctx).IsSet() {
+		query.Among = inventory.IDSet{}
+		for _, v := range s.Catalog.For(ctx).Volumes() {
+			query.Among[v.ID.String()] = true
+		}
 	}
 	found, err := s.Inventory.Volumes(query)
 	if errors.Is(err, inventory.ErrOrder) {
@@ -36,7 +43,7 @@ func (s *Service) List(ctx context.Context, filter api.VolumeFilter) (api.Page[a
 	}
 	s.Usage.Refresh(ctx, volumes...)
 	for _, v := range volumes {
-		if view := s.View(v); v.Listed() && (view.DeletedAt != nil) == filter.Deleted {
+		if view := s.ViewFor(ctx, v); v.Listed() && (view.DeletedAt != nil) == filter.Deleted {
 			page.Items = append(page.Items, view)
 		}
 	}

@@ -8,12 +8,13 @@ import (
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/server/scope"
 )
 
 // GetPublished returns a volume that is granted to node, with its secrets and with that grant alone. Its NFS path is
 // the secret one of that grant, which no other call reveals. Any other volume is not found.
 func (s *Service) GetPublished(ctx context.Context, node, ref string) (api.Volume, error) {
-	v, grant, err := s.findPublished(node, ref)
+	v, grant, err := s.findPublished(ctx, node, ref)
 	if err != nil {
 		return api.Volume{}, err
 	}
@@ -37,12 +38,12 @@ func (s *Service) SetContent(ctx context.Context, node, ref string, content api.
 		return api.Volume{}, report.Invalid("content",
 			"the content of a volume cannot be set to %.40q; use formatting or written", content)
 	}
-	v, grant, err := s.findPublished(node, ref)
+	v, grant, err := s.findPublished(ctx, node, ref)
 	if err != nil {
 		return api.Volume{}, err
 	}
 	err = v.Run(ctx, func(ctx context.Context) error {
-		if _, _, err := s.findPublished(node, v.ID.String()); err != nil {
+		if _, _, err := s.findPublished(ctx, node, v.ID.String()); err != nil {
 			return err
 		}
 		return s.setContent(ctx, v, grant, content)
@@ -83,12 +84,12 @@ func (s *Service) setContent(ctx context.Context, v *catalog.Volume, grant api.G
 }
 
 // findPublished gives the same answer for a volume that is not granted as for one that does not exist.
-func (s *Service) findPublished(node, ref string) (*catalog.Volume, api.Grant, error) {
-	name, err := api.CleanNodeName("node", node)
+func (s *Service) findPublished(ctx context.Context, node, ref string) (*catalog.Volume, api.Grant, error) {
+	name, err := api.CleanNodeName("node", scope.Of(ctx).StoredNode(node))
 	if err != nil {
 		return nil, api.Grant{}, err
 	}
-	if v, err := s.Catalog.Find(ref); err == nil {
+	if v, err := s.Catalog.For(ctx).Find(ref); err == nil {
 		if grant, granted := s.Exports.Enforced(v).Grants.To(api.NodePrefix + name); granted {
 			return v, grant, nil
 		}
@@ -109,5 +110,6 @@ func (s *Service) replyPublished(
 		secret, _ := v.Record().NodeSecret(grant.Who)
 		view.NFS.Path = access.SecretPath(v.ID, secret)
 	}
+	scope.Of(ctx).ShowGrants(&view)
 	return view, nil
 }

@@ -23,13 +23,16 @@ func (s *Service) repeatCreate(ctx context.Context, v *catalog.Volume, request a
 	if v.RequireLive() != nil || r.Name != request.Name {
 		return errNameFree
 	}
+	if !s.Catalog.For(ctx).Sees(v) { // It has been relabelled meanwhile.
+		return nameTaken(r.Name)
+	}
 	if r.State == api.StateFailed {
 		return cmp.Or(s.Reconciler.Discard(ctx, v), errNameFree)
 	}
 	if request.MustBeNew {
-		return api.Errorf(api.CodeAlreadyExists, "volume %q exists already; choose another name", r.Name).At("name")
+		return nameTaken(r.Name)
 	}
-	difference, err := s.difference(v, request)
+	difference, err := s.difference(ctx, v, request)
 	if err != nil {
 		return err
 	}
@@ -41,7 +44,7 @@ func (s *Service) repeatCreate(ctx context.Context, v *catalog.Volume, request a
 }
 
 // difference names the first thing in which v differs from what request asks for, or returns "".
-func (s *Service) difference(v *catalog.Volume, request api.CreateVolume) (string, error) {
+func (s *Service) difference(ctx context.Context, v *catalog.Volume, request api.CreateVolume) (string, error) {
 	has := v.Record()
 	if request.Type != "" && request.Type != has.Kind().Type() {
 		return "the type " + string(has.Type), nil
@@ -61,7 +64,7 @@ func (s *Service) difference(v *catalog.Volume, request api.CreateVolume) (strin
 		return "a size of " + api.FormatSize(has.SizeBytes), nil
 	case request.Pool != "" && wantedPool != v.Pool:
 		return fmt.Sprintf("its data in pool %q", v.Pool.Name()), nil
-	case !s.sameSource(request.From, has.Source) || !samePath(request.AdoptPath, has.AdoptedPath):
+	case !s.sameSource(ctx, request.From, has.Source) || !samePath(request.AdoptPath, has.AdoptedPath):
 		return "another source", nil
 	case !slices.Equal(wants.Protocols, has.Protocols) || !sameSecurity(&wants, has, request.ChosenCHAP):
 		return "other protocols, or other settings for them", nil
@@ -98,11 +101,11 @@ func sameSecurity(wants, has *record.Volume, chosen *api.ChosenCHAP) bool {
 	return err == nil && credentials == *has.CHAP
 }
 
-func (s *Service) sameSource(ref string, has *record.Source) bool {
+func (s *Service) sameSource(ctx context.Context, ref string, has *record.Source) bool {
 	if has == nil || ref == "" {
 		return has == nil && ref == ""
 	}
-	from, err := s.findOrigin(ref)
+	from, err := s.findOrigin(ctx, ref)
 	if err != nil {
 		return ref == has.Ref
 	}

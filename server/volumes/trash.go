@@ -16,7 +16,7 @@ import (
 // Delete moves a volume to the trash, and frees its name. It refuses a volume that a client is connected to. A clone
 // that is unfinished or has failed is removed at once.
 func (s *Service) Delete(ctx context.Context, ref string) error {
-	v := s.Catalog.Lookup(ref)
+	v := s.Catalog.For(ctx).Lookup(ref)
 	if v == nil {
 		return catalog.VolumeNotFound(ref)
 	}
@@ -55,7 +55,7 @@ func (s *Service) moveToTrash(ctx context.Context, v *catalog.Volume) error {
 	r.DropNodeGrants() // Kubernetes has finished with the volume, so an undelete must not publish it to nodes again.
 	r.State, r.DeletedAt = api.StateDeleting, new(s.Now())
 	r.Pending |= record.PendingManifest
-	if err := s.Catalog.Commit(v, r); err != nil {
+	if err := s.Catalog.For(ctx).Commit(v, r); err != nil {
 		return err
 	}
 	until := "until " + r.DeletedAt.Add(s.TrashKeep).Format(time.DateTime) + " UTC at the latest"
@@ -69,9 +69,9 @@ func (s *Service) moveToTrash(ctx context.Context, v *catalog.Volume) error {
 // Undelete takes a volume out of the trash. Of several with one name, it takes the most recently deleted.
 func (s *Service) Undelete(ctx context.Context, ref string, request api.Undelete) (api.Volume, error) {
 	var v *catalog.Volume
-	if id, isID := store.ParseID(ref); isID { // With an ID, the call can be repeated after it has succeeded.
-		v = s.Catalog.Volume(id)
-	} else if deleted := s.Catalog.InTrash(ref); len(deleted) > 0 {
+	if _, isID := store.ParseID(ref); isID { // With an ID, the call can be repeated after it has succeeded.
+		v = s.Catalog.For(ctx).Lookup(ref)
+	} else if deleted := s.Catalog.For(ctx).InTrash(ref); len(deleted) > 0 {
 		v = deleted[0]
 	}
 	if v == nil {
@@ -109,7 +109,7 @@ func (s *Service) undelete(ctx context.Context, v *catalog.Volume, name string) 
 		return err
 	}
 	defer reserved.Release()
-	err = s.Catalog.Commit(v, r, func() error { return s.Catalog.CheckAdoption(r.Name, r.AdoptedPath) })
+	err = s.Catalog.For(ctx).Commit(v, r, func() error { return s.Catalog.CheckAdoption(r.Name, r.AdoptedPath) })
 	if errors.Is(err, catalog.ErrNameTaken) {
 		return api.Errorf(api.CodeAlreadyExists,
 			"another volume has the name %q now; choose a new one with --as", name).At("as")
@@ -122,9 +122,9 @@ func (s *Service) undelete(ctx context.Context, v *catalog.Volume, name string) 
 
 // Purge permanently removes a volume from the trash. Its snapshots and an adopted path stay.
 func (s *Service) Purge(ctx context.Context, ref string) error {
-	deleted := s.Catalog.InTrash(ref)
+	deleted := s.Catalog.For(ctx).InTrash(ref)
 	switch {
-	case len(deleted) == 0 && s.Catalog.Lookup(ref) != nil:
+	case len(deleted) == 0 && s.Catalog.For(ctx).Lookup(ref) != nil:
 		return api.Errorf(api.CodePrecondition, "volume %q is not in the trash; delete it first", ref)
 	case len(deleted) == 0:
 		return reconcile.NotInTrash(ref)

@@ -53,6 +53,9 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	if err := s.setLimits(v, onDisk, &r, request); err != nil {
 		return err
 	}
+	if err := s.Catalog.For(ctx).Admit(v, &r); err != nil {
+		return err
+	}
 	reserved, err := s.Space.Provision(ctx, v, &r)
 	if err != nil {
 		return err
@@ -69,7 +72,7 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	cacheChanged := r.Writeback != old.Writeback
 	if resized || limited || changed || chapChanged || cacheChanged || r.FixedInodeLimit != old.FixedInodeLimit {
 		r.Pending |= record.PendingManifest
-		if err := s.Catalog.Commit(v, r); err != nil {
+		if err := s.Catalog.For(ctx).Commit(v, r); err != nil {
 			return err
 		}
 	}

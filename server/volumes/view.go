@@ -9,19 +9,20 @@ import (
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/lustre"
 )
 
 // Get returns a volume by its name or ID, without its secrets. A volume in the trash is not found.
 func (s *Service) Get(ctx context.Context, ref string) (api.Volume, error) {
-	v, err := s.Catalog.Find(ref)
+	v, err := s.Catalog.For(ctx).Find(ref)
 	return s.reply(ctx, v, err)
 }
 
 // GetWithSecrets is Get with the CHAP secrets and the SMB password filled in.
 func (s *Service) GetWithSecrets(ctx context.Context, ref string) (api.Volume, error) {
-	v, err := s.Catalog.Find(ref)
+	v, err := s.Catalog.For(ctx).Find(ref)
 	return s.replyWithSecrets(ctx, v, err)
 }
 
@@ -31,7 +32,14 @@ func (s *Service) reply(ctx context.Context, v *catalog.Volume, err error) (api.
 		return api.Volume{}, err
 	}
 	s.Usage.Refresh(ctx, v)
-	return s.View(v), nil
+	return s.ViewFor(ctx, v), nil
+}
+
+// ViewFor is [Service.View] as the caller of ctx sees it.
+func (s *Service) ViewFor(ctx context.Context, v *catalog.Volume) api.Volume {
+	view := s.View(v)
+	scope.Of(ctx).ShowGrants(&view)
+	return view
 }
 
 func (s *Service) replyWithSecrets(ctx context.Context, v *catalog.Volume, err error) (api.Volume, error) {

@@ -24,6 +24,7 @@ type EventQuery struct {
 	BeforeID   int64
 	AfterID    int64
 	VolumeID   string
+	Among      IDSet // Of volumes.
 	Severities []string
 	Limit      int
 }
@@ -31,6 +32,7 @@ type EventQuery struct {
 // Events returns events, the newest first.
 func (db *DB) Events(q EventQuery) ([]Event, error) {
 	query := db.orm.Order("id DESC").Limit(q.Limit).Where(&Event{VolumeID: q.VolumeID})
+	query = q.Among.restrict(query, "volume_id")
 	if q.BeforeID != 0 {
 		query = query.Where("id < ?", q.BeforeID)
 	}

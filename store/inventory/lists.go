@@ -33,9 +33,25 @@ type Page struct {
 	NextCursor string // Empty on the last page.
 }
 
+// IDSet restricts a query to some IDs. Nil restricts nothing, and an empty set selects nothing.
+type IDSet map[string]bool
+
+// Has reports whether the set selects an ID.
+func (s IDSet) Has(id string) bool { return s == nil || s[id] }
+
+// restrict passes the set as one JSON object, because SQLite limits the number of a statement's variables.
+func (s IDSet) restrict(query *gorm.DB, column string) *gorm.DB {
+	if s == nil {
+		return query
+	}
+	object, _ := json.Marshal(s) // It cannot fail on this type.
+	return query.Where(column+" IN (SELECT key FROM json_each(?) WHERE value)", string(object))
+}
+
 // VolumeQuery selects volumes. An empty field selects all.
 type VolumeQuery struct {
 	Paging
+	Among              IDSet
 	Trashed            bool
 	Pool, Type, Search string
 	Order              string // name, size, created, pool or type; a leading minus reverses it.
@@ -53,6 +69,7 @@ func (db *DB) Volumes(q VolumeQuery) (Page, error) {
 		columns = []string{first, "name", "id"}
 	}
 	query := db.orm.Model(&Volume{}).Where("trashed = ?", q.Trashed).Where(&Volume{Pool: q.Pool, Type: q.Type})
+	query = q.Among.restrict(query, "id")
 	if q.Search != "" {
 		query = query.Where("instr(search, ?) > 0", q.Search)
 	}
@@ -62,12 +79,14 @@ func (db *DB) Volumes(q VolumeQuery) (Page, error) {
 // SnapshotQuery selects snapshots. An empty field selects all.
 type SnapshotQuery struct {
 	Paging
+	Among                 IDSet
 	VolumeID, Name, Owner string
 }
 
 // Snapshots returns a page of snapshots, the oldest first.
 func (db *DB) Snapshots(q SnapshotQuery) (Page, error) {
 	query := db.orm.Model(&Snapshot{}).Where(&Snapshot{VolumeID: q.VolumeID, Name: q.Name})
+	query = q.Among.restrict(query, "id")
 	if q.Owner != "" {
 		query = query.Where("json_extract(manifest, '$.settings.owner') = ?", q.Owner)
 	}

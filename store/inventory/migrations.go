@@ -130,6 +130,11 @@ var migrations = []string{
 		event_id     INTEGER NOT NULL,
 		delivered_at DATETIME
 	);`,
+
+	// 10: the scopes, quotas and expiries of tokens. A version that would ignore them refuses this schema.
+	`ALTER TABLE tokens ADD COLUMN scope TEXT NOT NULL DEFAULT '';
+	ALTER TABLE tokens ADD COLUMN quota_bytes INTEGER NOT NULL DEFAULT 0;
+	ALTER TABLE tokens ADD COLUMN expires_at DATETIME;`,
 }
 
 // migrate applies the steps that the file lacks, atomically.

@@ -12,6 +12,10 @@ type Token struct {
 	Role      string
 	Hash      []byte // Of the secret, which is not kept.
 	CreatedAt time.Time
+
+	Scope      string
+	QuotaBytes int64
+	ExpiresAt  *time.Time
 }
 
 // Tokens returns all tokens, in order of name.

@@ -8,6 +8,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/server/storage"
 )
 
@@ -15,8 +16,8 @@ import (
 type Volumes struct{ Storage *storage.Storage }
 
 // Find implements [backup.Volumes]. It reads only memory.
-func (l Volumes) Find(_ context.Context, ref string) (api.Volume, error) {
-	v := l.Storage.Catalog.Lookup(ref)
+func (l Volumes) Find(ctx context.Context, ref string) (api.Volume, error) {
+	v := l.Storage.Catalog.For(ctx).Lookup(ref)
 	if v == nil || v.Record().Trashed() && v.ID.String() != api.Fold(ref) {
 		return api.Volume{}, catalog.VolumeNotFound(ref)
 	}
@@ -79,7 +80,22 @@ func (l Volumes) OpenSnapshot(ctx context.Context, id string) (backup.Source, er
 		opened.Close()
 		return backup.Source{}, err
 	}
-	return backup.Source{Snapshot: opened.Snapshot, Point: opened.Point, Settings: settings, Close: opened.Close}, nil
+	return backup.Source{
+		Snapshot: opened.Snapshot, Point: opened.Point, Settings: settings, VolumeLabels: l.scopeLabelsOf(id),
+		Close: opened.Close,
+	}, nil
+}
+
+// scopeLabelsOf returns the labels that decide which scopes a snapshot belongs to.
+func (l Volumes) scopeLabelsOf(snapshotID string) map[string]string {
+	snapshot, err := l.Storage.Catalog.FindSnapshot(snapshotID)
+	if err != nil {
+		return nil
+	}
+	if v := l.Storage.Catalog.Volume(snapshot.Record().VolumeID); v != nil {
+		return scope.Candidates(v.Record().Labels)
+	}
+	return snapshot.Record().VolumeLabels
 }
 
 // DeleteSnapshot implements [backup.Volumes].

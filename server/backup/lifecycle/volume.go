@@ -33,6 +33,8 @@ func (l Volumes) settingsOf(snapshotID string) (json.RawMessage, error) {
 		r = l.Storage.Exports.Enforced(v)
 	} else if err := r.Inherit(snapshot.Security); err != nil {
 		return nil, err
+	} else {
+		r.Labels = snapshot.VolumeLabels
 	}
 	r.SizeBytes, r.InodeLimit, r.Content = snapshot.SizeBytes, snapshot.InodeLimit, snapshot.Content
 	r.DropNodeGrants() // They stand for attachments, which the cluster makes anew.
