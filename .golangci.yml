@@ -54,6 +54,7 @@ linters:
             - { pkg: stowage.dev/stowage/server/groups, desc: "a feature uses volumes, and never the reverse" }
             - { pkg: stowage.dev/stowage/server/schedule, desc: "a feature uses volumes, and never the reverse" }
             - { pkg: stowage.dev/stowage/server/standby, desc: "server starts these packages once it is active" }
+            - { pkg: stowage.dev/stowage/server/replicate, desc: "a feature uses volumes, and never the reverse" }
             - { pkg: stowage.dev/stowage/server/backup, desc: "a feature uses volumes, and never the reverse" }
         independent:
           files: ["${config-path}/server/{capacity,jobs,nodes,pools}/**", "!$test"]

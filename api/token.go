@@ -11,6 +11,7 @@ const (
 	RoleProvisioner Role = "provisioner" // Volumes, snapshots and grants; no pools, tokens, adoption or purge.
 	RoleNode        Role = "node"        // Register a node, and read the volumes published to it.
 	RoleViewer      Role = "viewer"      // Read everything except secrets and tokens.
+	RoleReplica     Role = "replica"     // For another appliance: send replicas here, and touch nothing else.
 )
 
 // Token authenticates a caller to the API.
@@ -31,7 +32,7 @@ func (t Token) Expired(now time.Time) bool { return t.ExpiresAt != nil && !now.B
 // CreateToken is the request to create a token.
 type CreateToken struct {
 	Name string `json:"name"`
-	Role Role   `json:"role" doc:"admin, provisioner, node or viewer."`
+	Role Role   `json:"role" doc:"admin, provisioner, node, viewer or replica."`
 
 	Scope      string `json:"scope,omitempty" doc:"KEY=VALUE. Confines the token to the volumes with this label."`
 	QuotaBytes int64  `json:"quota_bytes,omitempty" doc:"Limits the sum of the sizes of its scope's volumes."`

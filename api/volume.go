@@ -35,11 +35,12 @@ type State string
 const (
 	StateCreating  State = "creating"  // Being created or copied; see Progress.
 	StateReady     State = "ready"     // Complete, and served to the clients that have a grant.
+	StateReplica   State = "replica"   // The copy of a volume on another appliance. It is not served.
 	StateRestoring State = "restoring" // Being restored from a snapshot; see Progress.
 	StateDeleting  State = "deleting"  // Being moved to the trash.
 	StateDeleted   State = "deleted"   // In the trash.
 	StatePurging   State = "purging"   // Being removed permanently.
-	StateOffline   State = "offline"   // Ready, but its pool is offline; see Problem.
+	StateOffline   State = "offline"   // Complete, but not served, as when its pool is offline; see Problem.
 	StateFailed    State = "failed"    // Its copy failed and was removed; see Problem. Delete it, or repeat the call.
 )
 
@@ -118,6 +119,7 @@ type Volume struct {
 	Stripes     *Stripes          `json:"stripes,omitempty" doc:"Absent if it has its pool's default layout."`
 
 	Protection    Protection     `json:"protection"`
+	Replication   *VolumeRole    `json:"replication,omitempty" doc:"Absent if it has never been replicated."`
 	PendingGrants []PendingGrant `json:"pending_grants,omitempty" doc:"Changes that grants does not show yet."`
 
 	DeleteIsFinal bool `json:"delete_is_final,omitempty" doc:"Its pool is full, so a delete would purge it at once."`

@@ -86,7 +86,7 @@ func (s *apiServer) routes() http.Handler {
 	mux := http.NewServeMux()
 	handler := rest.New(rest.Config{
 		Storage: s.storage, Tokens: s.tokens, Logger: s.log, Info: s.info, Checkup: s.checkup,
-		Backups:   s.backups,
+		Backups: s.backups, Replication: s.replication,
 		Accepting: s.accepting, Ready: s.ready, Schedules: s.schedules,
 		PathPrefix: s.config.ExternalURL.Prefix(),
 		Notify:     s.receivers,
@@ -96,6 +96,7 @@ func (s *apiServer) routes() http.Handler {
 			Failover: s.standby.Status, Tokens: s.tokens.All,
 			Services: s.serviceErrors, DataDir: s.dataDir.check, PendingGrants: s.storage.CountPendingGrants,
 			Jobs: s.storage.Jobs.Tally, Schedules: s.schedules.All, Backups: s.backups,
+			Replications: s.replication.All,
 		}),
 	})
 	for _, path := range rest.Paths {

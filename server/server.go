@@ -19,6 +19,7 @@ import (
 	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/server/notify"
+	"stowage.dev/stowage/server/replicate"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/standby"
 	"stowage.dev/stowage/server/storage"
@@ -49,15 +50,16 @@ type Appliance struct {
 
 	dataDirFilesystem string
 
-	db        *inventory.DB
-	dataDir   *dataDirProbe
-	events    *events.Log
-	access    *access.Table
-	storage   *storage.Storage
-	receivers *notify.Service
-	backups   *backup.Service
-	schedules *schedule.Service
-	api       *apiServer // Nil if the API is off.
+	db          *inventory.DB
+	dataDir     *dataDirProbe
+	events      *events.Log
+	access      *access.Table
+	storage     *storage.Storage
+	receivers   *notify.Service
+	backups     *backup.Service
+	schedules   *schedule.Service
+	api         *apiServer // Nil if the API is off.
+	replication *replicate.Service
 
 	parts    []part // In the order of their start.
 	failed   chan error
@@ -127,6 +129,9 @@ func (a *Appliance) start(ctx context.Context) error {
 		return err
 	}
 	if err := a.openBackups(ctx); err != nil {
+		return err
+	}
+	if err := a.startReplication(); err != nil {
 		return err
 	}
 	if err := a.startSchedules(); err != nil {

@@ -36,6 +36,8 @@ type Client struct {
 	server string
 	token  string
 	http   *http.Client
+
+	replicaKey string // See [api.ReplicaKeyHeader].
 }
 
 // New checks config and returns a client. It makes no call.
@@ -115,6 +117,23 @@ func call[Reply, Body any](
 func send[Body any](
 	ctx context.Context, c *Client, method string, path route, query url.Values, body *Body,
 ) (*http.Response, error) {
+	var payload bytes.Buffer
+	if body != nil {
+		if err := json.NewEncoder(&payload).Encode(body); err != nil {
+			return nil, err
+		}
+	}
+	request, err := c.newRequest(ctx, method, path, query, &payload)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	return c.do(request)
+}
+
+func (c *Client) newRequest(
+	ctx context.Context, method string, path route, query url.Values, body io.Reader,
+) (*http.Request, error) {
 	target := c.server + api.Prefix
 	for _, segment := range path {
 		if segment == "" || segment == "." || segment == ".." || strings.Contains(segment, "/") {
@@ -126,18 +145,19 @@ func send[Body any](
 	if len(query) > 0 {
 		target += "?" + query.Encode()
 	}
-	var payload bytes.Buffer
-	if body != nil {
-		if err := json.NewEncoder(&payload).Encode(body); err != nil {
-			return nil, err
-		}
-	}
-	request, err := http.NewRequestWithContext(ctx, method, target, &payload)
+	request, err := http.NewRequestWithContext(ctx, method, target, body)
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+c.token)
-	request.Header.Set("Content-Type", "application/json")
+	if c.replicaKey != "" {
+		request.Header.Set(api.ReplicaKeyHeader, c.replicaKey)
+	}
+	return request, nil
+}
+
+// do returns the response to a request if that is a success.
+func (c *Client) do(request *http.Request) (*http.Response, error) {
 	response, err := c.http.Do(request)
 	if err != nil || response.StatusCode < http.StatusMultipleChoices {
 		return response, err

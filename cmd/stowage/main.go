@@ -51,7 +51,7 @@ func run(ctx context.Context, args []string) int {
 func newRoot() *cobra.Command {
 	root := group("stowage", "Block and file volumes over iSCSI, NFS and SMB",
 		newServe(), newVolume(), newSnapshot(), newPool(), newToken(), newNode(), newKubernetes(), newCSI(),
-		newSchedule(), newBackup(), newJob(),
+		newSchedule(), newBackup(), newPeer(), newReplication(), newJob(),
 		newGroup(), newAccess(), newNotify(),
 		newTop(), newConnections(), newEvents(), newInfo(), newDoctor(), newRecover(), newVersion(), newManual())
 	root.Example = `  stowage serve

@@ -35,7 +35,7 @@ reads the volumes published to it. A viewer reads everything except secrets and 
 	})
 	command.Flags().StringVar(&role, "role", "", "the token's `role`: "+auth.AllRoles())
 	suggest(command, "role", string(api.RoleAdmin), string(api.RoleProvisioner), string(api.RoleNode),
-		string(api.RoleViewer))
+		string(api.RoleViewer), string(api.RoleReplica))
 	return command
 }
 

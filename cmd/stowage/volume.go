@@ -13,7 +13,7 @@ import (
 func newVolume() *cobra.Command {
 	command := group("volume", "Create, share, change and delete volumes",
 		newVolumeCreate(), newVolumeAdopt(), newVolumeList(), newVolumeShow(),
-		newVolumeAllow(), newVolumeDeny(), newVolumeResize(), newVolumeSet(), newVolumeLabel(),
+		newVolumeAllow(), newVolumeDeny(), newVolumeResize(), newVolumeSet(), newVolumeLabel(), newVolumePromote(),
 		newVolumeRename(), newVolumeMove(),
 		newVolumeRotatePassword(), newVolumeClearFault(), newVolumeDelete(), newVolumeUndelete(), newVolumePurge())
 	command.Aliases = []string{"volumes"}

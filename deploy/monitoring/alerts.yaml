@@ -137,6 +137,30 @@ groups:
           summary: "A run of schedule {{ $labels.schedule }} is overdue."
           action: See what it waits for with `stowage job list --active`.
 
+      - alert: StowageReplicationOverdue
+        expr: stowage_replication_overdue == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The replica of volume {{ $labels.volume }} is more than two intervals behind."
+          action: "`stowage replication list` on its source gives the lag and the cause."
+
+      - alert: StowageReplicationFailing
+        expr: stowage_replication_failing == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The replication of volume {{ $labels.volume }} keeps failing."
+          action: "`stowage replication list` gives the cause."
+
+      - alert: StowageReplicationUnconfirmed
+        expr: stowage_replication_unconfirmed == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Volume {{ $labels.volume }} is not served, because its peer has not answered since the start."
+          action: "Bring the peer back. If it has not promoted its replica, run `stowage volume promote NAME --force`."
+
       - alert: StowageDenyPending
         expr: stowage_pending_grant_changes > 0
         for: 10m

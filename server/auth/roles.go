@@ -16,8 +16,9 @@ type Action string
 
 // The actions.
 const (
-	ReadInfo    Action = "ReadInfo" // The appliance's description and its metrics.
-	Read        Action = "Read"     // Everything else, except secrets and tokens.
+	ReadInfo    Action = "ReadInfo" // The appliance's description.
+	ReadMetrics Action = "ReadMetrics"
+	Read        Action = "Read" // Everything else, except secrets and tokens.
 	ReadSecrets Action = "ReadSecrets"
 
 	CreateVolume   Action = "CreateVolume"
@@ -53,11 +54,18 @@ const (
 
 	ManageGroups Action = "ManageGroups"
 
+	ManagePeers       Action = "ManagePeers"
+	ManageReplication Action = "ManageReplication"
+	Promote           Action = "Promote"
+	ReceiveReplicas   Action = "ReceiveReplicas" // The calls that another appliance makes as a source.
+
 	ManageTokens Action = "ManageTokens"
 )
 
 var (
-	allRoles     = []api.Role{api.RoleAdmin, api.RoleProvisioner, api.RoleNode, api.RoleViewer}
+	allRoles     = []api.Role{api.RoleAdmin, api.RoleProvisioner, api.RoleNode, api.RoleViewer, api.RoleReplica}
+	locals       = []api.Role{api.RoleAdmin, api.RoleProvisioner, api.RoleNode, api.RoleViewer}
+	peers        = []api.Role{api.RoleAdmin, api.RoleReplica}
 	readers      = []api.Role{api.RoleAdmin, api.RoleProvisioner, api.RoleViewer}
 	provisioners = []api.Role{api.RoleAdmin, api.RoleProvisioner}
 	nodes        = []api.Role{api.RoleAdmin, api.RoleNode}
@@ -66,6 +74,7 @@ var (
 
 var rolesByAction = map[Action][]api.Role{
 	ReadInfo:    allRoles,
+	ReadMetrics: locals,
 	Read:        readers,
 	ReadSecrets: provisioners,
 
@@ -100,6 +109,11 @@ var rolesByAction = map[Action][]api.Role{
 	RemoveNode: admins,
 
 	ManageGroups: provisioners,
+
+	ManagePeers:       admins,
+	ManageReplication: provisioners,
+	Promote:           admins,
+	ReceiveReplicas:   peers,
 
 	ManageTokens: admins,
 }

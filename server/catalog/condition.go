@@ -79,6 +79,10 @@ func (c *Catalog) Condition(v *Volume) (state api.State, problem string) {
 		return api.StateOffline, v.Missing()
 	case v.unresponsive.Load() && r.State == api.StateReady:
 		return api.StateOffline, v.unresponsiveProblem()
+	case r.State == api.StateReady && r.IsReplica():
+		return api.StateReplica, ""
+	case r.State == api.StateReady && v.Withheld() != "":
+		return api.StateOffline, "it is not served, because " + v.Withheld()
 	}
 	problems := v.faultProblems()
 	if r.Problem != "" && c.config.Now().Sub(r.ProblemAt) < problemShownFor {

@@ -29,6 +29,8 @@ type Volume struct {
 	missing atomic.Value // A string: see [Volume.Missing].
 
 	unresponsive atomic.Bool // See [Catalog.SetUnresponsive].
+
+	confirmedEpoch atomic.Int64 // See [Volume.ConfirmEpoch].
 }
 
 // fault is the most recent I/O error of a volume.
@@ -89,8 +91,18 @@ func (v *Volume) RequireLive() error {
 	return nil
 }
 
-// RequireReady returns the volume's pool on disk, if the volume is live, its data is complete and the pool is online.
+// RequireReady is [Volume.RequireComplete], and also refuses a replica.
 func (v *Volume) RequireReady() (*pool.Pool, error) {
+	onDisk, err := v.RequireComplete()
+	if err != nil {
+		return nil, err
+	}
+	return onDisk, v.requireOwnData()
+}
+
+// RequireComplete returns the volume's pool on disk, if the volume is live, its data is complete and the pool is
+// online.
+func (v *Volume) RequireComplete() (*pool.Pool, error) {
 	if err := v.RequireLive(); err != nil {
 		return nil, err
 	}

@@ -20,15 +20,16 @@ const (
 
 // Appliance is the state of a running appliance at the time Now.
 type Appliance struct {
-	Storage     Storage
-	Schedules   []api.Schedule
-	Info        api.Info
-	Ports       []Port            // The gateways' ports, as advertised to clients.
-	Certificate *x509.Certificate // Nil if the API is plain HTTP.
-	Services    map[string]error  // Why each service that is turned on is down, or nil. The keys are flags.
-	DataDir     error             // Why the data directory takes no writes, or nil.
-	Root        bool
-	Now         time.Time
+	Storage      Storage
+	Schedules    []api.Schedule
+	Replications []api.Replication
+	Info         api.Info
+	Ports        []Port            // The gateways' ports, as advertised to clients.
+	Certificate  *x509.Certificate // Nil if the API is plain HTTP.
+	Services     map[string]error  // Why each service that is turned on is down, or nil. The keys are flags.
+	DataDir      error             // Why the data directory takes no writes, or nil.
+	Root         bool
+	Now          time.Time
 
 	DataDirFilesystem string // Its type in the mount table.
 }
@@ -40,6 +41,7 @@ func (a Appliance) Check(ctx context.Context) (api.Checkup, error) {
 		return api.Checkup{}, err
 	}
 	findings = append(findings, checkSchedules(a.Schedules)...)
+	findings = append(findings, checkReplications(a.Replications)...)
 	findings = append(findings, a.checkFailover(pools)...)
 	findings = append(findings, checkPorts(ctx, a.Ports, func(Port) string {
 		return "set `advertise` in /etc/stowage/stowage.yaml to an address of this machine, then " + restart

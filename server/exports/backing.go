@@ -55,7 +55,7 @@ func (b *backing) Acquire() (access.Data, error) {
 
 func (b *backing) open(onDisk *pool.Pool) (*pool.Opened, error) {
 	r := b.volume.Record()
-	if onDisk != b.onDisk || !b.volume.Listed() || r.State != api.StateReady {
+	if onDisk != b.onDisk || !b.volume.Listed() || r.State != api.StateReady || r.IsReplica() {
 		return nil, errors.New("it has just changed")
 	}
 	opened, err := onDisk.Acquire(r.Manifest)

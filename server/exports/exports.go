@@ -3,6 +3,7 @@
 package exports
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -104,7 +105,8 @@ func (p *Publisher) Apply(v *catalog.Volume) access.Fence {
 
 func (p *Publisher) applyLocked(v *catalog.Volume, state *publication) access.Fence {
 	v, listed := v.Current()
-	if r := p.Enforced(v); listed && (r.State == api.StateReady || r.State == api.StateRestoring) {
+	r := p.Enforced(v)
+	if listed && !r.IsReplica() && (r.State == api.StateReady || r.State == api.StateRestoring) {
 		return p.config.Access.Apply(p.export(v, &r, state))
 	}
 	return p.config.Access.Remove(v.ID)
@@ -169,7 +171,7 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 	} else if state.suspended != "" {
 		export.Unavailable = state.suspended
 	} else {
-		export.Unavailable = v.Missing()
+		export.Unavailable = cmp.Or(v.Missing(), v.Withheld())
 	}
 	return export
 }

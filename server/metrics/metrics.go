@@ -39,18 +39,19 @@ type Volumes interface {
 type Sources struct {
 	PendingGrants func() int
 
-	Tokens      func() []api.Token
-	Version     string
-	Volumes     Volumes
-	Access      *access.Table
-	Failover    func() *api.Failover    // Returns nil without --standby.
-	Certificate func() *tls.Certificate // Returns nil over plain HTTP.
-	Services    func() map[string]error // Why each service that is turned on is down, or nil.
-	DataDir     func() error            // Why the data directory takes no writes, or nil.
-	Jobs        func() map[jobs.Class]int64
-	Receivers   func() []api.Receiver
-	Schedules   func() []api.Schedule
-	Backups     Backups
+	Tokens       func() []api.Token
+	Version      string
+	Volumes      Volumes
+	Access       *access.Table
+	Failover     func() *api.Failover    // Returns nil without --standby.
+	Certificate  func() *tls.Certificate // Returns nil over plain HTTP.
+	Services     func() map[string]error // Why each service that is turned on is down, or nil.
+	DataDir      func() error            // Why the data directory takes no writes, or nil.
+	Jobs         func() map[jobs.Class]int64
+	Receivers    func() []api.Receiver
+	Schedules    func() []api.Schedule
+	Backups      Backups
+	Replications func() []api.Replication
 }
 
 // Handler returns the handler of /metrics. It checks no token.
@@ -61,6 +62,7 @@ func Handler(sources Sources) http.Handler {
 		collector(sources.collectAppliance), collector(sources.collectConnections), collector(sources.collectPools),
 		collector(sources.collectJobs), collector(sources.collectSchedules), collector(sources.collectBackups),
 		collector(sources.collectReceivers),
+		collector(sources.collectReplications),
 		collector(sources.collectGrants),
 		collector(sources.collectFailover), collector(sources.collectTokens),
 	)

@@ -85,6 +85,9 @@ func appliance(t testing.TB, count, used int) http.Handler {
 	}
 	certificate := &tls.Certificate{Leaf: &x509.Certificate{NotAfter: time.Unix(1234, 0)}}
 	return Handler(Sources{
+		Replications: func() []api.Replication {
+			return []api.Replication{{Volume: "db", VolumeRole: api.VolumeRole{Role: api.ReplicationSource, Epoch: 1}}}
+		},
 		PendingGrants: func() int { return 0 },
 
 		Version: "1.2", Volumes: all, Access: table, Certificate: func() *tls.Certificate { return certificate },

@@ -44,7 +44,7 @@ func ImportVolume(manifest pool.Manifest) (Volume, error) {
 		r.State = api.StateDeleted
 		r.DropNodeGrants()
 	}
-	return r, errors.Join(errs[:]...)
+	return r, errors.Join(append(errs[:], r.Replication.validate())...)
 }
 
 // ImportSnapshot is [ImportVolume] for a snapshot.

@@ -59,6 +59,8 @@ type VolumeSettings struct {
 	// FixedInodeLimit says that the inode limit was chosen, and does not follow the size.
 	FixedInodeLimit bool    `json:"own_inodes,omitempty"`
 	Source          *Source `json:"source,omitempty"`
+	// Replication belongs to this copy of the volume. A clone or a restored backup must not inherit it.
+	Replication *Replication `json:"replication,omitempty"`
 }
 
 // Source is what a clone was made from.

@@ -125,6 +125,8 @@ func TestTheGoClientCallsEveryOperation(t *testing.T) {
 			arg := reflect.New(method.Type().In(i)).Elem()
 			if arg.Kind() == reflect.String {
 				arg.SetString("absent")
+			} else if arg.Type() == reflect.TypeFor[api.ReplicaRef]() {
+				arg.Set(reflect.ValueOf(api.ReplicaRef{VolumeID: "absent"}))
 			}
 			args = append(args, arg)
 		}

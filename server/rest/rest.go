@@ -18,18 +18,20 @@ import (
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/notify"
+	"stowage.dev/stowage/server/replicate"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
 )
 
 // Config holds what the routes call.
 type Config struct {
-	Storage   *storage.Storage
-	Notify    *notify.Service
-	Schedules *schedule.Service
-	Backups   *backup.Service
-	Tokens    *auth.Tokens
-	Logger    *slog.Logger
+	Storage     *storage.Storage
+	Notify      *notify.Service
+	Schedules   *schedule.Service
+	Backups     *backup.Service
+	Tokens      *auth.Tokens
+	Logger      *slog.Logger
+	Replication *replicate.Service
 	// Info describes the appliance. The fields that describe the caller are filled in here.
 	Info func() api.Info
 	// Checkup runs the checks of `stowage doctor`.
@@ -86,6 +88,7 @@ func New(config Config) http.Handler {
 	e.receiverRoutes()
 	e.scheduleRoutes()
 	e.backupRoutes()
+	e.replicationRoutes()
 	e.poolRoutes()
 	e.nodeRoutes()
 	e.groupRoutes()
@@ -139,7 +142,7 @@ func passes(c *gin.Context, check func() error) bool {
 }
 
 func (e *handler) metrics(c *gin.Context) {
-	if who, admitted := e.admit(c, auth.ReadInfo, true); admitted {
+	if who, admitted := e.admit(c, auth.ReadMetrics, true); admitted {
 		e.Metrics.ServeHTTP(c.Writer, c.Request.WithContext(who.Context(c.Request.Context())))
 	}
 }

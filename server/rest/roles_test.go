@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	everyone     = "admin provisioner node viewer"
+	everyone     = "admin provisioner node viewer replica"
+	peers        = "admin replica"
 	readers      = "admin provisioner viewer"
 	provisioners = "admin provisioner"
 	nodes        = "admin node"
@@ -96,6 +97,25 @@ var rolesByCall = map[string]string{
 	"POST /schedules/{schedule}/run":              provisioners,
 	`POST /schedules {"name":"","backup_to":"x"}`: admins,
 
+	"GET /peers":                       readers,
+	"GET /peers/{peer}":                readers,
+	"PUT /peers/{peer}":                admins,
+	"DELETE /peers/{peer}":             admins,
+	"PUT /peers/{peer}/rules":          provisioners,
+	"DELETE /peers/{peer}/rules":       provisioners,
+	"GET /replications":                readers,
+	"GET /replications/{volume}":       readers,
+	"POST /replications":               provisioners,
+	"POST /replications/{volume}/sync": provisioners,
+	"DELETE /replications/{volume}":    provisioners,
+	"POST /volumes/{volume}/promote":   admins,
+
+	"POST /replicas":                                      peers,
+	"PUT /replicas/{volume}":                              peers,
+	"POST /replicas/{volume}/transfers":                   peers,
+	"POST /replicas/{volume}/transfers/{transfer}":        peers,
+	"POST /replicas/{volume}/transfers/{transfer}/{part}": peers,
+
 	"GET /jobs":               readers,
 	"GET /jobs/{job}":         readers,
 	"POST /jobs/{job}/cancel": provisioners,
@@ -120,10 +140,11 @@ func TestNoRoleDoesMoreThanItsOwnOnAnyRoute(t *testing.T) {
 			t.Errorf("this test does not know who may call %s", route)
 		}
 	}
-	calls := map[string]string{"GET /metrics": everyone}
+	calls := map[string]string{"GET /metrics": "admin provisioner node viewer"}
 	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{group}", "x",
 		"{pool}", "x", "{node}", "x", "{token}", "x",
 		"{receiver}", "x",
+		"{peer}", "x", "{transfer}", "x", "{part}", "data",
 		"{job}", "x", "{schedule}", "x", "{backup}", "x", "{target}", "x")
 	for call, roles := range rolesByCall {
 		calls[strings.Replace(absent.Replace(call), " ", " "+api.Prefix, 1)] = roles

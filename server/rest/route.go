@@ -22,7 +22,8 @@ type route struct {
 	pattern string // "METHOD /path", under api.Prefix.
 	action  auth.Action
 	summary string
-	status  int // Of a success, if not 200 or 204.
+	status  int  // Of a success, if not 200 or 204.
+	binary  bool // The body is not JSON. The handler bounds it, and reserves its memory.
 }
 
 // peer is the caller of a request, and its address.
@@ -96,9 +97,11 @@ func (e *handler) guard(r route) func(huma.Context, func(huma.Context)) {
 		start, held := time.Now(), &reservations{}
 		defer held.release()
 		ctx = context.WithValue(ctx, reservationsKey{}, held)
-		if err := e.memory.admitBody(ctx, humagin.Unwrap(call).Request); err != nil {
-			writeProblem(humagin.Unwrap(call), e.toProblem(ctx, err))
-			return
+		if !r.binary {
+			if err := e.memory.admitBody(ctx, humagin.Unwrap(call).Request); err != nil {
+				writeProblem(humagin.Unwrap(call), e.toProblem(ctx, err))
+				return
+			}
 		}
 		next(huma.WithContext(call, who.Context(context.WithValue(ctx, peerKey{}, who))))
 		e.Logger.DebugContext(ctx, "call", "route", r.id, "status", call.Status(), "token", who.Name,

@@ -112,7 +112,8 @@ func (p *plan) covers(id store.ID, name string, labels map[string]string) bool {
 func (p *plan) covered(all []Volume) []Volume {
 	var covered []Volume
 	for _, v := range all {
-		if v.State != api.StateCreating && v.State != api.StateFailed && p.covers(v.ID, v.Name, v.Labels) {
+		hasOwnData := v.State != api.StateCreating && v.State != api.StateFailed && v.State != api.StateReplica
+		if hasOwnData && p.covers(v.ID, v.Name, v.Labels) {
 			covered = append(covered, v)
 		}
 	}

@@ -23,7 +23,7 @@ func (s *Service) delete(ctx context.Context, snapshot *catalog.Snapshot) error 
 		return err
 	}
 	return snapshot.Pool.Run(ctx, snapshot.Lock, snapshot.Subject(), func(ctx context.Context) error {
-		if err := cmp.Or(snapshot.Pool.Err(), s.importHold(snapshot), requireReleased(snapshot)); err != nil {
+		if err := cmp.Or(snapshot.Pool.Err(), s.importHold(snapshot), s.requireUnneeded(snapshot)); err != nil {
 			return err
 		}
 		return s.remove(ctx, snapshot)

@@ -50,7 +50,7 @@ func (s *Service) Group(ctx context.Context, id string) (api.SnapshotGroup, erro
 func (s *Service) DeleteGroup(ctx context.Context, id string) error {
 	members, err := s.findGroup(ctx, id)
 	for _, snapshot := range members {
-		err = cmp.Or(err, requireReleased(snapshot), snapshot.RequireUnread())
+		err = cmp.Or(err, s.requireUnneeded(snapshot), snapshot.RequireUnread())
 	}
 	for _, snapshot := range members {
 		if err == nil {

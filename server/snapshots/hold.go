@@ -48,9 +48,14 @@ func (s *Service) setHeld(ctx context.Context, ref string, held bool) (api.Snaps
 	})
 }
 
-// requireReleased refuses to delete a snapshot that is held.
-func requireReleased(snapshot *catalog.Snapshot) error {
-	if !snapshot.Record().Held {
+// requireUnneeded refuses to delete a snapshot that is held, or that a replica's next transfer starts from.
+func (s *Service) requireUnneeded(snapshot *catalog.Snapshot) error {
+	r := snapshot.Record()
+	if v := s.Catalog.Volume(r.VolumeID); v != nil && r.State == api.StateReady && v.Record().NeedsSnapshot(r.Name) {
+		return api.Errorf(api.CodePrecondition, "%s is the current state of a replica; delete it after the next "+
+			"transfer, or delete the replica first", snapshot.Subject().Title)
+	}
+	if !r.Held {
 		return nil
 	}
 	return api.Errorf(api.CodePrecondition, "%s is held against deletion; run `stowage snapshot release %s` first",

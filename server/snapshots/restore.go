@@ -69,6 +69,9 @@ func (s *Service) recordRestore(ctx context.Context, v *catalog.Volume, snapshot
 		return api.Errorf(api.CodePrecondition,
 			"snapshot %q is in another pool than its volume; clone it instead", to.FullName())
 	}
+	if r.IsChangingRoles() {
+		return api.Errorf(api.CodeBusy, "volume %q cannot be restored, because %s", r.Name, v.Withheld())
+	}
 	if err := r.Kind().CheckRestore(&r, to); err != nil {
 		return err
 	}

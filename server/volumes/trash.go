@@ -39,7 +39,7 @@ func (s *Service) Delete(ctx context.Context, ref string) error {
 }
 
 func (s *Service) moveToTrash(ctx context.Context, v *catalog.Volume) error {
-	onDisk, err := v.RequireReady()
+	onDisk, err := v.RequireComplete()
 	if err != nil {
 		return err
 	}
@@ -102,6 +102,7 @@ func (s *Service) undelete(ctx context.Context, v *catalog.Volume, name string) 
 	if err := v.Pool.Err(); err != nil {
 		return err
 	}
+	v.ConfirmEpoch(0) // Its replica may have been promoted meanwhile.
 	r.Name, r.State, r.DeletedAt = name, api.StateReady, nil
 	r.Pending |= record.PendingManifest
 	reserved, err := s.Space.Provision(ctx, v, &r)

@@ -86,6 +86,9 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 	}
 	view.Cache = viewCache(v)
 	view.IOLimits = r.IOLimits
+	if r.Replication != nil {
+		view.Replication = &api.VolumeRole{Role: r.Replication.Role, Epoch: r.Replication.Epoch}
+	}
 	s.Endpoints.describe(r, &view)
 	if onDisk, _ := v.Pool.LastOpened(); onDisk != nil {
 		view.SizeMethod = api.SizeMethod(onDisk.Method(r.Manifest))

@@ -135,6 +135,12 @@ var migrations = []string{
 	`ALTER TABLE tokens ADD COLUMN scope TEXT NOT NULL DEFAULT '';
 	ALTER TABLE tokens ADD COLUMN quota_bytes INTEGER NOT NULL DEFAULT 0;
 	ALTER TABLE tokens ADD COLUMN expires_at DATETIME;`,
+
+	// 11: the appliances that volumes are replicated to.
+	`CREATE TABLE peers (
+		name   TEXT PRIMARY KEY,
+		record TEXT NOT NULL
+	);`,
 }
 
 // migrate applies the steps that the file lacks, atomically.

@@ -15,6 +15,7 @@ var knownSettings = []string{
 	"client_groups",
 	"nodes",
 	"receivers",
+	"peers",
 	"schedules",
 	"tokens",
 }

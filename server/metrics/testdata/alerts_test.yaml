@@ -14,6 +14,12 @@ tests:
       - { series: 'stowage_schedule_overdue{instance="sick",schedule="s"}', values: 1x120 }
       - { series: 'stowage_receiver_failing{instance="well",receiver="r"}', values: 0x115 1x5 }
       - { series: 'stowage_receiver_failing{instance="sick",receiver="r"}', values: 1x120 }
+      - { series: 'stowage_replication_overdue{instance="well",volume="v"}', values: 0x120 }
+      - { series: 'stowage_replication_overdue{instance="sick",volume="v"}', values: 1x120 }
+      - { series: 'stowage_replication_failing{instance="well",volume="v"}', values: 0x120 }
+      - { series: 'stowage_replication_failing{instance="sick",volume="v"}', values: 1x120 }
+      - { series: 'stowage_replication_unconfirmed{instance="well",volume="v"}', values: 0x120 }
+      - { series: 'stowage_replication_unconfirmed{instance="sick",volume="v"}', values: 1x120 }
       - { series: 'stowage_service_up{instance="well",service="smb"}', values: 1x120 }
       - { series: 'stowage_service_up{instance="sick",service="smb"}', values: 0x120 }
       - { series: 'stowage_data_directory_writable{instance="well"}', values: 1x120 }
@@ -88,6 +94,9 @@ tests:
           - { labels: '{alertname="StowageVolumeSlow",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageScheduleFailed",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageScheduleOverdue",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageReplicationOverdue",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageReplicationFailing",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageReplicationUnconfirmed",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageBackupFailing",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageBackupOld",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageBackupTargetUnhealthy",instance="sick"}', value: 1 }

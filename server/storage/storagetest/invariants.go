@@ -44,7 +44,7 @@ func (a *Appliance) RequireConsistent() {
 				v := a.Catalog.Lookup(row.ID)
 				a.requireAtRest(row.Name, r.State, r.Pending)
 				Equal(t, string(Got(json.Marshal(v.Edit().Manifest))(t)), row.Manifest)
-				Equal(t, a.Table.ByID(r.ID) != nil, r.State == api.StateReady)
+				Equal(t, a.Table.ByID(r.ID) != nil, r.State == api.StateReady && !r.IsReplica())
 				if r.State != api.StateFailed {
 					recorded[r.ID] = row.Manifest
 				}

@@ -1,0 +1,209 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/api/client"
+)
+
+func newReplication() *cobra.Command {
+	command := group("replication", "Copy volumes to a peer at an interval",
+		newReplicationCreate(), newReplicationList(), newReplicationShow(), newReplicationSync(),
+		newReplicationDelete())
+	command.Aliases = []string{"replications"}
+	return command
+}
+
+func replicatedNames(s *session, _ string) []string {
+	page, _ := s.client.Replications(s.ctx, fullPage)
+	return mapSlice(page.Items, func(r api.Replication) string { return r.Volume })
+}
+
+func newReplicationCreate() *cobra.Command {
+	var request api.CreateReplication
+	var selector string
+	var noWait bool
+	command := clientCommand(&cobra.Command{
+		Use: "create [VOLUME]...", Short: "Replicate volumes to a peer, and wait for the first transfer",
+		Long: `Replicate volumes to a peer, and wait for the first transfer.
+
+Several volumes are copied at one instant, and are promoted together. With --selector, each volume that matches, now
+or later, is replicated by itself. Repeat the command to change the interval or the retention.`,
+		Example: "  stowage replication create db db-log --to b --every 1m\n" +
+			"  stowage replication create --selector env=prod --to b",
+		ValidArgsFunction: complete(volumeNames),
+	}, func(s *session, args []string) error {
+		switch {
+		case request.Peer == "":
+			return usagef("give the peer with --to; `stowage peer list` shows them")
+		case (len(args) == 0) == (selector == ""):
+			return usagef("give either volumes or a --selector")
+		case selector != "":
+			rule := api.ReplicationRule{Selector: selector, Every: request.Every, Keep: request.Keep}
+			peer, err := s.client.SetReplicationRule(s.ctx, request.Peer, rule)
+			if err != nil {
+				return err
+			}
+			return showLine(s.printer, peer, "The volumes that match %s are replicated to peer %q. "+
+				"`stowage replication list` shows how far they are.", selector, peer.Name)
+		}
+		request.Volumes = args
+		replication, err := s.client.CreateReplication(s.ctx, request)
+		if err != nil || noWait {
+			return s.showReplication(replication, err)
+		}
+		if err = s.syncReplication(replication.VolumeID); err != nil && s.ctx.Err() == nil {
+			s.notef("The replication is set up, and its transfer is tried again.")
+		}
+		return err
+	})
+	flags := command.Flags()
+	flags.StringVar(&request.Peer, "to", "", "the `peer` that keeps the replicas")
+	flags.StringVar(&request.Every, "every", "", "send the changes at this `interval`, 1m or more (default 5m)")
+	flags.StringVar(&selector, "selector", "", "replicate the volumes whose labels match this `selector`")
+	flags.BoolVar(&noWait, "no-wait", false, "return without waiting for the first transfer")
+	addRetentionFlags(flags, "keep", "snapshots on the peer", &request.Keep)
+	completeFlag(command, "to", complete(peerNames))
+	return command
+}
+
+func (s *session) syncReplication(volume string) error {
+	job, err := s.client.SyncReplication(s.ctx, volume)
+	if err == nil {
+		_, err = s.waitForJob(job, "Replicating")
+	}
+	if err != nil {
+		return err
+	}
+	return s.showReplication(s.client.Replication(s.ctx, volume))
+}
+
+func newReplicationSync() *cobra.Command {
+	return clientCommand(&cobra.Command{
+		Use: "sync VOLUME", Short: "Send a volume's changes now, and wait until the replica has them",
+		Example: "  stowage replication sync db", ValidArgsFunction: completeFirst(replicatedNames),
+	}, func(s *session, args []string) error { return s.syncReplication(args[0]) })
+}
+
+func formatLag(r api.Replication) string {
+	return either(r.DataTime == nil, "", (time.Duration(r.LagSeconds) * time.Second).String())
+}
+
+func newReplicationList() *cobra.Command {
+	return clientCommand(&cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List sources and replicas, with their lag",
+		Example: "  stowage replication list",
+	}, func(s *session, _ []string) error {
+		all, err := client.All(func(paging api.Paging) (api.Page[api.Replication], error) {
+			return s.client.Replications(s.ctx, paging)
+		})
+		if err != nil {
+			return err
+		}
+		return showList(s.printer, all, "VOLUME|ROLE|PEER|STATE|EVERY|LAG|PROBLEM", func(r api.Replication) []string {
+			return []string{r.Volume, string(r.Role), r.Peer, string(r.State), r.Every, formatLag(r), r.Problem}
+		})
+	})
+}
+
+func newReplicationShow() *cobra.Command {
+	return clientCommand(&cobra.Command{
+		Use: "show VOLUME", Short: "Show a volume's replication",
+		Example: "  stowage replication show db", ValidArgsFunction: completeFirst(replicatedNames),
+	}, func(s *session, args []string) error { return s.showReplication(s.client.Replication(s.ctx, args[0])) })
+}
+
+// showReplication prints the result of a call that returns a replication.
+func (p *printer) showReplication(r api.Replication, err error) error {
+	if err != nil {
+		return err
+	}
+	return show(p, r, func() {
+		var f fields
+		f.add("Volume", r.Volume)
+		f.add("Together with", strings.Join(r.Group, ", "))
+		f.add("Role", fmt.Sprintf("%s, in epoch %d", r.Role, r.Epoch))
+		f.add("Peer", r.Peer)
+		f.add("State", string(r.State))
+		f.add("Problem", r.Concern())
+		f.add("Job", r.JobID)
+		f.add("Every", r.Every)
+		f.add("Replica keeps", r.Keep.String())
+		f.add("Replica's data", formatOptionalTime(r.DataTime))
+		f.add("Lag", formatLag(r))
+		f.add("Last transfer", either(r.SentBytes == 0, "", api.FormatSize(r.SentBytes)))
+		p.columns(f)
+	})
+}
+
+func newReplicationDelete() *cobra.Command {
+	var selector, peer string
+	command := withYesFlag(clientCommand(&cobra.Command{
+		Use: "delete [VOLUME]", Aliases: []string{"rm"},
+		Short:             "Stop replicating a volume and its group, or delete a rule; the replicas remain",
+		Example:           "  stowage replication delete db\n  stowage replication delete --selector env=prod --to b",
+		ValidArgsFunction: completeFirst(replicatedNames),
+	}, func(s *session, args []string) error {
+		if (len(args) == 0) == (selector == "") || (selector == "") != (peer == "") {
+			return usagef("give either a volume, or a rule's --selector and --to")
+		} else if selector != "" {
+			if err := s.client.DeleteReplicationRule(s.ctx, peer, selector); err != nil {
+				return err
+			}
+			return showLine(s.printer, api.ReplicationRule{Selector: selector},
+				"The rule is deleted. The volumes that it has matched are still replicated.")
+		}
+		r, err := s.client.Replication(s.ctx, args[0])
+		if err == nil {
+			err = s.client.DeleteReplication(s.ctx, r.VolumeID)
+		}
+		if err != nil {
+			return err
+		}
+		return showLine(s.printer, r,
+			"No longer replicated: %s. The replicas remain until you delete them on the peer.",
+			strings.Join(append([]string{r.Volume}, r.Group...), ", "))
+	}))
+	command.Flags().StringVar(&selector, "selector", "", "delete the rule with this `selector`")
+	command.Flags().StringVar(&peer, "to", "", "the rule's `peer`")
+	command.Flag("yes").Hidden = true // It loses no data, so it never asks.
+	return command
+}
+
+func newVolumePromote() *cobra.Command {
+	var request api.Promote
+	command := withYesFlag(clientCommand(&cobra.Command{
+		Use: "promote NAME", Short: "Make a replica the volume, with the rest of its group",
+		Long: `Make a replica the volume, with the rest of its group.
+
+Run it on the appliance that has the replica. The source stops serving, sends its last changes and becomes the
+replica, so nothing is lost. Its clients then connect to this appliance.
+
+If the source is lost, power it off and give --force. The volume then has the data of its last transfer.
+
+On a source that is not served because its peer is away, --force serves it without the peer's confirmation.`,
+		Example: "  stowage volume promote db", ValidArgsFunction: completeFirst(replicatedNames),
+	}, func(s *session, args []string) error {
+		promotion, err := s.client.Promote(s.ctx, args[0], request)
+		if err == nil {
+			promotion.Job, err = s.waitForJob(promotion.Job, "Promoting")
+		}
+		if err != nil {
+			return err
+		}
+		return show(s.printer, promotion, func() {
+			for _, line := range promotion.Sentences() {
+				s.linef("%s", line)
+			}
+		})
+	}))
+	command.Flags().BoolVar(&request.Force, "force", false,
+		"go on without the other appliance, and without the changes that it has not sent")
+	command.Flag("yes").Hidden = true // --force is the confirmation.
+	return command
+}

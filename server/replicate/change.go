@@ -1,0 +1,270 @@
+package replicate
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/jobs"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/replicate/peers"
+	"stowage.dev/stowage/server/report"
+)
+
+const (
+	minEvery     = time.Minute
+	maxEvery     = 31 * 24 * time.Hour
+	defaultEvery = 5 * time.Minute
+)
+
+var defaultKeep = api.Retention{Last: 3, Daily: 2}
+
+// cleanPolicy validates an interval and a retention, and fills in their defaults.
+func cleanPolicy(typed string, keep api.Retention) (time.Duration, api.Retention, error) {
+	every := defaultEvery
+	if typed != "" {
+		var err error
+		if every, err = api.ParseDuration(typed); err != nil {
+			return 0, keep, report.Invalid("every", "%.40q is not an interval; %v", typed, err)
+		}
+	}
+	if every < minEvery || every > maxEvery {
+		return 0, keep, report.Invalid("every", "a volume cannot be replicated every %s; give 1m to 31d", every)
+	}
+	return every, cmp.Or(keep, defaultKeep), keep.Check("keep")
+}
+
+// formatEvery writes 1h0m0s as 1h.
+func formatEvery(every time.Duration) string {
+	return strings.Replace(strings.Replace(every.String(), "m0s", "m", 1), "h0m", "h", 1)
+}
+
+// Create replicates volumes together, or changes how they are replicated. Naming one volume of a group changes all.
+func (s *Service) Create(ctx context.Context, request api.CreateReplication) (api.Replication, error) {
+	every, keep, err := cleanPolicy(request.Every, request.Keep)
+	if err != nil {
+		return api.Replication{}, err
+	}
+	peer, err := s.Peers.Find(request.Peer)
+	if err != nil {
+		return api.Replication{}, report.At("peer", err)
+	}
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	members, id, err := s.chooseGroup(request.Volumes, peer)
+	if err != nil {
+		return api.Replication{}, report.At("volumes", err)
+	}
+	var seized []string
+	for _, v := range members {
+		if old := stateOf(v).Group; isSource(v) && old != id && !slices.Contains(seized, old) {
+			unlock, err := s.seize(ctx, v)
+			if err != nil {
+				return api.Replication{}, err
+			}
+			defer unlock()
+			seized = append(seized, old)
+		}
+	}
+	defer s.beatSoon()
+	unlock := func() {}
+	if !isSource(members[0]) || stateOf(members[0]).Group != id { // No transfer begins with a part of the group.
+		if unlock, err = s.groups.lock(ctx, id); err != nil {
+			return api.Replication{}, err
+		}
+	}
+	defer unlock()
+	if err := each(ctx, members, func(ctx context.Context, v *catalog.Volume) error {
+		return s.enrol(ctx, v, peer, id, every, keep)
+	}); err != nil {
+		return api.Replication{}, err
+	}
+	return s.Get(ctx, members[0].ID.String())
+}
+
+// seize cancels the transfers of a volume's group and takes its lock, unless the group is changing its roles.
+func (s *Service) seize(ctx context.Context, v *catalog.Volume) (unlock func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if unlock, err = s.groups.seize(ctx, stateOf(v).Group); err != nil {
+		return nil, api.Errorf(api.CodeBusy, "%s is being switched to its replica; try again later", v.Subject().Title)
+	}
+	return unlock, nil
+}
+
+// chooseGroup returns the volumes that a request applies to, the first named one first, and the ID of their group.
+func (s *Service) chooseGroup(refs []string, peer *peers.Peer) (members []*catalog.Volume, id string, err error) {
+	if len(refs) == 0 || len(refs) > api.MaxSnapshotGroup {
+		return nil, "", report.Invalid("volumes", "give 1 to %d volumes, or a selector", api.MaxSnapshotGroup)
+	}
+	for _, ref := range refs {
+		v, err := s.volumes.Catalog.Find(ref)
+		if err == nil {
+			err = s.requireReplicable(v, peer)
+		}
+		if err != nil {
+			return nil, "", err
+		}
+		if !slices.Contains(members, v) {
+			members = append(members, v)
+		}
+	}
+	for _, v := range filter(members, isSource) {
+		group := filter(s.volumes.members(stateOf(v).Group), isSource)
+		unnamed := filter(group, func(other *catalog.Volume) bool { return !slices.Contains(members, other) })
+		if len(group)-len(unnamed) == len(members) {
+			return append(members, unnamed...), stateOf(v).Group, nil
+		} else if len(unnamed) > 0 {
+			return nil, "", api.Errorf(api.CodePrecondition, "%s is replicated together with %s; name those too, or "+
+				"delete that replication first", v.Subject().Title, report.FirstFew(catalog.Names(unnamed)))
+		}
+	}
+	return members, rand.Text(), nil
+}
+
+// requireReplicable refuses a volume that cannot be a source for this peer.
+func (s *Service) requireReplicable(v *catalog.Volume, peer *peers.Peer) error {
+	r := v.Record()
+	if _, err := v.RequireReady(); err != nil {
+		return err
+	}
+	switch current := s.peerOf(v); {
+	case r.AdoptedPath != "":
+		return api.Errorf(api.CodePrecondition, "volume %q is adopted, so other programs could write to it after a "+
+			"promotion; replicate a clone of it", r.Name)
+	case isSource(v) && current != nil && current.Name != peer.Name:
+		return api.Errorf(api.CodeAlreadyExists, "volume %q is replicated to peer %q, and a volume has one replica; "+
+			"delete that replication first", r.Name, current.Name)
+	}
+	return requireServed(v)
+}
+
+// requireServed refuses a change that would serve a withheld source, or disturb its change of roles.
+func requireServed(v *catalog.Volume) error {
+	if reason := v.Withheld(); reason != "" {
+		return api.Errorf(api.CodePrecondition, "the replication of %s cannot be changed now, because %s",
+			v.Subject().Title, reason)
+	}
+	return nil
+}
+
+func (s *Service) enrol(
+	ctx context.Context, v *catalog.Volume, peer *peers.Peer, group string, every time.Duration, keep api.Retention,
+) error {
+	if old := stateOf(v); isSource(v) && old.Group == group && old.Peer == peer.Name && old.Every == every &&
+		old.Keep == keep {
+		return s.volumes.reconcile(ctx, v)
+	}
+	if err := s.volumes.change(ctx, v, func(_ *record.Volume, state *record.Replication) error {
+		if err := s.requireReplicable(v, peer); err != nil {
+			return err
+		}
+		// The same peer keeps the key, so that a replica which it still has takes only the difference.
+		if state.Peer != peer.Name && state.PeerID != peer.ApplianceID {
+			*state = record.Replication{Key: rand.Text(), Epoch: max(1, state.Epoch)}
+		}
+		if state.Role != api.ReplicationSource {
+			state.Role, state.Since = api.ReplicationSource, s.now()
+		}
+		if state.Group != group { // The next transfer is due at once, and is of the whole group.
+			state.Applied, state.DataTime = "", time.Time{}
+		}
+		state.Group, state.Peer, state.PeerID, state.Every, state.Keep = group, peer.Name, peer.ApplianceID, every, keep
+		return nil
+	}); err != nil {
+		return err
+	}
+	s.volumes.Report.Info(ctx, v.Subject(), "replication.created",
+		"is replicated to %s every %s", peer.Subject().Title, formatEvery(every))
+	return nil
+}
+
+// findSource returns a source, and the rest of its group.
+func (s *Service) findSource(ref string) (*catalog.Volume, []*catalog.Volume, error) {
+	v, err := s.find(ref)
+	if err != nil {
+		return nil, nil, err
+	}
+	if isReplica(v) {
+		return nil, nil, api.Errorf(api.CodePrecondition, "%s is the replica; run this on its source, or promote or "+
+			"delete the volume here", v.Subject().Title)
+	}
+	members := filter(s.volumes.members(stateOf(v).Group), isSource)
+	if len(members) == 0 {
+		return nil, nil, s.notReplicated(v)
+	}
+	return v, members, nil
+}
+
+// Sync starts a transfer whose snapshot is taken after the call.
+func (s *Service) Sync(ctx context.Context, ref string) (api.Job, error) {
+	v, members, err := s.findSource(ref)
+	if err == nil {
+		_, err = s.requireSendable(members)
+	}
+	if err != nil {
+		return api.Job{}, err
+	}
+	t := s.newTask(kindSend, "replicate", members, func(ctx context.Context, job *jobs.Job) error {
+		return s.sync(ctx, job, members)
+	})
+	return s.volumes.Jobs.Get(ctx, s.groups.start(ctx, stateOf(v).Group, t, true).ID())
+}
+
+// Delete stops replicating a volume and the rest of its group. The replicas remain on the peer.
+func (s *Service) Delete(ctx context.Context, ref string) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	v, members, err := s.findSource(ref)
+	if err != nil {
+		return err
+	}
+	for _, member := range members {
+		if peer, rule := s.ruleFor(member); peer != nil {
+			return api.Errorf(api.CodePrecondition, "%s matches %s, so it would be replicated to peer %q again; "+
+				"change its labels, or delete that rule first", member.Subject().Title, rule.Selector, peer.Name)
+		} else if err := requireServed(member); err != nil {
+			return err
+		}
+	}
+	unlock, err := s.seize(ctx, v)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return each(ctx, members, func(ctx context.Context, v *catalog.Volume) error {
+		if err := s.volumes.change(ctx, v, func(_ *record.Volume, state *record.Replication) error {
+			state.Role, state.Paired, state.Applied, state.DataTime = api.ReplicationEnded, false, "", time.Time{}
+			if !isSource(v) {
+				return api.Errorf(api.CodePrecondition, "%s has just become the replica", v.Subject().Title)
+			}
+			return requireServed(v)
+		}); err != nil {
+			return err
+		}
+		s.pruneSent(ctx, v, "")
+		s.volumes.Report.Info(ctx, v.Subject(), "replication.deleted", "is no longer replicated; its replica remains")
+		return nil
+	})
+}
+
+// RemovePeer removes a peer that no source depends on.
+func (s *Service) RemovePeer(ctx context.Context, name string) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	return s.Peers.Remove(ctx, name, func(peer *peers.Peer) error {
+		users := filter(s.volumes.replicated(), func(v *catalog.Volume) bool {
+			return (isSource(v) || stateOf(v).HandedOver) && s.peerOf(v) == peer
+		})
+		if len(users) == 0 {
+			return nil
+		}
+		return api.Errorf(api.CodeInUse, "peer %q receives %s; run `stowage replication delete` for each first",
+			peer.Name, report.FirstFew(catalog.Names(users)))
+	})
+}

@@ -1,0 +1,247 @@
+package replicate
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/server/jobs"
+	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/report"
+)
+
+// host is the [jobs.Host] of all replication work.
+type host struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	mu     sync.Mutex // Guards closed, and adding to work.
+	closed bool
+	work   sync.WaitGroup
+}
+
+func newHost() *host {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &host{ctx: ctx, cancel: cancel}
+}
+
+func (h *host) Context() context.Context { return h.ctx }
+
+func (h *host) Go(work func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		go work() // Its context has ended.
+	} else {
+		h.work.Go(work)
+	}
+}
+
+func (h *host) close() {
+	h.cancel()
+	h.mu.Lock()
+	h.closed = true
+	h.mu.Unlock()
+	h.work.Wait()
+}
+
+// The kinds of job.
+const (
+	kindSend    = "replicate"
+	kindReceive = "receive"
+	kindPromote = "promote"
+	kindDemote  = "demote"
+)
+
+// unbounded is the limit of a queue that is bounded by the number of volumes.
+const unbounded = 1 << 30
+
+// task is a job that works on a group.
+type task struct {
+	kind, description string
+	about             report.Subject
+	// queue bounds tasks that may wait. Without one, the task runs at once.
+	queue jobs.Queue
+	// urgent is set for a change of roles, which cancels the group's transfers. They go on later from where they were.
+	urgent bool
+	run    func(context.Context, *jobs.Job) error
+
+	job   *jobs.Job
+	begun bool
+}
+
+// groupStatus is what is remembered of a group while the appliance runs.
+type groupStatus struct {
+	problem      string // Why the last task failed.
+	retryAt      time.Time
+	delay        time.Duration
+	failedUrgent bool   // The last task was a change of roles.
+	late         bool   // An event has said so.
+	request      string // The switch that this replica asks for.
+	refused      string // The switch that this source could not make, and why.
+	refusal      string
+	sentBytes    int64
+}
+
+// group is the volumes that are replicated together.
+type group struct {
+	lock  pools.Lock // Held by whoever changes the roles or the data of the volumes.
+	users int
+	tasks []*task
+	groupStatus
+}
+
+// groups runs the tasks of each group, one at a time.
+type groups struct {
+	runner *jobs.Runner
+	host   *host
+	timing Timing
+	ended  func(ctx context.Context, t *task, before groupStatus, err error)
+
+	mu   sync.Mutex // Guards byID, and the fields of its groups and their tasks.
+	byID map[string]*group
+}
+
+func (gs *groups) with(id string, use func(*group)) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	if gs.byID[id] == nil {
+		gs.byID[id] = &group{lock: pools.NewLock()}
+	}
+	use(gs.byID[id])
+}
+
+func (gs *groups) status(id string) (status groupStatus, running *task) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	if g := gs.byID[id]; g != nil {
+		if status = g.groupStatus; len(g.tasks) > 0 {
+			running = g.tasks[len(g.tasks)-1]
+		}
+	}
+	return status, running
+}
+
+func (gs *groups) forget(isGone func(id string) bool) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	maps.DeleteFunc(gs.byID, func(id string, g *group) bool { return isGone(id) && g.users+len(g.tasks) == 0 })
+}
+
+// lock takes a group's lock.
+func (gs *groups) lock(ctx context.Context, id string) (unlock func(), err error) {
+	var lock pools.Lock
+	gs.with(id, func(g *group) { lock, g.users = g.lock, g.users+1 })
+	leave := func() { gs.with(id, func(g *group) { g.users-- }) }
+	select {
+	case lock <- struct{}{}:
+		return func() { lock.Unlock(); leave() }, nil
+	case <-ctx.Done():
+		leave()
+		return nil, context.Cause(ctx)
+	}
+}
+
+// seize cancels a group's transfers, and takes its lock.
+func (gs *groups) seize(ctx context.Context, id string) (unlock func(), err error) {
+	var tasks []*task
+	gs.with(id, func(g *group) { tasks = slices.Clone(g.tasks) })
+	for _, t := range tasks {
+		if !t.urgent {
+			_ = gs.runner.Stop(ctx, t.job) // The wait for the lock covers one that is slow to stop.
+		}
+	}
+	return gs.lock(ctx, id)
+}
+
+// cancel stops all of a group's tasks of one kind.
+func (gs *groups) cancel(ctx context.Context, id, kind string) {
+	var tasks []*task
+	gs.with(id, func(g *group) { tasks = slices.Clone(g.tasks) })
+	for _, t := range tasks {
+		if t.kind == kind {
+			_ = gs.runner.Stop(ctx, t.job) // Likewise.
+		}
+	}
+}
+
+// startIfFree starts a task unless the group is busy with an equally urgent one, or waits to repeat a failed one.
+func (gs *groups) startIfFree(ctx context.Context, id string, t *task) {
+	gs.with(id, func(g *group) {
+		blocks := func(other *task) bool { return other.urgent || !t.urgent }
+		// A transfer that has failed does not delay a change of roles.
+		waits := time.Now().Before(g.retryAt) && (g.failedUrgent || !t.urgent)
+		if !waits && !slices.ContainsFunc(g.tasks, blocks) {
+			gs.startLocked(ctx, id, g, t)
+		}
+	})
+}
+
+// start starts a task after those in progress. If share is set, it returns a like task that has not begun instead.
+func (gs *groups) start(ctx context.Context, id string, t *task, share bool) (job *jobs.Job) {
+	gs.with(id, func(g *group) {
+		waiting := func(other *task) bool { return share && other.kind == t.kind && !other.begun }
+		if i := slices.IndexFunc(g.tasks, waiting); i >= 0 {
+			t = g.tasks[i]
+		} else {
+			gs.startLocked(ctx, id, g, t)
+		}
+		job = t.job
+	})
+	return job
+}
+
+func (gs *groups) startLocked(ctx context.Context, id string, g *group, t *task) {
+	if t.queue == (jobs.Queue{}) {
+		t.queue = jobs.Queue{Name: "replication", Running: unbounded}
+	}
+	g.tasks = append(g.tasks, t)
+	t.job = gs.runner.Start(ctx, jobs.Spec{
+		Kind: t.kind, Description: t.description, About: t.about, Host: gs.host, Queue: t.queue,
+		Run: func(ctx context.Context, job *jobs.Job) error {
+			err := gs.run(ctx, id, t, job)
+			if err != nil && ctx.Err() != nil {
+				err = context.Cause(ctx)
+			}
+			gs.ended(ctx, t, gs.end(id, t, err, ctx.Err() != nil), err)
+			return err
+		},
+	})
+}
+
+func (gs *groups) run(ctx context.Context, id string, t *task, job *jobs.Job) error {
+	lock := gs.lock
+	if t.urgent {
+		lock = gs.seize
+	}
+	unlock, err := lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	gs.with(id, func(*group) { t.begun = true })
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	return t.run(ctx, job)
+}
+
+// end records a task's outcome, and returns the status from before.
+func (gs *groups) end(id string, t *task, err error, cancelled bool) (before groupStatus) {
+	gs.with(id, func(g *group) {
+		before = g.groupStatus
+		g.tasks = slices.DeleteFunc(g.tasks, func(other *task) bool { return other == t })
+		switch g.failedUrgent = t.urgent && !cancelled; {
+		case err == nil:
+			g.problem, g.delay = "", 0
+		case cancelled:
+			g.delay = gs.timing.MaxRetry
+		default:
+			g.problem, g.delay = err.Error(), min(max(2*g.delay, gs.timing.Heartbeat), gs.timing.MaxRetry)
+		}
+		g.retryAt = time.Now().Add(g.delay)
+	})
+	return before
+}

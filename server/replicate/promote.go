@@ -1,0 +1,361 @@
+package replicate
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/grants"
+	"stowage.dev/stowage/server/jobs"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/store/pool"
+	"stowage.dev/stowage/store/writecache"
+)
+
+// watchEvery is how often a promotion looks whether what it waits for has happened.
+const watchEvery = 10 * time.Millisecond
+
+// Promote makes a replica the volume, with the rest of its group. Without force it asks the source for a planned
+// switch. With force it also serves a source that is withheld.
+func (s *Service) Promote(ctx context.Context, ref string, request api.Promote) (api.Promotion, error) {
+	v, err := s.find(ref)
+	if err != nil {
+		return api.Promotion{}, err
+	}
+	id := stateOf(v).Group
+	members := s.volumes.members(id)
+	if !slices.Contains(members, v) {
+		return api.Promotion{}, s.notReplicated(v)
+	}
+	var job *jobs.Job
+	switch {
+	case isSource(v) && v.Withheld() == "", isAt(record.StagePromoting)(v): // The call is a repeated one.
+		members, request.Force = filter(members, isSource), false
+		job = s.watch(ctx, v, func(context.Context) error { return nil })
+	case request.Force:
+		if isReplica(v) && stateOf(v).Applied == "" && !needsUpdate(v, members) {
+			return api.Promotion{}, api.Errorf(api.CodePrecondition, "%s has no data to serve, because its first "+
+				"transfer has not ended", v.Subject().Title)
+		}
+		s.groups.cancel(ctx, id, kindDemote)
+		t := s.newTask(kindPromote, "promote", members, func(ctx context.Context, job *jobs.Job) error {
+			return s.force(ctx, job, v)
+		})
+		t.urgent = true
+		job = s.groups.start(ctx, id, t, false)
+	default:
+		if job, err = s.askForSwitch(ctx, v, members); err != nil {
+			return api.Promotion{}, err
+		}
+	}
+	promotion := api.Promotion{Forced: request.Force, Volumes: s.describePromotion(members, request.Force)}
+	promotion.Job, err = s.volumes.Jobs.Get(ctx, job.ID())
+	return promotion, err
+}
+
+func (s *Service) describePromotion(members []*catalog.Volume, forced bool) (described []api.PromotedVolume) {
+	for _, v := range members {
+		state := stateOf(v)
+		volume := api.PromotedVolume{Name: v.Record().Name, Grants: append([]api.Grant{}, v.Record().Grants...)}
+		if offered, err := readOffered(state.Offered); isReplica(v) && err == nil {
+			volume.Grants = append([]api.Grant{}, offered.Grants.Without(s.isUnknownNode)...)
+		}
+		holds := state.Applied
+		if needsUpdate(v, members) {
+			holds = state.Received
+		}
+		if snapshot := s.volumes.Catalog.SnapshotNamed(v.ID, holds); isReplica(v) && forced && snapshot != nil {
+			volume.DataTime = new(snapshot.Record().CreatedAt)
+		}
+		if isSource(v) || holds != "" || !forced {
+			described = append(described, volume)
+		}
+	}
+	return described
+}
+
+func (s *Service) isUnknownNode(grant api.Grant) bool {
+	name, isNode := grants.NodeOf(grant)
+	_, known := s.volumes.Nodes.Lookup(name)
+	return isNode && !known
+}
+
+// askForSwitch asks the source to hand over, for as long as the job that it returns runs.
+func (s *Service) askForSwitch(ctx context.Context, v *catalog.Volume, members []*catalog.Volume) (*jobs.Job, error) {
+	if isSource(v) {
+		return nil, api.Errorf(api.CodePrecondition, "%s is not served, because %s. With --force it is served without "+
+			"its peer's word; make sure first that the peer is not serving it", v.Subject().Title, v.Withheld())
+	}
+	id, request := stateOf(v).Group, rand.Text()
+	// The source may have been heard from before it went away, or not yet since this appliance started.
+	asked := time.Now()
+	for !s.heard.of(v).at.After(asked) && isReplica(v) {
+		if s.beatSoon(); time.Since(asked) > s.timing.Fence || pause(ctx, s.timing.Heartbeat/10) != nil {
+			return nil, s.sourceIsGone(v, members, "its source does not answer")
+		}
+	}
+	if remote := s.heard.of(v); isReplica(v) && remote.Role != api.ReplicationSource && !remote.HandedOver {
+		return nil, s.sourceIsGone(v, members, "the other appliance no longer replicates it")
+	}
+	s.groups.with(id, func(g *group) {
+		if g.request == "" {
+			g.request = request
+		}
+		request = g.request
+	})
+	s.beatSoon()
+	return s.watch(ctx, v, func(context.Context) error {
+		switch remote := s.heard.of(v); {
+		case remote.Refused == request:
+			return api.Errorf(api.CodePrecondition, "the source could not hand over, and %s", remote.Problem)
+		case time.Since(remote.at) > s.timing.Silence:
+			return s.sourceIsGone(v, members, "its source has stopped answering")
+		}
+		return nil
+	}), nil
+}
+
+func (s *Service) sourceIsGone(v *catalog.Volume, members []*catalog.Volume, why string) error {
+	outcome := ""
+	for _, volume := range s.describePromotion(members, true) {
+		outcome += "; then " + volume.String()
+	}
+	return api.Errorf(api.CodePrecondition, "%s cannot be switched without loss, because %s. If the source is lost, "+
+		"power it off and repeat this with --force%s", v.Subject().Title, why, outcome).At("force")
+}
+
+// watch returns a job that ends when a volume's group is served, or when check fails. It holds no lock, because the
+// group's own steps do the work.
+func (s *Service) watch(ctx context.Context, v *catalog.Volume, check func(context.Context) error) *jobs.Job {
+	id := stateOf(v).Group
+	return s.volumes.Jobs.Start(ctx, jobs.Spec{
+		Kind: kindPromote, Description: "promote " + v.Subject().Title, About: v.Subject(), Host: s.host,
+		Queue: jobs.Queue{Name: "replication", Running: unbounded},
+		Run: func(ctx context.Context, _ *jobs.Job) error {
+			defer s.groups.with(id, func(g *group) { g.request = "" })
+			for {
+				status, running := s.groups.status(id)
+				switch promoting := running != nil && running.kind == kindPromote; {
+				case !isReplicated(v):
+					return s.notReplicated(v)
+				case promoting:
+				case status.problem != "" && status.failedUrgent:
+					return api.Errorf(api.CodeUnavailable, "%s; the promotion is tried again", status.problem)
+				case isAt("")(v):
+					return nil
+				case isReplica(v):
+					if err := check(ctx); err != nil {
+						return err
+					}
+				}
+				if err := pause(ctx, watchEvery); err != nil {
+					return err
+				}
+			}
+		},
+	})
+}
+
+// takesOver returns whether a replica's source has handed over, together with the rest of its group.
+func (s *Service) takesOver(members []*catalog.Volume) func(*catalog.Volume) bool {
+	isHandedOver := func(v *catalog.Volume) bool {
+		state, remote := stateOf(v), s.heard.of(v)
+		return isReplica(v) && remote.HandedOver && remote.Epoch > state.Epoch && remote.Snapshot == state.Applied &&
+			state.Applied != "" && state.Applied == state.Target
+	}
+	return func(v *catalog.Volume) bool {
+		return isHandedOver(v) && len(filter(members, isHandedOver)) >= stateOf(v).GroupSize
+	}
+}
+
+func (s *Service) takeOver(ctx context.Context, job *jobs.Job, replicas []*catalog.Volume) error {
+	if err := each(ctx, replicas, func(ctx context.Context, v *catalog.Volume) error {
+		return s.raiseEpoch(ctx, v, false)
+	}); err != nil {
+		return err
+	}
+	return s.finishPromotion(ctx, job, replicas)
+}
+
+// force promotes a volume's group without its other end.
+func (s *Service) force(ctx context.Context, job *jobs.Job, named *catalog.Volume) error {
+	if err := s.catchUp(ctx, job, []*catalog.Volume{named}); err != nil {
+		return err
+	}
+	members := s.volumes.members(stateOf(named).Group)
+	if err := each(ctx, members, func(ctx context.Context, v *catalog.Volume) error {
+		switch {
+		case isReplica(v) && stateOf(v).Applied != "", s.isReplaced(v):
+			return s.raiseEpoch(ctx, v, true)
+		case isSource(v) && v.Withheld() != "" && stateOf(v).Stage != record.StagePromoting:
+			return s.override(ctx, v)
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	if promoted := filter(members, isAt(record.StagePromoting)); len(promoted) > 0 {
+		return s.finishPromotion(ctx, job, promoted)
+	}
+	return nil
+}
+
+// override serves a source without its peer's word. The epoch stays, so a replica that was promoted meanwhile wins.
+func (s *Service) override(ctx context.Context, v *catalog.Volume) error {
+	s.refuseSwitch([]*catalog.Volume{v}, "an administrator has overridden the switch there")
+	s.heard.confirm(v, stateOf(v).Epoch)
+	if err := s.volumes.update(ctx, v, func(state *record.Replication) { state.Stage = "" }); err != nil {
+		return err
+	}
+	s.volumes.Report.Warn(ctx, v.Subject(), "volume.overridden", "is served without its peer's confirmation; if its "+
+		"replica has been promoted, it stops as soon as the two appliances reach each other")
+	return nil
+}
+
+// raiseEpoch makes a replica a source that is not served yet. It is the step that commits a promotion.
+func (s *Service) raiseEpoch(ctx context.Context, v *catalog.Volume, forced bool) error {
+	return s.volumes.change(ctx, v, func(r *record.Volume, state *record.Replication) error {
+		if r.IsReplica() {
+			if err := s.adoptOffered(ctx, v, r, state); err != nil {
+				return err
+			}
+		}
+		if forced {
+			state.Epoch = max(state.Epoch, s.heard.of(v).Epoch)
+		}
+		state.Role, state.Stage, state.Epoch = api.ReplicationSource, record.StagePromoting, state.Epoch+1
+		state.Paired, state.HandedOver, state.Offered, state.OfferDigest = !forced, false, nil, ""
+		state.Diverged = state.Diverged || forced
+		return nil
+	})
+}
+
+// adoptOffered gives a replica its source's settings.
+func (s *Service) adoptOffered(ctx context.Context, v *catalog.Volume, r *record.Volume,
+	state *record.Replication) error {
+	offered, err := readOffered(state.Offered)
+	if err != nil {
+		return err
+	}
+	dropped := func(grant api.Grant, why error) bool {
+		if why != nil {
+			s.volumes.Report.Warn(ctx, v.Subject(), "grant.denied", "is promoted without its grant to %s: %v",
+				grant.Who, why)
+		}
+		return why != nil
+	}
+	offered.Grants = offered.Grants.Without(func(grant api.Grant) bool {
+		name, isGroup := grants.GroupOf(grant)
+		switch saved := offered.SavedGroup(name); {
+		case s.isUnknownNode(grant):
+			return dropped(grant, report.Invalid("", "the node has not registered here"))
+		case isGroup && saved == nil:
+			return dropped(grant, report.Invalid("", "the group is unknown"))
+		case isGroup:
+			return dropped(grant, s.volumes.Groups.Import(*saved))
+		}
+		return false
+	})
+	source, granted := r.Source, offered.Grants
+	r.VolumeSettings, r.Writeback = offered.VolumeSettings, offered.Writeback && r.Type == pool.Block
+	r.Source, r.Grants, r.NodeSalts, r.Nodes = source, nil, nil, nil
+	if len(r.HandleKey) > 0 { // No handle from before the volume was a replica may work again.
+		r.HandleKey = pool.NewHandleKey()
+		r.SizeBytes = min(r.SizeBytes, max(offered.SizeBytes, s.volumes.Usage.Of(v).Bytes))
+	}
+	for _, grant := range granted {
+		if _, err := r.Allow("grants", grant); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finishPromotion promotes the rest of a group if a crash has kept it back, and then serves them all.
+func (s *Service) finishPromotion(ctx context.Context, _ *jobs.Job, some []*catalog.Volume) error {
+	first := stateOf(some[0])
+	members := s.volumes.members(first.Group)
+	if err := each(ctx, members, func(ctx context.Context, v *catalog.Volume) error {
+		if !isReplica(v) || stateOf(v).Applied != first.Applied {
+			return nil
+		}
+		return s.raiseEpoch(ctx, v, !first.Paired)
+	}); err != nil {
+		return err
+	}
+	promoted := filter(members, isAt(record.StagePromoting))
+	if err := each(ctx, promoted, s.volumes.reconcile); err != nil {
+		return err
+	}
+	if !first.Paired {
+		s.awaitFence(ctx, promoted)
+	}
+	return each(ctx, promoted, s.serve)
+}
+
+// awaitFence gives a source that is still in contact the time to hear of a forced promotion, and to stop serving.
+func (s *Service) awaitFence(ctx context.Context, promoted []*catalog.Volume) {
+	s.beatSoon()
+	began := time.Now()
+	mayServe := func(v *catalog.Volume) bool {
+		remote := s.heard.of(v)
+		return remote.Role == api.ReplicationSource && began.Sub(remote.at) < s.timing.Fence
+	}
+	for slices.ContainsFunc(promoted, mayServe) && time.Since(began) < s.timing.Fence && ctx.Err() == nil {
+		_ = pause(ctx, watchEvery)
+	}
+}
+
+// serve ends a promotion.
+func (s *Service) serve(ctx context.Context, v *catalog.Volume) error {
+	before := stateOf(v)
+	s.Receiver.closeTransfers(func(in *incoming) bool { return in.volume == v })
+	if err := s.volumes.change(ctx, v, func(r *record.Volume, state *record.Replication) error {
+		if err := prepareData(v, r, state); err != nil {
+			return err
+		}
+		if !state.Paired { // The old source has no copy of this epoch.
+			state.Applied, state.DataTime = "", time.Time{}
+		}
+		state.Stage, state.Diverged, state.SourceFaulted, state.Since = "", false, false, s.now()
+		state.Received, state.Target, state.GroupSize = "", "", 0
+		s.heard.confirm(v, state.Epoch)
+		return nil
+	}); err != nil {
+		return err
+	}
+	if before.Paired {
+		s.volumes.Report.Info(ctx, v.Subject(), "volume.promoted", "was promoted to epoch %d, with no loss",
+			before.Epoch)
+	} else {
+		s.volumes.Report.Event(ctx, v.Subject(), api.SeverityWarning, "volume.promoted", fmt.Sprintf("%s was promoted "+
+			"by force to epoch %d, with its data of %s UTC; keep the old source powered off unless it can reach this "+
+			"appliance", v.Subject().Title, before.Epoch, before.DataTime.UTC().Format(time.DateTime)))
+	}
+	return nil
+}
+
+// prepareData removes what a promoted volume has left from its time as a replica, and faults its initiators if they may
+// have seen other data. The caller holds the volume's lock.
+func prepareData(v *catalog.Volume, r *record.Volume, state *record.Replication) error {
+	onDisk, err := v.Pool.Online()
+	if err != nil {
+		return err
+	}
+	if err := onDisk.RemoveTransferDir(v.ID); err != nil || r.Type != pool.Block {
+		return err
+	}
+	if err := onDisk.ForgetReservations(v.ID); err != nil || !state.Diverged && !state.SourceFaulted {
+		return err
+	}
+	reason := "its replica was promoted by force"
+	if !state.Diverged {
+		reason = "its source had faulted initiators when it handed over"
+	}
+	return onDisk.WithCache(r.Manifest, func(cache *writecache.Cache) error { return cache.FaultAll(reason) })
+}

@@ -1,0 +1,157 @@
+package replicate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/replicate/stream"
+	"stowage.dev/stowage/server/report"
+	lifecycle "stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/pool"
+	"stowage.dev/stowage/store/snapshot"
+)
+
+// busyAfter is how long a call waits for a group's lock before it has the caller try again.
+const busyAfter = 2 * time.Second
+
+// Receiver answers the calls of a source. It trusts nothing in them, and touches only the replica whose key they have.
+type Receiver struct {
+	service *Service
+
+	mu        sync.Mutex // Guards transfers. No I/O is done under it.
+	transfers map[store.ID]*incoming
+}
+
+// explain translates an error. Invalid changes are the fault of their sender, and not of a disk.
+func (s *Service) explain(ctx context.Context, about report.Subject, err error) error {
+	if errors.Is(err, stream.ErrInvalid) || errors.Is(err, snapshot.ErrInvalid) {
+		return api.Errorf(api.CodeInvalid, "%s: %v", about.Title, err)
+	}
+	return s.volumes.Report.Explain(ctx, about, err)
+}
+
+// requireFollower refuses a volume that may not take changes from a source in this epoch.
+func requireFollower(v *catalog.Volume, epoch int64) error {
+	r, state := v.Record(), stateOf(v)
+	switch {
+	case r.Trashed():
+		return api.Errorf(api.CodePrecondition,
+			"the replica of volume %q is in the trash there; undelete it, or purge it to have it sent again", r.Name)
+	case epoch < state.Epoch || epoch > maxEpoch:
+		return api.Errorf(api.CodePrecondition, "volume %q is in epoch %d there, so a source in epoch %d has been "+
+			"replaced", r.Name, state.Epoch, epoch)
+	case state.Role == api.ReplicationSource && epoch > state.Epoch, state.Stage == record.StageReplaced:
+		return api.Errorf(api.CodeUnavailable, "volume %q is still becoming a replica there", r.Name)
+	case !r.IsReplica():
+		return api.Errorf(api.CodePrecondition, "volume %q is not a replica there; to replace it, run "+
+			"`stowage replication create` for it there, or delete and purge it", r.Name)
+	}
+	return nil
+}
+
+// Offer creates a replica, or updates what it will be served with.
+func (r *Receiver) Offer(ctx context.Context, ref api.ReplicaRef, offer api.ReplicaOffer) error {
+	offered, err := readOffered(offer.Manifest)
+	if err != nil {
+		return err
+	}
+	every, keep, err := cleanPolicy(offer.Every, offer.Keep)
+	if err != nil {
+		return err
+	}
+	if offered.ID.String() != ref.VolumeID || offer.Epoch < 1 || offer.Epoch > maxEpoch ||
+		len(offer.Group) < minKeyBytes || !api.IsID(offer.ApplianceID) {
+		return api.Errorf(api.CodeInvalid, "the offer of volume %q has a wrong ID, epoch or group", offered.Name)
+	}
+	accept := func(to *record.Volume, state *record.Replication) {
+		if state.PeerID != offer.ApplianceID {
+			state.Peer, state.PeerID = "", offer.ApplianceID
+		}
+		state.Epoch, state.Group, state.HandedOver, state.Every, state.Keep = offer.Epoch, offer.Group, false, every,
+			keep
+		state.Offered, state.OfferDigest, state.SourceFaulted = offer.Manifest, offer.Digest, offer.Faulted
+		to.Labels = offered.Labels
+	}
+	v, err := r.find(ref)
+	if api.CodeOf(err) == api.CodeNotFound || err == nil && v.Record().State == api.StateFailed {
+		return r.create(ctx, ref, offer.Pool, offered, accept)
+	} else if err != nil {
+		return err
+	}
+	if err := requireFollower(v, offer.Epoch); err != nil {
+		return err
+	}
+	if state := stateOf(v); state.OfferDigest == offer.Digest && state.Epoch == offer.Epoch {
+		return r.service.volumes.reconcile(ctx, v)
+	} else if state.Group != offer.Group {
+		unlock, err := r.lockSettled(ctx, v)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+	}
+	return r.service.volumes.change(ctx, v, func(to *record.Volume, state *record.Replication) error {
+		accept(to, state)
+		return requireFollower(v, offer.Epoch)
+	})
+}
+
+// create makes an empty replica. It gets the source's protocols, grants and secrets only when it is promoted.
+func (r *Receiver) create(
+	ctx context.Context, ref api.ReplicaRef, poolName string, offered record.Volume,
+	accept func(*record.Volume, *record.Replication),
+) error {
+	s := r.service
+	request := api.CreateVolume{Name: offered.Name, Type: offered.Kind().Type(), SizeBytes: offered.SizeBytes}
+	request.Pool, request.InodeLimit = poolName, offered.InodeLimit
+	if other := s.volumes.Catalog.Named(offered.Name); other != nil && other.ID != offered.ID {
+		return api.Errorf(api.CodeAlreadyExists,
+			"another volume has the name %q there; delete one of the two, or choose another peer", offered.Name)
+	}
+	_, job, err := s.volumes.Volumes.CreateFilled(ctx, lifecycle.Fill{
+		Request: request, ID: offered.ID, Kind: kindReceive, Source: "a peer, as a replica",
+		Adjust: func(to *record.Volume) error {
+			to.Replication = &record.Replication{Role: api.ReplicationReplica, Key: ref.Key, Since: s.now()}
+			accept(to, to.Replication)
+			return nil
+		},
+		Write: func(_ context.Context, onDisk *pool.Pool, m pool.Manifest, _ pool.Progress) (pool.Usage, error) {
+			return pool.Usage{}, onDisk.Create(m)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	return s.explain(ctx, report.Subject{Title: fmt.Sprintf("volume %q", offered.Name)}, job.Wait(ctx))
+}
+
+// lockSettled takes the lock of a replica's group, if no member is being updated or promoted.
+func (r *Receiver) lockSettled(ctx context.Context, v *catalog.Volume) (unlock func(), err error) {
+	s, id := r.service, stateOf(v).Group
+	busy := api.Errorf(api.CodeBusy, "the replica of %s is still applying an earlier snapshot", v.Subject().Title)
+	wait, cancel := context.WithTimeout(ctx, busyAfter)
+	defer cancel()
+	if unlock, err = s.groups.lock(wait, id); err != nil {
+		return nil, busy
+	}
+	members := s.volumes.members(id)
+	if stateOf(v).Group == id && !slices.ContainsFunc(members, func(m *catalog.Volume) bool {
+		return needsUpdate(m, members) || isAt(record.StagePromoting)(m)
+	}) {
+		return unlock, nil
+	}
+	unlock()
+	s.beatSoon()
+	if status, _ := s.groups.status(id); status.problem != "" {
+		return nil, api.Errorf(api.CodePrecondition, "%v: %s", busy, status.problem)
+	}
+	return nil, busy
+}

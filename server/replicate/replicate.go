@@ -1,0 +1,189 @@
+// Package replicate copies volumes to another appliance, and changes which of the two copies is served.
+//
+// Each end keeps its role and its epoch in the volume's manifest: see [record.Replication]. The two ends tell each
+// other these once in each heartbeat (exchange.go), and each takes the next step that its own state and the other's
+// call for (steps.go). A step is recorded before the other end hears of it, and is repeated after a crash.
+//
+// Two rules keep both ends from serving. A source serves only while it knows of no later epoch, and after a start only
+// once its peer has confirmed that. A replica takes a later epoch only when its source has durably stopped serving, or
+// when an administrator forces it to.
+package replicate
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/record"
+	"stowage.dev/stowage/server/replicate/peers"
+	"stowage.dev/stowage/server/storage"
+	"stowage.dev/stowage/store"
+)
+
+// Timing holds the intervals that tests shorten.
+type Timing struct {
+	Heartbeat time.Duration // How often the two ends exchange their states.
+	Silence   time.Duration // A source that has not been heard from for this long counts as gone.
+	Fence     time.Duration // How long a forced promotion waits for a source that was heard from lately to stop.
+	MaxRetry  time.Duration // The longest wait before a failed step is repeated.
+}
+
+// DefaultTiming is the timing outside tests.
+var DefaultTiming = Timing{
+	Heartbeat: time.Second, Silence: 10 * time.Second, Fence: 2500 * time.Millisecond, MaxRetry: time.Minute,
+}
+
+// Config is what a Service works with.
+type Config struct {
+	Storage     *storage.Storage
+	Peers       *peers.Registry
+	ApplianceID string
+	Now         func() time.Time
+	Timing      Timing
+}
+
+// Service replicates volumes. It is safe for concurrent use.
+type Service struct {
+	// Peers holds the appliances that volumes can be replicated to.
+	Peers *peers.Registry
+	// Receiver answers the calls of other appliances.
+	Receiver *Receiver
+
+	volumes     volumes
+	applianceID string
+	now         func() time.Time
+	timing      Timing
+	host        *host
+	wake        chan struct{}
+	heard       *heard
+	groups      *groups
+	running     sync.Map   // The names of the background work in progress: see alone.
+	changing    sync.Mutex // Serialises the requests that change which volumes are replicated.
+}
+
+// New returns a Service that does nothing by itself until [Service.Start].
+func New(config Config) *Service {
+	s := &Service{
+		Peers: config.Peers, volumes: volumes{config.Storage}, applianceID: config.ApplianceID, now: config.Now,
+		timing: cmp.Or(config.Timing, DefaultTiming), host: newHost(), wake: make(chan struct{}, 1),
+		heard: &heard{byVolume: map[store.ID]remoteEnd{}},
+	}
+	s.groups = &groups{
+		runner: config.Storage.Jobs, host: s.host, timing: s.timing, ended: s.taskEnded, byID: map[string]*group{},
+	}
+	s.Receiver = &Receiver{service: s, transfers: map[store.ID]*incoming{}}
+	return s
+}
+
+// Start begins the heartbeat.
+func (s *Service) Start() {
+	s.host.Go(func() {
+		ticker := time.NewTicker(s.timing.Heartbeat)
+		defer ticker.Stop()
+		for {
+			s.beat(s.host.ctx)
+			select {
+			case <-s.host.ctx.Done():
+				return
+			case <-ticker.C:
+			case <-s.wake:
+			}
+		}
+	})
+}
+
+// Close interrupts the transfers, and waits for them. Call it before the storage is closed.
+func (s *Service) Close() error {
+	s.host.close()
+	s.Receiver.closeTransfers(func(*incoming) bool { return true })
+	s.Peers.Close()
+	return nil
+}
+
+// beatSoon has the next heartbeat come at once.
+func (s *Service) beatSoon() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// beat starts whatever is due. It waits for no disk and no peer.
+func (s *Service) beat(ctx context.Context) {
+	all := s.volumes.replicated()
+	byGroup, byPeer := map[string][]*catalog.Volume{}, map[*peers.Peer][]*catalog.Volume{}
+	for _, v := range all {
+		byGroup[stateOf(v).Group] = append(byGroup[stateOf(v).Group], v)
+		if peer := s.peerOf(v); peer != nil {
+			byPeer[peer] = append(byPeer[peer], v)
+		}
+	}
+	for _, peer := range s.Peers.All() {
+		s.alone("exchange "+peer.Name, func() { s.exchange(ctx, peer, byPeer[peer]) })
+		if len(peer.Rules) > 0 {
+			s.alone("rules", func() { s.applyRules(ctx) })
+		}
+	}
+	for id, members := range byGroup {
+		s.startNextStep(ctx, id, members)
+		s.reportLateness(ctx, id, members[0])
+	}
+	s.groups.forget(func(id string) bool { return byGroup[id] == nil })
+	s.heard.forget(func(id store.ID) bool { return s.volumes.Catalog.Volume(id) == nil })
+	s.alone("transfers", func() { s.Receiver.closeTransfers((*incoming).isAbandoned) })
+}
+
+// alone runs work in the background, unless work with that name is still running.
+func (s *Service) alone(name string, work func()) {
+	if _, running := s.running.LoadOrStore(name, true); !running {
+		s.host.Go(func() {
+			defer s.running.Delete(name)
+			work()
+		})
+	}
+}
+
+// peerOf returns the peer that has a volume's other end, or nil if that appliance has not been added.
+func (s *Service) peerOf(v *catalog.Volume) *peers.Peer {
+	state := stateOf(v)
+	return s.Peers.Lookup(state.Peer, state.PeerID)
+}
+
+// stateOf returns a volume's replication, which is empty if it has none.
+func stateOf(v *catalog.Volume) record.Replication {
+	return *cmp.Or(v.Record().Replication, &record.Replication{})
+}
+
+func isSource(v *catalog.Volume) bool  { return stateOf(v).Role == api.ReplicationSource }
+func isReplica(v *catalog.Volume) bool { return stateOf(v).Role == api.ReplicationReplica }
+
+func isAt(stage record.Stage) func(*catalog.Volume) bool {
+	return func(v *catalog.Volume) bool { return isSource(v) && stateOf(v).Stage == stage }
+}
+
+func filter(volumes []*catalog.Volume, keep func(*catalog.Volume) bool) []*catalog.Volume {
+	return slices.DeleteFunc(slices.Clone(volumes), func(v *catalog.Volume) bool { return !keep(v) })
+}
+
+// each calls do for the volumes in order, up to the first error.
+func each(ctx context.Context, volumes []*catalog.Volume, do func(context.Context, *catalog.Volume) error) error {
+	for _, v := range volumes {
+		if err := do(ctx, v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pause waits for a time, or until ctx ends.
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,26 @@
+package server
+
+import (
+	"time"
+
+	"stowage.dev/stowage/server/replicate"
+	"stowage.dev/stowage/server/replicate/peers"
+)
+
+// startReplication is called after the storage has started, so that the transfers stop before it does.
+func (a *Appliance) startReplication() error {
+	known, err := peers.Open(peers.Config{
+		Store: a.db, Report: a.storage.Report, ApplianceID: a.id.String(), Dial: peers.Dial,
+	})
+	if err != nil {
+		return err
+	}
+	a.replication = replicate.New(replicate.Config{
+		Storage: a.storage, Peers: known, ApplianceID: a.id.String(), Now: time.Now,
+	})
+	a.storage.Protection.Add(a.replication.Protection)
+	a.storage.AddConcerns(a.replication.Concerns)
+	a.onClose("replication", a.replication.Close)
+	a.replication.Start()
+	return nil
+}
