@@ -57,6 +57,7 @@ func (c *Catalog) Move(
 	}
 	moved := &Volume{ID: v.ID, Pool: to, Lock: v.Lock}
 	moved.record.Store(&next)
+	moved.confirmedEpoch.Store(v.confirmedEpoch.Load())
 	moved.listed.Store(true)
 	from, into := c.index(v.Pool), c.index(to)
 	replacements := make([]*Snapshot, len(snapshots))
