@@ -16,7 +16,7 @@ const maxLifetime = 100 * 365 * day
 // scopedActions are the actions that a scoped token may perform, if its role allows them. Every other action concerns
 // the whole appliance.
 var scopedActions = []Action{
-	ReadInfo, Read, ReadSecrets,
+	ReadInfo, ReadMetrics, Read, ReadSecrets,
 	CreateVolume, UpdateVolume, RotatePassword, ClearFault, ChangeGrants, DeleteVolume, UndeleteVolume, PurgeVolume,
 	CreateSnapshot, RestoreSnapshot, DeleteSnapshot, CancelJob,
 	CreateBackup, UseBackups,
