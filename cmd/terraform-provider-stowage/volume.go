@@ -70,6 +70,10 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 		},
 		"max_bandwidth": schema.StringAttribute{
 			Optional: true, Description: "Bytes per second, such as 100MiB. If left out, there is no limit.",
+			Validators: checkedBy("a size per second", func(text string) error {
+				_, err := api.ParseBandwidth(text)
+				return err
+			}),
 		},
 		"labels": labelsAttribute(),
 		"from": schema.StringAttribute{

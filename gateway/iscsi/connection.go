@@ -136,7 +136,6 @@ func (c *connection) end(cause error) {
 	c.mu.Lock()
 	c.abortTasks(func(t *task) bool { return !draining || t.receiving })
 	c.mu.Unlock()
-	c.endDelays()
 	c.sendPending()
 	c.workers.Wait()
 	c.closeSession()

@@ -161,6 +161,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	for c := range s.connections {
 		_ = c.conn.CloseRead() // This wakes the reader. It fails only if the connection is already closed.
+		c.endDelays()
 	}
 	s.mu.Unlock()
 

@@ -110,6 +110,7 @@ func TestTerraformManagesLimitsAndReceivers(t *testing.T) {
 	t.Parallel()
 	a := rig.Start(t, rig.Options{})
 	f := newTofu(t, a)
+	f.env = append(f.env, "STOWAGE_TOKEN="+a.Token)
 	hook := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(hook.Close)
 	f.write("main.tf", `

@@ -59,6 +59,10 @@ tests:
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="well",volume="v",op="read",le="1"}', values: 0+100x120 }
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="well",volume="v",op="read",le="5"}', values: 0+100x120 }
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="well",volume="v",op="read",le="+Inf"}', values: 0+100x120 }
+      - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="well",volume="limited",op="read",le="1"}', values: 0x120 }
+      - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="well",volume="limited",op="read",le="5"}', values: 0+100x120 }
+      - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="well",volume="limited",op="read",le="+Inf"}', values: 0+100x120 }
+      - { series: 'stowage_volume_throttled_seconds_total{instance="well",volume="limited"}', values: 0+200x120 }
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="sick",volume="v",op="read",le="1"}', values: 0+95x120 }
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="sick",volume="v",op="read",le="5"}', values: 0+100x120 }
       - { series: 'stowage_volume_operation_duration_seconds_bucket{instance="sick",volume="v",op="read",le="+Inf"}', values: 0+100x120 }
