@@ -6,7 +6,8 @@ import (
 )
 
 // ParseEnv reads the variables of a backup target from lines of NAME=VALUE, as a shell, systemd or Docker takes them.
-// A value may be in quotes, and nothing in it is expanded. Errors name only the line, since it may hold a secret.
+// A value may be in quotes, and nothing in it is expanded. An error gives only the line's number, because its text may
+// contain a secret.
 func ParseEnv(text string) (map[string]string, error) {
 	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 		return nil, Errorf(CodeInvalid, "the variables are not UTF-8 text; save the file as UTF-8").At("env")

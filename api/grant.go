@@ -40,7 +40,7 @@ func SplitClients(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == '\uFEFF' || unicode.IsSpace(r) })
 }
 
-// PendingGrant is a change that takes access away, and is not yet known to hold. New requests are already checked
+// PendingGrant is a change that takes access away, and has not been confirmed yet. New requests are already checked
 // against it, but older ones may still be in flight, or the volume's manifest has not been synced.
 type PendingGrant struct {
 	Who   string `json:"who"`
@@ -52,7 +52,8 @@ type DenyOptions struct {
 	// Widen confirms a deny after which a less specific grant gives the same clients more rights than they had.
 	Widen bool
 	// MustExist makes it an error if there is no such grant, which for a person is most likely a typing mistake.
-	// Without it a deny can be repeated, and that of a node, which is an unpublish, needs no confirmation.
+	// Without MustExist, a deny can be repeated, and the deny of a node, which is how the CSI driver unpublishes a
+	// volume, does not need Widen.
 	MustExist bool
 }
 

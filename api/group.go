@@ -8,7 +8,7 @@ import (
 // GroupPrefix starts the Who of a grant to a group, as in "group:render".
 const GroupPrefix = "group:"
 
-// Group is a named set of clients, which volumes can admit with one grant.
+// Group is a client group: a named set of clients that one grant gives access to a volume.
 type Group struct {
 	Name     string   `json:"name"`
 	Members  []string `json:"members" nullable:"false" doc:"Addresses, ranges, CIDRs and IQNs."`

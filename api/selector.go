@@ -54,7 +54,7 @@ func ParseSelector(field, typed string) (Selector, error) {
 	return selector, nil
 }
 
-// Matches reports whether labels meet every requirement. KEY!=VALUE also holds where the key is absent.
+// Matches reports whether labels meet every requirement. KEY!=VALUE also matches where the key is absent.
 func (s Selector) Matches(labels map[string]string) bool {
 	for _, r := range s.requirements {
 		value, present := labels[r.key]

@@ -17,8 +17,8 @@ var (
 		`^[a-z0-9]([a-z0-9._-]{0,251}[a-z0-9])?(@[a-z0-9._~-]{1,126}=[a-z0-9._-]{1,126})?$`)
 )
 
-// Who is the parsed form of [Grant.Who]: the clients that a grant admits. Exactly one field is set. All spellings of
-// one subject parse to equal values.
+// Who is the parsed form of [Grant.Who]: the clients that a grant applies to. Exactly one field is set. All spellings
+// of one subject parse to equal values.
 type Who struct {
 	Network netip.Prefix // A single address is a prefix of full length.
 	IQN     string
@@ -97,7 +97,8 @@ func parseNetwork(field, text string) (netip.Prefix, error) {
 	if network.Addr().Is4In6() && network.Bits() >= mappedBits {
 		network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
 	}
-	// `ip address` prints one machine as 192.0.2.11/24. Reading that as a network would admit all of its neighbours.
+	// `ip address` prints one machine as 192.0.2.11/24. Reading that as a network would give access to all of its
+	// neighbours.
 	if network != network.Masked() {
 		return netip.Prefix{}, invalid(field,
 			"%q could mean one machine or its network; write %s for the one, or %s for the other",

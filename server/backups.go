@@ -9,7 +9,7 @@ import (
 	"stowage.dev/stowage/server/backup/lifecycle"
 )
 
-// applyRestoredSettings comes before anything reads the inventory's settings or the CA.
+// applyRestoredSettings must be called before anything reads the inventory's settings or the CA.
 func (a *Appliance) applyRestoredSettings(ctx context.Context) error {
 	applied, err := backup.ApplyRestoredSettings(a.config.DataDir, a.db)
 	if applied {

@@ -20,13 +20,13 @@ const (
 
 var errStopping = errors.New("the appliance is stopping; repeat the call when it is back")
 
-// dataDirProbe tells whether the data directory takes writes. It is safe for concurrent use.
+// dataDirProbe tells whether the data directory is writable. It is safe for concurrent use.
 type dataDirProbe struct {
 	dir string
 	db  *inventory.DB
 
 	mu      sync.Mutex // Guards running.
-	running *touch     // Shared, so that a frozen filesystem blocks one thread however often it is probed.
+	running *touch     // Concurrent checks share it, so a frozen filesystem blocks only one thread.
 }
 
 // touch is one attempt to change the time stamp of the lock file.

@@ -7,7 +7,8 @@ import (
 	"stowage.dev/stowage/server/replicate/peers"
 )
 
-// startReplication is called after the storage has started, so that the transfers stop before it does.
+// startReplication must be called after the storage has started. Parts stop in reverse order, so the transfers then end
+// before the storage is closed.
 func (a *Appliance) startReplication() error {
 	known, err := peers.Open(peers.Config{
 		Store: a.db, Report: a.storage.Report, ApplianceID: a.id.String(), Dial: peers.Dial,

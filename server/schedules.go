@@ -6,7 +6,8 @@ import (
 	"stowage.dev/stowage/server/schedule"
 )
 
-// startSchedules is called after the storage and the backups have started, so that the runs stop before those do.
+// startSchedules must be called after the storage and the backup service have started. Parts stop in reverse order, so
+// a schedule's run then ends before the services that it uses are closed.
 func (a *Appliance) startSchedules() (err error) {
 	a.schedules, err = schedule.Open(schedule.Config{
 		Inventory: a.db, Storage: schedule.Using(a.storage), Backups: a.backups,

@@ -22,7 +22,7 @@ const (
 // service is a part of the appliance that the others can do without. If it can't start, or ends early, the
 // appliance reports that, keeps serving, and starts it again in the background.
 type service struct {
-	name      string // As the flag that turns it on.
+	name      string // The name of the flag that turns it on.
 	eventKind string
 	port      *listener // If set, it is bound before each call of run.
 	// run serves until ctx ends. It calls started once clients are served. If the service recovers from failures

@@ -11,7 +11,7 @@ import (
 const maxExternalURLBytes = 1024
 
 var (
-	// prefixPattern admits only paths that need no escaping in a link, a Location header or a cookie.
+	// prefixPattern matches only paths that need no escaping in a link, a Location header or a cookie.
 	prefixPattern = regexp.MustCompile(`^(/[\w~-][\w.~-]*)*$`)
 	defaultPorts  = map[string]string{"http": ":80", "https": ":443"}
 )
@@ -60,7 +60,8 @@ func (e *ExternalURL) Prefix() string { return e.prefix }
 func (e *ExternalURL) crossOriginProtection() *http.CrossOriginProtection {
 	protection := http.NewCrossOriginProtection()
 	if e.origin != "" {
-		_ = protection.AddTrustedOrigin(e.origin) // Set has checked all that this checks.
+		// AddTrustedOrigin fails only for a malformed origin, and [ExternalURL.Set] has validated this one.
+		_ = protection.AddTrustedOrigin(e.origin)
 	}
 	return protection
 }
@@ -70,8 +71,9 @@ func (s *Site) redirect(w http.ResponseWriter, r *http.Request, path string) {
 	http.Redirect(w, r, s.config.ExternalURL.prefix+path, http.StatusSeeOther)
 }
 
-// browserUsesTLS reports whether the browser's own connection is encrypted, though a proxy may have ended TLS. The
-// headers need no trust: a false "https" only makes the sender's own cookie stricter.
+// browserUsesTLS reports whether the browser's own connection is encrypted, though a proxy may have ended TLS. It is
+// safe to believe the request's headers here: a client that falsely claims "https" only gets its own cookie marked
+// Secure.
 func (s *Site) browserUsesTLS(r *http.Request) bool {
 	for _, hint := range []string{s.config.ExternalURL.origin, r.Header.Get("Origin"),
 		r.Header.Get("X-Forwarded-Proto")} {

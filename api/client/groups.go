@@ -23,7 +23,7 @@ func (c *Client) CreateGroup(ctx context.Context, request api.CreateGroup) (api.
 }
 
 // UpdateGroup adds and removes members. When it returns without an error, a removed member has no I/O in flight on any
-// volume that admitted it only through the group, and none follows.
+// volume that it could access only through the group, and can start no more.
 func (c *Client) UpdateGroup(ctx context.Context, group string, request api.UpdateGroup) (api.Group, error) {
 	return call[api.Group](ctx, c, http.MethodPatch, route{"groups", group}, nil, &request)
 }

@@ -21,7 +21,7 @@ func (c *Client) Job(ctx context.Context, id string) (api.Job, error) {
 	return get[api.Job](ctx, c, route{"jobs", id}, nil)
 }
 
-// CancelJob stops a job, and returns it once it has ended. A job that was past its last step still succeeds.
+// CancelJob stops a job, and returns it once it has ended. A job that is too far along to be stopped still succeeds.
 func (c *Client) CancelJob(ctx context.Context, id string) (api.Job, error) {
 	return call[api.Job, none](ctx, c, http.MethodPost, route{"jobs", id, "cancel"}, nil, nil)
 }

@@ -15,7 +15,8 @@ const (
 	// gcPercent is low because a large heap is mostly pooled buffers, which cost a collection nothing. With Go's
 	// 100, garbage and buffers of sizes no longer in use would double the heap.
 	gcPercent = 25
-	// ballastBytes keeps collections of a small heap as rare as Go's default would.
+	// ballastBytes is the size of an unused allocation, the ballast, that makes the heap look larger. Despite the low
+	// gcPercent, a small heap is then collected as rarely as with Go's default.
 	ballastBytes = 12 << 20
 )
 

@@ -80,7 +80,7 @@ WHO is written as in the grant, or is a list with commas. A client that another 
 		if err != nil {
 			return err
 		}
-		// One failure must not leave the other clients admitted.
+		// One failure must not leave the other clients with access.
 		var failures []error
 		for _, who := range clients {
 			_, granted := volume.GrantTo(who.String())

@@ -1,5 +1,6 @@
 // Package backup copies snapshots and the appliance's settings to restic repositories, and restores them. It owns the
-// backup targets, and the list of what each holds. docs/formats.md describes what it stores in a repository.
+// backup targets, and the list of the backups in each. In this package, a group is the volumes that one job backs up
+// together. docs/formats.md describes what it stores in a repository.
 //
 // A repository is the authority on its backups, and the inventory only remembers its last listing. The jobs that write
 // to one target run one at a time. Every error that the API's methods return is an [*api.Error].
@@ -48,7 +49,7 @@ type Volumes interface {
 	SnapshotGroup(ctx context.Context, id string) (api.SnapshotGroup, error)
 	// TakeSnapshots takes a snapshot of each volume at one instant.
 	TakeSnapshots(ctx context.Context, owner, name string, volumeIDs []string) ([]api.Snapshot, error)
-	// Snapshots returns an owner's snapshots, the oldest first.
+	// Snapshots returns the snapshots that are marked with this owner, the oldest first.
 	Snapshots(ctx context.Context, owner string) ([]api.Snapshot, error)
 	// OpenSnapshot waits until a snapshot is complete, and keeps it from being deleted until it is closed.
 	OpenSnapshot(ctx context.Context, id string) (Source, error)
@@ -102,7 +103,7 @@ type Service struct {
 	mu      sync.Mutex // Guards the rest, and each target's users. No I/O is done under it.
 	targets map[string]*target
 	adding  map[string]bool // The names of targets that are being added.
-	writing map[string]bool // The groups that are being backed up.
+	writing map[string]bool // The backup groups that are being written.
 }
 
 // host is the [jobs.Host] of the service's jobs.

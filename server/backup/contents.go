@@ -13,9 +13,9 @@ import (
 	"stowage.dev/stowage/server/restic"
 )
 
-// A backup is one restic snapshot of a volume's data. restic saves one even when it fails to read some files, so it
-// counts only once a manifest lists it. A manifest is a further, small snapshot, which completes a whole group at once.
-// Its tags describe the backups, so that a single run of restic lists a repository.
+// A backup is one restic snapshot of a volume's data. restic saves a snapshot even when it fails to read some files, so
+// a backup is valid only once a manifest lists it. A manifest is a further, small snapshot, which makes all backups of
+// a group valid at once. Its tags describe the backups, so that a single run of restic lists a repository.
 const (
 	formatVersion = 1
 

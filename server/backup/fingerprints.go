@@ -19,8 +19,9 @@ const (
 	idDigits           = 24
 )
 
-// fingerprint identifies a file twice. The first lookBytes are a hash of all that restic compares: the path, size and
-// mtime. The rest is a hash of the file's version, which changes whenever its content may have.
+// fingerprint consists of two hashes of a file, which together reveal a change that restic would miss. The first
+// lookBytes are a hash of all that restic compares: the path, size and mtime. The rest is a hash of the file's version,
+// which changes whenever its content may have.
 type fingerprint [2 * lookBytes]byte
 
 // fingerprints describes the regular files of a snapshot. It is sorted.

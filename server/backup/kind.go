@@ -85,7 +85,8 @@ func (filesKind) chooseParent(
 	if err != nil { // restic reports what it cannot read either.
 		return "", func(string) {}
 	}
-	// The old notes stay true of the old backup, so a failure to replace them costs only time.
+	// The old fingerprints still describe the old backup correctly, so a failure to replace them only makes the next
+	// backup read more.
 	remember := func(backupID string) { _ = current.save(notesPath, backupID) }
 	backupID, old := loadFingerprints(notesPath)
 	for _, candidate := range candidates {

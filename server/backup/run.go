@@ -35,8 +35,8 @@ func (r *run) execute(ctx context.Context, job *jobs.Job) error {
 	return err
 }
 
-// setWriting keeps the group's data from being taken for the remains of a failure, by a job of another target that has
-// the same repository.
+// setWriting marks a backup group as being written. Otherwise a job of another target with the same repository could
+// mistake the group's data for the remains of a failed backup, and delete it.
 func (r *run) setWriting(writing bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -49,7 +49,8 @@ func (r *run) succeeded() []*member {
 	return slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return m.err != nil })
 }
 
-// saveAll stores the group, and returns what the repository then holds. An error means that nothing of it counts.
+// saveAll stores the group, and returns what the repository then holds. After an error, none of the group's backups is
+// valid.
 func (r *run) saveAll(ctx context.Context) (found contents, err error) {
 	if r.repository, _, err = r.connect(ctx, r.target); err != nil {
 		return found, err

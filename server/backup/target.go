@@ -121,7 +121,7 @@ func (t *target) settings() settings      { return t.state.Load().settings }
 func (t *target) status() status          { return t.state.Load().status }
 func (t *target) backups() []entry        { return t.state.Load().backups }
 
-// owner is the owner of the snapshots that are taken for this target.
+// owner returns the value that marks the volumes' snapshots that were taken for this target.
 func (t *target) owner() string { return "backup:" + t.name }
 
 // requireWritable refuses a target that may not be written to.
@@ -201,7 +201,8 @@ func (s *Service) save(t *target, next *state) error {
 	return s.config.Inventory.SaveBackupTarget(row, added, slices.Collect(maps.Keys(gone)))
 }
 
-// observe records something that has happened. It holds even if the inventory cannot be written.
+// observe records something that has happened. The change takes effect in memory even if the inventory cannot be
+// written.
 func (s *Service) observe(ctx context.Context, t *target, change func(*state)) {
 	t.saving.Lock()
 	defer t.saving.Unlock()

@@ -5,16 +5,16 @@
 //
 //   - A block is exclusive to an item if nothing else shares it. A volume can overwrite its exclusive blocks in
 //     place, and needs a new block for every other part of its size.
-//   - The pool's capacity is what its volumes could hold in all: the free space, their exclusive blocks, and what
-//     purging the trash would free, less a margin and the copies under way. Snapshots and other programs' files
+//   - The pool's capacity is what its volumes could hold in all: the free space, the volumes' exclusive blocks, and
+//     what purging the trash would free, minus a margin and the copies under way. Snapshots and other programs' files
 //     are not in that sum, so they lower it.
 //   - The volumes' sizes may add up to the capacity times the pool's overcommit. At an overcommit of 1, every
 //     volume can therefore fill its size, and a copy that would end that guarantee is refused. A pool with a
 //     higher overcommit guarantees nothing, and accepts any copy for which it has the blocks.
 //   - The trash keeps its blocks until the free space falls below the margin, or a copy or a write needs them.
 //
-// Measuring takes time, so most decisions use figures that are a few seconds old. Those always err on the safe
-// side, and the Ledger measures again before it refuses or evicts anything.
+// Measuring takes time, so most decisions use figures that are a few seconds old. Such figures always underestimate the
+// space that is available, and the Ledger measures again before it refuses or evicts anything.
 //
 // ledger.go keeps the totals, reserve.go admits requests, refresh.go and sharing.go measure, evict.go purges the
 // trash, and alerts.go reports.

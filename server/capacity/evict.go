@@ -11,7 +11,7 @@ const (
 	// freeingTime is how long the space of deleted data may take to show as free. Lustre takes about 5 s, and XFS,
 	// btrfs and ZFS free space in the background too.
 	freeingTime = 30 * time.Second
-	// blockedFreeingTime takes its place while a write is blocked, since another program may have taken the space.
+	// blockedFreeingTime replaces freeingTime while a write is blocked, since another program may have taken the space.
 	blockedFreeingTime = 10 * time.Second
 	// maxWriteWait stays below the 30 s after which a SCSI initiator aborts a command.
 	maxWriteWait = 15 * time.Second
@@ -114,7 +114,8 @@ func (l *Ledger) evict(ctx context.Context, copying Amount) {
 		l.mu.Unlock()
 		tried[e] = true
 		l.storage.Evict(ctx, id)
-		// See the space come free now. If another program took it first, it would seem to be still on its way.
+		// Read the free space now. If another program used the freed space before we saw it, the ledger would go on
+		// waiting for that space to appear.
 		_ = l.readFilesystem()
 	}
 }

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// marginPercent of a filesystem is never provisioned. It takes the filesystem's and Stowage's own metadata, and
-	// the writes that arrive while the trash is being purged.
+	// marginPercent of a filesystem is never provisioned. This margin is for the filesystem's and Stowage's own
+	// metadata, and the writes that arrive while the trash is being purged.
 	marginPercent = 5
 	// inodeMarginPercent is the part of the margin that may be spent on inodes, where they take free space.
 	inodeMarginPercent = 4
@@ -80,7 +80,7 @@ type entry struct {
 // totals are sums over the entries and the reservations. They follow each change, so no request has to add them up.
 type totals struct {
 	provisioned    Amount // The volumes' limits.
-	exclusive      Amount // The part of those limits that the volumes have for themselves.
+	exclusive      Amount // The part of those limits that the volumes' exclusive blocks already fill.
 	evictable      Amount // What purging deleted volumes would free, each on its own.
 	trashBytes     int64  // The exclusive bytes of the trash, with those that are not worth an eviction.
 	trashUsedBytes int64  // The bytes of the trash, shared or not.

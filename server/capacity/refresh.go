@@ -105,7 +105,7 @@ func (l *Ledger) setFilesystemLocked(fs Filesystem) {
 	}
 }
 
-// decide calls judge with the lock held, first with the figures at hand. If judge refuses, decide measures again and
+// decide calls judge with the lock held, first with the cached figures. If judge refuses, decide measures again and
 // repeats the call, so that a request which fits costs the same however many volumes there are.
 func (l *Ledger) decide(ctx context.Context, judge func(fresh bool) error) error {
 	if err := l.readFilesystem(); err != nil {

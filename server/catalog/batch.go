@@ -50,8 +50,8 @@ func (b *Batch) CheckAdoption(name, path string) error {
 	return b.catalog.checkAdoption(name, path, b.replaces)
 }
 
-// Import calls collect under the commit lock, and then adds the batch to a pool, all or nothing. Collect must see to it
-// that the IDs and names are free.
+// Import calls collect under the commit lock, and then adds the batch to a pool, all or nothing. The function collect
+// must ensure that the IDs and names are free.
 func (c *Catalog) Import(p *pools.Pool, collect func(*Batch)) error {
 	c.commitMu.Lock()
 	defer c.commitMu.Unlock()

@@ -31,7 +31,8 @@ type Listener interface {
 	SnapshotChanged(s *Snapshot, r *record.Snapshot)
 }
 
-// Check is a condition of a commit that another commit could upset. It runs under the commit lock, and must not block.
+// Check is a precondition of a commit that a concurrent commit could make false. It runs under the commit lock, and
+// must not block.
 type Check func() error
 
 // Config is what a Catalog works with.

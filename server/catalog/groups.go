@@ -28,14 +28,15 @@ func (c *Catalog) WithoutCommits(do func() error) error {
 	return do()
 }
 
-// HasOutdatedGroups reports whether a group that r grants has changed since r was committed.
+// HasOutdatedGroups reports whether a client group that r's grants name has changed since r was committed.
 func (c *Catalog) HasOutdatedGroups(r *record.Volume) bool {
 	updated := *r
 	return c.updateGroups(&updated)
 }
 
-// updateGroups copies the groups that r grants into r, so that its manifest is enough to rebuild them. It drops the
-// grant to a group that is gone, which only a volume from the trash or from elsewhere can have.
+// updateGroups stores in r a copy of each client group that r's grants name, so that the volume's manifest is enough to
+// rebuild those groups. It drops the grant to a group that is gone, which only a volume from the trash or from
+// elsewhere can have.
 func (c *Catalog) updateGroups(r *record.Volume) (changed bool) {
 	var current []grants.Group
 	kept := r.Grants.Without(func(grant api.Grant) bool {

@@ -34,7 +34,7 @@ func (v *Volume) Current() (_ *Volume, listed bool) {
 // PinForMove keeps a volume from being restored or purged until unpin is called. The caller holds its Lock.
 func (v *Volume) PinForMove() (unpin func()) { return pin(&v.readers) }
 
-// HoldScans waits for a scan of the pool to end, and keeps the next from starting until release is called.
+// HoldScans waits for a recovery scan of the pool to end, and keeps the next from starting until release is called.
 func (c *Catalog) HoldScans(p *pools.Pool) (release func()) {
 	scan := &c.index(p).scanMu
 	scan.RLock()

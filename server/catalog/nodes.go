@@ -28,13 +28,14 @@ func (c *Catalog) WithGrantsFrozen(node string, do func(granted []string) error)
 	return do(Names(c.GrantedTo(node)))
 }
 
-// HasOutdatedNodes reports whether a node that r grants has registered again with another IQN or other addresses.
+// HasOutdatedNodes reports whether a node that r's grants name has registered again with another IQN or other
+// addresses.
 func (c *Catalog) HasOutdatedNodes(r *record.Volume) bool {
 	current, _ := c.grantedNodes(r)
 	return !slices.EqualFunc(current, r.Nodes, nodes.Identity.Equal)
 }
 
-// updateNodes copies the identities of the nodes that r grants into r. It refuses a node that is not registered.
+// updateNodes stores in r the identity of each node that r's grants name. It refuses a node that is not registered.
 func (c *Catalog) updateNodes(r *record.Volume) error {
 	current, err := c.grantedNodes(r)
 	if !slices.EqualFunc(current, r.Nodes, nodes.Identity.Equal) {

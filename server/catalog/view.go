@@ -51,8 +51,8 @@ func (w View) seesSnapshotLocked(s *Snapshot) bool {
 	return w.scope.Covers(s.Record().VolumeLabels)
 }
 
-// SeesID reports whether what concerns the volume with this ID, such as a job, is in the view. What concerns no volume
-// or a purged one is only in a view without a scope.
+// SeesID reports whether an object that belongs to the volume with this ID, such as a job, is in the view. An object
+// that belongs to no volume, or to a purged one, is visible only without a scope.
 func (w View) SeesID(id store.ID) bool { return !w.scope.IsSet() || w.Sees(w.catalog.Volume(id)) }
 
 // Volumes returns the volumes in the view, those in the trash included, in no order.

@@ -2,12 +2,12 @@ package catalog
 
 import "stowage.dev/stowage/api"
 
-// Superseded is the value for [Volume.ConfirmEpoch] that says that another appliance has a later epoch.
+// Superseded is the value for [Volume.ConfirmEpoch] that says that another appliance has a later replication epoch.
 const Superseded = -1
 
-// ConfirmEpoch records that no other appliance serves the volume in an epoch after this one. It is kept in memory only,
-// so a replicated volume is not served after a restart until it is confirmed again. The caller publishes the volume if
-// this is a change.
+// ConfirmEpoch records that no other appliance serves the volume in a later replication epoch than this one. It is kept
+// in memory only, so a replicated volume is not served after a restart until it is confirmed again. The caller
+// publishes the volume if this is a change.
 func (v *Volume) ConfirmEpoch(epoch int64) (changed bool) {
 	return v.confirmedEpoch.Swap(epoch) != epoch
 }

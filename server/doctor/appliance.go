@@ -26,8 +26,8 @@ type Appliance struct {
 	Info         api.Info
 	Ports        []Port            // The gateways' ports, as advertised to clients.
 	Certificate  *x509.Certificate // Nil if the API is plain HTTP.
-	Services     map[string]error  // Why each service that is turned on is down, or nil. The keys are flags.
-	DataDir      error             // Why the data directory takes no writes, or nil.
+	Services     map[string]error  // By the flag that enables it, such as "nfs": why a service is down, or nil.
+	DataDir      error             // Why the data directory is not writable, or nil.
 	Root         bool
 	Now          time.Time
 

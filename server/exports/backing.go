@@ -24,7 +24,7 @@ type backing struct {
 	usage   *usage.Tracker
 	volume  *catalog.Volume
 	onDisk  *pool.Pool
-	opened  atomic.Pointer[pool.Opened] // The same for all who hold the volume at one time.
+	opened  atomic.Pointer[pool.Opened] // Shared by everyone who has the volume open.
 	serving sync.Mutex                  // Orders the calls of serveSnapshots.
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 // AcquireDiskSnapshot implements [access.DiskSnapshots]. It finds only the snapshots of the backing's own volume,
-// because that volume's grants have admitted the client.
+// because the client was checked only against that volume's grants.
 func (b *backing) AcquireDiskSnapshot(id store.ID) (*snapshot.Disk, func(), error) {
 	b.home.RLock()
 	defer b.home.RUnlock()

@@ -16,12 +16,12 @@ const Max = 1024
 // List is a volume's grants, with at most one for each client. Its methods never modify it in place.
 type List []api.Grant
 
-// NodeOf returns the name of the node that a grant admits, if it is a grant to a node.
+// NodeOf returns the name of the node that a grant names, if it is a grant to a node.
 func NodeOf(grant api.Grant) (name string, isNode bool) {
 	return strings.CutPrefix(grant.Who, api.NodePrefix)
 }
 
-// IsNode reports whether a grant admits a Kubernetes node.
+// IsNode reports whether a grant is to a Kubernetes node.
 func IsNode(grant api.Grant) bool { return strings.HasPrefix(grant.Who, api.NodePrefix) }
 
 // To returns the grant with this canonical Who.

@@ -7,7 +7,7 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// MaxGroups is the limit of groups that one volume admits. Its manifest holds a copy of each.
+// MaxGroups is the most client groups that one volume's grants may name. Its manifest holds a copy of each.
 const MaxGroups = 8
 
 // Group is one revision of a group of clients. It is never modified.
@@ -30,7 +30,7 @@ type Groups interface {
 	Import(saved Group) error
 }
 
-// GroupOf returns the name of the group that a grant admits, if it is a grant to a group.
+// GroupOf returns the name of the client group that a grant names, if it is a grant to a group.
 func GroupOf(grant api.Grant) (name string, isGroup bool) {
 	return strings.CutPrefix(grant.Who, api.GroupPrefix)
 }

@@ -12,7 +12,8 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// Create adds a group, which admits nobody until a volume grants it. Repeating the call returns the same group.
+// Create adds a group, whose members get no access until a volume has a grant to it. Repeating the call returns the
+// same group.
 func (r *Registry) Create(ctx context.Context, request api.CreateGroup) (api.Group, error) {
 	name, err := api.CleanName("group", "name", request.Name)
 	if err != nil {
@@ -66,8 +67,9 @@ func (r *Registry) add(group *grants.Group) (old *grants.Group, err error) {
 	return nil, nil
 }
 
-// Update adds and removes members. New requests meet the change at once, whatever the pools are doing. When it returns
-// without an error, the change holds on every volume. Otherwise it stays pending, and is finished in the background.
+// Update adds and removes members. New requests are checked against the change at once, even if a pool hangs. When
+// Update returns without an error, every volume has fenced the removed members and synced its manifest. Otherwise the
+// change stays pending, and is finished in the background.
 func (r *Registry) Update(ctx context.Context, name string, request api.UpdateGroup) (api.Group, error) {
 	name = api.Fold(name)
 	var errs [2]error
@@ -143,7 +145,7 @@ func (r *Registry) applyLocked(old *entry, next *grants.Group) *entry {
 	return e
 }
 
-// confirm records that a revision holds. A later one stays pending.
+// confirm records that every volume has finished applying a revision. A later one stays pending.
 func (r *Registry) confirm(held *entry) error {
 	name, confirmed := held.Group.Name, &entry{Group: held.Group, Confirmed: held.Group.Members}
 	r.saving.Lock()
@@ -174,7 +176,8 @@ func (r *Registry) ConfirmSynced(ctx context.Context) {
 	}
 }
 
-// Delete removes a group. It refuses one that a volume admits. Volumes in the trash lose their grants to it.
+// Delete removes a group. It refuses a group that a volume has a grant to. Volumes in the trash lose their grants to
+// it.
 func (r *Registry) Delete(ctx context.Context, typed string) error {
 	name := api.Fold(typed)
 	err := r.config.Volumes.WithGrantsFrozen(name, func(granted []string) error {

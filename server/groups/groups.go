@@ -1,7 +1,9 @@
-// Package groups owns the named groups of clients. A volume admits a group's members with one grant, to group:NAME.
+// Package groups owns the named groups of clients. One grant, to group:NAME, gives all of a group's members access to a
+// volume.
 //
-// A change of members follows the rules of a deny. New requests meet it at once. It is pending until every volume that
-// admits the group has fenced the removed members and has synced its manifest, which holds a copy of the group.
+// A change of members follows the rules of a deny. New requests are checked against the change at once. The change is
+// pending until every volume with a grant to the group has fenced the removed members and has synced its manifest,
+// which holds a copy of the group.
 package groups
 
 import (
@@ -21,19 +23,20 @@ import (
 	"stowage.dev/stowage/store/inventory"
 )
 
-// Volumes is what the registry needs of the volumes that admit groups.
+// Volumes is what the registry needs of the volumes that have grants to groups.
 type Volumes interface {
 	// Counts returns how many volumes have a grant to each group.
 	Counts() map[string]int
-	// WithGrantsFrozen calls do with the names of the volumes that admit a group. No grant is added until do returns.
+	// WithGrantsFrozen calls do with the names of the volumes that have a grant to a group. No grant is added until do
+	// returns.
 	WithGrantsFrozen(name string, do func(granted []string) error) error
 	// CheckRemoval refuses a removal of members that would widen some client's access. It never blocks.
 	CheckRemoval(before, after *grants.Group) error
 	// Apply makes new requests follow a group's current members. It never blocks.
 	Apply(name string)
-	// Sync waits until the change that was applied holds on every volume.
+	// Sync waits until every volume has fenced the removed members and synced its manifest.
 	Sync(ctx context.Context, name string) error
-	// IsSynced reports whether it does, without waiting.
+	// IsSynced reports whether Sync would return at once.
 	IsSynced(name string) bool
 }
 
@@ -56,7 +59,7 @@ type Config struct {
 // entry is all that is stored about a group. It is replaced, and never modified.
 type entry struct {
 	Group     *grants.Group `json:"group"`     // What is enforced.
-	Confirmed []string      `json:"confirmed"` // The members of the last revision that is known to hold.
+	Confirmed []string      `json:"confirmed"` // The members as of the last change that is no longer pending.
 	Pending   bool          `json:"pending,omitempty"`
 }
 
@@ -171,7 +174,7 @@ func (e *entry) view(counts map[string]int) api.Group {
 	}
 }
 
-// CountPending returns the number of groups whose last change is not yet known to hold.
+// CountPending returns the number of groups whose last change is still pending.
 func (r *Registry) CountPending() int {
 	return len(slices.DeleteFunc(r.all(), func(e *entry) bool { return !e.Pending }))
 }

@@ -182,7 +182,7 @@ func (r *Runner) Stop(ctx context.Context, j *Job) error {
 	return api.Errorf(api.CodeBusy, "%s: its %s job is being stopped; try again in a moment", j.about.Title, j.kind)
 }
 
-// Cancel stops a job, and returns it once it has ended. A job that was past its last step still succeeds.
+// Cancel stops a job, and returns it once it has ended. A job that is too far along to be stopped still succeeds.
 func (r *Runner) Cancel(ctx context.Context, id string) (api.Job, error) {
 	j, err := r.find(ctx, id)
 	if err != nil {

@@ -46,7 +46,7 @@ type Sources struct {
 	Failover     func() *api.Failover    // Returns nil without --standby.
 	Certificate  func() *tls.Certificate // Returns nil over plain HTTP.
 	Services     func() map[string]error // Why each service that is turned on is down, or nil.
-	DataDir      func() error            // Why the data directory takes no writes, or nil.
+	DataDir      func() error            // Why the data directory is not writable, or nil.
 	Jobs         func() map[jobs.Class]int64
 	Receivers    func() []api.Receiver
 	Schedules    func() []api.Schedule

@@ -32,7 +32,8 @@ func (s *Service) concludeAll(p *pools.Pool, onDisk *pool.Pool) error {
 	return err
 }
 
-// claimToConclude waits for another conclusion, but not for a move, which concludes itself.
+// claimToConclude claims a volume's markers. It waits if another call is concluding the same move, but not if a move is
+// still running, because that move cleans up after itself.
 func (s *Service) claimToConclude(ctx context.Context, volume store.ID) bool {
 	for {
 		claimed, isNew := s.tryClaim(volume, nil)
@@ -97,7 +98,8 @@ func (s *Service) concludeMarked(here side) error {
 }
 
 // chooseCopy concludes a move that stopped during its switch. Both copies are complete, and neither has been written to
-// since. The one that the inventory names stays, and without an inventory the target's.
+// since. The copy that the inventory names is kept. If the inventory does not know the volume, the target pool's copy
+// is kept.
 func (s *Service) chooseCopy(source, target side) error {
 	if target.marker.Outgoing {
 		source, target = target, source

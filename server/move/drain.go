@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	// maxDrainMoves bounds the moves of one drain that have started. Most of them wait for their turn or their clients.
+	// maxDrainMoves bounds the moves of one drain that have started. Most of them wait for a free slot, or for their
+	// clients to unmount.
 	maxDrainMoves = 64
 	progressEvery = 250 * time.Millisecond
 )
@@ -34,7 +35,8 @@ type drain struct {
 }
 
 // Drain starts the job that moves all volumes of a pool to another, including those that are created meanwhile. A
-// volume that cannot be moved fails the job, but holds up no other. While the job runs, repeating the call returns it.
+// volume that cannot be moved fails the job, but the other volumes are still moved. While the job runs, repeating the
+// call returns it.
 func (s *Service) Drain(ctx context.Context, ref string, request api.DrainPool) (api.Job, error) {
 	from, err := s.config.Pools.Find(ref)
 	if err != nil {

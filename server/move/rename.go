@@ -12,8 +12,9 @@ import (
 
 // Rename gives a volume another name, under which its snapshots are listed too. With an ID, the call can be repeated.
 //
-// An iSCSI target and NFS handles hold the volume's ID, so their clients go on undisturbed. An SMB share is known only
-// by its name, and a Kubernetes node recognises its mount by the name, so both must have let go.
+// An iSCSI target's name and NFS handles contain the volume's ID, so their clients go on undisturbed. An SMB share is
+// known only by its name, and a Kubernetes node recognises its mount by the name, so SMB clients and nodes must have
+// disconnected first.
 func (s *Service) Rename(ctx context.Context, ref string, request api.RenameVolume) (api.Volume, error) {
 	name, err := api.CleanName("volume", "name", request.Name)
 	if err != nil {

@@ -18,7 +18,7 @@ const (
 )
 
 // Identity is how the gateways recognise a node. A volume's manifest stores the identities of the nodes that it is
-// granted to, so that the pool alone is enough to admit them again.
+// granted to, so that the pool alone is enough to restore their access.
 type Identity struct {
 	Name      string       `json:"name"`
 	IQN       string       `json:"iqn,omitempty"`

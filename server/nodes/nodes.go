@@ -1,5 +1,6 @@
 // Package nodes owns the registry of Kubernetes nodes: the initiator name and the addresses that each has reported.
-// A grant to a node admits whatever the node has registered, so no two nodes may share an IQN or an address.
+// A grant to a node applies to the IQN and the addresses that the node has registered, so no two nodes may share an IQN
+// or an address.
 package nodes
 
 import (

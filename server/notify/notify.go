@@ -1,4 +1,5 @@
-// Package notify sends events to mailboxes and webhooks. It owns the receivers, and how far each has been told.
+// Package notify sends events to mailboxes and webhooks. It owns the receivers, and the last event that was delivered
+// to each.
 //
 // Each receiver has a goroutine that reads the event log behind a cursor, so recording an event never waits for a
 // receiver, and no receiver waits for another. The cursor is saved after a delivery: an event arrives at least once.
@@ -64,7 +65,7 @@ type record struct {
 	CreatedAt time.Time `json:"created_at"`
 }
 
-// Open loads the receivers, and starts to send them what they have not been told yet.
+// Open loads the receivers, and starts to send them the events that they have not received yet.
 func Open(config Config) (*Service, error) {
 	if config.send == nil {
 		config.send = send
@@ -211,7 +212,7 @@ func (s *Service) Add(ctx context.Context, request api.AddReceiver) (api.Receive
 	return r.view(), nil
 }
 
-// Remove removes a receiver, and drops what it has not been told yet.
+// Remove removes a receiver, and drops its undelivered events.
 func (s *Service) Remove(ctx context.Context, name string) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()

@@ -20,8 +20,8 @@ const (
 	pollEvery   = time.Second // The events of a burst share one message.
 	sendTimeout = 20 * time.Second
 
-	// After burstMessages, a receiver gets one digest in each digestEvery. Errors have an allowance of their own, so
-	// that a flood of warnings does not hold one back.
+	// After burstMessages, a receiver gets one digest in each digestEvery. Errors are rate-limited separately, so that
+	// a flood of warnings does not delay an error.
 	burstMessages = 5
 	digestEvery   = 10 * time.Minute
 

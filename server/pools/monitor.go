@@ -97,7 +97,8 @@ func (p *Pool) check(first bool) {
 	p.mu.RUnlock()
 
 	options := p.config.storeOptions(path)
-	if onDisk == nil { // The fence says nothing of who has owned the pool since this process first did.
+	// A standby's fence applies only to the first open. Before a later one, any host may have owned the pool.
+	if onDisk == nil {
 		options.Failover = p.config.Failover
 	}
 	var err error

@@ -23,7 +23,7 @@ import (
 	"stowage.dev/stowage/store/pool"
 )
 
-// Observer is told of each pool's life. Its methods may be called for different pools at the same time.
+// Observer is told of each pool's lifecycle events. Its methods may be called for different pools at the same time.
 type Observer interface {
 	// Added is called for a new pool, before Add returns.
 	Added(p *Pool)

@@ -26,7 +26,7 @@ func (c *Reconciler) applyAndPublish(ctx context.Context, v *catalog.Volume) err
 	if err := c.Exports.Publish(ctx, v); err != nil || len(pending) == 0 {
 		return cmp.Or(applied, err)
 	}
-	// If the volume's directory is gone, so is the manifest that could bring a grant back.
+	// If the volume's directory is gone, its manifest is gone too, and so cannot restore a revoked grant.
 	if applied != nil && !errors.Is(applied, fs.ErrNotExist) {
 		return applied
 	}

@@ -20,7 +20,7 @@ const (
 	minDefaultInodeLimit = 16_384
 )
 
-// file is the [Kind] of a shared directory, which is served over NFS and SMB.
+// file is the [Kind] of a file volume: a directory that is served over NFS and SMB.
 type file struct{}
 
 func defaultInodeLimit(sizeBytes int64) int64 {

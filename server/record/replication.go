@@ -67,8 +67,8 @@ func (r *Volume) NeedsSnapshot(name string) bool {
 		(name == state.Received || name == state.Target || name == state.Applied)
 }
 
-// Withheld says why a volume that is not a replica may not be served, or returns "". ConfirmedEpoch is the epoch that
-// its peer has confirmed since the appliance started.
+// Withheld says why a volume that is not a replica may not be served, or returns "". The argument is the replication
+// epoch that its peer has confirmed since the appliance started.
 func (r *Volume) Withheld(confirmedEpoch int64) string {
 	switch state := r.Replication; {
 	case state == nil || state.Role != api.ReplicationSource:

@@ -9,8 +9,8 @@ import (
 
 const nodeSecretBytes = 16
 
-// NodeSecret returns the secret in the NFS path that the grant to a node admits. Each new grant has a new one, because
-// a pod can read the path of its own mount.
+// NodeSecret returns the secret part of the NFS path by which a node may mount the volume. Each new grant has a new
+// secret, because a pod can read the path of its own mount.
 //
 // predatesSecrets is true for a grant that was made by a release without secret paths. The node may then still have
 // mounts that it made by the volume's name.

@@ -39,7 +39,7 @@ type Group struct {
 	Size int      `json:"size"` // How many snapshots were taken.
 }
 
-// GroupID returns the ID of the snapshot's group, or zero.
+// GroupID returns the ID of the snapshot group that the snapshot belongs to, or zero.
 func (r *Snapshot) GroupID() store.ID {
 	if r.Group == nil {
 		return store.ID{}

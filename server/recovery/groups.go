@@ -12,8 +12,8 @@ import (
 	"stowage.dev/stowage/server/record"
 )
 
-// addGroups imports the groups that r grants. It drops the grant to a group that cannot be imported, because the group
-// that has its name here may hold other clients.
+// addGroups imports the client groups that r's grants name. It drops the grant to a group that cannot be imported,
+// because the group that has its name here may hold other clients.
 func (i *importer) addGroups(r *record.Volume) {
 	r.Grants = r.Grants.Without(func(grant api.Grant) bool {
 		name, isGroup := grants.GroupOf(grant)
@@ -32,8 +32,8 @@ func (i *importer) addGroups(r *record.Volume) {
 	})
 }
 
-// recoverGroups imports the pools' own copies of groups, which include those that no volume admits. It runs after the
-// volumes of all pools, so that a leftover copy can't take the name of a group that is in use.
+// recoverGroups imports the pools' own copies of groups, which include those that no volume has a grant to. It runs
+// after the volumes of all pools, so that a leftover copy can't take the name of a group that is in use.
 func (s *Service) recoverGroups(ctx context.Context) (problems []string) {
 	for _, p := range s.Pools.All() {
 		onDisk, err := p.Online()

@@ -159,8 +159,8 @@ func (i *importer) addRecord(r record.Volume) error {
 	return nil
 }
 
-// addNodes registers the nodes that r grants, so that their mounts work before they have registered themselves again.
-// It drops the grant of a node that cannot be registered.
+// addNodes registers the nodes that r's grants name, so that their mounts work before they have registered themselves
+// again. It drops the grant of a node that cannot be registered.
 func (i *importer) addNodes(r *record.Volume) {
 	register := i.batch.Nodes.Add
 	if i.updatesNodes {

@@ -13,8 +13,8 @@ import (
 )
 
 // rebuild replaces all records of an offline pool with what its manifests say. The work that was pending in the old
-// records is dropped, because it was decided on facts that may no longer hold. Pending denies are not part of a record,
-// so they still apply afterwards.
+// records is dropped, because it was decided on facts that may no longer be true. Pending denies are not part of a
+// record, so they still apply afterwards.
 func (s *Service) rebuild(p *pools.Pool, onDisk *pool.Pool, contents pool.Contents, evidence string) error {
 	for _, problem := range contents.Problems {
 		if lookUp(s.Catalog, problem.ID).pool == p && !errors.Is(problem.Err, pool.ErrDamaged) {
@@ -26,8 +26,8 @@ func (s *Service) rebuild(p *pools.Pool, onDisk *pool.Pool, contents pool.Conten
 		return err
 	}
 	defer unlock()
-	// The new epoch comes first and is recorded last. After a crash in between, the next start rebuilds again. It
-	// also marks every other copy of the inventory as out of date.
+	// The new pool epoch is written to the pool first, and to the inventory last, so after a crash in between, the next
+	// start rebuilds again. The new epoch also marks every other copy of the inventory as out of date.
 	if err := onDisk.BeginEpoch(p.Row().Epoch); err != nil {
 		return err
 	}

@@ -32,8 +32,9 @@ func (s *Service) Verify(p *pools.Pool, onDisk *pool.Pool) error {
 		switch manifest, isFound := found[v.ID]; {
 		case !isFound:
 			s.checkData(v, onDisk)
-		// An older manifest means that the pool has been rolled back, and it may admit a client that has been denied
-		// since. But a volume that the rollback has brought back must not go to the trash and be purged again.
+		// An older manifest means that the pool has been rolled back, and the manifest may still have a grant to a
+		// client that has been denied since. But a volume that the rollback has brought back must not go to the trash
+		// and be purged again.
 		case manifest.Generation < v.Record().Generation && !v.Record().Trashed():
 			s.Reconciler.RewriteManifest(v)
 		}

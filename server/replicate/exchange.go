@@ -83,7 +83,7 @@ func (h *heard) observe(v *catalog.Volume, from string, remote api.ReplicaState)
 	return false
 }
 
-// confirm lets a volume be served in an epoch without a word from its peer, unless a later epoch is known.
+// confirm lets a volume be served in an epoch without its peer's confirmation, unless a later epoch is known.
 func (h *heard) confirm(v *catalog.Volume, epoch int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -162,7 +162,8 @@ func (s *Service) exchangeBatch(ctx context.Context, peer *peers.Peer, batch []*
 	return nil
 }
 
-// observe takes note of one state for each volume. A source that has been replaced admits no request once it returns.
+// observe takes note of one state for each volume. Once observe returns, a source whose replica has been promoted
+// refuses all requests.
 func (s *Service) observe(ctx context.Context, volumes []*catalog.Volume, states api.ReplicaStates) {
 	var changed []*catalog.Volume
 	for i, v := range volumes {

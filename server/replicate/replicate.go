@@ -1,8 +1,10 @@
 // Package replicate copies volumes to another appliance, and changes which of the two copies is served.
 //
-// Each end keeps its role and its epoch in the volume's manifest: see [record.Replication]. The two ends tell each
-// other these once in each heartbeat (exchange.go), and each takes the next step that its own state and the other's
-// call for (steps.go). A step is recorded before the other end hears of it, and is repeated after a crash.
+// Each end keeps its role and its epoch in the volume's manifest: see [record.Replication]. In this package, an epoch
+// is a replication epoch, which each promotion raises, and a group is the volumes that are replicated together. The two
+// ends exchange their roles and epochs once in each heartbeat (exchange.go), and each takes the next step that its own
+// state and the other's call for (steps.go). A step is recorded before the other end hears of it, and is repeated after
+// a crash.
 //
 // Two rules keep both ends from serving. A source serves only while it knows of no later epoch, and after a start only
 // once its peer has confirmed that. A replica takes a later epoch only when its source has durably stopped serving, or

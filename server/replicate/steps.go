@@ -136,7 +136,8 @@ func (s *Service) acknowledge(ctx context.Context, _ *jobs.Job, members []*catal
 	})
 }
 
-// pair records that a source's peer has a replica. From now on the source needs the peer's word after each start.
+// pair records that a source's peer has a replica. From now on the source needs the peer's confirmation after each
+// start.
 func (s *Service) pair(ctx context.Context, v *catalog.Volume) error {
 	if stateOf(v).Paired {
 		return nil

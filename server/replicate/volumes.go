@@ -51,7 +51,7 @@ func (vs volumes) members(group string) []*catalog.Volume {
 type edit func(r *record.Volume, state *record.Replication) error
 
 // change commits an edit. When it returns without an error, the manifest is synced, and no request is in flight that
-// the new record does not admit.
+// the new record does not allow.
 func (vs volumes) change(ctx context.Context, v *catalog.Volume, edit edit) error {
 	return v.Run(ctx, func(ctx context.Context) error {
 		if err := cmp.Or(v.RequireLive(), v.Pool.Err()); err != nil {

@@ -111,8 +111,8 @@ func (e *handler) backupRoutes() {
 		})
 }
 
-// sendBackupFile has no time limit as long as the client reads. The status has left by the time that a long download
-// fails, so a trailer says how it ended.
+// sendBackupFile has no time limit as long as the client reads. The HTTP status has been sent by the time that a long
+// download fails, so a trailer says how it ended.
 func (e *handler) sendBackupFile(call huma.Context, in *backupFileRef) {
 	c := humagin.Unwrap(call)
 	ctx := peerOf(call.Context()).Context(c.Request.Context())

@@ -67,9 +67,9 @@ func isStale(messages string) bool {
 	return parts[2] == host && pid > 0 && errors.Is(unix.Kill(pid, 0), unix.ESRCH)
 }
 
-// read runs a command that only reads. Its lock keeps a prune from moving the data meanwhile. If it cannot have one, it
-// reads without: a restore must wait neither for space on a full target, nor for a check or a dead machine's lock. A
-// prune can then make it fail, but never return other data.
+// read runs a command that only reads. Its lock keeps a prune from moving the data meanwhile. If it cannot get a lock,
+// it reads without one: a restore must wait neither for space on a full target, nor for a check or a dead machine's
+// lock. A prune can then make it fail, but never return other data.
 func (r *Repository) read(ctx context.Context, c command) error {
 	if !r.ReadOnly {
 		impatient := *r

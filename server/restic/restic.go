@@ -123,7 +123,7 @@ func (e *Error) Unwrap() error { return e.Kind }
 // exitIncomplete is the status of a backup that saved a snapshot without some of its files.
 const exitIncomplete = 3
 
-// classify goes by restic's messages, because it has distinct exit codes only from version 0.17 on.
+// classify relies on restic's messages, because it has distinct exit codes only from version 0.17 on.
 func classify(exitCode int, stderr string) error {
 	says := func(words string) bool { return strings.Contains(strings.ToLower(stderr), words) }
 	switch {

@@ -1,5 +1,5 @@
-// Package revocations tracks the changes of grants that take access away, from the moment they are asked for until
-// they are known to hold: the requests in flight have ended, and the volume's manifest has been synced.
+// Package revocations tracks the changes of grants that take access away, from the moment they are requested until they
+// are confirmed, which means that the requests in flight have ended, and the volume's manifest has been synced.
 //
 // A revocation is kept apart from its volume's record. It can therefore be added while another change of the volume
 // is stuck on a hung pool, and it survives when the record is replaced by an older manifest. The gateways enforce
@@ -28,11 +28,12 @@ type Revocation struct {
 // List is the pending revocations of one volume, with at most one for each Who.
 type List []*Revocation
 
-// Enforced returns a volume's grants as they will be once the revocations hold.
+// Enforced returns a volume's grants as they will be once the revocations are confirmed.
 func (l List) Enforced(grants []api.Grant) []api.Grant {
 	for _, r := range l {
-		// A grant that was being narrowed may have been removed by another owner of the pool. It must not come back.
-		// A node's grant needs its secret, so only the record can add one.
+		// A grant that was being narrowed may have been removed while another appliance owned the pool, and a
+		// revocation must not bring it back. A revocation can't add a node's grant either, because that needs a secret
+		// which only the record has.
 		isNew := r.Before == nil && !strings.HasPrefix(r.Who, api.NodePrefix)
 		if isNew || slices.ContainsFunc(grants, func(g api.Grant) bool { return g.Who == r.Who }) {
 			grants = replace(grants, r.Who, r.After)

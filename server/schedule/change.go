@@ -132,7 +132,7 @@ func (s *Service) replace(ctx context.Context, e *entry, old, p *plan) (bool, er
 	if found != e || current.plan != old {
 		return false, nil
 	}
-	// What was due during a pause is not made up.
+	// Runs that were due during a pause are skipped.
 	retimed := old.paused && !p.paused || old.timetable.Spec != p.timetable.Spec
 	if retimed {
 		current.status.Due = p.timetable.Next(s.now())

@@ -101,7 +101,7 @@ func (p *plan) setVolumes(idsByName map[string]store.ID) {
 }
 
 // covers reports whether the schedule takes snapshots of a volume. A named volume stays covered under another name,
-// and so is a new volume that takes its name: neither should lose its snapshots unnoticed.
+// and a new volume that takes the old name is covered too, so that neither silently stops getting snapshots.
 func (p *plan) covers(id store.ID, name string, labels map[string]string) bool {
 	_, named := p.volumeIDs[name]
 	return p.All || named || p.namedIDs[id] || api.Fold(labels[api.LabelSchedule]) == p.name ||

@@ -32,7 +32,7 @@ type member struct {
 	copy     *pool.Job
 }
 
-// take fixes one point in time for the members, and starts their jobs. If it fails, it leaves no snapshot. The caller
+// take captures the members at one point in time, and starts their jobs. If it fails, it leaves no snapshot. The caller
 // holds the Locks of the volumes.
 func (s *Service) take(ctx context.Context, members []*member, group *record.Group, now time.Time) error {
 	if err := s.begin(ctx, members, group, now); err != nil {

@@ -52,7 +52,7 @@ func (a *account) Path(id store.ID) (string, error) {
 }
 
 func (a *account) Evict(ctx context.Context, id store.ID) {
-	// Wait for a volume that is busy, or a younger one would go in its place.
+	// Wait for a volume that is busy. Otherwise a more recently deleted one would be purged instead.
 	v := a.config.Catalog.Volume(id)
 	if v == nil || a.pool.Lock(ctx, v.Lock, v.Subject()) != nil {
 		return

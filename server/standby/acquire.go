@@ -25,8 +25,8 @@ type Takeover struct {
 // sightings is what a waiting host has learned from finding the lock held.
 type sightings struct {
 	held bool // The lock has been held by another process, which shows that locks are shared.
-	// unregistered counts the last consecutive times that the holder was no member. A single one can be a member
-	// that was just leaving.
+	// unregistered counts the last consecutive times that the lock's holder had no heartbeat file. A single such time
+	// proves nothing, because the holder may have been leaving.
 	unregistered int
 }
 
@@ -75,7 +75,7 @@ func (h *Host) tryAcquire(ctx context.Context, seen *sightings) error {
 	return nil
 }
 
-// takeOver makes sure that no other host is still serving, and records this one as the owner.
+// takeOver makes sure that no other host is still serving, and records this host as the active one.
 func (h *Host) takeOver(ctx context.Context, lock *os.File, seen sightings) (Takeover, error) {
 	last, err := h.dir.loadOwner()
 	if err != nil {
@@ -142,8 +142,8 @@ func (h *Host) noteHolder(seen *sightings) {
 	}
 }
 
-// stayOut reports why this host cannot take over. The other hosts go on showing that after one of them has become
-// active, since the next takeover would probably fail in the same way.
+// stayOut reports why this host cannot take over. The problem stays on display after another host has become active,
+// since the next takeover would probably fail in the same way.
 func (h *Host) stayOut(cause error) {
 	h.setProblem(cause.Error())
 	h.setStatus(slog.LevelError, "not taking over: "+cause.Error())

@@ -70,7 +70,8 @@ func (d stateDir) saveOwner(record owner) error {
 	return durable.SyncDir(string(d))
 }
 
-// otherMembers lists the hosts that have joined, but for one. A heartbeat that can't be read has only its Host.
+// otherMembers lists the hosts that have joined, except the given one. A heartbeat that can't be read has only its
+// Host.
 func (d stateDir) otherMembers(except string) ([]member, error) {
 	entries, err := os.ReadDir(string(d))
 	var members []member
@@ -85,8 +86,8 @@ func (d stateDir) otherMembers(except string) ([]member, error) {
 	return members, ignoreMissing(err)
 }
 
-// overwrite replaces a file's content in place, so that a takeover needs no free space. An owner fits in one sector,
-// and a power cut therefore leaves either the old record or the new.
+// overwrite replaces a file's content in place, so that a takeover needs no free space. The record of the active host
+// fits in one sector, and a power cut therefore leaves either the old record or the new.
 func overwrite[T owner | member](path string, content T, sync bool) error {
 	data, err := json.Marshal(versioned[T]{formatVersion, content})
 	if err != nil {

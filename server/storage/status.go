@@ -29,7 +29,8 @@ func (s *Storage) ListJobs(ctx context.Context, filter api.JobFilter) (api.Page[
 	return s.Jobs.List(ctx, filter)
 }
 
-// CountPendingGrants returns how many changes of grants and groups are enforced, but not yet known to hold.
+// CountPendingGrants returns how many changes of grants and groups apply to new requests, but still wait for requests
+// in flight or for a manifest.
 func (s *Storage) CountPendingGrants() int {
 	return s.Exports.Revocations().Count() + s.Groups.CountPending()
 }

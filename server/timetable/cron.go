@@ -13,7 +13,7 @@ import (
 const allHours = 1<<24 - 1
 
 // cronLine finds the instants at which a zone's clocks match a cron line. The library skips a time that daylight
-// saving removes and repeats one that it doubles, so it is only asked about readings of the clock, held as UTC.
+// saving removes and repeats one that it doubles, so it is given only wall-clock times, represented as UTC.
 type cronLine struct {
 	readings *cron.SpecSchedule
 	zone     *time.Location

@@ -25,8 +25,8 @@ type walk struct {
 	done   chan struct{}
 }
 
-// Recount walks a volume in the background, if programs other than the gateways write to it and no quota counts that.
-// The caller keeps the volume's pool open.
+// Recount walks a volume in the background, if it has outside writers and no project quota tracks its usage. The caller
+// keeps the volume's pool open.
 func (t *Tracker) Recount(v *catalog.Volume, onDisk *pool.Pool) {
 	v.Pool.Go(func() { t.recount(v, onDisk) })
 }

@@ -197,7 +197,7 @@ func (t *Tracker) Measure(v *catalog.Volume, onDisk *pool.Pool) error {
 	if err != nil {
 		return err
 	}
-	// A project quota also counts what is written past the gateways, at any time.
+	// A project quota also counts what outside writers write, which can happen at any time.
 	watched := !r.Trashed() && onDisk.HasOutsideWriters(r.Manifest) && onDisk.Method(r.Manifest) == pool.ByQuota
 	t.update(v, func(e *entry, _ bool) bool {
 		e.used, e.image = used, max(e.image, image)

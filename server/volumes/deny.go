@@ -22,9 +22,9 @@ func (s *Service) Deny(ctx context.Context, ref, who string) (api.Volume, error)
 	return s.DenyWith(ctx, ref, who, api.DenyOptions{})
 }
 
-// DenyWith removes a grant. New requests are refused at once, whatever the pool or another change of the volume is
-// doing. When it returns without an error, the clients that only this grant admitted have no I/O in flight, and the
-// manifest is synced. Until then the deny is pending, and it is finished in the background if the call fails.
+// DenyWith removes a grant. New requests are refused at once, even if the pool hangs or another change of the volume is
+// in progress. When DenyWith returns without an error, the clients that lose their access have no I/O in flight, and
+// the manifest is synced. Until then the deny is pending, and it is finished in the background if the call fails.
 func (s *Service) DenyWith(ctx context.Context, ref, typed string, options api.DenyOptions) (api.Volume, error) {
 	parsed, err := api.ParseWho("who", scope.Of(ctx).StoredWho(typed))
 	if err != nil {
@@ -87,7 +87,8 @@ func wouldWiden(volume, change string, gain access.Gain) error {
 		volume, change, gain.Grant.Who, grants.DescribeOptions(rights)).At(api.WidenField)
 }
 
-// finishRevocation stores a volume's revocations, and waits until they hold.
+// finishRevocation stores a volume's revocations, and waits until the affected requests have ended and the manifest is
+// synced.
 func (s *Service) finishRevocation(ctx context.Context, v *catalog.Volume, who string) error {
 	s.Reconciler.Enqueue(v)
 	saved := report.FromInventory(s.Exports.Revocations().Save(v.ID))
@@ -105,7 +106,7 @@ func (s *Service) finishRevocation(ctx context.Context, v *catalog.Volume, who s
 // syncGrants takes the volume's Lock, and waits until its manifest and the gateways have its grants.
 func (s *Service) syncGrants(ctx context.Context, v *catalog.Volume) error {
 	return v.Run(ctx, func(ctx context.Context) error {
-		// If the volume's directory is gone, so is the manifest that could bring a grant back.
+		// If the volume's directory is gone, its manifest is gone too, and so cannot restore a revoked grant.
 		if err := s.Reconciler.FenceAndReconcile(ctx, v); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

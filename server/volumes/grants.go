@@ -104,7 +104,7 @@ func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant)
 		}
 		return s.narrowing(&old, &r, grant), nil
 	})
-	s.Exports.Apply(v) // Any other is shown from now on, so it must not wait for the pool.
+	s.Exports.Apply(v) // Any other grant is listed from now on, so enforce it without waiting for the pool.
 	s.reportAllowed(ctx, v, grant)
 	return s.Reconciler.Reconcile(ctx, v)
 }
@@ -131,8 +131,8 @@ func (s *Service) checkGrant(r *record.Volume, onDisk *pool.Pool, grant api.Gran
 	return err
 }
 
-// FollowNode makes the grants to a node admit the IQN and the addresses that it has just registered. No pool may keep a
-// node from registering, so whatever has not succeeded when ctx ends is left to the maintenance loops.
+// FollowNode makes the grants to a node apply to the IQN and the addresses that it has just registered. No pool may
+// keep a node from registering, so whatever has not succeeded when ctx ends is left to the maintenance loops.
 func (s *Service) FollowNode(ctx context.Context, node string) {
 	granted := s.Catalog.GrantedTo(node)
 	for _, v := range granted {

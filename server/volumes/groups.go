@@ -17,7 +17,7 @@ import (
 // groupSyncsPerPool bounds the volumes of one pool that follow a change of a group at the same time.
 const groupSyncsPerPool = 16
 
-// GroupGrants applies the changes of groups of clients to the volumes that admit them.
+// GroupGrants applies the changes of groups of clients to the volumes that have grants to those groups.
 type GroupGrants struct{ Service *Service }
 
 // granted returns the volumes that have a grant to a group or a pending change of one, with those in the trash.
@@ -68,7 +68,7 @@ func (g GroupGrants) Apply(name string) {
 	}
 }
 
-// Sync waits until every volume has fenced the clients that a group no longer admits, and has synced its manifest. A
+// Sync waits until every volume has fenced the clients that were removed from a group, and has synced its manifest. A
 // pool that hangs delays no other.
 func (g GroupGrants) Sync(ctx context.Context, name string) error {
 	byPool := map[*pools.Pool][]*catalog.Volume{}

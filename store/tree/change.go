@@ -75,8 +75,8 @@ func (c *changeTable) changedSince(file fileKey, then statStart) bool {
 
 func (n *node) noteChange() { changeLog.note(fileKey{n.tree.location.device, n.ino}) }
 
-// attribute returns the change attribute for a stat that started after began. In a shared volume a stamp is never
-// reused, because the table does not see other programs' changes.
+// attribute returns the change attribute for a stat that started after began. In a volume with outside writers a stamp
+// is never reused, because the table does not see other programs' changes.
 func (c *changeTable) attribute(file fileKey, ctime time.Time, shared bool, began statStart) uint64 {
 	tick := coarseTick
 	if shared && ctime.Nanosecond() != 0 {

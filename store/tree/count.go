@@ -29,10 +29,10 @@ type counter struct {
 	bytes        atomic.Int64 // Includes reservations.
 	inodes       atomic.Int64
 	unreconciled atomic.Int64 // The part of bytes that was reserved by writes that have ended.
-	exact        atomic.Bool  // The count comes from a measurement or a clean close.
-	refused      atomic.Bool  // A change was refused since the last measurement began.
+	exact        atomic.Bool  // The count comes from a usage scan or a clean close.
+	refused      atomic.Bool  // A change was refused since the last usage scan began.
 
-	measuring sync.Mutex // Allows one measurement at a time.
+	measuring sync.Mutex // Allows one usage scan at a time.
 
 	saving sync.Mutex // Guards the rest.
 	record Record
@@ -48,7 +48,7 @@ func (c *counter) add(u Usage) {
 
 func (c *counter) load() Usage { return Usage{Bytes: c.bytes.Load(), Inodes: c.inodes.Load()} }
 
-// refuse returns the error for a full volume. It also requests a measurement, so that a count which has drifted upward
+// refuse returns the error for a full volume. It also requests a usage scan, so that a count which has drifted upward
 // does not keep the volume full for long.
 func (c *counter) refuse() error {
 	c.refused.Store(true)

@@ -15,8 +15,8 @@ type OpenMode uint8
 const (
 	Read  OpenMode = 1 << iota // Permission to execute is enough, since a client must read what it runs.
 	Write                      // A write clears the setuid and setgid bits, unless root makes it.
-	// OwnerOverride lets the file's owner open it whatever its mode. It is for stateless I/O, as in NFSv3, where the
-	// client may have opened the file before the mode changed.
+	// OwnerOverride lets the file's owner open it even if its mode forbids that. It is for stateless I/O, as in NFSv3,
+	// where the client may have opened the file before the mode changed.
 	OwnerOverride
 )
 
@@ -259,8 +259,8 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 	return t.reportIOError("write a file", err)
 }
 
-// mayBeSetID reports whether the file may have a setuid or setgid bit. It needs a stat only in a shared volume, where
-// another program could have changed the mode.
+// mayBeSetID reports whether the file may have a setuid or setgid bit. It needs a stat only in a volume with outside
+// writers, where another program could have changed the mode.
 func (n *node) mayBeSetID() bool {
 	var st unix.Statx_t
 	return n.setID.Load() ||

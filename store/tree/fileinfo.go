@@ -9,7 +9,7 @@ import (
 	"stowage.dev/stowage/store/snapshot"
 )
 
-// describe reads the metadata of fd, and returns it as a change carries it.
+// describe reads the metadata of fd, and returns it in the form that a [snapshot.Change] uses.
 func (m *metadata) describe(fd int) (*snapshot.FileInfo, error) {
 	if err := m.read(fd); err != nil {
 		return nil, err
@@ -38,7 +38,7 @@ func (m *metadata) info() *snapshot.FileInfo {
 	return info
 }
 
-// metadataOf undoes info. It refuses an extended attribute that no snapshot holds, such as a security label.
+// metadataOf is the inverse of info. It refuses an extended attribute that no snapshot holds, such as a security label.
 func metadataOf(info *snapshot.FileInfo) (*metadata, error) {
 	m := &metadata{stat: unix.Statx_t{
 		Mode: uint16(info.Mode), Uid: info.UID, Gid: info.GID, Rdev_major: info.Major, Rdev_minor: info.Minor,

@@ -17,8 +17,9 @@ const MaxHandleBytes = 64
 // of the body; the volume's ID; the body, padded with zeros to a multiple of four bytes; and a MAC of all that. The
 // root's handle ends after the volume's ID.
 //
-// Version 2 is for what lies in [SnapshotsName]. A body from Lustre leaves no space for more fields, so the first bytes
-// of the MAC are replaced by a tag, which is the start of the snapshot's ID. The rest of the MAC covers the full ID.
+// Version 2 is for what lies in [SnapshotsName]. Such a handle must also identify its snapshot, but a body from Lustre
+// leaves no space for another field. So the first bytes of the MAC field are overwritten with a tag, which is the start
+// of the snapshot's ID. The MAC is computed over the full ID, so its remaining bytes still authenticate the snapshot.
 const (
 	handleVersion         = 1
 	snapshotHandleVersion = 2
@@ -35,7 +36,7 @@ const (
 const (
 	kindRoot   = 0 // It has no body and no MAC, and stays the same for the volume's life, even after a restore.
 	kindKernel = 1 // The body is from name_to_handle_at.
-	kindInode  = 2 // The body is an inode's number and fingerprint, for the index.
+	kindInode  = 2 // The body is an inode's number and fingerprint, for the inode index.
 
 	// These have version 2, a MAC and no body.
 	kindSnapshotList = 3

@@ -24,7 +24,7 @@ type UnstableFiles struct {
 // Unstable returns the files that kept changing. Call it after Finish.
 func (s *Snapshot) Unstable() UnstableFiles { return s.unstable }
 
-// recorder is the part of a [Snapshot] that builds its index. Only the walk uses it.
+// recorder is the part of a [Snapshot] that builds the snapshot index. Only the walk uses it.
 type recorder struct {
 	indexBuilder
 	previous *previousWalk
@@ -89,8 +89,8 @@ func (s *copier) count(dirFD int, name string, original *unix.Statx_t) error {
 	return nil
 }
 
-// share gives a name to a file of the previous snapshot, if the volume's file behind fd has not changed since. It
-// returns false if the file has to be copied, or if this is not its first name.
+// share hard-links a file of the previous snapshot into the new one, if the volume's file behind fd has not changed
+// since. It returns false if the file has to be copied, or if this is not its first name.
 func (s *copier) share(ctx context.Context, name string, ino uint64, fd int) (bool, error) {
 	if s.previous == nil || s.hasSeen(ino) {
 		return false, nil
@@ -109,8 +109,8 @@ func (s *copier) share(ctx context.Context, name string, ino uint64, fd int) (bo
 	if linked, err := shareFile(m.fd, dirFD, linkName, int(m.live.Nlink)); !linked {
 		return false, err
 	}
-	// Every change by a client marks its file as seen first. So an unmarked file was, all through the comparison, as
-	// it had been at the point in time.
+	// Every change by a client marks its file as seen first. So a file that is still unmarked has not changed between
+	// the snapshot's point in time and the end of the comparison.
 	s.mu.Lock()
 	unchanged := s.seen.add(ino)
 	if unchanged && m.live.Nlink > 1 {

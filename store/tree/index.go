@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// index replaces open_by_handle_at where that call is not available. It maps each inode that has been given a handle to
-// one of its names. The entries are only hints: the file that an entry leads to is always checked against the handle. A
-// tree with kernel handles has a nil index, which ignores updates.
+// index is the inode index, which replaces open_by_handle_at where that call is not available. It maps each inode that
+// has been given a handle to one of its names. The entries are only hints: the file that an entry leads to is always
+// checked against the handle. A tree with kernel handles has a nil index, which ignores updates.
 type index struct {
 	tree *Tree
 

@@ -11,8 +11,9 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// A volume is measured again at the short interval while its count may be wrong, and otherwise at the long one. After
-// each measurement the tree waits measureIdleFactor times as long as the walk took.
+// A usage scan walks the volume to correct its usage count. It is repeated at the short interval while the count may be
+// wrong, and otherwise at the long one. After each scan the tree waits measureIdleFactor times as long as the scan
+// took.
 const (
 	shortMeasureInterval = 10 * time.Second
 	longMeasureInterval  = 6 * time.Hour // Corrects for changes made directly on the appliance.

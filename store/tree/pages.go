@@ -8,9 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Many clients list the same directory at once when a cluster job starts, and describing an entry takes four system
-// calls. So each page of a listing is cached briefly. A change through the tree invalidates it at once. A change made
-// directly on the appliance stays hidden for at most pageLifetime. A shared tree caches nothing.
+// Many clients list the same directory at once when a cluster job starts, and getting an entry's handle and attributes
+// takes four system calls. So each page of a listing is cached briefly. A change through the tree invalidates it at
+// once. A change made directly on the appliance stays hidden for at most pageLifetime. Listings of a volume with
+// outside writers are never cached.
 const (
 	pageLifetime     = time.Second
 	maxCachedEntries = 16 << 10 // About 8 MiB if every name has the maximum length.
@@ -29,13 +30,13 @@ type pageKey struct {
 	tree   *Tree
 	dir    Handle
 	cookie uint64
-	detail bool
+	detail bool // The entries have handles and attributes.
 }
 
 // page holds the entries that one call of ReadDir has read. It has at least one entry, unless eof is set.
 type page struct {
-	began    statStart
-	dirCtime unix.StatxTimestamp
+	began    statStart           // Taken before the entries were read. A later change invalidates the page.
+	dirCtime unix.StatxTimestamp // The directory's ctime at that moment.
 	entries  []Entry
 	eof      bool
 }

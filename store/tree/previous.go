@@ -16,9 +16,9 @@ import (
 	"stowage.dev/stowage/store/sparse"
 )
 
-// outsideMargin is how old a ctime must be in a volume with outside writers before it proves anything. It allows for
-// the clocks of other Lustre clients, and for stores to a mapped page, which set the ctime only once between two
-// write-backs of that page.
+// outsideMargin is how old a ctime must be, in a volume with outside writers, before an unchanged ctime proves that the
+// file is unchanged. It allows for the clocks of other Lustre clients, and for stores to a mapped page, which set the
+// ctime only once between two write-backs of that page.
 const outsideMargin = time.Minute
 
 // History makes a copy a stored snapshot, which has an index and shares its unchanged files with an earlier one.
@@ -27,7 +27,8 @@ type History struct {
 	// Previous is any snapshot on the copy's filesystem, or nil. It must stay until the copy has ended.
 	Previous *Stored
 	// Epoch must change whenever the volume's filesystem may have kept a write but lost the update of its ctime, as in
-	// a power cut. Timestamps from another epoch are not trusted.
+	// a power cut. Timestamps from another epoch are not trusted. This epoch is unrelated to a pool's or a
+	// replication's.
 	Epoch snapshot.Version
 }
 
@@ -46,7 +47,7 @@ func (systemClock) times(st *unix.Statx_t) (ctime, mtime time.Time) {
 }
 
 // stampOf returns a hash of a file's inode number, generation and ctime. The other fields in it are a second line of
-// defence, since every change of theirs should move the ctime too.
+// defence, since a change of any of them should change the ctime too.
 func (t *Tree) stampOf(fd int, st *unix.Statx_t) uint64 {
 	identity := inodeBody(fd, st)
 	ctime, mtime := t.clock.times(st)

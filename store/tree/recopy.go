@@ -6,8 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Outside writers do not save what they replace. So in a volume that has them, the copy of a regular file is watched:
-// when its data is complete it is checked against the original, and begun again if that has changed.
+// An outside writer overwrites data without first saving it for a running snapshot. So in a volume that has them, the
+// copy of a regular file is watched: when the copy is complete, it is checked against the original, and the file is
+// copied again if the original has changed.
 
 // maxCopyAttempts is how often a file is copied before it counts as unstable.
 const maxCopyAttempts = 3

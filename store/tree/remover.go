@@ -30,8 +30,8 @@ type remover struct {
 	levels []level
 }
 
-// RemoveAll deletes path and all below it. It follows no symlink, and fails at a mount point, of which it
-// touches nothing. Nobody else may be changing the tree.
+// RemoveAll deletes path and everything below it. It follows no symlink. It fails at a mount point, and deletes nothing
+// inside the mounted filesystem. Nobody else may be changing the tree.
 func RemoveAll(ctx context.Context, path string) error {
 	parent, err := os.Open(filepath.Dir(path))
 	if err != nil {
@@ -63,7 +63,7 @@ func (r *remover) advance() error {
 	name := top.names[len(top.names)-1]
 	err := unix.Unlinkat(int(r.here.Fd()), name, 0)
 	if errors.Is(err, unix.EISDIR) {
-		// The kernel calls a mount point busy before it calls it not empty, even a bind mount of the same
+		// For a mount point, rmdir returns EBUSY and not ENOTEMPTY. That also reveals a bind mount of the same
 		// filesystem, which no stat would show.
 		err = unix.Unlinkat(int(r.here.Fd()), name, unix.AT_REMOVEDIR)
 	}

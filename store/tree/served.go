@@ -39,9 +39,9 @@ type servedEntry struct {
 	usedAt time.Time
 }
 
-// SetSnapshots replaces the snapshots that the tree serves. From its return on, the handles and open files of any other
-// snapshot give ESTALE, so the caller may delete that snapshot. It does not block. A tree has no [SnapshotsName] until
-// the first call.
+// SetSnapshots replaces the snapshots that the tree serves. Once it has returned, the handles and open files of any
+// other snapshot give ESTALE, so the caller may delete that snapshot. It does not block. A tree has no [SnapshotsName]
+// until the first call.
 func (t *Tree) SetSnapshots(snapshots []ServedSnapshot) {
 	s := &t.served
 	s.mu.Lock()

@@ -44,7 +44,7 @@ func (s *Sink) putFile(ctx context.Context, name string, change snapshot.Change,
 	if s.unplaced[version]--; s.unplaced[version] > 0 {
 		return unix.Linkat(s.stagingFD, staged, s.dirs.fd, name, 0)
 	}
-	// The last name takes the place of the staged one, since the file may have as many links as it can have.
+	// The staged name is renamed to the last name, because one more link could exceed the filesystem's limit.
 	delete(s.unplaced, version)
 	return unix.Renameat(s.stagingFD, staged, s.dirs.fd, name)
 }
@@ -60,7 +60,8 @@ func (s *Sink) linkToBase(change snapshot.Change, dirFD int, name string, links 
 // shareFile makes a hard link to the file of a snapshot behind fd, if that file can take this many more links. It
 // returns false, and leaves nothing, if the file has to be copied instead.
 func shareFile(fd, dirFD int, name string, links int) (bool, error) {
-	// Only trying shows the filesystem's limit. A failure at a later name would split the file in two.
+	// The filesystem's limit on links can be found only by trying, so try them all now. If a later name failed, that
+	// name would need a copy, and would no longer be a hard link of the others.
 	nameOf := func(i int) string {
 		if i == 0 {
 			return name

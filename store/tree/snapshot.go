@@ -111,7 +111,7 @@ func (s *Snapshot) HoldWrites() (release func()) {
 	return s.tree.changeLock.Unlock
 }
 
-// Fix makes the present the snapshot's point in time. Call it once, while writes are held.
+// Fix sets the snapshot's point in time to now. Call it once, while [Snapshot.HoldWrites] is blocking changes.
 func (s *Snapshot) Fix() {
 	s.fixedAt = s.tree.clock.now()
 	s.view = s.tree.openViewLocked((*copier)(s))

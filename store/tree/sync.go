@@ -78,7 +78,7 @@ func (n *node) sync(metadata bool) error {
 		n.flushedBytes.Store(written) // After a failure too, these pages are no longer waiting to be written.
 		n.reconcile()
 		if err != nil {
-			// The kernel has dropped the pages, so the next sync will succeed and prove nothing.
+			// The kernel has dropped the pages, so the next sync will succeed although the data is lost.
 			n.failedSyncs.Add(1)
 			t.verifier.Add(1)
 			t.reportFault(fmt.Errorf("sync inode %d: %w", n.ino, err))
@@ -135,7 +135,8 @@ func (t *Tree) syncFilesystem() error {
 // must check its own files for those.
 //
 // The system call reports, once, a failed write-back of any file on the filesystem, however old and whoever
-// wrote it. A failure of the filesystem itself persists. Repeating the call tells the two apart.
+// wrote it. A failure of the filesystem itself persists. Repeating the call therefore tells another file's old error
+// from a failure of the filesystem.
 func (t *Tree) syncfs(fd int) (err error) {
 	const attempts = 3
 	for range attempts {

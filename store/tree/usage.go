@@ -130,7 +130,7 @@ func (t *Tree) Usage() (Usage, error) {
 	}
 	t.reconcileAll()
 	usage := t.counter.load()
-	// After a crash the count may lack some files, and deleting those makes it negative until the next measurement.
+	// After a crash the count may lack some files, and deleting those makes it negative until the next usage scan.
 	return Usage{Bytes: max(usage.Bytes, 0), Inodes: max(usage.Inodes, 0)}, nil
 }
 

@@ -13,7 +13,7 @@ import (
 
 // view shows a visitor the tree as it was when the view was opened, while clients go on changing it. Before each
 // change, the view passes the file to the visitor, and notes which file a changing name referred to. The walk reads the
-// live tree, but prefers those notes where they exist. Snapshots and measurements are both visitors.
+// live tree, but prefers those notes where they exist. Snapshots and usage scans are both visitors.
 type view struct {
 	tree    *Tree
 	visitor visitor
