@@ -213,3 +213,10 @@ groups:
         annotations:
           summary: "The API's certificate at {{ $labels.instance }} expires within two weeks."
           action: Replace the files of --tls-cert and --tls-key, or see `stowage events` for why the renewal fails.
+
+      - alert: StowageTokenExpiring
+        expr: stowage_token_expiry_timestamp_seconds - time() < 7 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "Token {{ $labels.token }} expires within a week, or has expired."
+          action: Give its user a new one, and remove the old one with `stowage token revoke`.

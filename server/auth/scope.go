@@ -44,6 +44,10 @@ func (c Caller) Context(ctx context.Context) context.Context {
 
 // cleanLimits validates the scope, the quota and the lifetime of a new token, and puts them into it.
 func (t *Tokens) cleanLimits(request api.CreateToken, token *api.Token) error {
+	if request.Scope != "" && token.Role == api.RoleReplica {
+		return api.Errorf(api.CodeInvalid,
+			"a replica's token reaches only the volumes that it has sent, so it takes no scope").At("scope")
+	}
 	if request.Scope != "" {
 		key, value, err := api.ParseScope(request.Scope)
 		if err != nil {

@@ -96,6 +96,9 @@ func appliance(t testing.TB, count, used int) http.Handler {
 
 		Jobs:    func() map[jobs.Class]int64 { return map[jobs.Class]int64{{Kind: "clone", State: api.JobRunning}: 2} },
 		Backups: fakeBackups{},
+		Tokens: func() []api.Token {
+			return []api.Token{{Name: "a", Scope: "team=a", QuotaBytes: 5, ExpiresAt: new(time.Unix(99, 0))}}
+		},
 		Receivers: func() []api.Receiver {
 			return []api.Receiver{{Name: "ops", Problem: "refused", Pending: 3, DeliveredAt: new(time.Unix(99, 0))}}
 		},

@@ -77,6 +77,8 @@ tests:
       - { series: 'stowage_concerns{instance="sick",severity="error"}', values: 1x120 }
       - { series: 'stowage_certificate_expiry_timestamp_seconds{instance="well"}', values: 2000000x120 }
       - { series: 'stowage_certificate_expiry_timestamp_seconds{instance="sick"}', values: 1000000x120 }
+      - { series: 'stowage_token_expiry_timestamp_seconds{instance="well",token="a"}', values: 700000x120 }
+      - { series: 'stowage_token_expiry_timestamp_seconds{instance="sick",token="a"}', values: 500000x120 }
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 2h
@@ -106,4 +108,5 @@ tests:
           - { labels: '{alertname="StowageBackupTargetUnhealthy",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageNeedsAttention",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageReceiverFailing",instance="sick"}', value: 1 }
+          - { labels: '{alertname="StowageTokenExpiring",instance="sick"}', value: 1 }
           - { labels: '{alertname="StowageCertificateEnding",instance="sick"}', value: 1 }
