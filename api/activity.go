@@ -26,6 +26,7 @@ type Connection struct {
 // ConnectionFilter selects connections.
 type ConnectionFilter struct {
 	Paging
+	Client string `query:"client" maxLength:"300" doc:"An address, a CIDR or an IQN."`
 	Volume string `query:"volume" maxLength:"63"`
 }
 

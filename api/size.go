@@ -1,6 +1,7 @@
 package api
 
 import (
+	"fmt"
 	"math/big"
 	"regexp"
 	"strconv"
@@ -83,4 +84,17 @@ func FormatSize(bytes int64) string {
 		value, unit = value/1024, string(prefix)+"iB"
 	}
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+}
+
+// DecimalSizeNote explains a size whose unit counts in 1000s, because qemu-img and lvcreate count the same unit in
+// 1024s. It returns "" for any other text.
+func DecimalSizeNote(text string) string {
+	words := strings.Join(strings.Fields(text), " ")
+	match := sizePattern.FindStringSubmatch(strings.ToLower(words))
+	sizeBytes, err := ParseSize(text)
+	if err != nil || match[2] == "" || match[3] == "i" {
+		return ""
+	}
+	return fmt.Sprintf("%s is %s, because a unit without an i counts in 1000s. For 1024s, write %s%siB.",
+		words, FormatSize(sizeBytes), match[1], strings.ToUpper(match[2]))
 }

@@ -66,4 +66,7 @@ type SnapshotFilter struct {
 	Volume string `query:"volume" maxLength:"63"`
 	Name   string `query:"name" maxLength:"63" doc:"The part of the snapshot's name after the @."`
 	Owner  string `query:"owner" maxLength:"128" doc:"What took the snapshot, such as schedule:hourly."`
+
+	Selector string `query:"selector" maxLength:"2048" doc:"Labels that must all hold, its own or else its volume's."`
+	Sort     string `query:"sort" enum:"created,-created,used,-used" doc:"Default: created, the oldest first."`
 }

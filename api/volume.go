@@ -1,7 +1,9 @@
 package api
 
 import (
+	"cmp"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -138,6 +140,14 @@ func (v Volume) Claim() string {
 type Source struct {
 	VolumeID   string `json:"volume_id"`
 	SnapshotID string `json:"snapshot_id,omitempty"`
+
+	VolumeName   string `json:"volume_name,omitempty" doc:"Absent once nothing of that volume is left."`
+	SnapshotName string `json:"snapshot_name,omitempty" doc:"Absent once that snapshot is deleted."`
+}
+
+// String returns VOLUME or VOLUME@SNAPSHOT. An ID stands in for a name that is no longer known.
+func (s Source) String() string {
+	return strings.TrimSuffix(cmp.Or(s.VolumeName, s.VolumeID)+"@"+cmp.Or(s.SnapshotName, s.SnapshotID), "@")
 }
 
 // ISCSI says how to log in to a block volume.
@@ -266,10 +276,13 @@ type Undelete struct {
 // VolumeFilter selects and orders volumes.
 type VolumeFilter struct {
 	Paging
-	Search  string     `query:"search" maxLength:"253" doc:"Part of a name, an ID or a label's value."`
+	Search  string     `query:"search" maxLength:"253" doc:"Part of a name or label, or 8+ first digits of an ID."`
 	Pool    string     `query:"pool" maxLength:"63"`
 	Type    VolumeType `query:"type" enum:"block,file"`
 	Deleted bool       `query:"deleted" doc:"List the trash instead."`
 	// Sort is a key, with a minus sign in front for descending order. The default is "name".
-	Sort string `query:"sort" enum:"name,-name,size,-size,created,-created,pool,-pool,type,-type" doc:"Default: name."`
+	Sort string `query:"sort" enum:"name,-name,size,-size,used,-used,created,-created,pool,-pool,type,-type"`
+
+	Selector string `query:"selector" maxLength:"2048" doc:"Labels that must all hold, such as env=prod,tier!=cache."`
+	Client   string `query:"client" maxLength:"600" doc:"A host that it admits, or a CIDR or group in its grants."`
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"stowage.dev/stowage/server/yamlerror"
 )
 
 const (
@@ -88,7 +90,7 @@ func readSettings(path string) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return settings, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%w; write one `key: value` on each line, and quote a value that starts with [", err)
+			return nil, yamlerror.Explain(err)
 		}
 		switch root := document.Content[0]; {
 		case root.Kind == yaml.MappingNode:

@@ -133,7 +133,7 @@ func show[Data any](v *visit, name, title string, data Data, err error) error {
 func (v *visit) volumeFilter(deleted bool) api.VolumeFilter {
 	return api.VolumeFilter{
 		Paging: v.paging(), Deleted: deleted, Search: trimPasted(v.FormValue("search")), Pool: v.FormValue("pool"),
-		Sort: v.FormValue("sort"),
+		Sort: v.FormValue("sort"), Selector: v.FormValue("selector"), Client: v.FormValue("client"),
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 // Connections returns a page of the clients that are using volumes now.
 func (c *Client) Connections(ctx context.Context, filter api.ConnectionFilter) (api.Page[api.Connection], error) {
 	return get[api.Page[api.Connection]](ctx, c, route{"connections"},
-		listQuery(filter.Paging, map[string]string{"volume": filter.Volume}))
+		listQuery(filter.Paging, map[string]string{"volume": filter.Volume, "client": filter.Client}))
 }
 
 // Events returns a page of events, the newest first.

@@ -12,6 +12,7 @@ func (c *Client) Snapshots(ctx context.Context, filter api.SnapshotFilter) (api.
 	return get[api.Page[api.Snapshot]](ctx, c, route{"snapshots"},
 		listQuery(filter.Paging, map[string]string{
 			"volume": filter.Volume, "name": filter.Name, "owner": filter.Owner,
+			"selector": filter.Selector, "sort": filter.Sort,
 		}))
 }
 

@@ -13,6 +13,7 @@ import (
 func (c *Client) Volumes(ctx context.Context, filter api.VolumeFilter) (api.Page[api.Volume], error) {
 	return get[api.Page[api.Volume]](ctx, c, route{"volumes"}, listQuery(filter.Paging, map[string]string{
 		"search": filter.Search, "pool": filter.Pool, "type": string(filter.Type),
+		"selector": filter.Selector, "client": filter.Client,
 		"sort": filter.Sort, "deleted": strconv.FormatBool(filter.Deleted),
 	}))
 }

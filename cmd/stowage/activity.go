@@ -12,11 +12,12 @@ import (
 )
 
 func newConnections() *cobra.Command {
-	return clientCommand(&cobra.Command{
+	var who string
+	command := clientCommand(&cobra.Command{
 		Use: "connections [VOLUME]", Short: "List the clients that are connected to volumes",
 		Example: "  stowage connections db", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
-		connections, err := s.connections(cmp.Or(args...))
+		connections, err := s.connectionsOf(who, cmp.Or(args...))
 		if err != nil {
 			return err
 		}
@@ -29,11 +30,17 @@ func newConnections() *cobra.Command {
 			}
 		})
 	})
+	command.Flags().StringVar(&who, "client", "", "list only those of `WHO`: an address, a CIDR or an IQN")
+	return command
 }
 
 func (s *session) connections(volume string) ([]api.Connection, error) {
+	return s.connectionsOf("", volume)
+}
+
+func (s *session) connectionsOf(who, volume string) ([]api.Connection, error) {
 	return client.All(func(paging api.Paging) (api.Page[api.Connection], error) {
-		return s.client.Connections(s.ctx, api.ConnectionFilter{Paging: paging, Volume: volume})
+		return s.client.Connections(s.ctx, api.ConnectionFilter{Paging: paging, Volume: volume, Client: who})
 	})
 }
 
@@ -106,6 +113,10 @@ func newInfo() *cobra.Command {
 			addFailover(&f, info.Failover)
 		}
 		f.add("You", string(info.Role)+", from "+info.ClientAddress)
+		f.add("Scope", info.Scope)
+		if info.Quota != nil {
+			f.add("Quota", info.Quota.String()+" is provisioned")
+		}
 		return show(s.printer, info, func() { s.columns(f) })
 	})
 }

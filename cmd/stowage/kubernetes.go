@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -28,14 +27,21 @@ import (
 const undoTimeout = 10 * time.Second
 
 func newKubernetes() *cobra.Command {
-	var name, address, network string
+	var (
+		name, address, network string
+		cluster                clusterFlags
+	)
 	connect := clientCommand(&cobra.Command{
 		Use: "connect", Short: "Print the Helm values that connect a cluster to this appliance",
 		Long: `Print the Helm values that connect a cluster to this appliance: its address, its CA and two new tokens.
 
-Protect the file like a password. To use several appliances, pass each one's file to helm.`,
+Protect the file like a password. To use several appliances, pass each one's file to helm.
+
+The tokens are named after the cluster. For a cluster that has tokens already, the command needs --replace, which
+revokes those. To let clusters share the appliance without seeing each other's volumes, give each its own --scope.`,
 		Example: `  stowage kubernetes connect > stowage-values.yaml
-  stowage kubernetes connect --name rack-2 --storage-network 198.51.100.0/24 > rack-2.yaml`,
+  stowage kubernetes connect --name rack-2 --storage-network 198.51.100.0/24 > rack-2.yaml
+  stowage kubernetes connect --scope cluster=staging --quota 2TiB > staging.yaml`,
 	}, func(s *session, _ []string) error {
 		info, err := s.client.Info(s.ctx)
 		if err != nil {
@@ -51,12 +57,23 @@ Protect the file like a password. To use several appliances, pass each one's fil
 		if endpoint.StorageNetwork, err = storageNetwork(info, network); err != nil {
 			return err
 		}
-		tokens, err := s.issueValues(name, endpoint)
+		request, earlier, err := cluster.plan(s)
+		if err != nil {
+			return err
+		}
+		tokens, err := s.issueValues(name, endpoint, request)
 		if err != nil {
 			return errors.Join(err, s.revoke(tokens))
 		}
 		s.notef("The values hold the new tokens %s. Install the chart with them:", strings.Join(tokens, " and "))
 		s.notef("  helm install stowage CHART --namespace stowage --create-namespace --values FILE")
+		if len(earlier) > 0 {
+			if err := s.revoke(earlier); err != nil {
+				return err
+			}
+			s.notef("The tokens %s are revoked. The cluster needs the new values to create or attach volumes.",
+				strings.Join(earlier, " and "))
+		}
 		if loopbackOnly {
 			s.notef("One step is left: the API listens only on loopback, where no cluster can reach it.")
 			s.notef(`Restart the server with --api :%d, or with api: ":%[1]d" in its config file.`, info.APIPort)
@@ -64,6 +81,7 @@ Protect the file like a password. To use several appliances, pass each one's fil
 		}
 		return nil
 	})
+	cluster.addTo(connect)
 	flags := connect.Flags()
 	flags.StringVar(&name, "name", "",
 		"the appliance's `name` in storage classes (default: derived from its host name)")
@@ -156,10 +174,12 @@ func storageNetwork(info api.Info, given string) (string, error) {
 }
 
 // issueValues creates a cluster's tokens and prints its Helm values. It returns the names of the tokens created.
-func (s *session) issueValues(name string, endpoint fleet.Endpoint) (tokens []string, err error) {
-	prefix := "kubernetes-" + strings.ToLower(rand.Text()[:6]) + "-" // Each cluster gets its own tokens.
+func (s *session) issueValues(name string, endpoint fleet.Endpoint, request api.CreateToken) (tokens []string,
+	err error) {
+	prefix := request.Name
 	issue := func(role api.Role) (string, error) {
-		token, err := s.client.CreateToken(s.ctx, api.CreateToken{Name: prefix + string(role), Role: role})
+		request.Name, request.Role = prefix+string(role), role
+		token, err := s.client.CreateToken(s.ctx, request)
 		if err == nil {
 			tokens = append(tokens, token.Name)
 		}
@@ -185,7 +205,7 @@ func (s *session) issueValues(name string, endpoint fleet.Endpoint) (tokens []st
 	return tokens, show(s.printer, asJSON, func() { s.result.WriteString(safeLines(text.String())) })
 }
 
-// revoke revokes tokens whose secrets were never printed. It runs even after an interrupt.
+// revoke revokes tokens. It runs even after an interrupt.
 func (s *session) revoke(tokens []string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), undoTimeout)
 	defer cancel()

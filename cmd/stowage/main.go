@@ -5,7 +5,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -17,11 +16,6 @@ import (
 
 // version is set by the linker.
 var version = "development"
-
-const (
-	exitFailure = 1
-	exitUsage   = 2
-)
 
 func main() {
 	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
@@ -40,12 +34,7 @@ func run(ctx context.Context, args []string) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "stowage:", safeLines(err.Error()))
-	if _, misused := errors.AsType[usageError](err); misused {
-		fmt.Fprintf(os.Stderr, "See `%s --help`.\n", command.CommandPath())
-		return exitUsage
-	}
-	return exitFailure
+	return fail(command, args, err)
 }
 
 func newRoot() *cobra.Command {
@@ -64,7 +53,7 @@ func newRoot() *cobra.Command {
 		if words := command.Flags().Args(); command.HasSubCommands() && len(words) > 0 {
 			return unknownCommand(command, words[0]) // A mistyped subcommand makes its flags unknown too.
 		}
-		return usageError{err}
+		return usageError{explainFlag(err)}
 	})
 	return root
 }

@@ -2,8 +2,10 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -33,7 +35,9 @@ func TestScripts(t *testing.T) {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"ready": awaitReady, "capture": capture},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"ready": awaitReady, "capture": capture, "exits": exits,
+		},
 	})
 }
 
@@ -48,6 +52,14 @@ func awaitReady(script *testscript.TestScript, _ bool, _ []string) {
 		}
 	}
 	script.Fatalf("the server did not become ready")
+}
+
+// exits STATUS ARGUMENTS... runs stowage, and requires that exit status.
+func exits(script *testscript.TestScript, _ bool, args []string) {
+	exit, failed := errors.AsType[*exec.ExitError](script.Exec("stowage", args[1:]...))
+	if !failed || fmt.Sprint(exit.ExitCode()) != args[0] {
+		script.Fatalf("the command ended with %v, not with the status %s", exit, args[0])
+	}
 }
 
 // capture NAME PATTERN sets a variable to the pattern's first group in the last standard output.

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -27,8 +28,12 @@ func newManual() *cobra.Command {
 			if err := os.MkdirAll(manDir, 0o755); err != nil {
 				return err
 			}
-			return doc.GenManTree(command.Root(),
+			err := doc.GenManTree(command.Root(),
 				&doc.GenManHeader{Section: "1", Source: "Stowage " + version, Manual: "Stowage"}, manDir)
+			if err != nil {
+				return err
+			}
+			return addManSections(filepath.Join(manDir, "stowage.1"))
 		},
 	}
 	command.Flags().StringVar(&manDir, "man", "", "write a man page for each command into this `directory`")
@@ -42,18 +47,30 @@ const referenceIntro = `# Commands and settings
 
 This page is the output of ´stowage manual´; edit the commands' help, not the page.
 
-A command prints its result on standard output, and all other messages on standard error. It exits with 0 on
-success, 1 on failure and 2 on a usage error. ´stowage completion bash´ (or ´zsh´, ´fish´) prints shell completion.
+A command prints its result on standard output, and all other messages on standard error.
+´stowage completion bash´ (or ´zsh´, ´fish´) prints shell completion.
 
 A size is written like ´10GiB´, ´10Gi´, ´1.5 TB´ or ´4096´, in any letter case. A unit with an i is a power
 of 1024, and a unit without one is a power of 1000. A name has 1 to 63 lower-case letters, digits and inner hyphens.
 That of a volume or a snapshot may have underscores too.
 A volume's ID is accepted wherever its name is.
 
+## Exit status
+
+With ´-o json´, a command that fails before it has printed a result prints
+´{"error": {"code": "not_found", "detail": "...", "exit_status": 3}}´ on standard output. The code is one of
+[the API's](api.md), or ´unreachable´ if no appliance answered, or ´failed´.
+
+| Status | Meaning |
+|---|---|
+`
+
+const referenceSettings = `
 ## Settings of the server
 
 A flag overrides its environment variable, which overrides the YAML file given with ´--config´. The file's keys are
 the flags' names. If a key is unknown, the server reports its line number and does not start.
+´stowage serve --config FILE --check´ checks a file without starting a server.
 In a path, ´~´ and ´$NAME´ are expanded, and ´$$´ is a dollar sign. Give full paths in the file.
 
 ´´´yaml
@@ -80,6 +97,10 @@ func reference(root *cobra.Command) string {
 	prose := func(text string) { page.WriteString(backticks.Replace(text)) }
 
 	prose(referenceIntro)
+	for status, meaning := range exitMeanings {
+		fmt.Fprintf(&page, "| %d | %s |\n", status, meaning)
+	}
+	prose(referenceSettings)
 	serve, _, _ := root.Find([]string{"serve"})
 	flagTable(&page, listFlags(serve), true)
 	prose(referenceClient)
@@ -140,7 +161,8 @@ func flagTable(page *strings.Builder, flags []*pflag.Flag, withVariables bool) {
 		shorthand := either(flag.Shorthand != "", "-"+flag.Shorthand+", ", "")
 		cells := []string{"`" + shorthand + strings.TrimSpace("--"+flag.Name+" "+value) + "`"}
 		if withVariables {
-			cells = append(cells, either(flag.Name == "output", "", "`"+server.EnvName(flag.Name)+"`"))
+			cells = append(cells, either(flag.Name == "output" ||
+				flag.Name == "check", "", "`"+server.EnvName(flag.Name)+"`"))
 		}
 		fmt.Fprintf(page, "| %s |\n", strings.Join(append(cells, strings.ReplaceAll(meaning, "|", `\|`)), " | "))
 	}

@@ -50,13 +50,19 @@ func (*outputFormat) Type() string     { return "format" }
 // printer writes a command's result to standard output, and other messages to standard error. Labels,
 // initiator names and paths are untrusted text, so everything that it prints passes through [safe].
 type printer struct {
+	annotations    map[string]string // The command's.
 	format         outputFormat
 	stdout, stderr io.Writer
 	result         bytes.Buffer // Buffered, so that only one write has an error to check.
 }
 
 func newPrinter(command *cobra.Command, format outputFormat) *printer {
-	return &printer{format: format, stdout: command.OutOrStdout(), stderr: command.ErrOrStderr()}
+	if command.Annotations == nil {
+		command.Annotations = map[string]string{}
+	}
+	return &printer{
+		annotations: command.Annotations, format: format, stdout: command.OutOrStdout(), stderr: command.ErrOrStderr(),
+	}
 }
 
 // show prints value as JSON, or calls asText to format it for people.
@@ -69,6 +75,9 @@ func show[T any](p *printer, value T, asText func()) error {
 		p.result.WriteString(safeLines(string(text)) + "\n")
 	} else {
 		asText()
+	}
+	if p.annotations != nil {
+		p.annotations[printedResult] = "yes"
 	}
 	_, err := p.result.WriteTo(p.stdout)
 	return err
@@ -124,6 +133,15 @@ func (p *printer) linef(format string, args ...any) {
 // notef prints a message that is not part of the result to standard error.
 func (p *printer) notef(format string, args ...any) {
 	fmt.Fprintln(p.stderr, safe(fmt.Sprintf(format, args...)))
+}
+
+// size reads a size with parse, and says what it comes to if its unit is a decimal one.
+func (p *printer) size(typed string, parse func(string) (int64, error)) (int64, error) {
+	sizeBytes, err := parse(typed)
+	if note := api.DecimalSizeNote(typed); err == nil && note != "" {
+		p.notef("%s", note)
+	}
+	return sizeBytes, err
 }
 
 // progress returns a function that draws a bar on a terminal, and one that erases it.

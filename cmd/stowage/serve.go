@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
@@ -13,7 +14,10 @@ import (
 )
 
 func newServe() *cobra.Command {
-	var config server.Config
+	var (
+		config server.Config
+		check  bool
+	)
 	settings := pflag.NewFlagSet("serve", pflag.ContinueOnError)
 	config.AddFlags(settings)
 	command := &cobra.Command{
@@ -24,9 +28,17 @@ A flag overrides its environment variable (STOWAGE_DATA_DIR for --data-dir), whi
 given with --config (data-dir: /srv/stowage). On SIGTERM, the server finishes requests in flight and flushes.`,
 		Example: `  stowage serve
   stowage serve --api :8460 --advertise nas.example.com --smb :445
-  stowage serve --config /etc/stowage/stowage.yaml --iscsi off`,
+  stowage serve --config /etc/stowage/stowage.yaml --iscsi off
+  stowage serve --config /etc/stowage/stowage.yaml --check`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := config.Resolve(settings, os.Getenv); err != nil {
+				return err
+			}
+			if check {
+				if err := config.Check(); err != nil {
+					return err
+				}
+				_, err := fmt.Fprintln(command.OutOrStdout(), "The settings are valid.")
 				return err
 			}
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // Keep serving if the log's pipe is closed.
@@ -35,6 +47,7 @@ given with --config (data-dir: /srv/stowage). On SIGTERM, the server finishes re
 		},
 	}
 	command.Flags().AddFlagSet(settings)
+	command.Flags().BoolVar(&check, "check", false, "only check the settings and the files that they name, and exit")
 	return command
 }
 

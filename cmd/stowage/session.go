@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
 	"stowage.dev/stowage/server"
 )
@@ -87,7 +88,7 @@ func findTarget(command *cobra.Command) (found target, err error) {
 		}
 	}
 	if found.Token = cmp.Or(setting("token"), found.Token); found.Token == "" {
-		return found, errors.New("--server needs a token too; " +
+		return found, api.Errorf(api.CodeUnauthenticated, "--server needs a token too; "+
 			"create one on the appliance with `stowage token create`, and set STOWAGE_TOKEN")
 	}
 	if ca := setting("ca"); ca != "" {
@@ -115,11 +116,11 @@ func findLocal(given string) (client.Config, error) {
 	}
 	switch {
 	case errors.Is(err, server.ErrNotRunning):
-		err = fmt.Errorf("%w; start it with `stowage serve`, or name another with --data-dir, or with --server and "+
-			"STOWAGE_TOKEN", err)
+		err = api.Errorf(codeUnreachable, "%v; start it with `stowage serve`, or name another with --data-dir, or "+
+			"with --server and STOWAGE_TOKEN", err)
 	case errors.Is(err, fs.ErrPermission):
-		err = fmt.Errorf("the data directory %s belongs to another user; use sudo, or give --server and STOWAGE_TOKEN",
-			dir)
+		err = api.Errorf(api.CodeUnauthenticated,
+			"the data directory %s belongs to another user; use sudo, or give --server and STOWAGE_TOKEN", dir)
 	}
 	return local.Config(), err
 }
@@ -136,7 +137,8 @@ func (s *session) explain(err error) error {
 			"of its own addresses or its --advertise name",
 			s.client.Server(), failed.Err)
 	case unanswered:
-		return fmt.Errorf("%s did not answer (%w); check that it runs, and that its --api listens there",
+		return api.Errorf(codeUnreachable,
+			"%s did not answer (%v); check that it runs, and that its --api listens there",
 			s.client.Server(), failed.Err)
 	}
 	return err

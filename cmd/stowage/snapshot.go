@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -20,12 +21,19 @@ func newSnapshot() *cobra.Command {
 func snapshotName(snapshot api.Snapshot) string { return snapshot.VolumeName + "@" + snapshot.Name }
 
 func newSnapshotList() *cobra.Command {
-	return clientCommand(&cobra.Command{
+	var (
+		labels []string
+		order  string
+	)
+	command := clientCommand(&cobra.Command{
 		Use: "list [VOLUME]", Aliases: []string{"ls"}, Short: "List snapshots",
-		Example: "  stowage snapshot list db", ValidArgsFunction: completeFirst(volumeNames),
+		Example:           "  stowage snapshot list db\n  stowage snapshot list --label team=payments --sort -used",
+		ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		snapshots, err := client.All(func(paging api.Paging) (api.Page[api.Snapshot], error) {
-			return s.client.Snapshots(s.ctx, api.SnapshotFilter{Paging: paging, Volume: cmp.Or(args...)})
+			return s.client.Snapshots(s.ctx, api.SnapshotFilter{
+				Paging: paging, Volume: cmp.Or(args...), Selector: strings.Join(labels, ","), Sort: normalWord(order),
+			})
 		})
 		if err != nil {
 			return err
@@ -39,6 +47,10 @@ func newSnapshotList() *cobra.Command {
 			}
 		})
 	})
+	addLabelFilter(command, &labels)
+	command.Flags().StringVar(&order, "sort", "", "`order`: created or used; a leading minus reverses it")
+	suggest(command, "sort", "created", "-created", "used", "-used")
+	return command
 }
 
 // snapshotNote returns what a list says about a snapshot that is out of the ordinary.

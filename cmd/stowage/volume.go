@@ -25,7 +25,7 @@ func newVolumeResize() *cobra.Command {
 		Use: "resize NAME SIZE", Short: "Grow a volume while it is in use, or shrink a file volume",
 		Example: "  stowage volume resize db 20GiB", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
-		size, err := api.ParseNewSize(args[1])
+		size, err := s.size(args[1], api.ParseNewSize)
 		if err != nil {
 			return err
 		}

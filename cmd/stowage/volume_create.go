@@ -72,7 +72,7 @@ func (f *volumeFlags) build(s *session, name string) (request api.CreateVolume, 
 		request.Grants = append(request.Grants, grant)
 	}
 	if s.command.Flags().Changed("size") {
-		if request.SizeBytes, err = api.ParseSize(f.size); err != nil {
+		if request.SizeBytes, err = s.size(f.size, api.ParseSize); err != nil {
 			return request, err
 		}
 	}
@@ -124,7 +124,7 @@ if the output is a terminal, or with --show-secrets.`,
 			return usagef("a new volume needs --type block or --type file, and a --size such as 10GiB")
 		}
 		if stripeSize != "" {
-			if stripes.SizeBytes, err = api.ParseSize(stripeSize); err != nil {
+			if stripes.SizeBytes, err = s.size(stripeSize, api.ParseSize); err != nil {
 				return err
 			}
 		}

@@ -17,13 +17,18 @@ func formatSizeMethod(method api.SizeMethod) string {
 }
 
 func newVolumeList() *cobra.Command {
-	var filter api.VolumeFilter
+	var (
+		filter api.VolumeFilter
+		labels []string
+	)
 	command := clientCommand(&cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List volumes, or the trash",
-		Example: `  stowage volume list --sort -size
+		Example: `  stowage volume list --sort -used
+  stowage volume list --label team=payments --client 192.0.2.11
   stowage volume list --deleted`,
 	}, func(s *session, _ []string) error {
 		filter.Type = api.VolumeType(normalWord(string(filter.Type)))
+		filter.Sort, filter.Selector = normalWord(filter.Sort), strings.Join(labels, ",")
 		volumes, err := s.volumes(filter)
 		if err != nil {
 			return err
@@ -51,12 +56,21 @@ func newVolumeList() *cobra.Command {
 	flags.StringVar(&filter.Pool, "pool", "", "list only volumes in the pool of this `name`")
 	flags.StringVar((*string)(&filter.Type), "type", "", "list only volumes of this `type`: block or file")
 	flags.StringVar(&filter.Search, "search", "",
-		"list only volumes with this `text` in the name, the ID or a label's value")
-	flags.StringVar(&filter.Sort, "sort", "", "`order`: name, size, created, pool or type; a leading minus reverses it")
+		"list only volumes with this `text` in the name or a label, or as 8 or more leading digits of the ID")
+	addLabelFilter(command, &labels)
+	flags.StringVar(&filter.Client, "client", "",
+		"list only volumes that admit the host `WHO`, or have a grant to that CIDR or group:NAME")
+	flags.StringVar(&filter.Sort, "sort", "",
+		"`order`: name, size, used, created, pool or type; a leading minus reverses it")
 	completeFlag(command, "pool", complete(poolNames))
 	suggest(command, "type", string(api.TypeBlock), string(api.TypeFile))
-	suggest(command, "sort", "name", "size", "-size", "created", "-created", "pool", "type")
+	suggest(command, "sort", "name", "size", "-size", "used", "-used", "created", "-created", "pool", "type")
 	return command
+}
+
+func addLabelFilter(command *cobra.Command, labels *[]string) {
+	command.Flags().StringArrayVarP(labels, "label", "l", nil,
+		"list only those whose labels match `SELECTOR`: KEY=VALUE, KEY!=VALUE, KEY or !KEY; may be repeated")
 }
 
 func (s *session) volumes(filter api.VolumeFilter) ([]api.Volume, error) {
@@ -129,7 +143,7 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 	addIOLimits(&f, v)
 	f.add("Adopted from", v.AdoptedPath)
 	if v.Source != nil {
-		f.add("Cloned from", strings.TrimSuffix(v.Source.VolumeID+"@"+v.Source.SnapshotID, "@"))
+		f.add("Cloned from", v.Source.String())
 	}
 	if v.Lustre != nil {
 		f.add("On Lustre", v.Lustre.MGS+":/"+v.Lustre.FSName+v.Lustre.Path)

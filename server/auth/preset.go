@@ -48,6 +48,14 @@ func (t *Tokens) Preset(ctx context.Context, dir string) error {
 	return nil
 }
 
+// CheckPresets returns an error if [Tokens.Preset] could not read dir.
+func CheckPresets(dir string) error {
+	if _, err := readPresets(dir); err != nil {
+		return fmt.Errorf("--preset-tokens: %w", err)
+	}
+	return nil
+}
+
 func readPresets(dir string) (map[api.Role]string, error) {
 	secrets := map[api.Role]string{}
 	if dir == "" {

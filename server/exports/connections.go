@@ -13,6 +13,16 @@ import (
 
 // Connections returns a page of the clients that are using volumes now.
 func (p *Publisher) Connections(ctx context.Context, filter api.ConnectionFilter) (api.Page[api.Connection], error) {
+	var client api.Who
+	if filter.Client != "" {
+		var err error
+		if client, err = api.ParseWho("client", filter.Client); err != nil {
+			return api.Page[api.Connection]{}, err
+		} else if client.IQN == "" && !client.Network.IsValid() {
+			return api.Page[api.Connection]{}, report.Invalid("client",
+				"connections cannot be listed by %s; give an address, a CIDR or an IQN", client)
+		}
+	}
 	list := p.config.Access.Connections
 	if filter.Volume != "" {
 		v, err := p.config.Catalog.For(ctx).Find(filter.Volume)
@@ -32,7 +42,9 @@ func (p *Publisher) Connections(ctx context.Context, filter api.ConnectionFilter
 	}
 	view := p.config.Catalog.For(ctx)
 	connections = slices.DeleteFunc(connections, func(c access.Connection) bool {
-		return !view.SeesID(c.Volume.Export().ID)
+		isClient := filter.Client == "" || client.Network.Contains(c.Client.Address.Addr().Unmap()) ||
+			client.IQN != "" && client.IQN == api.Fold(c.Client.Name)
+		return !isClient || !view.SeesID(c.Volume.Export().ID)
 	})
 	return paging.Of(connections, filter.Paging, connectionKey, viewConnection)
 }

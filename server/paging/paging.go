@@ -4,6 +4,8 @@ package paging
 import (
 	"cmp"
 	"encoding/base64"
+	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -46,4 +48,12 @@ func Of[Item, View any](
 		page.Items = append(page.Items, view(entry.item))
 	}
 	return page, nil
+}
+
+// ByAmount returns a key for [Of] that orders items by an amount, and those with equal amounts by a unique text.
+func ByAmount(amount int64, largestFirst bool, unique string) string {
+	if largestFirst {
+		amount = math.MaxInt64 - amount
+	}
+	return fmt.Sprintf("%019d %s", amount, unique)
 }

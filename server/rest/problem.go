@@ -70,7 +70,7 @@ func fromHuma(status int, message string, causes ...error) huma.StatusError {
 		if !ok {
 			continue
 		}
-		faults = append(faults, fmt.Sprintf("%.100s: %.200s", detail.Location, detail.Message))
+		faults = append(faults, describeFault(detail))
 		if _, field, nested := strings.Cut(detail.Location, "."); nested && refusal.Field == "" {
 			refusal.Field = fmt.Sprintf("%.100s", field)
 		}
@@ -82,4 +82,30 @@ func fromHuma(status int, message string, causes ...error) huma.StatusError {
 		refusal.Detail = "the request's body must be JSON; send it with `Content-Type: application/json`"
 	}
 	return problem{*refusal}
+}
+
+// plainWords rewords the messages of huma's validator, each of which follows the name of a field.
+var plainWords = strings.NewReplacer(
+	"expected value to be one of", "must be one of", `"`, "",
+	"expected length <=", "is too long; the limit of characters is",
+	"expected array length <=", "has too many items; the limit is",
+	"expected number <=", "must be at most", "expected number >=", "must be at least",
+	"expected required property", "needs the field", " to be present", "",
+	"unexpected property", "is not a known field", "unknown query parameter", "is not a known parameter",
+	"required query parameter is missing", "is missing",
+	"invalid integer", "must be a whole number", "expected integer", "must be a whole number",
+	"invalid boolean", "must be true or false", "expected boolean", "must be true or false",
+	"expected number", "must be a number", "expected string", "must be a string",
+	"expected array", "must be an array", "expected object", "must be an object",
+)
+
+func describeFault(detail *huma.ErrorDetail) string {
+	name := "the request's " + detail.Location
+	if _, field, nested := strings.Cut(detail.Location, "."); nested {
+		name = field
+	}
+	if plain := plainWords.Replace(detail.Message); plain != detail.Message {
+		return fmt.Sprintf("%.100s %.200s", name, plain)
+	}
+	return fmt.Sprintf("%.100s is not valid: %.200s", name, detail.Message)
 }

@@ -20,7 +20,6 @@ import (
 	"stowage.dev/stowage/server/reconcile"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
-	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/server/usage"
 	"stowage.dev/stowage/store"
@@ -92,7 +91,7 @@ func (s *Service) Get(ctx context.Context, ref string) (api.Snapshot, error) {
 	return s.view(snapshot), nil
 }
 
-// List returns a page of snapshots, the oldest first.
+// List returns a page of snapshots.
 func (s *Service) List(ctx context.Context, filter api.SnapshotFilter) (api.Page[api.Snapshot], error) {
 	page := api.Page[api.Snapshot]{Items: []api.Snapshot{}}
 	size, err := filter.Size()
@@ -102,14 +101,11 @@ func (s *Service) List(ctx context.Context, filter api.SnapshotFilter) (api.Page
 	if err := s.Catalog.For(ctx).ResolveFilter(&filter.Volume); err != nil {
 		return page, err
 	}
-	var among inventory.IDSet
-	if scope.Of(ctx).IsSet() {
-		among = inventory.IDSet{}
-		for _, snapshot := range s.Catalog.For(ctx).Snapshots() {
-			among[snapshot.ID.String()] = true
-		}
+	among, err := s.among(ctx, filter)
+	if err != nil {
+		return page, err
 	}
-	found, err := s.Inventory.Snapshots(inventory.SnapshotQuery{
+	found, err := s.page(ctx, api.Fold(filter.Sort), inventory.SnapshotQuery{
 		Among:    among,
 		Paging:   inventory.Paging{Cursor: filter.Cursor, Size: size},
 		VolumeID: filter.Volume, Name: api.Fold(filter.Name), Owner: api.Fold(filter.Owner),

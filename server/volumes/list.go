@@ -9,7 +9,6 @@ import (
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/report"
-	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/inventory"
 )
@@ -21,16 +20,13 @@ func (s *Service) List(ctx context.Context, filter api.VolumeFilter) (api.Page[a
 	if err != nil {
 		return page, err
 	}
-	if scope.Of(ctx).IsSet() {
-		query.Among = inventory.IDSet{}
-		for _, v := range s.Catalog.For(ctx).Volumes() {
-			query.Among[v.ID.String()] = true
-		}
+	if query.Among, err = s.among(ctx, filter); err != nil {
+		return page, err
 	}
-	found, err := s.Inventory.Volumes(query)
+	found, err := s.page(ctx, query)
 	if errors.Is(err, inventory.ErrOrder) {
 		return page, report.Invalid("sort",
-			"volumes can be sorted by name, size, created, pool or type, and with a minus in reverse")
+			"volumes can be sorted by name, size, used, created, pool or type, and with a minus in reverse")
 	} else if err != nil {
 		return page, s.Report.Explain(ctx, report.Subject{Title: "the list"}, report.FromInventory(err))
 	}
@@ -59,6 +55,9 @@ func (s *Service) query(filter api.VolumeFilter) (inventory.VolumeQuery, error) 
 	query := inventory.VolumeQuery{
 		Paging:  inventory.Paging{Cursor: filter.Cursor, Size: size},
 		Trashed: filter.Deleted, Search: api.Fold(filter.Search), Order: cmp.Or(api.Fold(filter.Sort), "name"),
+	}
+	if searchesLabel(filter) {
+		query.Search = ""
 	}
 	if filter.Type != "" {
 		volumeType, err := api.CleanVolumeType(filter.Type)

@@ -39,6 +39,9 @@ func (s *Service) reply(ctx context.Context, v *catalog.Volume, err error) (api.
 func (s *Service) ViewFor(ctx context.Context, v *catalog.Volume) api.Volume {
 	view := s.View(v)
 	scope.Of(ctx).ShowGrants(&view)
+	if view.Source != nil {
+		s.nameSource(ctx, view.Source)
+	}
 	return view
 }
 

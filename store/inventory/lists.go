@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"database/sql"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,9 @@ var (
 	ErrCursor = errors.New("the cursor is not of this list")
 	ErrOrder  = errors.New("there is no such order")
 )
+
+// minIDPrefix is the number of digits from which a search matches the start of an ID.
+const minIDPrefix = 8
 
 // volumeOrders maps the name of an order to the column that comes before name and ID.
 var volumeOrders = map[string]string{"name": "", "size": "size_bytes", "created": "created_nanos", "pool": "pool",
@@ -71,7 +75,10 @@ func (db *DB) Volumes(q VolumeQuery) (Page, error) {
 	query := db.orm.Model(&Volume{}).Where("trashed = ?", q.Trashed).Where(&Volume{Pool: q.Pool, Type: q.Type})
 	query = q.Among.restrict(query, "id")
 	if q.Search != "" {
-		query = query.Where("instr(search, ?) > 0", q.Search)
+		// The column holds the ID too, but a few letters would match many IDs by chance.
+		query = query.Where("(instr(search, @text) > 0 AND "+
+			"(instr(replace(search, id, ''), @text) > 0 OR (length(@text) >= @least AND instr(id, @text) = 1)))",
+			sql.Named("text", q.Search), sql.Named("least", minIDPrefix))
 	}
 	return db.page(query, q.Paging, columns, reversed)
 }
@@ -81,16 +88,17 @@ type SnapshotQuery struct {
 	Paging
 	Among                 IDSet
 	VolumeID, Name, Owner string
+	NewestFirst           bool
 }
 
-// Snapshots returns a page of snapshots, the oldest first.
+// Snapshots returns a page of snapshots, in order of their creation.
 func (db *DB) Snapshots(q SnapshotQuery) (Page, error) {
 	query := db.orm.Model(&Snapshot{}).Where(&Snapshot{VolumeID: q.VolumeID, Name: q.Name})
 	query = q.Among.restrict(query, "id")
 	if q.Owner != "" {
 		query = query.Where("json_extract(manifest, '$.settings.owner') = ?", q.Owner)
 	}
-	return db.page(query, q.Paging, []string{"created_nanos", "id"}, false)
+	return db.page(query, q.Paging, []string{"created_nanos", "id"}, q.NewestFirst)
 }
 
 // position is a row's position in an order.

@@ -27,7 +27,7 @@ import (
 
 const csiClaimBytes = 64 << 20
 
-var csiPlugins atomic.Int32
+var csiPlugins, csiClusters atomic.Int32
 
 // csiCluster is a CSI controller on the host, connected to an appliance by `stowage kubernetes connect`.
 type csiCluster struct {
@@ -40,9 +40,13 @@ type csiCluster struct {
 // newCSICluster starts a controller. Any more lines are added to the appliance's entry in the values.
 func newCSICluster(t *testing.T, appliance *rig.Appliance, more ...string) *csiCluster {
 	t.Helper()
-	c := &csiCluster{
-		t: t, appliance: appliance, values: appliance.CLI("kubernetes", "connect") + strings.Join(more, ""),
-	}
+	values := appliance.CLI("kubernetes", "connect", "--cluster", fmt.Sprint("c", csiClusters.Add(1)))
+	return startCSICluster(t, appliance, values+strings.Join(more, ""))
+}
+
+func startCSICluster(t *testing.T, appliance *rig.Appliance, values string) *csiCluster {
+	t.Helper()
+	c := &csiCluster{t: t, appliance: appliance, values: values}
 	dir := rig.TempDir(t)
 	endpoint := "unix://" + dir + "/csi.sock"
 	csiRun(t, exec.Command(rig.Stowage(t), "csi", "--mode", "controller", "--endpoint", endpoint, "--appliances",

@@ -74,6 +74,7 @@ func TestPackages(t *testing.T) {
 		umount /mnt/files
 		stowage snapshot create files@first
 		echo 'trash-keep: 5h' >>/etc/stowage/stowage.yaml`, one("*1.0.0*.deb"), rig.HostAddress, guest.Address)
+	checkAPIExample(t, guest)
 	var db api.Volume
 	if err := json.Unmarshal([]byte(guest.Run(t, "stowage volume show db -o json")), &db); err != nil {
 		t.Fatal(err)
@@ -151,7 +152,8 @@ func TestPackages(t *testing.T) {
 func checkTarball(t *testing.T, tarball string) {
 	root := rig.TempDir(t)
 	rig.Run(t, "tar", "-C", root, "-xf", tarball)
-	for _, name := range []string{"share/man/man1/stowage.1.gz", "share/bash-completion/completions/stowage",
+	for _, name := range []string{"share/doc/stowage/docs/security.md", "share/man/man1/stowage.1.gz",
+		"share/bash-completion/completions/stowage",
 		"lib/systemd/system/stowage.service"} {
 		if info, err := os.Stat(filepath.Join(root, "usr", name)); err != nil || info.Size() == 0 {
 			t.Errorf("the tarball lacks %s", name)

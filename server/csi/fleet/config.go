@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"stowage.dev/stowage/api/client"
+	"stowage.dev/stowage/server/yamlerror"
 )
 
 const (
@@ -70,7 +71,7 @@ func parseConfig(source io.Reader) (Config, error) {
 	decoder.KnownFields(true)
 	var config Config
 	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) {
-		return Config{}, err
+		return Config{}, yamlerror.Explain(err)
 	}
 	if len(config.Appliances) == 0 {
 		return Config{}, errors.New("it lists no appliances")
