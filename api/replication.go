@@ -90,8 +90,8 @@ type Replication struct {
 	JobID      string           `json:"job_id,omitempty" doc:"The transfer or promotion in progress."`
 }
 
-// Concern says what needs an administrator's attention, or returns "".
-func (r Replication) Concern() string {
+// Alarm says what needs an administrator's attention, or returns "".
+func (r Replication) Alarm() string {
 	if r.Problem != "" || !r.Late {
 		return r.Problem
 	}

@@ -31,7 +31,7 @@ func (a *Appliance) openBackups(ctx context.Context) (err error) {
 	}
 	a.onClose("the backups", a.backups.Close)
 	a.storage.Protection.Add(a.backups.Protection)
-	a.storage.AddConcerns(a.backups.Concerns)
+	a.storage.AddAlarms(a.backups.Alarms)
 	a.every("the backups' maintenance", backup.MaintainEvery, a.backups.Maintain)
 	return nil
 }

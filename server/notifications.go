@@ -17,7 +17,7 @@ func (a *Appliance) startNotifications() error {
 	if err != nil {
 		return err
 	}
-	a.storage.AddConcerns(a.receivers.Concerns)
+	a.storage.AddAlarms(a.receivers.Alarms)
 	a.onClose("the notifications", a.receivers.Close)
 	return nil
 }

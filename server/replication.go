@@ -20,7 +20,7 @@ func (a *Appliance) startReplication() error {
 		Storage: a.storage, Peers: known, ApplianceID: a.id.String(), Now: time.Now,
 	})
 	a.storage.Protection.Add(a.replication.Protection)
-	a.storage.AddConcerns(a.replication.Concerns)
+	a.storage.AddAlarms(a.replication.Alarms)
 	a.onClose("replication", a.replication.Close)
 	a.replication.Start()
 	return nil

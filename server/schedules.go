@@ -17,7 +17,7 @@ func (a *Appliance) startSchedules() (err error) {
 		return err
 	}
 	a.storage.Protection.Add(a.schedules.Protection)
-	a.storage.AddConcerns(a.schedules.Concerns)
+	a.storage.AddAlarms(a.schedules.Alarms)
 	a.onClose("the schedules' runs", a.schedules.Close)
 	a.every("the schedules", schedule.TickEvery, a.schedules.Tick)
 	return nil

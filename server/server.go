@@ -191,8 +191,8 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	a.storage.AddConcerns(a.standbyConcerns)
-	a.storage.AddConcerns(a.serviceConcerns)
+	a.storage.AddAlarms(a.standbyAlarms)
+	a.storage.AddAlarms(a.serviceAlarms)
 	a.parts = append(a.parts, part{"the volumes", flushTimeout, a.storage.Close})
 	return nil
 }

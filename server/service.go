@@ -113,15 +113,15 @@ func (a *Appliance) runOnce(ctx context.Context, s *service, started func(health
 	return s.run(ctx, started)
 }
 
-// serviceConcerns returns an alarm for each service that is down.
-func (a *Appliance) serviceConcerns() (concerns []report.Concern) {
+// serviceAlarms returns an alarm for each service that is down.
+func (a *Appliance) serviceAlarms() (alarms []report.Alarm) {
 	errs := a.serviceErrors()
 	for _, name := range slices.Sorted(maps.Keys(errs)) {
 		if err := errs[name]; err != nil {
-			concerns = append(concerns, report.Concern{Severity: api.SeverityError, Message: err.Error()})
+			alarms = append(alarms, report.Alarm{Severity: api.SeverityError, Message: err.Error()})
 		}
 	}
-	return concerns
+	return alarms
 }
 
 // serviceErrors returns, for each service that is turned on, why it is down, or nil.

@@ -179,18 +179,18 @@ func (a *Appliance) poolFailover() pool.Failover {
 	return failover
 }
 
-func (a *Appliance) standbyConcerns() (concerns []report.Concern) {
+func (a *Appliance) standbyAlarms() (alarms []report.Alarm) {
 	status := a.standby.Status()
 	if status == nil {
 		return nil
 	}
 	if status.AddressProblem != "" {
-		concerns = append(concerns, report.Concern{Severity: api.SeverityError, Message: status.AddressProblem})
+		alarms = append(alarms, report.Alarm{Severity: api.SeverityError, Message: status.AddressProblem})
 	}
 	if problem := status.StandbyProblem(); problem != "" {
-		concerns = append(concerns, report.Concern{Severity: api.SeverityWarning, Message: problem})
+		alarms = append(alarms, report.Alarm{Severity: api.SeverityWarning, Message: problem})
 	}
-	return concerns
+	return alarms
 }
 
 // requireReachableFromHere refuses the loopback address of another host. Anyone could be listening on it here.

@@ -11,20 +11,20 @@ import (
 const (
 	recentEvents   = 8
 	busiestVolumes = 5
-	concernsShown  = 10
+	alarmsShown    = 10
 )
 
 type overviewData struct {
-	Concerns     []report.Concern
-	MoreConcerns int64
-	Pools        []api.Pool
-	Volumes      int64
-	Throughput   chart
-	Busiest      []load
-	Failover     *api.Failover
-	Unprotected  unprotectedData
-	Jobs         api.Page[api.Job]
-	Events       []api.Event
+	Alarms      []report.Alarm
+	MoreAlarms  int64
+	Pools       []api.Pool
+	Volumes     int64
+	Throughput  chart
+	Busiest     []load
+	Failover    *api.Failover
+	Unprotected unprotectedData
+	Jobs        api.Page[api.Job]
+	Events      []api.Event
 }
 
 func (s *Site) allPools(v *visit) ([]api.Pool, error) {
@@ -44,10 +44,10 @@ func (s *Site) overview(v *visit) error {
 	if err != nil {
 		return err
 	}
-	span, concerns := spanOf(v), s.config.Storage.Concerns()
-	shown := min(len(concerns), concernsShown)
+	span, alarms := spanOf(v), s.config.Storage.Alarms()
+	shown := min(len(alarms), alarmsShown)
 	data := overviewData{
-		Concerns: concerns[:shown], MoreConcerns: int64(len(concerns) - shown), Pools: pools, Events: events.Items,
+		Alarms: alarms[:shown], MoreAlarms: int64(len(alarms) - shown), Pools: pools, Events: events.Items,
 		Throughput: span.throughput(s.history.ofAll(span.samples)),
 	}
 	if data.Jobs, err = s.activeJobs(v, ""); err != nil {

@@ -130,7 +130,7 @@ func (p *printer) showReplication(r api.Replication, err error) error {
 		f.add("Role", fmt.Sprintf("%s, in epoch %d", r.Role, r.Epoch))
 		f.add("Peer", r.Peer)
 		f.add("State", string(r.State))
-		f.add("Problem", r.Concern())
+		f.add("Problem", r.Alarm())
 		f.add("Job", r.JobID)
 		f.add("Every", r.Every)
 		f.add("Replica keeps", r.Keep.String())

@@ -29,12 +29,12 @@ func TestAnAbsentTargetIsNotWrittenToAndExpiresNothing(t *testing.T) {
 	require.Error(t, f.tryBackUp("web"), "does not accept the password")
 	require.NoError(t, f.backups.Close())
 	f.open() // A restart forgets no failure.
-	require.Contains(t, f.concerns(), `volume "web": its last backup failed`, "--password-file")
+	require.Contains(t, f.alarms(), `volume "web": its last backup failed`, "--password-file")
 
 	f.beforeRestic("")
 	require.Equal(t, good, f.ids("web"))
 	f.backUp("web")
-	require.Equal(t, "", f.concerns())
+	require.Equal(t, "", f.alarms())
 }
 
 func TestAnIncompleteBackupIsAFailure(t *testing.T) {
@@ -74,11 +74,11 @@ func TestAKillAtEveryStepLosesNoBackup(t *testing.T) {
 			break
 		}
 		require.Error(t, err, "ended early")
-		require.Contains(t, f.concerns(), "ended early")
+		require.Contains(t, f.alarms(), "ended early")
 		require.True(t, len(f.ids("web")) > 0, "step %d left no backup", step)
 	}
 	require.Equal(t, 1, len(f.ids("web")))
-	require.Equal(t, "", f.concerns())
+	require.Equal(t, "", f.alarms())
 	require.NoError(t, f.verify(false))
 	require.Equal(t, "0", f.textIn("web"))
 }
@@ -101,7 +101,7 @@ func TestDamageIsFoundAndRepaired(t *testing.T) {
 		require.Error(t, f.verify(true), "back up each volume again")
 		f.backUp("web")
 		require.NoError(t, f.verify(false))
-		require.Equal(t, "", f.concerns())
+		require.Equal(t, "", f.alarms())
 		f.shell(f.root(f.restore(api.RestoreBackup{Backup: first.ID, As: "twin"})), "cmp big "+f.root(web)+"/big")
 	})
 }
@@ -115,7 +115,7 @@ func TestACancelledBackupIsNoFailure(t *testing.T) {
 	await.Until(t, "restic runs", func() bool { return ErrOf(os.Stat(reached)) == nil })
 	Refused(t, f.backups.RemoveTarget(f.Ctx, target), api.CodeBusy, "is in use")
 	require.Equal(t, api.JobCancelled, Got(f.Jobs.Cancel(f.Ctx, started.Job.ID))(t).State)
-	require.Equal(t, "", f.concerns())
+	require.Equal(t, "", f.alarms())
 	require.NoError(t, f.backups.RemoveTarget(f.Ctx, target))
 	require.Equal(t, nil, Got(f.Snapshots.List(f.Ctx, api.SnapshotFilter{}))(t).Items)
 }

@@ -152,10 +152,10 @@ func (f *fixture) verify(repair bool) error {
 	return f.wait(f.backups.Verify(f.Ctx, target, api.VerifyBackups{Repair: repair}))
 }
 
-// concerns returns all that needs attention, as one text.
-func (f *fixture) concerns() (text string) {
-	for _, concern := range f.backups.Concerns() {
-		text += concern.Message + "\n"
+// alarms returns all that needs attention, as one text.
+func (f *fixture) alarms() (text string) {
+	for _, alarm := range f.backups.Alarms() {
+		text += alarm.Message + "\n"
 	}
 	return text
 }

@@ -91,20 +91,20 @@ func (s *Service) Status(ctx context.Context) (targets []api.BackupTarget, volum
 	return targets, volumes
 }
 
-// Concerns returns an error for each target with a problem, and for each volume whose last backup failed.
-func (s *Service) Concerns() (concerns []report.Concern) {
+// Alarms returns an error for each target with a problem, and for each volume whose last backup failed.
+func (s *Service) Alarms() (alarms []report.Alarm) {
 	targets, volumes := s.Status(context.Background())
 	for _, t := range targets {
 		if t.Problem != "" {
-			concerns = append(concerns, report.Concern{Severity: api.SeverityError, Message: t.Problem})
+			alarms = append(alarms, report.Alarm{Severity: api.SeverityError, Message: t.Problem})
 		}
 	}
 	for _, v := range volumes {
 		if about := volumeSubject(v.VolumeID, v.VolumeName); v.Failure != "" {
-			concerns = append(concerns, about.Concern(api.SeverityError, "its last backup failed: "+v.Failure))
+			alarms = append(alarms, about.Alarm(api.SeverityError, "its last backup failed: "+v.Failure))
 		}
 	}
-	return concerns
+	return alarms
 }
 
 // Protection is a [protection.Source]. It returns a volume's newest backup in each target.

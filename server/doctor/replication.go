@@ -6,7 +6,7 @@ import "stowage.dev/stowage/api"
 func checkReplications(replications []api.Replication) (findings []api.Finding) {
 	for _, r := range replications {
 		c := check{"replication", r.Volume}
-		switch problem := r.Concern(); {
+		switch problem := r.Alarm(); {
 		case r.State == api.ReplicationUnconfirmed:
 			findings = append(findings, c.fail("bring the peer back; or, if it has not promoted its replica, run "+
 				"`stowage volume promote "+r.Volume+" --force`", "it is not served: %s", problem))

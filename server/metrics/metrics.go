@@ -31,7 +31,7 @@ const (
 // Volumes is the source of the metrics about volumes and pools.
 type Volumes interface {
 	Summaries() []volumes.Summary
-	Concerns() []report.Concern
+	Alarms() []report.Alarm
 	Pools(context.Context, api.Paging) (api.Page[api.Pool], error)
 }
 
@@ -95,7 +95,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	buildInfo   = describe("build_info", "Always 1; its label gives the version.", "version")
 	expiry      = describe("certificate_expiry_timestamp_seconds", "When the API's certificate expires.")
-	concerns    = describe("concerns", "Problems that need attention now.", "severity")
+	alarms      = describe("concerns", "Problems that need attention now.", "severity")
 	serviceUp   = describe("service_up", "1 if a service that is turned on is running.", "service")
 	dataDirUp   = describe("data_directory_writable", "1 if the data directory takes writes.")
 	connections = describe("connections", "Clients that are using a volume.", "protocol")
@@ -125,11 +125,11 @@ func (s Sources) collectAppliance(out sink) {
 	}
 	out.gauge(dataDirUp, oneIfNil(s.DataDir()))
 	counts := map[api.Severity]int64{api.SeverityWarning: 0, api.SeverityError: 0}
-	for _, concern := range s.Volumes.Concerns() {
-		counts[concern.Severity]++
+	for _, alarm := range s.Volumes.Alarms() {
+		counts[alarm.Severity]++
 	}
 	for severity, count := range counts {
-		out.gauge(concerns, count, string(severity))
+		out.gauge(alarms, count, string(severity))
 	}
 }
 

@@ -35,8 +35,8 @@ const monitoring = "../../deploy/monitoring/"
 type fakeVolumes []volumes.Summary
 
 func (f fakeVolumes) Summaries() []volumes.Summary { return f }
-func (fakeVolumes) Concerns() []report.Concern {
-	return []report.Concern{{Severity: api.SeverityError}}
+func (fakeVolumes) Alarms() []report.Alarm {
+	return []report.Alarm{{Severity: api.SeverityError}}
 }
 func (fakeVolumes) Pools(context.Context, api.Paging) (api.Page[api.Pool], error) {
 	return api.Page[api.Pool]{Items: []api.Pool{

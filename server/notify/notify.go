@@ -160,14 +160,14 @@ func (s *Service) Get(_ context.Context, name string) (api.Receiver, error) {
 	return r.view(), nil
 }
 
-// Concerns returns one concern for each receiver that cannot be reached.
-func (s *Service) Concerns() (concerns []report.Concern) {
+// Alarms returns one alarm for each receiver that cannot be reached.
+func (s *Service) Alarms() (alarms []report.Alarm) {
 	for _, view := range s.All() {
 		if view.Problem != "" {
-			concerns = append(concerns, subject(view.Name).Concern(api.SeverityWarning, view.Problem))
+			alarms = append(alarms, subject(view.Name).Alarm(api.SeverityWarning, view.Problem))
 		}
 	}
-	return concerns
+	return alarms
 }
 
 // Add adds a receiver, which is told of later events. It does not contact the receiver.

@@ -175,13 +175,13 @@ func TestADeadReceiverBlocksNothingAndLosesNothing(t *testing.T) {
 		require.Equal(t, []string{
 			"the pool is gone", `receiver "dead" is not being told of events: dead.invalid did not answer within 20s`,
 		}, messages(received))
-		require.Equal(t, 1, len(f.Concerns()))
+		require.Equal(t, 1, len(f.Alarms()))
 
 		f.answerWith(func(context.Context, string) error { return nil })
 		f.record(api.SeverityWarning, "news")
 		received, _ = f.after(pollEvery, "dead")
 		require.Contains(t, strings.Join(messages(received), "\n"), "the pool is gone", "news")
-		require.Equal(t, 0, len(f.Concerns()))
+		require.Equal(t, 0, len(f.Alarms()))
 	})
 }
 

@@ -66,7 +66,7 @@ func (s *site) start() {
 		Storage: s.Storage, Peers: known, ApplianceID: s.id, Now: s.Config().Now, Timing: s.timing,
 	})
 	s.Protection.Add(service.Protection)
-	s.AddConcerns(service.Concerns)
+	s.AddAlarms(service.Alarms)
 	s.mu.Lock()
 	s.service = service
 	s.mu.Unlock()

@@ -129,17 +129,17 @@ func (s *Service) Protection(volume protection.Volume) api.Protection {
 	return api.Protection{Latest: []api.RecoveryPoint{point}}
 }
 
-// Concerns returns the replications that need attention. A volume that is not served has a concern of its own.
-func (s *Service) Concerns() (concerns []report.Concern) {
+// Alarms returns the replications that need attention. A volume that is not served has an alarm of its own.
+func (s *Service) Alarms() (alarms []report.Alarm) {
 	for _, view := range s.All() {
-		if problem := view.Concern(); problem != "" && view.State != api.ReplicationUnconfirmed {
-			concerns = append(concerns, report.Concern{
+		if problem := view.Alarm(); problem != "" && view.State != api.ReplicationUnconfirmed {
+			alarms = append(alarms, report.Alarm{
 				Severity: api.SeverityWarning, VolumeID: view.VolumeID,
 				Message: fmt.Sprintf("the replication of volume %q: %s", view.Volume, problem),
 			})
 		}
 	}
-	return concerns
+	return alarms
 }
 
 // reportLateness records an event when a group's replica becomes too old.

@@ -28,16 +28,16 @@ type Subject struct {
 	Pool   string   // Empty if no pool is involved.
 }
 
-// Concern is a condition that needs an administrator's attention for as long as it lasts.
-type Concern struct {
+// Alarm is a condition that needs an administrator's attention for as long as it lasts.
+type Alarm struct {
 	Severity       api.Severity
 	Message        string
 	VolumeID, Pool string // Either may be empty.
 }
 
-// Concern returns a concern whose message is the subject's title, a colon and problem.
-func (s Subject) Concern(severity api.Severity, problem string) Concern {
-	return Concern{Severity: severity, Message: s.Title + ": " + problem, VolumeID: s.VolumeID(), Pool: s.Pool}
+// Alarm returns an alarm whose message is the subject's title, a colon and problem.
+func (s Subject) Alarm(severity api.Severity, problem string) Alarm {
+	return Alarm{Severity: severity, Message: s.Title + ": " + problem, VolumeID: s.VolumeID(), Pool: s.Pool}
 }
 
 // VolumeID returns the volume's ID as the API shows it, or "" if no volume is involved.

@@ -13,7 +13,7 @@ type tokenRef struct {
 }
 
 func (e *handler) applianceRoutes() {
-	answer(e, route{id: "Info", pattern: "GET /info", action: auth.ReadInfo,
+	register(e, route{id: "Info", pattern: "GET /info", action: auth.ReadInfo,
 		summary: "Describe the appliance and the caller"},
 		func(ctx context.Context, _ *none) (api.Info, error) {
 			info, who := e.Info(), peerOf(ctx)
@@ -21,7 +21,7 @@ func (e *handler) applianceRoutes() {
 			info.Scope, info.Quota = who.Scope.String(), e.Storage.Catalog.For(ctx).Quota()
 			return info, nil
 		})
-	answer(e, route{id: "Checkup", pattern: "GET /checkup", action: auth.Read,
+	register(e, route{id: "Checkup", pattern: "GET /checkup", action: auth.Read,
 		summary: "Check the pools, the inventory, the ports and the certificate"},
 		func(ctx context.Context, _ *none) (api.Checkup, error) {
 			// A checkup lists every volume.
@@ -30,27 +30,27 @@ func (e *handler) applianceRoutes() {
 			}
 			return e.Checkup(ctx)
 		})
-	answer(e, route{id: "Connections", pattern: "GET /connections", action: auth.Read,
+	register(e, route{id: "Connections", pattern: "GET /connections", action: auth.Read,
 		summary: "List the clients that are using volumes now"},
 		func(ctx context.Context, in *api.ConnectionFilter) (api.Page[api.Connection], error) {
 			return e.Storage.Exports.Connections(ctx, *in)
 		})
-	answer(e, route{id: "Events", pattern: "GET /events", action: auth.Read,
+	register(e, route{id: "Events", pattern: "GET /events", action: auth.Read,
 		summary: "List events, the newest first"},
 		func(ctx context.Context, in *api.EventFilter) (api.Page[api.Event], error) {
 			return e.Storage.Events(ctx, *in)
 		})
-	answer(e, route{id: "Tokens", pattern: "GET /tokens", action: auth.ManageTokens,
+	register(e, route{id: "Tokens", pattern: "GET /tokens", action: auth.ManageTokens,
 		summary: "List tokens"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Token], error) {
 			return e.Tokens.Tokens(ctx, *in)
 		})
-	answer(e, route{id: "CreateToken", pattern: "POST /tokens", action: auth.ManageTokens, status: http.StatusCreated,
+	register(e, route{id: "CreateToken", pattern: "POST /tokens", action: auth.ManageTokens, status: http.StatusCreated,
 		summary: "Create a token"},
 		func(ctx context.Context, in *body[api.CreateToken]) (api.Token, error) {
 			return e.Tokens.CreateToken(ctx, in.Body)
 		})
-	perform(e, route{id: "RevokeToken", pattern: "DELETE /tokens/{token}", action: auth.ManageTokens,
+	registerNoContent(e, route{id: "RevokeToken", pattern: "DELETE /tokens/{token}", action: auth.ManageTokens,
 		summary: "Revoke a token"},
 		func(ctx context.Context, in *tokenRef) error {
 			return e.Tokens.RevokeToken(ctx, in.Token)

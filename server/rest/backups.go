@@ -33,41 +33,41 @@ type backupFileRef struct {
 }
 
 func (e *handler) backupTargetRoutes() {
-	answer(e, route{id: "BackupTargets", pattern: "GET /backup-targets", action: auth.Read,
+	register(e, route{id: "BackupTargets", pattern: "GET /backup-targets", action: auth.Read,
 		summary: "List backup targets"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.BackupTarget], error) {
 			return e.Backups.Targets(ctx, *in)
 		})
-	answer(e, route{id: "AddBackupTarget", pattern: "POST /backup-targets", action: auth.ManageBackups,
+	register(e, route{id: "AddBackupTarget", pattern: "POST /backup-targets", action: auth.ManageBackups,
 		status: http.StatusCreated, summary: "Create or open a restic repository"},
 		func(ctx context.Context, in *body[api.AddBackupTarget]) (api.AddedBackupTarget, error) {
 			return e.Backups.AddTarget(ctx, in.Body)
 		})
-	answer(e, route{id: "BackupTarget", pattern: "GET /backup-targets/{target}", action: auth.Read,
+	register(e, route{id: "BackupTarget", pattern: "GET /backup-targets/{target}", action: auth.Read,
 		summary: "Show a backup target"},
 		func(ctx context.Context, in *backupTargetRef) (api.BackupTarget, error) {
 			return e.Backups.Target(ctx, in.Target)
 		})
-	answer(e, route{id: "UpdateBackupTarget", pattern: "PATCH /backup-targets/{target}", action: auth.ManageBackups,
+	register(e, route{id: "UpdateBackupTarget", pattern: "PATCH /backup-targets/{target}", action: auth.ManageBackups,
 		summary: "Change a backup target"},
 		func(ctx context.Context, in *backupTargetBody[api.UpdateBackupTarget]) (api.BackupTarget, error) {
 			return e.Backups.UpdateTarget(ctx, in.Target, in.Body)
 		})
-	perform(e, route{id: "RemoveBackupTarget", pattern: "DELETE /backup-targets/{target}", action: auth.ManageBackups,
-		summary: "Forget a backup target, and leave its repository as it is"},
+	registerNoContent(e, route{id: "RemoveBackupTarget", pattern: "DELETE /backup-targets/{target}",
+		action: auth.ManageBackups, summary: "Forget a backup target, and leave its repository as it is"},
 		func(ctx context.Context, in *backupTargetRef) error { return e.Backups.RemoveTarget(ctx, in.Target) })
-	answer(e, route{id: "VerifyBackups", pattern: "POST /backup-targets/{target}/verify", action: auth.ManageBackups,
+	register(e, route{id: "VerifyBackups", pattern: "POST /backup-targets/{target}/verify", action: auth.ManageBackups,
 		status: http.StatusAccepted, summary: "Read back all data in a target"},
 		func(ctx context.Context, in *backupTargetBody[api.VerifyBackups]) (api.Job, error) {
 			return e.Backups.Verify(ctx, in.Target, in.Body)
 		})
-	answer(e, route{id: "RestoreAllBackups", pattern: "POST /backup-targets/{target}/restore",
+	register(e, route{id: "RestoreAllBackups", pattern: "POST /backup-targets/{target}/restore",
 		action: auth.ManageBackups,
 		status: http.StatusAccepted, summary: "Restore each volume in a target"},
 		func(ctx context.Context, in *backupTargetBody[api.RestoreAllBackups]) (api.RestorePlan, error) {
 			return e.Backups.RestoreAll(ctx, in.Target, in.Body)
 		})
-	answer(e, route{id: "RestoreSettings", pattern: "POST /backup-targets/{target}/restore-settings",
+	register(e, route{id: "RestoreSettings", pattern: "POST /backup-targets/{target}/restore-settings",
 		action: auth.ManageBackups, summary: "Restore an appliance's settings at the next start"},
 		func(ctx context.Context, in *backupTargetBody[api.RestoreSettings]) (api.SavedSettings, error) {
 			return e.Backups.RestoreSettings(ctx, in.Target, in.Body)
@@ -76,7 +76,7 @@ func (e *handler) backupTargetRoutes() {
 
 func (e *handler) backupRoutes() {
 	e.backupTargetRoutes()
-	answer(e, route{id: "Backups", pattern: "GET /backups", action: auth.Read,
+	register(e, route{id: "Backups", pattern: "GET /backups", action: auth.Read,
 		summary: "List backups, the newest first"},
 		func(ctx context.Context, in *api.BackupFilter) (api.Page[api.Backup], error) {
 			if err := peerOf(ctx).Check(auth.CreateBackup); err != nil && in.Refresh { // It runs restic.
@@ -84,22 +84,22 @@ func (e *handler) backupRoutes() {
 			}
 			return e.Backups.List(ctx, *in)
 		})
-	answer(e, route{id: "CreateBackup", pattern: "POST /backups", action: auth.CreateBackup,
+	register(e, route{id: "CreateBackup", pattern: "POST /backups", action: auth.CreateBackup,
 		status: http.StatusAccepted, summary: "Back up volumes, and the appliance's settings"},
 		func(ctx context.Context, in *body[api.CreateBackup]) (api.StartedBackup, error) {
 			return e.Backups.Create(ctx, in.Body)
 		})
-	answer(e, route{id: "RestoreBackup", pattern: "POST /backups/restore", action: auth.UseBackups,
+	register(e, route{id: "RestoreBackup", pattern: "POST /backups/restore", action: auth.UseBackups,
 		status: http.StatusCreated, summary: "Restore a backup as a new volume"},
 		func(ctx context.Context, in *body[api.RestoreBackup]) (api.Volume, error) {
 			return e.Backups.Restore(ctx, in.Body)
 		})
-	answer(e, route{id: "Backup", pattern: "GET /backups/{backup}", action: auth.Read,
+	register(e, route{id: "Backup", pattern: "GET /backups/{backup}", action: auth.Read,
 		summary: "Show a backup"},
 		func(ctx context.Context, in *backupRef) (api.Backup, error) {
 			return e.Backups.Get(ctx, in.Backup, in.Target)
 		})
-	answer(e, route{id: "DeleteBackup", pattern: "DELETE /backups/{backup}", action: auth.UseBackups,
+	register(e, route{id: "DeleteBackup", pattern: "DELETE /backups/{backup}", action: auth.UseBackups,
 		status: http.StatusAccepted, summary: "Delete a backup permanently, by its ID"},
 		func(ctx context.Context, in *backupRef) (api.Job, error) {
 			return e.Backups.Delete(ctx, in.Backup, in.Target)

@@ -14,17 +14,17 @@ type drainRequest struct {
 }
 
 func (e *handler) moveRoutes() {
-	answer(e, route{id: "MoveVolume", pattern: "POST /volumes/{volume}/move", action: auth.MoveVolume,
+	register(e, route{id: "MoveVolume", pattern: "POST /volumes/{volume}/move", action: auth.MoveVolume,
 		status: http.StatusAccepted, summary: "Start moving a volume and its snapshots to another pool"},
 		func(ctx context.Context, in *volumeChange[api.MoveVolume]) (api.Job, error) {
 			return e.Storage.Moves.Move(ctx, in.Volume, in.Body)
 		})
-	answer(e, route{id: "DrainPool", pattern: "POST /pools/{pool}/drain", action: auth.ManagePools,
+	register(e, route{id: "DrainPool", pattern: "POST /pools/{pool}/drain", action: auth.ManagePools,
 		status: http.StatusAccepted, summary: "Start moving all volumes of a pool to another"},
 		func(ctx context.Context, in *drainRequest) (api.Job, error) {
 			return e.Storage.Moves.Drain(ctx, in.Pool, in.Body)
 		})
-	answer(e, route{id: "RenameVolume", pattern: "POST /volumes/{volume}/rename", action: auth.UpdateVolume,
+	register(e, route{id: "RenameVolume", pattern: "POST /volumes/{volume}/rename", action: auth.UpdateVolume,
 		summary: "Rename a volume"},
 		func(ctx context.Context, in *volumeChange[api.RenameVolume]) (api.Volume, error) {
 			return e.Storage.Moves.Rename(ctx, in.Volume, in.Body)

@@ -28,12 +28,12 @@ type contentChange struct {
 }
 
 func (e *handler) nodeRoutes() {
-	answer(e, route{id: "Nodes", pattern: "GET /nodes", action: auth.Read,
+	register(e, route{id: "Nodes", pattern: "GET /nodes", action: auth.Read,
 		summary: "List the registered nodes"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Node], error) {
 			return e.Storage.Nodes.List(ctx, *in)
 		})
-	answer(e, route{id: "RegisterNode", pattern: "PUT /nodes/{node}", action: auth.ActAsNode,
+	register(e, route{id: "RegisterNode", pattern: "PUT /nodes/{node}", action: auth.ActAsNode,
 		summary: "Register a node"},
 		func(ctx context.Context, in *registration) (api.Node, error) {
 			if len(in.Body.Addresses) == 0 {
@@ -41,17 +41,17 @@ func (e *handler) nodeRoutes() {
 			}
 			return e.Storage.Nodes.Register(ctx, in.Node, in.Body)
 		})
-	perform(e, route{id: "RemoveNode", pattern: "DELETE /nodes/{node}", action: auth.RemoveNode,
+	registerNoContent(e, route{id: "RemoveNode", pattern: "DELETE /nodes/{node}", action: auth.RemoveNode,
 		summary: "Remove a node"},
 		func(ctx context.Context, in *nodeRef) error {
 			return e.Storage.Nodes.Remove(ctx, in.Node)
 		})
-	answer(e, route{id: "PublishedVolume", pattern: "GET /nodes/{node}/volumes/{volume}", action: auth.ActAsNode,
+	register(e, route{id: "PublishedVolume", pattern: "GET /nodes/{node}/volumes/{volume}", action: auth.ActAsNode,
 		summary: "Show a volume that is granted to a node, with its secrets"},
 		func(ctx context.Context, in *publication) (api.Volume, error) {
 			return e.Storage.Volumes.GetPublished(ctx, in.Node, in.Volume)
 		})
-	answer(e, route{id: "SetContent", pattern: "PUT /nodes/{node}/volumes/{volume}/content", action: auth.ActAsNode,
+	register(e, route{id: "SetContent", pattern: "PUT /nodes/{node}/volumes/{volume}/content", action: auth.ActAsNode,
 		summary: "Record that a node formats or uses a block volume"},
 		func(ctx context.Context, in *contentChange) (api.Volume, error) {
 			return e.Storage.Volumes.SetContent(ctx, in.Node, in.Volume, in.Body.Content)

@@ -18,32 +18,32 @@ type poolChange struct {
 }
 
 func (e *handler) poolRoutes() {
-	answer(e, route{id: "Pools", pattern: "GET /pools", action: auth.Read,
+	register(e, route{id: "Pools", pattern: "GET /pools", action: auth.Read,
 		summary: "List pools"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Pool], error) {
 			return e.Storage.ListPools(ctx, *in)
 		})
-	answer(e, route{id: "AddPool", pattern: "POST /pools", action: auth.ManagePools, status: http.StatusCreated,
+	register(e, route{id: "AddPool", pattern: "POST /pools", action: auth.ManagePools, status: http.StatusCreated,
 		summary: "Make a directory a pool, or take over the pool that is there"},
 		func(ctx context.Context, in *body[api.AddPool]) (api.Pool, error) {
 			return e.Storage.Pools.Add(ctx, in.Body)
 		})
-	answer(e, route{id: "Pool", pattern: "GET /pools/{pool}", action: auth.Read,
+	register(e, route{id: "Pool", pattern: "GET /pools/{pool}", action: auth.Read,
 		summary: "Show a pool"},
 		func(ctx context.Context, in *poolRef) (api.Pool, error) {
 			return e.Storage.Pools.Get(ctx, in.Pool)
 		})
-	answer(e, route{id: "UpdatePool", pattern: "PATCH /pools/{pool}", action: auth.ManagePools,
+	register(e, route{id: "UpdatePool", pattern: "PATCH /pools/{pool}", action: auth.ManagePools,
 		summary: "Make a pool the default, or change its overcommit"},
 		func(ctx context.Context, in *poolChange) (api.Pool, error) {
 			return e.Storage.Pools.Update(ctx, in.Pool, in.Body)
 		})
-	perform(e, route{id: "RemovePool", pattern: "DELETE /pools/{pool}", action: auth.ManagePools,
+	registerNoContent(e, route{id: "RemovePool", pattern: "DELETE /pools/{pool}", action: auth.ManagePools,
 		summary: "Remove a pool from the inventory, and keep its data"},
 		func(ctx context.Context, in *poolRef) error {
 			return e.Storage.Pools.Remove(ctx, in.Pool)
 		})
-	answer(e, route{id: "Recover", pattern: "POST /recover", action: auth.Recover,
+	register(e, route{id: "Recover", pattern: "POST /recover", action: auth.Recover,
 		summary: "Rebuild the inventory from the pools' manifests"},
 		func(ctx context.Context, _ *none) (api.Recovery, error) {
 			return e.Storage.Recovery.Recover(ctx)

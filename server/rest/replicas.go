@@ -49,24 +49,23 @@ type binaryReply struct {
 
 // replicaRoutes registers the calls that a source makes to its peer.
 func (e *handler) replicaRoutes() {
-	answer(e, route{id: "ExchangeReplicaStates", pattern: "POST /replicas", action: auth.ReceiveReplicas,
+	register(e, route{id: "ExchangeReplicaStates", pattern: "POST /replicas", action: auth.ReceiveReplicas,
 		summary: "For peers: exchange the roles and epochs of shared volumes"},
 		func(ctx context.Context, in *body[api.ReplicaStates]) (api.ReplicaStates, error) {
 			return e.Replication.Receiver.ExchangeStates(ctx, in.Body)
 		})
-	perform(e, route{id: "OfferReplica", pattern: "PUT /replicas/{volume}", action: auth.ReceiveReplicas,
+	registerNoContent(e, route{id: "OfferReplica", pattern: "PUT /replicas/{volume}", action: auth.ReceiveReplicas,
 		summary: "For peers: create a replica, or update its settings"},
 		func(ctx context.Context, in *replicaCall[api.ReplicaOffer]) error {
 			return e.Replication.Receiver.Offer(ctx, in.ReplicaRef, in.Body)
 		})
-	answer(e, route{id: "BeginTransfer", pattern: "POST /replicas/{volume}/transfers", action: auth.ReceiveReplicas,
+	register(e, route{id: "BeginTransfer", pattern: "POST /replicas/{volume}/transfers", action: auth.ReceiveReplicas,
 		summary: "For peers: begin the transfer of a snapshot"},
 		func(ctx context.Context, in *replicaCall[api.BeginTransfer]) (api.Transfer, error) {
 			return e.Replication.Receiver.Begin(ctx, in.ReplicaRef, in.Body)
 		})
-	answer(e, route{id: "CommitTransfer", pattern: "POST /replicas/{volume}/transfers/{transfer}",
-		action:  auth.ReceiveReplicas,
-		summary: "For peers: store the snapshot of a transfer"},
+	register(e, route{id: "CommitTransfer", pattern: "POST /replicas/{volume}/transfers/{transfer}",
+		action: auth.ReceiveReplicas, summary: "For peers: store the snapshot of a transfer"},
 		func(ctx context.Context, in *transferRef) (api.Transfer, error) {
 			return e.Replication.Receiver.Commit(ctx, in.ReplicaRef, in.Transfer)
 		})

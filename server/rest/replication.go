@@ -28,31 +28,31 @@ type promotion struct {
 }
 
 func (e *handler) peerRoutes() {
-	answer(e, route{id: "Peers", pattern: "GET /peers", action: auth.Read,
+	register(e, route{id: "Peers", pattern: "GET /peers", action: auth.Read,
 		summary: "List peers"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Peer], error) {
 			return e.Replication.Peers.List(ctx, *in)
 		})
-	answer(e, route{id: "Peer", pattern: "GET /peers/{peer}", action: auth.Read,
+	register(e, route{id: "Peer", pattern: "GET /peers/{peer}", action: auth.Read,
 		summary: "Show a peer"},
 		func(ctx context.Context, in *peerRef) (api.Peer, error) {
 			return e.Replication.Peers.Get(ctx, in.Peer)
 		})
-	answer(e, route{id: "SetPeer", pattern: "PUT /peers/{peer}", action: auth.ManagePeers,
+	register(e, route{id: "SetPeer", pattern: "PUT /peers/{peer}", action: auth.ManagePeers,
 		summary: "Add a peer, or replace its settings"},
 		func(ctx context.Context, in *peerChange[api.SetPeer]) (api.Peer, error) {
 			return e.Replication.Peers.Set(ctx, in.Peer, in.Body)
 		})
-	perform(e, route{id: "RemovePeer", pattern: "DELETE /peers/{peer}", action: auth.ManagePeers,
+	registerNoContent(e, route{id: "RemovePeer", pattern: "DELETE /peers/{peer}", action: auth.ManagePeers,
 		summary: "Remove a peer to which no volume is replicated"},
 		func(ctx context.Context, in *peerRef) error { return e.Replication.RemovePeer(ctx, in.Peer) })
-	answer(e, route{id: "SetReplicationRule", pattern: "PUT /peers/{peer}/rules", action: auth.ManageReplication,
+	register(e, route{id: "SetReplicationRule", pattern: "PUT /peers/{peer}/rules", action: auth.ManageReplication,
 		summary: "Replicate the volumes that match a selector, now and later"},
 		func(ctx context.Context, in *peerChange[api.ReplicationRule]) (api.Peer, error) {
 			return e.Replication.SetRule(ctx, in.Peer, in.Body)
 		})
-	perform(e, route{id: "DeleteReplicationRule", pattern: "DELETE /peers/{peer}/rules", action: auth.ManageReplication,
-		summary: "Delete a rule, and keep replicating the volumes that it has matched"},
+	registerNoContent(e, route{id: "DeleteReplicationRule", pattern: "DELETE /peers/{peer}/rules",
+		action: auth.ManageReplication, summary: "Delete a rule, and keep replicating the volumes that it has matched"},
 		func(ctx context.Context, in *ruleRef) error {
 			return e.Replication.DeleteRule(ctx, in.Peer, in.Selector)
 		})
@@ -61,30 +61,31 @@ func (e *handler) peerRoutes() {
 func (e *handler) replicationRoutes() {
 	e.peerRoutes()
 	e.replicaRoutes()
-	answer(e, route{id: "Replications", pattern: "GET /replications", action: auth.Read,
+	register(e, route{id: "Replications", pattern: "GET /replications", action: auth.Read,
 		summary: "List the volumes that are sources or replicas"},
 		func(ctx context.Context, in *api.Paging) (api.Page[api.Replication], error) {
 			return e.Replication.List(ctx, *in)
 		})
-	answer(e, route{id: "CreateReplication", pattern: "POST /replications", action: auth.ManageReplication,
+	register(e, route{id: "CreateReplication", pattern: "POST /replications", action: auth.ManageReplication,
 		status:  http.StatusCreated,
 		summary: "Replicate volumes to a peer, or change their interval and retention"},
 		func(ctx context.Context, in *body[api.CreateReplication]) (api.Replication, error) {
 			return e.Replication.Create(ctx, in.Body)
 		})
-	answer(e, route{id: "Replication", pattern: "GET /replications/{volume}", action: auth.Read,
+	register(e, route{id: "Replication", pattern: "GET /replications/{volume}", action: auth.Read,
 		summary: "Show a volume's replication"},
 		func(ctx context.Context, in *volumeRef) (api.Replication, error) {
 			return e.Replication.Get(ctx, in.Volume)
 		})
-	answer(e, route{id: "SyncReplication", pattern: "POST /replications/{volume}/sync", action: auth.ManageReplication,
+	register(e, route{id: "SyncReplication", pattern: "POST /replications/{volume}/sync",
+		action:  auth.ManageReplication,
 		status:  http.StatusAccepted,
 		summary: "Start a transfer now"},
 		func(ctx context.Context, in *volumeRef) (api.Job, error) { return e.Replication.Sync(ctx, in.Volume) })
-	perform(e, route{id: "DeleteReplication", pattern: "DELETE /replications/{volume}", action: auth.ManageReplication,
-		summary: "Stop replicating a volume and its group, and keep the replicas"},
+	registerNoContent(e, route{id: "DeleteReplication", pattern: "DELETE /replications/{volume}",
+		action: auth.ManageReplication, summary: "Stop replicating a volume and its group, and keep the replicas"},
 		func(ctx context.Context, in *volumeRef) error { return e.Replication.Delete(ctx, in.Volume) })
-	answer(e, route{id: "Promote", pattern: "POST /volumes/{volume}/promote", action: auth.Promote,
+	register(e, route{id: "Promote", pattern: "POST /volumes/{volume}/promote", action: auth.Promote,
 		status:  http.StatusAccepted,
 		summary: "Make a replica the volume, with the rest of its group"},
 		func(ctx context.Context, in *promotion) (api.Promotion, error) {

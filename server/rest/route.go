@@ -44,8 +44,8 @@ type none struct{}
 // body is a request or a reply that is JSON and nothing else.
 type body[T any] struct{ Body T }
 
-// answer registers a route whose reply has a body.
-func answer[In, Out any](e *handler, r route, handle func(context.Context, *In) (Out, error)) {
+// register registers a route whose reply has a body.
+func register[In, Out any](e *handler, r route, handle func(context.Context, *In) (Out, error)) {
 	huma.Register(e.api, e.operation(r), func(ctx context.Context, in *In) (*body[Out], error) {
 		if list, isList := any(in).(paged); isList {
 			if err := e.memory.admitList(ctx, list); err != nil {
@@ -60,8 +60,8 @@ func answer[In, Out any](e *handler, r route, handle func(context.Context, *In) 
 	})
 }
 
-// perform registers a route whose reply has no body.
-func perform[In any](e *handler, r route, handle func(context.Context, *In) error) {
+// registerNoContent registers a route whose reply has no body.
+func registerNoContent[In any](e *handler, r route, handle func(context.Context, *In) error) {
 	huma.Register(e.api, e.operation(r), func(ctx context.Context, in *In) (*none, error) {
 		if err := handle(ctx, in); err != nil {
 			return nil, e.toProblem(ctx, err)

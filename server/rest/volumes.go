@@ -32,12 +32,13 @@ type grantRef struct {
 }
 
 func (e *handler) volumeRoutes() {
-	answer(e, route{id: "Volumes", pattern: "GET /volumes", action: auth.Read,
+	register(e, route{id: "Volumes", pattern: "GET /volumes", action: auth.Read,
 		summary: "List volumes, or the trash"},
 		func(ctx context.Context, in *api.VolumeFilter) (api.Page[api.Volume], error) {
 			return e.Storage.Volumes.List(ctx, *in)
 		})
-	answer(e, route{id: "CreateVolume", pattern: "POST /volumes", action: auth.CreateVolume, status: http.StatusCreated,
+	register(e, route{id: "CreateVolume", pattern: "POST /volumes", action: auth.CreateVolume,
+		status:  http.StatusCreated,
 		summary: "Create, clone or adopt a volume"},
 		func(ctx context.Context, in *body[api.CreateVolume]) (api.Volume, error) {
 			if in.Body.AdoptPath != "" {
@@ -47,7 +48,7 @@ func (e *handler) volumeRoutes() {
 			}
 			return e.Storage.Volumes.Create(ctx, in.Body)
 		})
-	answer(e, route{id: "Volume", pattern: "GET /volumes/{volume}", action: auth.Read,
+	register(e, route{id: "Volume", pattern: "GET /volumes/{volume}", action: auth.Read,
 		summary: "Show a volume"},
 		func(ctx context.Context, in *volumeQuery) (api.Volume, error) {
 			if !in.Secrets {
@@ -58,43 +59,42 @@ func (e *handler) volumeRoutes() {
 			}
 			return e.Storage.Volumes.GetWithSecrets(ctx, in.Volume)
 		})
-	answer(e, route{id: "UpdateVolume", pattern: "PATCH /volumes/{volume}", action: auth.UpdateVolume,
+	register(e, route{id: "UpdateVolume", pattern: "PATCH /volumes/{volume}", action: auth.UpdateVolume,
 		summary: "Resize a volume, or change its labels or protocols"},
 		func(ctx context.Context, in *volumeChange[api.UpdateVolume]) (api.Volume, error) {
 			return e.Storage.Volumes.Update(ctx, in.Volume, in.Body)
 		})
-	perform(e, route{id: "DeleteVolume", pattern: "DELETE /volumes/{volume}", action: auth.DeleteVolume,
+	registerNoContent(e, route{id: "DeleteVolume", pattern: "DELETE /volumes/{volume}", action: auth.DeleteVolume,
 		summary: "Move a volume to the trash"},
 		func(ctx context.Context, in *volumeRef) error {
 			return e.Storage.Volumes.Delete(ctx, in.Volume)
 		})
-	answer(e, route{id: "UndeleteVolume", pattern: "POST /volumes/{volume}/undelete", action: auth.UndeleteVolume,
+	register(e, route{id: "UndeleteVolume", pattern: "POST /volumes/{volume}/undelete", action: auth.UndeleteVolume,
 		summary: "Restore a volume from the trash"},
 		func(ctx context.Context, in *volumeChange[*api.Undelete]) (api.Volume, error) {
 			return e.Storage.Volumes.Undelete(ctx, in.Volume, *cmp.Or(in.Body, &api.Undelete{}))
 		})
-	perform(e, route{id: "PurgeVolume", pattern: "POST /volumes/{volume}/purge", action: auth.PurgeVolume,
+	registerNoContent(e, route{id: "PurgeVolume", pattern: "POST /volumes/{volume}/purge", action: auth.PurgeVolume,
 		summary: "Remove a volume from the trash permanently"},
 		func(ctx context.Context, in *volumeRef) error {
 			return e.Storage.Volumes.Purge(ctx, in.Volume)
 		})
-	answer(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password",
-		action:  auth.RotatePassword,
-		summary: "Give a volume a new SMB password or new CHAP secrets"},
+	register(e, route{id: "RotatePassword", pattern: "POST /volumes/{volume}/rotate-password",
+		action: auth.RotatePassword, summary: "Give a volume a new SMB password or new CHAP secrets"},
 		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
 			return e.Storage.Volumes.RotatePassword(ctx, in.Volume)
 		})
-	answer(e, route{id: "ClearFault", pattern: "POST /volumes/{volume}/clear-fault", action: auth.ClearFault,
+	register(e, route{id: "ClearFault", pattern: "POST /volumes/{volume}/clear-fault", action: auth.ClearFault,
 		summary: "Let initiators that may have lost writes use a block volume again"},
 		func(ctx context.Context, in *volumeRef) (api.Volume, error) {
 			return e.Storage.Volumes.ClearFault(ctx, in.Volume)
 		})
-	answer(e, route{id: "Allow", pattern: "PUT /volumes/{volume}/grants", action: auth.ChangeGrants,
+	register(e, route{id: "Allow", pattern: "PUT /volumes/{volume}/grants", action: auth.ChangeGrants,
 		summary: "Add or replace a grant"},
 		func(ctx context.Context, in *volumeChange[api.Grant]) (api.Volume, error) {
 			return e.Storage.Volumes.Allow(ctx, in.Volume, in.Body)
 		})
-	answer(e, route{id: "Deny", pattern: "DELETE /volumes/{volume}/grants", action: auth.ChangeGrants,
+	register(e, route{id: "Deny", pattern: "DELETE /volumes/{volume}/grants", action: auth.ChangeGrants,
 		summary: "Remove a grant, and fence its clients"},
 		func(ctx context.Context, in *grantRef) (api.Volume, error) {
 			options := api.DenyOptions{Widen: in.Widen, MustExist: in.MustExist}

@@ -230,15 +230,15 @@ func (e entry) problem(now time.Time) string {
 
 func formatTime(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
 
-// Concerns returns the schedules that have failed or are overdue. It reads only memory.
-func (s *Service) Concerns() []report.Concern {
-	var concerns []report.Concern
+// Alarms returns the schedules that have failed or are overdue. It reads only memory.
+func (s *Service) Alarms() []report.Alarm {
+	var alarms []report.Alarm
 	for _, e := range s.all() {
 		if problem := e.problem(s.now()); problem != "" {
-			concerns = append(concerns, e.plan.subject().Concern(api.SeverityError, problem))
+			alarms = append(alarms, e.plan.subject().Alarm(api.SeverityError, problem))
 		}
 	}
-	return concerns
+	return alarms
 }
 
 // Protection is a [protection.Source]. It names the schedules that will take snapshots of a volume.

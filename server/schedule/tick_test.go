@@ -54,8 +54,8 @@ func TestASlowRunIsNeverOverlappedAndMakesTheNextOverdue(t *testing.T) {
 		Equal(t, w.show().Overdue, false)
 		w.passHours(3)
 		Equal(t, []any{w.show().Overdue, w.countEvents("schedule.overdue"), w.mostCopying}, []any{true, 1, 1})
-		if concerns := w.Concerns(); len(concerns) != 1 || !strings.Contains(concerns[0].Message, "still running") {
-			t.Errorf("the concerns are %v", concerns)
+		if alarms := w.Alarms(); len(alarms) != 1 || !strings.Contains(alarms[0].Message, "still running") {
+			t.Errorf("the alarms are %v", alarms)
 		}
 
 		close(w.gate)
@@ -63,7 +63,7 @@ func TestASlowRunIsNeverOverlappedAndMakesTheNextOverdue(t *testing.T) {
 		w.pass(time.Minute)
 		w.pass(time.Minute)
 		w.requireTimes("db", "4T05:10 4T05:11")
-		Equal(t, len(w.Concerns()), 0)
+		Equal(t, len(w.Alarms()), 0)
 	})
 }
 

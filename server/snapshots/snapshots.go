@@ -156,14 +156,14 @@ func (s *Service) view(snapshot *catalog.Snapshot) api.Snapshot {
 	return view
 }
 
-// Concerns returns an error for each failed snapshot of a pool.
-func (s *Service) Concerns(p *pools.Pool) []report.Concern {
-	var concerns []report.Concern
+// Alarms returns an error for each failed snapshot of a pool.
+func (s *Service) Alarms(p *pools.Pool) []report.Alarm {
+	var alarms []report.Alarm
 	for _, snapshot := range s.Catalog.SnapshotsOn(p) {
 		if r := snapshot.Record(); r.State == api.StateFailed {
-			concerns = append(concerns,
-				snapshot.Subject().Concern(api.SeverityError, r.Problem+"; take it again, or delete it"))
+			alarms = append(alarms,
+				snapshot.Subject().Alarm(api.SeverityError, r.Problem+"; take it again, or delete it"))
 		}
 	}
-	return concerns
+	return alarms
 }

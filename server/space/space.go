@@ -152,15 +152,15 @@ func (a *Accountant) View(p *pools.Pool) api.Space {
 	return view
 }
 
-// Concerns returns the shortages of a pool itself, and those of its volumes.
-func (a *Accountant) Concerns(p *pools.Pool) (ofPool, ofVolumes []report.Concern) {
+// Alarms returns the shortages of a pool itself, and those of its volumes.
+func (a *Accountant) Alarms(p *pools.Pool) (ofPool, ofVolumes []report.Alarm) {
 	for _, alert := range a.Ledger(p).Alerts() {
-		concern := report.Concern{Severity: alert.Severity, Pool: p.Name(), Message: alert.Message}
+		alarm := report.Alarm{Severity: alert.Severity, Pool: p.Name(), Message: alert.Message}
 		if alert.Volume == (store.ID{}) {
-			ofPool = append(ofPool, concern)
+			ofPool = append(ofPool, alarm)
 		} else {
-			concern.VolumeID = alert.Volume.String()
-			ofVolumes = append(ofVolumes, concern)
+			alarm.VolumeID = alert.Volume.String()
+			ofVolumes = append(ofVolumes, alarm)
 		}
 	}
 	return ofPool, ofVolumes

@@ -30,7 +30,7 @@ func (r Reader) Audit(ctx context.Context, pool string) (recovery.Audit, error) 
 
 func (r Reader) Summaries() []volumes.Summary { return r.storage.Volumes.Summaries() }
 
-func (r Reader) Concerns() []report.Concern { return r.storage.Concerns() }
+func (r Reader) Alarms() []report.Alarm { return r.storage.Alarms() }
 
 func (r Reader) Snapshots(ctx context.Context, filter api.SnapshotFilter) (api.Page[api.Snapshot], error) {
 	return r.storage.Snapshots.List(ctx, filter)

@@ -10,8 +10,8 @@ import (
 	"stowage.dev/stowage/server/report"
 )
 
-// maxVolumeConcerns bounds the volumes and snapshots that Concerns names.
-const maxVolumeConcerns = 100
+// maxVolumeAlarms bounds the volumes and snapshots that Alarms names.
+const maxVolumeAlarms = 100
 
 // Events returns a page of events, the newest first. The events of a purged volume are found by its ID.
 func (s *Storage) Events(ctx context.Context, filter api.EventFilter) (api.Page[api.Event], error) {
@@ -35,47 +35,47 @@ func (s *Storage) CountPendingGrants() int {
 	return s.Exports.Revocations().Count() + s.Groups.CountPending()
 }
 
-// Concerns returns what is wrong now, the errors first. It reads only memory.
-func (s *Storage) Concerns() []report.Concern {
-	var concerns, ofVolumes []report.Concern
+// Alarms returns what is wrong now, the errors first. It reads only memory.
+func (s *Storage) Alarms() []report.Alarm {
+	var alarms, ofVolumes []report.Alarm
 	if err := s.events.Err(); err != nil {
-		concerns = append(concerns, report.Concern{Severity: api.SeverityError, Message: err.Error()})
+		alarms = append(alarms, report.Alarm{Severity: api.SeverityError, Message: err.Error()})
 	}
-	for _, source := range s.moreConcerns {
-		concerns = append(concerns, source()...)
+	for _, source := range s.moreAlarms {
+		alarms = append(alarms, source()...)
 	}
 	for _, p := range s.Pools.All() {
-		concerns = append(concerns, s.poolConcerns(p)...)
-		if p.Err() == nil { // An offline pool is one concern, and not one for each of its volumes.
-			ofPool, filling := s.Space.Concerns(p)
-			concerns = append(concerns, ofPool...)
-			ofVolumes = slices.Concat(ofVolumes, filling, s.Volumes.Concerns(p), s.Snapshots.Concerns(p))
+		alarms = append(alarms, s.poolAlarms(p)...)
+		if p.Err() == nil { // An offline pool is one alarm, and not one for each of its volumes.
+			ofPool, filling := s.Space.Alarms(p)
+			alarms = append(alarms, ofPool...)
+			ofVolumes = slices.Concat(ofVolumes, filling, s.Volumes.Alarms(p), s.Snapshots.Alarms(p))
 		}
 	}
 	slices.SortFunc(ofVolumes, worstFirst)
-	concerns = append(concerns, ofVolumes[:min(len(ofVolumes), maxVolumeConcerns)]...)
-	slices.SortFunc(concerns, worstFirst)
-	return concerns
+	alarms = append(alarms, ofVolumes[:min(len(ofVolumes), maxVolumeAlarms)]...)
+	slices.SortFunc(alarms, worstFirst)
+	return alarms
 }
 
-func (s *Storage) poolConcerns(p *pools.Pool) []report.Concern {
+func (s *Storage) poolAlarms(p *pools.Pool) []report.Alarm {
 	onDisk, err := p.Online()
 	if err != nil {
-		return []report.Concern{{Severity: api.SeverityError, Pool: p.Name(), Message: err.Error()}}
+		return []report.Alarm{{Severity: api.SeverityError, Pool: p.Name(), Message: err.Error()}}
 	}
-	var concerns []report.Concern
+	var alarms []report.Alarm
 	about := p.Subject()
 	for _, mismatch := range s.Recovery.Mismatches(p) {
-		concerns = append(concerns,
-			report.Concern{Severity: api.SeverityWarning, Pool: p.Name(), Message: about.Title + " " + mismatch})
+		alarms = append(alarms,
+			report.Alarm{Severity: api.SeverityWarning, Pool: p.Name(), Message: about.Title + " " + mismatch})
 	}
 	for _, warning := range s.Catalog.InfoOf(p, onDisk).Warnings() {
-		concerns = append(concerns, about.Concern(api.SeverityWarning, warning))
+		alarms = append(alarms, about.Alarm(api.SeverityWarning, warning))
 	}
-	return concerns
+	return alarms
 }
 
 // worstFirst relies on "error" sorting before "warning".
-func worstFirst(a, b report.Concern) int {
+func worstFirst(a, b report.Alarm) int {
 	return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.Message, b.Message))
 }

@@ -15,9 +15,9 @@ func TestTheWarningAboutTheFirstPoolEndsOnceItsAdviceIsFollowed(t *testing.T) {
 		t.Helper()
 		shown := map[string]string{"card": strings.Join(Got(a.Pools.Get(a.Ctx, "default"))(t).Warnings, "")}
 		shown["alarm"], shown["doctor"] = "", ""
-		for _, concern := range a.Concerns() {
-			if concern.Pool == "default" {
-				shown["alarm"] += concern.Message
+		for _, alarm := range a.Alarms() {
+			if alarm.Pool == "default" {
+				shown["alarm"] += alarm.Message
 			}
 		}
 		for _, finding := range Got(a.Recovery.Audit(a.Ctx, "default"))(t).Findings {

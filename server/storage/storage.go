@@ -95,8 +95,8 @@ type Storage struct {
 	Reconciler *reconcile.Reconciler
 	Report     *report.Reporter
 
-	events       *events.Log
-	moreConcerns []func() []report.Concern
+	events     *events.Log
+	moreAlarms []func() []report.Alarm
 }
 
 // Open reads the inventory, opens the pools, finishes or undoes what was interrupted, and publishes the volumes. It

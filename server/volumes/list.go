@@ -107,17 +107,17 @@ func (s *Service) Summaries() []Summary {
 	return summaries
 }
 
-// Concerns returns what is wrong with the volumes of a pool. It reads only memory.
-func (s *Service) Concerns(p *pools.Pool) []report.Concern {
-	var concerns []report.Concern
+// Alarms returns what is wrong with the volumes of a pool. It reads only memory.
+func (s *Service) Alarms(p *pools.Pool) []report.Alarm {
+	var alarms []report.Alarm
 	for _, v := range s.Catalog.VolumesOn(p) {
 		r := v.Record()
 		if r.Trashed() {
 			continue
 		}
 		if _, problem := s.Catalog.Condition(v); problem != "" {
-			concerns = append(concerns, v.Subject().Concern(api.SeverityError, problem))
+			alarms = append(alarms, v.Subject().Alarm(api.SeverityError, problem))
 		}
 	}
-	return concerns
+	return alarms
 }

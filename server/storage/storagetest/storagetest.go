@@ -332,7 +332,7 @@ func (a *Appliance) AwaitEvent(kind, words string) {
 }
 
 func (a *Appliance) NeedsAttention(words string) bool {
-	return slices.ContainsFunc(a.Concerns(), func(c report.Concern) bool { return strings.Contains(c.Message, words) })
+	return slices.ContainsFunc(a.Alarms(), func(c report.Alarm) bool { return strings.Contains(c.Message, words) })
 }
 
 // AttachAs connects as a gateway would.
