@@ -64,8 +64,8 @@ func (c *Client) Allow(ctx context.Context, volume string, grant api.Grant) (api
 	return call[api.Volume](ctx, c, http.MethodPut, route{"volumes", volume, "grants"}, nil, &grant)
 }
 
-// Deny removes a grant, if it is there. When it returns without an error, the clients that only this
-// grant admitted have no I/O in flight, and none follows.
+// Deny removes a grant, if it is there. When it returns without an error, the clients that lose their access have no
+// I/O in flight, and can start no more.
 func (c *Client) Deny(ctx context.Context, volume, who string) (api.Volume, error) {
 	return c.DenyWith(ctx, volume, who, api.DenyOptions{})
 }

@@ -42,7 +42,9 @@ given with --config (data-dir: /srv/stowage). On SIGTERM, the server finishes re
 				return err
 			}
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // Keep serving if the log's pipe is closed.
-			defer runtime.KeepAlive(tuneRuntime())
+			// The ballast makes garbage collections rarer, but only for as long as it is reachable.
+			ballast := tuneRuntime()
+			defer runtime.KeepAlive(ballast)
 			return server.Run(command.Context(), config, version, command.ErrOrStderr())
 		},
 	}
