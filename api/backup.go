@@ -8,7 +8,7 @@ import (
 // BackupTarget is a restic repository that holds backups. It never shows a secret.
 type BackupTarget struct {
 	Name       string            `json:"name"`
-	Repository string            `json:"repository" doc:"As restic takes it, without a password that it contains."`
+	Repository string            `json:"repository" doc:"Its address in restic's syntax, with any password removed."`
 	EnvNames   []string          `json:"env_names,omitempty" doc:"The environment variables that restic gets."`
 	Options    map[string]string `json:"options,omitempty"`
 	BackupTargetSettings
@@ -75,9 +75,9 @@ type Backup struct {
 	Appliance    string     `json:"appliance" doc:"The ID of the appliance that made it."`
 	Host         string     `json:"host" doc:"That appliance's host name."`
 	Schedule     string     `json:"schedule,omitempty" doc:"The schedule whose retention applies to it."`
-	Group        string     `json:"group" doc:"An ID that it shares with the backups that were made together with it."`
+	Group        string     `json:"group" doc:"The ID of its backup group: the backups that were made together."`
 	GroupSize    int        `json:"group_size" doc:"How many volumes were to be backed up together."`
-	Caveat       string     `json:"caveat,omitempty" doc:"Why it is not of one point in time, if it isn't."`
+	Caveat       string     `json:"caveat,omitempty" doc:"Why its files may be from different moments, if so."`
 	SnapshotAt   time.Time  `json:"snapshot_at" doc:"The point in time that it holds."`
 	CompletedAt  time.Time  `json:"completed_at"`
 }

@@ -32,7 +32,7 @@ func ParseEnv(text string) (map[string]string, error) {
 				i+1).At("env")
 		}
 		if earlier, repeated := env[name]; repeated && earlier != value {
-			return nil, Errorf(CodeInvalid, "line %d of the variables sets one a second time; remove one",
+			return nil, Errorf(CodeInvalid, "line %d gives a variable a second, different value; keep only one",
 				i+1).At("env")
 		}
 		env[name] = value

@@ -20,7 +20,7 @@ func MoveNotice(kind VolumeType) string {
 	if kind == TypeBlock {
 		return "A disk stays in use while it moves. Its writes may slow down near the end, and then pause briefly."
 	}
-	return "A file volume is copied while it is in use, but switches only once all of its clients have let go. " +
+	return "A file volume is copied while it is in use, but switches only once all of its clients have unmounted it. " +
 		"Unmount it everywhere when the copy is done, and mount it again after the move."
 }
 

@@ -37,7 +37,7 @@ type Space struct {
 	SnapshotBytes  int64 `json:"snapshot_bytes" doc:"What the snapshots hold and no volume shares, counted once."`
 	TrashBytes     int64 `json:"trash_bytes" doc:"What purging the trash would free."`
 	AvailableBytes int64 `json:"available_bytes" doc:"The size of the largest volume that can be created now."`
-	ShortfallBytes int64 `json:"shortfall_bytes" doc:"At overcommit 1, the space that is missing to fill every volume."`
+	ShortfallBytes int64 `json:"shortfall_bytes" doc:"At overcommit 1, the further space needed to fill every volume."`
 
 	TotalInodes       int64 `json:"total_inodes" doc:"Zero if the filesystem does not limit its inodes."`
 	FreeInodes        int64 `json:"free_inodes"`

@@ -13,7 +13,7 @@ const LabelSchedule = "stowage.dev/schedule"
 type ScheduleSettings struct {
 	Every    string `json:"every,omitempty" doc:"An interval, such as 15m, 1h or 1d. Give this or cron."`
 	Cron     string `json:"cron,omitempty" doc:"Minute, hour, day of month, month and day of week, such as 30 2 * * *."`
-	TimeZone string `json:"time_zone,omitempty" doc:"Of the cron line and of retention's days. Default: UTC."`
+	TimeZone string `json:"time_zone,omitempty" doc:"For cron, and for the periods in keep. Default: UTC."`
 
 	Volumes   []string `json:"volumes,omitempty" doc:"Names or IDs. A reply has names."`
 	Selectors []string `json:"selectors,omitempty" doc:"Also cover each volume that any of these selectors matches."`
@@ -30,15 +30,15 @@ type Schedule struct {
 	Name string `json:"name"`
 	ScheduleSettings
 
-	Paused        bool         `json:"paused"`
-	Covered       int          `json:"covered" doc:"How many volumes it covers now."`
-	NextRunAt     *time.Time   `json:"next_run_at,omitempty" doc:"Absent while it is paused."`
-	Overdue       bool         `json:"overdue" doc:"A run should have started well before now, and has not."`
-	Job           string       `json:"job,omitempty" doc:"The ID of the job of the run in progress."`
-	LastRun       *ScheduleRun `json:"last_run,omitempty" doc:"The last run that has ended."`
-	LastSuccessAt *time.Time   `json:"last_success_at,omitempty" doc:"When the last run without a problem started."`
-	Problem       string       `json:"problem,omitempty" doc:"What needs attention: a failed or an overdue run."`
-	CreatedAt     time.Time    `json:"created_at"`
+	Paused         bool         `json:"paused"`
+	CoveredVolumes int          `json:"covered" doc:"How many volumes it covers now."`
+	NextRunAt      *time.Time   `json:"next_run_at,omitempty" doc:"Absent while it is paused."`
+	Overdue        bool         `json:"overdue" doc:"A run should have started well before now, and has not."`
+	Job            string       `json:"job,omitempty" doc:"The ID of the job of the run in progress."`
+	LastRun        *ScheduleRun `json:"last_run,omitempty" doc:"The last run that has ended."`
+	LastSuccessAt  *time.Time   `json:"last_success_at,omitempty" doc:"When the last run without a problem started."`
+	Problem        string       `json:"problem,omitempty" doc:"What needs attention: a failed or an overdue run."`
+	CreatedAt      time.Time    `json:"created_at"`
 }
 
 // ScheduleRun is the outcome of one run of a schedule.

@@ -47,7 +47,7 @@ func ParseSelector(field, typed string) (Selector, error) {
 		r.key, r.value, r.anyValue = strings.TrimSpace(key), strings.TrimSpace(value), !hasValue
 		if !IsLabelKey(r.key) || !IsOneLine(r.value) || strings.HasPrefix(r.value, "=") {
 			return Selector{}, invalid(field, "%.80q is not a label selector; write KEY=VALUE, KEY!=VALUE, KEY or "+
-				"!KEY, with commas between those that must all hold, such as env=prod,tier!=cache", typed)
+				"!KEY, with commas between those that must all match, such as env=prod,tier!=cache", typed)
 		}
 		selector.requirements = append(selector.requirements, r)
 	}

@@ -19,7 +19,7 @@ type Snapshot struct {
 	Caveat     string            `json:"caveat,omitempty" doc:"Why the copy is not of one point in time, if it isn't."`
 	Held       bool              `json:"held,omitempty" doc:"The snapshot can't be deleted until it is released."`
 	Owner      string            `json:"owner,omitempty" doc:"What took it, such as schedule:hourly."`
-	Group      string            `json:"group,omitempty" doc:"The ID of the group of snapshots that share its instant."`
+	Group      string            `json:"group,omitempty" doc:"The ID of its snapshot group, if it belongs to one."`
 	Labels     map[string]string `json:"labels,omitempty"`
 	CreatedAt  time.Time         `json:"created_at"`
 

@@ -16,7 +16,7 @@ func CleanVolumeType(typed VolumeType) (VolumeType, error) {
 	kind := VolumeType(Fold(string(typed)))
 	if kind != TypeBlock && kind != TypeFile {
 		return "", invalid("type",
-			"%.40q is not a type of volume; use block for a disk, or file for a shared directory", typed)
+			"%.40q is not a type of volume; use block for a disk, or file for a directory", typed)
 	}
 	return kind, nil
 }

@@ -105,7 +105,7 @@ func parseNetwork(field, text string) (netip.Prefix, error) {
 			text, network.Addr(), network.Masked())
 	}
 	if _, isHost := ParseHostAddress(network.Addr().String()); network.IsSingleIP() && !isHost {
-		return netip.Prefix{}, invalid(field, "%q holds no client; write 0.0.0.0/0 to admit all", text)
+		return netip.Prefix{}, invalid(field, "%q matches no client; write 0.0.0.0/0 to allow all", text)
 	}
 	return network, nil
 }

@@ -15,7 +15,7 @@ func (s *apiServer) checkup(ctx context.Context) (api.Checkup, error) {
 	}
 	appliance := doctor.Appliance{
 		Storage: s.storage.Reader(), Info: s.info(), Root: os.Geteuid() == 0, Now: time.Now(),
-		Services: s.serviceErrors(), DataDir: s.dataDir.check(), Schedules: s.schedules.All(),
+		Services: s.serviceErrors(), DataDirErr: s.dataDir.check(), Schedules: s.schedules.All(),
 		Replications:      s.replication.All(),
 		DataDirFilesystem: s.dataDirFilesystem,
 		Ports:             []doctor.Port{port("iscsi", s.iscsiPort), port("nfs", s.nfsPort), port("smb", s.smbPort)},

@@ -154,7 +154,7 @@ func (s *Site) addBackupTarget(v *visit) (*form, error) {
 		nameField("offsite"),
 		{Name: "repository", Label: "Repository", Kind: textField, Required: true,
 			Example: "s3:https://s3.example.com/bucket",
-			Hint:    "A directory on the appliance, or an address of restic’s."},
+			Hint:    "A directory on the appliance, or a restic repository’s URL."},
 	}, backupTargetFields(api.BackupTargetSettings{}, "For a new repository, leave it empty to have one made.",
 		"NAME=VALUE on each line. S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")...)
 	return &form{

@@ -16,7 +16,7 @@ func (s *Site) clearFault(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	return (&form{
 		Title: "Clear the fault of " + volume.Name, Submit: "Clear fault", Back: volumePath(volume),
-		Intro: "Unmount the disk on each client first. A filesystem that is still mounted counts on writes that " +
+		Intro: "Unmount the disk on each client first. A filesystem that is still mounted relies on writes that " +
 			"may be lost, and would be corrupted.",
 		apply: func(*form) (notice, error) {
 			_, err := s.config.Storage.Volumes.ClearFault(v.ctx, volume.ID)

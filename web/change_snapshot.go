@@ -42,7 +42,7 @@ func (s *Site) createSnapshotGroup(v *visit) (*form, error) {
 	return &form{
 		Title: "Snapshot several volumes", Submit: "Take snapshots", Back: "/snapshots",
 		Fields: []*field{volumes, snapshotNameField()},
-		Intro:  "The snapshots are of one instant, as a database and its log need. Either all are taken, or none is.",
+		Intro:  "All volumes are captured at the same instant, as a database and its log need, or none is.",
 		apply: func(f *form) (notice, error) {
 			var request api.CreateSnapshots
 			for volume := range strings.FieldsSeq(strings.ReplaceAll(f.text("volume"), ",", " ")) {

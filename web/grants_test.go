@@ -54,7 +54,7 @@ func TestGroupsAndWhatAHostCanReach(t *testing.T) {
 	u.submit("/volumes/scenes/allow", "who", "group:render")
 	u.get("/access?client=198.51.100.7").has(">scenes</a>").has("group:render")
 	u.submit(u.get("/groups").find(`href="([^"]*remove\?member=198[^"]*)"`), "confirm", "render")
-	u.get("/access?client=198.51.100.7").has("No volume admits")
+	u.get("/access?client=198.51.100.7").has("has access to no volume")
 	u.get("/access?client=nas1").has("is not a client")
 	u.submit("/volumes/scenes/deny?who=group:render", "confirm", "scenes")
 	u.submit("/groups/render/delete", "confirm", "render").has("There is no group yet")

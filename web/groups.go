@@ -54,7 +54,7 @@ func (s *Site) addMembers(v *visit) (*form, error) {
 	group, err := s.config.Storage.Groups.Get(v.ctx, v.PathValue("group"))
 	return &form{
 		Title: "Add members to " + group.Name, Submit: "Add", Back: "/groups", Fields: []*field{membersField("add")},
-		Intro: "They are admitted to every volume that has a grant to the group.",
+		Intro: "They get access to every volume that has a grant to the group.",
 		apply: func(f *form) (notice, error) {
 			request := api.UpdateGroup{Add: api.SplitClients(f.text("add"))}
 			_, err := s.config.Storage.Groups.Update(v.ctx, group.Name, request)
@@ -68,7 +68,7 @@ func (s *Site) removeMember(v *visit) (*form, error) {
 	member, widen := v.URL.Query().Get("member"), widenField()
 	return (&form{
 		Title: fmt.Sprintf("Remove %.300s from %s", member, group.Name), Submit: "Remove", Back: "/groups",
-		Intro: "It is cut off at once from every volume that admits it only through this group, and loses what it " +
+		Intro: "It is cut off at once from every volume that it reaches only through this group, and loses what it " +
 			"has not yet written.",
 		Fields: []*field{widen},
 		apply: func(*form) (notice, error) {

@@ -13,7 +13,7 @@ func TestAVolumeIsRenamedMovedAndDrained(t *testing.T) {
 	a := servertest.Start(t)
 	u, ctx := signIn(t, a, a.Token), t.Context()
 	must(a.Client.CreateVolume(ctx, api.CreateVolume{Name: "web", Type: api.TypeFile, SizeBytes: 1 << 20}))
-	u.get("/volumes/web/move").has("There is no other pool").has("clients have let go")
+	u.get("/volumes/web/move").has("There is no other pool").has("clients have unmounted it")
 	must(a.Client.AddPool(ctx, api.AddPool{Name: "new", Path: t.TempDir()}))
 	arrives := func(pool string) {
 		await.Until(t, "the volume is in pool "+pool, func() bool {

@@ -44,7 +44,7 @@ func (s *Site) testReceiver(v *visit) (*form, error) {
 		Title: "Test receiver " + receiver.Name, Submit: "Send a test message", Back: receiversPath,
 		apply: func(*form) (notice, error) {
 			_, err := s.config.Notify.Test(v.ctx, receiver.Name)
-			return noticef("Receiver “%s” took the test message.", receiver.Name), err
+			return noticef("Receiver “%s” accepted the test message.", receiver.Name), err
 		},
 	}, err
 }

@@ -25,6 +25,6 @@ func TestAReceiverIsAddedTestedAndRemovedWithoutShowingItsURL(t *testing.T) {
 	u.post(http.StatusConflict, "/receivers/ops/test").has("403 Forbidden").lacks("s3cret")
 	u.get("/").has("403 Forbidden")
 	works.Store(true)
-	u.submit("/receivers/ops/test").has("took the test message").lacks("403 Forbidden")
-	u.submit("/receivers/ops/remove", "confirm", "ops").has("Nobody is told")
+	u.submit("/receivers/ops/test").has("accepted the test message").lacks("403 Forbidden")
+	u.submit("/receivers/ops/remove", "confirm", "ops").has("No notifications are sent")
 }

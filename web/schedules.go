@@ -50,13 +50,13 @@ func scheduleFields(shown api.ScheduleSettings) []*field {
 		text("cron", "Cron line", shown.Cron, "30 2 * * *",
 			"Minute, hour, day of the month, month and day of the week."),
 		text("time_zone", "Time zone", shown.TimeZone, "UTC",
-			"Of the cron line and of the days kept, like Europe/Berlin."),
+			"For the cron line and the retention, like Europe/Berlin."),
 		text("volumes", "Volumes", strings.Join(shown.Volumes, ", "), "db, db-log", "Names, separated by commas."),
 		{Name: "selectors", Label: "Label selectors", Kind: linesField,
 			Values: []string{strings.Join(shown.Selectors, "\n")},
 			Hint:   "One on each line, such as env=prod. They also cover volumes that are made later."},
 		{Name: "options", Label: "Options", Kind: checkboxField, Values: options, Choices: []choice{
-			{"all", "Cover every volume, also later ones"}, {"together", "Snapshot the volumes at one instant"},
+			{"all", "Cover every volume, including future ones"}, {"together", "Snapshot the volumes at one instant"},
 		}},
 		text("keep", "Snapshots to keep", formatRetention(shown.Keep), "last 24",
 			"For each volume, such as: last 3, 24 hourly, 7 daily, 4 weekly, 12 monthly."),
@@ -172,7 +172,7 @@ func (s *Site) pauseSchedule(v *visit) (*form, error) {
 }
 
 func (s *Site) resumeSchedule(v *visit) (*form, error) {
-	return s.setPaused(v, false, "Resume", "It runs again from its next time.")
+	return s.setPaused(v, false, "Resume", "It runs again when it is next due. Missed runs are skipped.")
 }
 
 func (s *Site) setPaused(v *visit, paused bool, verb, intro string) (*form, error) {

@@ -57,8 +57,8 @@ func newBackupCreate() *cobra.Command {
 	var target string
 	return addBackupTargetFlag(clientCommand(&cobra.Command{
 		Use: "create VOLUME[@SNAPSHOT]...", Short: "Back up volumes, which may be in use",
-		Long: `Back up volumes, which may be in use. Several volumes are snapshotted at one instant, and form a group.
-A snapshot that belongs to a group brings the group's other snapshots with it.
+		Long: `Back up volumes, which may be in use. Several volumes are snapshotted at the same instant, and form a
+backup group. If you name a snapshot of a snapshot group, the group's other snapshots are backed up too.
 
 Stowage keeps the latest snapshot that it took of each volume, so that the next backup reads only what has changed.
 With -o json, one backup is an object, and a group is an array.`,
@@ -100,8 +100,8 @@ func newBackupList() *cobra.Command {
 		return s.showBackups(backups)
 	})
 	command.Flags().BoolVar(&filter.Refresh, "refresh", false,
-		"read the repositories again, to see what others changed")
-	command.Flags().StringVar(&filter.Group, "group", "", "list only the group with this `ID`")
+		"reread the repositories, to see other appliances' changes")
+	command.Flags().StringVar(&filter.Group, "group", "", "list only the backup group with this `ID`")
 	return addBackupTargetFlag(command, &filter.Target, "target", "list only this `target`")
 }
 
@@ -158,7 +158,7 @@ func newBackupDelete() *cobra.Command {
 func newSettingsSave() *cobra.Command {
 	var target string
 	return addBackupTargetFlag(clientCommand(&cobra.Command{
-		Use: "save", Short: "Back up the settings now; every backup of a volume holds them too",
+		Use: "save", Short: "Back up the settings now; each volume backup includes them too",
 		Example: "  stowage backup settings save --to offsite",
 	}, func(s *session, _ []string) error {
 		started, err := s.backUp(nil, target)

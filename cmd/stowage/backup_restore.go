@@ -16,6 +16,8 @@ const (
 	restorePoolUsage = "the `pool` to restore into (default: one with the old pool's name, or else the default pool)"
 	grantsUsage      = "restore the grants too, except those to Kubernetes nodes"
 	applianceUsage   = "the `ID` or host name of the appliance that made the backups, if there are several"
+
+	noGrantsNote = " It has no grants, so no client can access it until you run `stowage volume allow`."
 )
 
 func newBackupRestore() *cobra.Command {
@@ -41,12 +43,12 @@ func newBackupRestore() *cobra.Command {
 				"`stowage backup restore-all %s --group %s`.", backup.Target, backup.Group)
 		}
 		return showLine(s.printer, volume, "Volume %q holds %q as it was at %s.%s", volume.Name, backup.VolumeName,
-			formatTime(backup.SnapshotAt), either(len(volume.Grants) == 0, " It admits nobody yet.", ""))
+			formatTime(backup.SnapshotAt), either(len(volume.Grants) == 0, noGrantsNote, ""))
 	})
 	flags := command.Flags()
 	flags.StringVar(&request.As, "as", "", "the new volume's `name` (default: the name in the backup)")
 	flags.StringVar(&request.Pool, "pool", "", restorePoolUsage)
-	flags.BoolVar(&request.KeepID, "keep-id", false, "keep the volume's ID and secrets, as a PersistentVolume needs")
+	flags.BoolVar(&request.KeepID, "keep-id", false, "keep the volume's ID and secrets, so its PersistentVolume works")
 	flags.BoolVar(&request.Grants, "grants", false, grantsUsage)
 	completeFlag(command, "pool", complete(poolNames))
 	return addBackupTargetFlag(command, &request.Target, "target", "the `target` to restore from (default: any)")
@@ -78,7 +80,7 @@ exist are skipped, so the command is safe to repeat.`,
 	})
 	flags := command.Flags()
 	flags.StringVar(&request.Appliance, "appliance", "", applianceUsage)
-	flags.StringVar(&request.Group, "group", "", "restore the volumes that were backed up together under this `ID`")
+	flags.StringVar(&request.Group, "group", "", "restore the volumes of the backup group with this `ID`")
 	flags.StringVar(&request.Suffix, "suffix", "", "restore copies with new IDs, and add this `text` to each name")
 	flags.StringVar(&request.Pool, "pool", "", restorePoolUsage)
 	flags.BoolVar(&request.Grants, "grants", false, grantsUsage)
@@ -122,7 +124,9 @@ func newBackupRestoreFile() *cobra.Command {
 func newSettingsRestore() *cobra.Command {
 	var request api.RestoreSettings
 	command := withYesFlag(clientCommand(&cobra.Command{
-		Use: "restore TARGET", Short: "Add the saved settings to this appliance at its next start, and take their CA",
+		Use: "restore TARGET", Short: "Restore an appliance's settings and CA from a backup, at the next start",
+		Long: `Restore an appliance's settings from a backup. They take effect at the next start, which adds the
+saved settings that this appliance lacks, and replaces its certificate authority (CA) with the saved one.`,
 		Example:           "  stowage backup settings restore offsite",
 		ValidArgsFunction: completeFirst(backupTargetNames),
 	}, func(s *session, args []string) error {
@@ -139,6 +143,6 @@ func newSettingsRestore() *cobra.Command {
 	}))
 	command.Flags().StringVar(&request.Appliance, "appliance", "", applianceUsage)
 	command.Flags().StringVar(&request.Group, "group", "",
-		"take the settings saved with this group `ID`, not the newest")
+		"restore the settings that were saved with the backup group of this `ID` (default: the newest settings)")
 	return command
 }

@@ -132,9 +132,9 @@ func valueOf[T any](pointer *T) T { return *cmp.Or(pointer, new(T)) }
 func newTargetAdd() *cobra.Command {
 	var flags backupTargetFlags
 	return flags.addTo(clientCommand(&cobra.Command{
-		Use: "add NAME REPOSITORY", Short: "Create or open a repository, and prove that it takes writes",
-		Long: `Create or open a repository, and prove that it takes writes. REPOSITORY is a directory on the
-appliance, or an address as restic takes it.
+		Use: "add NAME REPOSITORY", Short: "Create or open a repository, and check that it is writable",
+		Long: `Create or open a repository, and check that it is writable. REPOSITORY is a directory on the
+appliance, or a repository address in restic's syntax.
 
 Without --password-file, Stowage makes a password for a new repository and shows it once. Keep it somewhere
 else: without it, nobody can read the backups.`,
@@ -223,7 +223,7 @@ func newTargetList() *cobra.Command {
 
 func newTargetRemove() *cobra.Command {
 	return withYesFlag(clientCommand(&cobra.Command{
-		Use: "remove NAME", Aliases: []string{"rm"}, Short: "Forget a target; its repository stays as it is",
+		Use: "remove NAME", Aliases: []string{"rm"}, Short: "Remove a target, without changing its repository",
 		Example: "  stowage backup target remove usb", ValidArgsFunction: completeFirst(backupTargetNames),
 	}, func(s *session, args []string) error {
 		target, err := s.client.BackupTarget(s.ctx, args[0])

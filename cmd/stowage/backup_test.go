@@ -58,7 +58,7 @@ func TestBackupCommands(t *testing.T) {
 	refuses("backup restore-file web full --to "+dir+"/file", "replaces nothing")
 	refuses("backup restore-file web absent --to "+dir+"/absent", "no such path")
 	require.Equal(t, []string{dir + "/file"}, func() []string { names, _ := filepath.Glob(dir + "/*"); return names }())
-	says("backup restore web --as twin", "It admits nobody yet")
+	says("backup restore web --as twin", "It has no grants")
 	refuses("backup delete web --yes", "is a volume")
 	says("backup list web", id)
 }

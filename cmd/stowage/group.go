@@ -46,7 +46,7 @@ func newGroupCreate() *cobra.Command {
 
 func newGroupAdd() *cobra.Command {
 	return clientCommand(&cobra.Command{
-		Use: "add NAME WHO...", Short: "Add members, and admit them to the group's volumes",
+		Use: "add NAME WHO...", Short: "Add members, and give them access to the group's volumes",
 		Example: "  stowage group add render 192.0.2.40-49", ValidArgsFunction: completeFirst(groupNames),
 	}, func(s *session, args []string) error {
 		members, err := splitMembers(args[1:])
@@ -68,7 +68,7 @@ func newGroupRemove() *cobra.Command {
 		Long: `Remove members, and cut them off from the group's volumes. New requests are refused at once. When the
 command succeeds, those clients have no I/O in flight on any of the volumes.
 
-A client that another member or another grant also admits keeps its access.`,
+A client keeps its access if another member or another grant also covers it.`,
 		Example:           "  stowage group remove render 198.51.100.7",
 		ValidArgsFunction: completeRest(groupNames, groupMembers),
 	}, func(s *session, args []string) error {
@@ -130,7 +130,7 @@ func newGroupList() *cobra.Command {
 
 func newGroupDelete() *cobra.Command {
 	return clientCommand(&cobra.Command{
-		Use: "delete NAME", Short: "Delete a group that no volume admits",
+		Use: "delete NAME", Short: "Delete a client group that no volume has a grant to",
 		Example: "  stowage group delete render", ValidArgsFunction: completeFirst(groupNames),
 	}, func(s *session, args []string) error {
 		if err := s.client.DeleteGroup(s.ctx, args[0]); err != nil {
@@ -142,7 +142,7 @@ func newGroupDelete() *cobra.Command {
 
 func newAccess() *cobra.Command {
 	return clientCommand(&cobra.Command{
-		Use: "access HOST [IQN]", Short: "List the volumes that a host can reach, and the grant that admits it to each",
+		Use: "access HOST [IQN]", Short: "List the volumes that a host can reach, and the grant that gives it access",
 		Long: `List the volumes that a host can reach, and the grant that admits it to each.
 
 HOST is an address, an IQN or node:NAME. Give a host's address and its IQN to see the grants to either.`,

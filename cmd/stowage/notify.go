@@ -35,8 +35,8 @@ func newNotifyAdd() *cobra.Command {
 		urlFile, caFile string
 	)
 	command := clientCommand(&cobra.Command{
-		Use: "add NAME [URL]", Short: "Add a receiver, which is told of events from now on",
-		Long: `Add a receiver, which is told of events from now on.
+		Use: "add NAME [URL]", Short: "Add a receiver, to which new events are sent",
+		Long: `Add a receiver, to which new events are sent.
 
 The URL is a webhook's, or smtp://USER:PASSWORD@HOST?from=ADDRESS&to=ADDRESS for mail. Other users of this
 machine can see a command's arguments, so give a URL that holds a secret with --url-file.`,
@@ -92,7 +92,7 @@ func newNotifyTest() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return showLine(s.printer, receiver, "Receiver %q took the test message.", receiver.Name)
+			return showLine(s.printer, receiver, "Receiver %q accepted the test message.", receiver.Name)
 		}
 		receivers, err := s.receivers()
 		if err != nil {

@@ -178,7 +178,7 @@ func newReplicationDelete() *cobra.Command {
 func newVolumePromote() *cobra.Command {
 	var request api.Promote
 	command := withYesFlag(clientCommand(&cobra.Command{
-		Use: "promote NAME", Short: "Make a replica the volume, with the rest of its group",
+		Use: "promote NAME", Short: "Start serving a replica, and those replicated together with it",
 		Long: `Make a replica the volume, with the rest of its group.
 
 Run it on the appliance that has the replica. The source stops serving, sends its last changes and becomes the
@@ -203,7 +203,7 @@ On a source that is not served because its peer is away, --force serves it witho
 		})
 	}))
 	command.Flags().BoolVar(&request.Force, "force", false,
-		"go on without the other appliance, and without the changes that it has not sent")
+		"promote without the source appliance, and lose the changes that it has not sent")
 	command.Flag("yes").Hidden = true // --force is the confirmation.
 	return command
 }

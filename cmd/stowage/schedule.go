@@ -15,7 +15,7 @@ func newSchedule() *cobra.Command {
 	command := group("schedule", "Take snapshots and backups at set times, and delete old ones",
 		newScheduleCreate(), newScheduleList(), newScheduleShow(), newScheduleSet(), newScheduleRun(),
 		newSchedulePause("pause", "Start no runs until the schedule is resumed", true),
-		newSchedulePause("resume", "Let a paused schedule run again, from its next time", false), newScheduleDelete())
+		newSchedulePause("resume", "Resume a paused schedule; missed runs are skipped", false), newScheduleDelete())
 	command.Aliases = []string{"schedules"}
 	return command
 }
@@ -38,7 +38,7 @@ func newScheduleList() *cobra.Command {
 		const heading = "NAME|STATE|WHEN|VOLUMES|KEEPS|BACKUP TO|LAST SUCCESS|NEXT RUN"
 		return showList(s.printer, schedules, heading, func(schedule api.Schedule) []string {
 			return []string{
-				schedule.Name, schedule.Condition(), schedule.When(), fmt.Sprint(schedule.Covered),
+				schedule.Name, schedule.Condition(), schedule.When(), fmt.Sprint(schedule.CoveredVolumes),
 				schedule.Keep.String(), schedule.BackupTo, formatOptionalTime(schedule.LastSuccessAt),
 				formatOptionalTime(schedule.NextRunAt),
 			}
@@ -68,7 +68,8 @@ func (p *printer) showSchedule(schedule api.Schedule, err error) error {
 		f.add("Job", schedule.Job)
 		f.add("When", schedule.When())
 		f.add("Covers", strings.Join(schedule.Coverage(), "; "))
-		f.add("Volumes now", fmt.Sprint(schedule.Covered)+either(schedule.Together, ", at one instant", ""))
+		f.add("Volumes covered", fmt.Sprint(schedule.CoveredVolumes)+
+			either(schedule.Together, ", all snapshotted at the same instant", ""))
 		f.add("Keeps", schedule.Keep.String())
 		if schedule.BackupTo != "" {
 			f.add("Backs up to", schedule.BackupTo+", keeping "+cmp.Or(schedule.BackupKeep, schedule.Keep).String())
@@ -84,7 +85,7 @@ func (p *printer) showSchedule(schedule api.Schedule, err error) error {
 
 func newScheduleRun() *cobra.Command {
 	return clientCommand(&cobra.Command{
-		Use: "run NAME", Short: "Run a schedule now, with its retention, and wait for it",
+		Use: "run NAME", Short: "Run a schedule now, delete what has expired, and wait for the run",
 		Example: "  stowage schedule run hourly", ValidArgsFunction: completeFirst(scheduleNames),
 	}, func(s *session, args []string) error {
 		job, err := s.client.RunSchedule(s.ctx, args[0])
@@ -98,10 +99,10 @@ func newScheduleRun() *cobra.Command {
 	})
 }
 
-func newSchedulePause(verb, short string, paused bool) *cobra.Command {
+func newSchedulePause(name, short string, paused bool) *cobra.Command {
 	return clientCommand(&cobra.Command{
-		Use: verb + " NAME", Short: short,
-		Example: "  stowage schedule " + verb + " hourly", ValidArgsFunction: completeFirst(scheduleNames),
+		Use: name + " NAME", Short: short,
+		Example: "  stowage schedule " + name + " hourly", ValidArgsFunction: completeFirst(scheduleNames),
 	}, func(s *session, args []string) error {
 		return s.showSchedule(s.client.UpdateSchedule(s.ctx, args[0], api.UpdateSchedule{Paused: &paused}))
 	})

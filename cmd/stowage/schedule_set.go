@@ -44,11 +44,11 @@ func addScheduleFlags(command *cobra.Command, given *api.ScheduleSettings) {
 	flags.StringVar(&given.Every, "every", "", "run at this `interval`, such as 15m, 1h or 1d")
 	flags.StringVar(&given.Cron, "cron", "", "run at the times of this cron `line`, such as \"30 2 * * *\"")
 	flags.StringVar(&given.TimeZone, "time-zone", "",
-		"`zone` of the cron line and of retention's days, such as Europe/Berlin; a new schedule has UTC")
+		"time `zone` for --cron and the --keep periods, such as Europe/Berlin (default for a new schedule: UTC)")
 	flags.StringSliceVar(&given.Volumes, "volume", nil, "cover this `volume`; may be repeated")
 	flags.StringArrayVar(&given.Selectors, "selector", nil,
-		"cover the volumes with the label `KEY=VALUE`, also later ones; may be repeated")
-	flags.BoolVar(&given.All, "all", false, "cover every volume, also later ones")
+		"cover the volumes with the label `KEY=VALUE`, including future ones; may be repeated")
+	flags.BoolVar(&given.All, "all", false, "cover every volume, including future ones")
 	flags.BoolVar(&given.Together, "together", false, "snapshot all of the volumes at one instant")
 	flags.StringVar(&given.BackupTo, "backup-to", "", "copy each new snapshot to this backup `target`")
 	addRetentionFlags(flags, "keep", "snapshots", &given.Keep)

@@ -13,7 +13,8 @@ func newSnapshotCreate() *cobra.Command {
 	command := withYesFlag(clientCommand(&cobra.Command{
 		Use: "create VOLUME[@SNAPSHOT]...", Short: "Take snapshots of volumes at one instant; they may be in use",
 		Long: "Take snapshots of volumes, which may be in use. The default name is the time in UTC.\n" +
-			"Several snapshots are of one instant, and either all are taken or none is. Their JSON is an array.",
+			"Several volumes are snapshotted at the same instant, and either all succeed or none does.\n" +
+			"With -o json, several snapshots are printed as an array.",
 		Example: `  stowage snapshot create db@monday
   stowage snapshot create db db-log`,
 		ValidArgsFunction: complete(volumeNames),

@@ -11,7 +11,7 @@ import (
 
 func newSnapshotShow() *cobra.Command {
 	command := clientCommand(&cobra.Command{
-		Use: "show VOLUME@SNAPSHOT", Short: "Describe a snapshot, and print how to attach a disk's read-only",
+		Use: "show VOLUME@SNAPSHOT", Short: "Describe a snapshot, and print how clients can read it",
 		Example: "  stowage snapshot show db@monday", ValidArgsFunction: completeFirst(snapshotNames),
 	}, func(s *session, args []string) error {
 		snapshot, err := s.client.Snapshot(s.ctx, args[0])

@@ -21,7 +21,7 @@ func newVolumeClearFault() *cobra.Command {
 
 After a failed sync, or a power cut in writeback mode, a disk fails the I/O of the initiators that were using
 it until they have logged out. Use this command for an initiator that can't log out, such as one that has
-rebooted. Unmount the disk on each client first: a filesystem that is still mounted counts on the lost writes,
+rebooted. Unmount the disk on each client first: a filesystem that is still mounted relies on the lost writes,
 and would be corrupted. The command also forgets the sessions that were disconnected without a logout.`,
 		Example: "  stowage volume clear-fault db", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {

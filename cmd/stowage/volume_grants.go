@@ -69,7 +69,8 @@ func newVolumeDeny() *cobra.Command {
 those clients have no I/O in flight. If the pool does not answer, the command fails, and the deny stays in
 force and shows as pending until it can be finished.
 
-WHO is written as in the grant, or is a list with commas. A client that another grant also admits keeps its access.`,
+Write WHO as it is in the grant, or give a list with commas. A client keeps its access if another grant
+also covers it.`,
 		Example: "  stowage volume deny db 192.0.2.11", ValidArgsFunction: completeRest(volumeNames, grantedClients),
 	}, func(s *session, args []string) error {
 		clients, err := parseClients(args[1:])
@@ -96,7 +97,7 @@ WHO is written as in the grant, or is a list with commas. A client that another 
 		for _, who := range clients {
 			for _, grant := range volume.Grants {
 				if wider, _ := api.ParseWho("", grant.Who); wider.Covers(who) {
-					s.notef("Warning: %s is not cut off, since the grant to %s admits it too.", who, grant.Who)
+					s.notef("Warning: %s is not cut off, since the grant to %s covers it too.", who, grant.Who)
 				}
 			}
 		}

@@ -12,7 +12,8 @@ func newVolumeMove() *cobra.Command {
 		Use: "move NAME", Short: "Move a volume and its snapshots to another pool",
 		Long: `Move a volume and its snapshots to another pool. It keeps its ID, its grants and its secrets.
 
-A disk stays in use. A file volume is copied while it is in use, and switches once its clients have let go.`,
+A disk stays in use. A file volume is copied while it is in use, and switches to the new pool once all of
+its clients have unmounted it.`,
 		Example: "  stowage volume move db --pool fast", ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		if request.Pool == "" {

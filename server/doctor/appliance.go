@@ -27,7 +27,7 @@ type Appliance struct {
 	Ports        []Port            // The gateways' ports, as advertised to clients.
 	Certificate  *x509.Certificate // Nil if the API is plain HTTP.
 	Services     map[string]error  // By the flag that enables it, such as "nfs": why a service is down, or nil.
-	DataDir      error             // Why the data directory is not writable, or nil.
+	DataDirErr   error             // Why the data directory is not writable, or nil.
 	Root         bool
 	Now          time.Time
 
@@ -55,7 +55,7 @@ func (a Appliance) checkServices() (findings []api.Finding) {
 		c := check{"service", name}
 		finding := c.pass("it is running")
 		if err := a.Services[name]; err != nil {
-			remedy := "remove that cause, and it starts by itself; or turn it off with --" + name + " off"
+			remedy := "fix that cause, and the service starts by itself; or turn it off with --" + name + " off"
 			finding = c.fail(remedy, "%v", err)
 		}
 		findings = append(findings, finding)
@@ -65,10 +65,10 @@ func (a Appliance) checkServices() (findings []api.Finding) {
 
 func (a Appliance) checkDataDir() api.Finding {
 	c := check{name: "data-directory"}
-	if a.DataDir != nil {
-		return c.fail("look at `dmesg`; if the filesystem is frozen, run `fsfreeze --unfreeze` on it", "%v", a.DataDir)
+	if err := a.DataDirErr; err != nil {
+		return c.fail("look at `dmesg`; if the filesystem is frozen, run `fsfreeze --unfreeze` on it", "%v", err)
 	}
-	return c.pass("it takes writes")
+	return c.pass("it is writable")
 }
 
 func (a Appliance) checkAddress() api.Finding {
@@ -101,7 +101,7 @@ func (a Appliance) checkCertificate() api.Finding {
 		return c.warn(replace, "it expires on %s", certificate.NotAfter.Format(time.DateOnly))
 	case reachable && certificate.VerifyHostname(public.Hostname()) != nil:
 		return c.warn("stowage serve --advertise NAME, with a name that the certificate has",
-			"it does not name %s, at which clients are told to call", public.Hostname())
+			"it does not name %s, which is the API's advertised host", public.Hostname())
 	}
 	return c.pass("it is valid until %s", certificate.NotAfter.Format(time.DateOnly))
 }

@@ -85,7 +85,7 @@ func TestEachCheckOfAnAppliancePassesAndFails(t *testing.T) {
 			s.audit.Findings[1] = pool.Finding{Check: "lustre-root-quota", Inconclusive: true, Remedy: "lctl get_param"}
 		}},
 		{"service smb", failure, func(s *applianceSetup) { s.Services["smb"] = errors.New("no smbd") }},
-		{"data-directory", failure, func(s *applianceSetup) { s.DataDir = errors.New("it is frozen") }},
+		{"data-directory", failure, func(s *applianceSetup) { s.DataDirErr = errors.New("it is frozen") }},
 		{"port nfs", failure, func(s *applianceSetup) { s.stopPort() }},
 		{"advertised-address", warning, func(s *applianceSetup) { s.Info.Host = "::1" }},
 		{"certificate", warning, func(s *applianceSetup) { s.Certificate = nil }},

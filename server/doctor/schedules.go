@@ -18,8 +18,8 @@ func checkSchedule(s api.Schedule) api.Finding {
 		return c.fail("remove that cause, then run `stowage schedule run "+s.Name+"`", "%s", s.Problem)
 	case s.Paused:
 		return c.warn("stowage schedule resume "+s.Name, "it is paused, so it takes no snapshots")
-	case s.Covered == 0:
+	case s.CoveredVolumes == 0:
 		return c.warn("stowage schedule set "+s.Name+" --volume VOLUME", "it covers no volume")
 	}
-	return c.pass("it is on time; volumes covered: %d", s.Covered)
+	return c.pass("it is on time; volumes covered: %d", s.CoveredVolumes)
 }

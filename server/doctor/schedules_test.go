@@ -13,10 +13,11 @@ func TestAScheduleThatProtectsNothingIsAFinding(t *testing.T) {
 		verdict  api.Verdict
 		remedy   string
 	}{
-		{api.Schedule{Covered: 1}, api.VerdictOK, ""},
-		{api.Schedule{Covered: 1, Problem: "it failed"}, api.VerdictFailure, "schedule run"},
-		{api.Schedule{Covered: 1, Problem: "it is late", Overdue: true, Job: "7"}, api.VerdictFailure, "job cancel 7"},
-		{api.Schedule{Covered: 1, Paused: true}, api.VerdictWarning, "schedule resume"},
+		{api.Schedule{CoveredVolumes: 1}, api.VerdictOK, ""},
+		{api.Schedule{CoveredVolumes: 1, Problem: "it failed"}, api.VerdictFailure, "schedule run"},
+		{api.Schedule{CoveredVolumes: 1, Problem: "it is late", Overdue: true, Job: "7"},
+			api.VerdictFailure, "job cancel 7"},
+		{api.Schedule{CoveredVolumes: 1, Paused: true}, api.VerdictWarning, "schedule resume"},
 		{api.Schedule{}, api.VerdictWarning, "--volume"},
 	} {
 		if got := checkSchedule(c.schedule); got.Verdict != c.verdict || !strings.Contains(got.Remedy, c.remedy) {

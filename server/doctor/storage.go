@@ -85,7 +85,7 @@ func checkSpace(p api.Pool) api.Finding {
 	switch fill := max(space.PercentUsed(), space.PercentInodesUsed()); {
 	case space.Shortfall() != "":
 		return c.fail("remove other programs' files from its filesystem; or "+remedy,
-			"it is %s short of what its volumes may hold; %s", space.Shortfall(), summary)
+			"it is %s short of what its volumes need when full; %s", space.Shortfall(), summary)
 	case fill >= api.PoolErrorPercent:
 		return c.fail(remedy, "%s", summary)
 	case fill >= api.PoolWarningPercent:

@@ -68,7 +68,7 @@ func (l List) With(grant api.Grant, volume, field string) (List, error) {
 	}
 	if _, isGroup := GroupOf(grant); isGroup && l.countGroups() >= MaxGroups {
 		return l, api.Errorf(api.CodeTooLarge,
-			"volume %q admits %d groups, which is the limit; merge some of them", volume, MaxGroups).At(field)
+			"volume %q has grants to %d groups, which is the limit; merge some of them", volume, MaxGroups).At(field)
 	}
 	if len(l) >= Max {
 		return l, api.Errorf(api.CodeTooLarge,

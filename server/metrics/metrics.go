@@ -97,7 +97,7 @@ var (
 	expiry      = describe("certificate_expiry_timestamp_seconds", "When the API's certificate expires.")
 	alarms      = describe("concerns", "Problems that need attention now.", "severity")
 	serviceUp   = describe("service_up", "1 if a service that is turned on is running.", "service")
-	dataDirUp   = describe("data_directory_writable", "1 if the data directory takes writes.")
+	dataDirUp   = describe("data_directory_writable", "1 if the data directory is writable.")
 	connections = describe("connections", "Clients that are using a volume.", "protocol")
 
 	poolOnline      = describe("pool_online", "1 if the pool can be used.", "pool")

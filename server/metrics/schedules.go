@@ -15,7 +15,7 @@ func (s Sources) collectSchedules(out sink) {
 		out.gauge(scheduleFailed, number[schedule.LastRun != nil && schedule.LastRun.Problem != ""], schedule.Name)
 		out.gauge(scheduleOverdue, number[schedule.Overdue], schedule.Name)
 		out.gauge(schedulePaused, number[schedule.Paused], schedule.Name)
-		out.gauge(scheduleVolumes, int64(schedule.Covered), schedule.Name)
+		out.gauge(scheduleVolumes, int64(schedule.CoveredVolumes), schedule.Name)
 		if at := schedule.LastSuccessAt; at != nil {
 			out.gauge(scheduleSuccess, at.Unix(), schedule.Name)
 		}

@@ -247,7 +247,7 @@ func (s *Service) Test(ctx context.Context, name string) (api.Receiver, error) {
 		if errors.Is(err, context.Canceled) {
 			return api.Receiver{}, err
 		}
-		return api.Receiver{}, api.Errorf(api.CodePrecondition, "receiver %q did not take the test message: %v",
+		return api.Receiver{}, api.Errorf(api.CodePrecondition, "receiver %q did not accept the test message: %v",
 			r.name, err)
 	}
 	r.tested.Store(true)

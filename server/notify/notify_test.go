@@ -173,7 +173,7 @@ func TestADeadReceiverBlocksNothingAndLosesNothing(t *testing.T) {
 		require.Equal(t, maxAttempts, attempts)
 		received, _ = f.after(0, "ops")
 		require.Equal(t, []string{
-			"the pool is gone", `receiver "dead" is not being told of events: dead.invalid did not answer within 20s`,
+			"the pool is gone", `receiver "dead" is not receiving events: dead.invalid did not answer within 20s`,
 		}, messages(received))
 		require.Equal(t, 1, len(f.Alarms()))
 

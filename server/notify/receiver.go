@@ -149,7 +149,7 @@ func (r *receiver) attempt(ctx context.Context) {
 		// A failure to deliver news of other receivers is no event, or two of them could keep each other busy.
 		if !r.reported && r.pending.aboutStorage {
 			r.reported = true
-			r.config.Report.Warn(ctx, subject(r.name), "notify.failed", "is not being told of events: %v", err)
+			r.config.Report.Warn(ctx, subject(r.name), "notify.failed", "is not receiving events: %v", err)
 		}
 	}
 }

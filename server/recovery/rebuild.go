@@ -93,7 +93,7 @@ func (i *importer) keepDamaged(contents pool.Contents) {
 		if err := i.addRecord(r); err != nil {
 			i.problem("volume %s was left alone: %v", r.ID, err)
 		} else {
-			i.problem("volume %q admits no client until you allow one again: %v", r.Name, problem.Err)
+			i.problem("volume %q has lost its grants, so allow its clients again: %v", r.Name, problem.Err)
 		}
 	}
 }

@@ -246,7 +246,7 @@ func TestAfterATakeoverAnUnreadableManifestAdmitsNobody(t *testing.T) {
 
 	Must(t, os.WriteFile(a.ManifestOf(v), []byte("noise"), 0o600))
 	a.Restart()
-	a.AwaitEvent("pool.mismatch", "admits no client")
+	a.AwaitEvent("pool.mismatch", "has lost its grants")
 	Equal(t, a.Admits("db", Client, ClientIQN), false)
 	Got(a.Volumes.Allow(a.Ctx, "db", api.Grant{Who: Client}))(t)
 	Equal(t, a.Text("db"), "precious")

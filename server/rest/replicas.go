@@ -50,7 +50,7 @@ type binaryReply struct {
 // replicaRoutes registers the calls that a source makes to its peer.
 func (e *handler) replicaRoutes() {
 	register(e, route{id: "ExchangeReplicaStates", pattern: "POST /replicas", action: auth.ReceiveReplicas,
-		summary: "For peers: exchange the roles and epochs of shared volumes"},
+		summary: "For peers: exchange the roles and epochs of replicated volumes"},
 		func(ctx context.Context, in *body[api.ReplicaStates]) (api.ReplicaStates, error) {
 			return e.Replication.Receiver.ExchangeStates(ctx, in.Body)
 		})

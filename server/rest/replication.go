@@ -87,7 +87,7 @@ func (e *handler) replicationRoutes() {
 		func(ctx context.Context, in *volumeRef) error { return e.Replication.Delete(ctx, in.Volume) })
 	register(e, route{id: "Promote", pattern: "POST /volumes/{volume}/promote", action: auth.Promote,
 		status:  http.StatusAccepted,
-		summary: "Make a replica the volume, with the rest of its group"},
+		summary: "Start serving a replica, and those replicated together with it"},
 		func(ctx context.Context, in *promotion) (api.Promotion, error) {
 			return e.Replication.Promote(ctx, in.Volume, in.Body)
 		})

@@ -25,7 +25,7 @@ type volumeQuery struct {
 
 type grantRef struct {
 	Volume string `path:"volume" doc:"A volume's name or ID."`
-	Who    string `query:"who" required:"true" maxLength:"300" doc:"Whom the grant admits."`
+	Who    string `query:"who" required:"true" maxLength:"300" doc:"The client that the grant names."`
 
 	Widen     bool `query:"widen" doc:"Confirm that a less specific grant may give the same clients more rights."`
 	MustExist bool `query:"must_exist" doc:"Fail if there is no such grant."`

@@ -223,8 +223,8 @@ func (s *Service) prepare(ctx context.Context, name string, typed api.ScheduleSe
 	covered := p.covered(volumes)
 	grows := slices.ContainsFunc(covered, func(v Volume) bool { return isNew || !old.covers(v.ID, v.Name, v.Labels) })
 	if p.Together && len(covered) > api.MaxSnapshotGroup && (grows || !old.Together) {
-		return nil, api.Errorf(api.CodeTooLarge, "%s covers %d volumes, and at most %d can share one instant; cover "+
-			"fewer, or snapshot them separately", p.title(), len(covered), api.MaxSnapshotGroup).At("together")
+		return nil, api.Errorf(api.CodeTooLarge, "%s covers %d volumes, and at most %d fit in a snapshot group; "+
+			"cover fewer, or snapshot them separately", p.title(), len(covered), api.MaxSnapshotGroup).At("together")
 	}
 	if !grows {
 		return p, nil

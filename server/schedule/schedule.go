@@ -187,7 +187,7 @@ func (s *Service) All() []api.Schedule {
 func (e entry) view(volumes []Volume, now time.Time) api.Schedule {
 	view := api.Schedule{
 		Name: e.plan.name, ScheduleSettings: e.plan.ScheduleSettings, Paused: e.plan.paused,
-		Covered: len(e.plan.covered(volumes)), Overdue: e.overdue(now), Problem: e.problem(now),
+		CoveredVolumes: len(e.plan.covered(volumes)), Overdue: e.overdue(now), Problem: e.problem(now),
 		LastRun: e.status.LastRun, LastSuccessAt: e.status.LastSuccessAt, CreatedAt: e.plan.createdAt,
 	}
 	if !e.plan.paused {

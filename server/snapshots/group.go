@@ -21,8 +21,8 @@ func (s *Service) CreateGroup(ctx context.Context, request api.CreateSnapshots) 
 		return api.SnapshotGroup{}, report.Invalid("snapshots", "no volume is named; give at least one")
 	}
 	if size > api.MaxSnapshotGroup {
-		return api.SnapshotGroup{}, api.Errorf(api.CodeTooLarge, "%d volumes are too many for one instant; give at "+
-			"most %d", size, api.MaxSnapshotGroup).At("snapshots")
+		return api.SnapshotGroup{}, api.Errorf(api.CodeTooLarge, "%d volumes are too many for a snapshot group; "+
+			"give at most %d", size, api.MaxSnapshotGroup).At("snapshots")
 	}
 	taken, err := s.create(ctx, request.Snapshots, &record.Group{ID: store.NewID(), Size: size})
 	if err != nil {

@@ -143,7 +143,7 @@ func (s *Service) abandon(ctx context.Context, m *member) {
 func caveat(r *record.Volume) string {
 	switch {
 	case r.Serves(api.ProtocolSMB):
-		return "Samba writes past the gateway, so files that SMB clients changed during the copy may be from " +
+		return "Samba writes to the pool directly, so files that SMB clients changed during the copy may be from " +
 			"different moments"
 	case r.AdoptedPath != "":
 		return "the volume is adopted, so what other programs changed during the copy may be from different moments"

@@ -57,7 +57,7 @@ func (s *Service) DenyWith(ctx context.Context, ref, typed string, options api.D
 		return api.Volume{}, err
 	}
 	if removed {
-		s.Report.Info(ctx, v.Subject(), "grant.denied", "no longer admits %s", who)
+		s.Report.Info(ctx, v.Subject(), "grant.denied", "no longer has a grant to %s", who)
 	}
 	if err = s.finishRevocation(ctx, v, who); err == nil && parsed.Node != "" {
 		s.logOutNode(ctx, v, parsed.Node)
@@ -74,7 +74,7 @@ func (s *Service) isPending(v *catalog.Volume, who string) bool {
 func (s *Service) noGrant(r *record.Volume, who api.Who) error {
 	advice := "check the spelling against the volume's grants"
 	if grant, admitted := access.Decide(s.Exports.AccessGrants(r), who.Network, who.IQN); admitted {
-		advice = "it is not cut off, because the grant to " + grant.Who + " admits it; change or deny that grant"
+		advice = "it is not cut off, because the grant to " + grant.Who + " covers it; change or deny that grant"
 	}
 	return api.Errorf(api.CodeNotFound, "volume %q has no grant to %s; %s", r.Name, who, advice).At("who")
 }

@@ -87,7 +87,7 @@ func TestEventsReachAMailServerAndAWebhook(t *testing.T) {
 	awaitEvent("notify.added")
 	createOpen(a, "db", "--type", "block", "--size", "16MiB")
 	awaitMail(`volume "db" was created`)
-	awaitMail(`receiver "hook" is not being told of events`)
+	awaitMail(`receiver "hook" is not receiving events`)
 	findings, err := a.TryCLI("doctor")
 	require.Error(t, err)
 	require.Contains(t, findings+err.Error(), "502 Bad Gateway")
