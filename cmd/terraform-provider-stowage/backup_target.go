@@ -73,7 +73,7 @@ func (r *backupTargetResource) Schema(_ context.Context, _ resource.SchemaReques
 		Attributes: map[string]schema.Attribute{
 			"name": schema.StringAttribute{Required: true, PlanModifiers: replace, Validators: nameOf("backup target")},
 			"repository": schema.StringAttribute{
-				Required: true, Description: "A directory on the appliance, or an address as restic takes it.",
+				Required: true, Description: "A directory on the appliance, or an address in restic's syntax.",
 				PlanModifiers: replace,
 			},
 			"password": schema.StringAttribute{

@@ -28,7 +28,7 @@ func (r *receiverResource) Metadata(_ context.Context, _ resource.MetadataReques
 
 func (r *receiverResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	resp.Schema = schema.Schema{
-		Description: "A mailbox or a webhook that is told of events. Any change replaces it.",
+		Description: "A mailbox or a webhook to which events are sent. Any change replaces it.",
 		Attributes: map[string]schema.Attribute{
 			"name": schema.StringAttribute{Required: true, PlanModifiers: replace, Validators: nameOf("receiver")},
 			"url": schema.StringAttribute{

@@ -88,7 +88,8 @@ func (a *Attachment) issueLocked(rights Rights) {
 	}
 }
 
-// endLocked ends the attachment. If there is a reason, the gateway did not ask for this, and is told through cut.
+// endLocked ends the attachment. A reason means that the gateway did not ask for the end, so the gateway is told
+// through cut.
 func (a *Attachment) endLocked(reason error) {
 	delete(a.Volume.attachments, a)
 	table := a.Volume.table

@@ -17,11 +17,12 @@ type Gain struct {
 	Before *Rights // What they had, or nil if they were not admitted.
 }
 
-// FindGain returns a group of clients that may do something under after that they may not under before. It returns
+// FindGain returns a set of clients to which the list after gives a right that the list before does not. It returns
 // false if there is none. Swap the lists to find a loss.
 //
-// The most specific grant decides, so removing a grant can widen access, and adding one can narrow it. FindGain
-// errs only towards a gain: it does not notice that smaller networks cover every address of a larger one.
+// The most specific grant decides, so removing a grant can widen access, and adding one can narrow it. FindGain never
+// misses a gain, but may report a false one: it does not notice that smaller networks cover every address of a larger
+// one.
 func FindGain(before, after []Grant) (Gain, bool) {
 	all := slices.Concat(before, after)
 	const inBefore, inAfter = 1, 2

@@ -34,7 +34,7 @@ func (v *Volume) AttachDiskSnapshot(id store.ID, client Client, cut func(reason 
 	})
 }
 
-// limit returns what the rights of a grant come to for this attachment.
+// limit returns a grant's rights as they apply to this attachment: those to a snapshot are read-only.
 func (a *Attachment) limit(rights Rights) Rights {
 	rights.ReadOnly = rights.ReadOnly || a.DiskSnapshot != nil
 	return rights

@@ -123,8 +123,8 @@ func (t *Table) Granted(client Client) []*Volume {
 	return volumes
 }
 
-// Fence waits until the requests that a change of a volume no longer admits have ended. The change holds even if
-// the wait fails, and a Fence may be called again. SMB clients are cut off only once it has been called.
+// Fence waits until the requests in flight that a change of a volume forbids have ended. The change stays in effect
+// even if the wait fails, and a Fence may be called again. SMB clients are cut off only once it has been called.
 type Fence func(context.Context) error
 
 // Apply adds a volume, or replaces what is known of it. It never blocks, and from its return on, new requests are

@@ -41,7 +41,7 @@ func (c *connection) dataIn(t *task, length int) (h header, last bool) {
 }
 
 // readCached sends as much of a read as the page cache holds, and reports whether that completed the task. The caller
-// refs mu.
+// holds mu.
 func (c *connection) readCached(t *task) bool {
 	total := t.toSend()
 	if total == 0 {
@@ -85,7 +85,7 @@ func (c *connection) tryRead(t *task, p []byte, at int) (done bool) {
 }
 
 // sendTo implements source for a zero-copy read. The PDU's header has already been sent, so an error can only be
-// hasDataIn by closing the connection.
+// reported by closing the connection.
 func (t *task) sendTo(socket, at, length int) (int, error) {
 	pass := t.c.attachment.Enter()
 	if pass == nil {

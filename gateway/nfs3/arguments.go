@@ -19,7 +19,7 @@ const (
 	setToClientTime
 )
 
-// arguments holds those of any procedure. Each is checked here, since go-nfs believes any length.
+// arguments holds those of any procedure. Each is checked here, since go-nfs trusts any length.
 type arguments struct {
 	file, other           tree.Handle
 	fileToken, otherToken []byte // See [access.ParseHandle].

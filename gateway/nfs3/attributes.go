@@ -62,8 +62,8 @@ func (r *request) writePostOp(a tree.Attr, err error) {
 	}
 }
 
-// writeWcc writes a wcc_data. It has no attributes from before the change: they could not be taken in one
-// step with it, and a client that believed them would keep a stale cache.
+// writeWcc writes a wcc_data. It has no attributes from before the change: they could not be read atomically with the
+// change, and a client that trusted them would keep a stale cache.
 func (r *request) writeWcc(after tree.Attr, err error) {
 	r.out.Bool(false)
 	r.writePostOp(after, err)

@@ -6,8 +6,8 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// read leaves out the optional attributes. Taken before the data they could be stale, and they can't be
-// taken after it without a copy of the data.
+// read leaves out the optional attributes. They precede the data in the reply: if they were read first they could be
+// stale, and if they were read afterwards the data would have to be copied.
 func read(r *request) error {
 	file, err := r.tree.Open(r.caller, r.file, tree.Read|tree.OwnerOverride)
 	if err != nil {

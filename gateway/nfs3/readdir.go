@@ -5,7 +5,8 @@ import (
 )
 
 // A listing starts with "." and "..", which the tree leaves out, so its cookies move up to make space for them.
-// Those from hashedCookies on stay: they come from hashes, and the last is the largest that a client takes.
+// Cookies from hashedCookies on are not shifted: they come from hashes, and the last one is already the largest value
+// that a client accepts.
 const (
 	dotCookie     = 1
 	dotDotCookie  = 2

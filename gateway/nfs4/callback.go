@@ -25,7 +25,7 @@ type callbackTarget struct {
 	usable  bool
 }
 
-// backchannel is a session's way to call its client, on one slot. Server.mu guards it.
+// backchannel lets the server call a session's client. It has one slot. Server.mu guards it.
 type backchannel struct {
 	callbackTarget
 	minor         uint32

@@ -10,9 +10,9 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// origin is a peer's address and port class, the only thing that AUTH_SYS does not let it choose. A client, with its
-// sessions and state, exists only for its origin: neither another host nor an ordinary user of the same host can use,
-// replace or destroy it, and two hosts with the same host name do not collide.
+// origin is a peer's address and port class, which are the only parts of its identity that a peer can't choose freely
+// under AUTH_SYS. A client, with its sessions and state, exists only for its origin: neither another host nor an
+// ordinary user of the same host can use, replace or destroy it, and two hosts with the same host name do not collide.
 type origin struct {
 	address    netip.Addr
 	privileged bool // The source port is one that only root may bind.

@@ -17,7 +17,7 @@ var statusOfErrno = map[unix.Errno]status{
 	unix.EOPNOTSUPP: errNotSupp, unix.ENOSYS: errNotSupp, unix.ETXTBSY: errFileOpen, unix.EBUSY: errAccess,
 	unix.ENODATA: errNoXattr, unix.E2BIG: errXattr2Big, unix.ERANGE: errNameTooLong,
 
-	// These pass, and a client that is told to wait loses nothing.
+	// These errors are temporary, and a client that is told to wait loses nothing.
 	unix.EAGAIN: errDelay, unix.EINTR: errDelay, unix.ENOMEM: errDelay, unix.EMFILE: errDelay,
 	unix.ENFILE: errDelay, unix.ENOLCK: errDelay,
 }

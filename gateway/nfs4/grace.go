@@ -9,7 +9,7 @@ import (
 )
 
 // grace is the wait for the clients that held state before the restart: RFC 8881, 8.4.2.1. It is kept for
-// each volume, so a dead client holds up only the volumes that it used. Server.mu guards the maps.
+// each volume, so a dead client delays only the volumes that it used. Server.mu guards the maps.
 type grace struct {
 	claims  map[clientKey][]*record // What may still be reclaimed.
 	awaited map[store.ID]int        // The claims on each volume, until their records are off the disk.

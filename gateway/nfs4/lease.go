@@ -63,7 +63,7 @@ func (s *Server) ageLocked(c *client) {
 		}
 		c.setLapsed(true)
 	}
-	// A client that has heard of its revoked state for two leases will not free it any more.
+	// A client that was told of its revoked state two leases ago, and has not freed it, is not going to.
 	if c.renewed-c.revokedAt > 2*s.lease {
 		clear(c.revoked)
 	}

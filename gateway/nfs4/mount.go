@@ -91,8 +91,8 @@ func (s *Server) retireLocked(m *mount, answer status) {
 	s.background.Go(func() { s.releaseMount(m, keepRecord) })
 }
 
-// releaseMount frees the state of a mount that has ended. It removes the record first, so that the client cannot
-// reclaim after a restart what it has lost here.
+// releaseMount frees the state of a mount that has ended. It removes the client record first. Otherwise, after a
+// restart, the client could reclaim the locks that it has lost here.
 func (s *Server) releaseMount(m *mount, keepRecord bool) {
 	defer close(m.done)
 	if m.record != nil && !keepRecord {

@@ -45,7 +45,7 @@ func (c *compound) putFH() status {
 func (c *compound) enter(handle tree.Handle) (result status) {
 	id := handle.Volume()
 	c.mu.Lock()
-	m, checked := c.client.mounts[id], c.files[handle] != nil // Reads and writes are spared the MAC.
+	m, checked := c.client.mounts[id], c.files[handle] != nil // An open file's MAC was checked at its OPEN.
 	if m != nil {
 		m.used = c.now
 	}

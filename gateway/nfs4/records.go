@@ -37,9 +37,10 @@ type identity struct {
 	Scope string `json:"scope"`
 }
 
-// record lets one client reclaim its state on one volume after a restart. It is on disk before the client's
-// first OPEN there is answered, or after a revocation its first LOCK, and gone from the disk before anything
-// that the client held is given to another. That closes both edge conditions of RFC 8881, 8.4.3.
+// record lets one client reclaim its state on one volume after a restart. The record is synced before the server
+// answers the client's first OPEN on the volume or, after a revocation, its first LOCK. It is durably removed before
+// any of the client's opens or locks is given to another client. That order prevents both edge conditions of RFC 8881,
+// 8.4.3.
 type record struct {
 	versioned
 	Address    netip.Addr    `json:"address"`

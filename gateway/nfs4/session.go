@@ -32,8 +32,8 @@ type session struct {
 	delayed     atomic.Int32 // How many of its requests wait for a volume's limits.
 }
 
-// slot makes one request at a time happen exactly once: RFC 8881, 2.10.6. Server.mu guards busy, and the
-// compound that set it owns the rest.
+// slot serves one request at a time, and ensures that a retried request is executed only once: RFC 8881, 2.10.6.
+// Server.mu guards busy, and the compound that set it owns the rest.
 type slot struct {
 	busy     bool
 	used     bool

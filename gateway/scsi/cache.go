@@ -21,7 +21,7 @@ func (n *Nexus) Flush() Result {
 	if r := n.unit.translateError(n.unit.device.Flush(), writeError); !r.Good() {
 		return r
 	}
-	// Linux reports a lost write to one sync only, so this sync proves nothing if an earlier one has failed.
+	// Linux reports a lost write to one sync only, so this sync can succeed although an earlier one lost data.
 	if n.cache.Faulted() {
 		return logicalUnitFailure
 	}

@@ -42,7 +42,7 @@ var attentionResults = [...]Result{
 }
 
 // Connect returns a nexus for the initiator port of this name, such as "iqn.x,i,0x00023d000001".
-// Persistent reservations go by that name.
+// Persistent reservations identify the port by that name.
 func (u *Unit) Connect(port string, cache WriteCache) *Nexus {
 	n := &Nexus{unit: u, port: port, cache: cache, knownBlocks: u.blocks(), knownWCE: cache.Enabled()}
 	n.raise(attentionPowerOn) // It covers all changes while the initiator was disconnected.

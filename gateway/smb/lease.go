@@ -9,7 +9,7 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// leaseSet holds the ownership leases of the pools that have shared volumes. It is safe for concurrent use.
+// leaseSet holds the ownership leases of the pools whose volumes are served over SMB. It is safe for concurrent use.
 type leaseSet struct {
 	mu       sync.RWMutex // Guards the rest.
 	byVolume map[store.ID]*store.Lease

@@ -16,8 +16,8 @@ import (
 
 // docs/limits.md lists these for users.
 const (
-	// Burst is how much of its limits an idle volume saves up. It makes up for the time that a client takes to send
-	// its next request.
+	// Burst is how much unused allowance an idle volume accumulates, as a time at its limits. It makes up for the time
+	// that a client takes to send its next request.
 	Burst = 100 * time.Millisecond
 	// MaxDelay is the longest that a request is delayed. It is below the 30 s after which Linux aborts a SCSI command.
 	MaxDelay = 20 * time.Second
@@ -25,7 +25,7 @@ const (
 	// that Linux waits after NFS3ERR_JUKEBOX, so that the volume is still busy when the client tries again.
 	MaxBacklog = 10 * time.Second
 
-	maxDebt    = 5 * time.Minute // Requests that were answered at MaxDelay are made up for, but only so far.
+	maxDebt    = 5 * time.Minute // The most that later requests repay for those answered early, at MaxDelay.
 	maxWaiting = 16384
 )
 

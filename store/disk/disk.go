@@ -40,8 +40,8 @@ type Options struct {
 	// OnFault, if set, is called for a failed sync, and for the first read or write that fails for a reason other
 	// than lack of space. It must not wait for the disk's users.
 	OnFault func(error)
-	// OnSyncFailure, if set, is called in place of OnFault before a failed sync returns. It must see to it that
-	// whoever wrote to the disk learns of the failure, because the disk then goes on working. It must not flush.
+	// OnSyncFailure, if set, is called in place of OnFault before a failed sync returns. It must ensure that whoever
+	// wrote to the disk learns of the failure, because the disk then goes on working. It must not flush.
 	OnSyncFailure func(error)
 	// Fdatasync, if set, replaces the system call, so that tests can count syncs and make them fail.
 	Fdatasync func(fd int) error

@@ -12,7 +12,7 @@ type Receiver struct {
 	Record string // JSON. It holds secrets.
 }
 
-// ReceiverCursor says how far a receiver has been told of this inventory's events.
+// ReceiverCursor records the last of this inventory's events that was delivered to a receiver.
 type ReceiverCursor struct {
 	Name        string `gorm:"primaryKey"`
 	EventID     int64

@@ -1,7 +1,7 @@
 // Package mirror copies a disk that is in use to another disk, until the two are identical.
 //
 // The first pass copies all data. Each later pass copies the chunks that changed during the pass before. If that does
-// not converge, writes are slowed down. The last pass is short, and runs while writes are held. Before that, no write
+// not converge, writes are slowed down. The last pass is short, and runs while writes are paused. Before that, no write
 // waits for the target, so a target that hangs does not stall the disk's clients.
 package mirror
 
@@ -92,7 +92,7 @@ func (m *Mirror) CatchUp(ctx context.Context, progress func(bytes int64)) error 
 	return ErrTooFast
 }
 
-// Finish holds the source's writes, and makes the target identical and durable. Call release whatever the error is.
+// Finish pauses the source's writes, and makes the target identical and durable. Call release whatever the error is.
 func (m *Mirror) Finish(ctx context.Context) (release func(), err error) {
 	m.Unthrottle()
 	release = m.source.HoldWrites()

@@ -12,7 +12,8 @@ import (
 	"stowage.dev/stowage/store/snapshot"
 )
 
-// bandNotesName is the file of a disk's changed bands. It lies beside the image, so a restore replaces both at once.
+// bandNotesName is the file that lists a disk's changed bands: see [snapshot.NoteStore]. It is stored beside the image,
+// so a restore replaces both at once.
 const bandNotesName = "bands"
 
 // bandNotes implements [snapshot.NoteStore]. The notes of a large disk exceed the limit of a [Record], and are not

@@ -118,7 +118,7 @@ func (m *diskMover) copyRecords() error {
 	return nil
 }
 
-// rehome hands the open disk, with all its users, to the target pool. The caller holds both slots and recordsMu.
+// rehome transfers the open disk, with all its users, to the target pool. The caller holds both slots and recordsMu.
 func (m *diskMover) rehome(source, destination *slot, target Manifest) {
 	o, refs := m.opened, source.refs
 	source.refs, destination.refs = 0, refs

@@ -83,8 +83,9 @@ func (j *Job) report(doneBytes int64) {
 	}
 }
 
-// BeginClone fixes the point in time of the new volume m. The source may be in any pool, but must have m's type and
-// must not be larger. If an earlier attempt completed the copy, the job keeps it. [Pool.Remove] undoes it.
+// BeginClone begins to copy a source to the new volume m, and captures the source as it is now. The source may be in
+// any pool, but must have m's type and must not be larger. If an earlier attempt completed the copy, the job keeps it.
+// [Pool.Remove] undoes it.
 func (p *Pool) BeginClone(m Manifest, from Source) (*Job, error) {
 	dir, complete, err := p.beginVolume(m)
 	if err != nil {

@@ -11,8 +11,9 @@ import (
 // FirstEpoch is the epoch number of a new pool, and of a pool that was created before epochs existed.
 const FirstEpoch = 1
 
-// Epoch identifies one period of ownership. It survives restarts of the owner, and ends when the pool is taken over.
-// An inventory that knows a lower number than the pool's is out of date.
+// Epoch is the pool epoch, which identifies one period in which one appliance owns the pool. It survives restarts of
+// that appliance, and ends when the pool is taken over. An inventory that knows a lower number than the pool's is out
+// of date.
 type Epoch struct {
 	Number  int64     `json:"number"`
 	BeganAt time.Time `json:"began_at"` // Zero if the pool has been too full to record its first epoch.

@@ -23,7 +23,8 @@ func (p *Pool) openFileSnapshot(ctx context.Context, s Snapshot) (*tree.Stored, 
 	dataDir := p.SnapshotPath(s.ID)
 	stored, err := tree.OpenStored(ctx, dataDir, indexBeside(dataDir), s.ID)
 	if err == nil {
-		// A removal takes the manifest first. So if that is still there, no part of the snapshot was missing above.
+		// A removal deletes the manifest first. So if the manifest is still there, no part of the snapshot was missing
+		// above.
 		_, err = p.scanSnapshot(s.ID)
 	}
 	switch {

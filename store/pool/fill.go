@@ -18,8 +18,9 @@ type Progress = func(doneBytes, totalBytes int64)
 // undoes it.
 type Filler func(ctx context.Context, p *Pool, m Manifest, progress Progress) (Usage, error)
 
-// ToSink returns a Filler for a volume of either type. Write sends the changes since nothing to the sink, as
-// [snapshot.Send] does. They are committed only when write has returned nil, whether or not it calls Commit.
+// ToSink returns a Filler for a volume of either type. The function write sends the sink all of the data, as changes
+// with no base, as [snapshot.Send] does. They are committed only when write has returned nil, whether or not it calls
+// Commit.
 func ToSink(write func(ctx context.Context, sink snapshot.Sink, progress Progress) error) Filler {
 	return func(ctx context.Context, p *Pool, m Manifest, progress Progress) (Usage, error) {
 		ctx, cancel := p.during(ctx)
@@ -40,7 +41,7 @@ type uncommitted struct{ snapshot.Sink }
 
 func (uncommitted) Commit(context.Context) error { return nil }
 
-// endOfWrite returns the cause of a cancellation in place of whatever a writer made of it.
+// endOfWrite returns the cause of a cancellation, in place of the error that the cancelled writer returned.
 func endOfWrite(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

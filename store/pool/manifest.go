@@ -31,7 +31,8 @@ type Manifest struct {
 	// Generation counts how often the manifest has been rewritten. The caller raises it with each change, and can
 	// then tell whether a copy of the manifest is out of date.
 	Generation int64 `json:"generation,omitempty"`
-	// OutsideWriters is set if Samba or Lustre clients write to the directory, which the gateway can't count.
+	// OutsideWriters is set if Samba or Lustre clients write to the directory directly, so that the usage count misses
+	// their writes.
 	OutsideWriters bool       `json:"outside_writers,omitempty"`
 	CreatedAt      time.Time  `json:"created_at"`
 	DeletedAt      *time.Time `json:"deleted_at,omitempty"` // Set while the volume is in the trash.

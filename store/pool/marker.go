@@ -15,8 +15,8 @@ import (
 	"stowage.dev/stowage/store/durable"
 )
 
-// marker is the content of the file that identifies a directory as a pool. That file carries the owner's lock, so it is
-// never replaced.
+// marker is the content of the file that identifies a directory as a pool. The appliance that owns the pool holds a
+// lock on that file, so it is never replaced.
 type marker struct {
 	ID       store.ID     `json:"id"`
 	Projects ProjectRange `json:"projects"`

@@ -163,8 +163,9 @@ func (v *Move) PrepareSwitch(ctx context.Context, target Manifest) error {
 	return endOfWrite(ctx, v.mover.prepareSwitch(ctx, target))
 }
 
-// Switch makes the target's copy the volume, while a disk's writes pause. Record is called once both copies are
-// identical, and the move has happened if and only if it succeeds. Otherwise the switch may be prepared again.
+// Switch makes the target's copy the volume, while a disk's writes pause. The function record is called once both
+// copies are identical, and the move has happened if and only if record succeeds. Otherwise the switch may be prepared
+// again.
 //
 // If a marker then can't be removed, Switch stops that pool, so that nothing is written to a hidden copy.
 func (v *Move) Switch(ctx context.Context, target Manifest, record func() error) error {

@@ -13,7 +13,8 @@ import (
 )
 
 // leaseTerm is longer than the interval between calls of [Pool.Check], so that writers seldom have to confirm the lock
-// themselves. It must never be raised: a new owner, which may run an older release, waits for only this long.
+// themselves. It must never be raised: a new owner that runs an older release would still wait only this long before it
+// writes.
 const leaseTerm = 3 * time.Second
 
 // owner records which host has the pool open. A clean shutdown removes it, and a crash leaves it behind.
@@ -115,5 +116,5 @@ func (p *Pool) verify() error {
 	}
 }
 
-// Lease returns the lease that must hold before each change to the pool, or nil if the pool's lock can't be lost.
+// Lease returns the lease that must be valid before each change to the pool, or nil if the pool's lock can't be lost.
 func (p *Pool) Lease() *store.Lease { return p.lease }

@@ -207,7 +207,7 @@ func (p *Pool) Close() error {
 // ready verifies that the pool is still mounted and ours. Every operation starts with it, so that none writes to an
 // empty mount point or to another owner's pool.
 func (p *Pool) ready() error {
-	// Renew and confirm stop the pool if their failure concerns it, and Err then reports that.
+	// Renew and confirm stop the pool if their failure means that it is lost, and Err then reports that.
 	switch err := p.hook("check"); {
 	case err != nil:
 		p.Stop(err)

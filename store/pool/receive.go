@@ -108,7 +108,7 @@ func (p *Pool) ReceiveSnapshot(ctx context.Context, s Snapshot, base *Snapshot) 
 	})
 }
 
-// ReceiveVolume creates volume m from the changes since nothing. A disk may be smaller than m, and is then grown. If an
+// ReceiveVolume creates volume m from changes that have no base. A disk may be smaller than m, and is then grown. If an
 // earlier attempt has committed, the error is [ErrExists]. [Pool.Remove] undoes it.
 func (p *Pool) ReceiveVolume(m Manifest) (*Receiver, error) {
 	if err := refuseAdopted(m); err != nil {

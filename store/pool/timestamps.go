@@ -15,8 +15,8 @@ import (
 )
 
 // A power cut can keep a write but lose the update of its file's ctime. So a snapshot of a file volume trusts only
-// timestamps that were read in the same timestamp epoch, which is a random value that passes from one run to the next
-// only through a clean close.
+// timestamps that were read in the same timestamp epoch, which is a random value that is kept across a clean close of
+// the pool, and replaced after a crash. It is unrelated to the pool epoch.
 
 const timestampsName = "stowage-timestamps.json"
 

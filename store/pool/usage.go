@@ -11,7 +11,7 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
-// Method says what holds a volume to its size. The values are those of the REST API.
+// Method says how a volume's size is enforced. The values are those of the REST API.
 type Method string
 
 // The methods.
@@ -22,7 +22,7 @@ const (
 	ByMeasure  Method = "measured"
 )
 
-// Method returns what holds a volume to its size. It does no I/O.
+// Method returns how a volume's size is enforced. It does no I/O.
 func (p *Pool) Method(m Manifest) Method { return drivers[m.Type].sizeMethod(p, m) }
 
 // Usage is the space that a volume or a snapshot takes. An image has no inodes.
@@ -71,8 +71,8 @@ func imageUsage(path string) (Usage, error) {
 }
 
 func (p *Pool) projectUsage(m Manifest) (Usage, error) {
-	// On Lustre, statfs spares starting lfs. It shows the project while that is smaller than the
-	// filesystem, but no use above the limit.
+	// On Lustre, statfs avoids the cost of running lfs. It reports the project's figures if the project's limit is
+	// smaller than the filesystem, but it never reports usage above that limit.
 	var stat unix.Statfs_t
 	if p.info.Lustre != nil && unix.Statfs(p.DataPath(m), &stat) == nil && stat.Bfree > 0 &&
 		int64(stat.Blocks) == m.SizeBytes/stat.Frsize && int64(stat.Files) == m.InodeLimit {
@@ -95,8 +95,8 @@ func (p *Pool) saveUsage(m Manifest, used Usage) error {
 	return tree.SaveUsage(p.usageRecord(m), used)
 }
 
-// doubtUsage has a closed volume measured again once others have ceased to write to it, since they went
-// past its count. The manifest on disk is still the old one.
+// doubtUsage requests a usage scan of a closed volume that no longer has outside writers, because its usage count
+// misses what they wrote. The manifest on disk is still the old one.
 func (p *Pool) doubtUsage(m Manifest) error {
 	if p.Method(m) != ByCounting {
 		return nil

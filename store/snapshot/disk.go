@@ -21,8 +21,8 @@ import (
 const (
 	// imageName is the one file of a snapshot in format 1, which is a raw image.
 	imageName = "disk.img"
-	// The name of a descriptor holds a random version, as that of a band does. So a backup program that goes by
-	// names, sizes and times can never take one file for another.
+	// The name of a descriptor holds a random version, as that of a band does. So a backup program that compares only
+	// names, sizes and times can never mistake one file for another.
 	descriptorPrefix, descriptorSuffix = "disk-", ".json"
 	diskFormat                         = 2
 	maxDescriptorBytes                 = 4096

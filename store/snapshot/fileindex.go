@@ -11,8 +11,8 @@ import (
 // FileIndex lists the entries of a file volume's snapshot.
 type FileIndex struct {
 	Root *FileNode
-	// Source identifies the directory that the stamps describe, and Epoch the run of its filesystem in which they
-	// were read. Both are zero if the snapshot has no stamps.
+	// Source identifies the directory that the stamps describe, and Epoch the timestamp epoch in which they were read,
+	// which changes after a crash. Both are zero if the snapshot has no stamps.
 	Source, Epoch Version
 }
 

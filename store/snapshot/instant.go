@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// MaxHold is how long [FixTogether] holds the writes of one volume while it waits for another.
+// MaxHold is how long [FixTogether] pauses the writes to one volume while it waits for those of another to end.
 const MaxHold = 10 * time.Second
 
-// ErrBusy means that the volumes could not all be held within [MaxHold].
+// ErrBusy means that the volumes could not all be paused within [MaxHold].
 var ErrBusy = errors.New("a volume's writes did not end in time, so the others could not be held any longer; " +
 	"check that its pool responds, and try again")
 
@@ -17,12 +17,14 @@ var ErrBusy = errors.New("a volume's writes did not end in time, so the others c
 type Pending interface {
 	// HoldWrites waits for the volume's writes in progress to end, and makes new ones wait until release is called.
 	HoldWrites() (release func())
-	// Fix makes the present the snapshot's point in time. It is called once, while writes are held, and does no I/O.
+	// Fix sets the snapshot's point in time to now. It is called once, while HoldWrites is blocking writes, and does no
+	// I/O.
 	Fix()
 }
 
-// FixTogether gives snapshots of different volumes the same point in time: if one of them holds a write, they all hold
-// every write that had returned before that one began. All callers must list volumes in the same order.
+// FixTogether gives snapshots of different volumes the same point in time: if the snapshots contain a write, they also
+// contain every write, to any of the volumes, that had returned before that write began. All callers must list volumes
+// in the same order.
 func FixTogether(ctx context.Context, snapshots ...Pending) error {
 	for i, pending := range snapshots {
 		if i == 1 { // From here on, a hung volume would stall a healthy one.
@@ -42,7 +44,8 @@ func FixTogether(ctx context.Context, snapshots ...Pending) error {
 	return nil
 }
 
-// hold is HoldWrites, but gives up when ctx ends. A hold that begins after that is released at once.
+// hold is HoldWrites, but gives up when ctx ends. If HoldWrites succeeds only after that, the writes are released at
+// once.
 func hold(ctx context.Context, pending Pending) (release func(), err error) {
 	held := make(chan func())
 	go func() {

@@ -12,8 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// NoteStore keeps a tracker's notes while its disk is closed. The notes exist only while they are true: they are
-// written when the disk is closed cleanly, and removed before its next write.
+// NoteStore keeps a tracker's notes, which are its record of the bands that have changed, while its disk is closed. The
+// notes exist only while they are accurate: they are written when the disk is closed cleanly, and removed before its
+// next write.
 type NoteStore interface {
 	// Load returns the notes, or nil if there are none.
 	Load() ([]byte, error)

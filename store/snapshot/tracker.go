@@ -9,7 +9,8 @@ import (
 	"stowage.dev/stowage/store/disk"
 )
 
-// changeMap says what a disk holds now, in terms of the versions that it held at an earlier time.
+// changeMap describes a disk as the versions that its bands had at an earlier time, and the bands that may have changed
+// since.
 type changeMap struct {
 	known bool     // If this is false, nothing is known, and a snapshot has to compare the data.
 	base  bandList // The disk's bands at that time. The slice is never modified.

@@ -63,7 +63,7 @@ func (s *Session) Disconnect() {
 
 // Logout ends a session at the initiator's request. The logout of its last path ends an initiator's fault.
 func (s *Session) Logout() {
-	_ = s.cache.update(func(r *record) { // An older record errs on the safe side.
+	_ = s.cache.update(func(r *record) { // An older record can only cause a needless fault.
 		delete(s.cache.connected, s)
 		r.removeSessions(func(id sessionID) bool { return id == s.id })
 		r.releaseIfLoggedOut(s.id.Initiator)

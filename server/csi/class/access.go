@@ -110,7 +110,7 @@ func (a Access) Check(protocol Protocol) error {
 		if protocol == NFS && (name == "vers" || name == "nfsvers") &&
 			!slices.Contains([]string{"4", "4.1", "4.2"}, value) {
 			return api.Errorf(api.CodeInvalid,
-				"mount option %q must be 4.1 or 4.2, because a shared volume needs NFSv4's locks", name)
+				"mount option %q must be 4.1 or 4.2, because pods that share files need NFSv4's locks", name)
 		}
 	}
 	return nil

@@ -55,7 +55,7 @@ func New(name string, machine host.Machine, appliances *fleet.Fleet, log *slog.L
 func (s *Service) MaintainISCSI(ctx context.Context) { s.iscsi.Maintain(ctx) }
 
 // NodeGetCapabilities lists the node service's capabilities. VOLUME_MOUNT_GROUP makes the kubelet leave fsGroup to
-// the driver. The kubelet itself would change the group and mode of every file in a shared volume.
+// the driver. The kubelet itself would change the group and mode of every file in a file volume.
 func (s *Service) NodeGetCapabilities(
 	context.Context, *csi.NodeGetCapabilitiesRequest,
 ) (*csi.NodeGetCapabilitiesResponse, error) {
