@@ -52,6 +52,7 @@ linters:
             - { pkg: stowage.dev/stowage/server/rest, desc: "the API is built on these packages" }
             - { pkg: stowage.dev/stowage/web, desc: "the web UI is built on these packages" }
             - { pkg: stowage.dev/stowage/server/groups, desc: "a feature uses volumes, and never the reverse" }
+            - { pkg: stowage.dev/stowage/server/users, desc: "a feature uses volumes, and never the reverse" }
             - { pkg: stowage.dev/stowage/server/schedule, desc: "a feature uses volumes, and never the reverse" }
             - { pkg: stowage.dev/stowage/server/standby, desc: "server starts these packages once it is active" }
             - { pkg: stowage.dev/stowage/server/replicate, desc: "a feature uses volumes, and never the reverse" }

@@ -120,6 +120,12 @@ type Volume struct {
 	Lustre      *LustreFolder     `json:"lustre,omitempty"`
 	Stripes     *Stripes          `json:"stripes,omitempty" doc:"Absent if it has its pool's default layout."`
 
+	SMBUsers    []string `json:"smb_users,omitempty" doc:"Users, and groups as @GID. A volume with any is private."`
+	Owner       string   `json:"owner,omitempty" doc:"The UID:GID that the top directory was last given."`
+	Mode        string   `json:"mode,omitempty" doc:"The octal mode that the top directory was last given."`
+	LockedOut   []string `json:"locked_out,omitempty" doc:"Those in smb_users whom that owner and mode keep out."`
+	TimeMachine bool     `json:"time_machine,omitempty"`
+
 	Protection    Protection     `json:"protection"`
 	Replication   *VolumeRole    `json:"replication,omitempty" doc:"Absent if it has never been replicated."`
 	PendingGrants []PendingGrant `json:"pending_grants,omitempty" doc:"Changes that grants does not show yet."`
@@ -179,7 +185,7 @@ type SMB struct {
 	Share    string `json:"share"`
 	Host     string `json:"host"`
 	Port     int    `json:"port"`
-	User     string `json:"user"`
+	User     string `json:"user" doc:"Empty for a private volume, whose users have their own passwords."`
 	Password string `json:"password,omitempty"`
 	Encrypt  bool   `json:"encrypt,omitempty"`
 }
@@ -202,6 +208,8 @@ type Grant struct {
 	AnyPort    bool   `json:"any_port,omitempty" doc:"NFS: admit source ports above 1023."`
 	Exclusive  bool   `json:"exclusive,omitempty" doc:"Nodes only: no other node may hold a grant beside this one."`
 	Direct     bool   `json:"direct,omitempty" doc:"Nodes only: the node mounts the volume with its own Lustre client."`
+
+	NoRootSquash bool `json:"no_root_squash,omitempty" doc:"NFS: don't squash root, although the volume is private."`
 }
 
 // Stripes sets the Lustre layout of a volume's files. A zero field keeps the pool's default, or in a clone the
@@ -247,6 +255,11 @@ type CreateVolume struct {
 	From       string            `json:"from,omitempty" doc:"Clone this VOLUME or VOLUME@SNAPSHOT, by names or IDs."`
 	AdoptPath  string            `json:"adopt_path,omitempty" doc:"Directory or image to serve in place. Admins only."`
 	MustBeNew  bool              `json:"must_be_new,omitempty" doc:"Fail if any volume already has the name."`
+
+	SMBUsers    []string `json:"smb_users,omitempty" maxItems:"256" doc:"Users, and groups as @GID. Makes it private."`
+	Owner       string   `json:"owner,omitempty" doc:"UID:GID of the top directory."`
+	Mode        string   `json:"mode,omitempty" doc:"Of the top directory. Default: 0777, or 0770 if private."`
+	TimeMachine bool     `json:"time_machine,omitempty" doc:"Offer it to macOS as a Time Machine target."`
 }
 
 // UpdateVolume is the request to change a volume. Omitted fields keep their values.
@@ -266,6 +279,11 @@ type UpdateVolume struct {
 
 	SetLabels    map[string]string `json:"set_labels,omitempty" doc:"Sets these labels, and keeps the others."`
 	RemoveLabels []string          `json:"remove_labels,omitempty" maxItems:"64" doc:"The keys of labels to remove."`
+
+	SMBUsers    *[]string `json:"smb_users,omitempty" maxItems:"256" doc:"Replaces them. With none, it is not private."`
+	Owner       string    `json:"owner,omitempty" doc:"UID:GID of the top directory."`
+	Mode        string    `json:"mode,omitempty" doc:"Of the top directory, in octal."`
+	TimeMachine *bool     `json:"time_machine,omitempty"`
 }
 
 // Undelete is the request to restore a volume from the trash.

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
 
 	"stowage.dev/stowage/api"
@@ -76,6 +77,7 @@ func (a *Appliance) runNFS(ctx context.Context, started func(health func() error
 func (a *Appliance) runSMB(ctx context.Context, started func(health func() error), graceOver <-chan struct{}) error {
 	shares, err := smb.Start(ctx, smb.Config{
 		Table: a.access, StateDir: filepath.Join(a.config.DataDir, "smb"), Log: a.log, GraceOver: graceOver,
+		Users: a.storage.Users.All,
 		OnFault: func(err error) {
 			a.events.Record(ctx, api.Event{Severity: api.SeverityError, Kind: "smb.failed", Message: err.Error()})
 		},
@@ -86,6 +88,10 @@ func (a *Appliance) runSMB(ctx context.Context, started func(health func() error
 	})
 	if err != nil {
 		return err
+	}
+	a.storage.Users.SetFollower(shares.FollowUsers)
+	if err := shares.FollowUsers(ctx); err != nil { // A user may have changed during the start.
+		return errors.Join(err, shares.Close())
 	}
 	a.serve("SMB", func() error { return shares.Serve(a.smbPort.Listener) })
 	started(shares.Err)

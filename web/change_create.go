@@ -135,7 +135,7 @@ func (s *Site) createVolume(v *visit) (*form, error) {
 				Choices: []choice{{"on", "Require CHAP, with generated secrets"}},
 			},
 			cache, labelsField(""),
-		}, stripeFields(pools)...),
+		}, append(sharingFields(api.Volume{}), stripeFields(pools)...)...),
 		apply: func(f *form) (notice, error) {
 			request := api.CreateVolume{Type: api.VolumeType(f.text("type")), Pool: f.text("pool")}
 			var err error
@@ -145,6 +145,7 @@ func (s *Site) createVolume(v *visit) (*form, error) {
 			if request.Stripes, err = f.stripes(); err != nil {
 				return notice{}, err
 			}
+			f.addSharing(&request)
 			if request.Type != api.TypeFile {
 				request.CHAP, request.Cache = f.field("chap").Has("on"), api.CacheMode(f.text("cache"))
 			} else if request.Protocols, err = f.protocols(); err != nil {

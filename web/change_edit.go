@@ -28,6 +28,7 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 			Name: "inode_limit", Label: "Maximum number of files and directories", Kind: textField,
 			Hint: fmt.Sprintf("It stays at %d if left empty.", volume.InodeLimit),
 		})
+		fields = append(fields, sharingFields(volume)...)
 	} else {
 		fields = append(fields, cacheField(volume.CacheMode()))
 		fields = append(fields, chapFields(volume)...)
@@ -111,6 +112,7 @@ func (f *form) update(volume api.Volume) (api.UpdateVolume, error) {
 	if update.Protocols, err = f.protocols(); err != nil {
 		return update, err
 	}
+	f.addSharingChanges(volume, &update)
 	update.SMBEncrypt = ifChanged(volume.SMB != nil && volume.SMB.Encrypt, f.field("smb_encrypt").Has("on"))
 	if text := f.text("inode_limit"); text != "" {
 		limit, err := strconv.ParseInt(text, 10, 64)

@@ -11,6 +11,7 @@ import (
 func grantOptions(grant api.Grant) (values []string) {
 	for value, set := range map[string]bool{
 		"read-only": grant.ReadOnly, "root-squash": grant.RootSquash, "any-port": grant.AnyPort,
+		"no-root-squash": grant.NoRootSquash,
 	} {
 		if set {
 			values = append(values, value)
@@ -32,13 +33,15 @@ func (s *Site) allow(v *visit) (*form, error) {
 	}
 	if volume.Type == api.TypeFile {
 		who.Hint = "An address, a CIDR or group:NAME."
-		options.Choices = append(options.Choices,
-			choice{"root-squash", "Map root on the client to nobody (NFS)"},
-			choice{"any-port", "Accept source ports above 1023 (NFS)"})
+		root := choice{"root-squash", "Map root on the client to nobody (NFS)"}
+		if len(volume.SMBUsers) > 0 {
+			root = choice{"no-root-squash", "Trust root on the client, which is otherwise mapped to nobody (NFS)"}
+		}
+		options.Choices = append(options.Choices, root, choice{"any-port", "Accept source ports above 1023 (NFS)"})
 	}
 	save := func(grant api.Grant) (notice, error) {
 		grant.ReadOnly, grant.RootSquash = options.Has("read-only"), options.Has("root-squash")
-		grant.AnyPort = options.Has("any-port")
+		grant.AnyPort, grant.NoRootSquash = options.Has("any-port"), options.Has("no-root-squash")
 		_, err := s.config.Storage.Volumes.Allow(v.ctx, volume.ID, grant)
 		return noticef("%s may use “%s”.", grant.Who, volume.Name), err
 	}

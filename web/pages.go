@@ -102,7 +102,7 @@ func (s *Site) volumePage(v *visit) error {
 	samples := s.history.ofVolume(id, span.samples)
 	data := volumeData{
 		Volume: volume, Recipes: recipe.For(volume), BrowseHint: recipe.BrowseHint(volume),
-		HasSecrets: volume.SMB != nil || hasCHAP(volume),
+		HasSecrets: volume.SMB != nil && volume.SMB.User != "" || hasCHAP(volume),
 		Charts:     []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
 	}
 	if data.Jobs, err = s.activeJobs(v, volume.ID); err != nil {

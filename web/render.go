@@ -141,7 +141,8 @@ func section(path string) string {
 		return "pools"
 	case slices.Contains(protectionPaths, first) || slices.Contains(protectionPaths, strings.TrimPrefix(path, "/new/")):
 		return "protection"
-	case first == "nodes" || first == "groups" || first == "access" || path == "/new/group":
+	case first == "nodes" || first == "groups" || first == "access" || path == "/new/group",
+		first == "users" || path == "/new/user":
 		return "clients"
 	case first == "receivers" || path == "/new/receiver":
 		return "events"

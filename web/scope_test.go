@@ -23,6 +23,7 @@ var refusedToScopes = strings.Fields(`
 	/tokens /new/token /tokens/{token}/revoke
 	/receivers /new/receiver /receivers/{receiver}/test /receivers/{receiver}/remove
 	/groups /new/group /groups/{group}/add /groups/{group}/remove /groups/{group}/delete
+	/users /new/user /users/{user}/edit /users/{user}/delete
 	/new/schedule /schedules/{schedule}/edit /schedules/{schedule}/run /schedules/{schedule}/pause
 	/schedules/{schedule}/resume /schedules/{schedule}/delete
 	/backup-targets /new/backup-target /backup-targets/{target}/edit /backup-targets/{target}/verify

@@ -41,7 +41,7 @@ func newRoot() *cobra.Command {
 	root := group("stowage", "Block and file volumes over iSCSI, NFS and SMB",
 		newServe(), newVolume(), newSnapshot(), newPool(), newToken(), newNode(), newKubernetes(), newCSI(),
 		newSchedule(), newBackup(), newPeer(), newReplication(), newJob(),
-		newGroup(), newAccess(), newNotify(),
+		newGroup(), newUser(), newAccess(), newNotify(),
 		newTop(), newConnections(), newEvents(), newInfo(), newDoctor(), newRecover(), newVersion(), newManual())
 	root.Example = `  stowage serve
   stowage volume create db --type block --size 10GiB --allow 192.0.2.11

@@ -45,6 +45,7 @@ func newVolumeSet() *cobra.Command {
 		encrypt   bool
 		inodes    int64
 		chap      chapFlags
+		sharing   sharingFlags
 		cache     api.CacheMode
 		limits    limitFlags
 	)
@@ -58,6 +59,7 @@ func newVolumeSet() *cobra.Command {
 		ValidArgsFunction: completeFirst(volumeNames),
 	}, func(s *session, args []string) error {
 		change := api.UpdateVolume{Protocols: parseProtocols(protocols), Cache: cache}
+		sharing.addToUpdate(s.command, &change)
 		if s.command.Flags().Changed("smb-encrypt") {
 			change.SMBEncrypt = &encrypt
 		}
@@ -87,6 +89,7 @@ func newVolumeSet() *cobra.Command {
 		return show(s.printer, volume, func() { s.describeVolume(volume, nil) })
 	})
 	chap.addTo(command)
+	sharing.addTo(command)
 	addCacheFlag(command, &cache)
 	limits.addTo(command)
 	addFileFlags(command, &protocols, &encrypt, &inodes)

@@ -48,20 +48,26 @@ func (f *chapFlags) chosen(command *cobra.Command) (*api.ChosenCHAP, error) {
 }
 
 func readCHAPSecrets(path string, input io.Reader) (api.ChosenCHAP, error) {
+	text, err := readSecretFile(path, input)
+	if err != nil {
+		return api.ChosenCHAP{}, err
+	}
+	return api.ParseCHAPSecrets(text)
+}
+
+// readSecretFile returns the text of a small file, or of input if path is "-".
+func readSecretFile(path string, input io.Reader) (string, error) {
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
-			return api.ChosenCHAP{}, err
+			return "", err
 		}
 		defer file.Close()
 		input = file
 	}
 	text, err := io.ReadAll(io.LimitReader(input, maxSecretFileBytes+1))
-	if err != nil {
-		return api.ChosenCHAP{}, err
+	if err == nil && len(text) > maxSecretFileBytes {
+		err = fmt.Errorf("it has over %d bytes; give a file that holds only the secret", maxSecretFileBytes)
 	}
-	if len(text) > maxSecretFileBytes {
-		return api.ChosenCHAP{}, fmt.Errorf("it has over %d bytes; give a file of one or two lines", maxSecretFileBytes)
-	}
-	return api.ParseCHAPSecrets(string(text))
+	return string(text), err
 }

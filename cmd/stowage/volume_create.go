@@ -16,6 +16,7 @@ type volumeFlags struct {
 	allow, labels []string
 	rights        api.Grant
 	chap          chapFlags
+	sharing       sharingFlags
 	limits        limitFlags
 }
 
@@ -27,6 +28,7 @@ func (f *volumeFlags) addTo(command *cobra.Command) {
 		"grant access to `WHO`: an address, a CIDR, an initiator's IQN or group:NAME; may be repeated")
 	flags.StringArrayVar(&f.labels, "label", nil, "add the label `KEY=VALUE`; may be repeated")
 	f.chap.addTo(command)
+	f.sharing.addTo(command)
 	addCacheFlag(command, &f.request.Cache)
 	f.limits.addTo(command)
 	addFileFlags(command, &f.protocols, &f.request.SMBEncrypt, &f.request.InodeLimit)
@@ -49,6 +51,7 @@ func addRightsFlags(command *cobra.Command, grant *api.Grant) {
 	flags := command.Flags()
 	flags.BoolVar(&grant.ReadOnly, "read-only", false, "make the grant read-only")
 	flags.BoolVar(&grant.RootSquash, "root-squash", false, "NFS: map root on the client to nobody")
+	flags.BoolVar(&grant.NoRootSquash, "no-root-squash", false, "NFS: trust root on the client of a private volume")
 	flags.BoolVar(&grant.AnyPort, "any-port", false, "NFS: accept source ports above 1023, as clients behind NAT need")
 }
 
@@ -60,6 +63,9 @@ func (f *volumeFlags) build(s *session, name string) (request api.CreateVolume, 
 		return request, usagef("--read-only, --root-squash and --any-port describe a grant; add --allow WHO")
 	}
 	if request.IOLimits, err = f.limits.forNewVolume(s.command); err != nil {
+		return request, err
+	}
+	if err := f.sharing.addToCreate(s.command, &request); err != nil {
 		return request, err
 	}
 	request.CHAP = f.chap.on

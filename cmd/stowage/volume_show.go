@@ -169,6 +169,7 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 	f.add("Connected", mapSlice(connections, func(c api.Connection) string {
 		return fmt.Sprintf("%s over %s, since %s", formatClient(c), c.Protocol, formatTime(c.Since))
 	})...)
+	addSharing(&f, v)
 	addCredentials(&f, v)
 	p.columns(f)
 	p.recipes(v)
@@ -187,7 +188,7 @@ func addCredentials(f *fields, v api.Volume) {
 			f.add("Target's secret", secret(chap.TargetSecret))
 		}
 	}
-	if v.SMB != nil {
+	if v.SMB != nil && v.SMB.User != "" {
 		f.add("SMB user", v.SMB.User)
 		f.add("SMB password", secret(v.SMB.Password))
 	}

@@ -21,13 +21,14 @@ import (
 type grantResource struct{ resourceClient }
 
 type grantModel struct {
-	ID         types.String `tfsdk:"id"`
-	VolumeID   types.String `tfsdk:"volume_id"`
-	Who        types.String `tfsdk:"who"`
-	ReadOnly   types.Bool   `tfsdk:"read_only"`
-	RootSquash types.Bool   `tfsdk:"root_squash"`
-	AnyPort    types.Bool   `tfsdk:"any_port"`
-	Widen      types.Bool   `tfsdk:"widen_on_destroy"`
+	ID           types.String `tfsdk:"id"`
+	VolumeID     types.String `tfsdk:"volume_id"`
+	Who          types.String `tfsdk:"who"`
+	ReadOnly     types.Bool   `tfsdk:"read_only"`
+	RootSquash   types.Bool   `tfsdk:"root_squash"`
+	NoRootSquash types.Bool   `tfsdk:"no_root_squash"`
+	AnyPort      types.Bool   `tfsdk:"any_port"`
+	Widen        types.Bool   `tfsdk:"widen_on_destroy"`
 }
 
 func (r *grantResource) Metadata(_ context.Context, _ resource.MetadataRequest, resp *resource.MetadataResponse) {
@@ -51,6 +52,7 @@ func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp
 			},
 			"read_only":        option("Refuse writes."),
 			"root_squash":      option("NFS: root on the client acts as nobody."),
+			"no_root_squash":   option("NFS: trust root on the client, although the volume is private."),
 			"any_port":         option("NFS: admit source ports above 1023."),
 			"widen_on_destroy": widenAttribute("Let the grant be destroyed"),
 		},
@@ -62,6 +64,9 @@ func (r *grantResource) find(ctx context.Context, model grantModel) (*api.Grant,
 	volume, err := r.client.Volume(ctx, model.VolumeID.ValueString())
 	for _, grant := range volume.Grants {
 		if sameWho(grant.Who, model.Who.ValueString()) {
+			if len(volume.SMBUsers) > 0 && !grant.NoRootSquash { // A private volume squashes root without being asked.
+				grant.RootSquash = model.RootSquash.ValueBool()
+			}
 			return &grant, nil
 		}
 	}
@@ -114,10 +119,11 @@ func (r *grantResource) allow(
 	ctx context.Context, model grantModel, state *tfsdk.State, diagnostics *diag.Diagnostics,
 ) {
 	_, err := r.client.Allow(ctx, model.VolumeID.ValueString(), api.Grant{
-		Who:        model.Who.ValueString(),
-		ReadOnly:   model.ReadOnly.ValueBool(),
-		RootSquash: model.RootSquash.ValueBool(),
-		AnyPort:    model.AnyPort.ValueBool(),
+		Who:          model.Who.ValueString(),
+		ReadOnly:     model.ReadOnly.ValueBool(),
+		RootSquash:   model.RootSquash.ValueBool(),
+		NoRootSquash: model.NoRootSquash.ValueBool(),
+		AnyPort:      model.AnyPort.ValueBool(),
 	})
 	if !failed(diagnostics, "admit the client", err) {
 		diagnostics.Append(state.Set(ctx, model)...)
@@ -137,6 +143,7 @@ func (r *grantResource) Read(ctx context.Context, req resource.ReadRequest, resp
 	default:
 		model.ReadOnly = types.BoolValue(grant.ReadOnly)
 		model.RootSquash = types.BoolValue(grant.RootSquash)
+		model.NoRootSquash = types.BoolValue(grant.NoRootSquash)
 		model.AnyPort = types.BoolValue(grant.AnyPort)
 		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
 	}

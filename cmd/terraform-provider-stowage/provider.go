@@ -88,6 +88,7 @@ func (stowageProvider) Resources(context.Context) []func() resource.Resource {
 		func() resource.Resource { return new(grantResource) },
 		func() resource.Resource { return new(backupTargetResource) },
 		func() resource.Resource { return new(groupResource) },
+		func() resource.Resource { return new(userResource) },
 		func() resource.Resource { return new(snapshotResource) },
 		func() resource.Resource { return new(scheduleResource) },
 		func() resource.Resource { return new(receiverResource) },

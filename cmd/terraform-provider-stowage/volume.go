@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
@@ -81,6 +82,7 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 				"It is used only when the volume is created.",
 		},
 	}
+	maps.Copy(attributes, sharingAttributes())
 	for name, endpoint := range endpointAttributes {
 		attributes[name] = schema.StringAttribute{
 			Computed: true, Sensitive: endpoint.secret, Description: endpoint.description,
@@ -119,12 +121,16 @@ func (r *volumeResource) Create(ctx context.Context, req resource.CreateRequest,
 		ChosenCHAP: model.chosenCHAP(),
 		SMBEncrypt: model.SMBEncrypt.ValueBool(),
 		MustBeNew:  true, // Otherwise a later destroy could delete someone else's volume.
+
+		SMBUsers: model.smbUsers(), TimeMachine: model.TimeMachine.ValueBool(),
+		Owner: model.Owner.ValueString(), Mode: model.Mode.ValueString(),
 	})
 	if failed(&resp.Diagnostics, "create the volume", err) {
 		return
 	}
 	// From here on the volume exists, so the state records it whatever follows.
 	protection := api.UpdateVolume{CHAP: configured(model.CHAP), SMBEncrypt: configured(model.SMBEncrypt)}
+	model.addChanges(sharingModel{}, &protection)
 	model.setVolume(volume)
 	_, err = r.client.WaitForVolume(ctx, volume, nil)
 	if err == nil && volume.Source != nil { // A clone has its source's protections, unless the configuration says no.
@@ -206,6 +212,7 @@ func (r *volumeResource) Update(ctx context.Context, req resource.UpdateRequest,
 		update.CHAP, update.ChosenCHAP = configured(plan.CHAP), plan.chosenCHAP()
 	}
 	update.SMBEncrypt = configured(plan.SMBEncrypt)
+	plan.addChanges(state.sharingModel, &update)
 	if err = r.renameAndMove(ctx, plan, state); err == nil {
 		_, err = r.client.UpdateVolume(ctx, state.ID.ValueString(), update)
 	}

@@ -79,6 +79,7 @@ func attributesOf(volume api.Volume) volumeAttributes {
 
 type volumeModel struct {
 	volumeAttributes
+	sharingModel
 	Size        types.String `tfsdk:"size"`
 	From        types.String `tfsdk:"from"`
 	AllowShrink types.Bool   `tfsdk:"allow_shrink"`
@@ -104,6 +105,7 @@ func (m volumeModel) chosenCHAP() *api.ChosenCHAP {
 // setVolume copies what the appliance reports into the model. SMB encryption is followed only if it is configured.
 func (m *volumeModel) setVolume(volume api.Volume) {
 	m.volumeAttributes = attributesOf(volume)
+	m.follow(volume)
 	m.setIOLimits(volume.IOLimits)
 	if !m.SMBEncrypt.IsNull() {
 		m.SMBEncrypt = types.BoolValue(volume.SMB != nil && volume.SMB.Encrypt)

@@ -106,7 +106,8 @@ func (r *volumeResource) ModifyPlan(
 		resp.Diagnostics.Append(resp.Plan.SetAttribute(ctx, path.Root("size_bytes"), wanted)...)
 	}
 	if plan.Name.Equal(state.Name) && plan.Protocols.Equal(state.Protocols) &&
-		plan.CHAP.Equal(state.CHAP) && plan.ChosenCHAP.Equal(state.ChosenCHAP) {
+		plan.CHAP.Equal(state.CHAP) && plan.ChosenCHAP.Equal(state.ChosenCHAP) &&
+		plan.SMBUsers.Equal(state.SMBUsers) {
 		for name := range endpointAttributes {
 			var value types.String
 			resp.Diagnostics.Append(req.State.GetAttribute(ctx, path.Root(name), &value)...)

@@ -79,9 +79,20 @@ type CHAP struct {
 
 // Share holds a file volume's SMB settings.
 type Share struct {
-	User, Password string
-	Encrypt        bool
+	User, Password string // The volume's own account. A private volume has none.
+
+	Users  []string // The users that a private volume admits.
+	Groups []uint32 // It admits the members of these groups too.
+
+	Encrypt     bool
+	TimeMachine bool
+	// NativeNames stores the characters that SMB forbids in a name, such as a colon, as themselves. Otherwise they stay
+	// the private-use characters that clients send for them.
+	NativeNames bool
 }
+
+// Private reports whether the volume is for named users, each of whom acts with its own IDs.
+func (s *Share) Private() bool { return len(s.Users)+len(s.Groups) > 0 }
 
 // Record is a small file beside a volume's manifest.
 type Record interface {

@@ -20,14 +20,17 @@ func checkNames(export *access.Export) error {
 	if !plainName.MatchString(export.Name) || slices.Contains(reserved, export.Name) {
 		return fmt.Errorf("%q cannot be the name of an SMB share; choose another", export.Name)
 	}
+	if export.Share.Private() {
+		return nil
+	}
 	if user := export.Share.User; !plainName.MatchString(user) || user == ownerUser || user == squashedUser {
 		return fmt.Errorf("%q cannot be the name of an SMB user", user)
 	}
 	return nil
 }
 
-// globalConf is a format string that takes the state directory, the port and the unprivileged user. Samba's RPC helpers
-// stay off: they would outlive smbd, and would only add the listing of shares.
+// globalConf is a format string that takes the state directory, the port and the unprivileged user. smbd must not
+// start Samba's RPC helper, which would outlive it: see rpc.go.
 const globalConf = `# Written by Stowage at each start of smbd.
 [global]
 server role = standalone server
@@ -56,7 +59,7 @@ state directory = %[1]s/samba
 cache directory = %[1]s/samba
 lock directory = %[1]s/samba
 pid directory = %[1]s/samba
-ncalrpc dir = %[1]s/samba/ncalrpc
+ncalrpc dir = %[1]s/pipes/all
 winbindd socket directory = %[1]s/samba/winbindd
 log level = 0 auth_audit:2
 enable core files = no
@@ -71,13 +74,16 @@ usershare max shares = 0
 wide links = no
 hide special files = yes
 strict sync = yes
-create mask = 0666
-force create mode = 0666
-directory mask = 0777
-force directory mode = 0777
 map archive = no
 acl allow execute always = yes
 
+# A Mac must not replace the modes that the share gives. Files named ._* that other clients made stay visible.
+fruit:nfs_aces = no
+fruit:veto_appledouble = no
+`
+
+// smbdConf is a format string that takes the state directory, and follows the global settings.
+const smbdConf = `external_rpc_pipe:socket_dir = %[1]s/pipes
 include = %[1]s/clients/%%I.conf
 `
 
@@ -96,8 +102,15 @@ func (f stateDir) writeSection(text *strings.Builder, id store.ID, o section) {
 
 	fmt.Fprintf(text, "[%s]\n", o.name)
 	set("path", f.path("shares", id.String()))
-	set("valid users", o.user)
-	choose("force user", o.squash, squashedUser, ownerUser)
+	set("valid users", o.validUsers)
+	set("force user", o.forcedUser)
+	// A user's new files are for its group, or follow their directory's default ACL. Other volumes' are for all.
+	private := o.forcedUser == ""
+	choose("create mask", private, "0660", "0666")
+	choose("directory mask", private, "0770", "0777")
+	choose("force create mode", private, "0000", "0666")
+	choose("force directory mode", private, "0000", "0777")
+	flag("inherit acls", private)
 	flag("read only", o.readOnly)
 	choose("server smb encrypt", o.encrypt, "required", "if_required")
 	set("root preexec", hook+" "+o.token)
@@ -111,7 +124,10 @@ func (f stateDir) writeSection(text *strings.Builder, id store.ID, o section) {
 	flag("ea support", o.capabilities.Xattrs)
 	flag("store dos attributes", o.capabilities.Xattrs)
 
-	choose("vfs objects", o.versions, "shadow_copy2", "")
+	set("vfs objects", o.vfsModules())
+	set("catia:mappings", nameMappings)
+	flag("fruit:time machine", o.timeMachine) // It takes its size from the free space below.
+
 	set("shadow:snapdir", filepath.Join(f.snapshots(id), byTimeName))
 	set("shadow:snapsharepath", dataName)
 	// Samba lists the mount point of the snapshots, and can't be told to hide it. It can show it as empty, which keeps

@@ -27,11 +27,13 @@ type Config struct {
 	Table    *access.Table
 	StateDir string // An absolute path. Its contents are generated from the table, and need no backup.
 	Log      *slog.Logger
+	// Users returns the people who can sign in, and may be nil. Call [Gateway.FollowUsers] after each change.
+	Users func() []access.User
 
 	// GraceOver is closed when NFSv4 clients have reclaimed their locks. Nil means that there are none.
 	GraceOver <-chan struct{}
-	// OnFault is called when smbd has ended. OnFull is called when a volume has become read-only because it exceeds its
-	// size or its inode limit.
+	// OnFault is called when smbd has ended. OnFull is called when a volume refuses writes because it exceeds its size
+	// or its inode limit.
 	OnFault func(error)
 	OnFull  func(volume store.ID, advice string)
 }
@@ -50,9 +52,14 @@ type Gateway struct {
 	cancel     context.CancelFunc
 	background sync.WaitGroup
 
+	followingUsers sync.Mutex // Held by FollowUsers. Guards outdatedUIDs. Take it before mu.
+	outdatedUIDs   []uint32   // The users whose sessions have yet to end.
+
 	mu            sync.Mutex // Guards the rest, and the files that smbd reads. No pool is touched under it.
 	clients       map[netip.Addr]*client
 	shares        map[store.ID]*share // The volumes that some client has been admitted to.
+	users         map[string]access.User
+	listing       map[string]string // The valid users of each listed share. Nil if the file is out of date.
 	connections   int
 	lastAlias     netip.Addr
 	lastUID       uint32
@@ -88,7 +95,8 @@ func Start(ctx context.Context, config Config) (*Gateway, error) {
 	if err := g.dir.writeHook(guard); err != nil {
 		return nil, err
 	}
-	if err := g.writeAccountsLocked(); err != nil {
+	g.users = g.currentUsers()
+	if err := errors.Join(g.writeAccountsLocked(), g.writeListingLocked(), g.dir.linkPipes()); err != nil {
 		return nil, err
 	}
 	g.smbd = &supervisor{
@@ -152,6 +160,7 @@ func (g *Gateway) Follow(ctx context.Context, volume *access.Volume) error {
 // refresh fences clients even if a configuration file could not be written, since the settings in memory say whom to
 // fence.
 func (g *Gateway) refresh(ctx context.Context, volume *access.Volume) error {
+	aclErr := g.updateShareACL(ctx, volume)
 	g.mu.Lock()
 	changed, err := g.updateVolumeLocked(volume)
 	g.mu.Unlock()
@@ -160,7 +169,7 @@ func (g *Gateway) refresh(ctx context.Context, volume *access.Volume) error {
 	if changed {
 		reload.Go(func() { g.smbd.control(ctx, "smbd", "reload-config") })
 	}
-	return errors.Join(err, g.fence(ctx, volume))
+	return errors.Join(aclErr, err, g.fence(ctx, volume))
 }
 
 // inGrace reports whether a lock taken over SMB could be one that an NFS client is about to reclaim.

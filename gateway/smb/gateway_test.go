@@ -168,18 +168,23 @@ func TestAVolumeOverItsSizeTakesNoWrites(t *testing.T) {
 	if output := r.works(here, "a", "ls"); !strings.Contains(output, "4096 blocks of size 1024") {
 		t.Fatalf("the client was not shown the volume's size:\n%s", output)
 	}
+	must(t, os.WriteFile(filepath.Join(a.Path, "small"), nil, 0o666))
 	r.try(here, "a", "put large") // Its last megabyte may already be cut off.
 	await(t, "the volume is found to be full", func() bool { return r.full.Load() != nil })
 	r.fails("ACCESS_DENIED", here, "a", "put large second")
 	if output := r.works(here, "a", "ls"); !strings.Contains(output, " 1 blocks available") {
 		t.Fatalf("the client was shown free space:\n%s", output)
 	}
+	r.works(here, "a", "del small")
+	if exists(filepath.Join(a.Path, "small")) {
+		t.Fatal("a file in the full volume was not deleted")
+	}
 	_, advice, _ := strings.Cut(*r.full.Load(), "`stowage volume resize a ")
 	var mebibytes int64
 	_, err := fmt.Sscanf(advice, "%dMiB", &mebibytes)
 	must(t, err)
 	a.Change(func(e *access.Export) { e.SizeBytes = (mebibytes + 1) << 20 }) // One more, for what followed the walk.
-	r.works(here, "a", "del large; mkdir room")
+	r.works(here, "a", "del large; !touch empty; put empty")
 	await(t, "the idle volume is closed", func() bool { return a.Users() == 0 })
 }
 
@@ -189,7 +194,7 @@ func TestTheAdviceNamesTheLimitThatWasExceeded(t *testing.T) {
 		"`stowage volume resize a 221MiB`":      {Bytes: 200 << 20, Inodes: 5},
 		"`stowage volume set a --inodes 22000`": {Bytes: 100 << 20, Inodes: 20000},
 	} {
-		if got := overLimitAdvice(export, used); !strings.Contains(got, want) {
+		if got := overLimitAdvice(export, used, true); !strings.Contains(got, want) {
 			t.Errorf("%+v gave %q, want %s", used, got, want)
 		}
 	}

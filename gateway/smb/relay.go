@@ -80,10 +80,12 @@ func (g *Gateway) join(who access.Client, granted []*access.Volume, conn net.Con
 			g.lastAlias = aliases.Addr().Next()
 		}
 		c = &client{Client: who, alias: g.lastAlias, sections: map[store.ID]section{}}
+		g.clients[who.Address.Addr()] = c
 		if err := g.updateClientLocked(c); err != nil {
+			delete(g.clients, who.Address.Addr())
+			_ = os.Remove(g.dir.clientConf(c.alias.String()))
 			return err
 		}
-		g.clients[who.Address.Addr()] = c
 		g.Log.Info("an SMB client has connected", "client", who.Address.Addr(), "known_to_smbd_as", c.alias)
 	}
 	c.connections++

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/store"
@@ -31,7 +32,7 @@ type share struct {
 	volume  *access.Volume
 	backing access.Backing // Changes when the pool is opened again.
 	path    string
-	account access.Share
+	account login
 	uid     uint32
 
 	snapshots snapshotMounts
@@ -39,6 +40,9 @@ type share struct {
 	usage   tree.Usage // As last measured.
 	inodes  int64      // The inode limit, or 0.
 	monitor *monitor   // Set while the volume is being measured.
+	full    fullState
+
+	changingACL sync.Mutex // Held while the share ACL is changed. Take it before Gateway.mu.
 }
 
 func (s *share) over(export *access.Export) bool {
@@ -47,16 +51,22 @@ func (s *share) over(export *access.Export) bool {
 
 // settings is everything that a tree connect depends on. If any of it changes, the client must reconnect.
 type settings struct {
-	name, user, path                   string
-	readOnly, squash, encrypt, withNFS bool
-	versions                           bool // Previous Versions are on.
-	capabilities                       store.Capabilities
+	name, path                 string
+	forcedUser                 string // Empty if each user acts as itself.
+	readOnly, encrypt, withNFS bool
+	deleteOnly                 bool // The share ACL refuses writes.
+	timeMachine, nativeNames   bool
+	versions                   bool // Previous Versions are on.
+	capabilities               store.Capabilities
 }
 
 // section is one share in the Samba configuration of one client.
 type section struct {
 	settings
-	token           string // Random, and replaced whenever the settings change.
+	token string // Random, and replaced whenever the settings change or the share admits fewer users.
+	// Users can be added with no new token, so that the others stay connected.
+	validUsers      string
+	admitted        *access.Share
 	snapshotsInRoot bool
 }
 
@@ -79,7 +89,7 @@ func (g *Gateway) updateVolumeLocked(volume *access.Volume) (changed bool, err e
 	// Update the password even if the volume admits no client now. Otherwise the old password could open a session,
 	// which would get the share as soon as its address is granted.
 	if export := volume.Export(); g.shares[export.ID] != nil && export.Share != nil && checkNames(export) == nil {
-		g.setAccountLocked(g.shares[export.ID], *export.Share)
+		g.setAccountLocked(g.shares[export.ID], export.Share)
 	}
 	var outdated []*client
 	for _, c := range g.clients {
@@ -94,6 +104,9 @@ func (g *Gateway) updateVolumeLocked(volume *access.Volume) (changed bool, err e
 	for _, c := range outdated {
 		err = errors.Join(err, g.writeClientConfLocked(c))
 	}
+	if len(outdated) > 0 {
+		err = errors.Join(err, g.writeListingLocked())
+	}
 	return len(outdated) > 0, err
 }
 
@@ -105,12 +118,11 @@ func (g *Gateway) updateClientLocked(c *client) error {
 			g.Log.Error("cannot share a volume over SMB", "cause", err)
 		}
 	}
+	var err error
 	if g.accountsStale {
-		if err := g.writeAccountsLocked(); err != nil {
-			return err
-		}
+		err = g.writeAccountsLocked()
 	}
-	return g.writeClientConfLocked(c)
+	return errors.Join(err, g.writeClientConfLocked(c), g.writeListingLocked())
 }
 
 // updateSectionLocked adds, changes or removes a volume's section for a client, and reports whether anything changed.
@@ -127,16 +139,33 @@ func (g *Gateway) updateSectionLocked(c *client, volume *access.Volume) (changed
 		return had, fmt.Errorf("volume %q: %w", export.Name, err)
 	}
 	next := section{token: old.token, snapshotsInRoot: s.snapshots.inRoot, settings: settings{
-		name: export.Name, user: s.account.User, path: s.path, capabilities: export.Capabilities,
-		readOnly: rights.ReadOnly || s.over(export), squash: rights.RootSquash, encrypt: s.account.Encrypt,
-		withNFS: export.Serves(access.NFS4) || export.Serves(access.NFS3), versions: g.smbd.ownMounts,
+		name: export.Name, path: s.path, capabilities: export.Capabilities, versions: g.smbd.ownMounts,
+		forcedUser:  forcedUser(export.Share, rights),
+		readOnly:    rights.ReadOnly || s.over(export) && !s.full.allowsDeletes(export),
+		deleteOnly:  s.full.aclName != "",
+		withNFS:     export.Serves(access.NFS4) || export.Serves(access.NFS3),
+		encrypt:     export.Share.Encrypt,
+		timeMachine: export.Share.TimeMachine,
+		nativeNames: export.Share.NativeNames,
 	}}
-	if next.settings != old.settings {
+	next.validUsers, next.admitted = g.validUsersLocked(export.Share), export.Share
+	if next.settings != old.settings || admitsFewer(old.admitted, next.admitted) {
 		next.token = rand.Text()
 		g.queueSnapshotsLocked(s)
 	}
 	c.sections[export.ID] = next
+	old.admitted = next.admitted // It is not written, and each export has another pointer.
 	return next != old, nil
+}
+
+func forcedUser(share *access.Share, rights access.Rights) string {
+	switch {
+	case share.Private():
+		return ""
+	case rights.RootSquash:
+		return squashedUser
+	}
+	return ownerUser
 }
 
 func (g *Gateway) shareLocked(volume *access.Volume, export *access.Export) (*share, error) {
@@ -150,7 +179,7 @@ func (g *Gateway) shareLocked(volume *access.Volume, export *access.Export) (*sh
 		g.shares[export.ID] = s
 	}
 	s.volume = volume
-	g.setAccountLocked(s, *export.Share)
+	g.setAccountLocked(s, export.Share)
 	g.leases.set(export.ID, export.Lease)
 	if s.backing != export.Backing || s.path != export.Path {
 		if err := g.smbd.refreshMounts(export.Path); err != nil {

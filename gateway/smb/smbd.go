@@ -34,7 +34,10 @@ const (
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-type programs struct{ smbd, smbcontrol string }
+type programs struct {
+	smbd, smbcontrol string
+	rpcDir           string // Empty before Samba 4.16, whose smbd needs no helper.
+}
 
 func findPrograms() (programs, error) {
 	smbd, err := exec.LookPath("smbd")
@@ -60,7 +63,7 @@ func findPrograms() (programs, error) {
 	case err != nil:
 		return programs{}, fmt.Errorf("%s does not run: %w: %s", smbd, err, output)
 	}
-	return programs{smbd, smbcontrol}, nil
+	return programs{smbd, smbcontrol, findRPCDir()}, nil
 }
 
 // supervisor keeps smbd running on a loopback port.
@@ -152,7 +155,11 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 		return err
 	}
 	conf := fmt.Sprintf(globalConf, s.dir, port, squashedUser)
-	if err := s.dir.write(s.dir.path("smb.conf"), conf, 0o644); err != nil {
+	err = errors.Join(
+		s.dir.write(s.dir.path("smb.conf"), conf+fmt.Sprintf(smbdConf, s.dir), 0o644),
+		s.dir.write(s.dir.path("rpc.conf"), conf+fmt.Sprintf(rpcConf, s.dir), 0o644),
+	)
+	if err != nil {
 		return err
 	}
 	output, outputEnd, err := os.Pipe()
@@ -182,7 +189,14 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 		ended()
 	}()
 
+	var helper sync.WaitGroup
+	defer helper.Wait()
 	if awaitPort(running, port) {
+		if s.rpcDir != "" {
+			listening := make(chan struct{})
+			helper.Go(func() { s.keepRPCRunning(running, listening) })
+			<-listening
+		}
 		s.port.Store(uint32(port))
 		s.failure.Store(nil)
 		ready()
@@ -206,7 +220,12 @@ func (s *supervisor) run(ctx context.Context, ready func()) error {
 }
 
 func (s *supervisor) command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	command := exec.CommandContext(ctx, program, append([]string{"--configfile", s.dir.path("smb.conf")}, args...)...)
+	return s.commandWith(ctx, "smb.conf", program, args...)
+}
+
+// commandWith returns a command of Samba that reads the named configuration file in the state directory.
+func (s *supervisor) commandWith(ctx context.Context, conf, program string, args ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, program, append([]string{"--configfile", s.dir.path(conf)}, args...)...)
 	command.Dir, command.WaitDelay = "/", stopTimeout
 	// Pass on nothing of Stowage's own environment, which may hold a token.
 	command.Env = []string{

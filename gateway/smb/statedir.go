@@ -45,7 +45,7 @@ func newStateDir(path string) (stateDir, error) {
 		mode fs.FileMode
 	}{
 		{"", 0o711}, {"shares", 0o711}, {"space", 0o711}, {"snapshots", 0o711}, {"samba", 0o755},
-		{"private", 0o700}, {"clients", 0o700}, {"connects", 0o700},
+		{"private", 0o700}, {"clients", 0o700}, {"connects", 0o700}, {"pipes", 0o700}, {"pipes/np", 0o700},
 	} {
 		if err := os.MkdirAll(dir.path(sub.name), sub.mode); err != nil {
 			return "", err

@@ -132,26 +132,33 @@ func (g *Gateway) measure(ctx context.Context, s *share, volume *access.Volume, 
 	wasOver := s.over(export)
 	s.usage, s.inodes = usage, space.TotalInodes
 	over := s.over(export)
+	outgrown := over && wasOver && s.full.note(usage)
 	err = g.dir.writeSpace(export.ID, space.TotalBytes, space.FreeBytes)
 	g.mu.Unlock()
-	if over == wasOver {
+	if over == wasOver && !outgrown {
 		return err
 	}
 	err = errors.Join(err, g.refresh(ctx, volume))
 	if over {
-		g.OnFull(export.ID, overLimitAdvice(export, usage))
+		g.mu.Lock()
+		deletes := s.full.allowsDeletes(export)
+		g.mu.Unlock()
+		g.OnFull(export.ID, overLimitAdvice(export, usage, deletes))
 	}
 	return err
 }
 
-// overLimitAdvice tells the administrator how to free space in a volume that exceeds a limit. Samba has no mode that
-// allows deletes and refuses writes, so the limit has to be raised first. The extra tenth lets applications save the
-// files that they have open.
-func overLimitAdvice(export *access.Export, used tree.Usage) string {
+// overLimitAdvice tells the administrator how to free space in a volume that exceeds a limit. The extra tenth lets
+// applications save the files that they have open.
+func overLimitAdvice(export *access.Export, used tree.Usage, allowsDeletes bool) string {
 	const mebibyte = 1 << 20
 	limit, raise := "size", fmt.Sprintf("resize %s %dMiB", export.Name, (used.Bytes+used.Bytes/10)/mebibyte+1)
 	if used.Bytes <= export.SizeBytes {
 		limit, raise = "inode limit", fmt.Sprintf("set %s --inodes %d", export.Name, used.Inodes+used.Inodes/10)
+	}
+	if allowsDeletes {
+		return fmt.Sprintf("volume %q is over its %s, so SMB clients can read and delete, but not write; "+
+			"delete files, or run `stowage volume %s`", export.Name, limit, raise)
 	}
 	return fmt.Sprintf("volume %q is over its %s, so SMB clients can neither write nor delete; "+
 		"run `stowage volume %s`, delete files, and then lower it again if you wish", export.Name, limit, raise)

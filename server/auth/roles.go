@@ -53,6 +53,7 @@ const (
 	RemoveNode Action = "RemoveNode"
 
 	ManageGroups Action = "ManageGroups"
+	ManageUsers  Action = "ManageUsers"
 
 	ManagePeers       Action = "ManagePeers"
 	ManageReplication Action = "ManageReplication"
@@ -109,6 +110,7 @@ var rolesByAction = map[Action][]api.Role{
 	RemoveNode: admins,
 
 	ManageGroups: provisioners,
+	ManageUsers:  admins,
 
 	ManagePeers:       admins,
 	ManageReplication: provisioners,

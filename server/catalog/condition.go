@@ -81,6 +81,8 @@ func (c *Catalog) Condition(v *Volume) (state api.State, problem string) {
 		return api.StateOffline, v.unresponsiveProblem()
 	case r.State == api.StateReady && r.IsReplica():
 		return api.StateReplica, ""
+	case r.State == api.StateReady && r.NeedsRoot() != "":
+		return api.StateOffline, r.NeedsRoot()
 	case r.State == api.StateReady && v.Withheld() != "":
 		return api.StateOffline, "it is not served, because " + v.Withheld()
 	}

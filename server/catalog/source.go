@@ -64,6 +64,10 @@ func (c *Catalog) securityOf(r *record.Snapshot) record.Security {
 	if v := c.Volume(r.VolumeID); v != nil {
 		now := v.Record().Security()
 		security.CHAP, security.SMBEncrypt = security.CHAP || now.CHAP, security.SMBEncrypt || now.SMBEncrypt
+		security.PrivateUseNames = security.PrivateUseNames || now.PrivateUseNames
+		if now.Private() { // Users who have been removed since must not get the clone.
+			security.Ownership = now.Ownership
+		}
 	}
 	return security
 }

@@ -157,7 +157,7 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 		}
 	}
 	if r.Serves(api.ProtocolSMB) {
-		export.Share = &access.Share{User: r.SMBUser(), Password: r.SMBPassword, Encrypt: r.SMBEncrypt}
+		export.Share = shareOf(r)
 	}
 	if onDisk != nil {
 		export.Path, export.Capabilities = onDisk.DataPath(r.Manifest), onDisk.Info().Capabilities
@@ -171,7 +171,7 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 	} else if state.suspended != "" {
 		export.Unavailable = state.suspended
 	} else {
-		export.Unavailable = cmp.Or(v.Missing(), v.Withheld())
+		export.Unavailable = cmp.Or(v.Missing(), v.Withheld(), r.NeedsRoot())
 	}
 	return export
 }

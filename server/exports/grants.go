@@ -49,6 +49,7 @@ func (p *Publisher) AccessGrants(r *record.Volume) []access.Grant { return p.Acc
 func (p *Publisher) AccessGrantsWith(r *record.Volume, changed *grants.Group) []access.Grant {
 	var own, ofGroups []access.Grant
 	for _, grant := range r.Grants {
+		grant = r.Effective(grant)
 		if name, isNode := grants.NodeOf(grant); isNode {
 			own = append(own, p.nodeGrants(r, grant, name)...)
 		} else if name, isGroup := grants.GroupOf(grant); isGroup {

@@ -30,6 +30,10 @@ type Recipe struct {
 // For returns a volume's recipes, except for protocols whose listener is off. The recipes include the volume's secrets
 // if volume does.
 func For(volume api.Volume) []Recipe {
+	if volume.SMB != nil && volume.SMB.User == "" { // Each user of a private volume fills in its own name.
+		volume.SMB = new(*volume.SMB)
+		volume.SMB.User = "USER"
+	}
 	var recipes []Recipe
 	for _, protocol := range volume.Protocols {
 		switch {
@@ -134,7 +138,7 @@ func smbLinux(volume api.Volume) Recipe {
 	}
 }
 
-const asksForPassword = "It asks for the volume's password."
+const asksForPassword = "It asks for that user's password."
 
 func smbWindows(share *api.SMB) Recipe {
 	host := share.Host

@@ -86,6 +86,10 @@ func howCreated(r record.Volume) string {
 
 func (c *Reconciler) finishClone(ctx context.Context, v *catalog.Volume, used pool.Usage, from string) error {
 	r := v.Edit()
+	onDisk, _ := v.Pool.LastOpened()
+	if err := applyPermissions(&r, onDisk); err != nil {
+		return err
+	}
 	r.State = api.StateReady
 	if err := c.Catalog.Commit(v, r); err != nil {
 		return err

@@ -86,6 +86,9 @@ func (c *Reconciler) cleanUpRestore(_ context.Context, v *catalog.Volume, onDisk
 	if err := onDisk.CleanUpRestore(r.Manifest); err != nil {
 		return err
 	}
+	if err := applyPermissions(&r, onDisk); err != nil {
+		return err
+	}
 	r.State = api.StateReady
 	r.Pending &^= record.PendingCleanup
 	return c.Catalog.Commit(v, r)

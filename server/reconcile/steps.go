@@ -16,7 +16,11 @@ import (
 // create makes an empty volume, or adopts a path.
 func (c *Reconciler) create(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Edit()
-	if cause := onDisk.Create(r.Manifest); cause != nil {
+	cause := onDisk.Create(r.Manifest)
+	if cause == nil {
+		cause = applyPermissions(&r, onDisk)
+	}
+	if cause != nil {
 		// No caller has been told of success, so undo the create. If that fails too, the record remains, and the next
 		// attempt finishes it or undoes it.
 		if onDisk.Remove(r.Manifest) == nil {
@@ -41,6 +45,11 @@ func (c *Reconciler) create(ctx context.Context, v *catalog.Volume, onDisk *pool
 // saveManifest writes the manifest, after resizing the volume if that is pending. This also completes a delete.
 func (c *Reconciler) saveManifest(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Edit()
+	// The manifest is saved even if the top directory can't be changed, since it holds the volume's users.
+	var permissionsErr error
+	if r.Pending&record.PendingPermissions != 0 && !r.Trashed() {
+		permissionsErr = applyPermissions(&r, onDisk)
+	}
 	r.Generation++ // The record keeps its old generation until the write is known to have succeeded.
 	write, resizing := onDisk.SaveManifest, r.Pending&record.PendingResize != 0
 	if resizing {
@@ -60,7 +69,7 @@ func (c *Reconciler) saveManifest(_ context.Context, v *catalog.Volume, onDisk *
 	if r.Pending = 0; r.State == api.StateDeleting {
 		r.State = api.StateDeleted
 	}
-	return c.Catalog.Commit(v, r)
+	return cmp.Or(c.Catalog.Commit(v, r), permissionsErr)
 }
 
 // revertResize records the size that an image has, when its filesystem can never give it the requested one.

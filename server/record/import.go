@@ -26,11 +26,16 @@ func ImportVolume(manifest pool.Manifest) (Volume, error) {
 		errs[3] = fmt.Errorf("its size is %d bytes", r.SizeBytes)
 	case r.CHAP != nil && (r.CHAP.User == "" || r.CHAP.Secret == ""):
 		errs[3] = errors.New("its CHAP secret is damaged")
-	case r.Serves(api.ProtocolSMB) && (r.SMBPassword == "" || !api.IsOneLine(r.SMBPassword)):
+	case r.Serves(api.ProtocolSMB) && !r.Private() && (r.SMBPassword == "" || !api.IsOneLine(r.SMBPassword)):
 		errs[3] = errors.New("its SMB password is damaged")
 	case r.Serves(api.ProtocolSMB):
 		errs[3] = CheckShareName(r.Name, "name")
 	}
+	ownership, err := r.Ownership.Clean()
+	if err != nil {
+		return r, err
+	}
+	r.SetOwnership(ownership)
 	saved, salts, content := r.Grants, r.NodeSalts, r.Content
 	r.Grants = nil
 	for _, grant := range saved {
@@ -57,6 +62,9 @@ func ImportSnapshot(manifest pool.Snapshot) (r Snapshot, err error) {
 		return r, err
 	}
 	if r.VolumeName, err = api.CleanName("volume", "name", r.VolumeName); err != nil {
+		return r, err
+	}
+	if r.Security.Ownership, err = r.Security.Clean(); err != nil {
 		return r, err
 	}
 	r.Content = KindOf(r.Type).importedContent(r.Content, api.ContentBlank)

@@ -9,17 +9,25 @@ import (
 type Security struct {
 	CHAP       bool `json:"chap,omitempty"`
 	SMBEncrypt bool `json:"smb_encrypt,omitempty"`
+	Ownership
+	// PrivateUseNames says that SMB clients may have stored names that only work without SMBNativeNames.
+	PrivateUseNames bool `json:"private_use_names,omitempty"`
 }
 
 // Security returns what the volume requires.
 func (r *Volume) Security() Security {
-	return Security{CHAP: r.CHAP != nil, SMBEncrypt: r.SMBEncrypt}
+	return Security{
+		CHAP: r.CHAP != nil, SMBEncrypt: r.SMBEncrypt, Ownership: r.Ownership,
+		PrivateUseNames: r.Serves(api.ProtocolSMB) && !r.SMBNativeNames,
+	}
 }
 
 // Inherit makes a clone require what its source does. CHAP gets new secrets. If the clone is not shared over SMB,
-// encryption applies once it is.
+// encryption applies once it is. The clone of a private volume is private, by default to the same users.
 func (r *Volume) Inherit(from Security) error {
 	r.SMBEncrypt = r.SMBEncrypt || from.SMBEncrypt
+	r.SMBNativeNames = r.SMBNativeNames && !from.PrivateUseNames
+	r.SetOwnership(r.Or(from.Ownership))
 	if from.CHAP {
 		return r.SetCHAP(true, nil)
 	}

@@ -28,6 +28,9 @@ const (
 	PendingManifest Pending = 1 << iota // The manifest on the pool is out of date.
 	PendingResize                       // The size of the image, or the quota, is out of date.
 	PendingCleanup                      // A copy has ended, and its temporary data is still there.
+	PendingPrivacy                      // The top directory of a private volume may still be open to all.
+	PendingOwner                        // The top directory has yet to get the owner that a request gave.
+	PendingMode                         // The top directory has yet to get the mode that a request gave.
 )
 
 // Volume is all that is stored about a volume. A committed record never changes: make a change to a copy, and replace
@@ -53,7 +56,11 @@ type VolumeSettings struct {
 	CHAP        *api.CHAP         `json:"chap,omitempty"`
 	SMBPassword string            `json:"smb_password,omitempty"`
 	SMBEncrypt  bool              `json:"smb_encrypt,omitempty"`
-	IOLimits    api.IOLimits      `json:"io_limits,omitzero"`
+	Ownership
+	TimeMachine bool `json:"time_machine,omitempty"`
+	// SMBNativeNames is unset on a volume that an earlier release shared over SMB: see access.Share.
+	SMBNativeNames bool         `json:"smb_native_names,omitempty"`
+	IOLimits       api.IOLimits `json:"io_limits,omitzero"`
 	// NodeSalts holds a random value for each grant to a node, by its Who: see [Volume.NodeSecret].
 	NodeSalts map[string]string `json:"node_salts,omitempty"`
 	// FixedInodeLimit says that the inode limit was chosen, and does not follow the size.
@@ -103,6 +110,9 @@ func (r *Volume) Allow(field string, grant api.Grant) (api.Grant, error) {
 	}
 	if err := r.Kind().checkClient(r, field, who); err != nil {
 		return grant, err
+	}
+	if grant.RootSquash && grant.NoRootSquash {
+		return grant, api.Errorf(api.CodeInvalid, "a grant cannot both squash root and not do so; choose one").At(field)
 	}
 	grant.Who = who.String()
 	_, existed := r.Grants.To(grant.Who)

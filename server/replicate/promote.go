@@ -264,6 +264,9 @@ func (s *Service) adoptOffered(ctx context.Context, v *catalog.Volume, r *record
 	source, granted := r.Source, offered.Grants
 	r.VolumeSettings, r.Writeback = offered.VolumeSettings, offered.Writeback && r.Type == pool.Block
 	r.Source, r.Grants, r.NodeSalts, r.Nodes = source, nil, nil, nil
+	if r.Private() { // The data may be older than the settings.
+		r.Pending |= record.PendingPrivacy
+	}
 	if len(r.HandleKey) > 0 { // No handle from before the volume was a replica may work again.
 		r.HandleKey = pool.NewHandleKey()
 		r.SizeBytes = min(r.SizeBytes, max(offered.SizeBytes, s.volumes.Usage.Of(v).Bytes))

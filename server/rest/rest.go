@@ -92,6 +92,7 @@ func New(config Config) http.Handler {
 	e.poolRoutes()
 	e.nodeRoutes()
 	e.groupRoutes()
+	e.userRoutes()
 	e.applianceRoutes()
 
 	probes := []string{http.MethodGet, http.MethodHead}

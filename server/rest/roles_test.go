@@ -63,6 +63,12 @@ var rolesByCall = map[string]string{
 	"PATCH /groups/{group}":  provisioners,
 	"DELETE /groups/{group}": provisioners,
 
+	"GET /users":           readers,
+	"GET /users/{user}":    readers,
+	"POST /users":          admins,
+	"PATCH /users/{user}":  admins,
+	"DELETE /users/{user}": admins,
+
 	"PUT /nodes/{node}":                          nodes,
 	"GET /nodes/{node}/volumes/{volume}":         nodes,
 	"PUT /nodes/{node}/volumes/{volume}/content": nodes,
@@ -142,7 +148,7 @@ func TestNoRoleDoesMoreThanItsOwnOnAnyRoute(t *testing.T) {
 	}
 	calls := map[string]string{"GET /metrics": "admin provisioner node viewer"}
 	absent := strings.NewReplacer("{volume}", "x", "{snapshot}", "x@y", "{group}", "x",
-		"{pool}", "x", "{node}", "x", "{token}", "x",
+		"{pool}", "x", "{node}", "x", "{token}", "x", "{user}", "x",
 		"{receiver}", "x",
 		"{peer}", "x", "{transfer}", "x", "{part}", "data",
 		"{job}", "x", "{schedule}", "x", "{backup}", "x", "{target}", "x")
@@ -190,6 +196,7 @@ func TestNoSecretReachesALogAMetricOrAViewer(t *testing.T) {
 		must(a.Client.CreateSnapshot(ctx, api.CreateSnapshot{Volume: "db", Name: "s"})), nil))
 	chap := must(node.PublishedVolume(ctx, "worker", "db")).ISCSI.CHAP
 	secrets := []string{a.Token, viewer, nodeToken, chap.Secret, chap.TargetSecret}
+	secrets = append(secrets, must(a.Client.CreateUser(ctx, api.CreateUser{Name: "alice", UID: 1001})).Password)
 	if _, err := node.PublishedVolume(ctx, "worker", "web"); api.CodeOf(err) != api.CodeNotFound {
 		t.Errorf("a node read a volume that is not published to it: %v", err)
 	}
@@ -199,7 +206,7 @@ func TestNoSecretReachesALogAMetricOrAViewer(t *testing.T) {
 	look := func() {
 		for _, volume := range []string{"db", "web"} {
 			present := strings.NewReplacer("GET ", "GET "+api.Prefix, "{volume}", volume, "{snapshot}", "db@s",
-				"{pool}", "default", "{node}", "worker")
+				"{pool}", "default", "{node}", "worker", "{user}", "alice")
 			for call := range rolesByCall {
 				if strings.HasPrefix(call, "GET ") {
 					seen += send(t, a, viewer, present.Replace(call)).body

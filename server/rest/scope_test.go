@@ -19,6 +19,7 @@ var refusedToScopes = strings.Fields(`
 	Tokens CreateToken RevokeToken
 	Receivers Receiver AddReceiver TestReceiver RemoveReceiver
 	Groups Group CreateGroup UpdateGroup DeleteGroup
+	Users User CreateUser UpdateUser DeleteUser
 	CreateSchedule UpdateSchedule RunSchedule DeleteSchedule
 	BackupTarget AddBackupTarget UpdateBackupTarget RemoveBackupTarget VerifyBackups RestoreAllBackups RestoreSettings
 `)

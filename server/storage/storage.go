@@ -28,6 +28,7 @@ import (
 	"stowage.dev/stowage/server/snapshots"
 	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/server/usage"
+	"stowage.dev/stowage/server/users"
 	"stowage.dev/stowage/server/volumes"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
@@ -81,6 +82,7 @@ type Storage struct {
 	Snapshots *snapshots.Service
 	Nodes     *nodes.Registry
 	Groups    *groups.Registry
+	Users     *users.Registry
 	Exports   *exports.Publisher
 	Jobs      *jobs.Runner
 	Recovery  *recovery.Service
@@ -125,8 +127,12 @@ func Open(ctx context.Context, config Config) (*Storage, error) {
 	if err != nil {
 		return nil, err
 	}
+	userRows, err := config.Inventory.Users()
+	if err != nil {
+		return nil, err
+	}
 	s := assemble(config, rows, pending, spool)
-	if err := s.Groups.Load(groupRows); err != nil {
+	if err := cmp.Or(s.Groups.Load(groupRows), s.Users.Load(userRows)); err != nil {
 		return nil, config.Inventory.Damaged(err)
 	}
 	if err := s.Catalog.Load(rows, s.Usage, s.Space, s.Reconciler, s.Snapshots, s.Exports); err != nil {
@@ -202,6 +208,8 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 		Endpoints: config.Endpoints, TrashKeep: config.TrashKeep, Protection: &s.Protection,
 	}}
 	s.Volumes.Groups, groupGrants.Service = s.Groups, s.Volumes
+	s.Users = users.NewRegistry(users.Config{Store: config.Inventory, Report: s.Report, Volumes: s.Volumes.BySMBUser})
+	s.Volumes.Users = s.Users
 	s.Snapshots = snapshots.New(snapshots.Config{
 		Inventory: config.Inventory, Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports,
 		Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now, ViewVolume: s.Volumes.ViewFor,

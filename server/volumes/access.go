@@ -37,7 +37,8 @@ func (s *Service) Access(ctx context.Context, filter api.AccessFilter) (api.Page
 		if who, shown := scope.Of(ctx).ShownWho(grant.Who); admitted && shown {
 			grant.Who = who
 			reached = append(reached, api.Access{
-				VolumeID: v.ID.String(), VolumeName: r.Name, Protocols: slices.Clone(r.Protocols), Grant: grant,
+				VolumeID: v.ID.String(), VolumeName: r.Name, Protocols: slices.Clone(r.Protocols),
+				Grant: r.Effective(grant),
 			})
 		}
 	}

@@ -96,6 +96,7 @@ func (s *Service) newCloneRecord(id store.ID, request api.CreateVolume, from cat
 			"type out", request.Name, from.Title, from.Kind.Type())
 	}
 	request.Type, request.SizeBytes = from.Kind.Type(), cmp.Or(request.SizeBytes, from.SizeBytes)
+	request.Protocols = defaultProtocols(request, from.Security.Ownership)
 	r, err := s.newRecord(id, request)
 	switch minBytes := from.Kind.MinCloneBytes(from.SizeBytes, from.UsedBytes, from.InodeLimit); {
 	case err != nil:
@@ -112,5 +113,8 @@ func (s *Service) newCloneRecord(id store.ID, request api.CreateVolume, from cat
 		r.InodeLimit, r.FixedInodeLimit = 0, true
 	}
 	r.InodeLimit, r.Content = max(r.InodeLimit, from.InodeLimit), from.Content
+	if r.Private() && !from.Security.Private() {
+		s.defaultPermissions(&r)
+	}
 	return r, r.Inherit(from.Security)
 }

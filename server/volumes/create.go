@@ -172,7 +172,10 @@ func (s *Service) newRecord(id store.ID, request api.CreateVolume) (record.Volum
 	if err := setCacheMode(&r, request.Cache); err != nil {
 		return r, err
 	}
-	if err := s.setProtocols(&r, request.Protocols, &request.SMBEncrypt); err != nil {
+	if err := s.setProtocols(&r, defaultProtocols(request, record.Ownership{}), &request.SMBEncrypt); err != nil {
+		return r, err
+	}
+	if err := s.initSharing(&r, request); err != nil {
 		return r, err
 	}
 	for _, grant := range request.Grants {
@@ -190,6 +193,9 @@ func (s *Service) commitNew(
 	about := v.SubjectNamed(r.Name)
 	if err := onDisk.CheckStripes(r.Stripes); err != nil {
 		return s.Report.ExplainAt(ctx, about, "stripes", err)
+	}
+	if err := checkTimeMachine(&r, onDisk); err != nil {
+		return err
 	}
 	for _, grant := range r.Grants {
 		if err := s.checkGrant(&r, onDisk, grant); err != nil {

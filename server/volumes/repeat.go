@@ -51,6 +51,9 @@ func (s *Service) difference(ctx context.Context, v *catalog.Volume, request api
 	}
 	sized := request.SizeBytes != 0
 	request.Type, request.SizeBytes = has.Kind().Type(), cmp.Or(request.SizeBytes, has.SizeBytes)
+	if has.Source != nil {
+		request.Protocols = defaultProtocols(request, has.Ownership)
+	}
 	wants, err := s.newRecord(v.ID, request)
 	if err != nil {
 		return "", err
@@ -70,6 +73,8 @@ func (s *Service) difference(ctx context.Context, v *catalog.Volume, request api
 		return "other protocols, or other settings for them", nil
 	case request.IOLimits != api.IOLimits{} && wants.IOLimits != has.IOLimits:
 		return "other I/O limits", nil
+	case !sameSharing(request, has):
+		return "other users, or another owner, mode or Time Machine setting", nil
 	case request.Cache != "" && wants.Writeback != has.Writeback:
 		return "the cache mode " + string(cacheMode(has.Writeback)), nil
 	case wants.Stripes != has.Stripes || wants.FixedInodeLimit && wants.InodeLimit != has.InodeLimit:

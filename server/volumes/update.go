@@ -50,6 +50,10 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 			return err
 		}
 	}
+	sharingChanged, err := s.updateSharing(&r, onDisk, request)
+	if err != nil {
+		return err
+	}
 	if err := s.setLimits(v, onDisk, &r, request); err != nil {
 		return err
 	}
@@ -70,13 +74,19 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	}
 	limited := r.IOLimits != old.IOLimits
 	cacheChanged := r.Writeback != old.Writeback
-	if resized || limited || changed || chapChanged || cacheChanged || r.FixedInodeLimit != old.FixedInodeLimit {
+	if resized || limited || changed || chapChanged || cacheChanged || r.FixedInodeLimit != old.FixedInodeLimit ||
+		sharingChanged {
 		r.Pending |= record.PendingManifest
 		if err := s.Catalog.For(ctx).Commit(v, r); err != nil {
 			return err
 		}
 	}
-	err = s.Reconciler.Reconcile(ctx, v)
+	if sharingChanged {
+		s.reportSharing(ctx, v, old, &r)
+		err = s.Reconciler.FenceAndReconcile(ctx, v)
+	} else {
+		err = s.Reconciler.Reconcile(ctx, v)
+	}
 	if resized && v.Record().SizeBytes == r.SizeBytes {
 		s.Report.Info(ctx, v.Subject(), "volume.resized",
 			"was resized from %s to %s", describeLimits(old, &r), describeLimits(&r, old))
@@ -185,7 +195,7 @@ func (s *Service) setProtocols(r *record.Volume, typed []api.Protocol, encrypt *
 			"volume %q cannot be shared over SMB, which is off; start the server with --smb :445",
 			r.Name).At("protocols")
 	case !wasShared:
-		r.SMBPassword = rand.Text()
+		r.SMBPassword, r.SMBNativeNames = rand.Text(), true
 		return record.CheckShareName(r.Name, "protocols")
 	}
 	return nil
@@ -206,6 +216,9 @@ func (s *Service) RotatePassword(ctx context.Context, ref string) (api.Volume, e
 			if err := r.SetCHAP(true, &names); err != nil {
 				return err
 			}
+		case r.Private():
+			return api.Errorf(api.CodePrecondition,
+				"volume %q is private, and has no password of its own; change a user's with `stowage user set`", r.Name)
 		case r.Serves(api.ProtocolSMB):
 			r.SMBPassword = rand.Text()
 		default:

@@ -47,6 +47,7 @@ type Config struct {
 	Report     *report.Reporter
 	Now        func() time.Time
 
+	Users     Users
 	Endpoints Endpoints
 	TrashKeep time.Duration // How long a deleted volume stays in the trash.
 }

@@ -141,6 +141,13 @@ var migrations = []string{
 		name   TEXT PRIMARY KEY,
 		record TEXT NOT NULL
 	);`,
+
+	// 12: the people who sign in over SMB.
+	`CREATE TABLE users (
+		name   TEXT PRIMARY KEY,
+		uid    INTEGER NOT NULL UNIQUE,
+		record TEXT NOT NULL
+	);`,
 }
 
 // migrate applies the steps that the file lacks, atomically.

@@ -18,6 +18,7 @@ var knownSettings = []string{
 	"peers",
 	"schedules",
 	"tokens",
+	"users",
 }
 
 func openForSettings(t *testing.T, path string) *DB {

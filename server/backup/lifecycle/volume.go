@@ -36,6 +36,7 @@ func (l Volumes) settingsOf(snapshotID string) (json.RawMessage, error) {
 	} else {
 		r.Labels = snapshot.VolumeLabels
 	}
+	r.SetOwnership(r.Or(snapshot.Security.Ownership)) // What was private in its day stays so.
 	r.SizeBytes, r.InodeLimit, r.Content = snapshot.SizeBytes, snapshot.InodeLimit, snapshot.Content
 	r.DropNodeGrants() // They stand for attachments, which the cluster makes anew.
 	r.Nodes, r.NodeSalts, r.HandleKey, r.DeletedAt, r.Replication = nil, nil, nil, nil, nil
@@ -57,6 +58,9 @@ func (l Volumes) Create(ctx context.Context, wanted backup.NewVolume) (api.Volum
 		return api.Volume{}, api.Errorf(api.CodePrecondition,
 			"volume %q cannot take the settings in %s: %v; choose another name or backup",
 			wanted.Name, wanted.Origin, err)
+	}
+	if v := l.Storage.Catalog.Volume(old.ID); v != nil && v.Record().Private() {
+		old.SetOwnership(v.Record().Ownership) // The backup may be older than the volume's current users.
 	}
 	fill := volumes.Fill{
 		Request: api.CreateVolume{

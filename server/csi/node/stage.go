@@ -104,7 +104,7 @@ func (st staging) served() bool {
 	case class.NFS:
 		return volume.NFS != nil && volume.NFS.Port != 0
 	case class.SMB:
-		return volume.SMB != nil && volume.SMB.Port != 0
+		return volume.SMB != nil && volume.SMB.Port != 0 && volume.SMB.User != "" // A private one has no account.
 	default:
 		return true
 	}
