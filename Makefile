@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package image chart test test-container modules test-e2e soak fuzz fixture lint bench bench-go bench-backup clean
+.PHONY: build run install install-provider package image chart test test-container modules test-e2e soak fuzz fixture lint bench bench-go bench-backup bench-replica clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -69,6 +69,7 @@ CUTS ?= 200
 SEED ?= $(shell date +%s)
 soak: modules
 	test/lab/lab go test -count=1 -v -timeout 0 -run '^TestPowerCuts' ./test/e2e -cuts $(CUTS) -seed $(SEED)
+	STOWAGE_TEST_EVERY_STEP=1 go test -count=1 -timeout 0 -run '^TestACrash' ./server/replicate
 
 # Runs every fuzz target, or those that RUN matches, for FUZZTIME each.
 FUZZTIME ?= 5m
@@ -92,12 +93,16 @@ lint:
 bench: build
 	test/lab/lab test/bench/run $(ARGS)
 ifndef ARGS
-	$(MAKE) bench-go bench-backup
+	$(MAKE) bench-go bench-backup bench-replica
 endif
 
 # BACKUP is the disk's size in GiB, and its data and the change in MiB: see test/bench/backup.
 bench-backup: build
 	test/lab/lab test/bench/backup $(BACKUP)
+
+# REPLICA is the disk's data and the change in MiB, and the number of small writes: see test/bench/replica.
+bench-replica: build
+	test/lab/lab test/bench/replica $(REPLICA)
 
 bench-go:
 	go test -p 1 -run none -bench 'FirstStart|Scale|Scrape' -benchtime 50x ./cmd/stowage ./server/storage ./server/metrics

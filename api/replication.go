@@ -58,6 +58,23 @@ type CreateReplication struct {
 	Keep    Retention `json:"keep,omitzero" doc:"The snapshots that the replica keeps."`
 }
 
+// ParseReplicationInterval reads how often a volume is replicated. An empty text stands for the default.
+func ParseReplicationInterval(typed string) (time.Duration, error) {
+	if typed == "" {
+		return 5 * time.Minute, nil
+	}
+	every, err := ParseDuration(typed)
+	if err != nil {
+		return 0, invalid("every", "%.40q is not an interval; %v", typed, err)
+	} else if every < time.Minute || every > 31*24*time.Hour {
+		return 0, invalid("every", "a volume cannot be replicated every %s; give 1m to 31d", every)
+	}
+	return every, nil
+}
+
+// DefaultReplicaRetention returns what a replica keeps unless another retention is given.
+func DefaultReplicaRetention() Retention { return Retention{Last: 3, Daily: 2} }
+
 // ReplicationState says how a replication is doing.
 type ReplicationState string
 

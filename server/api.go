@@ -105,8 +105,8 @@ func (s *apiServer) routes() http.Handler {
 	ui := web.New(web.Config{
 		Notify:  s.receivers,
 		Storage: s.storage, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
-		Failover:    s.standby.Status,
-		Backups:     s.backups,
+		Failover: s.standby.Status,
+		Backups:  s.backups, Replication: s.replication,
 		ExternalURL: s.config.ExternalURL, Schedules: s.schedules,
 	})
 	s.every("the web UI's charts", web.SampleEvery, ui.Sample)

@@ -10,7 +10,10 @@ import (
 )
 
 // protectionPaths holds the first segment of each path that belongs to the menu's entry "Protection", also after /new/.
-var protectionPaths = []string{"protection", "schedule", "schedules", "backups", "backup-target", "backup-targets"}
+var protectionPaths = []string{
+	"protection", "schedule", "schedules", "backups", "backup-target", "backup-targets",
+	"replication", "replications", "peer", "peers",
+}
 
 type protectedVolume struct {
 	volumes.Summary
@@ -25,7 +28,7 @@ func (s *Site) withProtection(volume volumes.Summary) protectedVolume {
 // unprotected returns the volumes that have no copy and no schedule, in no order.
 func (s *Site) unprotected() []volumes.Summary {
 	return slices.DeleteFunc(s.config.Storage.Volumes.Summaries(), func(volume volumes.Summary) bool {
-		return !s.withProtection(volume).None()
+		return volume.State == api.StateReplica || !s.withProtection(volume).None()
 	})
 }
 

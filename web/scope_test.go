@@ -22,6 +22,8 @@ var refusedToScopes = strings.Fields(`
 	/pools/{pool}/drain /volumes/{volume}/move
 	/tokens /new/token /tokens/{token}/revoke
 	/receivers /new/receiver /receivers/{receiver}/test /receivers/{receiver}/remove
+	/peers /new/peer /peers/{peer}/edit /peers/{peer}/delete-rule /peers/{peer}/remove /replications /new/replication
+	/replications/{volume}/sync /replications/{volume}/delete /replications/{volume}/promote
 	/groups /new/group /groups/{group}/add /groups/{group}/remove /groups/{group}/delete
 	/users /new/user /users/{user}/edit /users/{user}/delete
 	/new/schedule /schedules/{schedule}/edit /schedules/{schedule}/run /schedules/{schedule}/pause

@@ -21,6 +21,7 @@ import (
 	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/notify"
+	"stowage.dev/stowage/server/replicate"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
 )
@@ -39,14 +40,15 @@ const (
 
 // Config holds what the pages show and change.
 type Config struct {
-	Storage   *storage.Storage
-	Notify    *notify.Service
-	Schedules *schedule.Service
-	Backups   *backup.Service
-	Tokens    *auth.Tokens
-	Access    *access.Table
-	Logger    *slog.Logger
-	Version   string
+	Storage     *storage.Storage
+	Notify      *notify.Service
+	Schedules   *schedule.Service
+	Backups     *backup.Service
+	Replication *replicate.Service
+	Tokens      *auth.Tokens
+	Access      *access.Table
+	Logger      *slog.Logger
+	Version     string
 
 	ExternalURL ExternalURL
 	Failover    func() *api.Failover // Nil, or returns nil, without --standby.
@@ -108,6 +110,8 @@ func (s *Site) pages() []page {
 		{"/protection", auth.Read, s.protectionList},
 		{"/schedules", auth.Read, s.scheduleList},
 		{"/schedules/{schedule}", auth.Read, s.schedulePage},
+		{"/replications", auth.Read, s.replicationList},
+		{"/peers", auth.Read, s.peerList},
 		{"/backups", auth.Read, s.backupList},
 		{"/backup-targets", auth.Read, s.backupTargetList},
 		{"/pools", auth.Read, s.poolList},
@@ -157,6 +161,14 @@ func (s *Site) changes() []change {
 		{"/volumes/{volume}/backup", auth.CreateBackup, s.createBackup},
 		{"/backups/{backup}/restore", auth.UseBackups, s.restoreBackup},
 		{"/backups/{backup}/delete", auth.UseBackups, s.deleteBackup},
+		{"/new/replication", auth.ManageReplication, s.createReplication},
+		{"/replications/{volume}/sync", auth.ManageReplication, s.syncReplication},
+		{"/replications/{volume}/delete", auth.ManageReplication, s.deleteReplication},
+		{"/replications/{volume}/promote", auth.Promote, s.promoteVolume},
+		{"/new/peer", auth.ManagePeers, s.addPeer},
+		{"/peers/{peer}/edit", auth.ManagePeers, s.editPeer},
+		{"/peers/{peer}/delete-rule", auth.ManageReplication, s.deleteReplicationRule},
+		{"/peers/{peer}/remove", auth.ManagePeers, s.removePeer},
 		{"/new/backup-target", auth.ManageBackups, s.addBackupTarget},
 		{"/backup-targets/{target}/edit", auth.ManageBackups, s.editBackupTarget},
 		{"/backup-targets/{target}/verify", auth.ManageBackups, s.verifyBackups},

@@ -159,6 +159,9 @@ func (p *printer) describeVolume(v api.Volume, connections []api.Connection) {
 		f.add("Last protected", "never")
 	}
 	f.add("Snapshots", recipe.BrowseHint(v))
+	if role := v.Replication; role != nil && role.Role != api.ReplicationEnded {
+		f.add("Replication", fmt.Sprintf("%s, in epoch %d", role.Role, role.Epoch))
+	}
 	f.add("Schedules", strings.Join(v.Protection.Schedules, ", "))
 	f.add("Labels", formatLabels(v.Labels)...)
 	f.add("Allowed", mapSlice(v.Grants, formatGrant)...)

@@ -90,6 +90,8 @@ func (stowageProvider) Resources(context.Context) []func() resource.Resource {
 		func() resource.Resource { return new(groupResource) },
 		func() resource.Resource { return new(userResource) },
 		func() resource.Resource { return new(snapshotResource) },
+		func() resource.Resource { return new(peerResource) },
+		func() resource.Resource { return new(replicationResource) },
 		func() resource.Resource { return new(scheduleResource) },
 		func() resource.Resource { return new(receiverResource) },
 	}

@@ -42,6 +42,14 @@ type retentionModel struct {
 	Monthly types.Int64 `tfsdk:"monthly"`
 }
 
+func retentionAttributes() map[string]schema.Attribute {
+	counts := map[string]schema.Attribute{}
+	for _, rule := range []string{"last", "hourly", "daily", "weekly", "monthly"} {
+		counts[rule] = schema.Int64Attribute{Optional: true, Description: "As restic's --keep-" + rule + "."}
+	}
+	return counts
+}
+
 func (m *retentionModel) retention() api.Retention {
 	if m == nil {
 		return api.Retention{}
@@ -136,10 +144,7 @@ func (r *scheduleResource) Schema(_ context.Context, _ resource.SchemaRequest, r
 			Optional: true, Computed: true, Default: booldefault.StaticBool(false), Description: description,
 		}
 	}
-	counts := map[string]schema.Attribute{}
-	for _, rule := range []string{"last", "hourly", "daily", "weekly", "monthly"} {
-		counts[rule] = schema.Int64Attribute{Optional: true, Description: "As restic's --keep-" + rule + "."}
-	}
+	counts := retentionAttributes()
 	cron := text("A cron line, such as 30 2 * * *.")
 	cron.Validators = checkedBy("a cron line without a zone", func(line string) error {
 		if strings.Contains(line, "=") {

@@ -16,27 +16,10 @@ import (
 	"stowage.dev/stowage/server/report"
 )
 
-const (
-	minEvery     = time.Minute
-	maxEvery     = 31 * 24 * time.Hour
-	defaultEvery = 5 * time.Minute
-)
-
-var defaultKeep = api.Retention{Last: 3, Daily: 2}
-
 // cleanPolicy validates an interval and a retention, and fills in their defaults.
 func cleanPolicy(typed string, keep api.Retention) (time.Duration, api.Retention, error) {
-	every := defaultEvery
-	if typed != "" {
-		var err error
-		if every, err = api.ParseDuration(typed); err != nil {
-			return 0, keep, report.Invalid("every", "%.40q is not an interval; %v", typed, err)
-		}
-	}
-	if every < minEvery || every > maxEvery {
-		return 0, keep, report.Invalid("every", "a volume cannot be replicated every %s; give 1m to 31d", every)
-	}
-	return every, cmp.Or(keep, defaultKeep), keep.Check("keep")
+	every, err := api.ParseReplicationInterval(typed)
+	return every, cmp.Or(keep, api.DefaultReplicaRetention()), cmp.Or(err, keep.Check("keep"))
 }
 
 // formatEvery writes 1h0m0s as 1h.

@@ -18,6 +18,9 @@ var refusedToScopes = strings.Fields(`
 	Checkup Recover Pool AddPool UpdatePool RemovePool DrainPool MoveVolume
 	Tokens CreateToken RevokeToken
 	Receivers Receiver AddReceiver TestReceiver RemoveReceiver
+	Peers Peer SetPeer RemovePeer SetReplicationRule DeleteReplicationRule
+	Replications Replication CreateReplication SyncReplication DeleteReplication Promote
+	ExchangeReplicaStates OfferReplica BeginTransfer SendTransferPart CommitTransfer
 	Groups Group CreateGroup UpdateGroup DeleteGroup
 	Users User CreateUser UpdateUser DeleteUser
 	CreateSchedule UpdateSchedule RunSchedule DeleteSchedule

@@ -63,6 +63,9 @@ type Parameters struct {
 	// ApplyFSGroup says whether a pod's fsGroup changes the volume's files. It is nil if left out.
 	ApplyFSGroup *bool
 
+	// ReplicateTo is a peer of the appliance. ReplicateEvery is empty for the appliance's default.
+	ReplicateTo, ReplicateEvery string
+
 	ClaimName, ClaimNamespace string
 }
 
@@ -90,6 +93,15 @@ var parameters = map[string]parameter{
 	"schedule": {nil, func(p *Parameters, value string) (err error) {
 		p.Schedule, err = api.CleanName("schedule", "schedule", value)
 		return want(err == nil, "the name of a schedule on the appliance, such as hourly")
+	}},
+	"replicateTo": {[]Protocol{ISCSI, NFS, SMB}, func(p *Parameters, value string) (err error) {
+		p.ReplicateTo, err = api.CleanName("peer", "peer", value)
+		return want(err == nil, "the name of a peer of the appliance, as `stowage peer list` shows it")
+	}},
+	"replicateEvery": {[]Protocol{ISCSI, NFS, SMB}, func(p *Parameters, value string) error {
+		p.ReplicateEvery = value
+		_, err := api.ParseReplicationInterval(value)
+		return want(err == nil, "an interval from 1m to 31d, such as 5m")
 	}},
 	// The provisioner puts fsType into the capability, where it is checked.
 	"fsType":  {[]Protocol{ISCSI}, func(*Parameters, string) error { return nil }},
@@ -180,6 +192,9 @@ func Parse(given map[string]string) (Parameters, error) {
 			return parsed, api.Errorf(api.CodeInvalid, "parameter %s needs protocol: %s; set that, or remove it",
 				name, only[0])
 		}
+	}
+	if parsed.ReplicateEvery != "" && parsed.ReplicateTo == "" {
+		return parsed, api.Errorf(api.CodeInvalid, "parameter replicateEvery needs replicateTo; name the peer there")
 	}
 	return parsed, nil
 }

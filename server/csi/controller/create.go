@@ -62,6 +62,16 @@ func (s *Service) CreateVolume(
 	if volume, err = awaitClone(ctx, appliance, volume); err != nil {
 		return nil, err
 	}
+	if wanted.ReplicateTo != "" && volume.Replication == nil {
+		request := api.CreateReplication{
+			Volumes: []string{volume.ID}, Peer: wanted.ReplicateTo, Every: wanted.ReplicateEvery,
+		}
+		// The volume exists now, so the error must be one after which the provisioner calls again.
+		if _, err := appliance.CreateReplication(ctx, request); err != nil {
+			return nil, api.Errorf(api.CodeUnavailable, "volume %q is not replicated yet: %v",
+				volume.Name, appliance.WrapError(err))
+		}
+	}
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
 		VolumeId:           volume.ID,
 		CapacityBytes:      volume.SizeBytes,
@@ -112,7 +122,7 @@ func (s *Service) create(ctx context.Context, appliance *fleet.Appliance, r crea
 			request.Labels[key] = value
 		}
 	}
-	if err := checkSchedule(ctx, appliance, r.Schedule); err != nil {
+	if err := cmp.Or(checkSchedule(ctx, appliance, r.Schedule), checkPeer(ctx, appliance, r.ReplicateTo)); err != nil {
 		return api.Volume{}, err
 	}
 	if r.Stripes != (api.Stripes{}) {
@@ -150,6 +160,19 @@ func checkSchedule(ctx context.Context, appliance *fleet.Appliance, name string)
 	if isNotFound(err) {
 		err = api.Errorf(api.CodeInvalid, "parameter schedule is %q, and there is no such schedule; create it with "+
 			"`stowage schedule create %s --every 1h --selector %s=%s`", name, name, api.LabelSchedule, name)
+	}
+	return appliance.WrapError(err)
+}
+
+// checkPeer refuses a class whose peer does not exist, before a volume is created.
+func checkPeer(ctx context.Context, appliance *fleet.Appliance, name string) error {
+	if name == "" {
+		return nil
+	}
+	_, err := appliance.Peer(ctx, name)
+	if isNotFound(err) {
+		err = api.Errorf(api.CodeInvalid, "parameter replicateTo is %q, and there is no such peer; add it with "+
+			"`stowage peer add`", name)
 	}
 	return appliance.WrapError(err)
 }

@@ -77,7 +77,7 @@ func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]liste
 		return a.Volumes(ctx, api.VolumeFilter{Paging: paging})
 	}
 	volumes, next, err := list(s.fleet, request, page)
-	listed := s.nameHandles.expand(volumes)
+	listed := s.nameHandles.expand(slices.DeleteFunc(volumes, fleet.IsReplica))
 	listed = listed[min(skip, len(listed)):]
 	if maxEntries > 0 && len(listed) > maxEntries {
 		listed, next = listed[:maxEntries], strconv.Itoa(skip+maxEntries)+"/"+token

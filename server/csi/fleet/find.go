@@ -41,7 +41,18 @@ func (f *Fleet) volume(ctx context.Context, handle string, missing error,
 	}
 	// After a pool was taken over, its old appliance still lists the volumes, as offline.
 	live := func(volume api.Volume) bool { return volume.State != api.StateOffline }
-	found, err := queryAll(ctx, f, get, func(volume api.Volume) bool { return api.IsID(handle) && live(volume) })
+	found, err := queryAll(ctx, f, get, func(volume api.Volume) verdict {
+		switch {
+		case !f.epochs.isCurrent(volume) || IsReplica(volume) || !live(volume):
+			return inconclusive
+		case volume.Replication != nil:
+			return provisional
+		}
+		return decisiveIf(api.IsID(handle))
+	})
+	if err == nil {
+		found, err = f.epochs.currentCopies(found)
+	}
 	if err != nil {
 		return nil, api.Volume{}, err
 	}
@@ -70,7 +81,7 @@ func (f *Fleet) Snapshot(ctx context.Context, id string) (*Appliance, api.Snapsh
 	}
 	found, err := queryAll(ctx, f,
 		func(ctx context.Context, a *Appliance) (api.Snapshot, error) { return a.Snapshot(ctx, id) },
-		func(snapshot api.Snapshot) bool { return snapshot.State != api.StateOffline })
+		func(snapshot api.Snapshot) verdict { return decisiveIf(snapshot.State != api.StateOffline) })
 	if err != nil {
 		return nil, api.Snapshot{}, err
 	}
@@ -89,18 +100,36 @@ func (f *Fleet) SnapshotGroup(ctx context.Context, id string) (*Appliance, api.S
 	offline := func(snapshot api.Snapshot) bool { return snapshot.State == api.StateOffline }
 	found, err := queryAll(ctx, f,
 		func(ctx context.Context, a *Appliance) (api.SnapshotGroup, error) { return a.SnapshotGroup(ctx, id) },
-		func(group api.SnapshotGroup) bool { return !slices.ContainsFunc(group.Snapshots, offline) })
+		func(group api.SnapshotGroup) verdict {
+			return decisiveIf(!slices.ContainsFunc(group.Snapshots, offline))
+		})
 	if err != nil || len(found) == 0 {
 		return nil, api.SnapshotGroup{}, cmp.Or(err, error(missing))
 	}
 	return found[0].Appliance, found[0].Item, nil
 }
 
+// verdict says how far one appliance's answer settles a lookup.
+type verdict int
+
+const (
+	inconclusive verdict = iota
+	provisional          // It stands unless another appliance soon has a better one.
+	decisive
+)
+
+func decisiveIf(condition bool) verdict {
+	if condition {
+		return decisive
+	}
+	return inconclusive
+}
+
 // queryAll queries all appliances in parallel. It returns a decisive result at once and alone, so that an unreachable
-// appliance does not delay lookups on the others. Without a decisive result, an appliance that fails to answer is an
-// error, because its volumes must never be mistaken for deleted ones.
+// appliance does not delay lookups on the others. Without a decisive or provisional result, an appliance that fails to
+// answer is an error, because its volumes must never be mistaken for deleted ones.
 func queryAll[T api.Volume | api.Snapshot | api.SnapshotGroup](ctx context.Context, f *Fleet,
-	get func(context.Context, *Appliance) (T, error), decisive func(T) bool,
+	get func(context.Context, *Appliance) (T, error), judge func(T) verdict,
 ) ([]match[T], error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
@@ -117,16 +146,30 @@ func queryAll[T api.Volume | api.Snapshot | api.SnapshotGroup](ctx context.Conte
 	}
 	var found []match[T]
 	var failure error
+	var enough <-chan time.Time // Set by the first provisional result.
 	for range f.appliances {
-		answer := <-answers
-		switch code := api.CodeOf(answer.err); {
-		case answer.err == nil && decisive(answer.Item):
-			return []match[T]{answer.match}, nil
-		case answer.err == nil:
-			found = append(found, answer.match)
-		case code != api.CodeNotFound && code != api.CodeNodeNotFound:
-			failure = answer.Appliance.WrapError(answer.err)
+		var next answer
+		select {
+		case next = <-answers:
+		case <-enough:
+			return found, nil
 		}
+		if next.err != nil {
+			if code := api.CodeOf(next.err); code != api.CodeNotFound && code != api.CodeNodeNotFound {
+				failure = next.Appliance.WrapError(next.err)
+			}
+			continue
+		}
+		switch result := judge(next.Item); {
+		case result == decisive:
+			return []match[T]{next.match}, nil
+		case result == provisional && enough == nil:
+			enough = time.After(promotionWait)
+		}
+		found = append(found, next.match)
+	}
+	if enough != nil {
+		return found, nil
 	}
 	return found, failure
 }

@@ -28,6 +28,7 @@ type Appliance struct {
 type Fleet struct {
 	appliances  []*Appliance // In order of name.
 	defaultName string
+	epochs      epochs
 }
 
 // New validates config, and returns clients that use the tokens of role, which is provisioner or node. It contacts no

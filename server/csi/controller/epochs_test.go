@@ -1,0 +1,50 @@
+package controller
+
+import (
+	"testing"
+
+	"stowage.dev/stowage/api"
+)
+
+func inEpoch(role api.ReplicationRole, epoch int64) script {
+	volume := api.Volume{ID: id, State: api.StateReady, Replication: &api.VolumeRole{Role: role, Epoch: epoch}}
+	return script{"GET /volumes/" + id: volume}
+}
+
+func TestTheHighestEpochIsTheVolume(t *testing.T) {
+	t.Parallel()
+	const source, replica = api.ReplicationSource, api.ReplicationReplica
+	hung := script{"GET /volumes/" + id: nil}
+	for name, test := range map[string]struct {
+		a, b script
+		want string // An appliance's name, or an error's code.
+	}{
+		"a source and its replica":      {inEpoch(replica, 1), inEpoch(source, 1), "b"},
+		"both serve after a partition":  {inEpoch(source, 1), inEpoch(source, 2), "b"},
+		"the old appliance hangs":       {hung, inEpoch(source, 2), "b"},
+		"during a switch":               {inEpoch(replica, 2), inEpoch(replica, 1), string(api.CodeUnavailable)},
+		"a replica outlives its source": {script{}, inEpoch(replica, 1), string(api.CodeNotFound)},
+	} {
+		appliance, _, err := scripted(t, test.a, test.b).volume(t.Context(), id)
+		got := string(api.CodeOf(err))
+		if err == nil {
+			got = appliance.Name
+		}
+		if got != test.want {
+			t.Errorf("%s: got %s (%v), want %s", name, got, err, test.want)
+		}
+	}
+}
+
+func TestALowerEpochThanWasSeenIsRefused(t *testing.T) {
+	t.Parallel()
+	promoted := inEpoch(api.ReplicationSource, 2)
+	s := scripted(t, inEpoch(api.ReplicationSource, 1), promoted)
+	if _, _, err := s.volume(t.Context(), id); err != nil {
+		t.Fatal(err)
+	}
+	promoted["GET /volumes/"+id] = api.Errorf(api.CodeUnavailable, "it is stopping")
+	if _, _, err := s.volume(t.Context(), id); api.CodeOf(err) != api.CodeUnavailable {
+		t.Errorf("the replaced source was used: %v", err)
+	}
+}

@@ -1,0 +1,54 @@
+package fleet
+
+import (
+	"sync"
+	"time"
+
+	"stowage.dev/stowage/api"
+)
+
+// promotionWait is how long a lookup that has found a replicated volume waits for the other appliances, one of which
+// may have promoted its replica. After that, they count as down.
+const promotionWait = time.Second
+
+// epochs remembers the highest epoch in which each replicated volume has been seen since the driver started.
+type epochs struct {
+	mu   sync.Mutex // Guards byID.
+	byID map[string]int64
+}
+
+// isCurrent notes a volume's epoch, and reports whether no higher one has been seen. A volume without an epoch is
+// current: it has never been replicated, or has been restored from a backup.
+func (e *epochs) isCurrent(volume api.Volume) bool {
+	if volume.Replication == nil {
+		return true
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.byID == nil {
+		e.byID = map[string]int64{}
+	}
+	e.byID[volume.ID] = max(e.byID[volume.ID], volume.Replication.Epoch)
+	return volume.Replication.Epoch == e.byID[volume.ID]
+}
+
+// IsReplica reports whether a volume is only the copy of one on another appliance.
+func IsReplica(volume api.Volume) bool {
+	return volume.Replication != nil && volume.Replication.Role == api.ReplicationReplica
+}
+
+// currentCopies leaves out the replicas, and the sources that a promotion has replaced. It fails if that leaves nothing
+// of a volume that still exists. A replica that is found alone has outlived its source.
+func (e *epochs) currentCopies(found []match[api.Volume]) (current []match[api.Volume], err error) {
+	for _, m := range found {
+		if e.isCurrent(m.Item) && !IsReplica(m.Item) {
+			current = append(current, m)
+		}
+	}
+	if len(current) > 0 || len(found) == 0 || len(found) == 1 && IsReplica(found[0].Item) {
+		return current, nil
+	}
+	return nil, api.Errorf(api.CodeUnavailable, "volume %q on appliance %q is a replica or has been replaced by one, "+
+		"and no appliance that answers serves it; see `stowage replication list` there",
+		found[0].Item.Name, found[0].Appliance.Name)
+}
