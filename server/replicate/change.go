@@ -45,6 +45,9 @@ func (s *Service) Create(ctx context.Context, request api.CreateReplication) (ap
 	}
 	var seized []string
 	for _, v := range members {
+		if err := s.requireStillReplica(ctx, v, peer); err != nil {
+			return api.Replication{}, err
+		}
 		if old := stateOf(v).Group; isSource(v) && old != id && !slices.Contains(seized, old) {
 			unlock, err := s.seize(ctx, v)
 			if err != nil {
@@ -78,36 +81,6 @@ func (s *Service) seize(ctx context.Context, v *catalog.Volume) (unlock func(), 
 		return nil, api.Errorf(api.CodeBusy, "%s is being switched to its replica; try again later", v.Subject().Title)
 	}
 	return unlock, nil
-}
-
-// chooseGroup returns the volumes that a request applies to, the first named one first, and the ID of their group.
-func (s *Service) chooseGroup(refs []string, peer *peers.Peer) (members []*catalog.Volume, id string, err error) {
-	if len(refs) == 0 || len(refs) > api.MaxSnapshotGroup {
-		return nil, "", report.Invalid("volumes", "give 1 to %d volumes, or a selector", api.MaxSnapshotGroup)
-	}
-	for _, ref := range refs {
-		v, err := s.volumes.Catalog.Find(ref)
-		if err == nil {
-			err = s.requireReplicable(v, peer)
-		}
-		if err != nil {
-			return nil, "", err
-		}
-		if !slices.Contains(members, v) {
-			members = append(members, v)
-		}
-	}
-	for _, v := range filter(members, isSource) {
-		group := filter(s.volumes.members(stateOf(v).Group), isSource)
-		unnamed := filter(group, func(other *catalog.Volume) bool { return !slices.Contains(members, other) })
-		if len(group)-len(unnamed) == len(members) {
-			return append(members, unnamed...), stateOf(v).Group, nil
-		} else if len(unnamed) > 0 {
-			return nil, "", api.Errorf(api.CodePrecondition, "%s is replicated together with %s; name those too, or "+
-				"delete that replication first", v.Subject().Title, report.FirstFew(catalog.Names(unnamed)))
-		}
-	}
-	return members, rand.Text(), nil
 }
 
 // requireReplicable refuses a volume that cannot be a source for this peer.
@@ -147,8 +120,7 @@ func (s *Service) enrol(
 		if err := s.requireReplicable(v, peer); err != nil {
 			return err
 		}
-		// The same peer keeps the key, so that a replica which it still has takes only the difference.
-		if state.Peer != peer.Name && state.PeerID != peer.ApplianceID {
+		if !keepsKey(*state, peer) {
 			*state = record.Replication{Key: rand.Text(), Epoch: max(1, state.Epoch)}
 		}
 		if state.Role != api.ReplicationSource {

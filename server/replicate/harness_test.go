@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/replicate"
 	"stowage.dev/stowage/server/replicate/peers"
 	. "stowage.dev/stowage/server/storage/storagetest"
@@ -17,7 +19,10 @@ import (
 	"stowage.dev/stowage/test/await"
 )
 
-var errAway = errors.New("no route to host")
+var (
+	errAway  = errors.New("no route to host")
+	together = api.ScheduleSettings{Together: true}
+)
 
 // site is an appliance with replication, whose calls reach the other site without HTTP.
 type site struct {
@@ -64,8 +69,12 @@ func (s *site) start() {
 	}))(s.T)
 	service := replicate.New(replicate.Config{
 		Storage: s.Storage, Peers: known, ApplianceID: s.id, Now: s.Config().Now, Timing: s.timing,
+		Schedules: func() []api.Schedule { return []api.Schedule{{Name: "app", ScheduleSettings: together}} },
 	})
 	s.Protection.Add(service.Protection)
+	s.Protection.Add(func(v protection.Volume) api.Protection {
+		return api.Protection{Schedules: strings.Fields(v.Labels["schedule"])}
+	})
 	s.AddAlarms(service.Alarms)
 	s.mu.Lock()
 	s.service = service

@@ -113,6 +113,8 @@ func (s *Service) askForSwitch(ctx context.Context, v *catalog.Volume, members [
 		switch remote := s.heard.of(v); {
 		case remote.Refused == request:
 			return api.Errorf(api.CodePrecondition, "the source could not hand over, and %s", remote.Problem)
+		case remote.Refused == "" && remote.Problem != "":
+			return s.sourceIsGone(v, members, "its source reports: "+remote.Problem)
 		case time.Since(remote.at) > s.timing.Silence:
 			return s.sourceIsGone(v, members, "its source has stopped answering")
 		}

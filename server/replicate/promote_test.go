@@ -161,3 +161,26 @@ func TestNoTimeoutUndoesTheFenceOfASwitch(t *testing.T) {
 	Must(t, a.promote("db", true))
 	Equal(t, []bool{a.serves("db"), b.serves("db")}, []bool{true, false})
 }
+
+func TestAnEndedReplicationIsNotTakenUpOverAPromotedCopy(t *testing.T) {
+	t.Parallel()
+	a, b := newReplicated(t, api.TypeBlock)
+	Must(t, a.service.Delete(a.Ctx, "db"))
+	Refused(t, b.promote("db", false), api.CodePrecondition, "no longer replicates")
+	Must(t, b.promote("db", true))
+	Refused(t, ErrOf(a.service.Create(a.Ctx, api.CreateReplication{Volumes: []string{"db"}, Peer: "peer"})),
+		api.CodePrecondition, "has promoted its copy")
+	Equal(t, a.serves("db"), true)
+}
+
+func TestASourceIsRenamedAndMoved(t *testing.T) {
+	t.Parallel()
+	a, b := newReplicated(t, api.TypeFile)
+	a.AddPool("other")
+	Must(t, a.wait(a.Moves.Move(a.Ctx, "db", api.MoveVolume{Pool: "other"})))
+	Got(a.Moves.Rename(a.Ctx, "db", api.RenameVolume{Name: "new"}))(t)
+	a.Put("new", "later")
+	Must(t, a.sync("new"))
+	Must(t, b.promote("new", false))
+	Equal(t, b.Text("new"), "later")
+}

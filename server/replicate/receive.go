@@ -51,8 +51,8 @@ func requireFollower(v *catalog.Volume, epoch int64) error {
 	case state.Role == api.ReplicationSource && epoch > state.Epoch, state.Stage == record.StageReplaced:
 		return api.Errorf(api.CodeUnavailable, "volume %q is still becoming a replica there", r.Name)
 	case !r.IsReplica():
-		return api.Errorf(api.CodePrecondition, "volume %q is not a replica there; to replace it, run "+
-			"`stowage replication create` for it there, or delete and purge it", r.Name)
+		return api.Errorf(api.CodePrecondition, "volume %q is not a replica there; delete and purge the copy that "+
+			"you do not want", r.Name)
 	}
 	return nil
 }
@@ -78,7 +78,9 @@ func (r *Receiver) Offer(ctx context.Context, ref api.ReplicaRef, offer api.Repl
 		state.Epoch, state.Group, state.HandedOver, state.Every, state.Keep = offer.Epoch, offer.Group, false, every,
 			keep
 		state.Offered, state.OfferDigest, state.SourceFaulted = offer.Manifest, offer.Digest, offer.Faulted
-		to.Labels = offered.Labels
+		if to.Labels = offered.Labels; r.service.volumes.Catalog.Named(offered.Name) == nil {
+			to.Name = offered.Name // The source may have been renamed.
+		}
 	}
 	v, err := r.find(ref)
 	if api.CodeOf(err) == api.CodeNotFound || err == nil && v.Record().State == api.StateFailed {

@@ -44,8 +44,10 @@ type Config struct {
 	Storage     *storage.Storage
 	Peers       *peers.Registry
 	ApplianceID string
-	Now         func() time.Time
-	Timing      Timing
+	// Schedules lists the schedules, which say what is snapshotted together.
+	Schedules func() []api.Schedule
+	Now       func() time.Time
+	Timing    Timing
 }
 
 // Service replicates volumes. It is safe for concurrent use.
@@ -57,6 +59,7 @@ type Service struct {
 
 	volumes     volumes
 	applianceID string
+	schedules   func() []api.Schedule
 	now         func() time.Time
 	timing      Timing
 	host        *host
@@ -72,7 +75,7 @@ func New(config Config) *Service {
 	s := &Service{
 		Peers: config.Peers, volumes: volumes{config.Storage}, applianceID: config.ApplianceID, now: config.Now,
 		timing: cmp.Or(config.Timing, DefaultTiming), host: newHost(), wake: make(chan struct{}, 1),
-		heard: &heard{byVolume: map[store.ID]remoteEnd{}},
+		schedules: config.Schedules, heard: &heard{byVolume: map[store.ID]remoteEnd{}},
 	}
 	s.groups = &groups{
 		runner: config.Storage.Jobs, host: s.host, timing: s.timing, ended: s.taskEnded, byID: map[string]*group{},

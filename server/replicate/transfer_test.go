@@ -103,7 +103,8 @@ func TestOnlyDifferencesTravel(t *testing.T) {
 		for _, snapshot := range a.snapshots("db") {
 			Must(t, a.Snapshots.Delete(a.Ctx, snapshot.ID))
 		}
-		a.write("db", 15*MiB, make([]byte, 8192))
+		a.write("db", 15*MiB, random(5, 20))
+		a.write("db", 16*MiB, make([]byte, 8192))
 		requireAtMost(t, "with no snapshot in common", a.sent("db"), oneBlock)
 
 		Must(t, a.service.Delete(a.Ctx, "db"))
@@ -215,10 +216,13 @@ func TestADenyIsSentWithoutATransfer(t *testing.T) {
 func TestAGroupIsNeverAMixture(t *testing.T) {
 	t.Parallel()
 	a, b := newPair(t)
-	a.Create(Request("db", api.TypeBlock))
-	a.Create(Request("log", api.TypeFile))
+	for _, request := range []api.CreateVolume{Request("db", api.TypeBlock), Request("log", api.TypeFile)} {
+		request.Labels = map[string]string{"schedule": "app"}
+		a.Create(request)
+	}
 	a.putAll("first")
-	a.replicate("db", "log")
+	a.replicate("db") // The schedule snapshots the two together.
+	Got(a.Volumes.Update(a.Ctx, "log", api.UpdateVolume{RemoveLabels: []string{"schedule"}}))(t)
 	a.Create(Request("other", api.TypeBlock))
 	Refused(t, ErrOf(a.service.Create(a.Ctx, api.CreateReplication{Volumes: []string{"db", "other"}, Peer: "peer"})),
 		api.CodePrecondition, `together with "log"`)
