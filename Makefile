@@ -69,7 +69,7 @@ CUTS ?= 200
 SEED ?= $(shell date +%s)
 soak: modules
 	test/lab/lab go test -count=1 -v -timeout 0 -run '^TestPowerCuts' ./test/e2e -cuts $(CUTS) -seed $(SEED)
-	STOWAGE_TEST_EVERY_STEP=1 go test -count=1 -timeout 0 -run '^TestACrash' ./server/replicate
+	STOWAGE_TEST_CRASH_STRIDE=1 go test -count=1 -timeout 0 -run '^TestACrash' ./server/replicate
 
 # Runs every fuzz target, or those that RUN matches, for FUZZTIME each.
 FUZZTIME ?= 5m

@@ -2,10 +2,12 @@ package replicate_test
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 
@@ -88,10 +90,8 @@ func reconnect(a, b *site) {
 
 // stride returns how many steps lie between two crashes. A sweep of every step is slow, so `make soak` runs that.
 func stride() int64 {
-	if os.Getenv("STOWAGE_TEST_EVERY_STEP") != "" {
-		return 1
-	}
-	return 29
+	given, _ := strconv.ParseInt(os.Getenv("STOWAGE_TEST_CRASH_STRIDE"), 10, 64)
+	return cmp.Or(max(0, given), 41)
 }
 
 // sweep crashes each side at one step after the other, until the scenario runs through.

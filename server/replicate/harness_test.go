@@ -54,7 +54,7 @@ func newPair(t *testing.T) (a, b *site) {
 
 func newSite(t *testing.T) *site {
 	return &site{Appliance: New(t), id: store.NewID().String(), timing: replicate.Timing{
-		Heartbeat: 10 * time.Millisecond, Silence: time.Minute, Fence: time.Minute, MaxRetry: 20 * time.Millisecond,
+		Heartbeat: 20 * time.Millisecond, Silence: time.Minute, Fence: time.Minute, MaxRetry: 20 * time.Millisecond,
 	}}
 }
 
