@@ -181,6 +181,7 @@ func TestTerraformReplication(t *testing.T) {
 	t.Parallel()
 	a, b := rig.Start(t, rig.Options{}), rig.Start(t, rig.Options{})
 	f := newTofu(t, a)
+	f.env = append(f.env, "STOWAGE_TOKEN="+a.Token) // Only an administrator may add a peer.
 	f.write("main.tf", fmt.Sprintf(`
 resource "stowage_peer" "b" {
   name          = "b"
