@@ -86,7 +86,7 @@ func (s *Site) deny(v *visit) (*form, error) {
 	who, widen := v.URL.Query().Get("who"), widenField()
 	return (&form{
 		Title: fmt.Sprintf("Deny %.300s", who), Submit: "Deny", Back: volumePath(volume), Fields: []*field{widen},
-		Intro: fmt.Sprintf("Clients that only this grant admits to “%s” are cut off at once, and lose what they "+
+		Intro: fmt.Sprintf("Clients that reach “%s” only through this grant are cut off at once, and lose what they "+
 			"have not yet written.", volume.Name),
 		apply: func(*form) (notice, error) {
 			options := api.DenyOptions{Widen: widen.Has("on"), MustExist: true}

@@ -89,7 +89,7 @@ func (r *volumeResource) Schema(_ context.Context, _ resource.SchemaRequest, res
 		}
 	}
 	resp.Schema = schema.Schema{
-		Description: "A disk or a shared directory. Destroying it moves it to the appliance's trash.",
+		Description: "A block or file volume. Destroying it moves it to the appliance's trash.",
 		Attributes:  attributes,
 	}
 }

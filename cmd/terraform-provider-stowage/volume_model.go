@@ -102,7 +102,8 @@ func (m volumeModel) chosenCHAP() *api.ChosenCHAP {
 	}
 }
 
-// setVolume copies what the appliance reports into the model. SMB encryption is followed only if it is configured.
+// setVolume copies what the appliance reports into the model. It copies SMB encryption only if the configuration sets
+// it.
 func (m *volumeModel) setVolume(volume api.Volume) {
 	m.volumeAttributes = attributesOf(volume)
 	m.follow(volume)

@@ -104,7 +104,7 @@ func (r *run) begin(ctx context.Context, targetName string, sources []string) (_
 			return nil, report.At("sources", err)
 		}
 	}
-	if r.addGroupMates(ctx); len(r.members) > api.MaxSnapshotGroup {
+	if r.addRestOfSnapshotGroups(ctx); len(r.members) > api.MaxSnapshotGroup {
 		return nil, tooMany(len(r.members))
 	}
 	r.group = store.NewID().String()
@@ -156,8 +156,9 @@ func (r *run) hasVolumeOf(m *member) bool {
 	})
 }
 
-// addGroupMates adds the snapshots that were taken together with those that have been named, as far as they remain.
-func (r *run) addGroupMates(ctx context.Context) {
+// addRestOfSnapshotGroups adds the snapshots that were taken together with those that have been named, if they still
+// exist.
+func (r *run) addRestOfSnapshotGroups(ctx context.Context) {
 	seen := map[string]bool{"": true}
 	for _, named := range slices.Clone(r.members) {
 		if seen[named.snapshotGroup] {

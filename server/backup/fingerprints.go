@@ -15,20 +15,20 @@ import (
 
 const (
 	fingerprintsHeader = "stowage-fingerprints-1 "
-	lookBytes          = 8
+	hashBytes          = 8
 	idDigits           = 24
 )
 
 // fingerprint consists of two hashes of a file, which together reveal a change that restic would miss. The first
-// lookBytes are a hash of all that restic compares: the path, size and mtime. The rest is a hash of the file's version,
+// hashBytes are a hash of all that restic compares: the path, size and mtime. The rest is a hash of the file's version,
 // which changes whenever its content may have.
-type fingerprint [2 * lookBytes]byte
+type fingerprint [2 * hashBytes]byte
 
 // fingerprints describes the regular files of a snapshot. It is sorted.
 type fingerprints []fingerprint
 
 func compareFingerprints(a, b fingerprint) int { return bytes.Compare(a[:], b[:]) }
-func compareLooks(a, b fingerprint) int        { return bytes.Compare(a[:lookBytes], b[:lookBytes]) }
+func compareMetadata(a, b fingerprint) int     { return bytes.Compare(a[:hashBytes], b[:hashBytes]) }
 
 func (s *Service) fingerprintPath(t *target, volumeID string) string {
 	return s.path(cacheDirName, t.name, volumeID+".fingerprints")
@@ -51,19 +51,19 @@ func takeFingerprints(ctx context.Context, point snapshot.Point) (all fingerprin
 			return nil, err
 		}
 		if info.Mode().IsRegular() {
-			look := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", info.Size(), info.ModTime().UnixNano(), path))
+			metadataHash := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", info.Size(), info.ModTime().UnixNano(), path))
 			version := sha256.Sum256(file.Version[:])
-			all = append(all, fingerprint(append(look[:lookBytes], version[:lookBytes]...)))
+			all = append(all, fingerprint(append(metadataHash[:hashBytes], version[:hashBytes]...)))
 		}
 	}
 	slices.SortFunc(all, compareFingerprints)
 	return all, nil
 }
 
-// hideChangeSince reports whether some file has changed in a way that restic would not notice.
-func (f fingerprints) hideChangeSince(old fingerprints) bool {
+// hasHiddenChangeSince reports whether some file has changed in a way that restic would not notice.
+func (f fingerprints) hasHiddenChangeSince(old fingerprints) bool {
 	return slices.ContainsFunc(f, func(file fingerprint) bool {
-		_, looksSame := slices.BinarySearchFunc(old, file, compareLooks)
+		_, looksSame := slices.BinarySearchFunc(old, file, compareMetadata)
 		_, isSame := slices.BinarySearchFunc(old, file, compareFingerprints)
 		return looksSame && !isSame
 	})

@@ -90,7 +90,7 @@ func (filesKind) chooseParent(
 	remember := func(backupID string) { _ = current.save(notesPath, backupID) }
 	backupID, old := loadFingerprints(notesPath)
 	for _, candidate := range candidates {
-		if candidate.ID == backupID && !current.hideChangeSince(old) {
+		if candidate.ID == backupID && !current.hasHiddenChangeSince(old) {
 			return candidate.DataID, remember
 		}
 	}

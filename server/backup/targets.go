@@ -48,7 +48,7 @@ func (s *Service) Target(_ context.Context, name string) (api.BackupTarget, erro
 	return t.view(), nil
 }
 
-// AddTarget opens a repository, or creates it if there is none, and proves that it takes writes.
+// AddTarget opens a repository, or creates it if there is none, and checks that it is writable.
 func (s *Service) AddTarget(ctx context.Context, request api.AddBackupTarget) (added api.AddedBackupTarget, err error) {
 	name, err := api.CleanName("backup target", "name", request.Name)
 	if err != nil {

@@ -25,7 +25,8 @@ import (
 )
 
 const (
-	// When an entire pool comes or goes, no caller waits for the fence, so stuck requests get little time.
+	// When an entire pool comes online or goes offline, no caller waits for the fence, so stuck requests get little
+	// time.
 	bulkFenceTimeout = 2 * time.Second
 	bulkConcurrency  = 16
 )
@@ -65,8 +66,8 @@ func NewPublisher(config Config) *Publisher {
 	return &Publisher{config: config, volumes: map[store.ID]*publication{}}
 }
 
-// Publish tells the gateways a volume's current state, and waits until the requests that it no longer admits have
-// ended. The change holds even if the wait fails.
+// Publish tells the gateways a volume's current state, and waits for the requests in flight that the new state does not
+// allow. The change stays in effect even if the wait fails.
 func (p *Publisher) Publish(ctx context.Context, v *catalog.Volume) error {
 	return p.publish(ctx, v, p.config.FenceTimeout)
 }
@@ -96,7 +97,8 @@ func (p *Publisher) publish(ctx context.Context, v *catalog.Volume, timeout time
 	return nil
 }
 
-// Apply makes new requests follow a volume's current state, and returns the fence for the older ones. It never blocks.
+// Apply makes new requests follow a volume's current state, and returns a fence with which to wait for the requests
+// that are already in flight. It never blocks.
 func (p *Publisher) Apply(v *catalog.Volume) access.Fence {
 	state := p.lock(v)
 	defer p.unlock(v, state)

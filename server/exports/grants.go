@@ -12,12 +12,13 @@ import (
 	"stowage.dev/stowage/server/revocations"
 )
 
-// Revocations returns the tracker of the changes that are enforced, but not yet known to hold.
+// Revocations returns the tracker of pending revocations, which apply to new requests but have not been confirmed yet.
 func (p *Publisher) Revocations() *revocations.Tracker { return p.config.Revocations }
 
 // Enforced returns a copy of a volume's record, with the grants that new requests are checked against.
 func (p *Publisher) Enforced(v *catalog.Volume) record.Volume {
-	// A revocation is committed to the record before it is forgotten, so this order cannot miss one.
+	// Read the revocations before the record. A revocation is committed to the record before it leaves the tracker, so
+	// in this order it shows in at least one of the two.
 	pending := p.config.Revocations.Pending(v.ID)
 	r := v.Edit()
 	r.Grants = pending.Enforced(r.Grants)

@@ -50,7 +50,7 @@ type VolumeSettings struct {
 	Protocols   []api.Protocol    `json:"protocols"`
 	Grants      grants.List       `json:"grants,omitempty"`
 	Nodes       []nodes.Identity  `json:"nodes,omitempty"`  // The nodes that Grants names.
-	Groups      []grants.Group    `json:"groups,omitempty"` // The groups that Grants names.
+	Groups      []grants.Group    `json:"groups,omitempty"` // The client groups that Grants names.
 	Labels      map[string]string `json:"labels,omitempty"`
 	Content     api.Content       `json:"content,omitempty"`
 	CHAP        *api.CHAP         `json:"chap,omitempty"`

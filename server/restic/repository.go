@@ -34,7 +34,7 @@ func (r *Repository) CheckReadable(ctx context.Context) error {
 	return err
 }
 
-// CheckWritable proves that the repository takes writes, by writing a lock and removing it.
+// CheckWritable proves that the repository is writable, by writing a lock and removing it.
 func (r *Repository) CheckWritable(ctx context.Context) error {
 	_, err := r.run(ctx, command{args: []string{"list", "keys"}, stdout: io.Discard})
 	return err

@@ -22,8 +22,8 @@ type Takeover struct {
 	Fenced   bool   // Previous had not stopped cleanly, and has been fenced.
 }
 
-// sightings is what a waiting host has learned from finding the lock held.
-type sightings struct {
+// lockHistory is what a waiting host has learned from finding the lock held.
+type lockHistory struct {
 	held bool // The lock has been held by another process, which shows that locks are shared.
 	// unregistered counts the last consecutive times that the lock's holder had no heartbeat file. A single such time
 	// proves nothing, because the holder may have been leaving.
@@ -33,7 +33,7 @@ type sightings struct {
 // Acquire waits until this host may use the data directory and the pools. It keeps trying after any failure but
 // [ErrLocalLocks].
 func (h *Host) Acquire(ctx context.Context) (Takeover, error) {
-	var seen sightings
+	var seen lockHistory
 	for {
 		pause := h.config.Timing.Poll
 		switch err := h.tryAcquire(ctx, &seen); {
@@ -49,7 +49,7 @@ func (h *Host) Acquire(ctx context.Context) (Takeover, error) {
 			h.noteHolder(&seen)
 		default:
 			pause = h.config.Timing.Retry
-			h.stayOut(err)
+			h.reportNoTakeover(err)
 		}
 		if err := sleep(ctx, pause); err != nil {
 			return Takeover{}, err
@@ -58,7 +58,7 @@ func (h *Host) Acquire(ctx context.Context) (Takeover, error) {
 }
 
 // tryAcquire releases the lock again if it fails, so that the previous host can resume without being fenced.
-func (h *Host) tryAcquire(ctx context.Context, seen *sightings) error {
+func (h *Host) tryAcquire(ctx context.Context, seen *lockHistory) error {
 	lock, err := filelock.Open(h.config.LockPath)
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func (h *Host) tryAcquire(ctx context.Context, seen *sightings) error {
 }
 
 // takeOver makes sure that no other host is still serving, and records this host as the active one.
-func (h *Host) takeOver(ctx context.Context, lock *os.File, seen sightings) (Takeover, error) {
+func (h *Host) takeOver(ctx context.Context, lock *os.File, seen lockHistory) (Takeover, error) {
 	last, err := h.dir.loadOwner()
 	if err != nil {
 		return Takeover{}, err
@@ -123,13 +123,13 @@ func (h *Host) requireSilence(ctx context.Context, host string) error {
 }
 
 // noteHolder is called when another process holds the lock.
-func (h *Host) noteHolder(seen *sightings) {
+func (h *Host) noteHolder(seen *lockHistory) {
 	seen.held = true
 	last, _ := h.dir.loadOwner()
 	if others, err := h.dir.otherMembers(h.config.Name); err == nil && len(others) == 0 && !last.Running {
 		if seen.unregistered++; seen.unregistered > 1 {
-			h.stayOut(errors.New("the active server runs without --standby, so this host could not fence it; " +
-				"restart it with --standby"))
+			h.reportNoTakeover(errors.New("the active server runs without --standby, so this host could not " +
+				"fence it; restart it with --standby"))
 		}
 		return
 	}
@@ -142,9 +142,9 @@ func (h *Host) noteHolder(seen *sightings) {
 	}
 }
 
-// stayOut reports why this host cannot take over. The problem stays on display after another host has become active,
-// since the next takeover would probably fail in the same way.
-func (h *Host) stayOut(cause error) {
+// reportNoTakeover reports why this host cannot take over. The problem stays on display after another host has become
+// active, since the next takeover would probably fail in the same way.
+func (h *Host) reportNoTakeover(cause error) {
 	h.setProblem(cause.Error())
 	h.setStatus(slog.LevelError, "not taking over: "+cause.Error())
 }

@@ -20,8 +20,8 @@ type host struct {
 	iqn       string
 }
 
-// Access returns a page of the volumes that would admit a new request of one host, each with the grant that decides.
-// It reads only memory.
+// Access returns a page of the volumes that one host may access now, each with the grant that decides its rights. It
+// reads only memory.
 func (s *Service) Access(ctx context.Context, filter api.AccessFilter) (api.Page[api.Access], error) {
 	asked, err := s.parseHost(scope.Of(ctx), filter.Client)
 	if err != nil {

@@ -84,7 +84,7 @@ var migrations = []string{
 	`DROP INDEX volumes_by_name;
 	CREATE INDEX volumes_by_name ON volumes (trashed, name, id, search);`,
 
-	// 4: changes of grants that are not yet known to hold.
+	// 4: changes of grants that are pending.
 	`CREATE TABLE revocations (
 		volume_id TEXT NOT NULL,
 		who       TEXT NOT NULL,
@@ -120,7 +120,7 @@ var migrations = []string{
 		record TEXT NOT NULL
 	);`,
 
-	// 9: the receivers of notifications, and the last event that each has been told of.
+	// 9: the receivers of notifications, and the last event that was delivered to each.
 	`CREATE TABLE receivers (
 		name   TEXT PRIMARY KEY,
 		record TEXT NOT NULL

@@ -95,16 +95,16 @@ func (p *Pool) saveUsage(m Manifest, used Usage) error {
 	return tree.SaveUsage(p.usageRecord(m), used)
 }
 
-// doubtUsage requests a usage scan of a closed volume that no longer has outside writers, because its usage count
+// invalidateUsage requests a usage scan of a closed volume that no longer has outside writers, because its usage count
 // misses what they wrote. The manifest on disk is still the old one.
-func (p *Pool) doubtUsage(m Manifest) error {
+func (p *Pool) invalidateUsage(m Manifest) error {
 	if p.Method(m) != ByCounting {
 		return nil
 	}
 	if old, err := loadManifest[Manifest](p, p.volumeDir(m.ID), m.ID); err == nil && !old.OutsideWriters {
 		return nil
 	}
-	return tree.DoubtUsage(p.usageRecord(m))
+	return tree.InvalidateUsage(p.usageRecord(m))
 }
 
 // HasData reports whether a block volume's image holds anything but holes.

@@ -126,7 +126,7 @@ func (p *Pool) SaveManifest(m Manifest) error {
 func (p *Pool) saveLocked(s *slot, m Manifest) error {
 	opened := s.opened.Load()
 	if opened == nil {
-		if err := p.doubtUsage(m); err != nil {
+		if err := p.invalidateUsage(m); err != nil {
 			return err
 		}
 	}

@@ -17,9 +17,9 @@ const (
 	fileIndexHeading = "stowage-file-index %d\n"
 	fileIndexFormat  = 1
 
-	flagDir, flagSettled = 1, 2
-	stampBytes           = 8
-	recordTailBytes      = 1 + len(Version{}) + stampBytes
+	flagDir, flagCtimeTrusted = 1, 2
+	stampBytes                = 8
+	recordTailBytes           = 1 + len(Version{}) + stampBytes
 )
 
 // FileRecordBytes is about what an entry takes in a stored index, without its name.
@@ -40,8 +40,8 @@ func (x *FileIndex) Encode(to io.Writer) error {
 		if n.IsDir {
 			flags |= flagDir
 		}
-		if n.Settled {
-			flags |= flagSettled
+		if n.CtimeTrusted {
+			flags |= flagCtimeTrusted
 		}
 		record = append(append(append(record, n.Name...), flags), n.Version[:]...)
 		record = binary.BigEndian.AppendUint64(record, n.Stamp)
@@ -104,7 +104,7 @@ func decodeRecord(data []byte) (depth int, n *FileNode, length int) {
 	}
 	name, tail := data[length:][:nameBytes], data[length+nameBytes:]
 	return depth, &FileNode{
-		Name: string(name), Links: links, IsDir: tail[0]&flagDir != 0, Settled: tail[0]&flagSettled != 0,
+		Name: string(name), Links: links, IsDir: tail[0]&flagDir != 0, CtimeTrusted: tail[0]&flagCtimeTrusted != 0,
 		Version: Version(tail[1:]), Stamp: binary.BigEndian.Uint64(tail[1+len(Version{}):]),
 	}, length + nameBytes + recordTailBytes
 }

@@ -18,13 +18,13 @@ type FileIndex struct {
 
 // FileNode is an entry of a [FileIndex].
 type FileNode struct {
-	Name     string
-	Children []*FileNode // Sorted by name.
-	Version  Version
-	Stamp    uint64 // A hash of the original file's inode number, generation and ctime.
-	Links    int    // How many names the file has in the snapshot, if it has several.
-	IsDir    bool
-	Settled  bool // The ctime was so old that any later change of the original must give another stamp.
+	Name         string
+	Children     []*FileNode // Sorted by name.
+	Version      Version
+	Stamp        uint64 // A hash of the original file's inode number, generation and ctime.
+	Links        int    // How many names the file has in the snapshot, if it has several.
+	IsDir        bool
+	CtimeTrusted bool // The ctime was so old that any later change of the original must give another stamp.
 }
 
 // Child returns an entry of a directory, or nil if there is none. The directory may be nil.

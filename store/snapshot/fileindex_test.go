@@ -11,7 +11,7 @@ import (
 
 func sampleIndex(t testing.TB) (*FileIndex, []byte) {
 	index := &FileIndex{Source: NewVersion(), Epoch: NewVersion(), Root: &FileNode{IsDir: true, Children: []*FileNode{
-		{Name: "dir", IsDir: true, Children: []*FileNode{{Name: "\xff", Links: 2, Stamp: 7, Settled: true}}},
+		{Name: "dir", IsDir: true, Children: []*FileNode{{Name: "\xff", Links: 2, Stamp: 7, CtimeTrusted: true}}},
 		{Name: "file", Version: NewVersion()},
 	}}}
 	var stored bytes.Buffer

@@ -70,7 +70,7 @@ func (s *copier) recordFile(name string, c *fileCopy) {
 	}
 	s.add(snapshot.FileNode{
 		Name: name, Version: c.version, Stamp: c.stamp, Links: max(0, int(c.stat.Nlink)-1),
-		Settled: !c.unstable && s.tree.isSettled(&c.stat, s.fixedAt),
+		CtimeTrusted: !c.unstable && s.tree.canTrustCtime(&c.stat, s.fixedAt),
 	})
 }
 
@@ -154,7 +154,7 @@ func (s *copier) finishIndex() error {
 
 // estimator is the visitor that adds up what a snapshot would not share.
 type estimator struct {
-	stillTree
+	staticVisitor
 	previous   *previousWalk
 	seen       numberSet
 	usage      Usage

@@ -20,15 +20,15 @@ const (
 	measureIdleFactor    = 20
 )
 
-// measurement is the visitor that adds up the usage of a view. It counts each file the first time it sees it.
-type measurement struct {
+// usageScan is the visitor that adds up the usage of a view. It counts each file the first time it sees it.
+type usageScan struct {
 	mu    sync.Mutex // Guards the rest.
 	seen  numberSet
 	usage Usage
 	err   error
 }
 
-func (m *measurement) preserve(fd int, ino uint64, _, _ int64) {
+func (m *usageScan) preserve(fd int, ino uint64, _, _ int64) {
 	m.mu.Lock()
 	seen := m.seen.has(ino)
 	m.mu.Unlock()
@@ -51,7 +51,7 @@ func (m *measurement) preserve(fd int, ino uint64, _, _ int64) {
 }
 
 // addEstimate counts a file with unflushed writes by its charge, since a stat would miss those writes.
-func (m *measurement) addEstimate(n *node) {
+func (m *usageScan) addEstimate(n *node) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if n.estimated.Load() && !n.unlinked.Load() && m.seen.add(n.ino) {
@@ -60,28 +60,28 @@ func (m *measurement) addEstimate(n *node) {
 	}
 }
 
-func (m *measurement) ignore(ino uint64) {
+func (m *usageScan) ignore(ino uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.seen.add(ino)
 }
 
-func (m *measurement) enter(dir *walkedDir, fd int) error {
+func (m *usageScan) enter(dir *walkedDir, fd int) error {
 	m.preserve(fd, dir.ino, 0, 0)
 	return nil
 }
 
-func (m *measurement) file(_ context.Context, _ string, ino uint64, fd int) error {
+func (m *usageScan) file(_ context.Context, _ string, ino uint64, fd int) error {
 	m.preserve(fd, ino, 0, 0)
 	return nil
 }
 
-func (m *measurement) subdirectory(string) error { return nil }
-func (m *measurement) leave(*walkedDir) error    { return nil }
+func (m *usageScan) subdirectory(string) error { return nil }
+func (m *usageScan) leave(*walkedDir) error    { return nil }
 
 // Remeasure walks the volume while it is in use, corrects the count, and returns it.
 func (t *Tree) Remeasure(ctx context.Context) (Usage, error) {
-	m := &measurement{seen: numberSet{}}
+	m := &usageScan{seen: numberSet{}}
 	atStart := func() {}
 	var counted Usage
 	if t.counter != nil {

@@ -62,8 +62,8 @@ func (t *Tree) stampOf(fd int, st *unix.Statx_t) uint64 {
 	return binary.BigEndian.Uint64(digest[:])
 }
 
-// isSettled reports whether every change of a file from this moment on must give it another ctime than that in st.
-func (t *Tree) isSettled(st *unix.Statx_t, moment time.Time) bool {
+// canTrustCtime reports whether every change of a file from this moment on must give it another ctime than that in st.
+func (t *Tree) canTrustCtime(st *unix.Statx_t, moment time.Time) bool {
 	ctime, _ := t.clock.times(st)
 	margin := fineTick
 	if t.shared.Load() {
@@ -154,7 +154,7 @@ func (p *previousWalk) candidate(name string, fd int) *match {
 	if old == nil || old.IsDir || p.claimed[old.Version] {
 		return nil
 	}
-	m := &match{version: old.Version, proven: p.sameSource && p.sameEpoch && old.Settled}
+	m := &match{version: old.Version, proven: p.sameSource && p.sameEpoch && old.CtimeTrusted}
 	if statRealMode(fd, &m.live) != nil || m.live.Nlink == 0 {
 		return nil
 	}

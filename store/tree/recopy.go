@@ -26,7 +26,7 @@ type watch struct {
 func (c *fileCopy) beginWatch(reflinked bool) {
 	c.attempts++
 	c.verify = nil
-	if c.watching && !reflinked && !c.tree.isSettled(&c.stat, c.readAt) {
+	if c.watching && !reflinked && !c.tree.canTrustCtime(&c.stat, c.readAt) {
 		c.verify = &comparison{files: [2]*os.File{c.src, c.dst}}
 	}
 }

@@ -176,18 +176,19 @@ func (b *indexBuilder) add(n snapshot.FileNode) { b.dir.Children = append(b.dir.
 
 // indexScan is the visitor that lists a snapshot in format 1. It notes inode numbers in the place of stamps.
 type indexScan struct {
-	stillTree
+	staticVisitor
 	builder indexBuilder
 	names   map[uint64]int // How many names each inode has.
 }
 
-// stillTree has the methods of a visitor that ignores clients' changes, and needs no more of a directory than enter.
-type stillTree struct{}
+// staticVisitor has the methods of a visitor that ignores clients' changes, and needs no more of a directory than
+// enter.
+type staticVisitor struct{}
 
-func (stillTree) preserve(int, uint64, int64, int64) {}
-func (stillTree) ignore(uint64)                      {}
-func (stillTree) subdirectory(string) error          { return nil }
-func (stillTree) leave(*walkedDir) error             { return nil }
+func (staticVisitor) preserve(int, uint64, int64, int64) {}
+func (staticVisitor) ignore(uint64)                      {}
+func (staticVisitor) subdirectory(string) error          { return nil }
+func (staticVisitor) leave(*walkedDir) error             { return nil }
 
 func (s *indexScan) enter(dir *walkedDir, _ int) error {
 	s.builder.enter(dir)

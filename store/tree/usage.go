@@ -68,9 +68,9 @@ func SaveUsage(record Record, usage Usage) error {
 	return savedUsage{Version: usageVersion, Bytes: usage.Bytes, Inodes: usage.Inodes, Exact: true}.saveTo(record)
 }
 
-// DoubtUsage marks the saved count of a closed volume as inexact, so that the volume is measured when it is next
+// InvalidateUsage marks the saved count of a closed volume as inexact, so that the volume is measured when it is next
 // opened.
-func DoubtUsage(record Record) error {
+func InvalidateUsage(record Record) error {
 	saved, err := loadUsage(record)
 	if err != nil || !saved.Exact {
 		return err

@@ -38,7 +38,7 @@ func (l Volumes) settingsOf(snapshotID string) (json.RawMessage, error) {
 	}
 	r.SetOwnership(r.Or(snapshot.Security.Ownership)) // What was private in its day stays so.
 	r.SizeBytes, r.InodeLimit, r.Content = snapshot.SizeBytes, snapshot.InodeLimit, snapshot.Content
-	r.DropNodeGrants() // They stand for attachments, which the cluster makes anew.
+	r.DropNodeGrants() // Grants to nodes belong to attachments, which the cluster creates again.
 	r.Nodes, r.NodeSalts, r.HandleKey, r.DeletedAt, r.Replication = nil, nil, nil, nil, nil
 	if r.Settings, err = json.Marshal(r.VolumeSettings); err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func (l Volumes) Create(ctx context.Context, wanted backup.NewVolume) (api.Volum
 // forgotten, and then drops what must not carry over.
 func restoreSettings(r *record.Volume, old record.Volume, wanted backup.NewVolume) error {
 	r.VolumeSettings, r.Writeback = old.VolumeSettings, old.Writeback
-	r.Replication = nil    // A restored volume has older data than its epoch stands for.
+	r.Replication = nil    // Its data is older than its replication epoch would claim.
 	if r.InodeLimit != 0 { // An adopted directory has no limit, and must not get one that it already exceeds.
 		r.InodeLimit, r.FixedInodeLimit = old.InodeLimit, old.FixedInodeLimit || old.InodeLimit == 0
 	}
