@@ -42,7 +42,7 @@ func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp
 		}
 	}
 	resp.Schema = schema.Schema{
-		Description: "Admits a client to a volume. Destroying it cuts the client off.",
+		Description: "Gives a client access to a volume. Destroying it fences the client.",
 		Attributes: map[string]schema.Attribute{
 			"id":        fixed("VOLUME/WHO."),
 			"volume_id": volumeID(),
@@ -53,7 +53,7 @@ func (r *grantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp
 			"read_only":        option("Refuse writes."),
 			"root_squash":      option("NFS: root on the client acts as nobody."),
 			"no_root_squash":   option("NFS: trust root on the client, although the volume is private."),
-			"any_port":         option("NFS: admit source ports above 1023."),
+			"any_port":         option("NFS: accept source ports above 1023."),
 			"widen_on_destroy": widenAttribute("Let the grant be destroyed"),
 		},
 	}
