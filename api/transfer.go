@@ -61,7 +61,8 @@ type UploadVolume struct {
 	Sparse bool `json:"sparse,omitempty"`
 	// SourceBytes is the most that the image's file has. A format that needs conversion requires it.
 	SourceBytes int64 `json:"source_bytes,omitempty"`
-	// DataBytes and Files are what the volume will hold, if that is known. They serve to show progress and to make space.
+	// DataBytes and Files are what the volume will hold, if that is known. They serve to show progress and to make
+	// space.
 	DataBytes int64 `json:"data_bytes,omitempty"`
 	Files     int64 `json:"files,omitempty"`
 }

@@ -85,7 +85,8 @@ func (a *Appliance) newAPIServer(ctx context.Context) (s *apiServer, err error) 
 func (s *apiServer) routes() http.Handler {
 	mux := http.NewServeMux()
 	handler := rest.New(rest.Config{
-		Storage: s.storage, Tokens: s.tokens, Logger: s.log, Info: s.info, Checkup: s.checkup,
+		Transfers: s.transfers,
+		Storage:   s.storage, Tokens: s.tokens, Logger: s.log, Info: s.info, Checkup: s.checkup,
 		Backups: s.backups, Replication: s.replication,
 		Accepting: s.accepting, Ready: s.ready, Schedules: s.schedules,
 		PathPrefix: s.config.ExternalURL.Prefix(),
@@ -103,7 +104,7 @@ func (s *apiServer) routes() http.Handler {
 		mux.Handle(path, handler)
 	}
 	ui := web.New(web.Config{
-		Notify:  s.receivers,
+		Notify: s.receivers, Transfers: s.transfers,
 		Storage: s.storage, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
 		Failover: s.standby.Status,
 		Backups:  s.backups, Replication: s.replication,

@@ -23,6 +23,7 @@ import (
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/standby"
 	"stowage.dev/stowage/server/storage"
+	"stowage.dev/stowage/server/transfer"
 	"stowage.dev/stowage/server/volumes"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/inventory"
@@ -57,6 +58,7 @@ type Appliance struct {
 	storage     *storage.Storage
 	receivers   *notify.Service
 	backups     *backup.Service
+	transfers   *transfer.Service
 	schedules   *schedule.Service
 	api         *apiServer // Nil if the API is off.
 	replication *replicate.Service
@@ -128,6 +130,7 @@ func (a *Appliance) start(ctx context.Context) error {
 	if err := a.startNotifications(); err != nil {
 		return err
 	}
+	a.startTransfers()
 	if err := a.openBackups(ctx); err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ import (
 // refusedToScopes lists the pages and forms that a scoped token may not use, whatever its role.
 var refusedToScopes = strings.Fields(`
 	/pools /new/pool /pools/{pool}/edit /pools/{pool}/remove /recover /new/adopted
-	/pools/{pool}/drain /volumes/{volume}/move
+	/pools/{pool}/drain /volumes/{volume}/move /volumes/{volume}/export /new/import
 	/tokens /new/token /tokens/{token}/revoke
 	/receivers /new/receiver /receivers/{receiver}/test /receivers/{receiver}/remove
 	/peers /new/peer /peers/{peer}/edit /peers/{peer}/delete-rule /peers/{peer}/remove /replications /new/replication

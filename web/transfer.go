@@ -1,8 +1,11 @@
 package web
 
 import (
+	"mime"
+	"net/http"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/rest"
 )
 
 func (s *Site) importVolume(v *visit) (*form, error) {
@@ -41,4 +44,42 @@ func (s *Site) importVolume(v *visit) (*form, error) {
 			return noticef("Volume “%s” is being imported.", request.Volume.Name), nil
 		},
 	}, err
+}
+
+// exportVolume sends a volume as a download. That can take hours, so it runs outside the limits of a page.
+func (s *Site) exportVolume(v *visit) error {
+	volume, err := s.volumeOf(v)
+	if err != nil {
+		return err
+	}
+	v.download = func() error {
+		out := &attachment{ResponseWriter: v.w, name: volume.Name + ".tar"}
+		if volume.Type == api.TypeBlock {
+			out.name = volume.Name + ".img"
+		}
+		rest.AllowLongReply(v.w)
+		err := s.config.Transfers.Export(v.caller.Context(v.Context()), volume.ID, api.ExportOptions{}, out)
+		if err == nil || !out.begun {
+			return err
+		}
+		rest.BreakReply(v.w)
+		return nil
+	}
+	return nil
+}
+
+// attachment makes a reply a download with its first write. Until then, an error can still be shown as a page.
+type attachment struct {
+	http.ResponseWriter
+	name  string
+	begun bool
+}
+
+func (a *attachment) Write(p []byte) (int, error) {
+	if !a.begun {
+		a.begun = true
+		a.Header().Set("Content-Type", "application/octet-stream")
+		a.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": a.name}))
+	}
+	return a.ResponseWriter.Write(p)
 }

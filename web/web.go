@@ -24,6 +24,7 @@ import (
 	"stowage.dev/stowage/server/replicate"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
+	"stowage.dev/stowage/server/transfer"
 )
 
 //go:embed assets templates
@@ -45,6 +46,7 @@ type Config struct {
 	Schedules   *schedule.Service
 	Backups     *backup.Service
 	Replication *replicate.Service
+	Transfers   *transfer.Service
 	Tokens      *auth.Tokens
 	Access      *access.Table
 	Logger      *slog.Logger
@@ -104,6 +106,7 @@ func (s *Site) pages() []page {
 		{"/{$}", auth.Read, s.overview},
 		{"/volumes", auth.Read, s.volumeList},
 		{"/volumes/{volume}", auth.Read, s.volumePage},
+		{"/volumes/{volume}/export", auth.ExportVolume, s.exportVolume},
 		{"/trash", auth.Read, s.trashList},
 		{"/snapshots", auth.Read, s.snapshotList},
 		{"/snapshots/{snapshot}", auth.Read, s.snapshotPage},
@@ -133,6 +136,7 @@ func (s *Site) changes() []change {
 	return []change{
 		{"/new/volume", auth.CreateVolume, s.createVolume},
 		{"/new/clone", auth.CreateVolume, s.cloneVolume},
+		{"/new/import", auth.ImportPath, s.importVolume},
 		{"/new/adopted", auth.AdoptVolume, s.adoptVolume},
 		{"/volumes/{volume}/resize", auth.UpdateVolume, s.resizeVolume},
 		{"/volumes/{volume}/edit", auth.UpdateVolume, s.editVolume},
@@ -214,6 +218,8 @@ type visit struct {
 	site    *Site
 	caller  auth.Caller
 	session *session
+	// download, if a page sets it, writes the reply after the page has given up its memory and its time limit.
+	download func() error
 }
 
 // guard checks the session's token at each request, so that its revocation or expiry signs its users out.
@@ -238,6 +244,9 @@ func (s *Site) guard(path string, needs auth.Action, handle func(*visit) error) 
 		if err == nil {
 			v.ctx = v.caller.Context(ctx)
 			err = s.memory.run(v, handle)
+		}
+		if err == nil && v.download != nil {
+			err = v.download()
 		}
 		if err != nil {
 			problem := s.problemOf(r, err)

@@ -1,9 +1,7 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -97,17 +95,5 @@ func (c *Client) DeleteBackup(ctx context.Context, id, target string) (api.Job, 
 func (c *Client) ReadBackupFile(ctx context.Context, backup, target, path string, w io.Writer) error {
 	query := inTarget(target)
 	query.Set("path", path)
-	response, err := send[none](ctx, c, http.MethodGet, route{"backups", backup, "file"}, query, nil)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if _, err := io.Copy(w, response.Body); err != nil {
-		return err
-	}
-	if outcome := response.Trailer.Get(api.OutcomeTrailer); outcome != api.OutcomeComplete {
-		return fmt.Errorf("the download is incomplete: %s",
-			cmp.Or(outcome, "its last part is missing; a proxy must pass HTTP trailers on"))
-	}
-	return nil
+	return c.download(ctx, route{"backups", backup, "file"}, query, w)
 }

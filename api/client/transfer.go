@@ -25,9 +25,13 @@ func (c *Client) UploadVolume(
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	parts := multipart.NewWriter(writer)
-	contentType := parts.FormDataContentType()
+	upload, err := c.newRequest(ctx, http.MethodPost, route{"uploads"}, nil, reader)
+	if err != nil {
+		return job, err
+	}
+	upload.Header.Set("Content-Type", parts.FormDataContentType())
 	go func() { _ = writer.CloseWithError(writeUpload(parts, request, send)) }()
-	response, err := c.do(ctx, http.MethodPost, c.server+api.Prefix+"/uploads", contentType, reader)
+	response, err := c.do(upload)
 	if err != nil {
 		return job, err
 	}

@@ -14,7 +14,7 @@ func newVolume() *cobra.Command {
 	command := group("volume", "Create, share, change and delete volumes",
 		newVolumeCreate(), newVolumeAdopt(), newVolumeList(), newVolumeShow(),
 		newVolumeAllow(), newVolumeDeny(), newVolumeResize(), newVolumeSet(), newVolumeLabel(), newVolumePromote(),
-		newVolumeRename(), newVolumeMove(),
+		newVolumeRename(), newVolumeMove(), newVolumeImport(), newVolumeExport(),
 		newVolumeRotatePassword(), newVolumeClearFault(), newVolumeDelete(), newVolumeUndelete(), newVolumePurge())
 	command.Aliases = []string{"volumes"}
 	return command

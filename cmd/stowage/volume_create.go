@@ -192,6 +192,11 @@ func (s *session) create(request api.CreateVolume) error {
 	if volume, err = s.waitForVolume(volume, "Copying"); err != nil {
 		return err
 	}
+	return s.showCreated(volume)
+}
+
+// showCreated prints a new volume, with its secrets if they were asked for or the output is a terminal.
+func (s *session) showCreated(volume api.Volume) (err error) {
 	if s.wantsSecrets() || (s.format == formatTable && isTerminal(s.stdout)) {
 		if volume, err = s.client.VolumeWithSecrets(s.ctx, volume.ID); err != nil {
 			return err

@@ -39,7 +39,8 @@ type exportSource struct {
 func newVolumeExport() *cobra.Command {
 	var force bool
 	command := clientCommand(&cobra.Command{
-		Use: "export VOLUME[@SNAPSHOT] FILE", Short: "Write a disk as a sparse raw image, or a file volume as a tar archive",
+		Use:   "export VOLUME[@SNAPSHOT] FILE",
+		Short: "Write a disk as a sparse raw image, or a file volume as a tar archive",
 		Long: `Write a disk as a sparse raw image, or a file volume as a tar archive, as it was at one instant.
 
 The volume may be in use. Unless a snapshot is named, a temporary one is taken. FILE is on this machine, and - is
@@ -70,7 +71,8 @@ func (s *session) findExportSource(ref string) (exportSource, error) {
 		return exportSource{volume: volume.ID, kind: volume.Type, dataBytes: volume.UsedBytes}, err
 	}
 	snapshot, err := s.client.Snapshot(s.ctx, ref)
-	return exportSource{snapshot.VolumeID, api.ExportOptions{Snapshot: snapshot.ID}, snapshot.Type, snapshot.DataBytes}, err
+	return exportSource{snapshot.VolumeID, api.ExportOptions{Snapshot: snapshot.ID}, snapshot.Type, snapshot.DataBytes},
+		err
 }
 
 func (s *session) export(from exportSource, out io.Writer) error {
@@ -98,7 +100,8 @@ func (s *session) exportToFile(from exportSource, path string, force bool) error
 	case err == nil && !force:
 		return fmt.Errorf("%q exists; choose another name, or replace it with --force", path)
 	}
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)),
+		renameio.WithPermissions(0o600))
 	if err != nil {
 		return err
 	}

@@ -52,11 +52,11 @@ archive becomes a file volume. SOURCE is on this machine, and - is the standard 
 		if err != nil {
 			return err
 		}
-		return s.showVolume(volume)
+		return s.showCreated(volume)
 	})
 	shared.addTo(command)
 	flags := command.Flags()
-	flags.Lookup("size").Usage = "the volume's `size` (default: that of the disk, or a quarter more than the files take)"
+	flags.Lookup("size").Usage = "the volume's `size` (default: the disk's, or a quarter more than the files take)"
 	flags.StringVar((*string)(&format), "format", "",
 		"the source's `format`: raw, qcow2, vmdk, vdi, vhd, vhdx or tar (default: detected)")
 	flags.BoolVar(&onAppliance, "on-appliance", false,
@@ -80,7 +80,8 @@ func (s *session) upload(volume api.CreateVolume, path string, format api.Import
 		return s.uploadStream(volume, s.command.InOrStdin(), format)
 	}
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !s.target.local {
-		return api.Job{}, usagef("%q does not exist on this machine; for a path on the appliance, add --on-appliance", path)
+		return api.Job{}, usagef("%q does not exist on this machine; for a path on the appliance, add --on-appliance",
+			path)
 	} else if err == nil && info.Mode().Type() == fs.ModeNamedPipe { // As from <(xz -dc FILE).
 		pipe, err := os.Open(path)
 		if err != nil {
@@ -110,7 +111,9 @@ func (s *session) uploadStream(volume api.CreateVolume, in io.Reader, format api
 		}
 	}
 	// An image's own metadata comes on top of its disk.
-	upload := api.UploadVolume{Volume: volume, Format: format, SourceBytes: volume.SizeBytes + volume.SizeBytes/8 + 16<<20}
+	upload := api.UploadVolume{
+		Volume: volume, Format: format, SourceBytes: volume.SizeBytes + volume.SizeBytes/8 + 16<<20,
+	}
 	return s.send(upload, func(out io.Writer) error {
 		_, err := io.Copy(out, buffered)
 		return err

@@ -31,6 +31,8 @@ const (
 	UndeleteVolume Action = "UndeleteVolume"
 	PurgeVolume    Action = "PurgeVolume"
 	MoveVolume     Action = "MoveVolume"
+	ImportPath     Action = "ImportPath" // Import from a path on the appliance. An upload is CreateVolume.
+	ExportVolume   Action = "ExportVolume"
 
 	CreateSnapshot  Action = "CreateSnapshot"
 	RestoreSnapshot Action = "RestoreSnapshot"
@@ -89,6 +91,8 @@ var rolesByAction = map[Action][]api.Role{
 	UndeleteVolume: provisioners,
 	PurgeVolume:    admins,
 	MoveVolume:     provisioners,
+	ImportPath:     admins,
+	ExportVolume:   provisioners,
 
 	CreateSnapshot:  provisioners,
 	RestoreSnapshot: provisioners,

@@ -18,7 +18,7 @@ const maxLifetime = 100 * 365 * day
 var scopedActions = []Action{
 	ReadInfo, ReadMetrics, Read, ReadSecrets,
 	CreateVolume, UpdateVolume, RotatePassword, ClearFault, ChangeGrants, DeleteVolume, UndeleteVolume, PurgeVolume,
-	CreateSnapshot, RestoreSnapshot, DeleteSnapshot, CancelJob,
+	ExportVolume, CreateSnapshot, RestoreSnapshot, DeleteSnapshot, CancelJob,
 	CreateBackup, UseBackups,
 	ActAsNode, RemoveNode,
 }

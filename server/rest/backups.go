@@ -2,11 +2,10 @@ package rest
 
 import (
 	"context"
+	"io"
 	"net/http"
-	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
-	"github.com/danielgtaylor/huma/v2/adapters/humagin"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
@@ -107,42 +106,10 @@ func (e *handler) backupRoutes() {
 	huma.Register(e.api, e.operation(route{id: "ReadBackupFile", pattern: "GET /backups/{backup}/file",
 		action: auth.UseBackups, summary: "Download a file from a backup, or a directory as a tar archive"}),
 		func(_ context.Context, in *backupFileRef) (*huma.StreamResponse, error) {
-			return &huma.StreamResponse{Body: func(call huma.Context) { e.sendBackupFile(call, in) }}, nil
+			return &huma.StreamResponse{Body: func(call huma.Context) {
+				e.sendDownload(call, func(ctx context.Context, out io.Writer) error {
+					return e.Backups.ReadFile(ctx, in.Backup, in.Target, in.Path, out)
+				})
+			}}, nil
 		})
-}
-
-// sendBackupFile has no time limit as long as the client reads. The HTTP status has been sent by the time that a long
-// download fails, so a trailer says how it ended.
-func (e *handler) sendBackupFile(call huma.Context, in *backupFileRef) {
-	c := humagin.Unwrap(call)
-	ctx := peerOf(call.Context()).Context(c.Request.Context())
-	allowLongReply(c.Writer)
-	c.Header("Content-Type", "application/octet-stream")
-	c.Header("Trailer", api.OutcomeTrailer)
-	switch err := e.Backups.ReadFile(ctx, in.Backup, in.Target, in.Path, c.Writer); {
-	case err == nil:
-		c.Writer.Flush() // An empty file needs its headers sent too.
-		c.Header(api.OutcomeTrailer, api.OutcomeComplete)
-	case c.Writer.Written():
-		c.Header(api.OutcomeTrailer, strings.Join(strings.Fields(err.Error()), " "))
-	default:
-		c.Header("Content-Type", "")
-		c.Header("Trailer", "")
-		writeProblem(c, e.toProblem(ctx, err))
-	}
-}
-
-// allowLongReply lifts the time limit of a whole reply. Each part of it keeps its own.
-func allowLongReply(w http.ResponseWriter) {
-	for {
-		switch inner := w.(type) {
-		case *deadlineWriter:
-			inner.end = inner.end.AddDate(1, 0, 0)
-			return
-		case interface{ Unwrap() http.ResponseWriter }:
-			w = inner.Unwrap()
-		default:
-			return
-		}
-	}
 }

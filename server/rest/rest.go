@@ -21,6 +21,7 @@ import (
 	"stowage.dev/stowage/server/replicate"
 	"stowage.dev/stowage/server/schedule"
 	"stowage.dev/stowage/server/storage"
+	"stowage.dev/stowage/server/transfer"
 )
 
 // Config holds what the routes call.
@@ -29,6 +30,7 @@ type Config struct {
 	Notify      *notify.Service
 	Schedules   *schedule.Service
 	Backups     *backup.Service
+	Transfers   *transfer.Service
 	Tokens      *auth.Tokens
 	Logger      *slog.Logger
 	Replication *replicate.Service
@@ -83,6 +85,7 @@ func New(config Config) http.Handler {
 
 	e.volumeRoutes()
 	e.moveRoutes()
+	e.transferRoutes()
 	e.snapshotRoutes()
 	e.jobRoutes()
 	e.receiverRoutes()

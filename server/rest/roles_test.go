@@ -54,6 +54,9 @@ var rolesByCall = map[string]string{
 
 	"POST /volumes/{volume}/move":   provisioners,
 	"POST /volumes/{volume}/rename": provisioners,
+	"POST /imports":                 admins,
+	"POST /uploads":                 provisioners,
+	"GET /volumes/{volume}/export":  provisioners,
 	"POST /pools/{pool}/drain":      admins,
 
 	"GET /groups":            readers,

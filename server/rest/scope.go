@@ -7,7 +7,7 @@ package rest
 var scopedRoutes = []string{
 	"Info", "Pools", "Events", "Connections", "Access",
 	"Volumes", "CreateVolume", "Volume", "UpdateVolume", "DeleteVolume", "UndeleteVolume", "PurgeVolume",
-	"RotatePassword", "ClearFault", "Allow", "Deny", "RenameVolume",
+	"RotatePassword", "ClearFault", "Allow", "Deny", "RenameVolume", "UploadVolume", "ExportVolume",
 	"Snapshots", "CreateSnapshot", "Snapshot", "DeleteSnapshot", "RestoreSnapshot", "HoldSnapshot", "ReleaseSnapshot",
 	"CreateSnapshotGroup", "SnapshotGroup", "DeleteSnapshotGroup",
 	"Jobs", "Job", "CancelJob",

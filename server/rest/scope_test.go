@@ -15,7 +15,7 @@ import (
 
 // refusedToScopes lists the operations that a scoped token may not call, whatever its role.
 var refusedToScopes = strings.Fields(`
-	Checkup Recover Pool AddPool UpdatePool RemovePool DrainPool MoveVolume
+	Checkup Recover Pool AddPool UpdatePool RemovePool DrainPool MoveVolume ImportVolume
 	Tokens CreateToken RevokeToken
 	Receivers Receiver AddReceiver TestReceiver RemoveReceiver
 	Peers Peer SetPeer RemovePeer SetReplicationRule DeleteReplicationRule
@@ -75,6 +75,9 @@ var probes = []probe{
 	{"CreateVolume", `POST /volumes {"name":"c","from":"{orphan}","pool":"default"}`, 201},
 	{"CreateSnapshot", `POST /snapshots {"volume":"{volume}","name":"one"}`, 201},
 	{"CreateSnapshotGroup", `POST /snapshot-groups {"snapshots":[{"volume":"{volume}","name":"two"}]}`, 201},
+	{"ExportVolume", "GET /volumes/{volume}/export?sparse=true", 200},
+	{"ExportVolume", "GET /volumes/{volume}/export?sparse=true&snapshot=one", 200},
+	{"UploadVolume", "POST /uploads", 422}, // The tests of server/transfer upload with a scoped token.
 	{"HoldSnapshot", "POST /snapshots/{snapshot}/hold", 200},
 	{"ReleaseSnapshot", "POST /snapshots/{snapshot}/release", 200},
 	{"RestoreSnapshot", "POST /snapshots/{snapshot}/restore", 200},

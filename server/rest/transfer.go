@@ -19,6 +19,9 @@ import (
 // uploadStallTimeout is how long an upload may send nothing. The program that feeds it may be slow.
 const uploadStallTimeout = 5 * time.Minute
 
+// uploadLinger is how long the rest of a refused upload is read.
+const uploadLinger = 2 * time.Second
+
 type exportRequest struct {
 	Volume string `path:"volume" doc:"A volume's name or ID."`
 	api.ExportOptions
@@ -53,17 +56,24 @@ func (e *handler) transferRoutes() {
 func (e *handler) receiveUpload(call huma.Context) {
 	c := humagin.Unwrap(call)
 	ctx := peerOf(call.Context()).Context(c.Request.Context())
-	allowLongReply(c.Writer)
+	AllowLongReply(c.Writer)
 	body := &uploadBody{ReadCloser: c.Request.Body, control: http.NewResponseController(c.Writer)}
 	request := *c.Request
 	request.Body = body
 	job, err := e.readUpload(ctx, &request)
-	body.end()
-	if err != nil {
-		writeProblem(c, e.toProblem(ctx, err))
+	c.Header("Connection", "close") // An interrupted read ends the connection's context.
+	if err == nil {
+		body.end()
+		c.JSON(http.StatusOK, job)
 		return
 	}
-	c.JSON(http.StatusOK, job)
+	refusal := e.toProblem(ctx, err)
+	body.end()
+	writeProblem(c, refusal)
+	c.Writer.Flush()
+	// Closing the connection at once could make a client that is still sending miss the reply.
+	_ = body.control.SetReadDeadline(time.Now().Add(uploadLinger))
+	_, _ = io.Copy(io.Discard, c.Request.Body)
 }
 
 func (e *handler) readUpload(ctx context.Context, request *http.Request) (api.Job, error) {
@@ -94,9 +104,9 @@ type uploadBody struct {
 	io.ReadCloser
 	control *http.ResponseController
 
-	mu       sync.Mutex // Guards the rest. No read is done under it.
-	ended    bool
-	reads    sync.WaitGroup
+	mu    sync.Mutex // Guards the rest. No read is done under it.
+	ended bool
+	reads sync.WaitGroup
 }
 
 func (b *uploadBody) Read(p []byte) (int, error) {

@@ -223,7 +223,8 @@ func (i *importing) stage(ctx context.Context, send sender) (*os.File, error) {
 	}
 	switch {
 	case errors.Is(err, archive.ErrTooLarge):
-		return nil, api.Errorf(api.CodeTooLarge, "the upload has more than the %d bytes that it announced", i.SourceBytes)
+		return nil, api.Errorf(api.CodeTooLarge, "the upload has more than the %d bytes that it announced",
+			i.SourceBytes)
 	case errors.Is(err, context.Canceled):
 		return nil, err
 	}
@@ -251,10 +252,13 @@ func (i *importing) startStream(ctx context.Context, send sender) (api.Volume, *
 	counted := func(in io.Reader, progress pool.Progress) io.Reader {
 		return io.TeeReader(in, &Counter{Report: func(bytes int64) { progress(bytes, max(bytes, i.DataBytes)) }})
 	}
-	return i.start(ctx, func(ctx context.Context, p *pool.Pool, m pool.Manifest, progress pool.Progress) (pool.Usage, error) {
+	return i.start(ctx, func(ctx context.Context, p *pool.Pool, m pool.Manifest, progress pool.Progress) (pool.Usage,
+		error) {
 		fill := pool.ToDirectory(func(ctx context.Context, dir string, progress pool.Progress) error {
 			return receive(ctx, send, func(in io.Reader) error {
-				return archive.Extract(ctx, counted(in, progress), dir, tree.Usage{Bytes: m.SizeBytes, Inodes: m.InodeLimit})
+				return archive.Extract(ctx, counted(in, progress), dir, tree.Usage{
+					Bytes: m.SizeBytes, Inodes: m.InodeLimit,
+				})
 			})
 		})
 		if i.Format == api.FormatRaw {
@@ -262,7 +266,8 @@ func (i *importing) startStream(ctx context.Context, send sender) (api.Volume, *
 				return receive(ctx, send, func(in io.Reader) error {
 					sizeBytes, err := i.readImage(counted(in, progress), image, m.SizeBytes)
 					if err == nil && sizeBytes == 0 {
-						return report.Invalid("data", "%s is empty; `stowage volume create` makes an empty volume", i.title)
+						return report.Invalid("data", "%s is empty; `stowage volume create` makes an empty volume",
+							i.title)
 					}
 					return err
 				})

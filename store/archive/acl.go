@@ -32,7 +32,8 @@ const (
 
 var (
 	aclClasses = map[uint16]string{
-		tagOwner: "user", tagUser: "user", tagOwningGroup: "group", tagGroup: "group", tagMask: "mask", tagOther: "other",
+		tagOwner: "user", tagUser: "user", tagOwningGroup: "group", tagGroup: "group", tagMask: "mask",
+		tagOther: "other",
 	}
 	tagsWithoutID = map[string]uint16{"user": tagOwner, "group": tagOwningGroup, "mask": tagMask, "other": tagOther}
 	tagsWithID    = map[string]uint16{"user": tagUser, "group": tagGroup}
@@ -93,6 +94,8 @@ func parseACL(text string) ([]byte, error) {
 		}
 		entries = append(entries, entry)
 	}
-	slices.SortFunc(entries, func(a, b aclEntry) int { return cmp.Or(cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(entries, func(a, b aclEntry) int {
+		return cmp.Or(cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.ID, b.ID))
+	})
 	return binary.Append(binary.LittleEndian.AppendUint32(nil, aclVersion), binary.LittleEndian, entries)
 }

@@ -105,7 +105,8 @@ func ReadPlain(in io.Reader, file *os.File, limitBytes int64) (sizeBytes int64, 
 }
 
 // copyTo fills an extent of a file, until that is full or the input ends with io.EOF.
-func copyTo(file *os.File, extent Extent, in io.Reader, buffer []byte, backlog *sparse.Backlog) (copied int64, _ error) {
+func copyTo(file *os.File, extent Extent, in io.Reader, buffer []byte, backlog *sparse.Backlog) (copied int64,
+	_ error) {
 	for copied < extent.Length {
 		piece, n, err := buffer[:min(int64(len(buffer)), extent.Length-copied)], 0, error(nil)
 		for more := 0; n < len(piece) && err == nil; n += more { // io.ReadFull would hide which end the input had.

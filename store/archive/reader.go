@@ -132,7 +132,7 @@ func (r *Reader) readEnd() error {
 		_, err := io.ReadFull(r.in, padding[:])
 		switch {
 		case padding != block{}:
-			return invalidf("more data follows its end; import concatenated archives one by one, or join them with `tar -A`")
+			return invalidf("more data follows its end; join concatenated archives with `tar -A`")
 		case errors.Is(err, ErrInvalid):
 			return err
 		case errors.Is(err, io.ErrUnexpectedEOF):

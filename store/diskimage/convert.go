@@ -94,7 +94,8 @@ func (i *Image) Convert(ctx context.Context, target *os.File, progress func(done
 		}
 		defer func() { err = errors.Join(err, target.Chmod(0o600)) }()
 	}
-	source := fmt.Sprintf(`json:{"driver":%q,"backing":null,"file":{"driver":"file","filename":%q}}`, i.format, sourcePath)
+	source := fmt.Sprintf(`json:{"driver":%q,"backing":null,"file":{"driver":"file","filename":%q}}`, i.format,
+		sourcePath)
 	report := writerFunc(func(output []byte) {
 		for _, match := range progressLine.FindAllSubmatch(output, -1) {
 			percent, _ := strconv.ParseFloat(string(match[1]), 64)

@@ -14,8 +14,8 @@ import (
 	"stowage.dev/stowage/store/snapshot"
 )
 
-// OpenDirectory lists any directory as if it were a stored snapshot. It follows no symlink, and leaves out mount points.
-// A file that other programs change meanwhile is read as it is then.
+// OpenDirectory lists any directory as if it were a stored snapshot. It follows no symlink, and leaves out mount
+// points. A file that other programs change meanwhile is read as it is then.
 func OpenDirectory(ctx context.Context, dir string) (*Stored, error) {
 	index, err := scanIndex(ctx, dir, store.NewID())
 	return &Stored{dir: dir, index: index}, err
@@ -36,8 +36,8 @@ func IsUnstorable(err error) bool {
 }
 
 // Builder fills a directory, which nobody else may be changing, with files that come in any order, as those of an
-// archive do. Like a [Sink], it takes names one component at a time, follows no symlink, and never writes to an existing
-// file. No name may be "..".
+// archive do. Like a [Sink], it takes names one component at a time, follows no symlink, and never writes to an
+// existing file. No name may be "..".
 type Builder struct {
 	dirs       *dirStack
 	path       []string    // The names of the current directory, from the root down.
@@ -223,7 +223,8 @@ func (b *Builder) setOpen(m *metadata) error {
 		b.xattrBytes += len(attr.value)
 	}
 	if *current = m; b.xattrBytes > maxOpenXattrBytes {
-		return fmt.Errorf("the directories on its path have over %d bytes of attributes: %w", maxOpenXattrBytes, unix.E2BIG)
+		return fmt.Errorf("the directories on its path have over %d bytes of attributes: %w", maxOpenXattrBytes,
+			unix.E2BIG)
 	}
 	return nil
 }
