@@ -12,7 +12,7 @@ FROM debian:bookworm-slim
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       ca-certificates cifs-utils e2fsprogs kmod libnss-wrapper mount netbase nfs-common openssh-client \
-      restic samba samba-vfs-modules util-linux xfsprogs \
+      qemu-utils restic samba samba-vfs-modules util-linux xfsprogs \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/bin/stowage /usr/bin/stowage
 EXPOSE 8460 3260 2049 445

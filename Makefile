@@ -107,6 +107,7 @@ bench-replica: build
 bench-go:
 	go test -p 1 -run none -bench 'FirstStart|Scale|Scrape' -benchtime 50x ./cmd/stowage ./server/storage ./server/metrics
 	go test -p 1 -run none -bench 'IO|Pages' -benchmem ./store/tree ./web
+	go test -run none -bench MovePause -benchtime 4x ./server/move
 	go test -run none -bench Copy -benchtime 1x -count 5 ./store/disk
 	go test -run none -bench Snapshot -benchtime 1x -timeout 1h ./store/pool
 

@@ -161,6 +161,16 @@ groups:
           summary: "Volume {{ $labels.volume }} is not served, because its peer has not answered since the start."
           action: "Bring the peer back. If it has not promoted its replica, run `stowage volume promote NAME --force`."
 
+      - alert: StowageMoveOrTransferFailed
+        # A counter can appear with its first failure, and increase() would miss that.
+        expr: |
+          stowage_jobs_ended_total{kind=~"move|drain|import|export",state="failed"} > 0
+            unless stowage_jobs_ended_total == stowage_jobs_ended_total offset 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A job of the kind {{ $labels.kind }} has failed."
+          action: "`stowage job list` gives the cause."
+
       - alert: StowageDenyPending
         expr: stowage_pending_grant_changes > 0
         for: 10m

@@ -24,7 +24,7 @@ scripts:
 overrides:
   deb:
     recommends: [restic]
-    suggests: [samba, libnss-wrapper]
+    suggests: [qemu-utils, samba, libnss-wrapper]
   rpm:
     recommends: [restic]
-    suggests: [samba, nss_wrapper]
+    suggests: [qemu-img, samba, nss_wrapper]

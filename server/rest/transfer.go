@@ -28,7 +28,8 @@ type exportRequest struct {
 }
 
 func (e *handler) transferRoutes() {
-	answer(e, route{id: "ImportVolume", pattern: "POST /imports", action: auth.ImportPath, status: http.StatusAccepted,
+	register(e, route{id: "ImportVolume", pattern: "POST /imports", action: auth.ImportPath,
+		status:  http.StatusAccepted,
 		summary: "Start creating a volume from an image, a tar archive or a directory on the appliance"},
 		func(ctx context.Context, in *body[api.ImportVolume]) (api.Job, error) {
 			return e.Transfers.Import(ctx, in.Body)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"stowage.dev/stowage/api"
@@ -97,7 +98,9 @@ func (s *Source) openFile(ctx context.Context, path string) (err error) {
 	} else if upload.SourceBytes == 0 {
 		return report.Invalid("path", "%s is empty; `stowage volume create` makes an empty volume", s.title)
 	}
-	if upload.Format == "" {
+	if upload.Format == "" && strings.EqualFold(filepath.Ext(path), ".ova") { // It would become a file volume.
+		return report.Invalid("format", "%s is an OVA package; unpack it with `tar -xf`, and import its VMDK", s.title)
+	} else if upload.Format == "" {
 		if upload.Format, err = DetectFormat(s.title, s.file, upload.SourceBytes); err != nil {
 			return err
 		}

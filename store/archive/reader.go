@@ -119,7 +119,8 @@ func (r *Reader) readHeader() (*block, error) {
 	case *header == block{}:
 		return nil, r.readEnd()
 	case !hasChecksum(header):
-		return nil, invalidf("it is not a tar archive, or one of its headers is damaged")
+		return nil, invalidf("it is not a tar archive, or one of its headers is damaged; " +
+			"a compressed disk image must be unpacked first")
 	}
 	return header, nil
 }
