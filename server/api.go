@@ -135,7 +135,7 @@ func (s *apiServer) run(ctx context.Context, started func(health func() error)) 
 		// Keep serving volumes even if the data directory is full.
 		s.log.Error("the commands on this machine will need --server and --token", "error", err)
 	}
-	started(nil) // First, so that no answer calls the API itself down.
+	started(nil) // This comes first, so that no reply reports the API itself as down.
 	s.serve("the API", func() error { return s.server.Serve(port) })
 	<-ctx.Done()
 	return nil

@@ -160,7 +160,7 @@ func (r *scheduleResource) Schema(_ context.Context, _ resource.SchemaRequest, r
 			"cron":  cron,
 			"time_zone": schema.StringAttribute{
 				Optional: true, Computed: true, Default: stringdefault.StaticString("UTC"),
-				Description: "Of the cron line and of retention's days.",
+				Description: "For cron, and for the periods in keep.",
 			},
 			"volumes":   texts("The names of volumes to cover."),
 			"selectors": texts("Label selectors, such as env=prod."),

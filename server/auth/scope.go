@@ -13,7 +13,7 @@ import (
 
 const maxLifetime = 100 * 365 * day
 
-// scopedActions are the actions that a scoped token may perform, if its role allows them. Every other action concerns
+// scopedActions are the actions that a scoped token may perform, if its role allows them. Every other action affects
 // the whole appliance.
 var scopedActions = []Action{
 	ReadInfo, ReadMetrics, Read, ReadSecrets,

@@ -89,7 +89,7 @@ func (s *Service) isUnknownNode(grant api.Grant) bool {
 func (s *Service) askForSwitch(ctx context.Context, v *catalog.Volume, members []*catalog.Volume) (*jobs.Job, error) {
 	if isSource(v) {
 		return nil, api.Errorf(api.CodePrecondition, "%s is not served, because %s. With --force it is served without "+
-			"its peer's word; make sure first that the peer is not serving it", v.Subject().Title, v.Withheld())
+			"its peer's confirmation; make sure first that the peer is not serving it", v.Subject().Title, v.Withheld())
 	}
 	id, request := stateOf(v).Group, rand.Text()
 	// The source may have been heard from before it went away, or not yet since this appliance started.
@@ -207,7 +207,8 @@ func (s *Service) force(ctx context.Context, job *jobs.Job, named *catalog.Volum
 	return nil
 }
 
-// override serves a source without its peer's word. The epoch stays, so a replica that was promoted meanwhile wins.
+// override serves a source without its peer's confirmation. The epoch stays, so a replica that was promoted meanwhile
+// wins.
 func (s *Service) override(ctx context.Context, v *catalog.Volume) error {
 	s.refuseSwitch([]*catalog.Volume{v}, "an administrator has overridden the switch there")
 	s.heard.confirm(v, stateOf(v).Epoch)
