@@ -178,6 +178,8 @@ type NFS struct {
 	Path string `json:"path"`
 	Host string `json:"host"`
 	Port int    `json:"port"`
+
+	Portmapper bool `json:"portmapper,omitempty" doc:"The appliance has a portmapper on port 111."`
 }
 
 // SMB says how to reach a share. The password is present only when asked for.

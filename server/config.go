@@ -31,6 +31,7 @@ type Config struct {
 	Restic       string
 
 	API, ISCSI, NFS, SMB Address
+	Portmapper           Address
 	CSI                  string
 	Advertise            Host
 	TLSCert, TLSKey      string
@@ -60,6 +61,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(&c.ISCSI, "iscsi", "where iSCSI listens, or off")
 	flags.Var(&c.NFS, "nfs", "where NFS listens, or off")
 	flags.Var(&c.SMB, "smb", "where SMB listens, such as :445; it needs Samba")
+	flags.Var(&c.Portmapper, "portmapper",
+		"where the portmapper for NFSv3 listens, such as :111; if the host's rpcbind has that port, register with it")
 	flags.Var(pathFlag{&c.CSI, "unix://"}, "csi",
 		"`socket` on which to serve the CSI driver too, such as unix:///run/stowage/csi.sock")
 	flags.Var(&c.Advertise, "advertise",
@@ -110,6 +113,8 @@ func (c *Config) complete() (err error) {
 			"or neither for a certificate of the appliance's own")
 	case c.TLSCert != "" && c.InsecureHTTP:
 		return errors.New("--insecure-http turns TLS off, and --tls-cert turns it on; drop one")
+	case c.Portmapper != "" && c.NFS == "":
+		return errors.New("--portmapper needs NFS; give --nfs an address")
 	case c.servesCSI() && c.API == "":
 		return errors.New("--csi needs the API; give --api an address")
 	}
@@ -153,6 +158,12 @@ func (a *Address) Set(text string) error {
 }
 
 func (a *Address) String() string { return string(*a) }
+
+func (a *Address) port() uint16 {
+	_, port, _ := net.SplitHostPort(string(*a)) // Set has validated the address and its port.
+	number, _ := strconv.ParseUint(port, 10, 16)
+	return uint16(number)
+}
 
 // Type names the value in --help.
 func (*Address) Type() string { return "address" }

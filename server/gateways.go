@@ -9,6 +9,7 @@ import (
 	"stowage.dev/stowage/gateway/iscsi"
 	"stowage.dev/stowage/gateway/nfs3"
 	"stowage.dev/stowage/gateway/nfs4"
+	"stowage.dev/stowage/gateway/nlm"
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/gateway/smb"
 	"stowage.dev/stowage/store"
@@ -26,6 +27,10 @@ func (a *Appliance) startGateways() {
 		graceOver = make(chan struct{})
 		run := func(ctx context.Context, started func(func() error)) error { return a.runNFS(ctx, started, graceOver) }
 		a.startService(&service{name: "nfs", eventKind: "nfs.failed", port: a.nfsPort, run: run}, nfsStopTimeout)
+	}
+	if a.config.Portmapper != "" {
+		a.startService(&service{name: "portmapper", eventKind: "portmapper.failed", run: a.runPortmapper},
+			2*drainTimeout)
 	}
 	if a.smbPort != nil {
 		run := func(ctx context.Context, started func(func() error)) error { return a.runSMB(ctx, started, graceOver) }
@@ -59,6 +64,7 @@ func (a *Appliance) runNFS(ctx context.Context, started func(health func() error
 	calls := rpc.NewServer(a.log)
 	version3.Register(calls)
 	calls.Register(nfs4.Program, nfs4.Version, version4)
+	calls.Register(nlm.Program, nlm.Version, nlm.Server{})
 	a.serve("NFS", func() error { return calls.Serve(a.nfsPort.Listener) })
 	started(nil)
 	select {

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 )
@@ -39,15 +38,14 @@ func (a *Appliance) listen(ctx context.Context, flag string, address Address) (*
 		l.address, err = netip.ParseAddrPort(l.Addr().String())
 		return l, err
 	}
-	host, port, _ := net.SplitHostPort(string(address)) // Address.Set has checked both.
-	number, _ := strconv.ParseUint(port, 10, 16)
+	host, _, _ := net.SplitHostPort(string(address)) // Address.Set has validated it.
 	ip, parseErr := netip.ParseAddr(host)
 	if host == "localhost" {
 		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	} else if parseErr != nil {
 		ip = netip.IPv6Unspecified()
 	}
-	l.address = netip.AddrPortFrom(ip, uint16(number))
+	l.address = netip.AddrPortFrom(ip, address.port())
 	return l, err
 }
 

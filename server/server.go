@@ -16,6 +16,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/portmap"
 	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/server/notify"
@@ -189,6 +190,7 @@ func (a *Appliance) openStorage(ctx context.Context) (err error) {
 		ForceWritethrough: a.standby != nil, Failover: a.poolFailover(),
 		Endpoints: volumes.Endpoints{
 			ISCSI: a.endpoint(a.iscsiPort), NFS: a.endpoint(a.nfsPort), SMB: a.endpoint(a.smbPort),
+			Portmapper: a.config.Portmapper.port() == portmap.Port,
 		},
 	})
 	if err != nil {

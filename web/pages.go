@@ -77,6 +77,7 @@ type volumeData struct {
 	HasSecrets  bool
 	Charts      []chart
 	Recipes     []recipe.Recipe
+	MoreRecipes []recipe.Recipe // For hypervisors and desktops.
 	BrowseHint  string
 	Connections api.Page[api.Connection]
 	Snapshots   api.Page[api.Snapshot]
@@ -102,8 +103,9 @@ func (s *Site) volumePage(v *visit) error {
 	samples := s.history.ofVolume(id, span.samples)
 	data := volumeData{
 		Volume: volume, Recipes: recipe.For(volume), BrowseHint: recipe.BrowseHint(volume),
-		HasSecrets: volume.SMB != nil && volume.SMB.User != "" || hasCHAP(volume),
-		Charts:     []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
+		MoreRecipes: recipe.ForOtherSystems(volume),
+		HasSecrets:  volume.SMB != nil && volume.SMB.User != "" || hasCHAP(volume),
+		Charts:      []chart{span.throughput(samples), span.operations(samples), span.latency(samples)},
 	}
 	if data.Jobs, err = s.activeJobs(v, volume.ID); err != nil {
 		return err

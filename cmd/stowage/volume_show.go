@@ -120,6 +120,7 @@ func newVolumeShow() *cobra.Command {
 				s.notef("Its connections are not shown: %v", err)
 			}
 			s.describeVolume(volume, connections)
+			s.printRecipes(recipe.ForOtherSystems(volume))
 		})
 	})
 	addSecretsFlag(command)

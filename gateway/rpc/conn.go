@@ -28,6 +28,7 @@ type Conn struct {
 	server  *Server
 	socket  wire.Socket
 	remote  netip.AddrPort
+	local   netip.Addr
 	account *wire.Account
 	outbox  *wire.Outbox
 	inline  *wire.InlineRunner
@@ -50,6 +51,12 @@ type Conn struct {
 
 // RemoteAddr returns the client's address and port. An IPv4 address is never in its IPv6 form.
 func (c *Conn) RemoteAddr() netip.AddrPort { return c.remote }
+
+// LocalAddr returns the address that the client called, in the same form.
+func (c *Conn) LocalAddr() netip.Addr { return c.local }
+
+// IsDatagram reports whether the Conn stands for a single call over UDP. Such a Conn has only its addresses.
+func (c *Conn) IsDatagram() bool { return c.socket == nil }
 
 // Close ends the connection at once. It does not wait for calls, and may be called again.
 func (c *Conn) Close() {

@@ -108,6 +108,9 @@ func (s *Server) admit(accepted net.Conn) error {
 	if tcp, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
 		c.remote = netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
 	}
+	if tcp, ok := socket.LocalAddr().(*net.TCPAddr); ok {
+		c.local = tcp.AddrPort().Addr().Unmap()
+	}
 	input, err := wire.NewReader(socket, func() { c.outbox.Flush() })
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package recipe
 
 import (
 	"fmt"
-	"net"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -64,8 +63,7 @@ func ForSnapshot(volume api.Volume, snapshot api.Snapshot) []Recipe {
 
 // iscsi returns the recipe for a target. Startup says whether the client logs in when it boots.
 func iscsi(target api.ISCSI, startup string) Recipe {
-	node := "iscsiadm -m node -T " + quote(target.Target) + " -p " +
-		quote(net.JoinHostPort(target.Host, strconv.Itoa(target.Port)))
+	node := "iscsiadm -m node -T " + quote(target.Target) + " -p " + quote(portal(&target))
 	lines := []string{
 		node + " -o new",
 		fmt.Sprintf("%s -o update -n node.startup -v %s -n node.session.timeo.replacement_timeout -v %d",
@@ -75,10 +73,8 @@ func iscsi(target api.ISCSI, startup string) Recipe {
 	note := fmt.Sprintf("The disk appears as /dev/disk/by-path/*%s-lun-%d.", id, target.LUN)
 	if chap := target.CHAP; chap != nil {
 		const auth = " -n node.session.auth."
-		secret, targetSecret := quote(chap.Secret), quote(chap.TargetSecret)
+		secret, targetSecret := chapSecrets(chap)
 		if chap.Secret == "" {
-			// The shell refuses these while they are unset, so no empty secret is saved.
-			secret, targetSecret = `"${CHAP_SECRET:?}"`, `"${CHAP_TARGET_SECRET:?}"`
 			note += " The CHAP secrets are hidden here."
 		}
 		lines = append(lines,
@@ -87,6 +83,15 @@ func iscsi(target api.ISCSI, startup string) Recipe {
 	}
 	return Recipe{Protocol: api.ProtocolISCSI, Title: "iSCSI on Linux, as root",
 		Lines: append(lines, node+" --login"), Note: note}
+}
+
+// chapSecrets returns the initiator's and the target's secrets as words for a shell. Hidden secrets become variables.
+// The shell refuses those while they are unset, so no empty secret is saved.
+func chapSecrets(chap *api.CHAP) (secret, targetSecret string) {
+	if chap.Secret == "" {
+		return `"${CHAP_SECRET:?}"`, `"${CHAP_TARGET_SECRET:?}"`
+	}
+	return quote(chap.Secret), quote(chap.TargetSecret)
 }
 
 func nfs4(volume api.Volume) Recipe {
@@ -101,6 +106,13 @@ func nfs4(volume api.Volume) Recipe {
 }
 
 func nfs3(volume api.Volume) Recipe {
+	const title = "NFSv3 on Linux, as root"
+	if volume.NFS.Portmapper {
+		return Recipe{
+			Protocol: api.ProtocolNFS3, Title: title, Note: noLocks + " A request for one fails.",
+			Lines: mount(volume, "mount -t nfs -o vers=3", nfsSource(volume.NFS)),
+		}
+	}
 	transport := "tcp"
 	if strings.Contains(volume.NFS.Host, ":") {
 		transport = "tcp6"
@@ -109,7 +121,7 @@ func nfs3(volume api.Volume) Recipe {
 	command := fmt.Sprintf("mount -t nfs -o vers=3,proto=%s,mountproto=%[1]s,port=%d,mountport=%[2]d,nolock",
 		transport, volume.NFS.Port)
 	return Recipe{
-		Protocol: api.ProtocolNFS3, Title: "NFSv3 on Linux, as root",
+		Protocol: api.ProtocolNFS3, Title: title,
 		Lines: mount(volume, command, nfsSource(volume.NFS)),
 		Note:  "Over version 3, a lock holds on its own client only.",
 	}
@@ -140,11 +152,16 @@ func smbLinux(volume api.Volume) Recipe {
 
 const asksForPassword = "It asks for that user's password."
 
-func smbWindows(share *api.SMB) Recipe {
-	host := share.Host
-	if strings.Contains(host, ":") { // A UNC path can't contain a colon.
-		host = strings.ReplaceAll(host, ":", "-") + ".ipv6-literal.net"
+// uncHost returns a host as a UNC path takes it. Such a path can't contain a colon.
+func uncHost(host string) string {
+	if strings.Contains(host, ":") {
+		return strings.ReplaceAll(host, ":", "-") + ".ipv6-literal.net"
 	}
+	return host
+}
+
+func smbWindows(share *api.SMB) Recipe {
+	host := uncHost(share.Host)
 	line, note := fmt.Sprintf(`net use * \\%s\%s * /user:%s`, host, share.Share, share.User), asksForPassword
 	if share.Port != defaultSMBPort {
 		line += fmt.Sprintf(" /tcpport:%d", share.Port)

@@ -116,7 +116,7 @@ func (e Endpoints) describe(r *record.Volume, view *api.Volume) {
 		}
 	}
 	if r.Serves(api.ProtocolNFS4) || r.Serves(api.ProtocolNFS3) {
-		view.NFS = &api.NFS{Path: "/" + r.Name, Host: e.NFS.Host, Port: e.NFS.Port}
+		view.NFS = &api.NFS{Path: "/" + r.Name, Host: e.NFS.Host, Port: e.NFS.Port, Portmapper: e.Portmapper}
 	}
 	if r.Serves(api.ProtocolSMB) {
 		view.SMB = &api.SMB{Share: r.Name, Host: e.SMB.Host, Port: e.SMB.Port, User: r.SMBUser(), Encrypt: r.SMBEncrypt}

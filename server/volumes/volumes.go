@@ -29,7 +29,10 @@ type Endpoint struct {
 }
 
 // Endpoints holds the endpoint of each gateway.
-type Endpoints struct{ ISCSI, NFS, SMB Endpoint }
+type Endpoints struct {
+	ISCSI, NFS, SMB Endpoint
+	Portmapper      bool // Clients can find the NFS port by themselves.
+}
 
 // Config is what a Service works with.
 type Config struct {

@@ -45,7 +45,13 @@ type Appliance struct {
 // Start runs an appliance until the test ends, and shows its log if the test fails.
 func Start(t testing.TB, options Options) *Appliance {
 	t.Helper()
-	a := newAppliance(t, NewAddress(t), options)
+	return StartAt(t, NewAddress(t), options)
+}
+
+// StartAt is Start on a given address, such as that of a [NewMachine] which options.Wrapper enters.
+func StartAt(t testing.TB, host string, options Options) *Appliance {
+	t.Helper()
+	a := newAppliance(t, host, options)
 	a.Start()
 	return a
 }
