@@ -67,7 +67,7 @@ type connection struct {
 	statSN           uint32
 	expCmdSN         uint32
 	maxCmdSN         uint32
-	withheld         uint32 // How far the window has been narrowed, because of the volume's limits.
+	window           uint32 // The size of the command window, which the volume's limits may narrow.
 	zeroCopyInFlight bool   // The socket may refer to cached pages until zeroCopyStatSN is acknowledged.
 	zeroCopyStatSN   uint32
 	tasks            []*task

@@ -98,7 +98,7 @@ func (c *connection) login() error {
 				return fmt.Errorf("%w: its first PDU is not a login", errProtocol)
 			}
 			l.first, l.stage, c.cid = *p.header, min(p.CSG(), stageOperational), p.CID()
-			c.expCmdSN, c.maxCmdSN = p.CmdSN(), p.CmdSN()+commandWindow-1
+			c.expCmdSN, c.maxCmdSN = p.CmdSN(), p.CmdSN()
 		}
 		h := newHeader(opLoginResponse, byte(l.stage)<<2, p.InitiatorTaskTag())
 		h.setISID(l.first.ISID())
@@ -109,6 +109,9 @@ func (c *connection) login() error {
 			c.reply(&h, nil)
 			c.sendPending()
 			return refused.reason
+		}
+		if l.stage == stageFullFeature {
+			c.openWindow()
 		}
 		c.reply(&h, reply)
 	}

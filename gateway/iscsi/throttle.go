@@ -1,6 +1,12 @@
 package iscsi
 
-import "stowage.dev/stowage/gateway/scsi"
+import (
+	"stowage.dev/stowage/gateway/scsi"
+	"stowage.dev/stowage/gateway/throttle"
+)
+
+// largeCommandBytes is about the most that common initiators put into one command.
+const largeCommandBytes = 1 << 20
 
 // throttle counts a task against its volume's limits, and reports whether it has been delayed. A write's data has
 // already been passed to the disk, so only its response waits. The caller holds mu.
@@ -32,17 +38,43 @@ func (c *connection) throttle(t *task) (delayed bool) {
 	return true
 }
 
-// reopenWindow gives the initiator back the place of a command that has ended. While the volume has a long backlog it
-// keeps the place instead, down to a window of one command. Further commands then wait in the initiator, where their
-// timeouts don't run. The caller holds mu.
+// wantedWindow returns how many commands the initiator should have outstanding. Under a low limit that is few, so that
+// further commands wait in the initiator, where their timeouts don't run.
+func (c *connection) wantedWindow() uint32 {
+	if c.attachment == nil || !c.attachment.Volume.Limiter().Active() {
+		return commandWindow
+	}
+	limiter := c.attachment.Volume.Limiter()
+	if limiter.Congested() {
+		return 1
+	}
+	window, limits, seconds := int64(commandWindow), limiter.Limits(), int64(throttle.MaxBacklog.Seconds())
+	if limits.IOPS != 0 {
+		window = min(window, limits.IOPS*seconds)
+	}
+	if limits.BytesPerSecond != 0 {
+		window = min(window, limits.BytesPerSecond*seconds/largeCommandBytes)
+	}
+	return uint32(max(window, 1))
+}
+
+// openWindow sets the window at the end of the login.
+func (c *connection) openWindow() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.window = c.wantedWindow()
+	c.maxCmdSN = c.expCmdSN + c.window - 1
+}
+
+// reopenWindow gives the initiator back the place of a command that has ended, and moves the window one step towards
+// the wanted size. A target cannot take back a place that it has offered. The caller holds mu.
 func (c *connection) reopenWindow() {
-	switch {
-	case !c.attachment.Volume.Limiter().Congested():
-		regained := min(c.withheld, 1)
-		c.withheld -= regained
-		c.maxCmdSN += 1 + regained
-	case c.withheld < commandWindow-1:
-		c.withheld++
+	switch wanted := c.wantedWindow(); {
+	case c.window > wanted:
+		c.window--
+	case c.window < wanted:
+		c.window++
+		c.maxCmdSN += 2
 	default:
 		c.maxCmdSN++
 	}

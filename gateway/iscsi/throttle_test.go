@@ -42,10 +42,10 @@ func TestADelayedCommandDoesNotDelayAFence(t *testing.T) {
 	require.Error(t, err) // The read would have been answered, had the fence waited for it.
 }
 
-func TestABacklogNarrowsTheWindow(t *testing.T) {
+func TestALowLimitAndABacklogNarrowTheWindow(t *testing.T) {
 	t.Parallel()
 	g := newTarget(t)
-	s := g.login()
+	var s *initiator.Session
 	windowAfter := func(commands int) uint32 {
 		for range commands {
 			run(t, s, testUnitReady)
@@ -55,6 +55,9 @@ func TestABacklogNarrowsTheWindow(t *testing.T) {
 		must(t, err)
 		return reply.Get(initiator.MaxCmdSN) + 1 - reply.Get(initiator.ExpCmdSN)
 	}
+	g.volume.Throttle(0)
+	s = g.login()
+	require.Equal(t, 10, windowAfter(0))
 	g.volume.Throttle(300)
 	require.Equal(t, 1, windowAfter(2*commandWindow))
 	g.volume.Unthrottle()
