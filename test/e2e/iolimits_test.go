@@ -1,12 +1,10 @@
 package e2e
 
 import (
-	"fmt"
 	"math"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -58,20 +56,24 @@ func TestALimitedVolumeDoesNotStallItsNeighbourOverNFS(t *testing.T) {
 			guest.Runf(t, "mount --mkdir -t nfs -o %s,wsize=4096 %s:/%s %s", options, a.Host, name, dir+name)
 		}
 		a.CLI("volume", "set", noisy, "--max-iops", "10")
-		const writes = 400
-		wait := guest.Background(t, fmt.Sprintf(
-			"dd if=/dev/zero of=%s/flood bs=%d count=1 oflag=direct; touch %s/done", dir+noisy, writes*4096, dir+quiet))
-		await.Until(t, "the writes have begun", func() bool {
-			connections := shown[[]api.Connection](t, a, "connections", noisy)
-			return len(connections) > 0 && connections[0].Counters.WrittenBytes > 0
-		})
-		// Were the neighbour to wait for the flood's slots, it would get one request through for each of the flood's.
-		listing := guest.Runf(t, "cd %s; dd if=/dev/zero of=file bs=4k count=%d oflag=direct; ls", dir+quiet, writes)
-		require.True(t, !strings.Contains(listing, "done"), "NFSv%s: the flood ended first: %s", version, listing)
-		t.Logf("NFSv%s: %s", version, listing)
+		const floodBytes = 6 * 8 * 64 << 10 // 768 writes, of which about 90 are outstanding at a time.
+		wait := guest.Background(t, "cd "+dir+noisy+
+			"; for i in {1..6}; do dd if=/dev/zero of=flood$i bs=64k count=8 oflag=direct & done; wait")
+		written := func() (bytes uint64) {
+			for _, c := range shown[[]api.Connection](t, a, "connections", noisy) {
+				bytes += c.Counters.WrittenBytes
+			}
+			return bytes
+		}
+		await.Until(t, "the flood has begun", func() bool { return written() >= 48*4096 })
+		// A neighbour that queued for slots would let several of the flood's requests pass for each of its own.
+		guest.Runf(t, "dd if=/dev/zero of=%s/file bs=4k count=150 oflag=direct", dir+quiet)
+		bytes := written()
+		t.Logf("NFSv%s: the neighbour finished after %d of the flood's writes", version, bytes/4096)
+		require.True(t, bytes < floodBytes*2/3, "NFSv%s: the neighbour waited for the flood", version)
 		a.CLI("volume", "set", noisy, "--max-iops", "0")
 		wait()
-		guest.Runf(t, "test $(stat -c %%s %s/flood) = %d", dir+noisy, writes*4096)
+		guest.Runf(t, "test $(cat %s/flood* | wc -c) = %d", dir+noisy, floodBytes)
 	}
 }
 
