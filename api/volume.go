@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// VolumeType says whether a volume is a disk or a shared directory.
+// VolumeType says whether a volume is a block volume (a disk) or a file volume (a directory).
 type VolumeType string
 
 // The types of volume.
@@ -89,7 +89,7 @@ const (
 	LabelCSIName        = "csi.stowage.dev/name" // The name that Kubernetes gave, if it had to be hashed.
 )
 
-// Volume is a disk or a shared directory.
+// Volume is a block volume (a disk) or a file volume (a directory).
 type Volume struct {
 	IOLimits
 	ID          string            `json:"id" doc:"24 hex digits that never change. Accepted wherever a name is."`
@@ -128,7 +128,7 @@ type Volume struct {
 
 	Protection    Protection     `json:"protection"`
 	Replication   *VolumeRole    `json:"replication,omitempty" doc:"Absent if it has never been replicated."`
-	PendingGrants []PendingGrant `json:"pending_grants,omitempty" doc:"Changes that grants does not show yet."`
+	PendingGrants []PendingGrant `json:"pending_grants,omitempty" doc:"Denies and restrictions in progress."`
 
 	DeleteIsFinal bool `json:"delete_is_final,omitempty" doc:"Its pool is full, so a delete would purge it at once."`
 }
@@ -202,12 +202,12 @@ type LustreFolder struct {
 // NodePrefix starts the Who of a grant to a registered node, as in "node:worker-1".
 const NodePrefix = "node:"
 
-// Grant admits a client to a volume.
+// Grant gives a client access to a volume.
 type Grant struct {
 	Who        string `json:"who" maxLength:"300" doc:"An address, a CIDR, an IQN, group:NAME or node:NAME."`
 	ReadOnly   bool   `json:"read_only,omitempty"`
 	RootSquash bool   `json:"root_squash,omitempty" doc:"NFS: root on the client acts as nobody."`
-	AnyPort    bool   `json:"any_port,omitempty" doc:"NFS: admit source ports above 1023."`
+	AnyPort    bool   `json:"any_port,omitempty" doc:"NFS: accept source ports above 1023."`
 	Exclusive  bool   `json:"exclusive,omitempty" doc:"Nodes only: no other node may hold a grant beside this one."`
 	Direct     bool   `json:"direct,omitempty" doc:"Nodes only: the node mounts the volume with its own Lustre client."`
 

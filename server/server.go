@@ -31,8 +31,8 @@ import (
 )
 
 const (
-	// drainTimeout and flushTimeout bound the stop of each part, so that a part that hangs keeps no other from
-	// flushing.
+	// drainTimeout and flushTimeout bound the stop of each part, so that a part that hangs does not prevent the others
+	// from flushing.
 	drainTimeout = 15 * time.Second
 	flushTimeout = time.Minute
 )
@@ -124,7 +124,8 @@ func (a *Appliance) start(ctx context.Context) error {
 	if err := a.openStorage(ctx); err != nil {
 		return err
 	}
-	// A port that is taken keeps no volume from the other ports. Without a volume, a refusal is the clearer answer.
+	// If a port is in use, existing volumes are still served on the other ports. An appliance without volumes has
+	// nothing to serve, so it fails to start instead, which the user is more likely to notice.
 	if bindErr != nil && len(a.access.Volumes()) == 0 {
 		return bindErr
 	}

@@ -8,7 +8,7 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// sharingFlags holds the flags of create, adopt and set that say whose a file volume is.
+// sharingFlags holds the flags of create, adopt and set that set a file volume's owner and users.
 type sharingFlags struct {
 	owner, mode string
 	users       []string

@@ -11,8 +11,8 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// sharingModel holds the attributes that say whose a file volume is. One that is left out keeps the volume's setting,
-// so that neither a clone nor an import makes a private volume shared.
+// sharingModel holds the attributes that set a file volume's owner and users. One that is left out keeps the volume's
+// setting, so that neither a clone nor an import makes a private volume shared.
 type sharingModel struct {
 	SMBUsers    types.List   `tfsdk:"smb_users"`
 	Owner       types.String `tfsdk:"owner"`

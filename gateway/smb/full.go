@@ -24,7 +24,7 @@ const (
 // growthAllowance is how much a volume may grow while it only allows deletes, which covers other writers' last data.
 var growthAllowance = tree.Usage{Bytes: 16 << 20, Inodes: 256}
 
-// fullState says how a volume that is over its limits is held. Gateway.mu guards it.
+// fullState says how writes are blocked on a volume that is over its limits. Gateway.mu guards it.
 type fullState struct {
 	aclName  string      // The name under which Samba holds the share ACL, or "".
 	ceiling  *tree.Usage // Set by the first measurement after writers were closed.
@@ -44,7 +44,7 @@ func (f *fullState) note(used tree.Usage) bool {
 	return f.outgrown
 }
 
-// allowsDeletes reports whether the share ACL is what holds a volume that is over its limits.
+// allowsDeletes reports whether the share ACL is what blocks the writes to a volume that is over its limits.
 func (f *fullState) allowsDeletes(export *access.Export) bool {
 	return f.aclName == export.Name && !f.outgrown
 }

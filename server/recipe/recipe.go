@@ -56,9 +56,9 @@ func ForSnapshot(volume api.Volume, snapshot api.Snapshot) []Recipe {
 	}
 	target := *volume.ISCSI
 	target.Target = snapshot.ISCSITarget
-	way := iscsi(target, "manual")
-	way.Note += " It is read-only: mount ext4 with -o ro,noload, and XFS with -o ro,norecovery,nouuid."
-	return []Recipe{way}
+	readOnly := iscsi(target, "manual")
+	readOnly.Note += " It is read-only: mount ext4 with -o ro,noload, and XFS with -o ro,norecovery,nouuid."
+	return []Recipe{readOnly}
 }
 
 // iscsi returns the recipe for a target. Startup says whether the client logs in when it boots.
@@ -123,7 +123,7 @@ func nfs3(volume api.Volume) Recipe {
 	return Recipe{
 		Protocol: api.ProtocolNFS3, Title: title,
 		Lines: mount(volume, command, nfsSource(volume.NFS)),
-		Note:  "Over version 3, a lock holds on its own client only.",
+		Note:  "With NFSv3, file locks are local to each client: other clients do not see them.",
 	}
 }
 

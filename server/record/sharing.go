@@ -15,7 +15,7 @@ const PrivateMode = 0o770
 // PendingPermissions is all the pending work that concerns the top directory.
 const PendingPermissions = PendingPrivacy | PendingOwner | PendingMode
 
-// Ownership says whose a file volume is.
+// Ownership says who owns a file volume, and who may use it over SMB.
 type Ownership struct {
 	// SMBUsers holds the names of users, and groups as @GID. A volume that has any is private.
 	SMBUsers []string `json:"smb_users,omitempty"`

@@ -13,8 +13,8 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-// sendDownload has no time limit as long as the client reads. The status has left by the time that a long download
-// fails, so a trailer says how it ended. A client that has not asked for trailers gets a broken reply instead.
+// sendDownload has no time limit as long as the client reads. The HTTP status has been sent by the time that a long
+// download fails, so a trailer says how it ended. A client that has not asked for trailers gets a broken reply instead.
 func (e *handler) sendDownload(call huma.Context, write func(context.Context, io.Writer) error) {
 	c := humagin.Unwrap(call)
 	ctx := peerOf(call.Context()).Context(c.Request.Context())

@@ -148,7 +148,7 @@ func (i *importing) startUpload(ctx context.Context, data io.Reader) (api.Volume
 	return i.startConversion(ctx, file, tree.Privileged())
 }
 
-// requireFreeName spares a long read whose result could not be stored.
+// requireFreeName avoids a long read whose result could not be stored.
 func (i *importing) requireFreeName(ctx context.Context, typed string) error {
 	name, err := api.CleanName("volume", "name", typed)
 	if err != nil {
