@@ -90,7 +90,7 @@ func (f *backupTargetFlags) changes(s *session) (to api.UpdateBackupTarget, err 
 	}
 	if given("max-bandwidth") {
 		if to.MaxBandwidthBytes = new(int64); strings.TrimSpace(f.bandwidth) != "0" {
-			if *to.MaxBandwidthBytes, err = api.ParseSize(strings.TrimSuffix(f.bandwidth, "/s")); err != nil {
+			if *to.MaxBandwidthBytes, err = s.size(strings.TrimSuffix(f.bandwidth, "/s"), api.ParseSize); err != nil {
 				return to, usagef("--max-bandwidth: %v", err)
 			}
 		}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +28,9 @@ func (f *limitFlags) parse(command *cobra.Command) (iops, bandwidth *int64, err 
 	if command.Flags().Changed("max-bandwidth") && err == nil {
 		bandwidth = &limits.MaxBandwidth
 		limits.MaxBandwidth, err = api.ParseBandwidth(f.bandwidth)
+		if note := api.DecimalSizeNote(strings.TrimSuffix(f.bandwidth, "/s")); err == nil && note != "" {
+			newPrinter(command, formatTable).notef("%s", note)
+		}
 	}
 	return iops, bandwidth, err
 }

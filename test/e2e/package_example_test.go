@@ -21,6 +21,6 @@ func checkAPIExample(t *testing.T, guest *rig.Guest) {
 	output := guest.Run(t, `cd "$(mktemp -d)"; chmod 755 .
 		sudo() { "$@"; }
 		curl() { setpriv --reuid 1234 --regid 1234 --clear-groups curl --noproxy '*' --silent --show-error "$@"; }
-		`+strings.Replace(example, `"db"`, `"example"`, 1))
+		`+strings.NewReplacer(`"db"`, `"example"`, "10737418240", "1048576").Replace(example))
 	require.Contains(t, output, `"name":"example"`)
 }
