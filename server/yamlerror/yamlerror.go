@@ -17,7 +17,7 @@ var (
 func Explain(err error) error {
 	text := err.Error()
 	problem := "this is not valid YAML; write one `key: value` on each line, close each quotation mark, and quote a " +
-		"value that holds \": \" or starts with one of [ { * & @ %"
+		"value that starts with [, {, * or &, or that holds a colon and a space"
 	switch unknown := unknownKeyPattern.FindStringSubmatch(text); {
 	case unknown != nil:
 		problem = fmt.Sprintf("unknown key %.80q; check its spelling and its indentation", unknown[1])
