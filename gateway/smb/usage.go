@@ -119,7 +119,7 @@ func (g *Gateway) wanted(s *share, export *access.Export) bool {
 }
 
 func (g *Gateway) measure(ctx context.Context, s *share, volume *access.Volume, t *tree.Tree) error {
-	usage, err := t.Remeasure(ctx)
+	usage, err := t.ScanUsage(ctx)
 	if err != nil {
 		return err
 	}

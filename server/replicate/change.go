@@ -49,7 +49,7 @@ func (s *Service) Create(ctx context.Context, request api.CreateReplication) (ap
 			return api.Replication{}, err
 		}
 		if old := stateOf(v).Group; isSource(v) && old != id && !slices.Contains(seized, old) {
-			unlock, err := s.seize(ctx, v)
+			unlock, err := s.preempt(ctx, v)
 			if err != nil {
 				return api.Replication{}, err
 			}
@@ -73,11 +73,11 @@ func (s *Service) Create(ctx context.Context, request api.CreateReplication) (ap
 	return s.Get(ctx, members[0].ID.String())
 }
 
-// seize cancels the transfers of a volume's group and takes its lock, unless the group is changing its roles.
-func (s *Service) seize(ctx context.Context, v *catalog.Volume) (unlock func(), err error) {
+// preempt cancels the transfers of a volume's group and takes its lock, unless the group is changing its roles.
+func (s *Service) preempt(ctx context.Context, v *catalog.Volume) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if unlock, err = s.groups.seize(ctx, stateOf(v).Group); err != nil {
+	if unlock, err = s.groups.preempt(ctx, stateOf(v).Group); err != nil {
 		return nil, api.Errorf(api.CodeBusy, "%s is being switched to its replica; try again later", v.Subject().Title)
 	}
 	return unlock, nil
@@ -187,7 +187,7 @@ func (s *Service) Delete(ctx context.Context, ref string) error {
 			return err
 		}
 	}
-	unlock, err := s.seize(ctx, v)
+	unlock, err := s.preempt(ctx, v)
 	if err != nil {
 		return err
 	}

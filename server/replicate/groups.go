@@ -144,8 +144,8 @@ func (gs *groups) lock(ctx context.Context, id string) (unlock func(), err error
 	}
 }
 
-// seize cancels a group's transfers, and takes its lock.
-func (gs *groups) seize(ctx context.Context, id string) (unlock func(), err error) {
+// preempt cancels a group's transfers, and takes its lock.
+func (gs *groups) preempt(ctx context.Context, id string) (unlock func(), err error) {
 	var tasks []*task
 	gs.with(id, func(g *group) { tasks = slices.Clone(g.tasks) })
 	for _, t := range tasks {
@@ -214,7 +214,7 @@ func (gs *groups) startLocked(ctx context.Context, id string, g *group, t *task)
 func (gs *groups) run(ctx context.Context, id string, t *task, job *jobs.Job) error {
 	lock := gs.lock
 	if t.urgent {
-		lock = gs.seize
+		lock = gs.preempt
 	}
 	unlock, err := lock(ctx, id)
 	if err != nil {

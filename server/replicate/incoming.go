@@ -105,7 +105,7 @@ func (r *Receiver) Begin(ctx context.Context, ref api.ReplicaRef, begin api.Begi
 	if err := requireFollower(v, begin.Epoch); err != nil {
 		return api.Transfer{}, err
 	}
-	unlock, err := r.lockSettled(ctx, v)
+	unlock, err := r.lockIfIdle(ctx, v)
 	if err != nil {
 		return api.Transfer{}, err
 	}

@@ -94,7 +94,7 @@ func (r *Receiver) Offer(ctx context.Context, ref api.ReplicaRef, offer api.Repl
 	if state := stateOf(v); state.OfferDigest == offer.Digest && state.Epoch == offer.Epoch {
 		return r.service.volumes.reconcile(ctx, v)
 	} else if state.Group != offer.Group {
-		unlock, err := r.lockSettled(ctx, v)
+		unlock, err := r.lockIfIdle(ctx, v)
 		if err != nil {
 			return err
 		}
@@ -135,8 +135,8 @@ func (r *Receiver) create(
 	return s.explain(ctx, report.Subject{Title: fmt.Sprintf("volume %q", offered.Name)}, job.Wait(ctx))
 }
 
-// lockSettled takes the lock of a replica's group, if no member is being updated or promoted.
-func (r *Receiver) lockSettled(ctx context.Context, v *catalog.Volume) (unlock func(), err error) {
+// lockIfIdle takes the lock of a replica's group, if no member is being updated or promoted.
+func (r *Receiver) lockIfIdle(ctx context.Context, v *catalog.Volume) (unlock func(), err error) {
 	s, id := r.service, stateOf(v).Group
 	busy := api.Errorf(api.CodeBusy, "the replica of %s is still applying an earlier snapshot", v.Subject().Title)
 	wait, cancel := context.WithTimeout(ctx, busyAfter)

@@ -83,7 +83,7 @@ func (t *Tracker) recount(v *catalog.Volume, onDisk *pool.Pool) {
 	if !started {
 		return
 	}
-	used, err := onDisk.Remeasure(ctx, manifest)
+	used, err := onDisk.ScanUsage(ctx, manifest)
 	t.update(v, func(e *entry, stale bool) bool {
 		if e.walk = nil; err == nil {
 			e.used = used

@@ -47,8 +47,8 @@ func (p *Pool) Usage(m Manifest) (Usage, error) {
 	return tree.SavedUsage(p.usageRecord(m))
 }
 
-// Remeasure is Usage, but walks a volume that no quota counts, and corrects its count.
-func (p *Pool) Remeasure(ctx context.Context, m Manifest) (Usage, error) {
+// ScanUsage is Usage, but walks a volume that no quota counts, and corrects its count.
+func (p *Pool) ScanUsage(ctx context.Context, m Manifest) (Usage, error) {
 	if method := p.Method(m); method == ByImage || method == ByQuota {
 		return p.Usage(m)
 	}
@@ -59,7 +59,7 @@ func (p *Pool) Remeasure(ctx context.Context, m Manifest) (Usage, error) {
 	defer opened.Release()
 	ctx, cancel := p.during(ctx)
 	defer cancel()
-	return opened.Tree.Remeasure(ctx)
+	return opened.Tree.ScanUsage(ctx)
 }
 
 func imageUsage(path string) (Usage, error) {

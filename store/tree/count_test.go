@@ -72,7 +72,7 @@ func TestAVolumesSizeIsEnforced(t *testing.T) {
 
 	f.remove("renamed")
 	want(t, "an open file keeps its space", f.usage().Bytes > 2*mib, true)
-	remeasured, err := f.Remeasure(t.Context())
+	remeasured, err := f.ScanUsage(t.Context())
 	ok(t, err)
 	want(t, "also through a measurement", remeasured.Bytes > 2*mib, true)
 	file.Close()
@@ -163,7 +163,7 @@ func TestWhatOthersWriteIsMeasured(t *testing.T) {
 	f.writeAt(file, []byte("x"), 0)
 	ok(t, os.WriteFile(f.path("file"), make([]byte, mib/2), 0o644))
 	ok(t, os.WriteFile(f.path("samba"), make([]byte, mib), 0o644))
-	ok(t, second(f.Remeasure(t.Context())))
+	ok(t, second(f.ScanUsage(t.Context())))
 	wantErr(t, third(file.Write(root, []byte("x"), mib, Unstable)), unix.ENOSPC)
 	want(t, "usage", f.usage(), f.measured())
 }
@@ -209,7 +209,7 @@ func TestMeasuringWhileFilesMoveIsExact(t *testing.T) {
 		measurer.Go(func() {
 			for ; measurements.Load() < 40; measurements.Add(1) {
 				// The next measurement would correct a wrong one, so each is checked.
-				usage, err := f.Remeasure(t.Context())
+				usage, err := f.ScanUsage(t.Context())
 				if extra := usage.Inodes - (2*dirs + 3); err != nil || extra < 0 || extra > 1 {
 					t.Errorf("measured %+v, %v", usage, err)
 				}

@@ -42,7 +42,7 @@ func TestUnsyncedWritesCountWhereTheBlockCountLags(t *testing.T) {
 				acceptedBytes += int64(n)
 				file.Close()
 				if c.measure {
-					ok(t, second(f.Remeasure(t.Context())))
+					ok(t, second(f.ScanUsage(t.Context())))
 				}
 			}
 			wantErr(t, err, unix.ENOSPC)

@@ -79,8 +79,8 @@ func (m *usageScan) file(_ context.Context, _ string, ino uint64, fd int) error 
 func (m *usageScan) subdirectory(string) error { return nil }
 func (m *usageScan) leave(*walkedDir) error    { return nil }
 
-// Remeasure walks the volume while it is in use, corrects the count, and returns it.
-func (t *Tree) Remeasure(ctx context.Context) (Usage, error) {
+// ScanUsage walks the volume while it is in use, corrects the count, and returns it.
+func (t *Tree) ScanUsage(ctx context.Context) (Usage, error) {
 	m := &usageScan{seen: numberSet{}}
 	atStart := func() {}
 	var counted Usage
@@ -139,7 +139,7 @@ func (t *Tree) measureLoop(ctx context.Context) {
 	last, rest := time.Now(), time.Duration(0)
 	measure := func() {
 		began := time.Now()
-		if _, err := t.Remeasure(ctx); err != nil && ctx.Err() == nil && t.checkStopped() == nil {
+		if _, err := t.ScanUsage(ctx); err != nil && ctx.Err() == nil && t.checkStopped() == nil {
 			t.reportFault(err)
 		}
 		last, rest = time.Now(), time.Since(began)*measureIdleFactor
@@ -169,5 +169,5 @@ func Measure(ctx context.Context, directory string) (Usage, error) {
 		return Usage{}, err
 	}
 	defer t.Close()
-	return t.Remeasure(ctx)
+	return t.ScanUsage(ctx)
 }

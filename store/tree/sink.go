@@ -247,7 +247,7 @@ func (s *Sink) commit(ctx context.Context) error {
 	if err := cmp.Or(s.leaveAll(ctx), s.writeback.drainTo(0)); err != nil {
 		return err
 	}
-	if s.usage, err = s.dirs.tree.Remeasure(ctx); err != nil {
+	if s.usage, err = s.dirs.tree.ScanUsage(ctx); err != nil {
 		return err
 	}
 	if s.options.IndexPath != "" {
