@@ -20,6 +20,5 @@ func (a *Appliance) startSchedules() (err error) {
 	a.storage.AddAlarms(a.schedules.Alarms)
 	a.onClose("the schedules' runs", a.schedules.Close)
 	a.every("the schedules", schedule.TickEvery, a.schedules.Tick)
-	a.replication.Start()
 	return nil
 }

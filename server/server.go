@@ -136,10 +136,10 @@ func (a *Appliance) start(ctx context.Context) error {
 	if err := a.openBackups(ctx); err != nil {
 		return err
 	}
-	if err := a.startReplication(); err != nil {
+	if err := a.startSchedules(); err != nil {
 		return err
 	}
-	if err := a.startSchedules(); err != nil {
+	if err := a.startReplication(); err != nil {
 		return err
 	}
 	// The API starts serving last, but is registered before the gateways. It therefore stops after them, and /readyz

@@ -274,6 +274,9 @@ func (s *Service) adoptOffered(ctx context.Context, v *catalog.Volume, r *record
 		r.HandleKey = pool.NewHandleKey()
 		r.SizeBytes = min(r.SizeBytes, max(offered.SizeBytes, s.volumes.Usage.Of(v).Bytes))
 	}
+	if r.Private() { // The data may be from before the volume became private.
+		r.Pending |= record.PendingPrivacy
+	}
 	for _, grant := range granted {
 		if _, err := r.Allow("grants", grant); err != nil {
 			return err

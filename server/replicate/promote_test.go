@@ -1,6 +1,9 @@
 package replicate_test
 
 import (
+	"bytes"
+	"context"
+	"os"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -9,7 +12,9 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/replicate/stream"
 	. "stowage.dev/stowage/server/storage/storagetest"
+	"stowage.dev/stowage/store/tree"
 	"stowage.dev/stowage/test/await"
+	"stowage.dev/stowage/test/need"
 )
 
 func (s *site) isFaulted(volume string) bool {
@@ -171,6 +176,23 @@ func TestAnEndedReplicationIsNotTakenUpOverAPromotedCopy(t *testing.T) {
 	Refused(t, ErrOf(a.service.Create(a.Ctx, api.CreateReplication{Volumes: []string{"db"}, Peer: "peer"})),
 		api.CodePrecondition, "has promoted its copy")
 	Equal(t, a.serves("db"), true)
+}
+
+func TestAVolumeThatBecamePrivateAfterItsLastTransferIsPromotedPrivate(t *testing.T) {
+	t.Parallel()
+	need.That(t, tree.Privileged(), "root, to serve a private volume")
+	a, b := newReplicated(t, api.TypeFile)
+	b.halt()
+	v := b.Catalog.Lookup("db")
+	r, state := v.Edit(), *v.Record().Replication
+	private := []byte(`"smb_users":["@100"],"root_mode":"0770","protocols"`)
+	state.Offered = bytes.Replace(state.Offered, []byte(`"protocols"`), private, 1)
+	r.Replication = &state
+	Must(t, v.Run(b.Ctx, func(context.Context) error { return b.Catalog.Commit(v, r) }))
+	a.halt()
+	b.start()
+	Must(t, b.promote("db", true))
+	Equal(t, Got(os.Stat(b.Table.ByName("db").Export().Path))(t).Mode().Perm(), 0o770)
 }
 
 func TestASourceIsRenamedAndMoved(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/test/need"
@@ -50,7 +51,10 @@ func (l *replicaLoad) start(a *rig.Appliance) (stop func()) {
 	disk, done, first := iscsiURL(a.Volume("db")), make(chan struct{}), l.next.Load()
 	go func() {
 		defer close(done)
+		pace := time.NewTicker(100 * time.Millisecond) // It keeps a fast machine from filling the volumes.
+		defer pace.Stop()
 		for number := first; number < int64(len(l.names)); number++ {
+			<-pace.C
 			file := filepath.Join(l.dir, "record")
 			name := fmt.Sprintf("/%d-from-%d", number, first) // An unacknowledged file may exist.
 			if exec.CommandContext(ctx, "qemu-io", "-f", "raw", "-c", diskCommand("write", number),
