@@ -39,6 +39,7 @@ type Config struct {
 	ExternalURL          web.ExternalURL
 
 	NFSLease, TrashKeep time.Duration
+	NFSManageGIDs       bool
 
 	Standby StandbyConfig
 
@@ -76,6 +77,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.InsecureHTTP, "insecure-http", false, "serve the API as plain HTTP even beyond loopback")
 	flags.Var(&durationFlag{&c.NFSLease, time.Second, time.Hour}, "nfs-lease",
 		"how long an unresponsive NFS client keeps its locks")
+	flags.BoolVar(&c.NFSManageGIDs, "nfs-manage-gids", false,
+		"look up each NFS user's groups on the appliance, since a call carries only 16")
 	flags.Var(&durationFlag{&c.TrashKeep, time.Second, 3650 * day}, "trash-keep",
 		"how long a deleted volume stays in the trash")
 	c.Standby.addFlags(flags)

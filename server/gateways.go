@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/gateway/idmap"
 	"stowage.dev/stowage/gateway/iscsi"
 	"stowage.dev/stowage/gateway/nfs3"
 	"stowage.dev/stowage/gateway/nfs4"
@@ -51,8 +52,13 @@ const nfsStopTimeout = 4 * drainTimeout
 
 // runNFS closes graceOver when the grace period has ended. It fails only before it has started.
 func (a *Appliance) runNFS(ctx context.Context, started func(health func() error), graceOver chan<- struct{}) error {
+	users := idmap.NewResolver(ctx, idmap.Config{
+		Users: a.storage.Users, Directories: []idmap.Directory{idmap.Host{}},
+		ManageGroups: a.config.NFSManageGIDs, Log: a.log,
+	})
 	version4, err := nfs4.New(nfs4.Config{
 		Table: a.access, StateDir: filepath.Join(a.config.DataDir, "nfs4"), Lease: a.config.NFSLease, Log: a.log,
+		Users: users,
 		OnFault: func(err error) {
 			a.events.Record(ctx, api.Event{Severity: api.SeverityError, Kind: "nfs.failed", Message: err.Error()})
 		},
@@ -60,7 +66,7 @@ func (a *Appliance) runNFS(ctx context.Context, started func(health func() error
 	if err != nil {
 		return err
 	}
-	version3 := nfs3.New(a.access, a.config.NFSLease)
+	version3 := nfs3.New(a.access, users, a.config.NFSLease)
 	calls := rpc.NewServer(a.log)
 	version3.Register(calls)
 	calls.Register(nfs4.Program, nfs4.Version, version4)

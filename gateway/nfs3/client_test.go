@@ -32,7 +32,7 @@ func withMode(mode uint32) words { return words{1, mode, 0, 0, 0, 0, 0} }
 func start(t testing.TB, lease time.Duration) *client {
 	c := &client{t: t, store: accesstest.New(t)}
 	c.volume = c.store.AddTree("vol")
-	server := New(c.store.Table, lease)
+	server := New(c.store.Table, nil, lease)
 	t.Cleanup(server.Close)
 	_, c.address = rpctest.Start(t, server.Register)
 	c.Client = rpctest.Dial(t, "127.0.0.1", c.address)

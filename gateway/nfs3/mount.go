@@ -76,6 +76,10 @@ func (m *mounting) Run(call *rpc.Call) {
 }
 
 func (m *mounting) walk(call *rpc.Call) (tree.Handle, error) {
+	caller, ready := m.server.users.Caller(claimedCaller(call))
+	if !ready {
+		return tree.Handle{}, errJukebox
+	}
 	attachment, pass, err := m.server.enter(call, m.volume)
 	if errors.Is(err, access.ErrUnavailable) {
 		export := m.volume.Export() // MOUNT can't ask a client to wait, so this is a refusal too.
@@ -93,7 +97,7 @@ func (m *mounting) walk(call *rpc.Call) (tree.Handle, error) {
 			continue
 		}
 		var attr tree.Attr
-		if handle, attr, err = attachment.Tree.Lookup(callerOf(call, pass), handle, name); err != nil {
+		if handle, attr, err = attachment.Tree.Lookup(squash(caller, pass), handle, name); err != nil {
 			return tree.Handle{}, err
 		}
 		if attr.Type != tree.Directory {

@@ -29,22 +29,26 @@ type request struct {
 
 var requests = sync.Pool{New: func() any { return new(request) }}
 
-type nfsService struct{ *Server }
+// nfsService serves a program whose calls all begin with a file handle.
+type nfsService struct {
+	*Server
+	procedures []procedure
+}
 
-func (nfsService) Closed(*rpc.Conn) {}
+func (*nfsService) Closed(*rpc.Conn) {}
 
 // Serve makes the checks that need no I/O, so that neither a malformed call nor a client without a grant takes a
 // worker.
-func (s nfsService) Serve(call *rpc.Call) {
+func (s *nfsService) Serve(call *rpc.Call) {
 	switch {
 	case call.Proc == procNull:
 		return
-	case call.Proc >= procCount:
+	case call.Proc >= uint32(len(s.procedures)):
 		call.Reject(rpc.ProcUnavail)
 		return
 	}
 	r := requests.Get().(*request)
-	r.server, r.proc, r.call, r.in, r.out = s.Server, &procedures[call.Proc], call, &call.Args, &call.Reply
+	r.server, r.proc, r.call, r.in, r.out = s.Server, &s.procedures[call.Proc], call, &call.Args, &call.Reply
 	r.raw, r.start = call.Args.Rest(), access.Now()
 	r.file, r.fileToken = r.readHandle()
 	r.proc.args(r)
@@ -62,6 +66,9 @@ func (s nfsService) Serve(call *rpc.Call) {
 			work.ReplyBytes = r.count
 		case procWrite:
 			work.RarelyBlocks = r.stable == tree.Unstable
+		}
+		if _, ready := s.users.CachedCaller(claimedCaller(call)); !ready {
+			work.RarelyBlocks = false
 		}
 		call.Defer(work, r)
 		return
@@ -101,13 +108,18 @@ func (r *request) Refuse(*rpc.Call) {
 // Run carries the call out, inside the fence.
 func (r *request) Run(call *rpc.Call) {
 	defer r.free()
+	caller, ready := r.server.users.Caller(claimedCaller(call)) // Before the fence, which must not wait for this.
+	if !ready {
+		r.fail(errJukebox)
+		return
+	}
 	attachment, pass, err := r.server.enter(call, r.volume)
 	if err != nil {
 		r.fail(r.server.refuse(call, r.volume, err))
 		return
 	}
 	defer pass.Leave()
-	r.tree, r.caller, r.readOnly = attachment.Tree, callerOf(call, pass), pass.ReadOnly
+	r.tree, r.caller, r.readOnly = attachment.Tree, squash(caller, pass), pass.ReadOnly
 
 	if r.proc.changes {
 		cache := &r.server.changes
@@ -124,8 +136,11 @@ func (r *request) Run(call *rpc.Call) {
 	attachment.Count(meterOf(call.Proc), r.transferredBytes, r.start, stat == errIO)
 }
 
-func callerOf(call *rpc.Call, pass *access.Pass) tree.Caller {
-	caller := tree.Caller{UID: call.Cred.UID, GID: call.Cred.GID, Groups: call.Cred.Groups()}
+func claimedCaller(call *rpc.Call) tree.Caller {
+	return tree.Caller{UID: call.Cred.UID, GID: call.Cred.GID, Groups: call.Cred.Groups()}
+}
+
+func squash(caller tree.Caller, pass *access.Pass) tree.Caller {
 	if pass.RootSquash {
 		return caller.Squashed()
 	}

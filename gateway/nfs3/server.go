@@ -2,7 +2,8 @@
 //
 // It decodes every call, checks the grant, and answers a retransmission from its replay cache. The table in
 // procedures.go then says who serves the call. Nine procedures, none of which carries file data, go to
-// willscott/go-nfs, through a billy.Filesystem that acts as the caller. This package serves the others, and MOUNT.
+// willscott/go-nfs, through a billy.Filesystem that acts as the caller. This package serves the others, MOUNT
+// and NFS_ACL.
 package nfs3
 
 import (
@@ -13,18 +14,21 @@ import (
 	"time"
 
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/idmap"
 	"stowage.dev/stowage/gateway/rpc"
 )
 
 const (
 	nfsProgram   = 100003
 	mountProgram = 100005
+	aclProgram   = 100227
 	version      = 3
 )
 
 // Server serves the volumes whose protocols include [access.NFS3].
 type Server struct {
 	table *access.Table
+	users *idmap.Resolver
 	lease time.Duration
 	goNFS goNFSPool
 
@@ -48,17 +52,18 @@ type attachmentKey struct {
 	volume  *access.Volume
 }
 
-// New returns a server whose clients count as connected for lease after their last call.
-func New(table *access.Table, lease time.Duration) *Server {
+// New returns a server whose clients count as connected for lease after their last call. users may be nil.
+func New(table *access.Table, users *idmap.Resolver, lease time.Duration) *Server {
 	return &Server{
-		table: table, lease: lease, attachments: map[attachmentKey]*timedAttachment{},
+		table: table, users: users, lease: lease, attachments: map[attachmentKey]*timedAttachment{},
 		changes: replayCache{capacity: changeReplies}, writes: replayCache{capacity: writeReplies},
 	}
 }
 
-// Register routes NFS version 3 and MOUNT to s.
+// Register routes NFS version 3, MOUNT and NFS_ACL to s.
 func (s *Server) Register(port *rpc.Server) {
-	port.Register(nfsProgram, version, nfsService{s})
+	port.Register(nfsProgram, version, &nfsService{s, procedures[:]})
+	port.Register(aclProgram, version, &nfsService{s, aclProcedures[:]})
 	port.Register(mountProgram, version, mountService{s})
 }
 

@@ -7,12 +7,13 @@ import (
 	"strconv"
 	"time"
 
+	"stowage.dev/stowage/gateway/nfs4/ace"
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/tree"
 )
 
-// attribute is a number of RFC 8881, 5.6 and 5.7, or RFC 8276, 8.2.
+// attribute is a number of RFC 8881, 5.6 and 5.7, of RFC 8275, or of RFC 8276, 8.2.
 type attribute int
 
 const (
@@ -28,6 +29,7 @@ const (
 	attrUniqueHandles     attribute = 9
 	attrLeaseTime         attribute = 10
 	attrRdattrError       attribute = 11
+	attrACL               attribute = 12
 	attrACLSupport        attribute = 13
 	attrCanSetTime        attribute = 15
 	attrCaseInsensitive   attribute = 16
@@ -62,6 +64,7 @@ const (
 	attrMountedOnFileID   attribute = 55
 	attrSuppattrExclcreat attribute = 75
 	attrFSCharsetCap      attribute = 76
+	attrModeUmask         attribute = 81
 	attrXattrSupport      attribute = 82
 )
 
@@ -71,14 +74,14 @@ const (
 )
 
 var (
-	writeOnlyAttrs = bitmapOf(attrTimeAccessSet, attrTimeModifySet)
+	writeOnlyAttrs = bitmapOf(attrTimeAccessSet, attrTimeModifySet, attrModeUmask)
 	// An exclusive create keeps its verifier in the times.
-	exclusiveAttrs = bitmapOf(attrSize, attrMode, attrOwner, attrOwnerGroup)
+	exclusiveAttrs = bitmapOf(attrSize, attrACL, attrMode, attrOwner, attrOwnerGroup, attrModeUmask)
 	settableAttrs  = exclusiveAttrs.or(writeOnlyAttrs)
 	spaceAttrs     = bitmapOf(attrFilesAvail, attrFilesFree, attrFilesTotal, attrSpaceAvail, attrSpaceFree,
 		attrSpaceTotal)
 
-	attrsOf41 = settableAttrs.or(spaceAttrs).or(bitmapOf(
+	attrsOf41 = settableAttrs.without(bitmapOf(attrModeUmask)).or(spaceAttrs).or(bitmapOf(
 		attrSupportedAttrs, attrType, attrFHExpireType, attrChange, attrLinkSupport, attrSymlinkSupport, attrNamedAttr,
 		attrFSID, attrUniqueHandles, attrLeaseTime, attrRdattrError, attrACLSupport, attrCanSetTime,
 		attrCaseInsensitive,
@@ -87,7 +90,7 @@ var (
 		attrMaxRead, attrMaxWrite, attrNoTrunc, attrNumLinks, attrRawDev, attrSpaceUsed, attrTimeAccess, attrTimeDelta,
 		attrTimeMetadata, attrTimeModify, attrMountedOnFileID, attrSuppattrExclcreat, attrFSCharsetCap,
 	))
-	attrsOf42 = attrsOf41.or(bitmapOf(attrXattrSupport))
+	attrsOf42 = attrsOf41.or(bitmapOf(attrModeUmask, attrXattrSupport))
 )
 
 // bitmap is bitmap4. Its last bit, which no attribute has, stands for all higher ones.
@@ -140,10 +143,14 @@ func (b bitmap) each(yield func(attribute) bool) {
 }
 
 func (c *compound) supportedAttrs() bitmap {
+	supported := attrsOf42
 	if c.minor == 1 {
-		return attrsOf41
+		supported = attrsOf41
 	}
-	return attrsOf42
+	if !c.hasACLs() {
+		return supported.without(bitmapOf(attrACL))
+	}
+	return supported
 }
 
 // subject is a file whose attributes are wanted.
@@ -152,6 +159,7 @@ type subject struct {
 	attr   *tree.Attr
 	space  *tree.Space
 	err    status // rdattr_error.
+	aces   []ace.ACE
 }
 
 // writeAttrs writes a fattr4 of attributes that are supported and readable.
@@ -182,6 +190,8 @@ func writeFileValue(w *rpc.Writer, a attribute, of subject) bool {
 		w.Uint64(uint64(attr.SizeBytes))
 	case attrRdattrError:
 		w.Uint32(uint32(of.err))
+	case attrACL:
+		writeACL(w, of.aces)
 	case attrFileID:
 		w.Uint64(attr.FileID)
 	case attrMode:
@@ -223,14 +233,20 @@ func (c *compound) writeVolumeValue(w *rpc.Writer, a attribute, of subject) {
 	case attrSupportedAttrs:
 		c.supportedAttrs().write(w)
 	case attrSuppattrExclcreat:
-		exclusiveAttrs.write(w)
+		exclusiveAttrs.and(c.supportedAttrs()).write(w)
 	case attrLinkSupport, attrSymlinkSupport, attrUniqueHandles, attrCanSetTime, attrCasePreserving,
 		attrChownRestricted, attrHomogeneous, attrNoTrunc:
 		w.Bool(true)
 	case attrNamedAttr, attrCaseInsensitive:
 		w.Bool(false)
-	case attrFHExpireType, attrACLSupport: // FH4_PERSISTENT, and no kind of ACE.
-		w.Uint32(0)
+	case attrFHExpireType:
+		w.Uint32(0) // FH4_PERSISTENT
+	case attrACLSupport:
+		if c.hasACLs() {
+			w.Uint32(supportsAllowAndDeny)
+		} else {
+			w.Uint32(0)
+		}
 	case attrFSID:
 		var volume store.ID
 		if of.handle != nil {

@@ -188,6 +188,9 @@ func (c *compound) fenced(op *operation) status {
 	if !c.canRun(op.blocking, 0) {
 		return wouldBlock
 	}
+	if result := c.identify(); result != nfsOK {
+		return result
+	}
 	pass := m.attachment.Enter()
 	if pass == nil {
 		return c.fencedStatus(m)
@@ -202,7 +205,6 @@ func (c *compound) fenced(op *operation) status {
 		c.hasAttr = false
 	}
 	c.rights, c.tree = pass.Rights, m.attachment.Tree
-	c.caller = tree.Caller{UID: c.call.Cred.UID, GID: c.call.Cred.GID, Groups: c.call.Cred.Groups()}
 	if pass.RootSquash {
 		c.caller = c.caller.Squashed()
 	}

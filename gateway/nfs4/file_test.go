@@ -166,9 +166,9 @@ func TestAttributes(t *testing.T) {
 		}
 	}
 
-	f.want(nfs.NFS4ERR_BADOWNER, c.SetAttr(file, nfs.FATTR4_OWNER, opaque("root@example.test")))
+	f.want(nfs.NFS4ERR_BADOWNER, c.SetAttr(file, nfs.FATTR4_OWNER, opaque("alice@example.test")))
 	f.want(nfs.NFS4ERR_BADOWNER, c.SetAttr(file, nfs.FATTR4_OWNER, opaque("4294967295")))
-	f.want(nfs.NFS4ERR_ATTRNOTSUPP, c.SetAttr(file, nfs.FATTR4_ACL, word(0)))
+	f.want(nfs.NFS4ERR_ATTRNOTSUPP, c.SetAttr(file, nfs.FATTR4_HIDDEN, word(0)))
 	f.want(nfs.NFS4ERR_INVAL, c.SetAttr(file, nfs.FATTR4_TYPE, word(1)))
 	f.want(nfs.NFS4ERR_BADXDR, c.SetAttr(file, nfs.FATTR4_MODE, make([]byte, 8)))
 	f.want(nfs.NFS4ERR_FBIG, c.Truncate(file, 1<<63))

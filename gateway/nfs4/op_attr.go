@@ -2,11 +2,10 @@ package nfs4
 
 import (
 	"bytes"
-	"cmp"
-	"math"
-	"strconv"
+	"context"
 	"time"
 
+	"stowage.dev/stowage/gateway/idmap"
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/store/tree"
 )
@@ -30,7 +29,13 @@ const (
 	setToClientTime = 1
 )
 
-const modeBits = 0o7777
+const (
+	modeBits  = 0o7777
+	umaskBits = 0o777
+)
+
+// attrsWithNames are the attributes whose values may name users and groups.
+var attrsWithNames = bitmapOf(attrACL, attrOwner, attrOwnerGroup)
 
 // access is ACCESS: RFC 8881, 18.1.
 func (c *compound) access() status {
@@ -101,7 +106,8 @@ func (c *compound) examine(wanted bitmap, space *tree.Space) (of subject, result
 	of = subject{attr: &c.attr, space: space}
 	if c.current.mount == nil {
 		c.attr = rootAttr()
-		return of, nfsOK
+		result = c.loadACL(wanted, &of)
+		return of, result
 	}
 	of.handle = &c.current.handle
 	if !c.hasAttr {
@@ -110,7 +116,9 @@ func (c *compound) examine(wanted bitmap, space *tree.Space) (of subject, result
 			return of, statusOf(err)
 		}
 	}
-	*space, result = c.measure(wanted)
+	if result = c.loadACL(wanted, &of); result == nfsOK {
+		*space, result = c.measure(wanted)
+	}
 	return of, result
 }
 
@@ -160,7 +168,7 @@ func (c *compound) compare(ifSame, ifNot status) status {
 // setattr is SETATTR: RFC 8881, 18.30.
 func (c *compound) setattr() status {
 	id := c.stateID()
-	changes, given, result := c.readChanges()
+	changes, given, result := c.readChanges(0)
 	if result != nfsOK {
 		return result
 	}
@@ -180,8 +188,9 @@ func (c *compound) setattr() status {
 	return statusOf(err)
 }
 
-// readChanges reads a fattr4 of attributes to set.
-func (c *compound) readChanges() (changes tree.Changes, given bitmap, result status) {
+// readChanges reads a fattr4 of attributes to set on a new file of the given kind, or on the current file if that is
+// zero.
+func (c *compound) readChanges(kind tree.Type) (changes tree.Changes, given bitmap, result status) {
 	given = readBitmap(c.args)
 	values := rpc.NewReader(c.args.Opaque(maxMessageBytes))
 	switch {
@@ -191,9 +200,25 @@ func (c *compound) readChanges() (changes tree.Changes, given bitmap, result sta
 		return changes, given, errAttrNotSupp
 	case !given.without(settableAttrs).empty():
 		return changes, given, errInval
+	case given.has(attrModeUmask) && (kind == 0 || given.has(attrMode)): // RFC 8275, 3.
+		return changes, given, errInval
+	}
+	ctx := context.Background()
+	if !given.and(attrsWithNames).empty() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, idmap.Timeout)
+		defer cancel()
 	}
 	for a := range given.each {
-		result = cmp.Or(result, readChange(&values, a, &changes))
+		result = c.readChange(ctx, &values, a, kind, &changes)
+		if a == attrOwner && result == errBadOwner && kind != 0 && c.caller.UID != 0 {
+			// Only root can choose a new file's owner, so a name that the server doesn't know makes no difference.
+			given, result = given.without(bitmapOf(attrOwner)), nfsOK
+			changes.Fields &^= tree.SetUID
+		}
+		if result != nfsOK && values.Err() == nil {
+			return changes, given, result
+		}
 	}
 	if values.Err() != nil || len(values.Rest()) > 0 {
 		result = errBadXDR
@@ -201,7 +226,9 @@ func (c *compound) readChanges() (changes tree.Changes, given bitmap, result sta
 	return changes, given, result
 }
 
-func readChange(r *rpc.Reader, a attribute, changes *tree.Changes) (result status) {
+func (c *compound) readChange(
+	ctx context.Context, r *rpc.Reader, a attribute, kind tree.Type, changes *tree.Changes,
+) (result status) {
 	var field tree.Field
 	switch a {
 	case attrSize:
@@ -212,12 +239,19 @@ func readChange(r *rpc.Reader, a attribute, changes *tree.Changes) (result statu
 		if field, changes.Mode = tree.SetMode, r.Uint32(); changes.Mode&^modeBits != 0 {
 			result = errInval
 		}
+	case attrModeUmask:
+		field, changes.Mode, changes.Umask = tree.SetMode, r.Uint32(), r.Uint32()
+		if changes.Mode&^modeBits != 0 || changes.Umask&^umaskBits != 0 {
+			result = errInval
+		}
+	case attrACL:
+		field, result = tree.SetACL|tree.SetDefaultACL, c.readACL(ctx, r, kind, changes)
 	case attrOwner:
 		field = tree.SetUID
-		changes.UID, result = readID(r)
+		changes.UID, result = c.parseOwner(ctx, string(r.Opaque(opaqueLimit)), false)
 	case attrOwnerGroup:
 		field = tree.SetGID
-		changes.GID, result = readID(r)
+		changes.GID, result = c.parseOwner(ctx, string(r.Opaque(opaqueLimit)), true)
 	case attrTimeAccessSet:
 		changes.Atime, field, result = readSetTime(r, tree.SetAtime, tree.SetAtimeNow)
 	case attrTimeModifySet:
@@ -225,15 +259,6 @@ func readChange(r *rpc.Reader, a attribute, changes *tree.Changes) (result statu
 	}
 	changes.Fields |= field
 	return result
-}
-
-// readID reads a user or a group. The appliance knows no names, and to chown the highest number means "as is".
-func readID(r *rpc.Reader) (uint32, status) {
-	id, err := strconv.ParseUint(string(r.Opaque(opaqueLimit)), 10, 32)
-	if err != nil || id == math.MaxUint32 {
-		return 0, errBadOwner
-	}
-	return uint32(id), nfsOK
 }
 
 func readSetTime(r *rpc.Reader, toGiven, toNow tree.Field) (time.Time, tree.Field, status) {

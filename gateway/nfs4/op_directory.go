@@ -68,7 +68,12 @@ func (c *compound) readdir() status {
 
 // add writes an entry4, and reports whether it fitted.
 func (l *listing) add(entry *tree.Entry) bool {
-	wanted, of := l.wanted, subject{&entry.Handle, &entry.Attr, &l.space, statusOf(entry.Err)}
+	wanted, of := l.wanted, subject{handle: &entry.Handle, attr: &entry.Attr, space: &l.space}
+	if of.err = statusOf(entry.Err); of.err == nfsOK {
+		if of.err = l.loadACL(wanted, &of); of.err == errStale {
+			return true // The file has just been removed.
+		}
+	}
 	if of.err != nfsOK {
 		if !wanted.has(attrRdattrError) {
 			l.failure = of.err
@@ -112,7 +117,10 @@ func (c *compound) create() status {
 		major, minor = c.args.Uint32(), c.args.Uint32()
 	}
 	name := c.name()
-	changes, given, result := c.readChanges()
+	if !c.malformed() && (kind < typeDir || kind > typeFIFO) {
+		return errBadType
+	}
+	changes, given, result := c.readChanges(tree.Type(kind))
 	if result != nfsOK {
 		return result
 	}
@@ -124,10 +132,8 @@ func (c *compound) create() status {
 		made, err = c.tree.Mkdir(c.caller, dir, name, changes)
 	case typeLnk:
 		made, err = c.tree.Symlink(c.caller, dir, name, target, changes)
-	case typeBlk, typeChr, typeSock, typeFIFO:
-		made, err = c.tree.Mknod(c.caller, dir, name, tree.Type(kind), major, minor, changes)
 	default:
-		return errBadType
+		made, err = c.tree.Mknod(c.caller, dir, name, tree.Type(kind), major, minor, changes)
 	}
 	if err != nil {
 		return statusOf(err)

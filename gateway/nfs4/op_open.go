@@ -113,7 +113,7 @@ func (c *compound) readCreation(r *openRequest) (result status) {
 		return errBadXDR
 	}
 	if how != createExclusive {
-		r.creation.Attrs, r.given, result = c.readChanges()
+		r.creation.Attrs, r.given, result = c.readChanges(tree.Regular)
 	}
 	if r.creation.Mode == tree.Exclusive && !r.given.without(exclusiveAttrs).empty() {
 		return cmp.Or(result, errInval)

@@ -1,7 +1,7 @@
 // Package nfs4 serves file volumes over NFS versions 4.1 and 4.2 (RFC 8881, 7862 and 8276).
 //
 // It owns the protocol and its state: clients, sessions, opens, locks, leases and the grace period. The rules
-// of files are in store/tree, and grants in gateway/access. It supports no delegations, pNFS, ACLs or Kerberos.
+// of files are in store/tree, and grants in gateway/access. It supports no delegations, pNFS or Kerberos.
 //
 // A request is a [compound], which runs on its connection's reader until an operation may block, and from
 // there on a worker. Each operation on a volume passes that volume's fence.
@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"stowage.dev/stowage/gateway/access"
+	"stowage.dev/stowage/gateway/idmap"
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/store/tree"
 )
@@ -24,8 +25,9 @@ const defaultLease = 30 * time.Second
 // Config sets up a [Server].
 type Config struct {
 	Table    *access.Table
-	StateDir string        // For the server's identity and its client records. It is made if need be.
-	Lease    time.Duration // Rounded up to whole seconds. Zero means 30 s.
+	StateDir string          // For the server's identity and its client records. It is made if need be.
+	Lease    time.Duration   // Rounded up to whole seconds. Zero means 30 s.
+	Users    *idmap.Resolver // May be nil.
 	Log      *slog.Logger
 	OnFault  func(error) // Optional. It is told when StateDir could not be written.
 }
@@ -33,6 +35,7 @@ type Config struct {
 // Server is the [rpc.Program] of NFS version 4.
 type Server struct {
 	table      *access.Table
+	users      *idmap.Resolver
 	records    *recordWriter
 	identity   identity
 	lease      time.Duration
@@ -78,7 +81,7 @@ func newServer(config Config) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		table: config.Table, identity: identity, log: config.Log, onFault: config.OnFault,
+		table: config.Table, users: config.Users, identity: identity, log: config.Log, onFault: config.OnFault,
 		lease: (cmp.Or(config.Lease, defaultLease) + time.Second - 1).Truncate(time.Second),
 		stop:  make(chan struct{}), quota: newQuota(), grace: newGrace(records),
 		clients: map[uint64]*client{}, confirmed: map[clientKey]*client{}, unconfirmed: map[clientKey]*client{},

@@ -8,7 +8,7 @@ import (
 	"stowage.dev/stowage/store"
 )
 
-// Program serves one version of an RPC program.
+// Program serves one version of an RPC program. Its type must be comparable.
 type Program interface {
 	// Serve runs on the connection's reader, and must not block. It writes the results to call.Reply, or
 	// calls Defer or Reject. The reply is sent when it returns.

@@ -30,6 +30,7 @@ const (
 	modeBits        = 0o7777
 	statBlockBytes  = 512 // The unit of st_blocks.
 	permissionsBits = 0o777
+	anyExecute      = 0o111
 )
 
 func typeOf(st *unix.Statx_t) Type {
@@ -147,7 +148,7 @@ func (t *Tree) Access(c Caller, h Handle) (Permission, Attr, error) {
 }
 
 // permissions asks the kernel what the caller may do, so that ACLs count. Before Linux 5.8 the kernel can't answer for
-// a thread's fsuid, and the mode bits decide instead.
+// a thread's fsuid, and the ACL is evaluated here instead.
 func (n *node) permissions(c Caller, attr *Attr) Permission {
 	var granted Permission
 	err := c.run(func() error {
@@ -162,27 +163,27 @@ func (n *node) permissions(c Caller, attr *Attr) Permission {
 		return nil
 	})
 	if err != nil && !isAny(err, unix.EACCES) {
-		return permissionsByMode(c.acting(), attr)
+		return n.permissionsByACL(c.acting(), attr)
 	}
-	if attr.Type == Regular {
+	if attr.Type == Regular && granted&MayExecute == 0 && attr.Mode&anyExecute != 0 {
 		// The kernel denies execution if the pool is mounted noexec, but that option does not apply to NFS clients.
-		granted |= permissionsByMode(c.acting(), attr) & MayExecute
+		granted |= n.permissionsByACL(c.acting(), attr) & MayExecute
 	}
 	return granted
 }
 
-func permissionsByMode(c Caller, attr *Attr) Permission {
-	const all, anyExecute = MayRead | MayWrite | MayExecute, 0o111
+// permissionsByACL works out what the kernel would answer. It grants nothing if the ACL can't be read.
+func (n *node) permissionsByACL(c Caller, attr *Attr) Permission {
 	switch {
 	case c.UID == 0 && (attr.Type == Directory || attr.Mode&anyExecute != 0):
-		return all
+		return MayRead | MayWrite | MayExecute
 	case c.UID == 0:
 		return MayRead | MayWrite
-	case c.UID == attr.UID:
-		return Permission(attr.Mode>>6) & all
-	case c.GID == attr.GID || slices.Contains(c.Groups, attr.GID):
-		return Permission(attr.Mode>>3) & all
-	default:
-		return Permission(attr.Mode) & all
 	}
+	list, err := n.accessACL(attr.Mode)
+	if err != nil {
+		return 0
+	}
+	inGroup := func(gid uint32) bool { return c.GID == gid || slices.Contains(c.Groups, gid) }
+	return Permission(list.Grants(c.UID, inGroup, attr.UID, attr.GID))
 }

@@ -194,6 +194,12 @@ func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call m
 			mode = 0o755
 		}
 	}
+	if attrs.Umask != 0 && !n.hasDefaultACL() {
+		mode &^= attrs.Umask & permissionsBits
+	}
+	if attrs.has(SetACL) { // Nobody else may open the file before it has its ACL.
+		mode &^= unix.S_IRWXG | unix.S_IRWXO
+	}
 	// As on Linux's own NFS server, a requested owner is ignored if the caller may not change owners.
 	if c.acting().UID != 0 {
 		attrs.Fields &^= SetUID
@@ -214,6 +220,12 @@ func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call m
 		var err error
 		if child, writeFD, err = n.addChild(c, name, mode, call); err != nil {
 			return nil, err
+		}
+		if attrs.has(SetMode) { // Keep what the umask or the default ACL has made of the permissions.
+			if made.Attr, err = child.attr(); err != nil {
+				return nil, err
+			}
+			attrs.Mode = mode&^permissionsBits | made.Attr.Mode&permissionsBits
 		}
 		if attrs.Fields != 0 {
 			if err := child.apply(c, writeFD, &attrs); err != nil {
@@ -268,7 +280,7 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 	}
 	t.counter.add(Usage{Bytes: chargeOf(&st)})
 
-	// The client has already applied its umask, so restore the bits that the server's umask removed. Check the owner
+	// The mode already lacks the client's umask, so restore the bits that the server's umask removed. Check the owner
 	// first, because another program could have replaced the file.
 	masked := mode & permissionsBits &^ modeOf(&st)
 	if masked != 0 && child.kind != Symlink && st.Uid == c.acting().UID && !n.hasDefaultACL() {
@@ -276,13 +288,6 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 	}
 	child.noteChange()
 	return child, writeFD, err
-}
-
-// hasDefaultACL reports whether the directory n has a default ACL, which then limits the modes of new files in place of
-// the umask.
-func (n *node) hasDefaultACL() bool {
-	size, err := unix.Getxattr(procPath(n.fd), "system.posix_acl_default", nil)
-	return err == nil && size > 0
 }
 
 // undoCreate tries to remove a file whose creation could not be completed.

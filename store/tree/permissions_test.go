@@ -65,13 +65,16 @@ func TestTheModeAloneGivesWhatTheKernelDoes(t *testing.T) {
 	file := f.create(alice, "file", 0)
 	defer file.Close()
 	for _, h := range []Handle{file.Handle(), f.mkdir(alice, "dir", 0)} {
+		n, err := f.resolve(h)
+		ok(t, err)
+		defer n.release()
 		for _, mode := range []uint32{0, 0o421, 0o142, 0o214, 0o640, 0o755} {
 			attr, err := f.SetAttr(alice, h, withMode(mode))
 			ok(t, err)
 			for _, c := range []Caller{
 				root, alice, bob, {UID: bob.UID, GID: alice.GID}, {UID: 5, Groups: []uint32{alice.GID}},
 			} {
-				want(t, "permissions", permissionsByMode(c.acting(), &attr), f.permissions(c, h))
+				want(t, "permissions", n.permissionsByACL(c.acting(), &attr), f.permissions(c, h))
 			}
 		}
 	}

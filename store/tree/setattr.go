@@ -5,10 +5,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"stowage.dev/stowage/store/acl"
 )
 
 // Field is a set of attributes to change.
-type Field uint8
+type Field uint16
 
 // These are the attributes that can be changed. The Now forms use the server's time, and need only permission to write.
 const (
@@ -20,6 +22,8 @@ const (
 	SetMtime
 	SetAtimeNow
 	SetMtimeNow
+	SetACL
+	SetDefaultACL
 
 	setTimes = SetAtime | SetMtime | SetAtimeNow | SetMtimeNow
 )
@@ -33,7 +37,11 @@ type Changes struct {
 	UID, GID     uint32
 	SizeBytes    int64
 	Atime, Mtime time.Time
-	IfCtime      *time.Time // If it is set and differs from the ctime, the call fails with [ErrChanged].
+	// An empty ACL removes the file's. Together with a mode, the ACL decides the permission bits.
+	ACL, DefaultACL acl.ACL
+	// Umask is taken out of a new file's mode, unless its directory has a default ACL.
+	Umask   uint32
+	IfCtime *time.Time // If it is set and differs from the ctime, the call fails with [ErrChanged].
 }
 
 func (ch *Changes) has(fields Field) bool { return ch.Fields&fields != 0 }
@@ -49,7 +57,7 @@ func (ch *Changes) validate() error {
 	return nil
 }
 
-// SetAttr changes a file's size, owner, mode and times, in that order, and stops at the first failure.
+// SetAttr changes a file's size, owner, ACLs, mode and times, in that order, and stops at the first failure.
 // The owner may change the size whatever the mode.
 func (t *Tree) SetAttr(c Caller, h Handle, ch Changes) (Attr, error) {
 	if ch.has(SetSize) {
@@ -135,6 +143,9 @@ func (n *node) apply(c Caller, writeFD int, ch *Changes) error {
 		if err := n.changeOwner(ch); err != nil {
 			return err
 		}
+		if err := n.changeACLs(ch); err != nil {
+			return err
+		}
 		return n.changeMode(ch)
 	})
 	if err != nil || !ch.has(setTimes) {
@@ -161,7 +172,11 @@ func (n *node) changeMode(ch *Changes) error {
 	if !ch.has(SetMode) || n.kind == Symlink {
 		return nil
 	}
-	return chmod(n.fd, ch.Mode&modeBits)
+	mode := ch.Mode & modeBits
+	if ch.has(SetACL) && len(ch.ACL) > 0 {
+		mode = mode&^permissionsBits | ch.ACL.Mode()
+	}
+	return chmod(n.fd, mode)
 }
 
 func (n *node) changeTimes(c Caller, ch *Changes) error {

@@ -73,6 +73,7 @@ type Tree struct {
 
 	clock          fileClock
 	lazyBlockCount bool
+	supportsACLs   bool
 	waitForSpace   store.SpaceWaiter
 
 	root     *node
@@ -131,6 +132,7 @@ func Open(options Options) (*Tree, error) {
 	if err := t.openRoot(options.Folder, options.Key); err != nil {
 		return nil, fmt.Errorf("open directory %s: %w", options.Folder, err)
 	}
+	t.supportsACLs = probeACLs(t.root.fd)
 	if options.Count {
 		if err := t.startCounting(options.Record); err != nil {
 			t.root.release()
