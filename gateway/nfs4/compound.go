@@ -64,7 +64,7 @@ type compound struct {
 	hasAttr        bool
 	unmetered      *mount // The last one used, until an operation counts the call.
 
-	rights access.Rights // These three hold while an operation is inside the current volume's fence.
+	rights access.Rights // These three are valid while an operation is inside the current volume's fence.
 	caller tree.Caller
 	tree   *tree.Tree
 }
@@ -164,7 +164,7 @@ func (c *compound) evaluate(code opcode) status {
 	case c.refused:
 		return errDelay
 	case op.traits&(modifies|changesState) != 0 && c.replySpace() < smallResultBytes:
-		return c.tooBig() // Before the change, since the client would never learn of it.
+		return c.tooBig() // Refuse before making the change, since the client would never learn its result.
 	case op.traits&onFile == 0:
 		return op.run(c)
 	case !c.current.set:

@@ -222,7 +222,7 @@ func (c *compound) openFile(r *openRequest) (*sharedFile, tree.Made, status) {
 			}
 			return nil, made, errROFS
 		}
-	case r.claim == claimPrevious: // An owner goes on using its file, whatever the mode now says.
+	case r.claim == claimPrevious: // An open-owner keeps its access, even if the file's mode has changed.
 		file, err = c.tree.Open(c.caller, handle, mode|tree.OwnerOverride)
 	default:
 		file, err = c.tree.Open(c.caller, handle, mode)

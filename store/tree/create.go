@@ -144,7 +144,8 @@ func (t *Tree) Symlink(c Caller, dir Handle, name, target string, attrs Changes)
 }
 
 // Mknod creates a device node, a socket or a FIFO. Only root may create a device node, and the tree never opens one. In
-// a shared volume nobody may, because Samba or a native client would open it and reach the disks of its own host.
+// a volume with outside writers nobody may, because Samba or a native client would open it and reach the disks of its
+// own host.
 func (t *Tree) Mknod(c Caller, dir Handle, name string, kind Type, major, minor uint32, attrs Changes) (Made, error) {
 	const majors, minors = 1 << 12, 1 << 20
 	switch {

@@ -58,7 +58,7 @@ func (ch *Changes) validate() error {
 }
 
 // SetAttr changes a file's size, owner, ACLs, mode and times, in that order, and stops at the first failure.
-// The owner may change the size whatever the mode.
+// The owner may change the size even if the mode forbids writing.
 func (t *Tree) SetAttr(c Caller, h Handle, ch Changes) (Attr, error) {
 	if ch.has(SetSize) {
 		f, err := t.Open(c, h, Write|OwnerOverride)

@@ -107,7 +107,7 @@ type Tree struct {
 	closedDirty []*node // Files closed with unsynced writes, oldest first. Each holds a reference.
 }
 
-// Open opens a volume without walking its directory. If the saved usage count may be wrong, a measurement in the
+// Open opens a volume without walking its directory. If the saved usage count may be wrong, a usage scan in the
 // background corrects it.
 func Open(options Options) (*Tree, error) {
 	if len(options.Key) < minKeyBytes {
@@ -217,7 +217,7 @@ func (t *Tree) Capabilities() store.Capabilities { return t.capabilities }
 // SetShared changes [Options.Shared]. It does not block.
 func (t *Tree) SetShared(shared bool) {
 	if t.shared.Swap(shared) && !shared && t.counter != nil {
-		t.counter.exact.Store(false) // Other programs may have written since the last measurement.
+		t.counter.exact.Store(false) // Other programs may have written since the last usage scan.
 	}
 }
 
