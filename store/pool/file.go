@@ -62,8 +62,8 @@ func openTree(p *Pool, m Manifest, capabilities store.Capabilities) (*tree.Tree,
 		}
 	}
 	return tree.Open(tree.Options{
-		ID: m.ID, Folder: p.DataPath(m), Key: m.HandleKey, Capabilities: capabilities, Lease: p.lease,
-		Limits: limitsOf(m), Count: count, Shared: p.HasOutsideWriters(m), Record: record,
+		ID: m.ID, Directory: p.DataPath(m), Key: m.HandleKey, Capabilities: capabilities, Lease: p.lease,
+		Limits: limitsOf(m), Count: count, OutsideWriters: p.HasOutsideWriters(m), Record: record,
 		// An adopted directory may be on any filesystem.
 		LazyBlockCount: p.info.hasLazyBlockCount() || m.AdoptedPath != "",
 		WaitForSpace:   p.spaceWaiter(m.ID),
@@ -75,7 +75,7 @@ type openDirectory struct{ *tree.Tree }
 
 func (d openDirectory) apply(p *Pool, m Manifest) {
 	d.SetLimits(limitsOf(m))
-	d.SetShared(p.HasOutsideWriters(m))
+	d.SetOutsideWriters(p.HasOutsideWriters(m))
 }
 
 func limitsOf(m Manifest) tree.Limits { return tree.Limits{Bytes: m.SizeBytes, Inodes: m.InodeLimit} }

@@ -82,7 +82,7 @@ func (t *Tree) attrOf(st *unix.Statx_t, began statStart) Attr {
 		attr.Filesystem, attr.Ctime, attr.Change = tagOf(s.ID)+1, s.CreatedAt, uint64(s.CreatedAt.UnixNano())
 		return attr
 	}
-	attr.Change = changeLog.attribute(fileKey{t.location.device, st.Ino}, attr.Ctime, t.shared.Load(), began)
+	attr.Change = changeLog.attribute(fileKey{t.location.device, st.Ino}, attr.Ctime, t.outsideWriters.Load(), began)
 	return attr
 }
 

@@ -77,9 +77,9 @@ func (n *node) noteChange() { changeLog.note(fileKey{n.tree.location.device, n.i
 
 // attribute returns the change attribute for a stat that started after began. In a volume with outside writers a stamp
 // is never reused, because the table does not see other programs' changes.
-func (c *changeTable) attribute(file fileKey, ctime time.Time, shared bool, began statStart) uint64 {
+func (c *changeTable) attribute(file fileKey, ctime time.Time, outsideWriters bool, began statStart) uint64 {
 	tick := coarseTick
-	if shared && ctime.Nanosecond() != 0 {
+	if outsideWriters && ctime.Nanosecond() != 0 {
 		tick = fineTick
 	}
 	tickEnd := ctime.Add(tick + bootOffset()).UnixNano()
@@ -88,7 +88,7 @@ func (c *changeTable) attribute(file fileKey, ctime time.Time, shared bool, bega
 	defer c.mu.Unlock()
 	known := &c.stamps[file.slot()]
 	unchanged := min(known.sequence, began.sequence) >= c.changedAt[file.slot()].Load()
-	if !shared && unchanged && known.file == file && known.ctime == ctime.UnixNano() {
+	if !outsideWriters && unchanged && known.file == file && known.ctime == ctime.UnixNano() {
 		return uint64(known.value)
 	}
 	if began.unixNano > tickEnd {

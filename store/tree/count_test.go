@@ -34,7 +34,7 @@ func fill(file *File, stepBytes int) (size int64, err error) {
 
 func (f *fixture) measured() Usage {
 	f.t.Helper()
-	usage, err := Measure(context.Background(), f.options.Folder)
+	usage, err := Measure(context.Background(), f.options.Directory)
 	ok(f.t, err)
 	return usage
 }
@@ -185,11 +185,11 @@ func TestWhenTheCountIsMeasuredAgain(t *testing.T) {
 		want(t, "after a refusal", inodesAfter(shortMeasureInterval), 1)
 		ok(t, os.Mkdir(f.path("one"), 0o755))
 		want(t, "much later", inodesAfter(longMeasureInterval), 2)
-		f.SetShared(true)
+		f.SetOutsideWriters(true)
 		ok(t, os.Mkdir(f.path("two"), 0o755))
 		want(t, "a shared volume", inodesAfter(shortMeasureInterval), 3)
 		ok(t, os.Mkdir(f.path("three"), 0o755))
-		f.SetShared(false)
+		f.SetOutsideWriters(false)
 		want(t, "once the others have gone", inodesAfter(shortMeasureInterval), 4)
 	})
 }

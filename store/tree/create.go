@@ -157,7 +157,7 @@ func (t *Tree) Mknod(c Caller, dir Handle, name string, kind Type, major, minor 
 		return Made{}, unix.EINVAL
 	}
 	return t.makeOther(c, dir, name, kind, attrs, func(dirFD int, mode uint32) error {
-		if (kind == BlockDevice || kind == CharDevice) && t.shared.Load() {
+		if (kind == BlockDevice || kind == CharDevice) && t.outsideWriters.Load() {
 			return unix.EPERM
 		}
 		return unix.Mknodat(dirFD, name, formatOfType[kind]|mode, int(unix.Mkdev(major, minor)))

@@ -264,5 +264,5 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 func (n *node) mayBeSetID() bool {
 	var st unix.Statx_t
 	return n.setID.Load() ||
-		n.tree.shared.Load() && (statFields(n.fd, unix.STATX_MODE, &st) != nil || st.Mode&setIDBits != 0)
+		n.tree.outsideWriters.Load() && (statFields(n.fd, unix.STATX_MODE, &st) != nil || st.Mode&setIDBits != 0)
 }

@@ -104,7 +104,7 @@ func TestReadsReportTheEndOfTheFile(t *testing.T) {
 func TestSteadyIOAllocatesNothing(t *testing.T) {
 	for _, shared := range []bool{false, true} {
 		f := newFixture(t, func(o *Options) { o.Limits.Bytes, o.Capabilities.ProjectQuota = 1<<30, true })
-		f.SetShared(shared)
+		f.SetOutsideWriters(shared)
 		file := f.create(alice, "file", 0o644)
 		defer file.Close()
 		buffer := make([]byte, 4096)
@@ -353,7 +353,7 @@ func BenchmarkIO(b *testing.B) {
 	for name, edit := range map[string]func(*Options){
 		"uncounted": func(o *Options) { o.Count = false },
 		"counted":   func(o *Options) { o.Limits.Bytes = 1 << 30 },
-		"shared":    func(o *Options) { o.Limits.Bytes, o.Shared = 1<<30, true },
+		"shared":    func(o *Options) { o.Limits.Bytes, o.OutsideWriters = 1<<30, true },
 	} {
 		f := newFixture(b, edit)
 		file, buffer := f.create(alice, "file", 0o644), make([]byte, 4096)

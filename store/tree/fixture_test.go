@@ -102,17 +102,17 @@ func newFixture(t testing.TB, edits ...func(*Options)) *fixture {
 
 func openFixture(t failer, parent string, edits ...func(*Options)) *fixture {
 	f := &fixture{t: t, options: Options{
-		ID: store.NewID(), Folder: filepath.Join(parent, "volume"), Key: []byte("0123456789abcdef"), Count: true,
+		ID: store.NewID(), Directory: filepath.Join(parent, "volume"), Key: []byte("0123456789abcdef"), Count: true,
 		Record: &memoryRecord{},
 		Capabilities: store.Capabilities{
 			PunchHole: true, Allocate: true, SeekHole: true, NoWaitRead: true,
 			Xattrs: true, Locks: true, KernelHandles: true,
 		},
 	}}
-	ok(t, os.Mkdir(f.options.Folder, 0o777))
-	ok(t, os.Chmod(f.options.Folder, 0o777))
+	ok(t, os.Mkdir(f.options.Directory, 0o777))
+	ok(t, os.Chmod(f.options.Directory, 0o777))
 	var st unix.Statx_t
-	ok(t, statAt(unix.AT_FDCWD, f.options.Folder, &st))
+	ok(t, statAt(unix.AT_FDCWD, f.options.Directory, &st))
 	ok(t, SaveUsage(f.options.Record, Usage{Bytes: chargeOf(&st), Inodes: 1}))
 	for _, edit := range edits {
 		edit(&f.options)
@@ -147,7 +147,7 @@ func (f *fixture) restart() {
 	f.open()
 }
 
-func (f *fixture) path(name string) string { return filepath.Join(f.options.Folder, name) }
+func (f *fixture) path(name string) string { return filepath.Join(f.options.Directory, name) }
 
 func (f *fixture) find(path string) (h Handle, err error) {
 	h = f.Root()

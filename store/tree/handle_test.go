@@ -102,9 +102,9 @@ func TestARestoreMakesHandlesStale(t *testing.T) {
 		file, top := f.put("file", "data"), f.Root()
 		ok(t, f.Close())
 		// The old directory is still there, so its files could be opened.
-		ok(t, os.Rename(f.options.Folder, f.options.Folder+".old"))
-		ok(t, os.Mkdir(f.options.Folder, 0o700))
-		ok(t, second(Copy(context.Background(), f.options.Folder+".old", f.options.Folder, CopyOptions{})))
+		ok(t, os.Rename(f.options.Directory, f.options.Directory+".old"))
+		ok(t, os.Mkdir(f.options.Directory, 0o700))
+		ok(t, second(Copy(context.Background(), f.options.Directory+".old", f.options.Directory, CopyOptions{})))
 		f.open()
 		want(t, "the tree owns the old handle", f.Issued(file), false)
 		wantErr(t, second(f.get(file)), unix.ESTALE)
@@ -146,7 +146,7 @@ func FuzzHandle(fuzz *testing.F) {
 func TestBadNamesReachNothing(t *testing.T) {
 	f := newFixture(t)
 	dir, file := f.mkdir(root, "dir", 0o755), f.put("dir/file", "data")
-	before := dump(t, filepath.Dir(f.options.Folder), true)
+	before := dump(t, filepath.Dir(f.options.Directory), true)
 	for name, expected := range map[string]error{
 		"": unix.EINVAL, ".": ErrBadName, "..": ErrBadName, "../x": ErrBadName, "/tmp": ErrBadName, "a/b": ErrBadName,
 		"file\x00x": ErrBadName, strings.Repeat("x", 256): unix.ENAMETOOLONG,
@@ -165,7 +165,7 @@ func TestBadNamesReachNothing(t *testing.T) {
 			wantErr(t, err, expected)
 		}
 	}
-	want(t, "the volume and its surroundings", dump(t, filepath.Dir(f.options.Folder), true), before)
+	want(t, "the volume and its surroundings", dump(t, filepath.Dir(f.options.Directory), true), before)
 }
 
 // outside makes a directory beside the volume, with one file.
@@ -220,7 +220,7 @@ func TestSpecialFilesAreNeverOpened(t *testing.T) {
 	ok(t, second(f.SetAttr(root, made.Handle, withMode(0o600))))
 	wantErr(t, second(f.Mknod(alice, f.Root(), "device", CharDevice, 1, 3, Changes{})), unix.EPERM)
 
-	f.SetShared(true)
+	f.SetOutsideWriters(true)
 	for _, kind := range []Type{BlockDevice, CharDevice} {
 		wantErr(t, second(f.Mknod(root, f.Root(), "device", kind, 240, 3, Changes{})), unix.EPERM)
 	}
@@ -238,7 +238,7 @@ func TestWhatIsMovedOutIsStale(t *testing.T) {
 		defer busy.release()
 		ok(t, os.Rename(f.path("dir"), outside+"/dir"))
 		// Its path now begins as the volume's does.
-		ok(t, os.Rename(f.path("file"), f.options.Folder+"-file"))
+		ok(t, os.Rename(f.path("file"), f.options.Directory+"-file"))
 		for _, h := range []Handle{dir, sub, inner, file} {
 			wantErr(t, second(f.GetAttr(h)), unix.ESTALE)
 		}
@@ -250,7 +250,7 @@ func TestHandlesOutliveARenameOfTheRoot(t *testing.T) {
 	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		dir, file := f.mkdir(root, "dir", 0o755), f.put("dir/file", "data")
 		ok(t, f.syncClosedDirty())
-		ok(t, os.Rename(f.options.Folder, f.options.Folder+".moved"))
+		ok(t, os.Rename(f.options.Directory, f.options.Directory+".moved"))
 		f.wantContent(file, "data")
 		ok(t, second(f.GetAttr(dir)))
 	})

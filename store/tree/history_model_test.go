@@ -78,9 +78,9 @@ func pick[T any](m *historyModel, choices ...T) T { return choices[m.random.IntN
 // existing returns the path of a random entry with one of these types, or else the root.
 func (m *historyModel) existing(types ...fs.FileMode) string {
 	var paths []string
-	ok(m.t, filepath.WalkDir(m.options.Folder, func(path string, entry fs.DirEntry, err error) error {
+	ok(m.t, filepath.WalkDir(m.options.Directory, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && slices.Contains(types, entry.Type()) {
-			paths = append(paths, "."+path[len(m.options.Folder):])
+			paths = append(paths, "."+path[len(m.options.Directory):])
 		}
 		return err
 	}))
@@ -233,7 +233,7 @@ func (m *historyModel) crash() {
 }
 
 func (m *historyModel) newDir() string {
-	dir, err := os.MkdirTemp(filepath.Dir(m.options.Folder), "")
+	dir, err := os.MkdirTemp(filepath.Dir(m.options.Directory), "")
 	ok(m.t, err)
 	return dir
 }
@@ -252,7 +252,7 @@ func (m *historyModel) start(progress func(int64)) (*Snapshot, string) {
 
 // takeSnapshot lets clients change the volume before and during the walk.
 func (m *historyModel) takeSnapshot() {
-	files := dump(m.t, m.options.Folder, true)
+	files := dump(m.t, m.options.Directory, true)
 	sometimesChange := func(int64) {
 		if m.random.IntN(8) == 0 {
 			m.changeAsClient()
@@ -281,9 +281,9 @@ func (m *historyModel) restore(from modelSnapshot) {
 	s, err := source.StartSnapshot(dir, CopyOptions{})
 	ok(m.t, err)
 	ok(m.t, second(s.Finish(m.t.Context())))
-	ok(m.t, errors.Join(m.Close(), os.RemoveAll(m.options.Folder), os.Rename(dir, m.options.Folder)))
+	ok(m.t, errors.Join(m.Close(), os.RemoveAll(m.options.Directory), os.Rename(dir, m.options.Directory)))
 	m.reopen()
-	want(m.t, "the restored volume", dump(m.t, m.options.Folder, true), from.files)
+	want(m.t, "the restored volume", dump(m.t, m.options.Directory, true), from.files)
 }
 
 // replicate sends the changes between two points to a working copy, which is interrupted once, and to a new snapshot.
@@ -307,7 +307,7 @@ func (m *historyModel) step() {
 	switch n := m.random.IntN(100); {
 	case n < 56:
 		m.changeAsClient()
-	case n < 66 && m.options.Shared:
+	case n < 66 && m.options.OutsideWriters:
 		m.changeFromOutside()
 	case n < 72 && m.clock != nil:
 		m.clock.advance(pick[int64](m, 1, 3, 100, 100))
@@ -340,7 +340,7 @@ func TestNoChangeToAFileVolumeIsMissed(t *testing.T) {
 			}
 			m.fixture = openFixture(t, dir, func(o *Options) {
 				o.Capabilities.Reflink = reflinks
-				o.Count, o.Shared, o.Capabilities.KernelHandles = false, seed%2 == 1, seed%4 < 2
+				o.Count, o.OutsideWriters, o.Capabilities.KernelHandles = false, seed%2 == 1, seed%4 < 2
 			})
 			defer func() { ok(t, m.Close()) }()
 			if seed%6 != 5 {

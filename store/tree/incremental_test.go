@@ -18,7 +18,7 @@ import (
 // next takes a stored snapshot. Previous may be nil.
 func (f *fixture) next(t *testing.T, previous *Stored, options CopyOptions) (*Stored, UnstableFiles) {
 	t.Helper()
-	dir, err := os.MkdirTemp(filepath.Dir(f.options.Folder), "snapshot")
+	dir, err := os.MkdirTemp(filepath.Dir(f.options.Directory), "snapshot")
 	ok(t, err)
 	options.History = &History{IndexPath: dir + ".index", Previous: previous}
 	s, err := f.StartSnapshot(dir, options)
@@ -55,7 +55,7 @@ func TestASnapshotCopiesAndSendsOnlyWhatChanged(t *testing.T) {
 	want(t, "its bytes", estimate.Bytes >= 2*blockBytes && estimate.Bytes <= 5*blockBytes, true)
 
 	next, _ := f.next(t, first, CopyOptions{})
-	want(t, "the snapshot", dump(t, next.Dir(), true), dump(t, f.options.Folder, true))
+	want(t, "the snapshot", dump(t, next.Dir(), true), dump(t, f.options.Directory, true))
 	for name, shared := range map[string]bool{
 		"other/changed": false, "other/same": true, "link": true, "symlink": true, "dir/fifo": true,
 	} {
@@ -75,7 +75,7 @@ func TestOnlyATimestampThatProvesNothingMakesASnapshotRead(t *testing.T) {
 		"old": {3, false, false}, "recent": {1, false, true},
 		"old, with outside writers": {61, true, false}, "recent, with outside writers": {30, true, true},
 	} {
-		f := newFixture(t, func(o *Options) { o.Shared, o.Count = test.shared, false })
+		f := newFixture(t, func(o *Options) { o.OutsideWriters, o.Count = test.shared, false })
 		clock := f.useSeconds()
 		f.put("marked", "old")
 		f.put("same", "old")
@@ -101,7 +101,7 @@ func TestEqualFilesAreNotMergedAfterARestore(t *testing.T) {
 		ok(t, os.Chtimes(restored.path(name), mtime, mtime))
 	}
 	next, _ := restored.next(t, first, CopyOptions{})
-	want(t, "the snapshot", dump(t, next.Dir(), true), dump(t, restored.options.Folder, true))
+	want(t, "the snapshot", dump(t, next.Dir(), true), dump(t, restored.options.Directory, true))
 	want(t, "one is shared", sameFile(t, first, next, "a") != sameFile(t, first, next, "b"), true)
 	working := need.TempDir(t)
 	send(t, first, nil, working, SinkOptions{}, -1)
@@ -121,7 +121,7 @@ func TestAFileThatCanTakeNoMoreLinksIsCopied(t *testing.T) {
 	}
 	next, _ := f.next(t, first, CopyOptions{})
 	for _, s := range []*Stored{next, receive(t, first, first, first.Dir())} {
-		want(t, "the snapshot", dump(t, s.Dir(), true), dump(t, f.options.Folder, true))
+		want(t, "the snapshot", dump(t, s.Dir(), true), dump(t, f.options.Directory, true))
 		want(t, "it is shared", sameFile(t, first, s, "a"), false)
 	}
 }
@@ -150,7 +150,7 @@ func TestADamagedPreviousSnapshotIsNotInherited(t *testing.T) {
 	dir := first.Dir()
 	ok(t, errors.Join(os.RemoveAll(dir+"/dir"), os.Remove(dir+"/missing"), os.Truncate(dir+"/short", 1)))
 	next, _ := f.next(t, first, CopyOptions{})
-	want(t, "the snapshot", dump(t, next.Dir(), true), dump(t, f.options.Folder, true))
+	want(t, "the snapshot", dump(t, next.Dir(), true), dump(t, f.options.Directory, true))
 	sink := quietSink(t, need.TempDir(t), SinkOptions{})
 	defer sink.Close()
 	wantErr(t, snapshot.Send(t.Context(), first, nil, sink, nil), snapshot.ErrDamaged)
@@ -161,7 +161,7 @@ func TestAFileThatAnOutsideWriterChangesIsCopiedAgainOrNamed(t *testing.T) {
 	for _, wholeSeconds := range []bool{false, true} {
 		for _, writes := range []byte{1, endless} {
 			t.Run(fmt.Sprint(writes, " writes, whole seconds ", wholeSeconds), func(t *testing.T) {
-				f := newFixture(t, func(o *Options) { o.Shared, o.Count = true, false })
+				f := newFixture(t, func(o *Options) { o.OutsideWriters, o.Count = true, false })
 				if wholeSeconds {
 					f.useSeconds() // The clock stands still, so no timestamp shows the change.
 				}
@@ -180,7 +180,7 @@ func TestAFileThatAnOutsideWriterChangesIsCopiedAgainOrNamed(t *testing.T) {
 					first, unstable = f.next(t, first, CopyOptions{})
 				}
 				want(t, "unstable files", unstable, UnstableFiles{})
-				want(t, "the snapshot", dump(t, first.Dir(), true), dump(t, f.options.Folder, true))
+				want(t, "the snapshot", dump(t, first.Dir(), true), dump(t, f.options.Directory, true))
 			})
 		}
 	}

@@ -70,7 +70,7 @@ func TestAnotherFilesWriteErrorDoesNotFailACopy(t *testing.T) {
 	before := f.snapshot(t, func() {})
 	during := f.snapshot(t, func() { client.LoseBufferedWrite(t) })
 	for _, dest := range []string{before, during} {
-		want(t, "the snapshot", dump(t, dest, true), dump(t, f.options.Folder, true))
+		want(t, "the snapshot", dump(t, dest, true), dump(t, f.options.Directory, true))
 	}
 }
 

@@ -131,11 +131,11 @@ func (t *Tree) countOfNamedFiles() Usage {
 // countMayBeWrong reports whether the volume should be measured at the short interval.
 func (t *Tree) countMayBeWrong() bool {
 	// On ZFS the block count lags even after a sync.
-	return t.shared.Load() || t.lazyBlockCount || !t.counter.exact.Load() || t.counter.refused.Load()
+	return t.outsideWriters.Load() || t.lazyBlockCount || !t.counter.exact.Load() || t.counter.refused.Load()
 }
 
-// measureLoop corrects the count after a crash, and keeps it up to date with what other programs write.
-func (t *Tree) measureLoop(ctx context.Context) {
+// usageScanLoop corrects the count after a crash, and keeps it up to date with what other programs write.
+func (t *Tree) usageScanLoop(ctx context.Context) {
 	last, rest := time.Now(), time.Duration(0)
 	measure := func() {
 		began := time.Now()
@@ -158,7 +158,7 @@ func (t *Tree) measureLoop(ctx context.Context) {
 func openForWalk(directory string) (*Tree, error) {
 	// The handles never leave the process, so their key need not be secret.
 	return Open(Options{
-		Folder: directory, Key: make([]byte, minKeyBytes), Capabilities: store.Capabilities{KernelHandles: true},
+		Directory: directory, Key: make([]byte, minKeyBytes), Capabilities: store.Capabilities{KernelHandles: true},
 	})
 }
 

@@ -54,7 +54,7 @@ func TestAgainstPlainSystemCalls(t *testing.T) {
 		m.snapshotWhileChanging()
 		m.checkHandles()
 		m.checkCount()
-		want(t, "the tree", dump(t, m.options.Folder, false), dump(t, m.twin, false))
+		want(t, "the tree", dump(t, m.options.Directory, false), dump(t, m.twin, false))
 	})
 }
 
@@ -240,7 +240,7 @@ func (m *model) checkHandles() {
 func (m *model) checkCount() {
 	m.checkHandles()
 	counted := m.usage()
-	measured, err := Measure(context.Background(), m.options.Folder)
+	measured, err := Measure(context.Background(), m.options.Directory)
 	ok(m.t, err)
 	want(m.t, "inodes", counted.Inodes, measured.Inodes)
 	// ext4 adds a block to a file of many extents when it writes them back.
@@ -260,7 +260,7 @@ func (m *model) snapshotWhileChanging() {
 	}
 	dest := filepath.Join(m.scratch, "snapshot")
 	ok(m.t, os.Mkdir(dest, 0o700))
-	atStart := dump(m.t, m.options.Folder, true)
+	atStart := dump(m.t, m.options.Directory, true)
 	snapshot, err := m.StartSnapshot(dest, CopyOptions{Progress: func(int64) { change(6) }})
 	ok(m.t, err)
 	change(30)

@@ -54,7 +54,7 @@ func (t *Tree) editLocked(dirs [2]*node, changes *[2]DirChange, do func() (*node
 		if err != nil {
 			return nil, err
 		}
-		changes[i] = DirChange{Before: attr.Change, Atomic: !t.shared.Load()}
+		changes[i] = DirChange{Before: attr.Change, Atomic: !t.outsideWriters.Load()}
 	}
 	touched, err := do()
 	if err != nil {

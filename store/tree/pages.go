@@ -66,7 +66,7 @@ func (p *page) replay(emit func(*Entry) bool) bool {
 func (k *pageTable) find(key pageKey, dir *node) (cached, fresh *page) {
 	now := changeLog.now()
 	var st unix.Statx_t
-	if dir.tree.shared.Load() || stat(dir.fd, &st) != nil {
+	if dir.tree.outsideWriters.Load() || stat(dir.fd, &st) != nil {
 		return nil, nil
 	}
 	k.mu.Lock()

@@ -84,7 +84,7 @@ func TestAListingShowsWhatChangedOnTheAppliance(t *testing.T) {
 	ok(t, os.Truncate(f.path("file"), 1))
 	await.Until(t, "the new size is listed", func() bool { return size() == 1 })
 
-	f.SetShared(true)
+	f.SetOutsideWriters(true)
 	ok(t, os.Truncate(f.path("file"), 2))
 	want(t, "the size in a shared tree", size(), 2)
 }

@@ -173,7 +173,7 @@ func TestAChangeOfDataClearsSetuid(t *testing.T) {
 		want(t, "the mode after a user's "+name, f.attr(h).Mode, 0o777)
 	}
 
-	f.SetShared(true)
+	f.SetOutsideWriters(true)
 	plain := f.create(alice, "plain", 0o777)
 	defer plain.Close()
 	ok(t, unix.Chmod(f.path("plain"), 0o4777))

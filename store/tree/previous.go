@@ -66,7 +66,7 @@ func (t *Tree) stampOf(fd int, st *unix.Statx_t) uint64 {
 func (t *Tree) canTrustCtime(st *unix.Statx_t, moment time.Time) bool {
 	ctime, _ := t.clock.times(st)
 	margin := fineTick
-	if t.shared.Load() {
+	if t.outsideWriters.Load() {
 		margin = outsideMargin
 	} else if ctime.Nanosecond() == 0 {
 		margin = coarseTick

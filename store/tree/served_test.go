@@ -18,7 +18,7 @@ func (f *fixture) serve(name string, others ...ServedSnapshot) ServedSnapshot {
 	f.t.Helper()
 	s := ServedSnapshot{ID: store.NewID(), Name: name, Path: f.path("../" + name), CreatedAt: time.Now()}
 	ok(f.t, os.Mkdir(s.Path, 0o777))
-	ok(f.t, os.CopyFS(s.Path, os.DirFS(f.options.Folder)))
+	ok(f.t, os.CopyFS(s.Path, os.DirFS(f.options.Directory)))
 	f.SetSnapshots(append(others, s))
 	return s
 }

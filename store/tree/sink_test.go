@@ -116,7 +116,7 @@ func (f *fixture) fillWithEverything() {
 func TestTheChangesOfAnOldSnapshotCarryEverything(t *testing.T) {
 	f := newFixture(t)
 	f.fillWithEverything()
-	point, expected := openStored(t, f.options.Folder), dump(t, f.options.Folder, true)
+	point, expected := openStored(t, f.options.Directory), dump(t, f.options.Directory, true)
 	volume := need.TempDir(t)
 	for range 2 { // The second time, each entry exists and each directory has its ACL.
 		send(t, point, nil, volume, SinkOptions{}, -1)
@@ -126,8 +126,8 @@ func TestTheChangesOfAnOldSnapshotCarryEverything(t *testing.T) {
 	ok(t, err)
 	want(t, "the hole is kept", usage.Bytes < mib, true)
 
-	first := receive(t, point, nil, f.options.Folder)
-	next := receive(t, point, first, f.options.Folder)
+	first := receive(t, point, nil, f.options.Directory)
+	next := receive(t, point, first, f.options.Directory)
 	want(t, "the snapshot", dump(t, next.Dir(), true), expected)
 	want(t, "its index", entries(t, next), entries(t, point))
 	want(t, "the shared file", inodeOf(t, next.Dir()+"/link"), inodeOf(t, first.Dir()+"/link"))
@@ -216,6 +216,6 @@ func TestASinkCrossesNoMountPoint(t *testing.T) {
 	mountTmpfs(t, dir+"/mounted", "")
 	sink := quietSink(t, dir, SinkOptions{})
 	defer sink.Close()
-	wantErr(t, snapshot.Send(t.Context(), openStored(t, f.options.Folder), nil, sink, nil), ErrMounted)
+	wantErr(t, snapshot.Send(t.Context(), openStored(t, f.options.Directory), nil, sink, nil), ErrMounted)
 	want(t, "entries", len(dump(t, dir+"/mounted", false)), 1)
 }

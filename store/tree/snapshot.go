@@ -218,7 +218,7 @@ func (s *copier) lockCopy(fd int, ino uint64, again bool) *fileCopy {
 	s.staged++
 	c = &fileCopy{
 		tree: s.tree, staged: strconv.FormatUint(s.staged, 10), writeback: &s.writeback, reflink: s.options.Reflink,
-		version: snapshot.NewVersion(), watch: watch{watching: s.tree.shared.Load()},
+		version: snapshot.NewVersion(), watch: watch{watching: s.tree.outsideWriters.Load()},
 	}
 	c.mu.Lock()
 	s.copies[ino] = c

@@ -24,7 +24,7 @@ import (
 // snapshot starts a snapshot, calls changes before the walk begins, and returns the copy's directory.
 func (f *fixture) snapshot(t *testing.T, changes func()) string {
 	t.Helper()
-	dest, err := os.MkdirTemp(filepath.Dir(f.options.Folder), "snapshot")
+	dest, err := os.MkdirTemp(filepath.Dir(f.options.Directory), "snapshot")
 	ok(t, err)
 	s, err := f.StartSnapshot(dest, CopyOptions{Reflink: f.capabilities.Reflink})
 	ok(t, err)
@@ -54,11 +54,11 @@ func TestACopyKeepsEverything(t *testing.T) {
 
 	dest := need.TempDir(t)
 	var progress []int64
-	usage, err := Copy(t.Context(), f.options.Folder, dest, CopyOptions{
+	usage, err := Copy(t.Context(), f.options.Directory, dest, CopyOptions{
 		Progress: func(n int64) { progress = append(progress, n) },
 	})
 	ok(t, err)
-	want(t, "the copy", dump(t, dest, true), dump(t, f.options.Folder, true))
+	want(t, "the copy", dump(t, dest, true), dump(t, f.options.Directory, true))
 	want(t, "its inodes", usage.Inodes, f.usage().Inodes)
 	want(t, "the hole is kept", usage.Bytes < mib, true)
 	want(t, "progress rises to the usage",
@@ -158,7 +158,7 @@ func TestAWriterSavesOnlyWhatItReplaces(t *testing.T) {
 	defer file.Close()
 	f.writeAt(file, bytes.Repeat([]byte{1}, 4*mib), 0)
 	f.put("other", "data")
-	atStart, dest := dump(t, f.options.Folder, true), need.TempDir(t)
+	atStart, dest := dump(t, f.options.Directory, true), need.TempDir(t)
 	s, err := f.StartSnapshot(dest, CopyOptions{})
 	ok(t, err)
 	f.writeAt(file, []byte("new"), 2*mib)
@@ -319,7 +319,7 @@ func TestReflinksShareBlocks(t *testing.T) {
 	before := freeBytes()
 	ok(t, clone.CloneFrom(root, file, 0, 0, 0))
 	wantErr(t, clone.CloneFrom(root, file, 0, 8*mib, 0), unix.ENOSPC)
-	want(t, "the snapshot", dump(t, f.snapshot(t, func() {}), true), dump(t, f.options.Folder, true))
+	want(t, "the snapshot", dump(t, f.snapshot(t, func() {}), true), dump(t, f.options.Directory, true))
 	if taken := before - freeBytes(); taken > 4*mib {
 		t.Fatalf("a clone and a snapshot took %d bytes", taken)
 	}

@@ -42,7 +42,7 @@ const maintenanceInterval = 10 * time.Second
 // Options describes a volume to [Open].
 type Options struct {
 	ID           store.ID
-	Folder       string
+	Directory    string
 	Key          []byte // Signs handles: at least 16 secret bytes, the same for the volume's life.
 	Capabilities store.Capabilities
 	Limits       Limits
@@ -52,9 +52,9 @@ type Options struct {
 	Count bool
 	// Record stores the usage count while the tree is closed. Without one, every Open measures the volume again.
 	Record Record
-	// Shared says that other programs also change the directory: Samba, native clients of a shared filesystem, or the
-	// users of an adopted directory.
-	Shared bool
+	// OutsideWriters says that other programs also change the directory: Samba, native clients of a shared filesystem,
+	// or the users of an adopted directory.
+	OutsideWriters bool
 	// LazyBlockCount says that st_blocks omits data that has not been flushed yet, as on Lustre and ZFS.
 	LazyBlockCount bool
 	// WaitForSpace, if set, lets a change that finds the pool full wait until the trash has been purged.
@@ -89,10 +89,10 @@ type Tree struct {
 	snapshot *ServedSnapshot
 	volume   *Tree
 
-	limits   atomic.Pointer[Limits]
-	shared   atomic.Bool
-	stopped  atomic.Pointer[error]
-	verifier atomic.Uint64
+	limits         atomic.Pointer[Limits]
+	outsideWriters atomic.Bool
+	stopped        atomic.Pointer[error]
+	verifier       atomic.Uint64
 
 	stopMaintenance context.CancelFunc
 	maintenance     sync.WaitGroup
@@ -127,10 +127,10 @@ func Open(options Options) (*Tree, error) {
 		waitForSpace:   options.WaitForSpace,
 	}
 	t.SetLimits(options.Limits)
-	t.shared.Store(options.Shared)
+	t.outsideWriters.Store(options.OutsideWriters)
 	t.verifier.Store(rand.Uint64())
-	if err := t.openRoot(options.Folder, options.Key); err != nil {
-		return nil, fmt.Errorf("open directory %s: %w", options.Folder, err)
+	if err := t.openRoot(options.Directory, options.Key); err != nil {
+		return nil, fmt.Errorf("open directory %s: %w", options.Directory, err)
 	}
 	t.supportsACLs = probeACLs(t.root.fd)
 	if options.Count {
@@ -143,7 +143,7 @@ func Open(options Options) (*Tree, error) {
 	ctx, t.stopMaintenance = context.WithCancel(context.Background())
 	t.maintenance.Go(func() { every(ctx, maintenanceInterval, t.maintain) })
 	if options.Count {
-		t.maintenance.Go(func() { t.measureLoop(ctx) })
+		t.maintenance.Go(func() { t.usageScanLoop(ctx) })
 	}
 	return t, nil
 }
@@ -214,9 +214,9 @@ func (t *Tree) Root() Handle { return t.root.handle }
 // Capabilities returns the features of the volume's filesystem.
 func (t *Tree) Capabilities() store.Capabilities { return t.capabilities }
 
-// SetShared changes [Options.Shared]. It does not block.
-func (t *Tree) SetShared(shared bool) {
-	if t.shared.Swap(shared) && !shared && t.counter != nil {
+// SetOutsideWriters changes [Options.OutsideWriters]. It does not block.
+func (t *Tree) SetOutsideWriters(present bool) {
+	if t.outsideWriters.Swap(present) && !present && t.counter != nil {
 		t.counter.exact.Store(false) // Other programs may have written since the last usage scan.
 	}
 }

@@ -78,8 +78,9 @@ func (s *Store) AddTree(name string, edits ...func(*access.Export)) *Volume {
 	key := []byte(rand.Text())
 	v.open = func(e *access.Export) (data access.Data, err error) {
 		data.Tree, err = tree.Open(tree.Options{
-			ID: e.ID, Folder: e.Path, Key: key, Capabilities: e.Capabilities, Limits: tree.Limits{Bytes: e.SizeBytes},
-			Count: true, Record: &v.record,
+			ID: e.ID, Directory: e.Path, Key: key, Capabilities: e.Capabilities,
+			Limits: tree.Limits{Bytes: e.SizeBytes},
+			Count:  true, Record: &v.record,
 		})
 		return data, err
 	}
