@@ -51,13 +51,13 @@ type Config struct {
 func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	*c = Config{API: "127.0.0.1:8460", ISCSI: ":3260", NFS: ":2049", NFSLease: 30 * time.Second,
 		TrashKeep: 72 * time.Hour}
-	flags.Var(pathFlag{value: &c.File}, configFlag, "YAML `file` of settings, keyed as these flags are named")
+	flags.Var(pathFlag{value: &c.File}, configFlag, "YAML `file` of settings, whose keys are these flags' names")
 	flags.Var(pathFlag{value: &c.DataDir}, "data-dir", DataDirUsage)
 	flags.Var(pathFlag{value: &c.DefaultPool}, "default-pool",
 		"`directory` of the pool that the first start creates or imports (default: pool, in the data directory)")
 	flags.Var(pathFlag{value: &c.PresetTokens}, "preset-tokens",
-		"`directory` of files, named for roles, whose contents work as tokens")
-	flags.Var(pathFlag{value: &c.Restic}, "restic", "`file` of the restic that backups run (default: the one on PATH)")
+		"`directory` of token files, each named after its token's role")
+	flags.Var(pathFlag{value: &c.Restic}, "restic", "the restic `file` to run for backups (default: restic on PATH)")
 	flags.Var(&c.API, "api", "where the API and the web UI listen, or off; beyond loopback they use TLS")
 	flags.Var(&c.ISCSI, "iscsi", "where iSCSI listens, or off")
 	flags.Var(&c.NFS, "nfs", "where NFS listens, or off")
