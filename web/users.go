@@ -106,8 +106,8 @@ func sharingFields(volume api.Volume) []*field {
 		{
 			Name: "smb_users", Label: "SMB users", Kind: textField, Example: "alice, @2000",
 			Values: []string{strings.Join(volume.SMBUsers, ", ")},
-			Hint: "Users, and groups as @GID, which make the volume private. If left empty, everyone with the " +
-				"volume’s one password acts as root.",
+			Hint: "Users, and groups as @GID, which make the volume private; choose the protocol SMB for them. " +
+				"If left empty, everyone with the volume’s one password acts as root.",
 		},
 		{
 			Name: "owner", Label: "Owner", Kind: textField, Example: "1001:2000", Values: []string{volume.Owner},

@@ -24,7 +24,7 @@ scripts:
 overrides:
   deb:
     recommends: [restic]
-    suggests: [qemu-utils, samba, libnss-wrapper]
+    suggests: [qemu-utils, samba, samba-vfs-modules, libnss-wrapper]
   rpm:
     recommends: [restic]
     suggests: [qemu-img, samba, nss_wrapper]

@@ -74,7 +74,6 @@ usershare max shares = 0
 wide links = no
 hide special files = yes
 strict sync = yes
-map archive = no
 acl allow execute always = yes
 
 # A Mac must not replace the modes that the share gives. Files named ._* that other clients made stay visible.
@@ -106,7 +105,9 @@ func (f stateDir) writeSection(text *strings.Builder, id store.ID, o section) {
 	set("force user", o.forcedUser)
 	// A user's new files are for its group, or follow their directory's default ACL. Other volumes' are for all.
 	private := o.forcedUser == ""
-	choose("create mask", private, "0660", "0666")
+	// Samba grants GENERIC_ALL only to a user who has rwx, so a new file gets its owner's x from the archive bit.
+	flag("map archive", private)
+	choose("create mask", private, "0760", "0666")
 	choose("directory mask", private, "0770", "0777")
 	choose("force create mode", private, "0000", "0666")
 	choose("force directory mode", private, "0000", "0777")

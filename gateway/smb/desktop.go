@@ -2,6 +2,9 @@ package smb
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 )
 
@@ -22,6 +25,19 @@ var nameMappings = func() string {
 	}
 	return strings.Join(pairs, ",")
 }()
+
+var modulesDirOption = regexp.MustCompile(`MODULESDIR: (.+)`)
+
+// lacksModules reports whether the smbd with these build options has no VFS modules, which Debian packages apart.
+// Every tree connect would then fail.
+func lacksModules(buildOptions string) bool {
+	match := modulesDirOption.FindStringSubmatch(buildOptions)
+	if match == nil {
+		return false
+	}
+	_, err := os.Stat(filepath.Join(match[1], "vfs", "streams_xattr.so"))
+	return err != nil
+}
 
 // vfsModules returns a share's VFS modules, in the order that vfs_fruit(8) requires.
 func (o settings) vfsModules() string {

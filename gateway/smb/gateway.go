@@ -160,7 +160,10 @@ func (g *Gateway) Follow(ctx context.Context, volume *access.Volume) error {
 // refresh fences clients even if a configuration file could not be written, since the settings in memory say whom to
 // fence.
 func (g *Gateway) refresh(ctx context.Context, volume *access.Volume) error {
-	aclErr := g.updateShareACL(ctx, volume)
+	var aclErr error
+	if shared(volume.Export()) { // Otherwise nothing may delay the fence, and removeIfUnshared removes the ACL.
+		aclErr = g.updateShareACL(ctx, volume)
+	}
 	g.mu.Lock()
 	changed, err := g.updateVolumeLocked(volume)
 	g.mu.Unlock()

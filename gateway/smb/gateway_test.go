@@ -24,6 +24,9 @@ func TestOnlyTheVolumesUserGetsIn(t *testing.T) {
 	if info, err := os.Stat(filepath.Join(a.Path, "made")); err != nil || info.Mode().Perm() != 0o777 {
 		t.Fatalf("the directory is %v: %v", info, err)
 	}
+	if listed := r.listed("b"); !slices.Equal(listed, []string{"b"}) {
+		t.Fatalf("the account of b is shown the shares %q", listed)
+	}
 	r.fails("ACCESS_DENIED", here, "a", "ls", "--user", "u-b%p-b")
 	r.fails("LOGON_FAILURE", here, "a", "ls", "--user", "u-a%p-b")
 	r.fails("LOGON_FAILURE", here, "a", "ls", "--user", "root%")

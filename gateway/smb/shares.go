@@ -234,6 +234,9 @@ func (g *Gateway) removeIfUnshared(ctx context.Context, volume *access.Volume) e
 		}
 	}
 
+	if err := g.updateShareACL(ctx, volume); err != nil {
+		return err
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if export = volume.Export(); shared(export) || g.shares[export.ID] != s {

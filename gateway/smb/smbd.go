@@ -54,7 +54,7 @@ func findPrograms() (programs, error) {
 			"install the package samba (on RHEL, samba-common-tools)")
 	}
 	// The dynamic loader only prints a warning if it can't preload a library.
-	probe := exec.Command(smbd, "--version")
+	probe := exec.Command(smbd, "--build-options")
 	probe.Env = []string{"LD_PRELOAD=" + nssWrapper}
 	switch output, err := probe.CombinedOutput(); {
 	case strings.Contains(string(output), nssWrapper):
@@ -62,6 +62,8 @@ func findPrograms() (programs, error) {
 			"install the package libnss-wrapper (on RHEL, nss_wrapper)")
 	case err != nil:
 		return programs{}, fmt.Errorf("%s does not run: %w: %s", smbd, err, output)
+	case lacksModules(string(output)):
+		return programs{}, errors.New("--smb needs Samba's VFS modules; install the package samba-vfs-modules")
 	}
 	return programs{smbd, smbcontrol, findRPCDir()}, nil
 }

@@ -68,7 +68,7 @@ func TestEachUserActsAsItselfOnItsOwnShares(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(r.store.Dir, "text"), []byte("the text"), 0o600))
 	r.works(here, "lab", "mkdir dir; put text dir/file; put text file", as("alice")...)
 	require.Equal(t, "1001:1001 770", permissions(t, lab.Path, "dir"))
-	require.Equal(t, "1001:1001 660", permissions(t, lab.Path, "file"))
+	require.Equal(t, "1001:1001 760", permissions(t, lab.Path, "file"))
 	r.fails("ACCESS_DENIED", here, "lab", "get file -", as("bob")...)
 	r.fails("ACCESS_DENIED", here, "lab", "del dir/file", as("bob")...)
 }

@@ -85,6 +85,7 @@ func DescribeOptions(grant api.Grant) string {
 		name string
 	}{
 		{grant.ReadOnly, "read-only"}, {grant.RootSquash, "root squashed"}, {grant.AnyPort, "from any port"},
+		{grant.NoRootSquash, "root not squashed"},
 		{grant.Exclusive, "as the only node"}, {grant.Direct, "mounting Lustre directly"},
 	} {
 		if option.set {
