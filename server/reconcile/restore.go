@@ -89,6 +89,11 @@ func (c *Reconciler) cleanUpRestore(_ context.Context, v *catalog.Volume, onDisk
 	if err := applyPermissions(&r, onDisk); err != nil {
 		return err
 	}
+	if r.State == api.StateRestoring && r.Problem == "" { // An initiator that was cut off still caches the old data.
+		if err := onDisk.FaultLoggedIn(r.Manifest, "it was restored to a snapshot"); err != nil {
+			return err
+		}
+	}
 	r.State = api.StateReady
 	r.Pending &^= record.PendingCleanup
 	return c.Catalog.Commit(v, r)

@@ -133,6 +133,15 @@ func (p *Pool) WithCache(m Manifest, use func(*writecache.Cache) error) error {
 	return use(opened.Cache)
 }
 
+// FaultLoggedIn is [writecache.Cache.FaultLoggedIn]. It does nothing for a file volume, and opens a disk only if some
+// initiator is logged in.
+func (p *Pool) FaultLoggedIn(m Manifest, reason string) error {
+	if err := p.LoadCacheStatus(m); err != nil || len(p.CacheStatus(m).LoggedIn) == 0 {
+		return err
+	}
+	return p.WithCache(m, func(cache *writecache.Cache) error { return cache.FaultLoggedIn(reason) })
+}
+
 // forgetCache drops what is kept outside the pool about a volume that has been removed.
 func (p *Pool) forgetCache(m Manifest) error {
 	p.caches.set(m.ID, writecache.Status{})

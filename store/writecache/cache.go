@@ -149,6 +149,18 @@ func (c *Cache) FaultAll(reason string) error {
 	})
 }
 
+// FaultLoggedIn faults the initiators that have not logged out, whether they are connected or not. Use it when the
+// disk's contents have been replaced. The reason is as for [Cache.FaultAll].
+func (c *Cache) FaultLoggedIn(reason string) error {
+	return c.update(func(r *record) {
+		initiators := r.status().LoggedIn
+		for _, initiator := range initiators {
+			r.add(initiator, newCause(reason))
+		}
+		c.onFault(faultError(describe(initiators), reason))
+	})
+}
+
 // ClearFaults ends every fault, and forgets the sessions that lost their connection and never logged out.
 func (c *Cache) ClearFaults() error {
 	return c.update(func(r *record) {

@@ -126,6 +126,10 @@ func TestADiskSnapshotUnderAWriterIsAnUnbrokenPrefix(t *testing.T) {
 		}
 
 		whenFree(t, a, "snapshot", "restore", "disk@live", "--yes")
+		if len(a.Volume("disk").Faults()) == 0 {
+			t.Error("the writer was killed without logging out, and the restore has not faulted it")
+		}
+		a.CLI("volume", "clear-fault", "disk")
 		if restored := numberedPrefix(t, a, "disk"); restored != held {
 			t.Errorf("the restored disk holds %d writes, and its snapshot %d", restored, held)
 		}

@@ -94,6 +94,14 @@ func (t *tenant) manageIdle() error {
 		next.data = next.snapshot.data.clone()
 		t.resizeImage(&next)
 		return t.do("API restore", next, func() error {
+			// The node has rebooted without logging out, so the restore would fault it.
+			if v, err := t.api.Volume(t.ctx, id); err != nil {
+				return err
+			} else if v.Type == api.TypeBlock && len(v.Faults()) == 0 {
+				if _, err := t.api.ClearFault(t.ctx, id); err != nil {
+					return err
+				}
+			}
 			restoring, err := t.api.RestoreSnapshot(t.ctx, t.snapshotRef(next.snapshot.name))
 			if err != nil {
 				return err
