@@ -80,6 +80,16 @@ func (l *Ledger) Check(ctx context.Context, requests ...Request) error {
 	})
 }
 
+// IsNegligible reports whether reserving an amount would take so little of what nothing else has a claim on, and none
+// of the trash, that a closer estimate is not worth its cost.
+func (l *Ledger) IsNegligible(amount Amount) bool {
+	const share = 4
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	spare := l.unallocatedLocked().minus(l.evictableLocked()).minus(l.totals.reserved()).minus(l.totals.copying)
+	return amount.Bytes <= max(0, spare.Bytes)/share && amount.Inodes <= spare.Inodes/share
+}
+
 // Resume reserves space without a check, for a copy that was admitted before a restart.
 func (l *Ledger) Resume(request Request) *Reservation {
 	l.mu.Lock()

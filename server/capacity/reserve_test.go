@@ -24,6 +24,19 @@ func TestACopyMayNotTakeWhatIsProvisioned(t *testing.T) {
 	})
 }
 
+func TestANegligibleAmountNeedsNeitherProvisionedSpaceNorTheTrash(t *testing.T) {
+	simulate(t, func(t *testing.T, m *model) {
+		m.disk("db", 350, 100)
+		m.disk("old", 200, 200)
+		m.delete("old")
+		m.RefreshUsage(t.Context())
+		must(t, m.Refresh(t.Context()))
+		if !m.IsNegligible(Amount{Bytes: 90 * mib}) || m.IsNegligible(Amount{Bytes: 110 * mib}) {
+			t.Error("a quarter of the 400 MiB that nothing claims is not the limit")
+		}
+	})
+}
+
 func TestARestoreUsesWhatItsVolumeHasNotAllocated(t *testing.T) {
 	simulate(t, func(t *testing.T, m *model) {
 		m.disk("db", 940, 500)

@@ -84,6 +84,9 @@ func (c *Copy) request(ctx context.Context) (capacity.Request, error) {
 // ReserveSnapshot reserves the space for what has changed in a volume since its previous snapshot, which may be nil.
 func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, previous *pool.Snapshot) (*Copy, error) {
 	c := &Copy{accountant: a, from: from, to: from.Pool(), isSnapshot: true, previous: previous}
+	if c.reserveFullCopy(ctx) {
+		return c, nil
+	}
 	err := c.reserveSnapshot(ctx)
 	if onDisk, _ := c.to.Online(); api.CodeOf(err) == api.CodeNoSpace && onDisk != nil {
 		// After a crash, a disk's estimate is a full copy until a snapshot succeeds, and here none ever would.
@@ -92,6 +95,21 @@ func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, p
 		}
 	}
 	return c, err
+}
+
+// reserveFullCopy saves a file volume's snapshot the walk for its estimate, if the pool has plenty of space.
+func (c *Copy) reserveFullCopy(ctx context.Context) (reserved bool) {
+	if c.from.Kind.Type() != api.TypeFile {
+		return false
+	}
+	ledger := c.accountant.Ledger(c.to)
+	request, err := c.accountant.copyRequest(c.from, c.to)
+	if err != nil || !ledger.IsNegligible(request.Copy) {
+		return false
+	}
+	c.used, c.estimate = request.Copy, request.Copy
+	c.target, err = ledger.Reserve(ctx, request)
+	return err == nil
 }
 
 func (c *Copy) reserveSnapshot(ctx context.Context) error {
