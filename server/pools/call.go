@@ -37,6 +37,22 @@ func (l Lock) TryLock() bool {
 // Unlock releases the lock. Any goroutine may call it.
 func (l Lock) Unlock() { <-l }
 
+type patientKey struct{}
+
+// Patiently lifts the limit of [Timing.Call] for a job, which no client is waiting for and which cannot repeat its call
+// to learn the outcome. The job still stops waiting when the pool hangs, or ctx ends.
+func Patiently(ctx context.Context) context.Context {
+	return context.WithValue(ctx, patientKey{}, true)
+}
+
+// callLimit returns a channel that receives when a caller has waited long enough, or nil if it waits without a limit.
+func (p *Pool) callLimit(ctx context.Context) <-chan time.Time {
+	if patient, _ := ctx.Value(patientKey{}).(bool); patient {
+		return nil
+	}
+	return time.After(p.config.Timing.Call)
+}
+
 // Lock takes a lock whose holder may be waiting for the pool. It gives up when the pool hangs, when ctx ends, and
 // after [Timing.Call].
 func (p *Pool) Lock(ctx context.Context, lock Lock, about report.Subject) error {
@@ -49,7 +65,7 @@ func (p *Pool) Lock(ctx context.Context, lock Lock, about report.Subject) error 
 			return nil
 		case <-hangs:
 		case <-ctx.Done():
-		case <-time.After(p.config.Timing.Call):
+		case <-p.callLimit(ctx):
 		}
 	}
 	if _, hung := p.hangState(); hung {
@@ -84,7 +100,8 @@ func Call[T any](
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		result, err = work(context.WithoutCancel(ctx))
+		// Nothing can cancel the work, so its waits for further locks keep their limit.
+		result, err = work(context.WithValue(context.WithoutCancel(ctx), patientKey{}, false))
 		err = p.config.Report.Explain(ctx, about, err)
 		lock.Unlock()
 		p.endCall()
@@ -97,7 +114,7 @@ func Call[T any](
 		return none, api.Errorf(api.CodeUnavailable,
 			"%s: pool %q %s. The change may still take effect", about.Title, p.name, HungProblem)
 	case <-ctx.Done():
-	case <-time.After(p.config.Timing.Call):
+	case <-p.callLimit(ctx):
 	}
 	return none, api.Errorf(api.CodeUnavailable, "%s: the change is taking a long time, and continues in the "+
 		"background; repeat the call to learn how it ended", about.Title)

@@ -84,9 +84,27 @@ func (s *Service) Recover(ctx context.Context) (api.Recovery, error) {
 		all.Problems = append(all.Problems, found.Problems...)
 	}
 	all.Problems = append(all.Problems, s.recoverGroups(ctx)...)
+	all.Problems = append(all.Problems, s.warnOfOwners(all.Snapshots)...)
 	slices.Sort(all.Volumes)
 	slices.Sort(all.Snapshots)
 	return all, nil
+}
+
+// warnOfOwners names the owners of the recovered snapshots. No pool stores those, and users who have their volumes back
+// would not notice that nothing protects them any more.
+func (s *Service) warnOfOwners(recovered []string) []string {
+	var owners []string
+	for _, ref := range recovered {
+		if snapshot, err := s.Catalog.FindSnapshot(ref); err == nil && snapshot.Record().Owner != "" {
+			owners = append(owners, snapshot.Record().Owner)
+		}
+	}
+	if slices.Sort(owners); len(owners) == 0 {
+		return nil
+	}
+	return []string{"some snapshots were taken by " + report.FirstFew(slices.Compact(owners)) + ", but pools do not " +
+		"store schedules or backup targets; unless `stowage schedule list` and `stowage backup target list` show " +
+		"yours, add each target again, and create the schedules or run `stowage backup settings restore TARGET`"}
 }
 
 func (s *Service) recoverPool(ctx context.Context, p *pools.Pool) (api.Recovery, error) {

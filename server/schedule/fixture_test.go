@@ -40,6 +40,8 @@ type world struct {
 	takeErr, deleteErr, backupErr error
 	failing                       string        // The only volume that takeErr applies to, if not empty.
 	gate                          chan struct{} // If not nil, each snapshot in the pool "default" waits for it.
+	targetRemoved                 bool
+	backupGate                    chan struct{} // If not nil, each backup waits for it.
 	copying, mostCopying, taken   int
 }
 
@@ -153,13 +155,16 @@ func (w *world) DeleteSchedule(name string) error {
 }
 
 func (w *world) CheckTarget(target string) error {
-	if target != "offsite" {
+	if target != "offsite" || w.targetRemoved {
 		return api.Errorf(api.CodeNotFound, "there is no such target")
 	}
 	return nil
 }
 
 func (w *world) BackUpScheduled(_ context.Context, _, _ string, ids []string, expired func([]time.Time) []bool) error {
+	if w.backupGate != nil {
+		<-w.backupGate
+	}
 	if w.backupErr != nil {
 		return w.backupErr
 	}

@@ -37,6 +37,8 @@ func (r *run) prune(ctx context.Context, b *batch) error {
 	for _, snapshot := range expiredSnapshots(own, p.Keep, r.now().In(p.timetable.Zone)) {
 		if ctx.Err() != nil {
 			break
+		} else if r.spared[snapshot.ID] {
+			continue
 		}
 		switch err := r.config.Storage.Delete(ctx, snapshot.ID); api.CodeOf(err) {
 		case api.CodeNotFound, api.CodeBusy, api.CodeInUse:

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/jobs"
@@ -40,7 +41,11 @@ type run struct {
 	entry *entry
 	plan  *plan  // As it was at the start.
 	again *retry // Nil unless the run is a retry.
-	job   *jobs.Job
+
+	progress     func(doneBytes, totalBytes int64)
+	spared       map[string]bool // The IDs of snapshots that must not expire, because a backup needs them.
+	snapshotsDue time.Time       // When to send the next reminder. Guarded by Service.mu.
+	reminded     chan struct{}
 
 	outcomeMu             sync.Mutex // Guards the rest.
 	outcome               api.ScheduleRun
@@ -58,21 +63,30 @@ func (r *run) retries() int {
 }
 
 // do carries the run out. Pools proceed in parallel, so that a slow one delays no other.
-func (r *run) do(ctx context.Context, job *jobs.Job) error {
-	r.job = job
-	byPool := map[string][]*batch{}
-	for _, b := range r.batches() {
+func (r *run) do(ctx context.Context, progress func(doneBytes, totalBytes int64)) error {
+	r.progress = progress
+	all, byPool := r.batches(), map[string][]*batch{}
+	for _, b := range all {
 		byPool[b.volumes[0].Pool] = append(byPool[b.volumes[0].Pool], b)
 		if r.totalBytes += b.usedBytes(); r.plan.BackupTo != "" {
 			r.totalBytes += b.usedBytes()
 		}
 	}
-	job.SetProgress(0, r.totalBytes)
-	var pools sync.WaitGroup
+	progress(0, r.totalBytes)
+	var snapshots, backups sync.WaitGroup
 	for pool, batches := range byPool {
-		pools.Go(func() { r.doPool(ctx, r.slotsOf(pool), batches) })
+		snapshots.Go(func() {
+			r.snapshotAll(ctx, r.slotsOf(pool), batches)
+			backups.Go(func() { r.backUpAll(ctx, batches) }) // They are far slower, so they come last.
+		})
 	}
-	pools.Wait()
+	snapshots.Wait()
+	ended := make(chan struct{})
+	go func() {
+		backups.Wait()
+		close(ended)
+	}()
+	r.snapshotMeanwhile(ctx, all, ended)
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -130,9 +144,9 @@ func (s *Service) slotsOf(pool string) chan struct{} {
 	return s.slots[pool]
 }
 
-// doPool takes all snapshots before it starts on the backups, which are far slower. It waits for one slot at a time,
-// so schedules take turns, and a small one never waits for the whole of a large one.
-func (r *run) doPool(ctx context.Context, slots chan struct{}, batches []*batch) {
+// snapshotAll takes a pool's snapshots. It waits for one slot at a time, so schedules take turns, and a small one never
+// waits for the whole of a large one.
+func (r *run) snapshotAll(ctx context.Context, slots chan struct{}, batches []*batch) {
 	var working sync.WaitGroup
 	for _, b := range batches {
 		select {
@@ -145,6 +159,9 @@ func (r *run) doPool(ctx context.Context, slots chan struct{}, batches []*batch)
 		}
 	}
 	working.Wait()
+}
+
+func (r *run) backUpAll(ctx context.Context, batches []*batch) {
 	for _, b := range batches {
 		if r.plan.BackupTo != "" && len(b.snapshotIDs) > 0 && ctx.Err() == nil {
 			r.backUp(ctx, b)
@@ -227,7 +244,7 @@ func (r *run) advance(b *batch) {
 	r.outcomeMu.Lock()
 	defer r.outcomeMu.Unlock()
 	r.doneBytes += b.usedBytes()
-	r.job.SetProgress(r.doneBytes, r.totalBytes)
+	r.progress(r.doneBytes, r.totalBytes)
 }
 
 func (r *run) fail(b *batch, what string, cause error) {

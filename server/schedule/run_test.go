@@ -115,6 +115,32 @@ func TestWhileATargetIsDownItsBackupsStayAndSnapshotsStayBounded(t *testing.T) {
 	})
 }
 
+func TestARemovedTargetShowsBeforeTheNextRun(t *testing.T) {
+	simulate(t, "db", func(t *testing.T, w *world) {
+		w.create(api.ScheduleSettings{BackupTo: "offsite"})
+		w.targetRemoved = true
+		Equal(t, []any{w.show().Problem, len(w.Alarms())}, []any{"it cannot back up: there is no such target", 1})
+	})
+}
+
+func TestASlowBackupDelaysNoSnapshot(t *testing.T) {
+	simulate(t, "db", func(t *testing.T, w *world) {
+		w.create(api.ScheduleSettings{Keep: api.Retention{Last: 2}, BackupTo: "offsite"})
+		w.backupGate = make(chan struct{})
+		w.passHours(5)
+		w.pass(time.Minute)
+		w.requireTimes("db", "4T01:30 4T04:30 4T05:30") // The first stays for its backup.
+		Equal(t, w.show().Overdue, true)
+
+		close(w.backupGate)
+		synctest.Wait()
+		Equal(t, w.show().LastRun.Summary(), "snapshots taken: 5, expired: 2, backed up: 1")
+		w.pass(time.Minute)
+		w.requireTimes("db", "4T05:30 4T05:32")
+		Equal(t, []any{len(w.backups), w.show().Problem}, []any{2, ""})
+	})
+}
+
 // Pruning has stopped for good while the runs looked fine (restic#3219, backrest#1017).
 func TestAFailedPruneIsAFailureButASnapshotInUseIsNot(t *testing.T) {
 	simulate(t, "db", func(t *testing.T, w *world) {

@@ -82,9 +82,10 @@ type entry struct {
 	plan   *plan
 	status status
 
-	job         *jobs.Job // The run in progress, or nil.
-	retry       *retry    // What the last run left undone, or nil.
-	reportedDue time.Time // The last due time that was reported as overdue.
+	job         *jobs.Job           // The run in progress, or nil.
+	remind      func(now time.Time) // Is set while job is: see [run.remindLocked].
+	retry       *retry              // What the last run left undone, or nil.
+	reportedDue time.Time           // The last due time that was reported as overdue.
 }
 
 // Open reads the schedules. Nothing runs until [Service.Tick] is called.
@@ -161,14 +162,14 @@ func (s *Service) Get(ctx context.Context, name string) (api.Schedule, error) {
 	if err != nil {
 		return api.Schedule{}, err
 	}
-	return e.viewFor(scope.Of(ctx), s.config.Storage.Volumes(), s.now()), nil
+	return s.viewFor(e, scope.Of(ctx), s.config.Storage.Volumes(), s.now()), nil
 }
 
 // List returns a page of schedules, in order of name.
 func (s *Service) List(ctx context.Context, page api.Paging) (api.Page[api.Schedule], error) {
 	volumes := s.config.Storage.Volumes()
 	return paging.Of(s.all(), page, func(e entry) string { return e.plan.name },
-		func(e entry) api.Schedule { return e.viewFor(scope.Of(ctx), volumes, s.now()) })
+		func(e entry) api.Schedule { return s.viewFor(e, scope.Of(ctx), volumes, s.now()) })
 }
 
 // All returns every schedule, in order of name. It reads only memory.
@@ -179,15 +180,15 @@ func (s *Service) All() []api.Schedule {
 	}
 	views, volumes, now := make([]api.Schedule, len(all)), s.config.Storage.Volumes(), s.now()
 	for i, e := range all {
-		views[i] = e.view(volumes, now)
+		views[i] = s.view(e, volumes, now)
 	}
 	return views
 }
 
-func (e entry) view(volumes []Volume, now time.Time) api.Schedule {
+func (s *Service) view(e entry, volumes []Volume, now time.Time) api.Schedule {
 	view := api.Schedule{
 		Name: e.plan.name, ScheduleSettings: e.plan.ScheduleSettings, Paused: e.plan.paused,
-		CoveredVolumes: len(e.plan.covered(volumes)), Overdue: e.overdue(now), Problem: e.problem(now),
+		CoveredVolumes: len(e.plan.covered(volumes)), Overdue: e.overdue(now), Problem: s.problem(e, now),
 		LastRun: e.status.LastRun, LastSuccessAt: e.status.LastSuccessAt, CreatedAt: e.plan.createdAt,
 	}
 	if !e.plan.paused {
@@ -201,17 +202,28 @@ func (e entry) view(volumes []Volume, now time.Time) api.Schedule {
 
 // viewFor tells a scoped caller when a schedule runs, what it keeps and how many of the caller's volumes it covers. The
 // rest could name the volumes of others.
-func (e entry) viewFor(caller scope.Scope, volumes []Volume, now time.Time) api.Schedule {
+func (s *Service) viewFor(e entry, caller scope.Scope, volumes []Volume, now time.Time) api.Schedule {
 	if !caller.IsSet() {
-		return e.view(volumes, now)
+		return s.view(e, volumes, now)
 	}
 	own := slices.DeleteFunc(slices.Clone(volumes), func(v Volume) bool { return !caller.Covers(v.Labels) })
-	view := e.view(own, now)
+	view := s.view(e, own, now)
 	view.Volumes, view.Selectors, view.Job, view.LastRun = nil, nil, "", nil
 	if view.Problem != "" {
 		view.Problem = "its last run failed or is overdue; an administrator can see why"
 	}
 	return view
+}
+
+// problem is [entry.problem], but also foresees the failure of a schedule whose target is gone or read-only.
+func (s *Service) problem(e entry, now time.Time) string {
+	problem := e.problem(now)
+	if problem == "" && e.plan.BackupTo != "" && !e.plan.paused {
+		if err := s.config.Backups.CheckTarget(e.plan.BackupTo); err != nil {
+			return "it cannot back up: " + err.Error()
+		}
+	}
+	return problem
 }
 
 // problem says what needs attention, or returns "". Pausing a schedule acknowledges its failure.
@@ -234,7 +246,7 @@ func formatTime(t time.Time) string { return t.UTC().Format(time.DateTime) + " U
 func (s *Service) Alarms() []report.Alarm {
 	var alarms []report.Alarm
 	for _, e := range s.all() {
-		if problem := e.problem(s.now()); problem != "" {
+		if problem := s.problem(e, s.now()); problem != "" {
 			alarms = append(alarms, e.plan.subject().Alarm(api.SeverityError, problem))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/api/client"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/storage"
 	"stowage.dev/stowage/store"
@@ -41,6 +42,7 @@ func (a appliance) CheckSpace(ctx context.Context, volumes []Volume) error {
 
 func (a appliance) Take(ctx context.Context, requests []api.CreateSnapshot) (ids []string, err error) {
 	ctx = report.Omitting(ctx, "snapshot.created") // The run records one event for all of its volumes.
+	ctx = pools.Patiently(ctx)
 	group := api.SnapshotGroup{Snapshots: make([]api.Snapshot, 1)}
 	if len(requests) == 1 {
 		group.Snapshots[0], err = a.storage.Snapshots.Create(ctx, requests[0])
@@ -64,5 +66,5 @@ func (a appliance) Snapshots(ctx context.Context, volume store.ID, owner string)
 }
 
 func (a appliance) Delete(ctx context.Context, snapshotID string) error {
-	return a.storage.Snapshots.Delete(report.Omitting(ctx, "snapshot.deleted"), snapshotID)
+	return a.storage.Snapshots.Delete(pools.Patiently(report.Omitting(ctx, "snapshot.deleted")), snapshotID)
 }

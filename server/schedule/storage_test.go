@@ -78,7 +78,10 @@ func TestVolumesInTwoPoolsShareAnInstantAndRetentionOutlivesTheInventory(t *test
 
 	a.LoseInventory()
 	a.AddPool("other")
-	Got(a.Recovery.Recover(a.Ctx))(t)
+	problems := Got(a.Recovery.Recover(a.Ctx))(t).Problems
+	if len(problems) != 1 || !strings.Contains(problems[0], `"schedule:s"`) {
+		t.Errorf("the recovery does not say once that the schedule is missing: %q", problems)
+	}
 	s = openOn(t, a)
 	Got(s.Create(a.Ctx, admin, request))(t)
 	Equal(t, runOnce(a, s).Summary(), "snapshots taken: 2, expired: 2, backed up: 0")
@@ -87,6 +90,19 @@ func TestVolumesInTwoPoolsShareAnInstantAndRetentionOutlivesTheInventory(t *test
 		t.Errorf("the snapshots are %+v", left)
 	}
 	a.RequireConsistent()
+}
+
+// Reserving the space for a snapshot of millions of files, or deleting one, takes longer than a request may wait.
+func TestARunOutlastsTheTimeLimitOfARequest(t *testing.T) {
+	a := New(t)
+	a.Create(Request("web", api.TypeFile))
+	a.Timing.Call = time.Nanosecond
+	a.Restart()
+	s := openOn(t, a)
+	Got(s.Create(a.Ctx, admin, hourly(api.ScheduleSettings{All: true, Keep: api.Retention{Last: 1}})))(t)
+	Equal(t, runOnce(a, s).Problem, "")
+	second := runOnce(a, s)
+	Equal(t, []any{second.Problem, second.Snapshots, second.Expired}, []any{"", 1, 1})
 }
 
 // BenchmarkAThousandVolumes times a run over small disks, and reports the slowest write of a client meanwhile.

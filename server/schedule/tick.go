@@ -58,7 +58,9 @@ func (s *Service) Tick(ctx context.Context) {
 			s.reportOverdue(ctx, *e, now)
 		}
 		switch {
-		case s.closed || e.plan.paused || e.job != nil || now.Before(e.nextStart()):
+		case s.closed || e.plan.paused || now.Before(e.nextStart()):
+		case e.job != nil:
+			e.remind(now)
 		case now.Before(e.status.Due):
 			s.startLocked(ctx, e, e.retry)
 		default:
@@ -101,16 +103,17 @@ func (s *Service) Run(ctx context.Context, caller auth.Caller, name string) (api
 // startLocked starts a complete run or, if again is not nil, a retry. However many runs were missed, one makes up for
 // them. The new due time is stored when the run ends, so that an interrupted run is still due after a restart.
 func (s *Service) startLocked(ctx context.Context, e *entry, again *retry) {
-	r := &run{Service: s, entry: e, plan: e.plan, again: again, undone: undone{}}
+	r := &run{Service: s, entry: e, plan: e.plan, again: again, undone: undone{}, reminded: make(chan struct{}, 1)}
 	r.outcome.StartedAt = s.now()
 	if e.retry = nil; !r.outcome.StartedAt.Before(e.status.Due) {
 		e.status.Due = e.plan.timetable.Next(r.outcome.StartedAt)
 	}
+	e.remind = r.remindLocked
 	e.job = s.config.Jobs.Start(ctx, jobs.Spec{
 		Kind: "schedule", Description: "run " + e.plan.title(), About: e.plan.subject(),
 		Host: s.host, Queue: jobs.Queue{Name: "the appliance", Running: MaxSchedules},
 		Run: func(ctx context.Context, job *jobs.Job) error {
-			err := r.do(ctx, job)
+			err := r.do(ctx, job.SetProgress)
 			s.end(context.WithoutCancel(ctx), r, err)
 			return err
 		},
@@ -126,7 +129,7 @@ func (s *Service) end(ctx context.Context, r *run, err error) {
 		outcome.Problem = err.Error()
 	}
 	s.mu.Lock()
-	if e.job = nil; s.entries[r.plan.name] != e || s.closed && err != nil {
+	if e.job, e.remind = nil, nil; s.entries[r.plan.name] != e || s.closed && err != nil {
 		s.mu.Unlock()
 		return
 	}
