@@ -99,6 +99,9 @@ endif
 # BACKUP is the disk's size in GiB, and its data and the change in MiB: see test/bench/backup.
 bench-backup: build
 	test/lab/lab test/bench/backup $(BACKUP)
+ifndef BACKUP
+	test/lab/lab test/bench/backup 16 2048 20
+endif
 
 # REPLICA is the disk's data and the change in MiB, and the number of small writes: see test/bench/replica.
 bench-replica: build
