@@ -26,6 +26,9 @@ func ParseEnv(text string) (map[string]string, error) {
 			value, rest, closed = strings.Cut(value[1:], value[:1])
 			rest = strings.TrimSpace(rest)
 			ok = closed && (rest == "" || rest[0] == '#')
+		} else if strings.Contains(value, " #") || strings.Contains(value, "\t#") { // A shell and Docker disagree.
+			return nil, Errorf(CodeInvalid, "line %d of the variables may end in a comment; remove that, or put the "+
+				"value in quotes", i+1).At("env")
 		}
 		if !ok || name == "" {
 			return nil, Errorf(CodeInvalid, "line %d of the variables is not NAME=VALUE or NAME=\"VALUE\"",

@@ -16,7 +16,9 @@ func TestParseEnvTakesWhatPeopleSave(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, map[string]string{"A": "1", "B": "x=$y#z"}, env)
 	}
-	for _, text := range []string{"hunter2", "=hunter2", "A='hunter2", "A=1\nA=hunter2", "\xff\xfeA\x00=\x00hunter2"} {
+	for _, text := range []string{
+		"hunter2", "=hunter2", "A='hunter2", "A=1\nA=hunter2", "\xff\xfeA\x00=\x00hunter2", "A=hunter2 # The key",
+	} {
 		_, err := api.ParseEnv(text)
 		require.Equal(t, api.CodeInvalid, api.CodeOf(err))
 		require.True(t, !strings.Contains(err.Error(), "hunter2"), "a secret is in: %v", err)

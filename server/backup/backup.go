@@ -104,6 +104,7 @@ type Service struct {
 	targets map[string]*target
 	adding  map[string]bool // The names of targets that are being added.
 	writing map[string]bool // The backup groups that are being written.
+	begun   int             // How many groups have ever been in writing.
 }
 
 // host is the [jobs.Host] of the service's jobs.

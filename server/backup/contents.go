@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -85,11 +86,18 @@ type contents struct {
 	backups   []entry           // The newest first.
 	snapshots []restic.Snapshot // Those in a known format, the newest first.
 	newer     int               // How many snapshots have another format.
+
+	// A snapshot that no backup seems to need may be part of a good one, if the listing has missed its other part.
+	skipped string          // What restic said of the snapshots that it could not read.
+	writing map[string]bool // The groups that were being backed up when the listing began.
+	raced   bool            // The backup of a further group began during the listing.
 }
 
 func readContents(ctx context.Context, r *restic.Repository) (contents, error) {
-	snapshots, err := r.Snapshots(ctx, tagAll)
-	return parseContents(snapshots), err
+	snapshots, skipped, err := r.Snapshots(ctx, tagAll)
+	found := parseContents(snapshots)
+	found.skipped = skipped
+	return found, err
 }
 
 func parseContents(snapshots []restic.Snapshot) (c contents) {
@@ -126,27 +134,47 @@ func (s *Service) refresh(ctx context.Context, t *target, r *restic.Repository) 
 	case <-ctx.Done():
 		return contents{}, explain(t.name, context.Cause(ctx))
 	}
+	writing, begunBefore := s.groupsInProgress()
 	found, err := readContents(ctx, r)
 	if err != nil {
 		return found, s.listingFailed(ctx, t, err)
 	}
+	_, begun := s.groupsInProgress()
+	found.writing, found.raced = writing, begun != begunBefore
 	s.observe(ctx, t, func(next *state) {
 		next.setBackups(found.backups)
-		next.status.ListedAt, next.status.ListedBy = s.now(), s.config.ApplianceID
+		next.status.ListedAt = s.now()
 		if delete(next.status.Problems, listing); found.newer > 0 {
 			next.status.Problems[listing] = fmt.Sprintf("%s: %d of its snapshots were written by a newer version of "+
 				"Stowage, and are left alone; upgrade Stowage to use them", t.subject().Title, found.newer)
+		} else if found.skipped != "" {
+			next.status.Problems[listing] = fmt.Sprintf("%s: some of its backups cannot be listed: restic said %q; if "+
+				"`stowage backup list --refresh` does not end this, move that file out of the repository's snapshots",
+				t.subject().Title, found.skipped)
 		}
 	})
 	return found, nil
 }
 
-// connect returns a target's repository and its present contents. It soon gives up on one that does not answer.
-func (s *Service) connect(ctx context.Context, t *target) (*restic.Repository, contents, error) {
+// groupsInProgress returns the groups that are being backed up, and how many have ever begun.
+func (s *Service) groupsInProgress() (writing map[string]bool, begun int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.writing), s.begun
+}
+
+// reach returns a target's repository. It soon gives up on one that does not answer.
+func (s *Service) reach(ctx context.Context, t *target) (*restic.Repository, error) {
 	r, err := s.repository(ctx, t.name, t.settings())
 	if err == nil && r.Directory() == "" {
 		err = withContactTimeout(ctx, r.CheckReadable)
 	}
+	return r, err
+}
+
+// connect returns a target's repository and its present contents.
+func (s *Service) connect(ctx context.Context, t *target) (*restic.Repository, contents, error) {
+	r, err := s.reach(ctx, t)
 	if err != nil {
 		return nil, contents{}, s.listingFailed(ctx, t, err)
 	}

@@ -45,3 +45,14 @@ func FuzzParseContents(f *testing.F) {
 		}
 	})
 }
+
+// Two targets may name one repository, and the other's backup may be complete by the time that this one cleans up.
+func TestDataThatWasBeingWrittenDuringAListingIsNotUnused(t *testing.T) {
+	s := &Service{config: Config{ApplianceID: "ours"}}
+	found := parseContents([]restic.Snapshot{{ID: "data", Tags: s.tags("group", tagBackup+"1")}})
+	require.Equal(t, []string{"data"}, s.unused(found, nil))
+	found.writing = map[string]bool{"group": true}
+	require.Equal(t, nil, s.unused(found, nil))
+	found.writing, found.raced = nil, true
+	require.Equal(t, nil, s.unused(found, nil))
+}

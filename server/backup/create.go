@@ -67,8 +67,8 @@ func (s *Service) CheckTarget(name string) error {
 	return t.requireWritable()
 }
 
-// BackUpScheduled backs up snapshots as one group, and waits for that. It then applies the retention to the backups
-// that this schedule has made of each volume that succeeded.
+// BackUpScheduled backs up snapshots as one group, and waits for that. If all have succeeded, it then applies the
+// retention to the backups that this schedule has made of each volume.
 func (s *Service) BackUpScheduled(
 	ctx context.Context, target, schedule string, snapshotIDs []string, keep Retention,
 ) error {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"stowage.dev/stowage/api"
@@ -118,4 +119,67 @@ func TestACancelledBackupIsNoFailure(t *testing.T) {
 	require.Equal(t, "", f.alarms())
 	require.NoError(t, f.backups.RemoveTarget(f.Ctx, target))
 	require.Equal(t, nil, Got(f.Snapshots.List(f.Ctx, api.SnapshotFilter{}))(t).Items)
+}
+
+func TestABackupWhoseSnapshotIsRefusedFails(t *testing.T) {
+	f := simple(t)
+	f.create("web", api.TypeFile, "one")
+	f.Snapshot("web", "s")
+	_, release := f.Stall(f.Path("default"), "copy")
+	Got(f.Snapshots.Restore(f.Ctx, "web@s"))(t)
+	err := f.tryBackUp("web")
+	release()
+	require.Error(t, err, `volume "web"`, "restor")
+	require.Contains(t, f.alarms(), "its last backup failed")
+}
+
+// restic lists a repository without the snapshots that it cannot read, and reports success.
+func TestABackupWhoseManifestCannotBeReadForAWhileIsKept(t *testing.T) {
+	restictest.Each(t, func(t *testing.T, program string) {
+		f := newFixture(t, program, restictest.Init(t))
+		f.create("web", api.TypeFile, "one")
+		first := f.backUp("web")
+		manifest := f.shell(f.repository, program+` snapshots --no-cache --json --tag manifest |
+			grep -o '"id":"[0-9a-f]*' | cut -c7- | tr -d '\n'`)
+		f.shell(f.repository, "chmod u+w snapshots/*; echo >>snapshots/"+manifest)
+		cache := filepath.Join(f.Config().DataDir, "backup/cache")
+		require.NoError(t, os.RemoveAll(cache))
+		f.beforeRestic(`[ "$2" != forget ] || touch ` + f.repository + "/forgot")
+		_ = f.tryBackUp("web") // Its prune may fail.
+		require.Contains(t, f.alarms(), "cannot be listed")
+
+		f.shell(f.repository, "test ! -e forgot; truncate -s -1 snapshots/"+manifest)
+		require.NoError(t, os.RemoveAll(cache))
+		require.True(t, slices.Contains(f.ids("web"), first.ID), "the first backup is gone")
+	})
+}
+
+func TestAPartOfAGroupExpiresNothing(t *testing.T) {
+	f := simple(t)
+	f.create("db", api.TypeFile, "rows")
+	logs := f.create("logs", api.TypeFile, "lines")
+	backUp := func(name string) error {
+		ids := []string{f.Snapshot("db", name).ID, f.Snapshot("logs", name).ID}
+		return f.backups.BackUpScheduled(f.Ctx, target, "nightly", ids, keepOnlyNewest)
+	}
+	require.NoError(t, backUp("a"))
+	f.shell(f.root(logs), "touch bad")
+	f.beforeRestic("[ ! -e data/bad ] || exit 3")
+	require.Error(t, backUp("b"), "1 of 2 volumes failed")
+	require.Equal(t, 2, len(f.ids("db")))
+}
+
+func TestATargetThatVanishesBetweenTheDataAndTheManifest(t *testing.T) {
+	f := simple(t)
+	f.create("web", api.TypeFile, "one")
+	f.beforeRestic(fmt.Sprintf(`[ ! -d manifest ] || mv %s %[1]s.away`, f.repository))
+	require.Error(t, f.tryBackUp("web"), "its disk is mounted")
+	f.AwaitEvent("backup.failed", "its disk is mounted")
+
+	f.beforeRestic("")
+	f.shell("/", fmt.Sprintf("test ! -e %s && mv %[1]s.away %[1]s", f.repository))
+	require.Equal(t, nil, f.ids("web"))
+	f.backUp("web")
+	require.Equal(t, 2, f.resticSnapshots()) // The data without a manifest is gone.
+	require.Equal(t, "", f.alarms())
 }

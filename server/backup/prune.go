@@ -19,15 +19,17 @@ const keptSettings = 10
 // hundreds of volumes in a row.
 const pruneInterval = time.Hour
 
-// applyRetention deletes the expired backups of the members that have succeeded, and what failures have left. It
-// deletes nothing from a damaged repository, where the older backups may be the good ones.
-func (r *run) applyRetention(ctx context.Context, found contents, succeeded []*member) error {
+// applyRetention deletes the members' expired backups, and what failures have left. It deletes nothing from a damaged
+// repository, where the older backups may be the good ones.
+func (r *run) applyRetention(ctx context.Context, found contents) error {
 	if r.target.requireDeletable() != nil || r.target.status().Damaged {
 		return nil
 	}
 	var expired []entry
-	for _, m := range succeeded {
-		expired = append(expired, r.expired(found.backups, m.entry)...)
+	if len(r.succeeded()) == len(r.members) { // A part of a group must not displace a complete one.
+		for _, m := range r.members {
+			expired = append(expired, r.expired(found.backups, m.entry)...)
+		}
 	}
 	due := r.now().Sub(r.target.status().PrunedAt).Abs() >= pruneInterval
 	return r.deleteBackups(ctx, r.target, r.repository, found, expired, due)
@@ -127,17 +129,16 @@ func (s *Service) unused(found contents, gone map[string]bool) (ids []string) {
 	for _, e := range found.backups {
 		used[e.DataID], used[e.ManifestID] = true, true
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	settingsSeen := 0
+	settingsSeen, complete := 0, found.skipped == "" && !found.raced
 	for _, snapshot := range found.snapshots {
-		ours := tagValue(snapshot, tagAppliance) == s.config.ApplianceID && !s.writing[tagValue(snapshot, tagGroup)]
+		ours := tagValue(snapshot, tagAppliance) == s.config.ApplianceID &&
+			!found.writing[tagValue(snapshot, tagGroup)]
 		if ours && slices.Contains(snapshot.Tags, tagSettings) {
 			if settingsSeen++; settingsSeen <= keptSettings {
 				continue
 			}
 		}
-		if gone[snapshot.ID] || ours && !used[snapshot.ID] {
+		if gone[snapshot.ID] || complete && ours && !used[snapshot.ID] {
 			ids = append(ids, snapshot.ID)
 		}
 	}

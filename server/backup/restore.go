@@ -56,7 +56,7 @@ func (s *Service) restore(ctx, lifetime context.Context, from entry, request api
 		Name: name, Pool: cmp.Or(request.Pool, s.formerPool(ctx, from)), KeepID: request.KeepID, Grants: request.Grants,
 		Origin: fmt.Sprintf("backup %s of %q", from.ID, from.VolumeName), WriteBytes: from.UsedBytes,
 	}
-	r, err := s.repository(ctx, t.name, t.settings())
+	r, err := s.reach(ctx, t)
 	if err == nil {
 		volume.Settings, err = readManifest(ctx, r, from)
 	}
@@ -275,7 +275,7 @@ func (s *Service) ReadFile(ctx context.Context, ref, targetName, file string, w 
 		return err
 	}
 	defer s.release(t)
-	r, err := s.repository(ctx, t.name, t.settings())
+	r, err := s.reach(ctx, t)
 	if err == nil {
 		err = s.withRestoreSlot(ctx, func(ctx context.Context) error {
 			return r.Dump(ctx, from.DataID, path.Join(dataPath, path.Clean("/"+file)), w)

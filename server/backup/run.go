@@ -28,9 +28,10 @@ func (r *run) execute(ctx context.Context, job *jobs.Job) error {
 	r.setWriting(true)
 	found, err := r.saveAll(ctx)
 	r.setWriting(false)
+	delete(found.writing, r.group) // It was listed after its last write.
 	err = r.conclude(ctx, explain(r.target.name, err))
-	if succeeded := r.succeeded(); len(succeeded) > 0 || err == nil {
-		err = cmp.Or(err, r.applyRetention(ctx, found, succeeded))
+	if len(r.succeeded()) > 0 || err == nil {
+		err = cmp.Or(err, r.applyRetention(ctx, found))
 	}
 	return err
 }
@@ -40,7 +41,10 @@ func (r *run) execute(ctx context.Context, job *jobs.Job) error {
 func (r *run) setWriting(writing bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.writing[r.group] = true; !writing {
+	if writing {
+		r.writing[r.group] = true
+		r.begun++
+	} else {
 		delete(r.writing, r.group)
 	}
 }

@@ -25,7 +25,7 @@ func volumeSubject(id, name string) report.Subject {
 // setRunning records that a job has begun, so that the next start can report it if it never ends.
 func (s *Service) setRunning(ctx context.Context, t *target, what activity, volumeIDs []string) {
 	s.observe(ctx, t, func(next *state) {
-		next.status.Running = &running{Appliance: s.config.ApplianceID, Activity: what, VolumeIDs: volumeIDs}
+		next.status.Running = &running{Activity: what, VolumeIDs: volumeIDs}
 		next.status.NeedsPrune = next.status.NeedsPrune || what == pruning
 	})
 }
@@ -51,7 +51,7 @@ func (s *Service) endActivity(ctx context.Context, t *target, what activity, err
 // reportInterrupted records the job that was running at a crash as failed.
 func (s *Service) reportInterrupted(ctx context.Context, t *target) {
 	was := t.status().Running
-	if was == nil || was.Appliance != s.config.ApplianceID {
+	if was == nil {
 		return
 	}
 	problem := fmt.Sprintf("%s: the appliance stopped during a %s; the complete backups are unharmed, and the "+

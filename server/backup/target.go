@@ -57,7 +57,6 @@ type settings struct {
 // status is what has happened to a target.
 type status struct {
 	ListedAt      time.Time  `json:"listed_at"`
-	ListedBy      string     `json:"listed_by"` // Restored settings hold another appliance's status, but not its list.
 	VerifiedAt    *time.Time `json:"verified_at,omitempty"`
 	VerifyTriedAt time.Time  `json:"verify_tried_at,omitzero"`
 	Damaged       bool       `json:"damaged,omitempty"`
@@ -83,7 +82,6 @@ const (
 )
 
 type running struct {
-	Appliance string   `json:"appliance"` // Restored settings may hold another appliance's status.
 	Activity  activity `json:"activity"`
 	VolumeIDs []string `json:"volume_ids,omitempty"`
 }

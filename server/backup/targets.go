@@ -124,7 +124,7 @@ func (s *Service) openOrCreate(
 	if err != nil {
 		return false, err
 	}
-	into.status.ListedAt, into.status.ListedBy = s.now(), s.config.ApplianceID
+	into.status.ListedAt = s.now()
 	switch err := withContactTimeout(ctx, r.CheckReadable); {
 	case errors.Is(err, restic.ErrWrongPassword) && ownPassword:
 		return false, report.Invalid("password",

@@ -77,8 +77,8 @@ func (s *Service) verify(ctx context.Context, t *target, job *jobs.Job, repair b
 	return nil
 }
 
-// Maintain starts the verifies that are due, lists the targets that restored settings have brought, and deletes the
-// snapshots that were kept for volumes that are gone. It leaves a target that is in use for the next call.
+// Maintain starts the verifies that are due, and deletes the snapshots that were kept for volumes that are gone.
+// It leaves a target that is in use for the next call.
 func (s *Service) Maintain(ctx context.Context) {
 	for _, t := range s.all() {
 		s.mu.Lock()
@@ -88,9 +88,6 @@ func (s *Service) Maintain(ctx context.Context) {
 			continue
 		}
 		s.deleteSnapshots(ctx, t, func(snapshot api.Snapshot, _ bool) bool { return s.isOrphan(ctx, snapshot) })
-		if status := t.status(); status.ListedBy != s.config.ApplianceID && status.Problems[listing] == "" {
-			_, _ = s.known(ctx, t.name, true) // A failure becomes the target's problem.
-		}
 		if t.state.Load().isVerifyDue(s.now()) {
 			_, _ = s.Verify(ctx, t.name, api.VerifyBackups{}) // It is refused only if the target has just been removed.
 		}

@@ -40,6 +40,8 @@ var (
 
 	variableName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,127}$`)
 	optionName   = regexp.MustCompile(`^[a-z0-9]{1,32}\.[a-z0-9-]{1,64}$`)
+	// rcloneParameters matches a connection string, such as ":s3,secret_access_key=KEY:bucket".
+	rcloneParameters = regexp.MustCompile(`^:?[^:]*,[^:]*=`)
 	// urlPassword matches up to the last at sign, because people paste passwords without escaping them.
 	urlPassword = regexp.MustCompile(`^(.*?://[^:/]*:)(.*)(@[^@]*)$`)
 
@@ -69,6 +71,9 @@ func CleanAddress(typed string) (string, error) {
 		return filepath.Clean(address), nil
 	case scheme == "local" && filepath.IsAbs(rest):
 		return filepath.Clean(rest), nil
+	case scheme == "rclone" && rcloneParameters.MatchString(rest):
+		return "", errors.New("the parameters in an rclone address would be shown in lists and in rclone's arguments; " +
+			"give them as RCLONE_ variables with --env-file")
 	case slices.Contains(schemes, scheme) && rest != "":
 		return scheme + ":" + rest, nil
 	}

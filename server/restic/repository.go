@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -41,17 +42,21 @@ func (r *Repository) CheckWritable(ctx context.Context) error {
 }
 
 // Snapshots lists the snapshots that have a tag. It takes no lock, so it works while another restic prunes.
-func (r *Repository) Snapshots(ctx context.Context, tag string) ([]Snapshot, error) {
+// restic skips a snapshot that it cannot read, and still succeeds. Skipped then quotes what it said.
+func (r *Repository) Snapshots(ctx context.Context, tag string) (snapshots []Snapshot, skipped string, _ error) {
 	var output bytes.Buffer
 	args := []string{"snapshots", "--no-lock", "--json", "--tag=" + tag}
-	if _, err := r.runOnce(ctx, command{args: args, stdout: &output}); err != nil {
-		return nil, err
+	messages, err := r.runOnce(ctx, command{args: args, stdout: &output})
+	if err != nil {
+		return nil, "", err
 	}
-	var snapshots []Snapshot
+	if strings.Contains(messages, "could not load snapshot") || strings.Contains(messages, `Ignoring "`) {
+		skipped = summarize(messages)
+	}
 	if err := json.Unmarshal(output.Bytes(), &snapshots); err != nil {
-		return nil, fmt.Errorf("restic's list of snapshots cannot be read: %w", err)
+		return nil, "", fmt.Errorf("restic's list of snapshots cannot be read: %w", err)
 	}
-	return snapshots, nil
+	return snapshots, skipped, nil
 }
 
 // Forget removes snapshots by their IDs. Their data stays until [Repository.Prune].

@@ -123,6 +123,8 @@ func TestAccessIsValidated(t *testing.T) {
 		_, err := CleanAddress(typed)
 		require.Error(t, err, "repository")
 	}
+	_, err := CleanAddress("rclone::s3,secret_access_key=hunter2:bucket")
+	require.Error(t, err, "RCLONE_")
 	for _, name := range []string{"LD_PRELOAD", "RESTIC_PASSWORD_COMMAND", "PATH", "AWS_A B"} {
 		require.Error(t, CheckEnv("/a", map[string]string{name: "x"}), "variable")
 	}

@@ -15,6 +15,7 @@ import (
 // stateTables lists the tables that a backup of the appliance's settings leaves out, because they describe this
 // machine, what its pools and targets hold, or the past. Every other table holds settings.
 var stateTables = []string{
+	"backup_targets", // One repository's password must not give the keys to the others, which can delete them.
 	"backups",
 	"events",
 	"pools",

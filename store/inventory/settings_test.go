@@ -11,7 +11,6 @@ import (
 
 // knownSettings lists the tables that someone has decided belong in a backup of the appliance's settings.
 var knownSettings = []string{
-	"backup_targets",
 	"client_groups",
 	"nodes",
 	"receivers",
@@ -54,7 +53,7 @@ func TestSettingsMoveToAnotherInventory(t *testing.T) {
 
 	require.NoError(t, old.ExportSettings(filepath.Join(dir, "export")))
 	export := openForSettings(t, filepath.Join(dir, "export"))
-	for _, wanted := range []int64{2, 0} {
+	for _, wanted := range []int64{1, 0} {
 		added, err := fresh.ImportSettings(export)
 		require.NoError(t, err)
 		require.Equal(t, wanted, added)
@@ -65,6 +64,9 @@ func TestSettingsMoveToAnotherInventory(t *testing.T) {
 	backups, err := export.Backups("usb")
 	require.NoError(t, err)
 	require.Equal(t, nil, backups)
+	targets, err := export.BackupTargets()
+	require.NoError(t, err)
+	require.Equal(t, 0, len(targets)) // They hold secrets that open other repositories.
 }
 
 func TestImportTakesNewTablesAndLeavesOutDanglingRows(t *testing.T) {

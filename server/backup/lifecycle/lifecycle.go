@@ -8,6 +8,7 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/server/storage"
 )
@@ -42,13 +43,17 @@ func (l Volumes) SnapshotGroup(ctx context.Context, id string) (api.SnapshotGrou
 
 // TakeSnapshots implements [backup.Volumes].
 func (l Volumes) TakeSnapshots(ctx context.Context, owner, name string, volumeIDs []string) ([]api.Snapshot, error) {
+	ctx = pools.Patiently(ctx)
 	var request api.CreateSnapshots
 	for _, id := range volumeIDs {
 		request.Snapshots = append(request.Snapshots, api.CreateSnapshot{Volume: id, Name: name, Owner: owner})
 	}
 	if len(volumeIDs) == 1 {
 		snapshot, err := l.Storage.Snapshots.Create(ctx, request.Snapshots[0])
-		return []api.Snapshot{snapshot}, err
+		if err != nil {
+			return nil, err
+		}
+		return []api.Snapshot{snapshot}, nil
 	}
 	group, err := l.Storage.Snapshots.CreateGroup(ctx, request)
 	return group.Snapshots, err
