@@ -53,3 +53,9 @@ func (v Volume) Faults() []Fault {
 	}
 	return v.Cache.Faults
 }
+
+// FaultRestored is the reason of the fault that a successful restore gives the initiators that had not logged out.
+const FaultRestored = "it was restored to a snapshot"
+
+// ProblemNotRestored is in the problem of a volume whose restore has failed.
+const ProblemNotRestored = "it could not be restored, and is as it was"

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -27,8 +28,10 @@ func (c *Client) WaitForVolume(ctx context.Context, volume api.Volume, report fu
 		}
 		volume = next
 	}
-	// A restore that fails leaves the volume ready, as it was, with a problem.
-	if volume.State == api.StateFailed || (restoring && volume.Problem != "") {
+	// A restore that fails leaves the volume ready, as it was, with a problem. One that works may leave a fault.
+	onlyFaulted := strings.Contains(volume.Problem, api.FaultRestored) &&
+		!strings.Contains(volume.Problem, api.ProblemNotRestored)
+	if volume.State == api.StateFailed || (restoring && volume.Problem != "" && !onlyFaulted) {
 		return volume, api.Errorf(api.CodeInternal, "volume %q: %s", volume.Name, volume.Problem)
 	}
 	return volume, nil

@@ -109,6 +109,10 @@ func newSnapshotRestore() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if volume.Problem != "" {
+			s.notef("Warning: %s. If that client has crashed or rebooted, run `stowage volume clear-fault %s`.",
+				volume.Problem, volume.Name)
+		}
 		return showLine(s.printer, volume, "Volume %q is restored to its state at %s.", volume.Name, taken)
 	}))
 }

@@ -60,7 +60,7 @@ func (c *Reconciler) resolveRestore(
 	}
 	r.Pending |= record.PendingCleanup
 	if !restored && cause != nil {
-		r.Problem, r.ProblemAt = fmt.Sprintf("it could not be restored, and is as it was: %v", cause), c.Now()
+		r.Problem, r.ProblemAt = fmt.Sprintf("%s: %v", api.ProblemNotRestored, cause), c.Now()
 	} else {
 		r.Kind().Restored(&r)
 	}
@@ -90,7 +90,7 @@ func (c *Reconciler) cleanUpRestore(_ context.Context, v *catalog.Volume, onDisk
 		return err
 	}
 	if r.State == api.StateRestoring && r.Problem == "" { // An initiator that was cut off still caches the old data.
-		if err := onDisk.FaultLoggedIn(r.Manifest, "it was restored to a snapshot"); err != nil {
+		if err := onDisk.FaultLoggedIn(r.Manifest, api.FaultRestored); err != nil {
 			return err
 		}
 	}
