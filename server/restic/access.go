@@ -72,7 +72,7 @@ func CleanAddress(typed string) (string, error) {
 	case scheme == "local" && filepath.IsAbs(rest):
 		return filepath.Clean(rest), nil
 	case scheme == "rclone" && rcloneParameters.MatchString(rest):
-		return "", errors.New("the parameters in an rclone address would be shown in lists and in rclone's arguments; " +
+		return "", errors.New("the parameters in an rclone address would show in lists and in rclone's arguments; " +
 			"give them as RCLONE_ variables with --env-file")
 	case slices.Contains(schemes, scheme) && rest != "":
 		return scheme + ":" + rest, nil
