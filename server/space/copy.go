@@ -89,7 +89,8 @@ func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, p
 	}
 	err := c.reserveSnapshot(ctx)
 	if onDisk, _ := c.to.Online(); api.CodeOf(err) == api.CodeNoSpace && onDisk != nil {
-		// After a crash, a disk's estimate is a full copy until a snapshot succeeds, and here none ever would.
+		// After a crash, a disk's estimate is a full copy until a snapshot succeeds. A pool without space for a full
+		// copy would therefore refuse every snapshot.
 		if err = onDisk.ResyncBands(ctx, from.Volume.Record().Manifest, previous); err == nil {
 			err = c.reserveSnapshot(ctx)
 		}

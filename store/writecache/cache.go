@@ -2,10 +2,10 @@
 // lost acknowledged writes.
 //
 // In writethrough mode every write is flushed before it is acknowledged. In writeback mode a write may be
-// acknowledged from the page cache, but only while a durable dirty mark names the initiators that are using the
-// disk. An initiator can't tell a reconnect from a reboot of its target, and never repeats a completed write. So
-// when a sync fails, or a mark outlives the page cache, those initiators are faulted: their I/O fails until they
-// have logged out on all paths. A login never ends a fault.
+// acknowledged from the page cache, but only after a dirty mark has been synced: a record of the initiators that may
+// have writes in the page cache. An initiator can't tell a reconnect from a reboot of its target, and never repeats a
+// completed write. So when a sync fails, or a dirty mark is found after the page cache has been lost, those initiators
+// are faulted: their I/O fails until they have logged out on all paths. A login never ends a fault.
 //
 // The sessions, the mark and the faults are stored in one record for each disk. docs/formats.md has its format.
 package writecache
@@ -117,7 +117,7 @@ func (c *Cache) Close() error {
 	close(c.closing)
 	c.flusher.Wait()
 	flushErr := c.disk.Close()
-	// If the save fails, the faults are in the spool, and the mark that remains errs on the safe side.
+	// If the save fails, the faults are in the spool, and a dirty mark that remains can only cause a needless fault.
 	_ = c.update(func(r *record) {
 		if r.Dirty != nil && flushErr != nil {
 			c.faultLocked(fmt.Sprintf("its write cache could not be flushed (%v)", flushErr))
@@ -179,7 +179,7 @@ func (c *Cache) Forget(initiator string) error {
 	})
 }
 
-// update changes the record, applies it to the I/O path, and saves it if it differs. The change holds in memory
+// update changes the record, applies it to the I/O path, and saves it if it differs. The change takes effect in memory
 // even if the save fails.
 func (c *Cache) update(change func(*record)) error {
 	c.mu.Lock()
