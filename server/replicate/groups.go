@@ -225,7 +225,7 @@ func (gs *groups) run(ctx context.Context, id string, t *task, job *jobs.Job) er
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
-	return t.run(ctx, job)
+	return t.run(pools.Patiently(ctx), job)
 }
 
 // end records a task's outcome, and returns the status from before.
