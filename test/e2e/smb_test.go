@@ -53,11 +53,11 @@ func mountCIFS(t *testing.T, guest *rig.Guest, share *api.SMB, options string) g
 	return guestMount{guest, dir, command}
 }
 
-// sambaProcesses lists the processes that use the appliance's smb.conf, and finds its own child among them.
+// sambaProcesses lists the processes that use the appliance's Samba state, and finds its own child among them.
 func sambaProcesses(a *rig.Appliance) (all []int, smbd int) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range paths {
-		if command, _ := os.ReadFile(path); !strings.Contains(string(command), a.DataDir+"/smb/smb.conf") {
+		if command, _ := os.ReadFile(path); !strings.Contains(string(command), a.DataDir+"/smb/") {
 			continue
 		}
 		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
