@@ -187,7 +187,8 @@ func TestAVolumeOverItsSizeTakesNoWrites(t *testing.T) {
 	_, err := fmt.Sscanf(advice, "%dMiB", &mebibytes)
 	must(t, err)
 	a.Change(func(e *access.Export) { e.SizeBytes = (mebibytes + 1) << 20 }) // One more, for what followed the walk.
-	r.works(here, "a", "del large; !touch empty; put empty")
+	must(t, os.WriteFile(filepath.Join(r.store.Dir, "empty"), nil, 0o644))
+	r.works(here, "a", "del large; put empty")
 	await(t, "the idle volume is closed", func() bool { return a.Users() == 0 })
 }
 

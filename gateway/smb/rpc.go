@@ -34,6 +34,7 @@ const (
 // rpcConf is a format string that takes the state directory, and follows the global settings. With an interface that
 // does not exist, the helper listens on no TCP port.
 const rpcConf = `interfaces = none
+log file = %[1]s/samba/log.rpc
 access based share enum = yes
 include = %[1]s/listing.conf
 `
