@@ -57,5 +57,6 @@ type EventFilter struct {
 	Paging
 	Volume   string   `query:"volume" maxLength:"63"`
 	Severity Severity `query:"severity" enum:"info,warning,error" doc:"The lowest severity to list."`
+	Search   string   `query:"search" maxLength:"253" doc:"A part of the message, or a whole kind, token or volume ID."`
 	After    int64    `query:"after" minimum:"0" doc:"List only the events whose ID is above this one."`
 }

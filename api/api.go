@@ -17,6 +17,8 @@ const (
 type Paging struct {
 	Limit  int    `query:"limit" minimum:"0" maximum:"1000" doc:"The number of items on the page. Default: 100."`
 	Cursor string `query:"cursor" maxLength:"1024" doc:"The next_cursor of the previous page."`
+	// WithTotal asks for [Page.Total], which may cost a pass over the whole list. Clients cannot set it.
+	WithTotal bool `json:"-"`
 }
 
 // Size returns how many items the page may hold.
@@ -40,6 +42,8 @@ func BadCursor() *Error {
 type Page[T any] struct {
 	Items      []T    `json:"items" nullable:"false"`
 	NextCursor string `json:"next_cursor,omitempty" doc:"Absent on the last page."`
+	// Total is the number of items on all pages together, if [Paging.WithTotal] asked for it.
+	Total int `json:"-"`
 }
 
 // Info describes the appliance, and the caller as the appliance sees it.

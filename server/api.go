@@ -108,7 +108,7 @@ func (s *apiServer) routes() http.Handler {
 		Storage: s.storage, Tokens: s.tokens, Access: s.access, Logger: s.log, Version: s.version,
 		Failover: s.standby.Status,
 		Backups:  s.backups, Replication: s.replication,
-		ExternalURL: s.config.ExternalURL, Schedules: s.schedules,
+		ExternalURL: s.config.ExternalURL, Schedules: s.schedules, ApplianceID: s.id.String(),
 	})
 	s.every("the web UI's charts", web.SampleEvery, ui.Sample)
 	mux.Handle("/", ui)

@@ -39,8 +39,8 @@ func (s *Site) createBackup(v *visit) (*form, error) {
 		Intro: "Clients keep working. Stowage takes a snapshot, and keeps it until the next backup to this target.",
 		apply: func(f *form) (notice, error) {
 			request := api.CreateBackup{Sources: []string{volume.ID}, Target: f.text("target")}
-			_, err := s.config.Backups.Create(v.ctx, request)
-			return noticef("The backup of “%s” has started.", volume.Name), err
+			started, err := s.config.Backups.Create(v.ctx, request)
+			return noticef("The backup of “%s” has started.", volume.Name).until(started.Job), err
 		},
 	}
 	if len(to.Choices) == 0 {
@@ -85,7 +85,8 @@ func (s *Site) restoreBackup(v *visit) (*form, error) {
 			if err == nil {
 				f.Back = volumePath(volume)
 			}
-			return noticef("Volume “%s” is being restored.", volume.Name), err
+			started := noticef("Volume “%s” is being restored.", volume.Name)
+			return s.untilCopied(v, started, volume.ID, api.StateRestoring), err
 		},
 	}, err
 }
@@ -96,8 +97,8 @@ func (s *Site) deleteBackup(v *visit) (*form, error) {
 		Title: "Delete a backup of " + backup.VolumeName, Submit: "Delete backup", Back: "/backups",
 		Intro: "It holds " + describeBackup(backup) + ". This can’t be undone.",
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Backups.Delete(v.ctx, v.PathValue("backup"), backup.Target)
-			return noticef("The backup is being deleted."), err
+			job, err := s.config.Backups.Delete(v.ctx, v.PathValue("backup"), backup.Target)
+			return noticef("The backup is being deleted.").until(job), err
 		},
 	}).confirmed(backup.VolumeName), err
 }
@@ -182,7 +183,7 @@ func (s *Site) addBackupTarget(v *visit) (*form, error) {
 func (s *Site) editBackupTarget(v *visit) (*form, error) {
 	target, err := s.config.Backups.Target(v.ctx, v.PathValue("target"))
 	const unchanged = "Leave it empty to keep what is set. "
-	return &form{
+	return (&form{
 		Title: "Edit backup target " + target.Name, Submit: "Save", Back: targetsPath, Intro: target.Repository,
 		Fields: backupTargetFields(target.BackupTargetSettings, unchanged+"The repository must accept it already.",
 			unchanged+strings.Join(target.EnvNames, ", ")),
@@ -204,7 +205,7 @@ func (s *Site) editBackupTarget(v *visit) (*form, error) {
 			_, err = s.config.Backups.UpdateTarget(v.ctx, target.Name, request)
 			return noticef("Backup target “%s” is changed.", target.Name), err
 		},
-	}, err
+	}).edits(fmt.Sprintf("backup target %q", target.Name)), err
 }
 
 func (s *Site) verifyBackups(v *visit) (*form, error) {
@@ -215,9 +216,9 @@ func (s *Site) verifyBackups(v *visit) (*form, error) {
 		Fields: []*field{{Name: "repair", Label: "If some is damaged", Kind: checkboxField,
 			Choices: []choice{{"yes", "Remove it, so that backups store it again"}}}},
 		apply: func(f *form) (notice, error) {
-			_, err := s.config.Backups.Verify(v.ctx, target.Name,
+			job, err := s.config.Backups.Verify(v.ctx, target.Name,
 				api.VerifyBackups{Repair: f.field("repair").Has("yes")})
-			return noticef("Backup target “%s” is being verified.", target.Name), err
+			return noticef("Backup target “%s” is being verified.", target.Name).until(job), err
 		},
 	}, err
 }
@@ -246,7 +247,8 @@ func (s *Site) restoreAllBackups(v *visit) (*form, error) {
 				Appliance: f.text("appliance"), Group: f.text("group"), Suffix: f.text("suffix"), Pool: f.text("pool"),
 				Grants: f.field("keep").Has("grants"),
 			})
-			return noticef("Volumes that are being restored: %d.", len(plan.Backups)).with(plan.Notes...), err
+			return noticef("Volumes that are being restored: %d.", len(plan.Backups)).with(plan.Notes...).
+				until(plan.Job), err
 		},
 	}, err
 }

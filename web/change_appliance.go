@@ -5,16 +5,27 @@ import (
 	"strconv"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/removal"
 	"stowage.dev/stowage/server/report"
 )
+
+const overcommitHint = "How much may be provisioned, as a multiple of the pool's capacity. " +
+	"Above 1, the pool can fill up before its volumes do."
+
+// addedPool says what adding a pool did.
+var addedPool = map[pools.Outcome]string{
+	pools.Created:   "is added, as a new and empty pool.",
+	pools.TakenOver: "is added. The directory held a pool already, which this appliance has taken over.",
+	pools.Moved:     "is found at its new path, and keeps its settings.",
+	pools.Unchanged: "was added before, so nothing has changed.",
+}
 
 func overcommitField(value float64) *field {
 	return &field{
 		Name: "overcommit", Label: "Overcommit", Kind: textField, Required: true,
 		Values: []string{strconv.FormatFloat(value, 'f', -1, 64)},
-		Hint: "How much may be provisioned, as a multiple of the pool's capacity. " +
-			"Above 1, the pool can fill up before its volumes do.",
+		Hint:   overcommitHint,
 	}
 }
 
@@ -26,7 +37,10 @@ func (s *Site) addPool(v *visit) (*form, error) {
 		Fields: []*field{
 			nameField("fast"),
 			{Name: "path", Label: "Path on the appliance", Kind: textField, Required: true, Example: "/srv/fast"},
-			overcommitField(1),
+			{
+				Name: "overcommit", Label: "Overcommit", Kind: textField, Example: "1",
+				Hint: overcommitHint + " If left empty, it is 1, and a pool that has moved keeps its own.",
+			},
 			{
 				Name: "projects", Label: "Project IDs", Kind: textField, Example: "100000-199999",
 				Hint: "The range that the pool may use for quotas. " +
@@ -36,16 +50,18 @@ func (s *Site) addPool(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			request := api.AddPool{Name: f.text("name"), Path: f.text("path")}
 			var err error
-			if request.Overcommit, err = f.number("overcommit"); err != nil {
-				return notice{}, err
+			if f.text("overcommit") != "" {
+				if request.Overcommit, err = f.number("overcommit"); err != nil {
+					return notice{}, err
+				}
 			}
 			if text := f.text("projects"); text != "" {
 				if request.Projects, err = api.ParseProjectRange(text); err != nil {
 					return notice{}, err
 				}
 			}
-			pool, err := s.config.Storage.Pools.Add(v.ctx, request)
-			return noticef("Pool “%s” is added.", pool.Name).with(pool.Problem).with(pool.Warnings...), err
+			pool, how, err := s.config.Storage.Pools.AddWithOutcome(v.ctx, request)
+			return noticef("Pool “%s” %s", pool.Name, addedPool[how]).with(pool.Problem).with(pool.Warnings...), err
 		},
 	}, nil
 }
@@ -80,11 +96,11 @@ func (s *Site) removePool(v *visit) (*form, error) {
 		return nil, err
 	}
 	dropped, err := removal.DroppedWithPool(v.ctx, s.config.Storage.Reader(), pool)
-	if api.CodeOf(err) == api.CodeInUse {
-		return &form{
-			Title: "Remove pool " + pool.Name, Back: "/pools", Error: err.Error(),
-			apply: func(*form) (notice, error) { return notice{}, err },
-		}, nil
+	if err == nil {
+		err = s.config.Storage.Pools.CheckNotNeededAsDefault(pool.Name)
+	}
+	if code := api.CodeOf(err); code == api.CodeInUse || code == api.CodePrecondition {
+		return refusedForm("Remove pool "+pool.Name, "/pools", err), nil
 	}
 	return (&form{
 		Title: "Remove pool " + pool.Name, Submit: "Remove pool", Back: "/pools",

@@ -113,7 +113,7 @@ func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, erro
 		return notice{}, err
 	}
 	f.Back = volumePath(volume)
-	return volumeNotice(volume, "is ready"), nil
+	return s.untilCopied(v, volumeNotice(volume, "is ready"), volume.ID, volume.State), nil
 }
 
 func (s *Site) createVolume(v *visit) (*form, error) {

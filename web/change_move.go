@@ -29,8 +29,8 @@ func (s *Site) moveVolume(v *visit) (*form, error) {
 		Intro: "Its snapshots move too, and it keeps its ID, its grants and its secrets. " +
 			api.MoveNotice(volume.Type),
 		apply: func(f *form) (notice, error) {
-			_, err := s.config.Storage.Moves.Move(v.ctx, volume.ID, api.MoveVolume{Pool: f.text("pool")})
-			return noticef("Volume “%s” is being moved.", volume.Name), err
+			job, err := s.config.Storage.Moves.Move(v.ctx, volume.ID, api.MoveVolume{Pool: f.text("pool")})
+			return noticef("Volume “%s” is being moved.", volume.Name).until(job), err
 		},
 	}, err
 }
@@ -47,11 +47,11 @@ func (s *Site) drainPool(v *visit) (*form, error) {
 			" " +
 			api.MoveNotice(api.TypeFile),
 		apply: func(f *form) (notice, error) {
-			_, err := s.config.Storage.Moves.Drain(v.ctx, pool.ID, api.DrainPool{To: f.text("to")})
+			job, err := s.config.Storage.Moves.Drain(v.ctx, pool.ID, api.DrainPool{To: f.text("to")})
 			if err == nil {
 				f.Back = "/jobs"
 			}
-			return noticef("Pool “%s” is being drained.", pool.Name), err
+			return noticef("Pool “%s” is being drained.", pool.Name).until(job), err
 		},
 	}, err
 }

@@ -93,27 +93,38 @@ func (s *Site) createSnapshot(v *visit) (*form, error) {
 			snapshot, err := s.config.Storage.Snapshots.Create(v.ctx, api.CreateSnapshot{
 				Volume: volume.ID, Name: f.text("name"), MustBeNew: true,
 			})
-			return snapshotNotice(snapshot), err
+			return s.untilCopied(v, snapshotNotice(snapshot), volume.ID, snapshot.State), err
 		},
 	}, err
 }
 
 func (s *Site) restoreSnapshot(v *visit) (*form, error) {
 	snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, v.PathValue("snapshot"))
+	if err != nil {
+		return nil, err
+	}
+	title, back := "Restore "+snapshotName(snapshot), s.snapshotHome(v, snapshot)
+	if err := s.config.Storage.Snapshots.CheckRestore(v.ctx, snapshot.ID); err != nil {
+		return refusedForm(title, back, err), nil
+	}
 	return (&form{
-		Title: "Restore " + snapshotName(snapshot), Submit: "Restore", Back: s.snapshotHome(v, snapshot),
+		Title: title, Submit: "Restore", Back: back, Warning: s.connectedWarning(v, snapshot.VolumeID),
 		Intro: fmt.Sprintf("Everything written to “%s” since %s is lost. "+
 			"To keep it, take a snapshot first, or clone this one instead.",
 			snapshot.VolumeName, snapshot.CreatedAt.UTC().Format("2 January 2006, 15:04 UTC")),
 		apply: func(*form) (notice, error) {
 			volume, err := s.config.Storage.Snapshots.Restore(v.ctx, snapshot.ID)
-			return volumeNotice(volume, "is restored"), err
+			return s.untilCopied(v, volumeNotice(volume, "is restored"), volume.ID, volume.State), err
 		},
 	}).confirmed(snapshot.VolumeName), err
 }
 
 func (s *Site) deleteSnapshot(v *visit) (*form, error) {
 	snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, v.PathValue("snapshot"))
+	if snapshot.Held {
+		return refusedForm("Delete "+snapshotName(snapshot), s.snapshotHome(v, snapshot),
+			api.Errorf(api.CodePrecondition, "the snapshot is held against deletion; release it first")), nil
+	}
 	return (&form{
 		Title: "Delete " + snapshotName(snapshot), Submit: "Delete snapshot", Back: s.snapshotHome(v, snapshot),
 		Intro: "This frees " + api.FormatSize(snapshot.UsedBytes) + ". Snapshots don’t go to the trash, so it can’t " +

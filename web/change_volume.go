@@ -30,6 +30,22 @@ func volumeNotice(volume api.Volume, success string) notice {
 	return noticef("Volume “%s” %s.", volume.Name, outcome).with(volume.Problem)
 }
 
+// connectedWarning tells the user of a form that needs an unused volume that a client is using it, or returns "".
+func (s *Site) connectedWarning(v *visit, volumeID string) string {
+	connections, err := s.config.Storage.Exports.Connections(v.ctx,
+		api.ConnectionFilter{Paging: api.Paging{Limit: 1}, Volume: volumeID})
+	if err != nil || len(connections.Items) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("The volume is in use by %s. Disconnect its clients first.", connections.Items[0].Address)
+}
+
+// describeDeleted tells a volume in the trash from others of its name.
+func describeDeleted(volume api.Volume) string {
+	return fmt.Sprintf("This is the volume with the ID %s, which was created at %s and holds %s. ", volume.ID,
+		exactTime(volume.CreatedAt), api.FormatSize(volume.UsedBytes))
+}
+
 func (s *Site) resizeVolume(v *visit) (*form, error) {
 	volume, err := s.volumeOf(v)
 	hint := "A disk can only grow. Grow the filesystem on it afterwards."
@@ -73,7 +89,7 @@ func (s *Site) deleteVolume(v *visit) (*form, error) {
 	}
 	return (&form{
 		Title: "Delete " + volume.Name, Submit: "Delete volume", Back: volumePath(volume),
-		Intro: intro + " Its snapshots are kept.",
+		Intro: intro + " Its snapshots are kept.", Warning: s.connectedWarning(v, volume.ID),
 		apply: func(f *form) (notice, error) {
 			if err := s.config.Storage.Volumes.Delete(v.ctx, volume.ID); err != nil {
 				return notice{}, err
@@ -103,7 +119,7 @@ func (s *Site) undeleteVolume(v *visit) (*form, error) {
 	volume, err := s.deletedVolumeOf(v)
 	return &form{
 		Title: "Undelete " + volume.Name, Submit: "Undelete", Back: "/trash",
-		Intro: "It comes back with its data, its ID and its grants.",
+		Intro: describeDeleted(volume) + "It comes back with its data, its ID and its grants.",
 		Fields: []*field{{
 			Name: "as", Label: "Name", Kind: textField, Required: true, Values: []string{volume.Name},
 			Hint: "Change it if another volume has taken it.",
@@ -130,7 +146,7 @@ func (s *Site) purgeVolume(v *visit) (*form, error) {
 		intro = "The volume can’t be undeleted afterwards. " + kept
 	}
 	return (&form{
-		Title: "Purge " + volume.Name, Intro: intro, Submit: "Purge volume", Back: "/trash",
+		Title: "Purge " + volume.Name, Intro: describeDeleted(volume) + intro, Submit: "Purge volume", Back: "/trash",
 		apply: func(*form) (notice, error) {
 			return noticef("Volume “%s” is purged.", volume.Name), s.config.Storage.Volumes.Purge(v.ctx, volume.ID)
 		},

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strconv"
@@ -19,13 +20,14 @@ type change struct {
 
 // form describes one change.
 type form struct {
-	Title  string
-	Intro  string
-	Fields []*field
-	Submit string // Empty if the change is not possible, which Error explains.
-	Danger bool
-	Back   string // The page to go to after Cancel or a success. apply may change it.
-	Error  string // An error that belongs to no field.
+	Title   string
+	Intro   string
+	Warning string // What may stand in the way of the change.
+	Fields  []*field
+	Submit  string // Empty if the change is not possible, which Error explains.
+	Danger  bool
+	Back    string // The page to go to after Cancel or a success. apply may change it.
+	Error   string // An error that belongs to no field.
 
 	confirm string                      // The name that a destructive step asks for.
 	apply   func(*form) (notice, error) // Makes the change.
@@ -77,6 +79,16 @@ func (f *form) confirmed(name string) *form {
 	return f
 }
 
+// refusedForm stands in for a form whose change is certain to be refused, and says why before anything is typed.
+func refusedForm(title, back string, why error) *form {
+	return &form{
+		Title: title, Back: back, Error: why.Error(), apply: func(*form) (notice, error) { return notice{}, why },
+	}
+}
+
+// Nonce returns a new value for [nonceField].
+func (*form) Nonce() string { return rand.Text() }
+
 func (c change) show(v *visit) error {
 	f, err := c.form(v)
 	if err == nil {
@@ -89,9 +101,19 @@ func (c change) submit(v *visit) error {
 	if err := v.ParseForm(); err != nil {
 		return api.Errorf(api.CodeTooLarge, "the form is damaged or over %s; shorten it", api.FormatSize(maxFormBytes))
 	}
+	done, err := v.session.sent.of(v).once(v, func() (*outcome, error) { return c.apply(v) })
+	if done != nil {
+		v.session.notice.Store(&done.notice)
+		v.site.redirect(v.w, v.Request, done.next)
+	}
+	return err
+}
+
+// apply makes the change. If the change is refused, apply shows the form again, and returns no outcome and no error.
+func (c change) apply(v *visit) (*outcome, error) {
 	f, err := c.form(v)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, field := range f.Fields {
 		field.Values = v.PostForm[field.Name]
@@ -103,9 +125,7 @@ func (c change) submit(v *visit) error {
 		done, err = f.apply(f)
 	}
 	if err == nil {
-		v.session.notice.Store(&done)
-		v.site.redirect(v.w, v.Request, f.Back)
-		return nil
+		return &outcome{done, f.Back}, nil
 	}
 	problem := v.site.problemOf(v.Request, err)
 	if field := f.field(problem.Field); field != nil {
@@ -114,7 +134,7 @@ func (c change) submit(v *visit) error {
 		f.Error = problem.Detail
 	}
 	v.renderAs(problem.Status, "form", f.Title, f)
-	return nil
+	return nil, nil
 }
 
 // field finds a field by its name, or by a path into it such as "grants[1].who". It may return nil.
@@ -173,16 +193,4 @@ func (f *form) labels() (map[string]string, error) {
 		}
 	}
 	return labels, nil
-}
-
-func noticef(format string, args ...any) notice { return notice{Text: fmt.Sprintf(format, args...)} }
-
-// with adds the problems that are not empty to n.
-func (n notice) with(problems ...string) notice {
-	for _, problem := range problems {
-		if problem != "" {
-			n.Problems = append(n.Problems, problem)
-		}
-	}
-	return n
 }

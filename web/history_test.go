@@ -55,10 +55,10 @@ func TestHistoryKeepsOneHourAndNothingOfAQuietOrDeletedVolume(t *testing.T) {
 
 func TestSessionsEndAndAreBoundedForEachToken(t *testing.T) {
 	now := time.Now()
-	s := newSessions(func() time.Time { now = now.Add(time.Second); return now })
+	s := newSessions("id", func() time.Time { now = now.Add(time.Second); return now })
 	alive := func(key string) bool {
 		request := httptest.NewRequest(http.MethodGet, "/", nil)
-		request.AddCookie(&http.Cookie{Name: cookieName, Value: key})
+		request.AddCookie(&http.Cookie{Name: s.cookieName, Value: key})
 		return s.find(request) != nil
 	}
 	admin, first := s.begin("admin"), s.begin("viewer")

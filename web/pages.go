@@ -9,9 +9,12 @@ import (
 )
 
 const (
-	recentEvents   = 8
-	busiestVolumes = 5
-	alarmsShown    = 10
+	recentEvents    = 8
+	busiestVolumes  = 5
+	alarmsShown     = 10
+	recentSnapshots = 10
+
+	newestFirst = "-created"
 )
 
 type overviewData struct {
@@ -115,7 +118,9 @@ func (s *Site) volumePage(v *visit) error {
 	if err != nil {
 		return err
 	}
-	data.Snapshots, err = storage.Snapshots.List(v.ctx, api.SnapshotFilter{Paging: first, Volume: volume.ID})
+	data.Snapshots, err = storage.Snapshots.List(v.ctx, api.SnapshotFilter{
+		Paging: api.Paging{Limit: recentSnapshots, WithTotal: true}, Volume: volume.ID, Sort: newestFirst,
+	})
 	if err != nil {
 		return err
 	}
@@ -135,23 +140,42 @@ func show[Data any](v *visit, name, title string, data Data, err error) error {
 func (v *visit) volumeFilter(deleted bool) api.VolumeFilter {
 	return api.VolumeFilter{
 		Paging: v.paging(), Deleted: deleted, Search: trimPasted(v.FormValue("search")), Pool: v.FormValue("pool"),
-		Sort: v.FormValue("sort"), Selector: v.FormValue("selector"), Client: v.FormValue("client"),
+		Sort: v.FormValue("sort"), Selector: trimPasted(v.FormValue("selector")),
+		Client: trimPasted(v.FormValue("client")),
 	}
 }
 
+type volumeListData struct {
+	api.Page[api.Volume]
+	Filtered bool
+	Problem  string // What is wrong with the filter.
+}
+
+// listVolumes reports a mistyped filter on the page itself, where the user can correct it.
+func (s *Site) listVolumes(v *visit, deleted bool) (volumeListData, error) {
+	filter := v.volumeFilter(deleted)
+	page, err := s.config.Storage.Volumes.List(v.ctx, filter)
+	data := volumeListData{Page: page, Filtered: filter.Search+filter.Pool+filter.Selector+filter.Client != ""}
+	if code := api.CodeOf(err); data.Filtered &&
+		(code == api.CodeInvalid || code == api.CodeNotFound || code == api.CodeNodeNotFound) {
+		data.Problem, err = err.Error(), nil
+	}
+	return data, err
+}
+
 func (s *Site) volumeList(v *visit) error {
-	page, err := s.config.Storage.Volumes.List(v.ctx, v.volumeFilter(false))
-	return show(v, "volumes", "Volumes", page, err)
+	data, err := s.listVolumes(v, false)
+	return show(v, "volumes", "Volumes", data, err)
 }
 
 func (s *Site) trashList(v *visit) error {
-	page, err := s.config.Storage.Volumes.List(v.ctx, v.volumeFilter(true))
-	return show(v, "trash", "Trash", page, err)
+	data, err := s.listVolumes(v, true)
+	return show(v, "trash", "Trash", data, err)
 }
 
 func (s *Site) snapshotList(v *visit) error {
 	page, err := s.config.Storage.Snapshots.List(v.ctx, api.SnapshotFilter{
-		Paging: v.paging(), Volume: v.FormValue("volume"),
+		Paging: v.paging(), Volume: v.FormValue("volume"), Sort: newestFirst,
 	})
 	return show(v, "snapshots", "Snapshots", page, err)
 }
@@ -176,6 +200,7 @@ func (s *Site) nodeList(v *visit) error {
 func (s *Site) eventList(v *visit) error {
 	page, err := s.config.Storage.Events(v.ctx, api.EventFilter{
 		Paging: v.paging(), Volume: v.FormValue("volume"), Severity: api.Severity(v.FormValue("severity")),
+		Search: trimPasted(v.FormValue("search")),
 	})
 	return show(v, "events", "Events", page, err)
 }

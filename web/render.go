@@ -18,8 +18,12 @@ import (
 	"stowage.dev/stowage/server/auth"
 )
 
-// liveHeader marks the script's refreshes, which must not consume a pending notice.
-const liveHeader = "Stowage-Live"
+const (
+	// liveHeader marks the script's refreshes, which must not consume a pending notice.
+	liveHeader = "Stowage-Live"
+	// jobHeader names the job that the notice on the refreshed page is about.
+	jobHeader = "Stowage-Job"
+)
 
 // rootedLink matches the start of a link, in a template's source, that begins at the root of the web UI.
 var rootedLink = regexp.MustCompile(`\b(href|src|action)="/`)
@@ -35,6 +39,7 @@ func parseTemplates(prefix string) *template.Template {
 		"count":    func(n int64) string { return humanize.Comma(n) },
 		"ago":      humanize.Time,
 		"stamp":    func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
+		"exact":    exactTime,
 		"percent":  percent,
 		"sentence": sentence,
 		"lines":    func(lines []string) string { return strings.Join(lines, "\n") },
@@ -59,7 +64,8 @@ type frame struct {
 	Data    any
 	Content template.HTML
 
-	url *url.URL // As the browser sees it, with the path of a reverse proxy.
+	url   *url.URL // As the browser sees it, with the path of a reverse proxy.
+	visit *visit
 }
 
 // May reports whether to show the controls for an action. A misspelt action fails the page instead of hiding them.
@@ -68,6 +74,11 @@ func (f frame) May(action auth.Action) (bool, error) {
 		return false, fmt.Errorf("there is no action %q", action)
 	}
 	return f.Caller.May(action), nil
+}
+
+// CanRestore reports whether to offer the restore of a snapshot.
+func (f frame) CanRestore(snapshotID string) bool {
+	return f.visit.site.config.Storage.Snapshots.CheckRestore(f.visit.ctx, snapshotID) == nil
 }
 
 // With returns the frame for a shared template that takes other data.
@@ -81,12 +92,11 @@ func (f frame) Query(key string) string { return f.url.Query().Get(key) }
 
 // Link returns the page's address with one parameter changed. Any change starts from the first page.
 func (f frame) Link(key, value string) string {
-	query := f.url.Query()
-	query.Del("cursor")
+	query := f.firstPageQuery()
 	if query.Del(key); value != "" {
 		query.Set(key, value)
 	}
-	return (&url.URL{Path: f.url.Path, RawQuery: query.Encode()}).String()
+	return f.withQuery(query)
 }
 
 // column is the heading of a column that sorts a list.
@@ -102,6 +112,8 @@ func (f frame) Column(key, label string) column {
 		return column{label, f.Link("sort", "-"+key), "ascending"}
 	case sort == "-"+key:
 		return column{label, f.Link("sort", key), "descending"}
+	case key == "used": // The fullest volumes are the ones to look for.
+		return column{label, f.Link("sort", "-"+key), "none"}
 	default:
 		return column{label, f.Link("sort", key), "none"}
 	}
@@ -115,9 +127,7 @@ func (v *visit) renderAs(status int, name, title string, data any) {
 		Title: title, Section: section(v.URL.Path), Version: v.site.config.Version, Caller: v.caller, Data: data,
 		url: &url.URL{Path: v.site.config.ExternalURL.prefix + v.URL.Path, RawQuery: v.URL.RawQuery},
 	}
-	if v.session != nil && v.Header.Get(liveHeader) == "" {
-		f.Notice = v.session.notice.Swap(nil)
-	}
+	f.Notice, f.visit = v.pendingNotice(), v
 	var content, document bytes.Buffer
 	err := v.site.templates().ExecuteTemplate(&content, name, f)
 	if err == nil {
@@ -155,9 +165,7 @@ func section(path string) string {
 	}
 }
 
-func (v *visit) paging() api.Paging {
-	return api.Paging{Limit: rowsPerPage, Cursor: v.FormValue("cursor")}
-}
+func exactTime(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
 
 func formatRate(bytesPerSecond float64) string { return api.FormatSize(int64(bytesPerSecond)) + "/s" }
 
@@ -168,8 +176,9 @@ func percent(part, total int64) string {
 	return fmt.Sprintf("%.0f%%", min(100, 100*float64(part)/float64(total)))
 }
 
-// sentence capitalizes the first letter of a message.
+// sentence words a message for a page, and capitalizes its first letter.
 func sentence(text string) string {
+	text = forPage(text)
 	if text == "" || text[0] < 'a' || text[0] > 'z' {
 		return text
 	}

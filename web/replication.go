@@ -30,9 +30,8 @@ func (s *Site) createReplication(v *visit) (*form, error) {
 	}
 	f := &form{Title: "Replicate volumes", Submit: "Replicate", Back: replicationsPath}
 	if len(peer.Choices) == 0 {
-		f.Submit, f.Error = "", "there is no peer yet; add the appliance for the replicas under Peers"
-		f.apply = func(*form) (notice, error) { return notice{}, api.Errorf(api.CodePrecondition, "%s", f.Error) }
-		return f, nil
+		return refusedForm(f.Title, f.Back, api.Errorf(api.CodePrecondition,
+			"there is no peer yet; add the appliance for the replicas under Peers")), nil
 	}
 	shown, err := s.config.Replication.Get(v.ctx, v.URL.Query().Get("volume"))
 	if err != nil {
@@ -77,8 +76,8 @@ func (s *Site) syncReplication(v *visit) (*form, error) {
 		Title: "Replicate " + groupNames(r) + " now", Submit: "Replicate now", Back: replicationsPath,
 		Intro: "The replica receives all that has been written so far.",
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Replication.Sync(v.ctx, r.VolumeID)
-			return noticef("A transfer of “%s” has started.", r.Volume), err
+			job, err := s.config.Replication.Sync(v.ctx, r.VolumeID)
+			return noticef("A transfer of “%s” has started.", r.Volume).until(job), err
 		},
 	}, err
 }
@@ -111,8 +110,9 @@ func (s *Site) promoteVolume(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			request := api.Promote{Force: f.field("force").Has("force")}
 			promotion, err := s.config.Replication.Promote(v.ctx, r.VolumeID, request)
-			return noticef("The promotion has started. Once it has ended: %s",
-				strings.Join(promotion.Sentences(), " ")), err
+			started := noticef("The promotion has started.").until(promotion.Job)
+			started.Detail = "Once it has succeeded: " + strings.Join(promotion.Sentences(), " ")
+			return started, err
 		},
 	}).confirmed(r.Volume), err
 }

@@ -161,8 +161,8 @@ func (s *Site) runSchedule(v *visit) (*form, error) {
 		Title: "Run " + schedule.Name + " now", Submit: "Run", Back: schedulePath(schedule),
 		Intro: "The run takes snapshots and then deletes those that have expired, as every run does.",
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Schedules.Run(v.ctx, v.caller, schedule.Name)
-			return noticef("Schedule “%s” has started a run.", schedule.Name), err
+			job, err := s.config.Schedules.Run(v.ctx, v.caller, schedule.Name)
+			return noticef("Schedule “%s” has started a run.", schedule.Name).until(job), err
 		},
 	}, err
 }

@@ -6,12 +6,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"stowage.dev/stowage/server/auth"
 )
 
 const (
-	cookieName      = "stowage_session"
 	sessionLifetime = 12 * time.Hour
 	// sessionsPerToken is a limit for each token, so that a viewer can't sign an admin out.
 	sessionsPerToken = 100
@@ -22,25 +19,21 @@ type session struct {
 	token  string
 	ends   time.Time
 	notice atomic.Pointer[notice] // For the next page.
-}
-
-// notice is the outcome of a change. It is shown once, on the next page.
-type notice struct {
-	Text     string
-	Problems []string // What failed or needs attention. With any, the banner is a warning.
-	Secret   string
+	sent   submissions
 }
 
 // sessions lives in memory: a restart signs everyone out.
 type sessions struct {
 	now func() time.Time
+	// cookieName holds the appliance's ID, because a browser shares its cookies among all ports of a host.
+	cookieName string
 
 	mu    sync.Mutex // Guards byKey.
 	byKey map[string]*session
 }
 
-func newSessions(now func() time.Time) *sessions {
-	return &sessions{now: now, byKey: map[string]*session{}}
+func newSessions(applianceID string, now func() time.Time) *sessions {
+	return &sessions{now: now, cookieName: "stowage_session_" + applianceID, byKey: map[string]*session{}}
 }
 
 // begin creates a session. It also drops expired sessions, and the token's oldest session if it has too many.
@@ -67,7 +60,7 @@ func (s *sessions) begin(token string) (key string) {
 }
 
 func (s *sessions) find(r *http.Request) *session {
-	cookie, err := r.Cookie(cookieName)
+	cookie, err := r.Cookie(s.cookieName)
 	if err != nil {
 		return nil
 	}
@@ -80,7 +73,7 @@ func (s *sessions) find(r *http.Request) *session {
 }
 
 func (s *sessions) end(r *http.Request) {
-	if cookie, err := r.Cookie(cookieName); err == nil {
+	if cookie, err := r.Cookie(s.cookieName); err == nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.byKey, cookie.Value)
@@ -89,33 +82,7 @@ func (s *sessions) end(r *http.Request) {
 
 func (s *Site) setCookie(w http.ResponseWriter, r *http.Request, key string, maxAge int) {
 	http.SetCookie(w, &http.Cookie{
-		Name: cookieName, Value: key, Path: s.config.ExternalURL.prefix + "/", MaxAge: maxAge,
+		Name: s.sessions.cookieName, Value: key, Path: s.config.ExternalURL.prefix + "/", MaxAge: maxAge,
 		HttpOnly: true, SameSite: http.SameSiteStrictMode, Secure: s.browserUsesTLS(r),
 	})
-}
-
-func (s *Site) showSignIn(w http.ResponseWriter, r *http.Request) {
-	(&visit{Request: r, w: w, site: s}).render("sign-in", "Sign in", "")
-}
-
-func (s *Site) signIn(w http.ResponseWriter, r *http.Request) {
-	token := trimPasted(r.PostFormValue("token"))
-	caller, err := s.config.Tokens.Authenticate(r.Context(), token, peer(r))
-	if err == nil {
-		err = caller.Check(auth.Read)
-	}
-	if err != nil {
-		problem := s.problemOf(r, err)
-		(&visit{Request: r, w: w, site: s}).renderAs(problem.Status, "sign-in", "Sign in", problem.Detail)
-		return
-	}
-	s.sessions.end(r)
-	s.setCookie(w, r, s.sessions.begin(token), int(sessionLifetime.Seconds()))
-	s.redirect(w, r, "/")
-}
-
-func (s *Site) signOut(w http.ResponseWriter, r *http.Request) {
-	s.sessions.end(r)
-	s.setCookie(w, r, "", -1)
-	s.redirect(w, r, "/sign-in")
 }

@@ -41,7 +41,7 @@ func (s *Site) importVolume(v *visit) (*form, error) {
 				return notice{}, err
 			}
 			f.Back = "/volumes/" + job.VolumeID
-			return noticef("Volume “%s” is being imported.", request.Volume.Name), nil
+			return noticef("Volume “%s” is being imported.", request.Volume.Name).until(job), nil
 		},
 	}, err
 }

@@ -51,6 +51,7 @@ type Config struct {
 	Access      *access.Table
 	Logger      *slog.Logger
 	Version     string
+	ApplianceID string
 
 	ExternalURL ExternalURL
 	Failover    func() *api.Failover // Nil, or returns nil, without --standby.
@@ -70,7 +71,8 @@ type Site struct {
 
 // New returns the site. Call Sample to feed its charts.
 func New(config Config) *Site {
-	s := &Site{config: config, sessions: newSessions(time.Now), history: newHistory(), sampledAt: time.Now()}
+	s := &Site{config: config, history: newHistory(), sampledAt: time.Now()}
+	s.sessions = newSessions(config.ApplianceID, time.Now)
 	s.templates = sync.OnceValue(func() *template.Template { return parseTemplates(config.ExternalURL.prefix) })
 	s.memory = newMemory()
 	mux := http.NewServeMux()
@@ -227,15 +229,21 @@ func (s *Site) guard(path string, needs auth.Action, handle func(*visit) error) 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		v := &visit{Request: r, w: w, site: s, session: s.sessions.find(r)}
 		if v.session == nil {
-			s.redirect(w, r, "/sign-in")
+			s.askToSignIn(w, r)
 			return
 		}
-		ctx, cancel := context.WithTimeout(r.Context(), callTimeout)
+		ctx := r.Context()
+		if r.Method == http.MethodPost {
+			// A second click makes the browser drop the first request, whose change must not stop halfway.
+			ctx = context.WithoutCancel(ctx)
+		}
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		var err error
 		v.caller, err = s.config.Tokens.Authenticate(ctx, v.session.token, peer(r))
 		if api.CodeOf(err) == api.CodeUnauthenticated {
-			s.signOut(w, r)
+			s.endSession(w, r)
+			s.askToSignIn(w, r)
 			return
 		}
 		if err == nil {

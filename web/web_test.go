@@ -166,7 +166,8 @@ func TestEveryChange(t *testing.T) {
 		t.Fatal(err)
 	}
 	u.submit("/new/adopted", "name", "old", "adopt_path", directory, "size_bytes", "1Gi").has(directory)
-	u.submit("/volumes/old/edit", "labels", "a=b", "protocols", "nfs4", "protocols", "nfs3").has("a=b").has("vers=3")
+	u.submit("/volumes/old/edit", "labels", "a=b", "protocols", "nfs4", "protocols", "nfs3").has("a=b").has("vers=3").
+		has("is served over nfs4, nfs3")
 	u.submit("/recover").has("Volumes recovered: 0")
 	u.submit("/new/pool", "name", "spare", "path", t.TempDir(), "overcommit", "1")
 	u.get("/pools/fast/remove").has("holds volumes (")

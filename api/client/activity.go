@@ -15,7 +15,9 @@ func (c *Client) Connections(ctx context.Context, filter api.ConnectionFilter) (
 
 // Events returns a page of events, the newest first.
 func (c *Client) Events(ctx context.Context, filter api.EventFilter) (api.Page[api.Event], error) {
-	query := listQuery(filter.Paging, map[string]string{"volume": filter.Volume, "severity": string(filter.Severity)})
+	query := listQuery(filter.Paging, map[string]string{
+		"volume": filter.Volume, "severity": string(filter.Severity), "search": filter.Search,
+	})
 	if filter.After != 0 {
 		query.Set("after", strconv.FormatInt(filter.After, 10))
 	}

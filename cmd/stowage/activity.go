@@ -54,6 +54,7 @@ func newEvents() *cobra.Command {
 		limit    int
 		follow   bool
 	)
+	var search string
 	command := clientCommand(&cobra.Command{
 		Use: "events [VOLUME]", Short: "List recent events, oldest first",
 		Example:           "  stowage events --severity warning\n  stowage events db --limit 200 --follow",
@@ -63,6 +64,7 @@ func newEvents() *cobra.Command {
 			return usagef("--limit must be at least 1")
 		}
 		filter := api.EventFilter{Volume: cmp.Or(args...), Severity: api.Severity(normalWord(severity))}
+		filter.Search = search
 		left := limit
 		events, err := client.All(func(paging api.Paging) (api.Page[api.Event], error) {
 			filter.Paging = api.Paging{Limit: min(paging.Limit, left), Cursor: paging.Cursor}
@@ -84,6 +86,7 @@ func newEvents() *cobra.Command {
 		})
 	})
 	command.Flags().StringVar(&severity, "severity", "", "list only this `severity` and above: info, warning or error")
+	command.Flags().StringVar(&search, "search", "", "list only the events whose message holds this `text`")
 	command.Flags().IntVar(&limit, "limit", 50, "the `number` of events to list")
 	command.Flags().BoolVarP(&follow, "follow", "f", false, "go on to print new events; in JSON, one on each line")
 	suggest(command, "severity", string(api.SeverityInfo), string(api.SeverityWarning), string(api.SeverityError))

@@ -145,6 +145,9 @@ func (t *Tokens) Tokens(_ context.Context, paging api.Paging) (api.Page[api.Toke
 	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
+	if paging.WithTotal {
+		page.Total = len(t.byName)
+	}
 	for _, name := range slices.Sorted(maps.Keys(t.byName)) {
 		if len(page.Items) == size {
 			page.NextCursor = page.Items[size-1].Name

@@ -183,13 +183,16 @@ func (l *Log) EventsOf(volumes inventory.IDSet, filter api.EventFilter) (api.Pag
 		return page, err
 	}
 	query := inventory.EventQuery{VolumeID: filter.Volume, Among: volumes, Severities: severities, Limit: size + 1}
-	query.AfterID = filter.After
+	query.AfterID, query.Search = filter.After, api.Fold(filter.Search)
 	if filter.Severity != "" {
 		lowest, err := api.CleanSeverity(filter.Severity)
 		if err != nil {
 			return page, err
 		}
 		query.Severities = severities[lowest.Rank():]
+	}
+	if filter.WithTotal {
+		page.Total = l.count(query)
 	}
 	if filter.Cursor != "" {
 		if query.BeforeID, err = strconv.ParseInt(filter.Cursor, 10, 64); err != nil || query.BeforeID <= 0 {
@@ -216,6 +219,16 @@ func (l *Log) EventsOf(volumes inventory.IDSet, filter api.EventFilter) (api.Pag
 	return page, nil
 }
 
+// count returns how many events match query, or zero if the inventory cannot say.
+func (l *Log) count(query inventory.EventQuery) int {
+	unsaved := len(l.selectUnsaved(&query))
+	saved, err := l.db.CountEvents(query)
+	if err != nil {
+		return 0
+	}
+	return unsaved + saved
+}
+
 // selectUnsaved returns the unsaved events that match query. It narrows query to older events, so that the inventory
 // returns none of them again.
 func (l *Log) selectUnsaved(query *inventory.EventQuery) []inventory.Event {
@@ -226,11 +239,10 @@ func (l *Log) selectUnsaved(query *inventory.EventQuery) []inventory.Event {
 		if query.BeforeID != 0 && row.ID >= query.BeforeID || row.ID <= query.AfterID {
 			continue
 		}
-		query.BeforeID = row.ID
-		if (query.VolumeID == "" || row.VolumeID == query.VolumeID) && query.Among.Has(row.VolumeID) &&
-			slices.Contains(query.Severities, row.Severity) {
+		if query.Matches(row) {
 			rows = append(rows, row)
 		}
+		query.BeforeID = row.ID
 	}
 	return rows
 }

@@ -29,6 +29,9 @@ func Of[Item, View any](
 	if paging.Cursor != "" && (err != nil || !marked) {
 		return page, api.BadCursor()
 	}
+	if paging.WithTotal {
+		page.Total = len(items)
+	}
 	type keyed struct {
 		key  string
 		item Item

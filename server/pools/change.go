@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/dustin/go-humanize/english"
+
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store/inventory"
@@ -34,23 +36,44 @@ func checkOvercommit(overcommit float64) error {
 // Add makes a directory a pool, or takes over the pool that is there. The first pool becomes the default. Given the
 // name of an offline pool and the path that it has moved to, Add records the new path.
 func (s *Set) Add(ctx context.Context, request api.AddPool) (api.Pool, error) {
+	view, _, err := s.AddWithOutcome(ctx, request)
+	return view, err
+}
+
+// Outcome says what adding a pool did. It reads after "the pool was".
+type Outcome string
+
+// The outcomes of adding a pool.
+const (
+	Created   Outcome = "created"
+	TakenOver Outcome = "taken over"
+	Moved     Outcome = "found at its new path"
+	Unchanged Outcome = "added before"
+)
+
+// AddWithOutcome is [Set.Add], and also says what it did.
+func (s *Set) AddWithOutcome(ctx context.Context, request api.AddPool) (api.Pool, Outcome, error) {
 	var err error
 	if request.Name, err = api.CleanName("pool", "name", request.Name); err != nil {
-		return api.Pool{}, err
+		return api.Pool{}, "", err
 	}
 	if err := checkOvercommit(cmp.Or(request.Overcommit, 1)); err != nil {
-		return api.Pool{}, err
+		return api.Pool{}, "", err
 	}
 	// The path may hang before there is a pool to run the call on, so the call runs on a placeholder.
 	placeholder := newPool(&s.config, inventory.Pool{Name: request.Name})
 	about := report.Subject{Title: placeholder.Subject().Title}
+	var outcome Outcome // Read only if the call has ended without an error.
 	err = placeholder.Run(ctx, s.adding, about, func(ctx context.Context) error {
-		return s.config.Report.ExplainAt(ctx, about, "path", s.add(ctx, request))
+		var err error
+		outcome, err = s.add(ctx, request)
+		return s.config.Report.ExplainAt(ctx, about, "path", err)
 	})
 	if err != nil {
-		return api.Pool{}, err
+		return api.Pool{}, "", err
 	}
-	return s.viewAdded(ctx, request.Name)
+	view, err := s.viewAdded(ctx, request.Name)
+	return view, outcome, err
 }
 
 // viewAdded is Get for a pool that has just been added. The pool is about to be used, so an empty one also gets the
@@ -71,7 +94,7 @@ func (s *Set) viewAdded(ctx context.Context, name string) (api.Pool, error) {
 	return view, nil
 }
 
-func (s *Set) add(ctx context.Context, request api.AddPool) error {
+func (s *Set) add(ctx context.Context, request api.AddPool) (Outcome, error) {
 	row := inventory.Pool{Name: request.Name, Path: request.Path, Overcommit: cmp.Or(request.Overcommit, 1)}
 	if resolved, err := filepath.EvalSymlinks(request.Path); err == nil { // Otherwise pool.Add reports the bad path.
 		row.Path = resolved
@@ -81,7 +104,7 @@ func (s *Set) add(ctx context.Context, request api.AddPool) error {
 	}
 	// Check before anything is written to the directory, and again when the pool is recorded.
 	if err := s.ifAddable(row, func() error { return nil }); err != nil {
-		return err
+		return "", err
 	}
 	var projects *pool.ProjectRange
 	if request.Projects != nil {
@@ -89,7 +112,7 @@ func (s *Set) add(ctx context.Context, request api.AddPool) error {
 	}
 	onDisk, err := pool.Add(s.config.storeOptions(row.Path), projects)
 	if err != nil {
-		return err
+		return "", err
 	}
 	row.ID, row.Epoch = onDisk.ID().String(), onDisk.Epoch().Number
 	p := newPool(&s.config, row)
@@ -99,19 +122,19 @@ func (s *Set) add(ctx context.Context, request api.AddPool) error {
 	}
 	if err != nil {
 		_ = onDisk.Close() // The marker stays, and a second call takes the pool over.
-		return err
+		return "", err
 	}
 	s.config.Observer.Added(p)
-	how := "created"
+	how := Created
 	if onDisk.Info().TakenOver {
-		how = "taken over"
+		how = TakenOver
 	}
 	s.config.Report.Info(ctx, p.Subject(), "pool.added", "was %s at %q, on %s", how, row.Path, onDisk.Info().Filesystem)
-	return nil
+	return how, nil
 }
 
 // addAgain answers a request to add a pool under the name that p has.
-func (s *Set) addAgain(ctx context.Context, p *Pool, path string, overcommit float64) error {
+func (s *Set) addAgain(ctx context.Context, p *Pool, path string, overcommit float64) (Outcome, error) {
 	p.mu.RLock()
 	row, offline := p.row, p.down != ""
 	p.mu.RUnlock()
@@ -120,18 +143,18 @@ func (s *Set) addAgain(ctx context.Context, p *Pool, path string, overcommit flo
 			"name, or remove that pool first", p.name, row.Path, row.Overcommit).At("name")
 	switch {
 	case overcommit != 0 && overcommit != row.Overcommit:
-		return taken
+		return "", taken
 	case path == row.Path:
-		return p.Err()
+		return Unchanged, p.Err()
 	case !offline || !filepath.IsAbs(path):
-		return taken
+		return "", taken
 	}
 	moved, err := pool.Open(s.config.storeOptions(path), p.id)
 	if err != nil {
-		return taken
+		return "", taken
 	}
 	if err := moved.Close(); err != nil {
-		return err
+		return "", err
 	}
 	err = s.editRows(func(other *Pool, row *inventory.Pool) {
 		if other == p {
@@ -139,11 +162,11 @@ func (s *Set) addAgain(ctx context.Context, p *Pool, path string, overcommit flo
 		}
 	})
 	if err != nil {
-		return err
+		return "", err
 	}
 	s.config.Report.Info(ctx, p.Subject(), "pool.changed", "has moved to %q", path)
 	p.CheckSoon()
-	return nil
+	return Moved, nil
 }
 
 // ifAddable calls do under changeMu, unless the new pool conflicts with another pool or with a volume.
@@ -271,6 +294,15 @@ func (s *Set) Remove(ctx context.Context, ref string) error {
 	return nil
 }
 
+// CheckNotNeededAsDefault refuses the removal of the default pool while there are others.
+func (s *Set) CheckNotNeededAsDefault(name string) error {
+	if p := s.Named(name); p != nil && p.Row().IsDefault && len(s.All()) > 1 {
+		return api.Errorf(api.CodePrecondition,
+			"pool %q is the default; choose another first, with `stowage pool set-default`", name)
+	}
+	return nil
+}
+
 func (s *Set) remove(p *Pool, holds Holdings) error {
 	s.changeMu.Lock()
 	defer s.changeMu.Unlock()
@@ -278,17 +310,18 @@ func (s *Set) remove(p *Pool, holds Holdings) error {
 		return err
 	}
 	p.mu.RLock()
-	gone, isDefault := p.down != "" && p.down != beingOpened, p.row.IsDefault
+	gone := p.down != "" && p.down != beingOpened
 	p.mu.RUnlock()
 	switch {
 	case !gone && len(holds.Volumes) > 0:
 		return api.Errorf(api.CodeInUse,
 			"pool %q holds volumes (%s); delete them first", p.name, report.FirstFew(holds.Volumes))
 	case !gone && holds.Snapshots > 0:
-		return api.Errorf(api.CodeInUse, "pool %q holds %d snapshots; delete them first", p.name, holds.Snapshots)
-	case isDefault && len(s.All()) > 1:
-		return api.Errorf(api.CodePrecondition,
-			"pool %q is the default; choose another first, with `stowage pool set-default`", p.name)
+		return api.Errorf(api.CodeInUse, "pool %q holds %s; delete them first", p.name,
+			english.Plural(holds.Snapshots, "snapshot", ""))
+	}
+	if err := s.CheckNotNeededAsDefault(p.name); err != nil {
+		return err
 	}
 	if err := s.config.Inventory.Delete(inventory.Records{Pools: []inventory.Pool{{Name: p.name}}}); err != nil {
 		return report.FromInventory(err)

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/grants"
@@ -118,8 +120,8 @@ func (s *Service) recoverPool(ctx context.Context, p *pools.Pool) (api.Recovery,
 	s.QuickScan(p)
 	p.MaintainSoon()
 	if volumes, snapshots := len(found.Volumes), len(found.Snapshots); volumes+snapshots > 0 {
-		s.Report.Info(ctx, p.Subject(), "pool.recovered", "had %d volumes and %d snapshots recovered", volumes,
-			snapshots)
+		s.Report.Info(ctx, p.Subject(), "pool.recovered", "had %s and %s recovered",
+			english.Plural(volumes, "volume", ""), english.Plural(snapshots, "snapshot", ""))
 	}
 	if problems := found.Problems; len(problems) > 0 {
 		s.Report.Warn(ctx, p.Subject(), "pool.mismatch",

@@ -51,7 +51,7 @@ func (s *Service) page(ctx context.Context, order string, query inventory.Snapsh
 		return inventory.Page{}, report.Invalid("sort",
 			"snapshots can be sorted by created or used, and with a minus in reverse")
 	}
-	wanted := api.Paging{Cursor: query.Cursor, Limit: query.Size}
+	wanted := api.Paging{Cursor: query.Cursor, Limit: query.Size, WithTotal: query.WithTotal}
 	query.Paging = inventory.Paging{Size: math.MaxInt32}
 	all, err := s.Inventory.Snapshots(query)
 	if err != nil {
@@ -66,5 +66,5 @@ func (s *Service) page(ctx context.Context, order string, query inventory.Snapsh
 		}
 		return paging.ByAmount(usedBytes, order == "-used", text)
 	}, func(text string) string { return text })
-	return inventory.Page{IDs: page.Items, NextCursor: page.NextCursor}, err
+	return inventory.Page{IDs: page.Items, NextCursor: page.NextCursor, Total: page.Total}, err
 }

@@ -1,6 +1,7 @@
 package snapshots
 
 import (
+	"cmp"
 	"context"
 
 	"stowage.dev/stowage/api"
@@ -13,16 +14,9 @@ import (
 // to. The volume may still be restoring when the call returns. If the restore then fails, the volume becomes ready as
 // it was, and shows a problem.
 func (s *Service) Restore(ctx context.Context, ref string) (api.Volume, error) {
-	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
+	v, snapshot, err := s.findRestore(ctx, ref)
 	if err != nil {
 		return api.Volume{}, err
-	}
-	to := snapshot.Record()
-	v, err := s.Catalog.For(ctx).Find(to.VolumeID.String())
-	if err != nil {
-		return api.Volume{}, api.Errorf(api.CodePrecondition,
-			"the volume of snapshot %q has been deleted; undelete it, "+
-				"or make a new one with `stowage volume create NAME --from %s@%s`", to.FullName(), to.VolumeID, to.Name)
 	}
 	return pools.Call(ctx, v.Pool, v.Lock, v.Subject(), func(ctx context.Context) (api.Volume, error) {
 		err := v.RequireLive()
@@ -35,6 +29,45 @@ func (s *Service) Restore(ctx context.Context, ref string) (api.Volume, error) {
 		// The job cannot end while the Lock is held, so a caller that waits always sees the volume restoring first.
 		return s.ViewVolume(ctx, v), nil
 	})
+}
+
+// CheckRestore returns the reason for which [Service.Restore] would be refused, as far as the records show it. It reads
+// only memory, and does not look at connected clients or at free space.
+func (s *Service) CheckRestore(ctx context.Context, ref string) error {
+	v, snapshot, err := s.findRestore(ctx, ref)
+	if err != nil {
+		return err
+	}
+	_, err = v.RequireReady()
+	return cmp.Or(err, snapshot.RequireReady(), checkRestore(v, snapshot))
+}
+
+// findRestore returns a snapshot and its volume, which must be outside the trash.
+func (s *Service) findRestore(ctx context.Context, ref string) (*catalog.Volume, *catalog.Snapshot, error) {
+	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
+	if err != nil {
+		return nil, nil, err
+	}
+	to := snapshot.Record()
+	v, err := s.Catalog.For(ctx).Find(to.VolumeID.String())
+	if err != nil {
+		return nil, nil, api.Errorf(api.CodePrecondition,
+			"the volume of snapshot %q has been deleted; undelete it, "+
+				"or make a new one with `stowage volume create NAME --from %s@%s`", to.FullName(), to.VolumeID, to.Name)
+	}
+	return v, snapshot, nil
+}
+
+func checkRestore(v *catalog.Volume, snapshot *catalog.Snapshot) error {
+	r, to := v.Record(), snapshot.Record()
+	if snapshot.Pool != v.Pool {
+		return api.Errorf(api.CodePrecondition,
+			"snapshot %q is in another pool than its volume; clone it instead", to.FullName())
+	}
+	if r.IsChangingRoles() {
+		return api.Errorf(api.CodeBusy, "volume %q cannot be restored, because %s", r.Name, v.Withheld())
+	}
+	return r.Kind().CheckRestore(r, to)
 }
 
 func (s *Service) restore(ctx context.Context, v *catalog.Volume, snapshot *catalog.Snapshot) error {
@@ -64,15 +97,8 @@ func (s *Service) restore(ctx context.Context, v *catalog.Volume, snapshot *cata
 
 // recordRestore records the volume as restoring and takes it out of service, if nothing stands in the way.
 func (s *Service) recordRestore(ctx context.Context, v *catalog.Volume, snapshot *catalog.Snapshot) error {
-	r, to := v.Edit(), snapshot.Record()
-	if snapshot.Pool != v.Pool {
-		return api.Errorf(api.CodePrecondition,
-			"snapshot %q is in another pool than its volume; clone it instead", to.FullName())
-	}
-	if r.IsChangingRoles() {
-		return api.Errorf(api.CodeBusy, "volume %q cannot be restored, because %s", r.Name, v.Withheld())
-	}
-	if err := r.Kind().CheckRestore(&r, to); err != nil {
+	r := v.Edit()
+	if err := checkRestore(v, snapshot); err != nil {
 		return err
 	}
 	release, err := s.Exports.Hold(ctx, v, "restored")

@@ -107,7 +107,7 @@ func (s *Service) List(ctx context.Context, filter api.SnapshotFilter) (api.Page
 	}
 	found, err := s.page(ctx, api.Fold(filter.Sort), inventory.SnapshotQuery{
 		Among:    among,
-		Paging:   inventory.Paging{Cursor: filter.Cursor, Size: size},
+		Paging:   inventory.Paging{Cursor: filter.Cursor, Size: size, WithTotal: filter.WithTotal},
 		VolumeID: filter.Volume, Name: api.Fold(filter.Name), Owner: api.Fold(filter.Owner),
 	})
 	if err != nil {
@@ -120,7 +120,7 @@ func (s *Service) List(ctx context.Context, filter api.SnapshotFilter) (api.Page
 			page.Items = append(page.Items, s.view(snapshot))
 		}
 	}
-	page.NextCursor = found.NextCursor
+	page.NextCursor, page.Total = found.NextCursor, found.Total
 	return page, nil
 }
 

@@ -3,7 +3,9 @@ package storage
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/pools"
@@ -15,10 +17,26 @@ const maxVolumeAlarms = 100
 
 // Events returns a page of events, the newest first. The events of a purged volume are found by its ID.
 func (s *Storage) Events(ctx context.Context, filter api.EventFilter) (api.Page[api.Event], error) {
+	typed := filter.Volume
 	if err := s.Catalog.For(ctx).ResolveFilter(&filter.Volume); err != nil {
-		return api.Page[api.Event]{}, err
+		if filter.Volume = s.purgedVolumeID(ctx, typed); filter.Volume == "" || api.CodeOf(err) != api.CodeNotFound {
+			return api.Page[api.Event]{}, err
+		}
 	}
 	return s.events.EventsOf(s.visibleVolumeIDs(ctx), filter)
+}
+
+// purgedVolumeID returns the ID of the volume that the log last mentions by this name, or "". Only the log remembers
+// the name of a purged volume.
+func (s *Storage) purgedVolumeID(ctx context.Context, name string) string {
+	title := fmt.Sprintf("volume %q", api.Fold(name))
+	mentions, _ := s.events.EventsOf(s.visibleVolumeIDs(ctx), api.EventFilter{Search: title}) // An error finds none.
+	for _, event := range mentions.Items {
+		if strings.HasPrefix(event.Message, title) && event.VolumeID != "" {
+			return event.VolumeID
+		}
+	}
+	return ""
 }
 
 // ListJobs returns a page of jobs, the newest first.

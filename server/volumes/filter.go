@@ -81,7 +81,7 @@ func (s *Service) page(ctx context.Context, query inventory.VolumeQuery) (invent
 	if order != "used" {
 		return s.Inventory.Volumes(query)
 	}
-	wanted := api.Paging{Cursor: query.Cursor, Limit: query.Size}
+	wanted := api.Paging{Cursor: query.Cursor, Limit: query.Size, WithTotal: query.WithTotal}
 	query.Order, query.Paging = "name", inventory.Paging{Size: catalog.MaxVolumes}
 	all, err := s.Inventory.Volumes(query)
 	if err != nil {
@@ -100,7 +100,7 @@ func (s *Service) page(ctx context.Context, query inventory.VolumeQuery) (invent
 	page, err := paging.Of(volumes, wanted, func(v *catalog.Volume) string {
 		return paging.ByAmount(s.Usage.Of(v).Bytes, largestFirst, v.Record().Name+" "+v.ID.String())
 	}, func(v *catalog.Volume) string { return v.ID.String() })
-	return inventory.Page{IDs: page.Items, NextCursor: page.NextCursor}, err
+	return inventory.Page{IDs: page.Items, NextCursor: page.NextCursor, Total: page.Total}, err
 }
 
 // nameSource adds the names of a clone's source, as far as the caller sees it.

@@ -43,7 +43,7 @@ func (s *Service) List(ctx context.Context, filter api.VolumeFilter) (api.Page[a
 			page.Items = append(page.Items, view)
 		}
 	}
-	page.NextCursor = found.NextCursor
+	page.NextCursor, page.Total = found.NextCursor, found.Total
 	return page, nil
 }
 
@@ -53,7 +53,7 @@ func (s *Service) query(filter api.VolumeFilter) (inventory.VolumeQuery, error) 
 		return inventory.VolumeQuery{}, err
 	}
 	query := inventory.VolumeQuery{
-		Paging:  inventory.Paging{Cursor: filter.Cursor, Size: size},
+		Paging:  inventory.Paging{Cursor: filter.Cursor, Size: size, WithTotal: filter.WithTotal},
 		Trashed: filter.Deleted, Search: api.Fold(filter.Search), Order: cmp.Or(api.Fold(filter.Sort), "name"),
 	}
 	if searchesLabel(filter) {

@@ -96,7 +96,7 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 	}
 	if changed {
 		s.Report.Info(ctx, v.Subject(), "volume.changed",
-			"had its labels or protocols changed, and is served over %v", r.Protocols)
+			"had its labels or protocols changed, and is served over %s", api.FormatProtocols(r.Protocols))
 	}
 	if limited {
 		s.reportIOLimits(ctx, v, r.IOLimits)

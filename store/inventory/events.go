@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"gorm.io/gorm"
@@ -26,12 +28,35 @@ type EventQuery struct {
 	VolumeID   string
 	Among      IDSet // Of volumes.
 	Severities []string
+	Search     string // In lower case: a part of the message, or a whole kind, token or volume ID.
 	Limit      int
+}
+
+// Matches reports whether q selects an event that is not stored yet. It agrees with [DB.Events].
+func (q EventQuery) Matches(e Event) bool {
+	found := strings.Contains(strings.ToLower(e.Message), q.Search) ||
+		slices.Contains([]string{e.Kind, e.Token, e.VolumeID}, q.Search)
+	return found && (q.BeforeID == 0 || e.ID < q.BeforeID) && e.ID > q.AfterID &&
+		(q.VolumeID == "" || e.VolumeID == q.VolumeID) && q.Among.Has(e.VolumeID) &&
+		(len(q.Severities) == 0 || slices.Contains(q.Severities, e.Severity))
 }
 
 // Events returns events, the newest first.
 func (db *DB) Events(q EventQuery) ([]Event, error) {
-	query := db.orm.Order("id DESC").Limit(q.Limit).Where(&Event{VolumeID: q.VolumeID})
+	return find[Event](db, db.selectEvents(q).Order("id DESC").Limit(q.Limit))
+}
+
+// CountEvents returns how many events q selects, whatever its limit.
+func (db *DB) CountEvents(q EventQuery) (int, error) {
+	var count int64
+	if err := db.selectEvents(q).Count(&count).Error; err != nil {
+		return 0, db.explain(err)
+	}
+	return int(count), nil
+}
+
+func (db *DB) selectEvents(q EventQuery) *gorm.DB {
+	query := db.orm.Model(&Event{}).Where(&Event{VolumeID: q.VolumeID})
 	query = q.Among.restrict(query, "volume_id")
 	if q.BeforeID != 0 {
 		query = query.Where("id < ?", q.BeforeID)
@@ -42,7 +67,10 @@ func (db *DB) Events(q EventQuery) ([]Event, error) {
 	if len(q.Severities) > 0 {
 		query = query.Where("severity IN ?", q.Severities)
 	}
-	return find[Event](db, query)
+	if q.Search != "" {
+		query = query.Where("(instr(lower(message), ?) > 0 OR ? IN (kind, token, volume_id))", q.Search, q.Search)
+	}
+	return query
 }
 
 // AppendEvents adds events whose IDs rise, and drops those that are more than keep behind the last.

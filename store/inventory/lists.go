@@ -27,14 +27,16 @@ var volumeOrders = map[string]string{"name": "", "size": "size_bytes", "created"
 // Paging selects a page. A cursor holds the sort key of the last row, so every page costs the same, and adding or
 // removing rows does not shift the others.
 type Paging struct {
-	Cursor string
-	Size   int
+	Cursor    string
+	Size      int
+	WithTotal bool // Also count the rows of all pages.
 }
 
 // Page is the IDs of some rows.
 type Page struct {
 	IDs        []string
 	NextCursor string // Empty on the last page.
+	Total      int    // Zero unless WithTotal asked for it.
 }
 
 // IDSet restricts a query to some IDs. Nil restricts nothing, and an empty set selects nothing.
@@ -114,6 +116,12 @@ func (db *DB) page(query *gorm.DB, paging Paging, columns []string, reversed boo
 	if reversed {
 		order, beyond = strings.Join(columns, " DESC, ")+" DESC", "<"
 	}
+	var total int64
+	if paging.WithTotal {
+		if err := query.Session(&gorm.Session{}).Count(&total).Error; err != nil {
+			return Page{}, db.explain(err)
+		}
+	}
 	if paging.Cursor != "" {
 		var after position
 		text, err := base64.RawURLEncoding.DecodeString(paging.Cursor)
@@ -128,7 +136,7 @@ func (db *DB) page(query *gorm.DB, paging Paging, columns []string, reversed boo
 	if err != nil {
 		return Page{}, db.explain(err)
 	}
-	var page Page
+	page := Page{Total: int(total)}
 	if len(keys) > paging.Size {
 		keys = keys[:paging.Size]
 		text, err := json.Marshal(position{Order: order, Key: strings.Fields(keys[len(keys)-1])})

@@ -26,7 +26,9 @@ function update(/** @type {Node} */ shown, /** @type {Node} */ next) {
 }
 
 async function refresh() {
-  const response = await fetch(location.href, { headers: { "Stowage-Live": "1" }, signal: AbortSignal.timeout(timeoutMs) });
+  const notice = document.querySelector("#notice[data-job]");
+  const headers = { "Stowage-Live": "1", "Stowage-Job": notice?.dataset.job ?? "" };
+  const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(timeoutMs) });
   if (response.redirected || response.status === 404) {
     location.reload(); // Signed out, or what the page showed is gone.
     return;
@@ -36,6 +38,13 @@ async function refresh() {
   for (const part of document.querySelectorAll("[data-live]")) {
     const next = fresh.getElementById(part.id);
     if (next) update(part, next);
+  }
+  const ended = fresh.getElementById("notice");
+  if (notice && ended) {
+    // The job's outcome replaces the first line. Any warnings below that line still hold.
+    notice.firstElementChild.replaceWith(...ended.children);
+    if (ended.matches(".warning")) notice.className = ended.className;
+    delete notice.dataset.job;
   }
 }
 

@@ -232,8 +232,8 @@ func (p Parameters) ProtocolFor(volume api.Volume) (Protocol, error) {
 			"volume %q is not a file volume in a Lustre pool; use another protocol", volume.Name)
 	case protocol != Lustre && !serves(protocol):
 		return "", api.Errorf(api.CodePrecondition,
-			"volume %q is served over %v, not %s; change its protocols, or the attribute protocol",
-			volume.Name, volume.Protocols, protocol.Gateway())
+			"volume %q is served over %s, not %s; change its protocols, or the attribute protocol",
+			volume.Name, api.FormatProtocols(volume.Protocols), protocol.Gateway())
 	}
 	return protocol, nil
 }
