@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -128,8 +129,10 @@ func Add(options Options, projects *ProjectRange) (*Pool, error) {
 // Open opens the pool with this ID. If the path holds no pool, or a different one, Open writes nothing to it.
 func Open(options Options, id store.ID) (*Pool, error) {
 	path, err := filepath.EvalSymlinks(options.Path)
-	if err != nil {
-		return nil, errorf(ErrOffline, "%w; mount its filesystem", err)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, errorf(ErrOffline, "%s: %w; mount its filesystem", failed.Path, failed.Err)
+	} else if err != nil {
+		return nil, errorf(ErrOffline, "%s: %w", options.Path, err)
 	}
 	p, err := locate(options, path)
 	if err != nil {

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -55,6 +57,9 @@ func TestWebPage(t *testing.T) {
 	b.follow("Take snapshot")
 	rig.Eventually(t, "the snapshot is shown as ready", func() bool {
 		return strings.Contains(b.text("#snapshots"), "ready")
+	})
+	rig.Eventually(t, "the notice no longer speaks of a copy", func() bool {
+		return !strings.Contains(b.text("#notice"), "being copied")
 	})
 	b.follow("Delete")
 	b.fill("confirm", "db")
@@ -125,6 +130,17 @@ func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 	appliance.CLI("schedule", "create", "nightly", "--cron", "30 2 * * *", "--time-zone", "America/Los_Angeles",
 		"--volume", long)
 	appliance.CLI("schedule", "run", "nightly")
+	const iqn = "iqn.1994-05.com.redhat:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+	appliance.CLI("group", "create", "render", "192.0.2.10-192.0.2.39", iqn)
+	appliance.CLI("volume", "create", "scenes", "--type", "block", "--size", "8MiB", "--allow", "group:render,"+iqn)
+	appliance.CLI("user", "create", "alice", "--uid", "1001")
+	appliance.CLI("volume", "create", "old", "--type", "block", "--size", "8MiB")
+	must(t, appliance.Client.DeleteVolume(t.Context(), "old"))
+	hook := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer hook.Close()
+	appliance.CLI("notify", "add", "chat", hook.URL)
+	appliance.CLI("backup", "target", "add", "usb", filepath.Join(rig.TempDir(t), "usb"))
+	appliance.CLI("backup", "create", "scenes", "--to", "usb")
 	for _, screen := range []struct {
 		scheme string
 		width  int64
@@ -136,12 +152,20 @@ func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 		if _, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, scheme); err != nil {
 			t.Fatal(err)
 		}
-		for _, path := range []string{"/", "/volumes", "/volumes/db", "/volumes/" + long, "/new/volume",
-			"/volumes/db/delete", "/pools", "/events", "/tokens",
-			"/protection", "/schedules", "/schedules/nightly", "/new/schedule", "/jobs"} {
+		for _, path := range []string{
+			"/", "/volumes", "/volumes/db", "/volumes/scenes", "/volumes/" + long, "/snapshots", "/snapshots/db@first",
+			"/trash", "/protection", "/schedules", "/schedules/nightly", "/backups", "/backup-targets", "/replications",
+			"/peers", "/pools", "/clients", "/groups", "/users", "/access?client=192.0.2.11", "/nodes", "/jobs",
+			"/events", "/receivers", "/tokens", "/sign-in?unsent=1",
+			"/new/volume", "/new/schedule", "/new/backup-target", "/volumes/db/delete",
+		} {
 			b.open(path)
 			if b.eval("document.documentElement.scrollWidth > innerWidth") != "false" {
 				t.Errorf("%s is wider than %d pixels", path, screen.width)
+			}
+			// A table that scrolls inside its card hides its last column, which holds the actions.
+			if b.eval(`[...document.querySelectorAll(".card")].some(c => c.scrollWidth > c.clientWidth)`) != "false" {
+				t.Errorf("a table on %s is cut off at %d pixels", path, screen.width)
 			}
 			if dir := os.Getenv("STOWAGE_SCREENSHOTS"); dir != "" {
 				picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
