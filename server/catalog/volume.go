@@ -97,7 +97,7 @@ func (v *Volume) RequireReady() (*pool.Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return onDisk, v.requireOwnData()
+	return onDisk, v.RequireOwnData()
 }
 
 // RequireComplete returns the volume's pool on disk, if the volume is live, its data is complete and the pool is

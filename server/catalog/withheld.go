@@ -15,8 +15,8 @@ func (v *Volume) ConfirmEpoch(epoch int64) (changed bool) {
 // Withheld says why a complete volume may not be served at present, or returns "".
 func (v *Volume) Withheld() string { return v.Record().Withheld(v.confirmedEpoch.Load()) }
 
-// requireOwnData refuses a replica, whose data and settings only its source changes.
-func (v *Volume) requireOwnData() error {
+// RequireOwnData refuses a replica, whose data and settings only its source changes.
+func (v *Volume) RequireOwnData() error {
 	r := v.Record()
 	if !r.IsReplica() {
 		return nil

@@ -28,6 +28,8 @@ type Replication struct {
 	Paired bool `json:"paired,omitempty"`
 	// HandedOver says that this replica was the source until a planned switch, which the peer has yet to finish.
 	HandedOver bool `json:"handed_over,omitempty"`
+	// Asked says that an administrator has asked for this replica's promotion. Without it, no source can have it served.
+	Asked bool `json:"asked,omitempty"`
 	// Diverged says that a client may have seen data that the volume lacks, so a promotion must fault the initiators.
 	Diverged bool `json:"diverged,omitempty"`
 
@@ -38,6 +40,9 @@ type Replication struct {
 	Every  time.Duration `json:"every_nanos"`
 	Keep   api.Retention `json:"keep"`
 	Since  time.Time     `json:"since"`
+
+	// FormerKeys are the keys of earlier peers. They are good only for learning the epoch.
+	FormerKeys []string `json:"former_keys,omitempty"`
 
 	// A replica names three of its snapshots. They differ only during a transfer, or after one was interrupted.
 	Received  string    `json:"received,omitempty"`   // The last one that has arrived.

@@ -121,7 +121,7 @@ func (s *Service) enrol(
 			return err
 		}
 		if !keepsKey(*state, peer) {
-			*state = record.Replication{Key: rand.Text(), Epoch: max(1, state.Epoch)}
+			*state = record.Replication{Key: rand.Text(), Epoch: max(1, state.Epoch), FormerKeys: formerKeys(*state)}
 		}
 		if state.Role != api.ReplicationSource {
 			state.Role, state.Since = api.ReplicationSource, s.now()
@@ -137,6 +137,18 @@ func (s *Service) enrol(
 	s.volumes.Report.Info(ctx, v.Subject(), "replication.created",
 		"is replicated to %s every %s", peer.Subject().Title, formatEvery(every))
 	return nil
+}
+
+// maxFormerKeys bounds the earlier peers that can still learn a volume's epoch.
+const maxFormerKeys = 8
+
+// formerKeys returns the keys that a volume keeps when it gets another peer, the newest first.
+func formerKeys(state record.Replication) []string {
+	if state.Key == "" {
+		return nil
+	}
+	keys := append([]string{state.Key}, state.FormerKeys...)
+	return keys[:min(len(keys), maxFormerKeys)]
 }
 
 // findSource returns a source, and the rest of its group.

@@ -30,10 +30,23 @@ func (s *Service) refuseSwitch(members []*catalog.Volume, reason string) {
 	}
 }
 
+// requireFenceable refuses a volume that a node could go on writing to after the gateways have stopped serving it.
+func requireFenceable(v *catalog.Volume) error {
+	if node := v.Record().Grants.DirectNode(); node != "" {
+		return api.Errorf(api.CodeInUse, "%s cannot become a replica: %s mounts it directly; stop its pods, or deny it",
+			v.Subject().Title, node)
+	}
+	return nil
+}
+
 // beginSwitch sends what has changed while the volumes are still served, so that a transfer that cannot work stops no
 // client. Then it fences them.
 func (s *Service) beginSwitch(ctx context.Context, job *jobs.Job, asked []*catalog.Volume) error {
-	if err := s.sync(ctx, job, asked); err != nil {
+	err := each(ctx, asked, func(_ context.Context, v *catalog.Volume) error { return requireFenceable(v) })
+	if err == nil {
+		err = s.sync(ctx, job, asked)
+	}
+	if err != nil {
 		s.refuseSwitch(asked, "it is still served there: "+err.Error())
 		return err
 	}
@@ -60,6 +73,11 @@ func (s *Service) finishSwitch(ctx context.Context, job *jobs.Job, some []*catal
 			_, err := v.RequireReady()
 			return err
 		})
+	}); err != nil {
+		return err
+	}
+	if err := each(ctx, sources, func(_ context.Context, v *catalog.Volume) error {
+		return requireFenceable(v)
 	}); err != nil {
 		return err
 	}
@@ -118,7 +136,7 @@ func (s *Service) becomeReplica(v *catalog.Volume, r *record.Volume, state *reco
 // isReplaced reports whether a source's replica has been promoted by force.
 func (s *Service) isReplaced(v *catalog.Volume) bool {
 	state := stateOf(v)
-	return isSource(v) && (state.Stage == record.StageReplaced || s.heard.of(v).Epoch > state.Epoch)
+	return isSource(v) && (state.Stage == record.StageReplaced || s.heard.of(v).outranks(state.Epoch))
 }
 
 // stepDown keeps the data of replaced sources as snapshots that no retention deletes, and makes them replicas.
@@ -138,6 +156,9 @@ func (s *Service) stepDown(ctx context.Context, _ *jobs.Job, replaced []*catalog
 	}
 	s.beatSoon() // The new source may be waiting to hear of the fence.
 	return each(ctx, replaced, func(ctx context.Context, v *catalog.Volume) error {
+		if err := requireFenceable(v); err != nil {
+			return err
+		}
 		name := stateOf(v).Target
 		if err := s.volumes.take(ctx, []*catalog.Volume{v}, name, ""); err != nil {
 			return err

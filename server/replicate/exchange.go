@@ -25,11 +25,20 @@ const maxEpoch = 1 << 53
 // remoteEnd is what was last heard of a volume's other end.
 type remoteEnd struct {
 	api.ReplicaState
-	at time.Time
+	at      time.Time
+	winsTie bool // Its appliance has the greater ID.
+}
+
+// outranks reports whether a source in this epoch must yield to the other end. Two sources have the same epoch if both
+// ends were promoted by force while neither was the source.
+func (e remoteEnd) outranks(epoch int64) bool {
+	return e.Epoch > epoch || e.Epoch == epoch && e.Role == api.ReplicationSource && e.winsTie
 }
 
 // heard remembers the other ends, and decides from them whether a source may be served.
 type heard struct {
+	applianceID string // This appliance's own.
+
 	mu       sync.Mutex // Guards byVolume, and orders the calls of ConfirmEpoch.
 	byVolume map[store.ID]remoteEnd
 }
@@ -67,12 +76,12 @@ func (h *heard) observe(v *catalog.Volume, from string, remote api.ReplicaState)
 	if remote.Epoch >= end.Epoch && remote.Role != "" {
 		end.ReplicaState = remote
 	}
-	end.Key, end.Problem, end.at = remote.Key, remote.Problem, time.Now()
+	end.Key, end.Problem, end.at, end.winsTie = remote.Key, remote.Problem, time.Now(), from > h.applianceID
 	h.byVolume[v.ID] = end
 	switch {
 	case state.Role != api.ReplicationSource:
 		return false
-	case end.Epoch > state.Epoch:
+	case end.outranks(state.Epoch):
 		return v.ConfirmEpoch(catalog.Superseded)
 	case remote.Absent:
 		// A replica that has gone may be in a pool that the peer has yet to recover, and may have been promoted.
@@ -87,7 +96,7 @@ func (h *heard) observe(v *catalog.Volume, from string, remote api.ReplicaState)
 func (h *heard) confirm(v *catalog.Volume, epoch int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.ofLocked(v).Epoch <= epoch {
+	if !h.ofLocked(v).outranks(epoch) {
 		v.ConfirmEpoch(epoch)
 	}
 }
@@ -219,6 +228,10 @@ func (r *Receiver) ExchangeStates(ctx context.Context, told api.ReplicaStates) (
 		if err == nil {
 			answer = s.stateToTell(v)
 			known, accepted.Volumes = append(known, v), append(accepted.Volumes, remote)
+		} else if v := r.formerlyShared(remote); v != nil {
+			if own := s.stateToTell(v); own.Role != "" {
+				answer.Role, answer.Epoch = api.ReplicationEnded, own.Epoch
+			}
 		} else if !answer.Absent {
 			answer.Problem = err.Error()
 		}
@@ -227,6 +240,21 @@ func (r *Receiver) ExchangeStates(ctx context.Context, told api.ReplicaStates) (
 	s.observe(ctx, known, accepted)
 	return reply, nil
 }
+
+// formerlyShared returns the volume that the caller was an end of before it got another peer, or nil. The caller may be
+// an old source, which must still learn that it has been replaced. What it says of itself no longer counts.
+func (r *Receiver) formerlyShared(remote api.ReplicaState) *catalog.Volume {
+	id, _ := store.ParseID(remote.VolumeID)
+	v := r.service.volumes.Catalog.Volume(id)
+	if v == nil || !slices.ContainsFunc(stateOf(v).FormerKeys, func(key string) bool {
+		return isSameKey(key, remote.Key)
+	}) {
+		return nil
+	}
+	return v
+}
+
+func isSameKey(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
 // find returns the volume that has an ID, in the trash or not, if the caller has its key.
 func (r *Receiver) find(ref api.ReplicaRef) (*catalog.Volume, error) {
@@ -238,9 +266,9 @@ func (r *Receiver) find(ref api.ReplicaRef) (*catalog.Volume, error) {
 	if v == nil {
 		return nil, api.Errorf(api.CodeNotFound, "there is no replica with the ID %s", id)
 	}
-	if subtle.ConstantTimeCompare([]byte(stateOf(v).Key), []byte(ref.Key)) != 1 {
+	if !isSameKey(stateOf(v).Key, ref.Key) {
 		return nil, api.Errorf(api.CodeForbidden, "the volume with the ID %s there is not part of this replication; "+
-			"delete and purge it there, or choose another peer", id)
+			"it may have newer data, so compare the two before you delete and purge either, or choose another peer", id)
 	}
 	return v, nil
 }

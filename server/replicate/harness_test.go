@@ -37,6 +37,7 @@ type site struct {
 	// onPart is called before each binary call that the site makes, and may change the frames.
 	onPart    atomic.Pointer[func(api.TransferPart, []byte) error]
 	dataBytes atomic.Int64
+	exchanges atomic.Int64 // The heartbeats that it has begun.
 }
 
 // newPair returns two sites, each of which knows the other as "peer".
@@ -201,6 +202,7 @@ func (l link) Info(context.Context) (api.Info, error) {
 }
 
 func (l link) ExchangeReplicaStates(ctx context.Context, states api.ReplicaStates) (api.ReplicaStates, error) {
+	l.from.exchanges.Add(1)
 	return call(l, func(r *replicate.Receiver) (api.ReplicaStates, error) { return r.ExchangeStates(ctx, states) })
 }
 

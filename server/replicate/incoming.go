@@ -272,7 +272,8 @@ func (r *Receiver) store(ctx context.Context, in *incoming, group string) error 
 	defer in.lock.Unlock()
 	defer in.closeLocked()
 	vs, v, state := r.service.volumes, in.volume, stateOf(in.volume)
-	if in.receiver == nil || state.Received != in.baseName || state.Group != group {
+	// A working copy that is half updated is finished only for as long as its target is the last received snapshot.
+	if in.receiver == nil || state.Received != in.baseName || state.Group != group || state.Target != state.Applied {
 		return in.ended()
 	}
 	if err := requireFollower(v, in.begin.Epoch); err != nil {

@@ -3,6 +3,7 @@ package replicate
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,7 +13,6 @@ import (
 	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/record"
-	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store/pool"
 	"stowage.dev/stowage/store/writecache"
 )
@@ -63,7 +63,9 @@ func (s *Service) describePromotion(members []*catalog.Volume, forced bool) (des
 		state := stateOf(v)
 		volume := api.PromotedVolume{Name: v.Record().Name, Grants: append([]api.Grant{}, v.Record().Grants...)}
 		if offered, err := readOffered(state.Offered); isReplica(v) && err == nil {
-			volume.Grants = append([]api.Grant{}, offered.Grants.Without(s.isUnknownNode)...)
+			volume.Grants = append([]api.Grant{}, offered.Grants.Without(func(grant api.Grant) bool {
+				return s.checkOfferedGrant(&offered, grant) != nil
+			})...)
 		}
 		holds := state.Applied
 		if needsUpdate(v, members) {
@@ -79,10 +81,21 @@ func (s *Service) describePromotion(members []*catalog.Volume, forced bool) (des
 	return described
 }
 
-func (s *Service) isUnknownNode(grant api.Grant) bool {
-	name, isNode := grants.NodeOf(grant)
-	_, known := s.volumes.Nodes.Lookup(name)
-	return isNode && !known
+// checkOfferedGrant says why a promotion drops one of the source's grants, or returns nil.
+func (s *Service) checkOfferedGrant(offered *record.Volume, grant api.Grant) error {
+	if name, isNode := grants.NodeOf(grant); isNode {
+		if _, known := s.volumes.Nodes.Lookup(name); !known {
+			return errors.New("the node has not registered here")
+		}
+	}
+	name, isGroup := grants.GroupOf(grant)
+	switch saved, here := offered.SavedGroup(name), s.volumes.Groups.Lookup(name); {
+	case isGroup && saved == nil:
+		return errors.New("the group is unknown")
+	case isGroup && here != nil && here.ID != saved.ID:
+		return errors.New("another group has that name here, and may have other members")
+	}
+	return nil
 }
 
 // askForSwitch asks the source to hand over, for as long as the job that it returns runs.
@@ -101,6 +114,12 @@ func (s *Service) askForSwitch(ctx context.Context, v *catalog.Volume, members [
 	}
 	if remote := s.heard.of(v); isReplica(v) && remote.Role != api.ReplicationSource && !remote.HandedOver {
 		return nil, s.sourceIsGone(v, members, "the other appliance no longer replicates it")
+	}
+	// The request is recorded first, because the switch goes on after a restart.
+	if err := each(ctx, filter(members, isReplica), func(ctx context.Context, v *catalog.Volume) error {
+		return s.volumes.update(ctx, v, func(state *record.Replication) { state.Asked = isReplica(v) })
+	}); err != nil {
+		return nil, err
 	}
 	s.groups.with(id, func(g *group) {
 		if g.request == "" {
@@ -167,8 +186,8 @@ func (s *Service) watch(ctx context.Context, v *catalog.Volume, check func(conte
 func (s *Service) takesOver(members []*catalog.Volume) func(*catalog.Volume) bool {
 	isHandedOver := func(v *catalog.Volume) bool {
 		state, remote := stateOf(v), s.heard.of(v)
-		return isReplica(v) && remote.HandedOver && remote.Epoch > state.Epoch && remote.Snapshot == state.Applied &&
-			state.Applied != "" && state.Applied == state.Target
+		return isReplica(v) && state.Asked && remote.HandedOver && remote.Epoch > state.Epoch &&
+			remote.Snapshot == state.Applied && state.Applied != "" && state.Applied == state.Target
 	}
 	return func(v *catalog.Volume) bool {
 		return isHandedOver(v) && len(filter(members, isHandedOver)) >= stateOf(v).GroupSize
@@ -233,7 +252,7 @@ func (s *Service) raiseEpoch(ctx context.Context, v *catalog.Volume, forced bool
 		}
 		state.Role, state.Stage, state.Epoch = api.ReplicationSource, record.StagePromoting, state.Epoch+1
 		state.Paired, state.HandedOver, state.Offered, state.OfferDigest = !forced, false, nil, ""
-		state.Diverged = state.Diverged || forced
+		state.Diverged, state.Asked = state.Diverged || forced, false
 		return nil
 	})
 }
@@ -245,24 +264,16 @@ func (s *Service) adoptOffered(ctx context.Context, v *catalog.Volume, r *record
 	if err != nil {
 		return err
 	}
-	dropped := func(grant api.Grant, why error) bool {
+	offered.Grants = offered.Grants.Without(func(grant api.Grant) bool {
+		why := s.checkOfferedGrant(&offered, grant)
+		if name, isGroup := grants.GroupOf(grant); isGroup && why == nil {
+			why = s.volumes.Groups.Import(*offered.SavedGroup(name))
+		}
 		if why != nil {
 			s.volumes.Report.Warn(ctx, v.Subject(), "grant.denied", "is promoted without its grant to %s: %v",
 				grant.Who, why)
 		}
 		return why != nil
-	}
-	offered.Grants = offered.Grants.Without(func(grant api.Grant) bool {
-		name, isGroup := grants.GroupOf(grant)
-		switch saved := offered.SavedGroup(name); {
-		case s.isUnknownNode(grant):
-			return dropped(grant, report.Invalid("", "the node has not registered here"))
-		case isGroup && saved == nil:
-			return dropped(grant, report.Invalid("", "the group is unknown"))
-		case isGroup:
-			return dropped(grant, s.volumes.Groups.Import(*saved))
-		}
-		return false
 	})
 	source, granted := r.Source, offered.Grants
 	r.VolumeSettings, r.Writeback = offered.VolumeSettings, offered.Writeback && r.Type == pool.Block

@@ -91,7 +91,12 @@ func (r *Receiver) Offer(ctx context.Context, ref api.ReplicaRef, offer api.Repl
 	if err := requireFollower(v, offer.Epoch); err != nil {
 		return err
 	}
-	if state := stateOf(v); state.OfferDigest == offer.Digest && state.Epoch == offer.Epoch {
+	if offered.Type != v.Record().Type {
+		return api.Errorf(api.CodeInvalid, "the offer of volume %q has another type than its replica", offered.Name)
+	}
+	// The new name of a renamed source may have been taken here when it was first offered.
+	isNameSettled := r.service.volumes.Catalog.Named(offered.Name) != nil
+	if state := stateOf(v); state.OfferDigest == offer.Digest && state.Epoch == offer.Epoch && isNameSettled {
 		return r.service.volumes.reconcile(ctx, v)
 	} else if state.Group != offer.Group {
 		unlock, err := r.lockIfIdle(ctx, v)

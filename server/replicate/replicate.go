@@ -75,7 +75,8 @@ func New(config Config) *Service {
 	s := &Service{
 		Peers: config.Peers, volumes: volumes{config.Storage}, applianceID: config.ApplianceID, now: config.Now,
 		timing: cmp.Or(config.Timing, DefaultTiming), host: newHost(), wake: make(chan struct{}, 1),
-		schedules: config.Schedules, heard: &heard{byVolume: map[store.ID]remoteEnd{}},
+		schedules: config.Schedules,
+		heard:     &heard{applianceID: config.ApplianceID, byVolume: map[store.ID]remoteEnd{}},
 	}
 	s.groups = &groups{
 		runner: config.Storage.Jobs, host: s.host, timing: s.timing, ended: s.taskEnded, byID: map[string]*group{},

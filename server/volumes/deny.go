@@ -34,6 +34,9 @@ func (s *Service) DenyWith(ctx context.Context, ref, typed string, options api.D
 	if err != nil {
 		return api.Volume{}, err
 	}
+	if err := v.RequireOwnData(); err != nil {
+		return api.Volume{}, err
+	}
 	// An unpublish must always succeed, and the CSI driver has nobody to ask for a confirmation.
 	options.Widen = options.Widen || parsed.Node != "" && !options.MustExist
 	who, removed := parsed.String(), false
@@ -59,7 +62,10 @@ func (s *Service) DenyWith(ctx context.Context, ref, typed string, options api.D
 	if removed {
 		s.Report.Info(ctx, v.Subject(), "grant.denied", "no longer has a grant to %s", who)
 	}
-	if err = s.finishRevocation(ctx, v, who); err == nil && parsed.Node != "" {
+	if err = s.finishRevocation(ctx, v, who); err == nil {
+		err = v.RequireOwnData() // A switch may have taken the grant to the other appliance meanwhile.
+	}
+	if err == nil && parsed.Node != "" {
 		s.logOutNode(ctx, v, parsed.Node)
 	}
 	return s.reply(ctx, v, err)

@@ -91,6 +91,9 @@ func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant)
 	}
 	var checks []catalog.Check
 	if grant.Direct {
+		if reason := v.Withheld(); reason != "" { // No gateway would keep the node out.
+			return api.Errorf(api.CodeUnavailable, "volume %q is not served, because %s", r.Name, reason)
+		}
 		checks = append(checks, v.RequireUnread)
 	}
 	r.Pending |= record.PendingManifest

@@ -11,6 +11,11 @@ func inEpoch(role api.ReplicationRole, epoch int64) script {
 	return script{"GET /volumes/" + id: volume}
 }
 
+// restored is an appliance that has restored the volume from a backup, with its ID.
+func restored() script {
+	return script{"GET /volumes/" + id: api.Volume{ID: id, State: api.StateReady}}
+}
+
 func TestTheHighestEpochIsTheVolume(t *testing.T) {
 	t.Parallel()
 	const source, replica = api.ReplicationSource, api.ReplicationReplica
@@ -22,6 +27,9 @@ func TestTheHighestEpochIsTheVolume(t *testing.T) {
 		"a source and its replica":      {inEpoch(replica, 1), inEpoch(source, 1), "b"},
 		"both serve after a partition":  {inEpoch(source, 1), inEpoch(source, 2), "b"},
 		"the old appliance hangs":       {hung, inEpoch(source, 2), "b"},
+		"a backup was restored on a":    {restored(), inEpoch(source, 2), "b"},
+		"a backup was restored on b":    {inEpoch(source, 2), restored(), "a"},
+		"only a restored backup serves": {restored(), inEpoch(replica, 2), "a"},
 		"during a switch":               {inEpoch(replica, 2), inEpoch(replica, 1), string(api.CodeUnavailable)},
 		"a replica outlives its source": {script{}, inEpoch(replica, 1), string(api.CodeNotFound)},
 	} {
@@ -38,13 +46,17 @@ func TestTheHighestEpochIsTheVolume(t *testing.T) {
 
 func TestALowerEpochThanWasSeenIsRefused(t *testing.T) {
 	t.Parallel()
-	promoted := inEpoch(api.ReplicationSource, 2)
-	s := scripted(t, inEpoch(api.ReplicationSource, 1), promoted)
-	if _, _, err := s.volume(t.Context(), id); err != nil {
-		t.Fatal(err)
-	}
-	promoted["GET /volumes/"+id] = api.Errorf(api.CodeUnavailable, "it is stopping")
-	if _, _, err := s.volume(t.Context(), id); api.CodeOf(err) != api.CodeUnavailable {
-		t.Errorf("the replaced source was used: %v", err)
+	for name, older := range map[string]script{
+		"the replaced source": inEpoch(api.ReplicationSource, 1), "the restored backup": restored(),
+	} {
+		promoted := inEpoch(api.ReplicationSource, 2)
+		s := scripted(t, older, promoted)
+		if _, _, err := s.volume(t.Context(), id); err != nil {
+			t.Fatal(err)
+		}
+		promoted["GET /volumes/"+id] = api.Errorf(api.CodeUnavailable, "it is stopping")
+		if _, _, err := s.volume(t.Context(), id); api.CodeOf(err) != api.CodeUnavailable {
+			t.Errorf("%s was used: %v", name, err)
+		}
 	}
 }

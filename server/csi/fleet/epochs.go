@@ -1,14 +1,15 @@
 package fleet
 
 import (
+	"slices"
 	"sync"
 	"time"
 
 	"stowage.dev/stowage/api"
 )
 
-// promotionWait is how long a lookup that has found a replicated volume waits for the other appliances, one of which
-// may have promoted its replica. After that, they count as down.
+// promotionWait is how long a lookup that has found a volume waits for the other appliances, one of which may have
+// promoted its replica. After that, they count as down.
 const promotionWait = time.Second
 
 // epochs remembers the highest epoch in which each replicated volume has been seen since the driver started.
@@ -32,16 +33,28 @@ func (e *epochs) isCurrent(volume api.Volume) bool {
 	return volume.Replication.Epoch == e.byID[volume.ID]
 }
 
+// has reports whether a volume has been seen with an epoch.
+func (e *epochs) has(id string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.byID[id] > 0
+}
+
 // IsReplica reports whether a volume is only the copy of one on another appliance.
 func IsReplica(volume api.Volume) bool {
 	return volume.Replication != nil && volume.Replication.Role == api.ReplicationReplica
 }
 
-// currentCopies leaves out the replicas, and the sources that a promotion has replaced. It fails if that leaves nothing
-// of a volume that still exists. A replica that is found alone has outlived its source.
+// currentCopies leaves out the replicas, the sources that a promotion has replaced, and the backups that were restored
+// with the ID of a source. It fails if that leaves nothing of a volume that still exists. A replica that is found alone
+// has outlived its source.
 func (e *epochs) currentCopies(found []match[api.Volume]) (current []match[api.Volume], err error) {
 	for _, m := range found {
-		if e.isCurrent(m.Item) && !IsReplica(m.Item) {
+		isRestored := m.Item.Replication == nil && slices.ContainsFunc(found, func(other match[api.Volume]) bool {
+			return other.Item.ID == m.Item.ID && other.Item.Replication != nil && e.isCurrent(other.Item) &&
+				!IsReplica(other.Item)
+		})
+		if e.isCurrent(m.Item) && !IsReplica(m.Item) && !isRestored {
 			current = append(current, m)
 		}
 	}

@@ -47,8 +47,10 @@ func (f *Fleet) volume(ctx context.Context, handle string, missing error,
 			return inconclusive
 		case volume.Replication != nil:
 			return provisional
+		case api.IsID(handle) && !f.epochs.has(volume.ID): // It may be a restored backup of a promoted volume.
+			return provisional
 		}
-		return decisiveIf(api.IsID(handle))
+		return inconclusive
 	})
 	if err == nil {
 		found, err = f.epochs.currentCopies(found)
