@@ -114,6 +114,8 @@ func TestAVolumeThatANodeMountsDirectlyDoesNotBecomeAReplica(t *testing.T) {
 	a.editRecord("db", func(r *record.Volume, _ *record.Replication) {
 		Got(r.Allow("who", api.Grant{Who: "node:one", Direct: true}))(t)
 	})
+	v := a.Catalog.Lookup("db") // A source tells its peer nothing until its manifest is synced.
+	Must(t, v.Run(a.Ctx, func(ctx context.Context) error { return a.Reconciler.Reconcile(ctx, v) }))
 	requireFailure(t, b.promote("db", false), "mounts it directly")
 	Equal(t, a.serves("db"), true)
 
