@@ -97,7 +97,7 @@ type Config struct {
 // Service manages targets and their backups. It is safe for concurrent use.
 type Service struct {
 	config   Config
-	host     *host
+	host     *jobs.Background
 	restores chan struct{} // A semaphore.
 
 	mu      sync.Mutex // Guards the rest, and each target's users. No I/O is done under it.
@@ -107,25 +107,15 @@ type Service struct {
 	begun   int             // How many groups have ever been in writing.
 }
 
-// host is the [jobs.Host] of the service's jobs.
-type host struct {
-	sync.WaitGroup
-	ctx  context.Context
-	stop func()
-}
-
-func (h *host) Context() context.Context { return h.ctx }
-
 // Open loads the targets, and reports the work that a crash interrupted. It does not run restic.
 func Open(ctx context.Context, config Config) (s *Service, err error) {
 	if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
 		return nil, err
 	}
 	s = &Service{
-		config: config, host: &host{}, restores: make(chan struct{}, parallelRestores),
+		config: config, host: jobs.NewBackground(), restores: make(chan struct{}, parallelRestores),
 		targets: map[string]*target{}, adding: map[string]bool{}, writing: map[string]bool{},
 	}
-	s.host.ctx, s.host.stop = context.WithCancel(context.Background())
 	_ = os.RemoveAll(s.path(tempDirName)) // What remains only takes space.
 	rows, err := config.Inventory.BackupTargets()
 	if err != nil {
@@ -142,8 +132,7 @@ func Open(ctx context.Context, config Config) (s *Service, err error) {
 
 // Close interrupts the jobs, and waits for them to end.
 func (s *Service) Close() error {
-	s.host.stop()
-	s.host.Wait()
+	s.host.Close()
 	return nil
 }
 

@@ -30,7 +30,7 @@ func (s *Service) Restore(ctx context.Context, request api.RestoreBackup) (api.V
 	if err != nil {
 		return api.Volume{}, err
 	}
-	return s.restore(ctx, s.host.ctx, from, request)
+	return s.restore(ctx, s.host.Context(), from, request)
 }
 
 // restore starts to restore a backup. The end of lifetime stops the job that fills the volume.

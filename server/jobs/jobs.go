@@ -30,14 +30,6 @@ var (
 	ErrCancelled   = errors.New("the job was cancelled before it had ended")
 )
 
-// Host is what a job runs on, such as a pool.
-type Host interface {
-	// Context ends when the host shuts down, which interrupts its jobs.
-	Context() context.Context
-	// Go runs work in the background, and delays the host's shutdown until it returns.
-	Go(work func())
-}
-
 // Queue bounds a class of jobs. Equal values are the same queue.
 type Queue struct {
 	Name    string // The subject of a sentence, such as `pool "fast"`.

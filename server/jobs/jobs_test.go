@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -12,30 +11,21 @@ import (
 	"stowage.dev/stowage/server/report"
 )
 
-type host struct {
-	sync.WaitGroup
-	ctx context.Context
-}
-
-func (h *host) Context() context.Context { return h.ctx }
-
 type log struct{ kinds []string }
 
 func (l *log) Record(_ context.Context, event api.Event) { l.kinds = append(l.kinds, event.Kind) }
 
 type fixture struct {
 	*Runner
-	t        *testing.T
-	log      log
-	host     *host
-	shutDown func()
+	t    *testing.T
+	log  log
+	host *Background
 }
 
 func newFixture(t *testing.T) *fixture {
-	ctx, cancel := context.WithCancel(t.Context())
-	f := &fixture{t: t, host: &host{ctx: ctx}, shutDown: cancel}
+	f := &fixture{t: t, host: NewBackground()}
 	f.Runner = NewRunner(report.New(&f.log, time.Now), time.Now, time.Minute)
-	t.Cleanup(f.host.Wait)
+	t.Cleanup(f.host.Close)
 	return f
 }
 
@@ -114,7 +104,7 @@ func TestCancelStopsARunningOrAQueuedJobButNotOneThatHasEnded(t *testing.T) {
 func TestAHostThatShutsDownInterruptsItsJobs(t *testing.T) {
 	f := newFixture(t)
 	job, _ := f.start(CopyQueue("fast"))
-	f.shutDown()
+	f.host.cancel()
 	if err := job.Wait(t.Context()); !errors.Is(err, ErrInterrupted) {
 		t.Fatal(err)
 	}

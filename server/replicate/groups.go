@@ -12,41 +12,6 @@ import (
 	"stowage.dev/stowage/server/report"
 )
 
-// host is the [jobs.Host] of all replication work.
-type host struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-
-	mu     sync.Mutex // Guards closed, and adding to work.
-	closed bool
-	work   sync.WaitGroup
-}
-
-func newHost() *host {
-	ctx, cancel := context.WithCancel(context.Background())
-	return &host{ctx: ctx, cancel: cancel}
-}
-
-func (h *host) Context() context.Context { return h.ctx }
-
-func (h *host) Go(work func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.closed {
-		go work() // Its context has ended.
-	} else {
-		h.work.Go(work)
-	}
-}
-
-func (h *host) close() {
-	h.cancel()
-	h.mu.Lock()
-	h.closed = true
-	h.mu.Unlock()
-	h.work.Wait()
-}
-
 // The kinds of job.
 const (
 	kindSend    = "replicate"
@@ -96,7 +61,7 @@ type group struct {
 // groups runs the tasks of each group, one at a time.
 type groups struct {
 	runner *jobs.Runner
-	host   *host
+	host   jobs.Host
 	timing Timing
 	ended  func(ctx context.Context, t *task, before groupStatus, err error)
 

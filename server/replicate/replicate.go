@@ -20,6 +20,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/replicate/peers"
 	"stowage.dev/stowage/server/storage"
@@ -62,7 +63,7 @@ type Service struct {
 	schedules   func() []api.Schedule
 	now         func() time.Time
 	timing      Timing
-	host        *host
+	host        *jobs.Background
 	wake        chan struct{}
 	heard       *heard
 	groups      *groups
@@ -74,9 +75,9 @@ type Service struct {
 func New(config Config) *Service {
 	s := &Service{
 		Peers: config.Peers, volumes: volumes{config.Storage}, applianceID: config.ApplianceID, now: config.Now,
-		timing: cmp.Or(config.Timing, DefaultTiming), host: newHost(), wake: make(chan struct{}, 1),
-		schedules: config.Schedules,
-		heard:     &heard{applianceID: config.ApplianceID, byVolume: map[store.ID]remoteEnd{}},
+		timing: cmp.Or(config.Timing, DefaultTiming), host: jobs.NewBackground(),
+		wake: make(chan struct{}, 1), schedules: config.Schedules,
+		heard: &heard{applianceID: config.ApplianceID, byVolume: map[store.ID]remoteEnd{}},
 	}
 	s.groups = &groups{
 		runner: config.Storage.Jobs, host: s.host, timing: s.timing, ended: s.taskEnded, byID: map[string]*group{},
@@ -91,9 +92,9 @@ func (s *Service) Start() {
 		ticker := time.NewTicker(s.timing.Heartbeat)
 		defer ticker.Stop()
 		for {
-			s.beat(s.host.ctx)
+			s.beat(s.host.Context())
 			select {
-			case <-s.host.ctx.Done():
+			case <-s.host.Context().Done():
 				return
 			case <-ticker.C:
 			case <-s.wake:
@@ -104,7 +105,7 @@ func (s *Service) Start() {
 
 // Close interrupts the transfers, and waits for them. Call it before the storage is closed.
 func (s *Service) Close() error {
-	s.host.close()
+	s.host.Close()
 	s.Receiver.closeTransfers(func(*incoming) bool { return true })
 	s.Peers.Close()
 	return nil

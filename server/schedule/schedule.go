@@ -65,7 +65,7 @@ type Config struct {
 // Service manages the schedules. It is safe for concurrent use.
 type Service struct {
 	config Config
-	host   *host
+	host   *jobs.Background
 
 	// changeMu is held across each write to the inventory, and while an entry gets a new plan. Take it before mu.
 	changeMu sync.Mutex
@@ -100,7 +100,7 @@ func Open(config Config) (*Service, error) {
 			return nil, fmt.Errorf("reading schedule %q from the inventory: %w", row.Name, err)
 		}
 	}
-	s.host = newHost()
+	s.host = jobs.NewBackground()
 	return s, nil
 }
 
@@ -109,24 +109,9 @@ func (s *Service) Close() error {
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
-	s.host.stop()
-	s.host.Wait()
+	s.host.Close()
 	return nil
 }
-
-// host is the [jobs.Host] of the runs.
-type host struct {
-	sync.WaitGroup
-	ctx  context.Context
-	stop context.CancelFunc
-}
-
-func newHost() *host {
-	ctx, stop := context.WithCancel(context.Background())
-	return &host{ctx: ctx, stop: stop}
-}
-
-func (h *host) Context() context.Context { return h.ctx }
 
 // now returns the time of day. UTC drops the monotonic reading, which would hide a step of the clock.
 func (s *Service) now() time.Time { return s.config.Now().UTC() }
