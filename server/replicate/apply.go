@@ -35,35 +35,35 @@ func needsUpdate(v *catalog.Volume, members []*catalog.Volume) bool {
 }
 
 // catchUp updates the working copies in the group of some volumes. The caller holds the group's lock.
-func (s *Service) catchUp(ctx context.Context, job *jobs.Job, some []*catalog.Volume) error {
-	members := s.volumes.members(stateOf(some[0]).Group)
+func (r *Receiver) catchUp(ctx context.Context, job *jobs.Job, some []*catalog.Volume) error {
+	members := r.volumes.members(stateOf(some[0]).Group)
 	return each(ctx, members, func(ctx context.Context, v *catalog.Volume) error {
 		if !needsUpdate(v, members) {
 			return nil
 		}
-		if err := s.volumes.update(ctx, v,
+		if err := r.volumes.update(ctx, v,
 			func(state *record.Replication) { state.Target = state.Received }); err != nil {
 			return err
 		}
-		takenAt, err := s.applyTarget(ctx, job, v)
+		takenAt, err := r.applyTarget(ctx, job, v)
 		if err != nil {
 			return err
 		}
-		return s.volumes.update(ctx, v, func(state *record.Replication) {
+		return r.volumes.update(ctx, v, func(state *record.Replication) {
 			state.Applied, state.DataTime = state.Target, takenAt
 		})
 	})
 }
 
 // applyTarget turns the working copy from the snapshot that it holds into the target. It is repeated after a crash.
-func (s *Service) applyTarget(ctx context.Context, job *jobs.Job, v *catalog.Volume) (takenAt time.Time, err error) {
+func (r *Receiver) applyTarget(ctx context.Context, job *jobs.Job, v *catalog.Volume) (takenAt time.Time, err error) {
 	state := stateOf(v)
-	from, err := s.volumes.open(ctx, v, state.Applied)
+	from, err := r.volumes.open(ctx, v, state.Applied)
 	if err != nil {
 		return takenAt, err
 	}
 	defer from.Close()
-	to, err := s.volumes.open(ctx, v, state.Target)
+	to, err := r.volumes.open(ctx, v, state.Target)
 	if err != nil {
 		return takenAt, err
 	}
@@ -83,15 +83,15 @@ func (s *Service) applyTarget(ctx context.Context, job *jobs.Job, v *catalog.Vol
 		return takenAt, err
 	}
 	defer pinned.Unpin()
-	return to.Snapshot.CreatedAt, s.writeWorkingCopy(ctx, job, v, onDisk, from, to)
+	return to.Snapshot.CreatedAt, r.writeWorkingCopy(ctx, job, v, onDisk, from, to)
 }
 
-func (s *Service) writeWorkingCopy(
+func (r *Receiver) writeWorkingCopy(
 	ctx context.Context, job *jobs.Job, v *catalog.Volume, onDisk *pool.Pool, from, to *snapshots.Opened,
 ) error {
 	// The space is provisioned already, but the trash may have to give it up.
 	growth := max(0, to.Snapshot.DataBytes-from.Snapshot.DataBytes)
-	reserved := s.volumes.Space.Ledger(v.Pool).Resume(capacity.Request{
+	reserved := r.volumes.Space.Ledger(v.Pool).Resume(capacity.Request{
 		Subject: v.Subject().Title, Volume: v.ID, Copy: capacity.Amount{Bytes: growth},
 	})
 	defer reserved.Release()
@@ -110,19 +110,19 @@ func (s *Service) writeWorkingCopy(
 		job.SetProgress(done, max(done, growth))
 	})
 	if err == nil {
-		s.volumes.Usage.Set(v, receiver.Usage())
+		r.volumes.Usage.Set(v, receiver.Usage())
 	}
 	return cmp.Or(err, receiver.Close())
 }
 
 // pruneReceived applies a replica's retention, also to the snapshots that it has from its time as the source.
-func (s *Service) pruneReceived(ctx context.Context, v *catalog.Volume) {
-	takenAt := func(r *record.Snapshot) time.Time { return r.CreatedAt }
-	s.volumes.prune(ctx, v, ownerPrefix, func(ready []*record.Snapshot) []*record.Snapshot {
-		now := s.now()
-		for _, r := range ready { // The source's clock may be ahead.
-			if r.Name == stateOf(v).Received && r.CreatedAt.After(now) {
-				now = r.CreatedAt
+func (r *Receiver) pruneReceived(ctx context.Context, v *catalog.Volume) {
+	takenAt := func(s *record.Snapshot) time.Time { return s.CreatedAt }
+	r.volumes.prune(ctx, v, ownerPrefix, func(ready []*record.Snapshot) []*record.Snapshot {
+		now := r.now()
+		for _, s := range ready { // The source's clock may be ahead.
+			if s.Name == stateOf(v).Received && s.CreatedAt.After(now) {
+				now = s.CreatedAt
 			}
 		}
 		return retention.Expired(ready, takenAt, stateOf(v).Keep, now)

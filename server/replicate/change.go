@@ -57,7 +57,7 @@ func (s *Service) Create(ctx context.Context, request api.CreateReplication) (ap
 			seized = append(seized, old)
 		}
 	}
-	defer s.beatSoon()
+	defer s.wake.beatSoon()
 	unlock := func() {}
 	if !isSource(members[0]) || stateOf(members[0]).Group != id { // No transfer begins with a part of the group.
 		if unlock, err = s.groups.lock(ctx, id); err != nil {
@@ -89,7 +89,7 @@ func (s *Service) requireReplicable(v *catalog.Volume, peer *peers.Peer) error {
 	if _, err := v.RequireReady(); err != nil {
 		return err
 	}
-	switch current := s.peerOf(v); {
+	switch current := s.sender.peerOf(v); {
 	case r.AdoptedPath != "":
 		return api.Errorf(api.CodePrecondition, "volume %q is adopted, so other programs could write to it after a "+
 			"promotion; replicate a clone of it", r.Name)
@@ -163,7 +163,7 @@ func (s *Service) findSource(ref string) (*catalog.Volume, []*catalog.Volume, er
 	}
 	members := filter(s.volumes.members(stateOf(v).Group), isSource)
 	if len(members) == 0 {
-		return nil, nil, s.notReplicated(v)
+		return nil, nil, notReplicated(v)
 	}
 	return v, members, nil
 }
@@ -172,13 +172,13 @@ func (s *Service) findSource(ref string) (*catalog.Volume, []*catalog.Volume, er
 func (s *Service) Sync(ctx context.Context, ref string) (api.Job, error) {
 	v, members, err := s.findSource(ref)
 	if err == nil {
-		_, err = s.requireSendable(members)
+		_, err = s.sender.requireSendable(members)
 	}
 	if err != nil {
 		return api.Job{}, err
 	}
-	t := s.newTask(kindSend, "replicate", members, func(ctx context.Context, job *jobs.Job) error {
-		return s.sync(ctx, job, members)
+	t := s.sender.newTask(members, func(ctx context.Context, job *jobs.Job) error {
+		return s.sender.sync(ctx, job, members)
 	})
 	return s.volumes.Jobs.Get(ctx, s.groups.start(ctx, stateOf(v).Group, t, true).ID())
 }
@@ -214,7 +214,7 @@ func (s *Service) Delete(ctx context.Context, ref string) error {
 		}); err != nil {
 			return err
 		}
-		s.pruneSent(ctx, v, "")
+		s.sender.pruneSent(ctx, v, "")
 		s.volumes.Report.Info(ctx, v.Subject(), "replication.deleted", "is no longer replicated; its replica remains")
 		return nil
 	})
@@ -226,7 +226,7 @@ func (s *Service) RemovePeer(ctx context.Context, name string) error {
 	defer s.changing.Unlock()
 	return s.Peers.Remove(ctx, name, func(peer *peers.Peer) error {
 		users := filter(s.volumes.replicated(), func(v *catalog.Volume) bool {
-			return (isSource(v) || stateOf(v).HandedOver) && s.peerOf(v) == peer
+			return (isSource(v) || stateOf(v).HandedOver) && s.sender.peerOf(v) == peer
 		})
 		if len(users) == 0 {
 			return nil
@@ -234,4 +234,14 @@ func (s *Service) RemovePeer(ctx context.Context, name string) error {
 		return api.Errorf(api.CodeInUse, "peer %q receives %s; run `stowage replication delete` for each first",
 			peer.Name, report.FirstFew(catalog.Names(users)))
 	})
+}
+
+// Promote makes a replica the volume, with the rest of its group. Without force it asks the source for a planned
+// switch. With force it also serves a source that is withheld.
+func (s *Service) Promote(ctx context.Context, ref string, request api.Promote) (api.Promotion, error) {
+	v, err := s.find(ref)
+	if err != nil {
+		return api.Promotion{}, err
+	}
+	return s.roles.promote(ctx, v, request)
 }

@@ -12,20 +12,19 @@ import (
 )
 
 // isAskedToSwitch reports whether a source's replica has lately asked for a planned switch.
-func (s *Service) isAskedToSwitch(v *catalog.Volume) bool {
+func (s *roles) isAskedToSwitch(v *catalog.Volume) bool {
 	remote := s.heard.of(v)
 	if remote.Request == "" || remote.Epoch != stateOf(v).Epoch || time.Since(remote.at) > s.timing.Silence {
 		return false
 	}
-	status, _ := s.groups.status(stateOf(v).Group)
-	return isSource(v) && v.Withheld() == "" && remote.Request != status.refused
+	return isSource(v) && v.Withheld() == "" && remote.Request != s.switches.of(stateOf(v).Group).refused
 }
 
 // refuseSwitch has the replica's request fail with a reason.
-func (s *Service) refuseSwitch(members []*catalog.Volume, reason string) {
+func (s *roles) refuseSwitch(members []*catalog.Volume, reason string) {
 	for _, v := range members {
 		if request := s.heard.of(v).Request; request != "" {
-			s.groups.with(stateOf(v).Group, func(g *group) { g.refused, g.refusal = request, reason })
+			s.switches.update(stateOf(v).Group, func(p *plannedSwitch) { p.refused, p.refusal = request, reason })
 		}
 	}
 }
@@ -41,10 +40,10 @@ func requireFenceable(v *catalog.Volume) error {
 
 // beginSwitch sends what has changed while the volumes are still served, so that a transfer that cannot work stops no
 // client. Then it fences them.
-func (s *Service) beginSwitch(ctx context.Context, job *jobs.Job, asked []*catalog.Volume) error {
+func (s *roles) beginSwitch(ctx context.Context, job *jobs.Job, asked []*catalog.Volume) error {
 	err := each(ctx, asked, func(_ context.Context, v *catalog.Volume) error { return requireFenceable(v) })
 	if err == nil {
-		err = s.sync(ctx, job, asked)
+		err = s.sender.sync(ctx, job, asked)
 	}
 	if err != nil {
 		s.refuseSwitch(asked, "it is still served there: "+err.Error())
@@ -58,7 +57,7 @@ func (s *Service) beginSwitch(ctx context.Context, job *jobs.Job, asked []*catal
 
 // finishSwitch fences a group, sends its last changes, and makes it the replica. The peer takes over when it hears of
 // that. Nothing but an administrator's override undoes the fence.
-func (s *Service) finishSwitch(ctx context.Context, job *jobs.Job, some []*catalog.Volume) (err error) {
+func (s *roles) finishSwitch(ctx context.Context, job *jobs.Job, some []*catalog.Volume) (err error) {
 	members := s.volumes.members(stateOf(some[0]).Group)
 	sources := filter(members, isSource)
 	defer func() {
@@ -85,24 +84,24 @@ func (s *Service) finishSwitch(ctx context.Context, job *jobs.Job, some []*catal
 	if !slices.ContainsFunc(members, func(v *catalog.Volume) bool {
 		return stateOf(v).HandedOver && stateOf(v).Applied == stateOf(sources[0]).Applied
 	}) {
-		if err := s.sync(ctx, job, sources); err != nil {
+		if err := s.sender.sync(ctx, job, sources); err != nil {
 			return err
 		}
 	}
 	return each(ctx, sources, s.handOver)
 }
 
-func (s *Service) handOver(ctx context.Context, v *catalog.Volume) error {
-	peer, err := s.requireSendable([]*catalog.Volume{v})
+func (s *roles) handOver(ctx context.Context, v *catalog.Volume) error {
+	peer, err := s.sender.requireSendable([]*catalog.Volume{v})
 	if err != nil {
 		return err
 	}
-	sent, err := s.offer(ctx, peer, v)
+	sent, err := s.sender.offer(ctx, peer, v)
 	if err != nil {
 		return err
 	}
 	if err := s.volumes.change(ctx, v, func(r *record.Volume, state *record.Replication) error {
-		if current, err := s.offerFor(peer, v); err != nil || current.Digest != sent {
+		if current, err := s.sender.offerFor(peer, v); err != nil || current.Digest != sent {
 			return api.Errorf(api.CodeBusy, "%s had its settings changed during the switch", v.Subject().Title)
 		}
 		state.Epoch, state.HandedOver = state.Epoch+1, true
@@ -116,7 +115,7 @@ func (s *Service) handOver(ctx context.Context, v *catalog.Volume) error {
 }
 
 // becomeReplica edits the record of a fenced source whose data is that of a snapshot.
-func (s *Service) becomeReplica(v *catalog.Volume, r *record.Volume, state *record.Replication, holds string) error {
+func (s *roles) becomeReplica(v *catalog.Volume, r *record.Volume, state *record.Replication, holds string) error {
 	snapshot := s.volumes.Catalog.SnapshotNamed(v.ID, holds)
 	if snapshot == nil {
 		return api.Errorf(api.CodeBusy, "%s has lost its last snapshot, and takes another", v.Subject().Title)
@@ -134,13 +133,13 @@ func (s *Service) becomeReplica(v *catalog.Volume, r *record.Volume, state *reco
 }
 
 // isReplaced reports whether a source's replica has been promoted by force.
-func (s *Service) isReplaced(v *catalog.Volume) bool {
+func (s *roles) isReplaced(v *catalog.Volume) bool {
 	state := stateOf(v)
 	return isSource(v) && (state.Stage == record.StageReplaced || s.heard.of(v).outranks(state.Epoch))
 }
 
 // stepDown keeps the data of replaced sources as snapshots that no retention deletes, and makes them replicas.
-func (s *Service) stepDown(ctx context.Context, _ *jobs.Job, replaced []*catalog.Volume) error {
+func (s *roles) stepDown(ctx context.Context, _ *jobs.Job, replaced []*catalog.Volume) error {
 	name := snapshotName("unsent", s.now())
 	if err := each(ctx, replaced, func(ctx context.Context, v *catalog.Volume) error {
 		return s.volumes.change(ctx, v, func(_ *record.Volume, state *record.Replication) error {
@@ -154,7 +153,7 @@ func (s *Service) stepDown(ctx context.Context, _ *jobs.Job, replaced []*catalog
 	}); err != nil {
 		return err
 	}
-	s.beatSoon() // The new source may be waiting to hear of the fence.
+	s.wake.beatSoon() // The new source may be waiting to hear of the fence.
 	return each(ctx, replaced, func(ctx context.Context, v *catalog.Volume) error {
 		if err := requireFenceable(v); err != nil {
 			return err

@@ -2,11 +2,15 @@ package replicate
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/report"
@@ -37,16 +41,27 @@ type task struct {
 	begun bool
 }
 
+// newTask returns a task whose description is the action, followed by the members' names.
+func newTask(kind, action string, members []*catalog.Volume, run func(context.Context, *jobs.Job) error) *task {
+	about := subjectOf(members)
+	return &task{kind: kind, description: action + " " + about.Title, about: about, run: run}
+}
+
+func subjectOf(members []*catalog.Volume) report.Subject {
+	about := members[0].Subject()
+	if len(members) > 1 {
+		about.Title = "volumes " + report.FirstFew(catalog.Names(members))
+	}
+	return about
+}
+
 // groupStatus is what is remembered of a group while the appliance runs.
 type groupStatus struct {
 	problem      string // Why the last task failed.
 	retryAt      time.Time
 	delay        time.Duration
-	failedUrgent bool   // The last task was a change of roles.
-	late         bool   // An event has said so.
-	request      string // The switch that this replica asks for.
-	refused      string // The switch that this source could not make, and why.
-	refusal      string
+	failedUrgent bool // The last task was a change of roles.
+	late         bool // An event has said so.
 	sentBytes    int64
 }
 
@@ -63,7 +78,8 @@ type groups struct {
 	runner *jobs.Runner
 	host   jobs.Host
 	timing Timing
-	ended  func(ctx context.Context, t *task, before groupStatus, err error)
+	report *report.Reporter
+	wake   wakeup
 
 	mu   sync.Mutex // Guards byID, and the fields of its groups and their tasks.
 	byID map[string]*group
@@ -170,7 +186,7 @@ func (gs *groups) startLocked(ctx context.Context, id string, g *group, t *task)
 			if err != nil && ctx.Err() != nil {
 				err = context.Cause(ctx)
 			}
-			gs.ended(ctx, t, gs.end(id, t, err, ctx.Err() != nil), err)
+			gs.reportOutcome(ctx, t, gs.end(id, t, err, ctx.Err() != nil), err)
 			return err
 		},
 	})
@@ -190,7 +206,11 @@ func (gs *groups) run(ctx context.Context, id string, t *task, job *jobs.Job) er
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
-	return t.run(pools.Patiently(ctx), job)
+	ctx = pools.Patiently(ctx)
+	if err = t.run(ctx, job); ctx.Err() != nil {
+		return err
+	}
+	return explain(ctx, gs.report, t.about, err)
 }
 
 // end records a task's outcome, and returns the status from before.
@@ -209,4 +229,20 @@ func (gs *groups) end(id string, t *task, err error, cancelled bool) (before gro
 		g.retryAt = time.Now().Add(g.delay)
 	})
 	return before
+}
+
+// reportOutcome records the first of a run of failures, and the success that ends it.
+func (gs *groups) reportOutcome(ctx context.Context, t *task, before groupStatus, err error) {
+	switch {
+	case errors.Is(err, jobs.ErrCancelled), errors.Is(err, jobs.ErrInterrupted):
+	case err != nil && before.problem == "":
+		gs.report.Event(ctx, t.about, api.SeverityError, "replication.failed",
+			fmt.Sprintf("could not %s: %v", t.description, err))
+	case err == nil && before.problem != "":
+		gs.report.Event(ctx, t.about, api.SeverityInfo, "replication.recovered",
+			"the replication of "+t.about.Title+" works again")
+	}
+	if t.urgent && err == nil {
+		gs.wake.beatSoon()
+	}
 }

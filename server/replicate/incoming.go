@@ -90,7 +90,7 @@ func maxBytes(sizeBytes int64) int64 { return 2*sizeBytes + slackBytes }
 
 // Begin begins a transfer, and ends the volume's earlier one.
 func (r *Receiver) Begin(ctx context.Context, ref api.ReplicaRef, begin api.BeginTransfer) (api.Transfer, error) {
-	v, err := r.find(ref)
+	v, err := r.volumes.findShared(ref)
 	if err != nil {
 		return api.Transfer{}, err
 	}
@@ -116,7 +116,7 @@ func (r *Receiver) Begin(ctx context.Context, ref api.ReplicaRef, begin api.Begi
 	}
 	in := &incoming{id: rand.Text(), volume: v, begin: begin, baseName: stateOf(v).Received, lock: pools.NewLock()}
 	if err := r.open(ctx, in); err != nil {
-		return api.Transfer{}, r.service.explain(ctx, v.Subject(), err)
+		return api.Transfer{}, explain(ctx, r.volumes.Report, v.Subject(), err)
 	}
 	in.lastCall.Store(time.Now().UnixNano())
 	r.mu.Lock()
@@ -137,7 +137,7 @@ func (r *Receiver) grow(ctx context.Context, v *catalog.Volume, begin api.BeginT
 	if old := v.Record(); begin.SizeBytes <= old.SizeBytes && offered.InodeLimit <= old.InodeLimit {
 		return requireFollower(v, begin.Epoch)
 	}
-	return r.service.volumes.change(ctx, v, func(to *record.Volume, _ *record.Replication) error {
+	return r.volumes.change(ctx, v, func(to *record.Volume, _ *record.Replication) error {
 		if to.SizeBytes = max(to.SizeBytes, begin.SizeBytes); offered.InodeLimit > to.InodeLimit {
 			if err := to.Kind().SetInodeLimit(to, offered.InodeLimit); err != nil {
 				return err
@@ -156,7 +156,7 @@ func (r *Receiver) open(ctx context.Context, in *incoming) error {
 	if err != nil {
 		return err
 	}
-	if in.base, err = r.service.volumes.open(ctx, in.volume, in.baseName); err != nil {
+	if in.base, err = r.volumes.open(ctx, in.volume, in.baseName); err != nil {
 		return err
 	}
 	if in.receiver, err = transfer.NewReceiver(ctx, dir, in.base.Point, maxBytes(in.begin.SizeBytes)); err != nil {
@@ -166,7 +166,7 @@ func (r *Receiver) open(ctx context.Context, in *incoming) error {
 }
 
 func (r *Receiver) transfer(ref api.ReplicaRef, id string) (*incoming, error) {
-	v, err := r.find(ref)
+	v, err := r.volumes.findShared(ref)
 	if err != nil {
 		return nil, err
 	}
@@ -197,7 +197,7 @@ func (r *Receiver) Part(
 		if err != nil {
 			in.closeLocked()
 		}
-		return reply, r.service.explain(ctx, v.Subject(), err)
+		return reply, explain(ctx, r.volumes.Report, v.Subject(), err)
 	})
 }
 
@@ -206,7 +206,7 @@ func (r *Receiver) receive(ctx context.Context, in *incoming, part api.TransferP
 	if part == api.TransferIndex {
 		return encodeIndex(ctx, in.base)
 	}
-	reserved, err := r.service.volumes.Space.Ledger(v.Pool).Reserve(ctx, capacity.Request{
+	reserved, err := r.volumes.Space.Ledger(v.Pool).Reserve(ctx, capacity.Request{
 		Subject: v.Subject().Title, Copy: capacity.Amount{Bytes: int64(len(frames))},
 	})
 	if err != nil {
@@ -243,17 +243,17 @@ func (r *Receiver) Commit(ctx context.Context, ref api.ReplicaRef, id string) (a
 	if err != nil {
 		return api.Transfer{}, err
 	}
-	s, v := r.service, in.volume
+	v := in.volume
 	in.commit.Do(func() {
 		group := stateOf(v).Group
 		store := func(ctx context.Context, job *jobs.Job) error {
 			if err := r.store(ctx, in, group); err != nil {
 				return err
 			}
-			defer s.pruneReceived(ctx, v)
-			return s.catchUp(ctx, job, []*catalog.Volume{v})
+			defer r.pruneReceived(ctx, v)
+			return r.catchUp(ctx, job, []*catalog.Volume{v})
 		}
-		in.job = s.groups.start(ctx, group, s.newTask(kindReceive, "update", []*catalog.Volume{v}, store), false)
+		in.job = r.groups.start(ctx, group, newTask(kindReceive, "update", []*catalog.Volume{v}, store), false)
 	})
 	wait, cancel := context.WithTimeout(ctx, commitWait)
 	defer cancel()
@@ -271,7 +271,7 @@ func (r *Receiver) store(ctx context.Context, in *incoming, group string) error 
 	in.lock.Lock()
 	defer in.lock.Unlock()
 	defer in.closeLocked()
-	vs, v, state := r.service.volumes, in.volume, stateOf(in.volume)
+	vs, v, state := r.volumes, in.volume, stateOf(in.volume)
 	// A working copy that is half updated is finished only for as long as its target is the last received snapshot.
 	if in.receiver == nil || state.Received != in.baseName || state.Group != group || state.Target != state.Applied {
 		return in.ended()

@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -20,17 +21,27 @@ import (
 // watchEvery is how often a promotion looks whether what it waits for has happened.
 const watchEvery = 10 * time.Millisecond
 
-// Promote makes a replica the volume, with the rest of its group. Without force it asks the source for a planned
-// switch. With force it also serves a source that is withheld.
-func (s *Service) Promote(ctx context.Context, ref string, request api.Promote) (api.Promotion, error) {
-	v, err := s.find(ref)
-	if err != nil {
-		return api.Promotion{}, err
-	}
+// roles changes which end of a replication is the source. promote.go has the steps of the end that takes over, and
+// demote.go those of the end that yields.
+type roles struct {
+	volumes  volumes
+	groups   *groups
+	heard    *heard
+	switches *switches
+	sender   *sender
+	receiver *Receiver
+	host     jobs.Host
+	wake     wakeup
+	now      func() time.Time
+	timing   Timing
+}
+
+// promote carries out [Service.Promote].
+func (s *roles) promote(ctx context.Context, v *catalog.Volume, request api.Promote) (_ api.Promotion, err error) {
 	id := stateOf(v).Group
 	members := s.volumes.members(id)
 	if !slices.Contains(members, v) {
-		return api.Promotion{}, s.notReplicated(v)
+		return api.Promotion{}, notReplicated(v)
 	}
 	var job *jobs.Job
 	switch {
@@ -43,7 +54,7 @@ func (s *Service) Promote(ctx context.Context, ref string, request api.Promote) 
 				"transfer has not ended", v.Subject().Title)
 		}
 		s.groups.cancel(ctx, id, kindDemote)
-		t := s.newTask(kindPromote, "promote", members, func(ctx context.Context, job *jobs.Job) error {
+		t := newTask(kindPromote, "promote", members, func(ctx context.Context, job *jobs.Job) error {
 			return s.force(ctx, job, v)
 		})
 		t.urgent = true
@@ -58,7 +69,7 @@ func (s *Service) Promote(ctx context.Context, ref string, request api.Promote) 
 	return promotion, err
 }
 
-func (s *Service) describePromotion(members []*catalog.Volume, forced bool) (described []api.PromotedVolume) {
+func (s *roles) describePromotion(members []*catalog.Volume, forced bool) (described []api.PromotedVolume) {
 	for _, v := range members {
 		state := stateOf(v)
 		volume := api.PromotedVolume{Name: v.Record().Name, Grants: append([]api.Grant{}, v.Record().Grants...)}
@@ -82,7 +93,7 @@ func (s *Service) describePromotion(members []*catalog.Volume, forced bool) (des
 }
 
 // checkOfferedGrant says why a promotion drops one of the source's grants, or returns nil.
-func (s *Service) checkOfferedGrant(offered *record.Volume, grant api.Grant) error {
+func (s *roles) checkOfferedGrant(offered *record.Volume, grant api.Grant) error {
 	if name, isNode := grants.NodeOf(grant); isNode {
 		if _, known := s.volumes.Nodes.Lookup(name); !known {
 			return errors.New("the node has not registered here")
@@ -99,16 +110,16 @@ func (s *Service) checkOfferedGrant(offered *record.Volume, grant api.Grant) err
 }
 
 // askForSwitch asks the source to hand over, for as long as the job that it returns runs.
-func (s *Service) askForSwitch(ctx context.Context, v *catalog.Volume, members []*catalog.Volume) (*jobs.Job, error) {
+func (s *roles) askForSwitch(ctx context.Context, v *catalog.Volume, members []*catalog.Volume) (*jobs.Job, error) {
 	if isSource(v) {
 		return nil, api.Errorf(api.CodePrecondition, "%s is not served, because %s. With --force it is served without "+
 			"its peer's confirmation; make sure first that the peer is not serving it", v.Subject().Title, v.Withheld())
 	}
-	id, request := stateOf(v).Group, rand.Text()
+	id := stateOf(v).Group
 	// The source may have been heard from before it went away, or not yet since this appliance started.
 	asked := time.Now()
 	for !s.heard.of(v).at.After(asked) && isReplica(v) {
-		if s.beatSoon(); time.Since(asked) > s.timing.Fence || pause(ctx, s.timing.Heartbeat/10) != nil {
+		if s.wake.beatSoon(); time.Since(asked) > s.timing.Fence || pause(ctx, s.timing.Heartbeat/10) != nil {
 			return nil, s.sourceIsGone(v, members, "its source does not answer")
 		}
 	}
@@ -121,13 +132,8 @@ func (s *Service) askForSwitch(ctx context.Context, v *catalog.Volume, members [
 	}); err != nil {
 		return nil, err
 	}
-	s.groups.with(id, func(g *group) {
-		if g.request == "" {
-			g.request = request
-		}
-		request = g.request
-	})
-	s.beatSoon()
+	request := s.switches.update(id, func(p *plannedSwitch) { p.request = cmp.Or(p.request, rand.Text()) }).request
+	s.wake.beatSoon()
 	return s.watch(ctx, v, func(context.Context) error {
 		switch remote := s.heard.of(v); {
 		case remote.Refused == request:
@@ -141,7 +147,7 @@ func (s *Service) askForSwitch(ctx context.Context, v *catalog.Volume, members [
 	}), nil
 }
 
-func (s *Service) sourceIsGone(v *catalog.Volume, members []*catalog.Volume, why string) error {
+func (s *roles) sourceIsGone(v *catalog.Volume, members []*catalog.Volume, why string) error {
 	outcome := ""
 	for _, volume := range s.describePromotion(members, true) {
 		outcome += "; then " + volume.String()
@@ -152,18 +158,18 @@ func (s *Service) sourceIsGone(v *catalog.Volume, members []*catalog.Volume, why
 
 // watch returns a job that ends when a volume's group is served, or when check fails. It holds no lock, because the
 // group's own steps do the work.
-func (s *Service) watch(ctx context.Context, v *catalog.Volume, check func(context.Context) error) *jobs.Job {
+func (s *roles) watch(ctx context.Context, v *catalog.Volume, check func(context.Context) error) *jobs.Job {
 	id := stateOf(v).Group
 	return s.volumes.Jobs.Start(ctx, jobs.Spec{
 		Kind: kindPromote, Description: "promote " + v.Subject().Title, About: v.Subject(), Host: s.host,
 		Queue: jobs.Queue{Name: "replication", Running: unbounded},
 		Run: func(ctx context.Context, _ *jobs.Job) error {
-			defer s.groups.with(id, func(g *group) { g.request = "" })
+			defer s.switches.update(id, func(p *plannedSwitch) { p.request = "" })
 			for {
 				status, running := s.groups.status(id)
 				switch promoting := running != nil && running.kind == kindPromote; {
 				case !isReplicated(v):
-					return s.notReplicated(v)
+					return notReplicated(v)
 				case promoting:
 				case status.problem != "" && status.failedUrgent:
 					return api.Errorf(api.CodeUnavailable, "%s; the promotion is tried again", status.problem)
@@ -183,7 +189,7 @@ func (s *Service) watch(ctx context.Context, v *catalog.Volume, check func(conte
 }
 
 // takesOver returns whether a replica's source has handed over, together with the rest of its group.
-func (s *Service) takesOver(members []*catalog.Volume) func(*catalog.Volume) bool {
+func (s *roles) takesOver(members []*catalog.Volume) func(*catalog.Volume) bool {
 	isHandedOver := func(v *catalog.Volume) bool {
 		state, remote := stateOf(v), s.heard.of(v)
 		return isReplica(v) && state.Asked && remote.HandedOver && remote.Epoch > state.Epoch &&
@@ -194,7 +200,7 @@ func (s *Service) takesOver(members []*catalog.Volume) func(*catalog.Volume) boo
 	}
 }
 
-func (s *Service) takeOver(ctx context.Context, job *jobs.Job, replicas []*catalog.Volume) error {
+func (s *roles) takeOver(ctx context.Context, job *jobs.Job, replicas []*catalog.Volume) error {
 	if err := each(ctx, replicas, func(ctx context.Context, v *catalog.Volume) error {
 		return s.raiseEpoch(ctx, v, false)
 	}); err != nil {
@@ -204,8 +210,8 @@ func (s *Service) takeOver(ctx context.Context, job *jobs.Job, replicas []*catal
 }
 
 // force promotes a volume's group without its other end.
-func (s *Service) force(ctx context.Context, job *jobs.Job, named *catalog.Volume) error {
-	if err := s.catchUp(ctx, job, []*catalog.Volume{named}); err != nil {
+func (s *roles) force(ctx context.Context, job *jobs.Job, named *catalog.Volume) error {
+	if err := s.receiver.catchUp(ctx, job, []*catalog.Volume{named}); err != nil {
 		return err
 	}
 	members := s.volumes.members(stateOf(named).Group)
@@ -228,7 +234,7 @@ func (s *Service) force(ctx context.Context, job *jobs.Job, named *catalog.Volum
 
 // override serves a source without its peer's confirmation. The epoch stays, so a replica that was promoted meanwhile
 // wins.
-func (s *Service) override(ctx context.Context, v *catalog.Volume) error {
+func (s *roles) override(ctx context.Context, v *catalog.Volume) error {
 	s.refuseSwitch([]*catalog.Volume{v}, "an administrator has overridden the switch there")
 	s.heard.confirm(v, stateOf(v).Epoch)
 	if err := s.volumes.update(ctx, v, func(state *record.Replication) { state.Stage = "" }); err != nil {
@@ -240,7 +246,7 @@ func (s *Service) override(ctx context.Context, v *catalog.Volume) error {
 }
 
 // raiseEpoch makes a replica a source that is not served yet. It is the step that commits a promotion.
-func (s *Service) raiseEpoch(ctx context.Context, v *catalog.Volume, forced bool) error {
+func (s *roles) raiseEpoch(ctx context.Context, v *catalog.Volume, forced bool) error {
 	return s.volumes.change(ctx, v, func(r *record.Volume, state *record.Replication) error {
 		if r.IsReplica() {
 			if err := s.adoptOffered(ctx, v, r, state); err != nil {
@@ -258,7 +264,7 @@ func (s *Service) raiseEpoch(ctx context.Context, v *catalog.Volume, forced bool
 }
 
 // adoptOffered gives a replica its source's settings.
-func (s *Service) adoptOffered(ctx context.Context, v *catalog.Volume, r *record.Volume,
+func (s *roles) adoptOffered(ctx context.Context, v *catalog.Volume, r *record.Volume,
 	state *record.Replication) error {
 	offered, err := readOffered(state.Offered)
 	if err != nil {
@@ -297,7 +303,7 @@ func (s *Service) adoptOffered(ctx context.Context, v *catalog.Volume, r *record
 }
 
 // finishPromotion promotes the rest of a group if a crash has kept it back, and then serves them all.
-func (s *Service) finishPromotion(ctx context.Context, _ *jobs.Job, some []*catalog.Volume) error {
+func (s *roles) finishPromotion(ctx context.Context, _ *jobs.Job, some []*catalog.Volume) error {
 	first := stateOf(some[0])
 	members := s.volumes.members(first.Group)
 	if err := each(ctx, members, func(ctx context.Context, v *catalog.Volume) error {
@@ -319,8 +325,8 @@ func (s *Service) finishPromotion(ctx context.Context, _ *jobs.Job, some []*cata
 }
 
 // awaitFence gives a source that is still in contact the time to hear of a forced promotion, and to stop serving.
-func (s *Service) awaitFence(ctx context.Context, promoted []*catalog.Volume) {
-	s.beatSoon()
+func (s *roles) awaitFence(ctx context.Context, promoted []*catalog.Volume) {
+	s.wake.beatSoon()
 	began := time.Now()
 	mayServe := func(v *catalog.Volume) bool {
 		remote := s.heard.of(v)
@@ -332,9 +338,9 @@ func (s *Service) awaitFence(ctx context.Context, promoted []*catalog.Volume) {
 }
 
 // serve ends a promotion.
-func (s *Service) serve(ctx context.Context, v *catalog.Volume) error {
+func (s *roles) serve(ctx context.Context, v *catalog.Volume) error {
 	before := stateOf(v)
-	s.Receiver.closeTransfers(func(in *incoming) bool { return in.volume == v })
+	s.receiver.closeTransfers(func(in *incoming) bool { return in.volume == v })
 	if err := s.volumes.change(ctx, v, func(r *record.Volume, state *record.Replication) error {
 		if err := prepareData(v, r, state); err != nil {
 			return err
@@ -378,4 +384,26 @@ func prepareData(v *catalog.Volume, r *record.Volume, state *record.Replication)
 		reason = "its source had faulted initiators when it handed over"
 	}
 	return onDisk.WithCache(r.Manifest, func(cache *writecache.Cache) error { return cache.FaultAll(reason) })
+}
+
+// hasNewPartner reports whether the other end has been heard in the role that it has after a promotion, and this end's
+// record does not show that yet.
+func (s *roles) hasNewPartner(v *catalog.Volume) bool {
+	state, remote := stateOf(v), s.heard.of(v)
+	if isSource(v) {
+		return !state.Paired && remote.Role == api.ReplicationReplica && remote.Epoch == state.Epoch
+	}
+	return remote.Role != "" && remote.Role != api.ReplicationReplica &&
+		(remote.Epoch > state.Epoch || state.HandedOver && remote.Epoch == state.Epoch)
+}
+
+func (s *roles) acknowledge(ctx context.Context, _ *jobs.Job, members []*catalog.Volume) error {
+	return each(ctx, members, func(ctx context.Context, v *catalog.Volume) error {
+		if isSource(v) {
+			return s.sender.pair(ctx, v)
+		}
+		return s.volumes.update(ctx, v, func(state *record.Replication) {
+			state.Epoch, state.HandedOver = max(state.Epoch, s.heard.of(v).Epoch), false
+		})
+	})
 }

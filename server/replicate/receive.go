@@ -24,18 +24,19 @@ const busyAfter = 2 * time.Second
 
 // Receiver answers the calls of a source. It trusts nothing in them, and touches only the replica whose key they have.
 type Receiver struct {
-	service *Service
+	volumes   volumes
+	groups    *groups
+	exchanger *exchanger
+	wake      wakeup
+	now       func() time.Time
 
 	mu        sync.Mutex // Guards transfers. No I/O is done under it.
 	transfers map[store.ID]*incoming
 }
 
-// explain translates an error. Invalid changes are the fault of their sender, and not of a disk.
-func (s *Service) explain(ctx context.Context, about report.Subject, err error) error {
-	if errors.Is(err, stream.ErrInvalid) || errors.Is(err, snapshot.ErrInvalid) {
-		return api.Errorf(api.CodeInvalid, "%s: %v", about.Title, err)
-	}
-	return s.volumes.Report.Explain(ctx, about, err)
+// ExchangeStates takes note of the caller's states, and returns this appliance's.
+func (r *Receiver) ExchangeStates(ctx context.Context, told api.ReplicaStates) (api.ReplicaStates, error) {
+	return r.exchanger.answer(ctx, told)
 }
 
 // requireFollower refuses a volume that may not take changes from a source in this epoch.
@@ -78,11 +79,11 @@ func (r *Receiver) Offer(ctx context.Context, ref api.ReplicaRef, offer api.Repl
 		state.Epoch, state.Group, state.HandedOver, state.Every, state.Keep = offer.Epoch, offer.Group, false, every,
 			keep
 		state.Offered, state.OfferDigest, state.SourceFaulted = offer.Manifest, offer.Digest, offer.Faulted
-		if to.Labels = offered.Labels; r.service.volumes.Catalog.Named(offered.Name) == nil {
+		if to.Labels = offered.Labels; r.volumes.Catalog.Named(offered.Name) == nil {
 			to.Name = offered.Name // The source may have been renamed.
 		}
 	}
-	v, err := r.find(ref)
+	v, err := r.volumes.findShared(ref)
 	if api.CodeOf(err) == api.CodeNotFound || err == nil && v.Record().State == api.StateFailed {
 		return r.create(ctx, ref, offer.Pool, offered, accept)
 	} else if err != nil {
@@ -95,9 +96,9 @@ func (r *Receiver) Offer(ctx context.Context, ref api.ReplicaRef, offer api.Repl
 		return api.Errorf(api.CodeInvalid, "the offer of volume %q has another type than its replica", offered.Name)
 	}
 	// The new name of a renamed source may have been taken here when it was first offered.
-	isNameSettled := r.service.volumes.Catalog.Named(offered.Name) != nil
+	isNameSettled := r.volumes.Catalog.Named(offered.Name) != nil
 	if state := stateOf(v); state.OfferDigest == offer.Digest && state.Epoch == offer.Epoch && isNameSettled {
-		return r.service.volumes.reconcile(ctx, v)
+		return r.volumes.reconcile(ctx, v)
 	} else if state.Group != offer.Group {
 		unlock, err := r.lockIfIdle(ctx, v)
 		if err != nil {
@@ -105,7 +106,7 @@ func (r *Receiver) Offer(ctx context.Context, ref api.ReplicaRef, offer api.Repl
 		}
 		defer unlock()
 	}
-	return r.service.volumes.change(ctx, v, func(to *record.Volume, state *record.Replication) error {
+	return r.volumes.change(ctx, v, func(to *record.Volume, state *record.Replication) error {
 		accept(to, state)
 		return requireFollower(v, offer.Epoch)
 	})
@@ -116,17 +117,16 @@ func (r *Receiver) create(
 	ctx context.Context, ref api.ReplicaRef, poolName string, offered record.Volume,
 	accept func(*record.Volume, *record.Replication),
 ) error {
-	s := r.service
 	request := api.CreateVolume{Name: offered.Name, Type: offered.Kind().Type(), SizeBytes: offered.SizeBytes}
 	request.Pool, request.InodeLimit = poolName, offered.InodeLimit
-	if other := s.volumes.Catalog.Named(offered.Name); other != nil && other.ID != offered.ID {
+	if other := r.volumes.Catalog.Named(offered.Name); other != nil && other.ID != offered.ID {
 		return api.Errorf(api.CodeAlreadyExists,
 			"another volume has the name %q there; delete one of the two, or choose another peer", offered.Name)
 	}
-	_, job, err := s.volumes.Volumes.CreateFilled(ctx, lifecycle.Fill{
+	_, job, err := r.volumes.Volumes.CreateFilled(ctx, lifecycle.Fill{
 		Request: request, ID: offered.ID, Kind: kindReceive, Source: "a peer, as a replica",
 		Adjust: func(to *record.Volume) error {
-			to.Replication = &record.Replication{Role: api.ReplicationReplica, Key: ref.Key, Since: s.now()}
+			to.Replication = &record.Replication{Role: api.ReplicationReplica, Key: ref.Key, Since: r.now()}
 			accept(to, to.Replication)
 			return nil
 		},
@@ -137,28 +137,57 @@ func (r *Receiver) create(
 	if err != nil {
 		return err
 	}
-	return s.explain(ctx, report.Subject{Title: fmt.Sprintf("volume %q", offered.Name)}, job.Wait(ctx))
+	about := report.Subject{Title: fmt.Sprintf("volume %q", offered.Name)}
+	return explain(ctx, r.volumes.Report, about, job.Wait(ctx))
 }
 
 // lockIfIdle takes the lock of a replica's group, if no member is being updated or promoted.
 func (r *Receiver) lockIfIdle(ctx context.Context, v *catalog.Volume) (unlock func(), err error) {
-	s, id := r.service, stateOf(v).Group
+	id := stateOf(v).Group
 	busy := api.Errorf(api.CodeBusy, "the replica of %s is still applying an earlier snapshot", v.Subject().Title)
 	wait, cancel := context.WithTimeout(ctx, busyAfter)
 	defer cancel()
-	if unlock, err = s.groups.lock(wait, id); err != nil {
+	if unlock, err = r.groups.lock(wait, id); err != nil {
 		return nil, busy
 	}
-	members := s.volumes.members(id)
+	members := r.volumes.members(id)
 	if stateOf(v).Group == id && !slices.ContainsFunc(members, func(m *catalog.Volume) bool {
 		return needsUpdate(m, members) || isAt(record.StagePromoting)(m)
 	}) {
 		return unlock, nil
 	}
 	unlock()
-	s.beatSoon()
-	if status, _ := s.groups.status(id); status.problem != "" {
+	r.wake.beatSoon()
+	if status, _ := r.groups.status(id); status.problem != "" {
 		return nil, api.Errorf(api.CodePrecondition, "%v: %s", busy, status.problem)
 	}
 	return nil, busy
 }
+
+// explain translates an error. Invalid changes are the fault of their sender, and not of a disk.
+func explain(ctx context.Context, reporter *report.Reporter, about report.Subject, err error) error {
+	if errors.Is(err, stream.ErrInvalid) || errors.Is(err, snapshot.ErrInvalid) {
+		return api.Errorf(api.CodeInvalid, "%s: %v", about.Title, err)
+	}
+	return reporter.Explain(ctx, about, err)
+}
+
+// findShared returns the volume that has an ID, in the trash or not, if the caller has its key.
+func (vs volumes) findShared(ref api.ReplicaRef) (*catalog.Volume, error) {
+	id, isID := store.ParseID(ref.VolumeID)
+	if !isID || id == (store.ID{}) || len(ref.Key) < minKeyBytes {
+		return nil, api.Errorf(api.CodeInvalid, "a replica is named by its volume's ID and its replication's key")
+	}
+	v := vs.Catalog.Volume(id)
+	if v == nil {
+		return nil, api.Errorf(api.CodeNotFound, "there is no replica with the ID %s", id)
+	}
+	if !isSameKey(stateOf(v).Key, ref.Key) {
+		return nil, api.Errorf(api.CodeForbidden, "the volume with the ID %s there is not part of this replication; "+
+			"it may have newer data, so compare the two before you delete and purge either, or choose another peer", id)
+	}
+	return v, nil
+}
+
+// minKeyBytes is the length of the shortest key that is accepted.
+const minKeyBytes = 26

@@ -63,38 +63,58 @@ type Service struct {
 	schedules   func() []api.Schedule
 	now         func() time.Time
 	timing      Timing
-	host        *jobs.Background
-	wake        chan struct{}
+	work        *background
+	wake        wakeup
 	heard       *heard
+	switches    *switches
 	groups      *groups
-	running     sync.Map   // The names of the background work in progress: see alone.
-	changing    sync.Mutex // Serialises the requests that change which volumes are replicated.
+	sender      *sender
+	exchanger   *exchanger
+	roles       *roles
+
+	changing sync.Mutex // Serialises the requests that change which volumes are replicated.
 }
 
-// New returns a Service that does nothing by itself until [Service.Start].
+// New returns a Service that does nothing by itself until [Service.Start]. Each part uses only those created before it.
 func New(config Config) *Service {
+	vs, id, now, timing := volumes{config.Storage}, config.ApplianceID, config.Now, cmp.Or(config.Timing, DefaultTiming)
 	s := &Service{
-		Peers: config.Peers, volumes: volumes{config.Storage}, applianceID: config.ApplianceID, now: config.Now,
-		timing: cmp.Or(config.Timing, DefaultTiming), host: jobs.NewBackground(),
-		wake: make(chan struct{}, 1), schedules: config.Schedules,
-		heard: &heard{applianceID: config.ApplianceID, byVolume: map[store.ID]remoteEnd{}},
+		Peers: config.Peers, volumes: vs, applianceID: id, schedules: config.Schedules, now: now, timing: timing,
+		work: &background{host: jobs.NewBackground()}, wake: make(wakeup, 1),
+		heard:    &heard{applianceID: id, byVolume: map[store.ID]remoteEnd{}},
+		switches: &switches{byGroup: map[string]plannedSwitch{}},
 	}
 	s.groups = &groups{
-		runner: config.Storage.Jobs, host: s.host, timing: s.timing, ended: s.taskEnded, byID: map[string]*group{},
+		runner: vs.Jobs, host: s.work.host, timing: timing, report: vs.Report, wake: s.wake, byID: map[string]*group{},
 	}
-	s.Receiver = &Receiver{service: s, transfers: map[store.ID]*incoming{}}
+	s.sender = &sender{
+		applianceID: id, volumes: vs, peers: s.Peers, groups: s.groups, heard: s.heard, work: s.work, now: now,
+		timing: timing,
+	}
+	s.exchanger = &exchanger{
+		applianceID: id, volumes: vs, heard: s.heard, switches: s.switches, sender: s.sender, work: s.work,
+		wake: s.wake,
+	}
+	s.Receiver = &Receiver{
+		volumes: vs, groups: s.groups, exchanger: s.exchanger, wake: s.wake, now: now,
+		transfers: map[store.ID]*incoming{},
+	}
+	s.roles = &roles{
+		volumes: vs, groups: s.groups, heard: s.heard, switches: s.switches, sender: s.sender, receiver: s.Receiver,
+		host: s.work.host, wake: s.wake, now: now, timing: timing,
+	}
 	return s
 }
 
 // Start begins the heartbeat.
 func (s *Service) Start() {
-	s.host.Go(func() {
+	s.work.host.Go(func() {
 		ticker := time.NewTicker(s.timing.Heartbeat)
 		defer ticker.Stop()
 		for {
-			s.beat(s.host.Context())
+			s.beat(s.work.host.Context())
 			select {
-			case <-s.host.Context().Done():
+			case <-s.work.host.Context().Done():
 				return
 			case <-ticker.C:
 			case <-s.wake:
@@ -105,18 +125,10 @@ func (s *Service) Start() {
 
 // Close interrupts the transfers, and waits for them. Call it before the storage is closed.
 func (s *Service) Close() error {
-	s.host.Close()
+	s.work.host.Close()
 	s.Receiver.closeTransfers(func(*incoming) bool { return true })
 	s.Peers.Close()
 	return nil
-}
-
-// beatSoon has the next heartbeat come at once.
-func (s *Service) beatSoon() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
 }
 
 // beat starts whatever is due. It waits for no disk and no peer.
@@ -125,39 +137,25 @@ func (s *Service) beat(ctx context.Context) {
 	byGroup, byPeer := map[string][]*catalog.Volume{}, map[*peers.Peer][]*catalog.Volume{}
 	for _, v := range all {
 		byGroup[stateOf(v).Group] = append(byGroup[stateOf(v).Group], v)
-		if peer := s.peerOf(v); peer != nil {
+		if peer := s.sender.peerOf(v); peer != nil {
 			byPeer[peer] = append(byPeer[peer], v)
 		}
 	}
 	for _, peer := range s.Peers.All() {
-		s.alone("exchange "+peer.Name, func() { s.exchange(ctx, peer, byPeer[peer]) })
+		s.work.alone("exchange "+peer.Name, func() { s.exchanger.exchange(ctx, peer, byPeer[peer]) })
 		if len(peer.Rules) > 0 {
-			s.alone("rules", func() { s.applyRules(ctx) })
+			s.work.alone("rules", func() { s.applyRules(ctx) })
 		}
 	}
 	for id, members := range byGroup {
 		s.startNextStep(ctx, id, members)
 		s.reportLateness(ctx, id, members[0])
 	}
-	s.groups.forget(func(id string) bool { return byGroup[id] == nil })
+	isGone := func(id string) bool { return byGroup[id] == nil }
+	s.groups.forget(isGone)
+	s.switches.forget(isGone)
 	s.heard.forget(func(id store.ID) bool { return s.volumes.Catalog.Volume(id) == nil })
-	s.alone("transfers", func() { s.Receiver.closeTransfers((*incoming).isAbandoned) })
-}
-
-// alone runs work in the background, unless work with that name is still running.
-func (s *Service) alone(name string, work func()) {
-	if _, running := s.running.LoadOrStore(name, true); !running {
-		s.host.Go(func() {
-			defer s.running.Delete(name)
-			work()
-		})
-	}
-}
-
-// peerOf returns the peer that has a volume's other end, or nil if that appliance has not been added.
-func (s *Service) peerOf(v *catalog.Volume) *peers.Peer {
-	state := stateOf(v)
-	return s.Peers.Lookup(state.Peer, state.PeerID)
+	s.work.alone("transfers", func() { s.Receiver.closeTransfers((*incoming).isAbandoned) })
 }
 
 // stateOf returns a volume's replication, which is empty if it has none.

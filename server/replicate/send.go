@@ -2,12 +2,11 @@ package replicate
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -15,10 +14,6 @@ import (
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/replicate/peers"
-	"stowage.dev/stowage/server/replicate/stream"
-	"stowage.dev/stowage/server/replicate/transfer"
-	"stowage.dev/stowage/server/snapshots"
-	"stowage.dev/stowage/store/snapshot"
 )
 
 const (
@@ -27,11 +22,36 @@ const (
 	partTimeout = 5 * time.Minute
 )
 
+// maxTransfers bounds the transfers to one peer that run at once.
+const maxTransfers = 4
+
+// sender does a source's work: it offers the settings of its volumes to their peer, and transfers their snapshots.
+type sender struct {
+	applianceID string
+	volumes     volumes
+	peers       *peers.Registry
+	groups      *groups
+	heard       *heard
+	work        *background
+	now         func() time.Time
+	timing      Timing
+}
+
+// newTask returns a task that is queued with the transfers to the members' peer.
+func (s *sender) newTask(members []*catalog.Volume, run func(context.Context, *jobs.Job) error) *task {
+	t := newTask(kindSend, "replicate", members, run)
+	if peer := s.peerOf(members[0]); peer != nil {
+		t.description += " to " + peer.Subject().Title
+		t.queue = jobs.Queue{Name: peer.Subject().Title, Running: maxTransfers, Waiting: unbounded}
+	}
+	return t
+}
+
 func refOf(v *catalog.Volume) api.ReplicaRef {
 	return api.ReplicaRef{VolumeID: v.ID.String(), Key: stateOf(v).Key}
 }
 
-func (s *Service) offerFor(peer *peers.Peer, v *catalog.Volume) (offer api.ReplicaOffer, err error) {
+func (s *sender) offerFor(peer *peers.Peer, v *catalog.Volume) (offer api.ReplicaOffer, err error) {
 	state := stateOf(v)
 	offer = api.ReplicaOffer{
 		ApplianceID: s.applianceID, Epoch: state.Epoch, Group: state.Group, Pool: peer.Pool,
@@ -47,7 +67,7 @@ func (s *Service) offerFor(peer *peers.Peer, v *catalog.Volume) (offer api.Repli
 }
 
 // offer creates a source's replica or updates its settings, and returns their digest.
-func (s *Service) offer(ctx context.Context, peer *peers.Peer, v *catalog.Volume) (digest string, err error) {
+func (s *sender) offer(ctx context.Context, peer *peers.Peer, v *catalog.Volume) (digest string, err error) {
 	offer, err := s.offerFor(peer, v)
 	if err != nil {
 		return "", err
@@ -58,7 +78,7 @@ func (s *Service) offer(ctx context.Context, peer *peers.Peer, v *catalog.Volume
 }
 
 // sync snapshots the sources of a group at one instant, and sends the snapshots. The caller holds the group's lock.
-func (s *Service) sync(ctx context.Context, job *jobs.Job, some []*catalog.Volume) error {
+func (s *sender) sync(ctx context.Context, job *jobs.Job, some []*catalog.Volume) error {
 	id := stateOf(some[0]).Group
 	members := s.volumes.members(id)
 	sources := filter(members, isSource)
@@ -94,7 +114,7 @@ func (s *Service) sync(ctx context.Context, job *jobs.Job, some []*catalog.Volum
 	if err := s.volumes.take(quietly(ctx), sources, name, ownerSent); err != nil {
 		return err
 	}
-	out := &outgoing{service: s, peer: peer, job: job, groupSize: len(sources)}
+	out := &outgoing{sender: s, peer: peer, job: job, groupSize: len(sources)}
 	if err := each(ctx, sources, func(ctx context.Context, v *catalog.Volume) error {
 		return out.send(ctx, v, name)
 	}); err != nil {
@@ -109,7 +129,7 @@ func (s *Service) sync(ctx context.Context, job *jobs.Job, some []*catalog.Volum
 }
 
 // requireSendable returns the peer of sources whose data is the current one.
-func (s *Service) requireSendable(sources []*catalog.Volume) (*peers.Peer, error) {
+func (s *sender) requireSendable(sources []*catalog.Volume) (*peers.Peer, error) {
 	for _, v := range sources {
 		if reason := v.Withheld(); reason != "" && stateOf(v).Stage != record.StageSwitching {
 			return nil, api.Errorf(api.CodePrecondition, "%s is not replicated at present, because %s",
@@ -124,7 +144,7 @@ func (s *Service) requireSendable(sources []*catalog.Volume) (*peers.Peer, error
 
 // pruneSent leaves a source the snapshot that its replica has, and the newest, with which the next shares its data. So
 // transfers that keep failing hold two snapshots at most.
-func (s *Service) pruneSent(ctx context.Context, v *catalog.Volume, newest string) {
+func (s *sender) pruneSent(ctx context.Context, v *catalog.Volume, newest string) {
 	s.volumes.prune(ctx, v, ownerSent, func(ready []*record.Snapshot) []*record.Snapshot {
 		return slices.DeleteFunc(ready, func(r *record.Snapshot) bool {
 			return r.Name == newest || r.Name == stateOf(v).Applied
@@ -132,115 +152,51 @@ func (s *Service) pruneSent(ctx context.Context, v *catalog.Volume, newest strin
 	})
 }
 
-// outgoing sends the snapshots of one instant. It is the [transfer.Remote] of each in turn.
-type outgoing struct {
-	service   *Service
-	peer      *peers.Peer
-	job       *jobs.Job
-	groupSize int
-
-	ref      api.ReplicaRef
-	transfer api.Transfer
-
-	takenAt                          time.Time
-	sentBytes, doneBytes, totalBytes int64
+// pair records that a source's peer has a replica. From now on the source needs the peer's confirmation after each
+// start.
+func (s *sender) pair(ctx context.Context, v *catalog.Volume) error {
+	if stateOf(v).Paired {
+		return nil
+	}
+	s.heard.confirm(v, stateOf(v).Epoch)
+	return s.volumes.update(ctx, v, func(state *record.Replication) { state.Paired = true })
 }
 
-func (o *outgoing) send(ctx context.Context, v *catalog.Volume, name string) error {
-	opened, err := o.service.volumes.open(ctx, v, name)
-	if err != nil {
-		return err
-	}
-	defer opened.Close()
-	o.ref, o.takenAt = refOf(v), opened.Snapshot.CreatedAt
-	if err := o.begin(ctx, stateOf(v).Epoch, opened.Snapshot); err != nil {
-		return err
-	}
-	base, release, err := o.baseIndex(ctx, v)
-	if err != nil {
-		return err
-	}
-	defer release()
-	o.estimate(ctx, opened, base)
-	if err := transfer.Send(ctx, opened.Point, base, o, func(bytes int64) {
-		o.doneBytes += bytes
-		o.job.SetProgress(o.doneBytes, max(o.doneBytes, o.totalBytes))
-	}); err != nil {
-		return err
-	}
-	for id := o.transfer.ID; !o.transfer.Done; { // The peer holds each call for a while.
-		call, cancel := context.WithTimeout(ctx, callTimeout)
-		o.transfer, err = o.peer.Link.CommitTransfer(call, o.ref, id)
-		if cancel(); err != nil {
-			return o.peer.Explain(err)
-		}
-	}
-	o.totalBytes = o.doneBytes
-	o.job.SetProgress(o.doneBytes, o.totalBytes)
-	return nil
+// regroup gives a group of their own to the sources whose group was promoted without them.
+func (s *sender) regroup(ctx context.Context, sources []*catalog.Volume) error {
+	id := rand.Text()
+	return each(ctx, sources, func(ctx context.Context, v *catalog.Volume) error {
+		return s.volumes.update(ctx, v, func(state *record.Replication) { state.Group = id })
+	})
 }
 
-// begin waits while the replica applies an earlier snapshot.
-func (o *outgoing) begin(ctx context.Context, epoch int64, of api.Snapshot) (err error) {
-	begin := api.BeginTransfer{
-		Epoch: epoch, Snapshot: of.Name, CreatedAt: of.CreatedAt, SizeBytes: of.SizeBytes, GroupSize: o.groupSize,
-		Caveat: fmt.Sprintf("%.1000s", of.Caveat),
-	}
-	for {
-		call, cancel := context.WithTimeout(ctx, partTimeout)
-		o.transfer, err = o.peer.Link.BeginTransfer(call, o.ref, begin)
-		if cancel(); api.CodeOf(err) != api.CodeBusy {
-			return o.peer.Explain(err)
-		}
-		if err := pause(ctx, o.service.timing.Heartbeat); err != nil {
-			return err
-		}
-	}
+// peerOf returns the peer that has a volume's other end, or nil if that appliance has not been added.
+func (s *sender) peerOf(v *catalog.Volume) *peers.Peer {
+	state := stateOf(v)
+	return s.peers.Lookup(state.Peer, state.PeerID)
 }
 
-// baseIndex returns the index of the replica's snapshot, which is nil if it has none. It is fetched only if the source
-// no longer has that snapshot.
-func (o *outgoing) baseIndex(ctx context.Context, v *catalog.Volume) (_ snapshot.Index, release func(), err error) {
-	if o.transfer.Base == "" {
-		return nil, func() {}, nil
+// followReplica sends a source's settings as soon as its replica has others, so that a deny waits for no transfer. It
+// also notices a replica that has lost its data.
+func (s *sender) followReplica(
+	ctx context.Context, peer *peers.Peer, v *catalog.Volume, before record.Replication, remote api.ReplicaState,
+) {
+	if !isSource(v) || v.Withheld() != "" || !remote.Absent && remote.Role != api.ReplicationReplica {
+		return
 	}
-	if opened, err := o.service.volumes.open(ctx, v, o.transfer.Base); err == nil {
-		if strings.HasPrefix(opened.Snapshot.Owner, ownerPrefix) {
-			return opened.Point.Index(ctx), opened.Close, nil
-		}
-		opened.Close()
+	offer, err := s.offerFor(peer, v)
+	switch {
+	case remote.Snapshot == "" && before.Applied != "":
+		s.work.alone("lost "+v.ID.String(), func() {
+			_ = s.volumes.update(ctx, v, func(state *record.Replication) { // The next heartbeat tries again.
+				if state.Role == api.ReplicationSource && state.Stage == "" && state.Applied == before.Applied {
+					state.Applied, state.DataTime = "", time.Time{}
+				}
+			})
+		})
+	case err == nil && !remote.Absent && remote.Problem == "" && remote.Settings != offer.Digest:
+		s.work.alone("offer "+v.ID.String(), func() {
+			_, _ = s.offer(ctx, peer, v) // Likewise, and the next transfer reports the error.
+		})
 	}
-	encoded, err := o.part(ctx, api.TransferIndex, nil)
-	return stream.Index(encoded), func() {}, err
-}
-
-// estimate adds the most that a snapshot's changes can cover to the job's total.
-func (o *outgoing) estimate(ctx context.Context, opened *snapshots.Opened, base snapshot.Index) {
-	changed := opened.Snapshot.DataBytes
-	if base != nil {
-		changed = 0
-		for change, err := range opened.Point.Changes(ctx, base) {
-			if err == nil && change.Op == snapshot.Put { // The transfer itself reports an error.
-				changed += change.SizeBytes
-			}
-		}
-	}
-	o.totalBytes += min(changed, opened.Snapshot.DataBytes)
-}
-
-func (o *outgoing) part(ctx context.Context, part api.TransferPart, frames []byte) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, partTimeout)
-	defer cancel()
-	reply, err := o.peer.Link.SendTransferPart(ctx, o.ref, o.transfer.ID, part, o.peer.Paced(ctx, frames), len(frames))
-	o.sentBytes += int64(len(frames) + len(reply))
-	return reply, o.peer.Explain(err)
-}
-
-func (o *outgoing) Changes(ctx context.Context, frames []byte) ([]byte, error) {
-	return o.part(ctx, api.TransferChanges, frames)
-}
-
-func (o *outgoing) Data(ctx context.Context, frames []byte) error {
-	_, err := o.part(ctx, api.TransferData, frames)
-	return err
 }

@@ -18,7 +18,7 @@ import (
 // lateMargin is how much older than two intervals a replica's data may be.
 const lateMargin = 5 * time.Minute
 
-func (s *Service) notReplicated(v *catalog.Volume) error {
+func notReplicated(v *catalog.Volume) error {
 	return api.Errorf(api.CodeNotFound, "%s is not replicated; `stowage replication list` shows the volumes that are",
 		v.Subject().Title)
 }
@@ -27,7 +27,7 @@ func (s *Service) notReplicated(v *catalog.Volume) error {
 func (s *Service) find(ref string) (*catalog.Volume, error) {
 	v, err := s.volumes.Catalog.Find(ref)
 	if err == nil && !isReplicated(v) {
-		err = s.notReplicated(v)
+		err = notReplicated(v)
 	}
 	return v, err
 }
@@ -74,7 +74,7 @@ func unpairedProblem(v *catalog.Volume) string {
 }
 
 func (s *Service) view(v *catalog.Volume, members []*catalog.Volume) api.Replication {
-	state, peer := stateOf(v), s.peerOf(v)
+	state, peer := stateOf(v), s.sender.peerOf(v)
 	status, running := s.groups.status(state.Group)
 	lag, late := s.lag(state)
 	view := api.Replication{
@@ -122,7 +122,7 @@ func (s *Service) Protection(volume protection.Volume) api.Protection {
 		return api.Protection{}
 	}
 	state := stateOf(v)
-	if peer := s.peerOf(v); peer != nil {
+	if peer := s.sender.peerOf(v); peer != nil {
 		state.Peer = peer.Name
 	}
 	point := api.RecoveryPoint{Method: api.ByReplica, Name: cmp.Or(state.Peer, state.PeerID), Time: state.DataTime}
