@@ -2,32 +2,47 @@ package web
 
 import (
 	"fmt"
-	"strings"
-	"time"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/backup"
+	"stowage.dev/stowage/server/volumes"
 )
 
-const targetsPath = "/backup-targets"
+// backupHandler serves the list of backups, and the forms that create, restore and delete one.
+type backupHandler struct {
+	volumes   *volumes.Service
+	listJobs  jobLister
+	listPools poolLister
+	backups   *backup.Service
+}
 
-func (s *Site) backupList(v *visit) error {
-	page, err := s.config.Backups.List(v.ctx, api.BackupFilter{
+func (h *backupHandler) routes() routes {
+	return routes{
+		pages: []page{
+			{"/backups", auth.Read, h.backupList},
+		},
+		changes: []change{
+			{"/volumes/{volume}/backup", auth.CreateBackup, h.createBackup},
+			{"/backups/{backup}/restore", auth.UseBackups, h.restoreBackup},
+			{"/backups/{backup}/delete", auth.UseBackups, h.deleteBackup},
+		},
+	}
+}
+
+func (h *backupHandler) backupList(v *visit) error {
+	page, err := h.backups.List(v.ctx, api.BackupFilter{
 		Paging: v.paging(), Volume: v.FormValue("volume"), Target: v.FormValue("target"),
 	})
 	return show(v, "backups", "Backups", page, err)
 }
 
-func (s *Site) backupTargetList(v *visit) error {
-	page, err := s.config.Backups.Targets(v.ctx, v.paging())
-	return show(v, "backup-targets", "Backup targets", page, err)
-}
-
-func (s *Site) createBackup(v *visit) (*form, error) {
-	volume, err := s.volumeOf(v)
+func (h *backupHandler) createBackup(v *visit) (*form, error) {
+	volume, err := h.volumes.Get(v.ctx, v.PathValue("volume"))
 	if err != nil {
 		return nil, err
 	}
-	targets, err := s.config.Backups.Targets(v.ctx, api.Paging{})
+	targets, err := h.backups.Targets(v.ctx, api.Paging{})
 	to := &field{Name: "target", Label: "Target", Kind: selectField}
 	for _, target := range targets.Items {
 		if !target.ReadOnly {
@@ -39,7 +54,7 @@ func (s *Site) createBackup(v *visit) (*form, error) {
 		Intro: "Clients keep working. Stowage takes a snapshot, and keeps it until the next backup to this target.",
 		apply: func(f *form) (notice, error) {
 			request := api.CreateBackup{Sources: []string{volume.ID}, Target: f.text("target")}
-			started, err := s.config.Backups.Create(v.ctx, request)
+			started, err := h.backups.Create(v.ctx, request)
 			return noticef("The backup of “%s” has started.", volume.Name).until(started.Job), err
 		},
 	}
@@ -50,8 +65,8 @@ func (s *Site) createBackup(v *visit) (*form, error) {
 }
 
 // restoreFields returns the fields that all restores of volumes have.
-func (s *Site) restoreFields(v *visit, also ...choice) ([]*field, error) {
-	pools, err := s.allPools(v)
+func restoreFields(v *visit, listPools poolLister, also ...choice) ([]*field, error) {
+	pools, err := listPools.all(v)
 	pool := &field{Name: "pool", Label: "Pool", Kind: selectField, Choices: []choice{{"", "As before, or the default"}}}
 	for _, p := range pools {
 		pool.Choices = append(pool.Choices, choice{p.Name, p.Name})
@@ -65,12 +80,12 @@ func describeBackup(backup api.Backup) string {
 		backup.SnapshotAt.UTC().Format("2 January 2006, 15:04 UTC"))
 }
 
-func (s *Site) restoreBackup(v *visit) (*form, error) {
-	backup, err := s.config.Backups.Get(v.ctx, v.PathValue("backup"), v.FormValue("target"))
+func (h *backupHandler) restoreBackup(v *visit) (*form, error) {
+	backup, err := h.backups.Get(v.ctx, v.PathValue("backup"), v.FormValue("target"))
 	if err != nil {
 		return nil, err
 	}
-	fields, err := s.restoreFields(v, choice{"id", "The ID and the secrets, as a PersistentVolume needs"})
+	fields, err := restoreFields(v, h.listPools, choice{"id", "The ID and the secrets, as a PersistentVolume needs"})
 	name := &field{Name: "as", Label: "New volume's name", Kind: textField, Required: true,
 		Values: []string{backup.VolumeName}}
 	return &form{
@@ -78,7 +93,7 @@ func (s *Site) restoreBackup(v *visit) (*form, error) {
 		Fields: append([]*field{name}, fields...),
 		Intro:  "This creates a new volume that holds " + describeBackup(backup) + ". It replaces nothing.",
 		apply: func(f *form) (notice, error) {
-			volume, err := s.config.Backups.Restore(v.ctx, api.RestoreBackup{
+			volume, err := h.backups.Restore(v.ctx, api.RestoreBackup{
 				Backup: backup.ID, Target: backup.Target, As: f.text("as"), Pool: f.text("pool"),
 				KeepID: f.field("keep").Has("id"), Grants: f.field("keep").Has("grants"),
 			})
@@ -86,196 +101,19 @@ func (s *Site) restoreBackup(v *visit) (*form, error) {
 				f.Back = volumePath(volume)
 			}
 			started := noticef("Volume “%s” is being restored.", volume.Name)
-			return s.untilCopied(v, started, volume.ID, api.StateRestoring), err
+			return h.listJobs.untilCopied(v, started, volume.ID, api.StateRestoring), err
 		},
 	}, err
 }
 
-func (s *Site) deleteBackup(v *visit) (*form, error) {
-	backup, err := s.config.Backups.Get(v.ctx, v.PathValue("backup"), v.FormValue("target"))
+func (h *backupHandler) deleteBackup(v *visit) (*form, error) {
+	backup, err := h.backups.Get(v.ctx, v.PathValue("backup"), v.FormValue("target"))
 	return (&form{
 		Title: "Delete a backup of " + backup.VolumeName, Submit: "Delete backup", Back: "/backups",
 		Intro: "It holds " + describeBackup(backup) + ". This can’t be undone.",
 		apply: func(*form) (notice, error) {
-			job, err := s.config.Backups.Delete(v.ctx, v.PathValue("backup"), backup.Target)
+			job, err := h.backups.Delete(v.ctx, v.PathValue("backup"), backup.Target)
 			return noticef("The backup is being deleted.").until(job), err
 		},
 	}).confirmed(backup.VolumeName), err
-}
-
-// backupTargetFields returns the fields of a target's secrets and settings.
-func backupTargetFields(now api.BackupTargetSettings, passwordHint, envHint string) []*field {
-	modes := &field{Name: "modes", Label: "Use", Kind: checkboxField, Choices: []choice{
-		{"read-only", "Read-only: only list, verify and restore"},
-		{"append-only", "Append-only: never delete a backup"},
-		{"skip-settings", "Leave the appliance’s own settings out of backups"},
-	}}
-	for i, isSet := range []bool{now.ReadOnly, now.AppendOnly, now.SkipSettings} {
-		if isSet {
-			modes.Values = append(modes.Values, modes.Choices[i].Value)
-		}
-	}
-	bandwidth := &field{Name: "max_bandwidth_bytes", Label: "Bandwidth limit per second", Kind: textField,
-		Example: "20 MiB"}
-	if now.MaxBandwidthBytes > 0 {
-		bandwidth.Values = []string{api.FormatSize(now.MaxBandwidthBytes)}
-	}
-	verify := &field{Name: "verify_every_seconds", Label: "Read all data back every", Kind: textField, Example: "7d"}
-	if now.VerifyEverySeconds > 0 {
-		verify.Values = []string{api.FormatDuration(time.Duration(now.VerifyEverySeconds) * time.Second)}
-	}
-	return []*field{
-		{Name: "password", Label: "Repository’s password", Kind: passwordField, Hint: passwordHint},
-		{Name: "env", Label: "Credentials", Kind: linesField, Hint: envHint},
-		bandwidth, verify, modes,
-	}
-}
-
-// backupTargetSettings reads the fields of backupTargetFields, except the password.
-func (f *form) backupTargetSettings() (settings api.BackupTargetSettings, env map[string]string, err error) {
-	modes := f.field("modes")
-	settings.ReadOnly, settings.AppendOnly = modes.Has("read-only"), modes.Has("append-only")
-	settings.SkipSettings = modes.Has("skip-settings")
-	if settings.MaxBandwidthBytes, err = f.size("max_bandwidth_bytes", api.ParseSize); err != nil {
-		return settings, nil, err
-	}
-	if text := f.text("verify_every_seconds"); text != "" {
-		every, err := api.ParseDuration(text)
-		if err != nil {
-			return settings, nil, api.Errorf(api.CodeInvalid, "%v", err).At("verify_every_seconds")
-		}
-		settings.VerifyEverySeconds = int64(every.Seconds())
-	}
-	env, err = api.ParseEnv(f.text("env"))
-	return settings, env, err
-}
-
-func (s *Site) addBackupTarget(v *visit) (*form, error) {
-	fields := append([]*field{
-		nameField("offsite"),
-		{Name: "repository", Label: "Repository", Kind: textField, Required: true,
-			Example: "s3:https://s3.example.com/bucket",
-			Hint:    "A directory on the appliance, or a restic repository’s URL."},
-	}, backupTargetFields(api.BackupTargetSettings{}, "For a new repository, leave it empty to have one made.",
-		"NAME=VALUE on each line. S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")...)
-	return &form{
-		Title: "Add a backup target", Submit: "Add target", Back: targetsPath, Fields: fields,
-		Intro: "Stowage opens the restic repository, or creates it, and proves that it can write there.",
-		apply: func(f *form) (notice, error) {
-			settings, env, err := f.backupTargetSettings()
-			if err != nil {
-				return notice{}, err
-			}
-			added, err := s.config.Backups.AddTarget(v.ctx, api.AddBackupTarget{
-				Name: f.text("name"), Repository: f.text("repository"), Password: f.text("password"), Env: env,
-				BackupTargetSettings: settings,
-			})
-			done := noticef("Backup target “%s” is added.", added.Name).with(added.Warning)
-			if done.Secret = added.Password; added.Password != "" {
-				done.Text += " Its password is shown only once. Keep it away from this machine: without it, " +
-					"nobody can read the backups."
-			}
-			return done, err
-		},
-	}, nil
-}
-
-func (s *Site) editBackupTarget(v *visit) (*form, error) {
-	target, err := s.config.Backups.Target(v.ctx, v.PathValue("target"))
-	const unchanged = "Leave it empty to keep what is set. "
-	return (&form{
-		Title: "Edit backup target " + target.Name, Submit: "Save", Back: targetsPath, Intro: target.Repository,
-		Fields: backupTargetFields(target.BackupTargetSettings, unchanged+"The repository must accept it already.",
-			unchanged+strings.Join(target.EnvNames, ", ")),
-		apply: func(f *form) (notice, error) {
-			to, env, err := f.backupTargetSettings()
-			if err != nil {
-				return notice{}, err
-			}
-			request := api.UpdateBackupTarget{
-				ReadOnly: &to.ReadOnly, AppendOnly: &to.AppendOnly, SkipSettings: &to.SkipSettings,
-				MaxBandwidthBytes: &to.MaxBandwidthBytes, VerifyEverySeconds: &to.VerifyEverySeconds,
-			}
-			if password := f.text("password"); password != "" {
-				request.Password = &password
-			}
-			if len(env) > 0 {
-				request.Env = &env
-			}
-			_, err = s.config.Backups.UpdateTarget(v.ctx, target.Name, request)
-			return noticef("Backup target “%s” is changed.", target.Name), err
-		},
-	}).edits(fmt.Sprintf("backup target %q", target.Name)), err
-}
-
-func (s *Site) verifyBackups(v *visit) (*form, error) {
-	target, err := s.config.Backups.Target(v.ctx, v.PathValue("target"))
-	return &form{
-		Title: "Verify " + target.Name, Submit: "Verify", Back: "/jobs",
-		Intro: "This downloads and checks all data in the repository. Backups to it wait meanwhile.",
-		Fields: []*field{{Name: "repair", Label: "If some is damaged", Kind: checkboxField,
-			Choices: []choice{{"yes", "Remove it, so that backups store it again"}}}},
-		apply: func(f *form) (notice, error) {
-			job, err := s.config.Backups.Verify(v.ctx, target.Name,
-				api.VerifyBackups{Repair: f.field("repair").Has("yes")})
-			return noticef("Backup target “%s” is being verified.", target.Name).until(job), err
-		},
-	}, err
-}
-
-func applianceField() *field {
-	return &field{Name: "appliance", Label: "Appliance", Kind: textField,
-		Hint: "Its ID or host name, if several appliances have used this repository."}
-}
-
-func (s *Site) restoreAllBackups(v *visit) (*form, error) {
-	target, err := s.config.Backups.Target(v.ctx, v.PathValue("target"))
-	if err != nil {
-		return nil, err
-	}
-	fields, err := s.restoreFields(v)
-	return &form{
-		Title: "Restore the volumes in " + target.Name, Submit: "Restore", Back: "/jobs",
-		Intro: "This restores the newest backup of each volume, with its name and ID. Volumes that exist are skipped.",
-		Fields: append(fields, applianceField(),
-			&field{Name: "group", Label: "Group", Kind: textField, Values: []string{v.FormValue("group")},
-				Hint: "Restore only the volumes that were backed up together under this ID."},
-			&field{Name: "suffix", Label: "Suffix", Kind: textField, Example: "-restored",
-				Hint: "Restore copies with new IDs, and add this to each name."}),
-		apply: func(f *form) (notice, error) {
-			plan, err := s.config.Backups.RestoreAll(v.ctx, target.Name, api.RestoreAllBackups{
-				Appliance: f.text("appliance"), Group: f.text("group"), Suffix: f.text("suffix"), Pool: f.text("pool"),
-				Grants: f.field("keep").Has("grants"),
-			})
-			return noticef("Volumes that are being restored: %d.", len(plan.Backups)).with(plan.Notes...).
-				until(plan.Job), err
-		},
-	}, err
-}
-
-func (s *Site) restoreSettings(v *visit) (*form, error) {
-	target, err := s.config.Backups.Target(v.ctx, v.PathValue("target"))
-	return (&form{
-		Title: "Restore the settings in " + target.Name, Submit: "Restore settings", Back: targetsPath,
-		Fields: []*field{applianceField()},
-		Intro: "After the next restart, the saved tokens work here, the saved schedules run, and the saved CA " +
-			"replaces this appliance’s.",
-		apply: func(f *form) (notice, error) {
-			saved, err := s.config.Backups.RestoreSettings(v.ctx, target.Name,
-				api.RestoreSettings{Appliance: f.text("appliance")})
-			return noticef("The settings of “%s” take effect when Stowage is restarted.", saved.Host), err
-		},
-	}).confirmed(target.Name), err
-}
-
-func (s *Site) removeBackupTarget(v *visit) (*form, error) {
-	target, err := s.config.Backups.Target(v.ctx, v.PathValue("target"))
-	return (&form{
-		Title: "Remove backup target " + target.Name, Submit: "Remove target", Back: targetsPath,
-		Intro: "The repository stays as it is. Its backups can then be read only with your own copy of the password.",
-		apply: func(*form) (notice, error) {
-			return noticef("Backup target “%s” is removed.", target.Name),
-				s.config.Backups.RemoveTarget(v.ctx, target.Name)
-		},
-	}).confirmed(target.Name), err
 }

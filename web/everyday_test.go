@@ -16,7 +16,8 @@ import (
 )
 
 func createDisk(t *testing.T, a *servertest.Appliance, name string) api.Volume {
-	return must(a.Client.CreateVolume(t.Context(), api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: 1 << 20}))
+	return must(a.Client.CreateVolume(t.Context(),
+		api.CreateVolume{Name: name, Type: api.TypeBlock, SizeBytes: 1 << 20}))
 }
 
 func takeSnapshot(t *testing.T, a *servertest.Appliance, volume, name string) api.Snapshot {

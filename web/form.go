@@ -104,7 +104,7 @@ func (c change) submit(v *visit) error {
 	done, err := v.session.sent.of(v).once(v, func() (*outcome, error) { return c.apply(v) })
 	if done != nil {
 		v.session.notice.Store(&done.notice)
-		v.site.redirect(v.w, v.Request, done.next)
+		v.renderer.redirect(v.w, v.Request, done.next)
 	}
 	return err
 }
@@ -127,7 +127,7 @@ func (c change) apply(v *visit) (*outcome, error) {
 	if err == nil {
 		return &outcome{done, f.Back}, nil
 	}
-	problem := v.site.problemOf(v.Request, err)
+	problem := v.renderer.problemOf(v.Request, err)
 	if field := f.field(problem.Field); field != nil {
 		field.Error = problem.Detail
 	} else {

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
@@ -46,13 +45,6 @@ type history struct {
 }
 
 func newHistory() *history { return &history{byVolume: map[store.ID]*series{}} }
-
-// Sample feeds the charts. Call it once in each [SampleEvery].
-func (s *Site) Sample(context.Context) {
-	now := time.Now()
-	s.history.read(s.config.Access.Volumes(), now.Sub(s.sampledAt))
-	s.sampledAt = now
-}
 
 // read takes one sample of each volume that has been used, and forgets the volumes that are gone.
 func (h *history) read(volumes []*access.Volume, elapsed time.Duration) {

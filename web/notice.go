@@ -6,6 +6,13 @@ import (
 	"stowage.dev/stowage/api"
 )
 
+const (
+	// liveHeader marks the script's refreshes, which must not consume a pending notice.
+	liveHeader = "Stowage-Live"
+	// jobHeader names the job that the notice on the refreshed page is about.
+	jobHeader = "Stowage-Job"
+)
+
 // notice is the outcome of a change. It is shown once, on the next page.
 type notice struct {
 	Text     string
@@ -33,18 +40,6 @@ func (n notice) until(job api.Job) notice {
 	return n
 }
 
-// untilCopied is [notice.until] for calls that return a volume or a snapshot, in this state, instead of their job.
-func (s *Site) untilCopied(v *visit, n notice, volumeID string, state api.State) notice {
-	if state != api.StateCreating && state != api.StateRestoring {
-		return n
-	}
-	newest, err := s.config.Storage.ListJobs(v.ctx, api.JobFilter{Paging: api.Paging{Limit: 1}, Volume: volumeID})
-	if err != nil || len(newest.Items) == 0 {
-		return n
-	}
-	return n.until(newest.Items[0])
-}
-
 // pendingNotice returns the notice for this page, or nil. A refresh by the script gets one only when the job that it
 // asks about has ended.
 func (v *visit) pendingNotice() *notice {
@@ -57,7 +52,7 @@ func (v *visit) pendingNotice() *notice {
 	if v.ctx == nil || v.Header.Get(jobHeader) == "" {
 		return nil
 	}
-	job, err := v.site.config.Storage.Jobs.Get(v.ctx, v.Header.Get(jobHeader))
+	job, err := v.renderer.jobs.Get(v.ctx, v.Header.Get(jobHeader))
 	if err != nil || !job.State.Ended() {
 		return nil
 	}

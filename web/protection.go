@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
 	"stowage.dev/stowage/server/paging"
 	"stowage.dev/stowage/server/protection"
 	"stowage.dev/stowage/server/volumes"
@@ -15,20 +16,34 @@ var protectionPaths = []string{
 	"replication", "replications", "peer", "peers",
 }
 
+// protectionHandler shows when each volume was last protected, and which volumes never were.
+type protectionHandler struct {
+	volumes  *volumes.Service
+	registry *protection.Registry
+}
+
+func (h *protectionHandler) routes() routes {
+	return routes{
+		pages: []page{
+			{"/protection", auth.Read, h.protectionList},
+		},
+	}
+}
+
 type protectedVolume struct {
 	volumes.Summary
 	api.Protection
 }
 
-func (s *Site) withProtection(volume volumes.Summary) protectedVolume {
+func (h *protectionHandler) withProtection(volume volumes.Summary) protectedVolume {
 	of := protection.Volume{ID: volume.ID, Name: volume.Name, Labels: volume.Labels}
-	return protectedVolume{volume, s.config.Storage.Protection.Of(of)}
+	return protectedVolume{volume, h.registry.Of(of)}
 }
 
 // unprotected returns the volumes that have no copy and no schedule, in no order.
-func (s *Site) unprotected() []volumes.Summary {
-	return slices.DeleteFunc(s.config.Storage.Volumes.Summaries(), func(volume volumes.Summary) bool {
-		return volume.State == api.StateReplica || !s.withProtection(volume).None()
+func (h *protectionHandler) unprotected() []volumes.Summary {
+	return slices.DeleteFunc(h.volumes.Summaries(), func(volume volumes.Summary) bool {
+		return volume.State == api.StateReplica || !h.withProtection(volume).None()
 	})
 }
 
@@ -40,21 +55,21 @@ type unprotectedData struct {
 	More  int64
 }
 
-func (s *Site) firstUnprotected() (unprotectedData, error) {
+func (h *protectionHandler) firstUnprotected() (unprotectedData, error) {
 	const shown = 10
-	all := s.unprotected()
-	page, err := paging.Of(all, api.Paging{Limit: shown}, summaryName, s.withProtection)
+	all := h.unprotected()
+	page, err := paging.Of(all, api.Paging{Limit: shown}, summaryName, h.withProtection)
 	return unprotectedData{page.Items, int64(len(all) - len(page.Items))}, err
 }
 
-func (s *Site) protectionList(v *visit) error {
-	list := s.config.Storage.Volumes.Summaries
+func (h *protectionHandler) protectionList(v *visit) error {
+	list := h.volumes.Summaries
 	if v.FormValue("only") == "unprotected" {
-		list = s.unprotected
+		list = h.unprotected
 	}
 	seen := slices.DeleteFunc(list(), func(volume volumes.Summary) bool {
 		return !v.caller.Scope.Covers(volume.Labels)
 	})
-	page, err := paging.Of(seen, v.paging(), summaryName, s.withProtection)
+	page, err := paging.Of(seen, v.paging(), summaryName, h.withProtection)
 	return show(v, "protection", "Protection", page, err)
 }

@@ -66,17 +66,11 @@ func (e *ExternalURL) crossOriginProtection() *http.CrossOriginProtection {
 	return protection
 }
 
-// redirect sends the browser to path, which is relative to the root of the web UI.
-func (s *Site) redirect(w http.ResponseWriter, r *http.Request, path string) {
-	http.Redirect(w, r, s.config.ExternalURL.prefix+path, http.StatusSeeOther)
-}
-
 // browserUsesTLS reports whether the browser's own connection is encrypted, though a proxy may have ended TLS. It is
 // safe to believe the request's headers here: a client that falsely claims "https" only gets its own cookie marked
 // Secure.
-func (s *Site) browserUsesTLS(r *http.Request) bool {
-	for _, hint := range []string{s.config.ExternalURL.origin, r.Header.Get("Origin"),
-		r.Header.Get("X-Forwarded-Proto")} {
+func (e *ExternalURL) browserUsesTLS(r *http.Request) bool {
+	for _, hint := range []string{e.origin, r.Header.Get("Origin"), r.Header.Get("X-Forwarded-Proto")} {
 		if strings.HasPrefix(hint, "https") {
 			return true
 		}

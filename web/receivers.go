@@ -1,15 +1,37 @@
 package web
 
-import "stowage.dev/stowage/api"
+import (
+	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/notify"
+)
 
 const receiversPath = "/receivers"
 
-func (s *Site) receiverList(v *visit) error {
-	page, err := s.config.Notify.List(v.ctx, v.paging())
+// receiverHandler serves the list of the receivers of notifications, and their forms.
+type receiverHandler struct {
+	receivers *notify.Service
+}
+
+func (h *receiverHandler) routes() routes {
+	return routes{
+		pages: []page{
+			{"/receivers", auth.ManageReceivers, h.receiverList},
+		},
+		changes: []change{
+			{"/new/receiver", auth.ManageReceivers, h.addReceiver},
+			{"/receivers/{receiver}/test", auth.ManageReceivers, h.testReceiver},
+			{"/receivers/{receiver}/remove", auth.ManageReceivers, h.removeReceiver},
+		},
+	}
+}
+
+func (h *receiverHandler) receiverList(v *visit) error {
+	page, err := h.receivers.List(v.ctx, v.paging())
 	return show(v, "receivers", "Notifications", page, err)
 }
 
-func (s *Site) addReceiver(v *visit) (*form, error) {
+func (h *receiverHandler) addReceiver(v *visit) (*form, error) {
 	return &form{
 		Title: "Add a receiver", Submit: "Add receiver", Back: receiversPath,
 		Fields: []*field{
@@ -29,7 +51,7 @@ func (s *Site) addReceiver(v *visit) (*form, error) {
 				Hint: "In PEM format. Leave it empty if the system’s CAs vouch for the receiver."},
 		},
 		apply: func(f *form) (notice, error) {
-			receiver, err := s.config.Notify.Add(v.ctx, api.AddReceiver{
+			receiver, err := h.receivers.Add(v.ctx, api.AddReceiver{
 				Name: f.text("name"), URL: f.text("url"), Format: api.NotificationFormat(f.text("format")),
 				Severity: api.Severity(f.text("severity")), CA: f.text("ca"),
 			})
@@ -38,23 +60,23 @@ func (s *Site) addReceiver(v *visit) (*form, error) {
 	}, nil
 }
 
-func (s *Site) testReceiver(v *visit) (*form, error) {
-	receiver, err := s.config.Notify.Get(v.ctx, v.PathValue("receiver"))
+func (h *receiverHandler) testReceiver(v *visit) (*form, error) {
+	receiver, err := h.receivers.Get(v.ctx, v.PathValue("receiver"))
 	return &form{
 		Title: "Test receiver " + receiver.Name, Submit: "Send a test message", Back: receiversPath,
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Notify.Test(v.ctx, receiver.Name)
+			_, err := h.receivers.Test(v.ctx, receiver.Name)
 			return noticef("Receiver “%s” accepted the test message.", receiver.Name), err
 		},
 	}, err
 }
 
-func (s *Site) removeReceiver(v *visit) (*form, error) {
-	receiver, err := s.config.Notify.Get(v.ctx, v.PathValue("receiver"))
+func (h *receiverHandler) removeReceiver(v *visit) (*form, error) {
+	receiver, err := h.receivers.Get(v.ctx, v.PathValue("receiver"))
 	return (&form{
 		Title: "Remove receiver " + receiver.Name, Submit: "Remove receiver", Back: receiversPath,
 		apply: func(*form) (notice, error) {
-			return noticef("Receiver “%s” is removed.", receiver.Name), s.config.Notify.Remove(v.ctx, receiver.Name)
+			return noticef("Receiver “%s” is removed.", receiver.Name), h.receivers.Remove(v.ctx, receiver.Name)
 		},
 	}).confirmed(receiver.Name), err
 }

@@ -6,15 +6,41 @@ import (
 	"strings"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/jobs"
+	"stowage.dev/stowage/server/schedule"
 )
 
-func (s *Site) scheduleList(v *visit) error {
-	page, err := s.config.Schedules.List(v.ctx, v.paging())
+// scheduleHandler serves the pages and forms of schedules.
+type scheduleHandler struct {
+	jobs      *jobs.Runner
+	schedules *schedule.Service
+}
+
+func (h *scheduleHandler) routes() routes {
+	return routes{
+		pages: []page{
+			{"/schedules", auth.Read, h.scheduleList},
+			{"/schedules/{schedule}", auth.Read, h.schedulePage},
+		},
+		changes: []change{
+			{"/new/schedule", auth.ManageSchedules, h.createSchedule},
+			{"/schedules/{schedule}/edit", auth.ManageSchedules, h.editSchedule},
+			{"/schedules/{schedule}/run", auth.ManageSchedules, h.runSchedule},
+			{"/schedules/{schedule}/pause", auth.ManageSchedules, h.pauseSchedule},
+			{"/schedules/{schedule}/resume", auth.ManageSchedules, h.resumeSchedule},
+			{"/schedules/{schedule}/delete", auth.ManageSchedules, h.deleteSchedule},
+		},
+	}
+}
+
+func (h *scheduleHandler) scheduleList(v *visit) error {
+	page, err := h.schedules.List(v.ctx, v.paging())
 	return show(v, "schedules", "Schedules", page, err)
 }
 
-func (s *Site) scheduleOf(v *visit) (api.Schedule, error) {
-	return s.config.Schedules.Get(v.ctx, v.PathValue("schedule"))
+func (h *scheduleHandler) scheduleOf(v *visit) (api.Schedule, error) {
+	return h.schedules.Get(v.ctx, v.PathValue("schedule"))
 }
 
 func schedulePath(schedule api.Schedule) string { return "/schedules/" + schedule.Name }
@@ -24,10 +50,10 @@ type scheduleData struct {
 	Jobs api.Page[api.Job]
 }
 
-func (s *Site) schedulePage(v *visit) error {
-	schedule, err := s.scheduleOf(v)
+func (h *scheduleHandler) schedulePage(v *visit) error {
+	schedule, err := h.scheduleOf(v)
 	data := scheduleData{Schedule: schedule}
-	if job, err := s.config.Storage.Jobs.Get(v.ctx, schedule.Job); err == nil {
+	if job, err := h.jobs.Get(v.ctx, schedule.Job); err == nil {
 		data.Jobs.Items = []api.Job{job}
 	}
 	return show(v, "schedule", schedule.Name, data, err)
@@ -116,7 +142,7 @@ func (f *form) scheduleSettings() (settings api.ScheduleSettings, err error) {
 	return settings, err
 }
 
-func (s *Site) createSchedule(v *visit) (*form, error) {
+func (h *scheduleHandler) createSchedule(v *visit) (*form, error) {
 	suggested := api.ScheduleSettings{
 		Volumes: splitList(v.URL.Query().Get("volume")), Keep: api.Retention{Hourly: 24, Daily: 7},
 	}
@@ -129,7 +155,7 @@ func (s *Site) createSchedule(v *visit) (*form, error) {
 			if err != nil {
 				return notice{}, err
 			}
-			schedule, err := s.config.Schedules.Create(v.ctx, v.caller,
+			schedule, err := h.schedules.Create(v.ctx, v.caller,
 				api.CreateSchedule{Name: f.text("name"), ScheduleSettings: settings, MustBeNew: true})
 			if err == nil {
 				f.Back = schedulePath(schedule)
@@ -139,8 +165,8 @@ func (s *Site) createSchedule(v *visit) (*form, error) {
 	}, nil
 }
 
-func (s *Site) editSchedule(v *visit) (*form, error) {
-	schedule, err := s.scheduleOf(v)
+func (h *scheduleHandler) editSchedule(v *visit) (*form, error) {
+	schedule, err := h.scheduleOf(v)
 	return (&form{
 		Title: "Edit " + schedule.Name, Submit: "Save", Back: schedulePath(schedule),
 		Intro:  "If you keep fewer, the next successful run deletes the rest.",
@@ -148,52 +174,52 @@ func (s *Site) editSchedule(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			settings, err := f.scheduleSettings()
 			if err == nil {
-				_, err = s.config.Schedules.Update(v.ctx, v.caller, schedule.Name, settings.AsUpdate())
+				_, err = h.schedules.Update(v.ctx, v.caller, schedule.Name, settings.AsUpdate())
 			}
 			return noticef("Schedule “%s” is saved.", schedule.Name), err
 		},
 	}).edits(fmt.Sprintf("schedule %q", schedule.Name)), err
 }
 
-func (s *Site) runSchedule(v *visit) (*form, error) {
-	schedule, err := s.scheduleOf(v)
+func (h *scheduleHandler) runSchedule(v *visit) (*form, error) {
+	schedule, err := h.scheduleOf(v)
 	return &form{
 		Title: "Run " + schedule.Name + " now", Submit: "Run", Back: schedulePath(schedule),
 		Intro: "The run takes snapshots and then deletes those that have expired, as every run does.",
 		apply: func(*form) (notice, error) {
-			job, err := s.config.Schedules.Run(v.ctx, v.caller, schedule.Name)
+			job, err := h.schedules.Run(v.ctx, v.caller, schedule.Name)
 			return noticef("Schedule “%s” has started a run.", schedule.Name).until(job), err
 		},
 	}, err
 }
 
-func (s *Site) pauseSchedule(v *visit) (*form, error) {
-	return s.setPaused(v, true, "Pause", "It takes and deletes nothing until you resume it.")
+func (h *scheduleHandler) pauseSchedule(v *visit) (*form, error) {
+	return h.setPaused(v, true, "Pause", "It takes and deletes nothing until you resume it.")
 }
 
-func (s *Site) resumeSchedule(v *visit) (*form, error) {
-	return s.setPaused(v, false, "Resume", "It runs again when it is next due. Missed runs are skipped.")
+func (h *scheduleHandler) resumeSchedule(v *visit) (*form, error) {
+	return h.setPaused(v, false, "Resume", "It runs again when it is next due. Missed runs are skipped.")
 }
 
-func (s *Site) setPaused(v *visit, paused bool, verb, intro string) (*form, error) {
-	schedule, err := s.scheduleOf(v)
+func (h *scheduleHandler) setPaused(v *visit, paused bool, verb, intro string) (*form, error) {
+	schedule, err := h.scheduleOf(v)
 	return &form{
 		Title: verb + " " + schedule.Name, Submit: verb, Back: schedulePath(schedule), Intro: intro,
 		apply: func(*form) (notice, error) {
-			_, err := s.config.Schedules.Update(v.ctx, v.caller, schedule.Name, api.UpdateSchedule{Paused: &paused})
+			_, err := h.schedules.Update(v.ctx, v.caller, schedule.Name, api.UpdateSchedule{Paused: &paused})
 			return noticef("Schedule “%s” is %sd.", schedule.Name, strings.ToLower(verb)), err
 		},
 	}, err
 }
 
-func (s *Site) deleteSchedule(v *visit) (*form, error) {
-	schedule, err := s.scheduleOf(v)
+func (h *scheduleHandler) deleteSchedule(v *visit) (*form, error) {
+	schedule, err := h.scheduleOf(v)
 	return (&form{
 		Title: "Delete " + schedule.Name, Submit: "Delete schedule", Back: "/schedules",
 		Intro: "No more snapshots are taken. Those that exist, and the backups, remain until you delete them.",
 		apply: func(*form) (notice, error) {
 			return noticef("Schedule “%s” is deleted.", schedule.Name),
-				s.config.Schedules.Delete(v.ctx, v.caller, schedule.Name)
+				h.schedules.Delete(v.ctx, v.caller, schedule.Name)
 		},
 	}).confirmed(schedule.Name), err
 }

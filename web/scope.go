@@ -1,10 +1,6 @@
 package web
 
-import (
-	"slices"
-
-	"stowage.dev/stowage/api"
-)
+import "slices"
 
 // scopedPaths holds the pages and forms that a scoped token may use. All others refuse it.
 //
@@ -27,16 +23,4 @@ var scopedPaths = []string{
 // Offers reports whether to show a link to a page, which is so unless the page refuses the caller's scope.
 func (f frame) Offers(path string) bool {
 	return !f.Caller.Scope.IsSet() || slices.Contains(scopedPaths, path)
-}
-
-type scopeOverviewData struct {
-	Quota  *api.Quota
-	Events []api.Event
-}
-
-// scopeOverview is the first page of a scoped token.
-func (s *Site) scopeOverview(v *visit) error {
-	events, err := s.config.Storage.Events(v.ctx, api.EventFilter{Paging: api.Paging{Limit: recentEvents}})
-	data := scopeOverviewData{Quota: s.config.Storage.Catalog.For(v.ctx).Quota(), Events: events.Items}
-	return show(v, "scope-overview", "Overview", data, err)
 }

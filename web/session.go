@@ -79,10 +79,3 @@ func (s *sessions) end(r *http.Request) {
 		delete(s.byKey, cookie.Value)
 	}
 }
-
-func (s *Site) setCookie(w http.ResponseWriter, r *http.Request, key string, maxAge int) {
-	http.SetCookie(w, &http.Cookie{
-		Name: s.sessions.cookieName, Value: key, Path: s.config.ExternalURL.prefix + "/", MaxAge: maxAge,
-		HttpOnly: true, SameSite: http.SameSiteStrictMode, Secure: s.browserUsesTLS(r),
-	})
-}

@@ -12,7 +12,7 @@ import (
 const (
 	// nonceField is the hidden input that tells one showing of a form from another.
 	nonceField = "nonce"
-	// repeatWindow is how long the outcome of a form answers its repeats. The outcome may hold a secret, so it is short.
+	// repeatWindow is how long the outcome of a form answers its repeats. It is short, since that may hold a secret.
 	repeatWindow          = time.Minute
 	submissionsPerSession = 16
 )
@@ -27,8 +27,8 @@ type outcome struct {
 type submission struct {
 	key     [sha256.Size]byte
 	at      time.Time
-	turn    chan struct{} // Holds a value while a request handles the submission.
-	outcome *outcome      // Guarded by turn. It is nil until the change has succeeded.
+	lock    chan struct{} // Holds a value while a request handles the submission.
+	outcome *outcome      // Guarded by lock. It is nil until the change has succeeded.
 }
 
 // submissions holds a session's latest submissions.
@@ -41,7 +41,7 @@ type submissions struct {
 func (s *submissions) of(v *visit) *submission {
 	sent := &submission{
 		key: sha256.Sum256([]byte(v.URL.RequestURI() + " " + v.PostForm.Encode())),
-		at:  time.Now(), turn: make(chan struct{}, 1),
+		at:  time.Now(), lock: make(chan struct{}, 1),
 	}
 	if v.PostForm.Get(nonceField) == "" {
 		return sent
@@ -63,8 +63,8 @@ func (s *submissions) of(v *visit) *submission {
 // once calls apply, unless the same submission has succeeded already, and returns the outcome of that success.
 func (s *submission) once(v *visit, apply func() (*outcome, error)) (*outcome, error) {
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.lock <- struct{}{}:
+		defer func() { <-s.lock }()
 	case <-v.ctx.Done():
 		return nil, api.Errorf(api.CodeBusy, "this form was sent twice, and the first is still being applied")
 	}

@@ -5,11 +5,33 @@ import (
 	"net/http"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/rest"
+	"stowage.dev/stowage/server/transfer"
+	"stowage.dev/stowage/server/volumes"
 )
 
-func (s *Site) importVolume(v *visit) (*form, error) {
-	pools, err := s.config.Storage.Pools.List(v.ctx, api.Paging{Limit: api.MaxPageSize})
+// transferHandler serves imports and downloads of volumes.
+type transferHandler struct {
+	volumes   *volumes.Service
+	pools     *pools.Set
+	transfers *transfer.Service
+}
+
+func (h *transferHandler) routes() routes {
+	return routes{
+		pages: []page{
+			{"/volumes/{volume}/export", auth.ExportVolume, h.exportVolume},
+		},
+		changes: []change{
+			{"/new/import", auth.ImportPath, h.importVolume},
+		},
+	}
+}
+
+func (h *transferHandler) importVolume(v *visit) (*form, error) {
+	pools, err := h.pools.List(v.ctx, api.Paging{Limit: api.MaxPageSize})
 	format := &field{Name: "format", Label: "Format", Kind: selectField, Choices: []choice{{"", "Detect it"}}}
 	for _, name := range api.ImportFormats {
 		format.Choices = append(format.Choices, choice{string(name), string(name)})
@@ -36,7 +58,7 @@ func (s *Site) importVolume(v *visit) (*form, error) {
 			for _, who := range api.SplitClients(f.text("grants")) {
 				request.Volume.Grants = append(request.Volume.Grants, api.Grant{Who: who})
 			}
-			job, err := s.config.Transfers.Import(v.ctx, request)
+			job, err := h.transfers.Import(v.ctx, request)
 			if err != nil {
 				return notice{}, err
 			}
@@ -47,8 +69,8 @@ func (s *Site) importVolume(v *visit) (*form, error) {
 }
 
 // exportVolume sends a volume as a download. That can take hours, so it runs outside the limits of a page.
-func (s *Site) exportVolume(v *visit) error {
-	volume, err := s.volumeOf(v)
+func (h *transferHandler) exportVolume(v *visit) error {
+	volume, err := h.volumes.Get(v.ctx, v.PathValue("volume"))
 	if err != nil {
 		return err
 	}
@@ -58,7 +80,7 @@ func (s *Site) exportVolume(v *visit) error {
 			out.name = volume.Name + ".img"
 		}
 		rest.AllowLongReply(v.w)
-		err := s.config.Transfers.Export(v.caller.Context(v.Context()), volume.ID, api.ExportOptions{}, out)
+		err := h.transfers.Export(v.caller.Context(v.Context()), volume.ID, api.ExportOptions{}, out)
 		if err == nil || !out.begun {
 			return err
 		}

@@ -10,8 +10,8 @@ import (
 	"stowage.dev/stowage/api"
 )
 
-func (s *Site) editVolume(v *visit) (*form, error) {
-	volume, err := s.volumeOf(v)
+func (h *volumeSettingsHandler) editVolume(v *visit) (*form, error) {
+	volume, err := h.volumes.Get(v.ctx, v.PathValue("volume"))
 	var labels strings.Builder
 	for _, key := range slices.Sorted(maps.Keys(volume.Labels)) {
 		fmt.Fprintf(&labels, "%s=%s\n", key, volume.Labels[key])
@@ -38,7 +38,7 @@ func (s *Site) editVolume(v *visit) (*form, error) {
 		apply: func(f *form) (notice, error) {
 			update, err := f.update(volume)
 			if err == nil {
-				_, err = s.config.Storage.Volumes.Update(v.ctx, volume.ID, update)
+				_, err = h.volumes.Update(v.ctx, volume.ID, update)
 			}
 			return noticef("Volume “%s” is saved.", volume.Name), err
 		},

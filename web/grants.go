@@ -5,7 +5,26 @@ import (
 	"slices"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/volumes"
 )
+
+// grantHandler serves the forms for a volume's grants, and the page of what a client may access.
+type grantHandler struct {
+	volumes *volumes.Service
+}
+
+func (h *grantHandler) routes() routes {
+	return routes{
+		pages: []page{
+			{"/access", auth.Read, h.accessList},
+		},
+		changes: []change{
+			{"/volumes/{volume}/allow", auth.ChangeGrants, h.allow},
+			{"/volumes/{volume}/deny", auth.ChangeGrants, h.deny},
+		},
+	}
+}
 
 // grantOptions returns the values of the checkboxes that are ticked for a grant.
 func grantOptions(grant api.Grant) (values []string) {
@@ -22,8 +41,8 @@ func grantOptions(grant api.Grant) (values []string) {
 }
 
 // allow adds a grant, or with the parameter "who" edits one. It replaces a grant only if it has shown its settings.
-func (s *Site) allow(v *visit) (*form, error) {
-	volume, err := s.volumeOf(v)
+func (h *grantHandler) allow(v *visit) (*form, error) {
+	volume, err := h.volumes.Get(v.ctx, v.PathValue("volume"))
 	who := &field{
 		Name: "who", Label: "Client", Kind: textField, Required: true, Example: "192.0.2.11",
 		Hint: "An address, a CIDR, an initiator’s IQN or group:NAME.",
@@ -42,7 +61,7 @@ func (s *Site) allow(v *visit) (*form, error) {
 	save := func(grant api.Grant) (notice, error) {
 		grant.ReadOnly, grant.RootSquash = options.Has("read-only"), options.Has("root-squash")
 		grant.AnyPort, grant.NoRootSquash = options.Has("any-port"), options.Has("no-root-squash")
-		_, err := s.config.Storage.Volumes.Allow(v.ctx, volume.ID, grant)
+		_, err := h.volumes.Allow(v.ctx, volume.ID, grant)
 		return noticef("%s may use “%s”.", grant.Who, volume.Name), err
 	}
 	if edited := v.URL.Query().Get("who"); edited != "" && err == nil {
@@ -73,16 +92,8 @@ func (s *Site) allow(v *visit) (*form, error) {
 	}, err
 }
 
-// widenField asks for the confirmation that [api.DenyOptions.Widen] stands for.
-func widenField() *field {
-	return &field{
-		Name: api.WidenField, Label: "Widen access", Kind: checkboxField,
-		Choices: []choice{{"on", "Proceed even if another grant then gives these clients more rights"}},
-	}
-}
-
-func (s *Site) deny(v *visit) (*form, error) {
-	volume, err := s.volumeOf(v)
+func (h *grantHandler) deny(v *visit) (*form, error) {
+	volume, err := h.volumes.Get(v.ctx, v.PathValue("volume"))
 	who, widen := v.URL.Query().Get("who"), widenField()
 	return (&form{
 		Title: fmt.Sprintf("Deny %.300s", who), Submit: "Deny", Back: volumePath(volume), Fields: []*field{widen},
@@ -90,8 +101,27 @@ func (s *Site) deny(v *visit) (*form, error) {
 			"have not yet written.", volume.Name),
 		apply: func(*form) (notice, error) {
 			options := api.DenyOptions{Widen: widen.Has("on"), MustExist: true}
-			_, err := s.config.Storage.Volumes.DenyWith(v.ctx, volume.ID, who, options)
+			_, err := h.volumes.DenyWith(v.ctx, volume.ID, who, options)
 			return noticef("The grant to %s is gone.", who), err
 		},
 	}).confirmed(volume.Name), err
+}
+
+type accessData struct {
+	api.Page[api.Access]
+	Client  string
+	Problem string // Why Client does not name a host.
+}
+
+func (h *grantHandler) accessList(v *visit) error {
+	data := accessData{Client: trimPasted(v.FormValue("client"))}
+	var err error
+	if data.Client != "" {
+		filter := api.AccessFilter{Paging: v.paging(), Client: data.Client}
+		data.Page, err = h.volumes.Access(v.ctx, filter)
+	}
+	if code := api.CodeOf(err); code == api.CodeInvalid || code == api.CodeNodeNotFound {
+		data.Problem, err = err.Error(), nil
+	}
+	return show(v, "access", "Access", data, err)
 }

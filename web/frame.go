@@ -1,58 +1,16 @@
 package web
 
 import (
-	"bytes"
 	"fmt"
 	"html/template"
-	"io/fs"
-	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
 )
-
-const (
-	// liveHeader marks the script's refreshes, which must not consume a pending notice.
-	liveHeader = "Stowage-Live"
-	// jobHeader names the job that the notice on the refreshed page is about.
-	jobHeader = "Stowage-Job"
-)
-
-// rootedLink matches the start of a link, in a template's source, that begins at the root of the web UI.
-var rootedLink = regexp.MustCompile(`\b(href|src|action)="/`)
-
-// parseTemplates parses the embedded templates, and puts prefix before every link that is written from the root, so
-// that no page can leave the path of a reverse proxy. A link that is computed must start with {{prefix}} itself.
-func parseTemplates(prefix string) *template.Template {
-	templates := template.New("").Funcs(template.FuncMap{
-		"prefix":   func() string { return prefix },
-		"size":     api.FormatSize,
-		"traffic":  func(bytes uint64) string { return api.FormatSize(int64(bytes)) },
-		"rate":     formatRate,
-		"count":    func(n int64) string { return humanize.Comma(n) },
-		"ago":      humanize.Time,
-		"stamp":    func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
-		"exact":    exactTime,
-		"percent":  percent,
-		"sentence": sentence,
-		"lines":    func(lines []string) string { return strings.Join(lines, "\n") },
-		"claim":    api.Volume.Claim,
-		"spaceBar": spaceBar,
-	})
-	names, _ := fs.Glob(files, "templates/*.html") // Neither this nor ReadFile can fail on embedded files.
-	for _, name := range names {
-		source, _ := files.ReadFile(name)
-		template.Must(templates.New(name).Parse(rootedLink.ReplaceAllString(string(source), `$1="{{prefix}}/`)))
-	}
-	return templates
-}
 
 // frame is the argument of every template. Data holds what is specific to the page.
 type frame struct {
@@ -64,8 +22,7 @@ type frame struct {
 	Data    any
 	Content template.HTML
 
-	url   *url.URL // As the browser sees it, with the path of a reverse proxy.
-	visit *visit
+	url *url.URL // As the browser sees it, with the path of a reverse proxy.
 }
 
 // May reports whether to show the controls for an action. A misspelt action fails the page instead of hiding them.
@@ -74,11 +31,6 @@ func (f frame) May(action auth.Action) (bool, error) {
 		return false, fmt.Errorf("there is no action %q", action)
 	}
 	return f.Caller.May(action), nil
-}
-
-// CanRestore reports whether to offer the restore of a snapshot.
-func (f frame) CanRestore(snapshotID string) bool {
-	return f.visit.site.config.Storage.Snapshots.CheckRestore(f.visit.ctx, snapshotID) == nil
 }
 
 // With returns the frame for a shared template that takes other data.
@@ -117,30 +69,6 @@ func (f frame) Column(key, label string) column {
 	default:
 		return column{label, f.Link("sort", key), "none"}
 	}
-}
-
-func (v *visit) render(name, title string, data any) { v.renderAs(http.StatusOK, name, title, data) }
-
-// renderAs renders in memory first, so that a template error does not leave half a page.
-func (v *visit) renderAs(status int, name, title string, data any) {
-	f := frame{
-		Title: title, Section: section(v.URL.Path), Version: v.site.config.Version, Caller: v.caller, Data: data,
-		url: &url.URL{Path: v.site.config.ExternalURL.prefix + v.URL.Path, RawQuery: v.URL.RawQuery},
-	}
-	f.Notice, f.visit = v.pendingNotice(), v
-	var content, document bytes.Buffer
-	err := v.site.templates().ExecuteTemplate(&content, name, f)
-	if err == nil {
-		f.Content = template.HTML(content.String()) // Escaped by the template above.
-		err = v.site.templates().ExecuteTemplate(&document, "frame", f)
-	}
-	if err != nil {
-		http.Error(v.w, v.site.problemOf(v.Request, err).Detail, http.StatusInternalServerError)
-		return
-	}
-	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	v.w.WriteHeader(status)
-	_, _ = document.WriteTo(v.w)
 }
 
 // section names the entry of the menu that a path belongs to.

@@ -2,28 +2,30 @@ package web
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/snapshots"
+	"stowage.dev/stowage/server/volumes"
 )
 
-func nameField(example string) *field {
-	return &field{
-		Name: "name", Label: "Name", Kind: textField, Required: true, Example: example,
-		Hint: "Lower-case letters, digits and hyphens.",
-	}
+// createHandler serves the forms that create, clone and adopt a volume.
+type createHandler struct {
+	volumes   *volumes.Service
+	snapshots *snapshots.Service
+	listJobs  jobLister
+	listPools poolLister
 }
 
-func sizeField(hint string, required bool) *field {
-	return &field{Name: "size_bytes", Label: "Size", Kind: textField, Required: required, Example: "10GiB", Hint: hint}
-}
-
-func grantsField() *field {
-	return &field{
-		Name: "grants", Label: "Allow", Kind: textField, Example: "192.0.2.11, 198.51.100.0/24",
-		Hint: "Addresses, CIDRs, initiators’ IQNs or group:NAME. No other client can use the volume.",
+func (h *createHandler) routes() routes {
+	return routes{
+		changes: []change{
+			{"/new/volume", auth.CreateVolume, h.createVolume},
+			{"/new/clone", auth.CreateVolume, h.cloneVolume},
+			{"/new/adopted", auth.AdoptVolume, h.adoptVolume},
+		},
 	}
 }
 
@@ -55,22 +57,6 @@ func labelsField(text string) *field {
 	}
 }
 
-// poolField offers the pools, with preferred or else the default one chosen.
-func poolField(pools []api.Pool, preferred string) *field {
-	f := &field{Name: "pool", Label: "Pool", Kind: selectField}
-	for _, pool := range pools {
-		status := api.FormatSize(pool.Space.AvailableBytes) + " available"
-		if pool.State == api.PoolOffline {
-			status = "offline"
-		}
-		f.Choices = append(f.Choices, choice{pool.Name, fmt.Sprintf("%s (%s)", pool.Name, status)})
-		if pool.Name == preferred || (preferred == "" && pool.Default) {
-			f.Values = []string{pool.Name}
-		}
-	}
-	return f
-}
-
 // stripeFields is empty unless a pool is on Lustre.
 func stripeFields(pools []api.Pool) []*field {
 	if !slices.ContainsFunc(pools, func(pool api.Pool) bool { return pool.Lustre != nil }) {
@@ -99,7 +85,7 @@ func (f *form) stripes() (*api.Stripes, error) {
 }
 
 // create completes request from the fields that all new volumes share, creates the volume, and goes to its page.
-func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, error) {
+func (h *createHandler) create(v *visit, f *form, request api.CreateVolume) (notice, error) {
 	var err error
 	if request.SizeBytes, err = f.size("size_bytes", api.ParseSize); err != nil {
 		return notice{}, err
@@ -108,16 +94,16 @@ func (s *Site) create(v *visit, f *form, request api.CreateVolume) (notice, erro
 	for _, who := range api.SplitClients(f.text("grants")) {
 		request.Grants = append(request.Grants, api.Grant{Who: who})
 	}
-	volume, err := s.config.Storage.Volumes.Create(v.ctx, request)
+	volume, err := h.volumes.Create(v.ctx, request)
 	if err != nil {
 		return notice{}, err
 	}
 	f.Back = volumePath(volume)
-	return s.untilCopied(v, volumeNotice(volume, "is ready"), volume.ID, volume.State), nil
+	return h.listJobs.untilCopied(v, volumeNotice(volume, "is ready"), volume.ID, volume.State), nil
 }
 
-func (s *Site) createVolume(v *visit) (*form, error) {
-	pools, err := s.allPools(v)
+func (h *createHandler) createVolume(v *visit) (*form, error) {
+	pools, err := h.listPools.all(v)
 	cache := cacheField(api.CacheWritethrough)
 	cache.Only = api.TypeBlock
 	return &form{
@@ -151,29 +137,29 @@ func (s *Site) createVolume(v *visit) (*form, error) {
 			} else if request.Protocols, err = f.protocols(); err != nil {
 				return notice{}, err
 			}
-			return s.create(v, f, request)
+			return h.create(v, f, request)
 		},
 	}, err
 }
 
 // cloneVolume clones the source in the URL's query: ?volume=ID or ?snapshot=ID.
-func (s *Site) cloneVolume(v *visit) (*form, error) {
+func (h *createHandler) cloneVolume(v *visit) (*form, error) {
 	var from, title, poolName, back string
 	if id := v.URL.Query().Get("snapshot"); id != "" {
-		snapshot, err := s.config.Storage.Snapshots.Get(v.ctx, id)
+		snapshot, err := h.snapshots.Get(v.ctx, id)
 		if err != nil {
 			return nil, err
 		}
 		from, title = snapshot.VolumeID+"@"+snapshot.ID, snapshotName(snapshot)
-		poolName, back = snapshot.Pool, s.snapshotHome(v, snapshot)
+		poolName, back = snapshot.Pool, snapshotHome(v, h.volumes, snapshot)
 	} else {
-		volume, err := s.config.Storage.Volumes.Get(v.ctx, v.URL.Query().Get("volume"))
+		volume, err := h.volumes.Get(v.ctx, v.URL.Query().Get("volume"))
 		if err != nil {
 			return nil, err
 		}
 		from, title, poolName, back = volume.ID, volume.Name, volume.Pool, volumePath(volume)
 	}
-	pools, err := s.allPools(v)
+	pools, err := h.listPools.all(v)
 	return &form{
 		Title: "Clone " + title, Intro: "The clone is an independent volume. Deleting the source does not affect it.",
 		Submit: "Clone", Back: back,
@@ -182,12 +168,12 @@ func (s *Site) cloneVolume(v *visit) (*form, error) {
 			poolField(pools, poolName), grantsField(),
 		},
 		apply: func(f *form) (notice, error) {
-			return s.create(v, f, api.CreateVolume{From: from, Pool: f.text("pool")})
+			return h.create(v, f, api.CreateVolume{From: from, Pool: f.text("pool")})
 		},
 	}, err
 }
 
-func (s *Site) adoptVolume(v *visit) (*form, error) {
+func (h *createHandler) adoptVolume(v *visit) (*form, error) {
 	return &form{
 		Title: "Adopt a directory or an image", Submit: "Adopt", Back: "/volumes",
 		Intro: "Stowage serves it in place, and never deletes it.",
@@ -204,7 +190,7 @@ func (s *Site) adoptVolume(v *visit) (*form, error) {
 				return notice{},
 					api.Errorf(api.CodeInvalid, "give the path of a directory or an image").At("adopt_path")
 			}
-			return s.create(v, f, api.CreateVolume{AdoptPath: f.text("adopt_path")})
+			return h.create(v, f, api.CreateVolume{AdoptPath: f.text("adopt_path")})
 		},
 	}, nil
 }
