@@ -20,24 +20,8 @@ const (
 // specialNames holds the special identifiers that have a POSIX equivalent: RFC 8881, 6.2.1.5.
 var specialNames = map[acl.Tag]string{acl.Owner: "OWNER@", acl.OwningGroup: "GROUP@", acl.Other: "EVERYONE@"}
 
-// hasACLs reports whether the current filesystem has ACLs. The server's root shows that of its mode.
-func (c *compound) hasACLs() bool { return c.current.mount == nil || c.tree.SupportsACLs() }
-
-// loadACL fills in a subject's ACL, if that is wanted.
-func (c *compound) loadACL(wanted bitmap, of *subject) status {
-	if !wanted.has(attrACL) {
-		return nfsOK
-	}
-	found := tree.ACLs{Access: acl.FromMode(of.attr.Mode)}
-	if c.current.mount != nil {
-		var err error
-		if found, err = c.tree.GetACLs(*of.handle); err != nil {
-			return statusOf(err)
-		}
-	}
-	of.aces = ace.FromPOSIX(found.Access, found.Default, of.attr.Type == tree.Directory)
-	return nfsOK
-}
+// hasACLs reports whether the filesystem at p has ACLs. The server's root shows that of its mode.
+func (p *position) hasACLs() bool { return p.mount == nil || p.mount.attachment.Tree.SupportsACLs() }
 
 func writeACL(w *rpc.Writer, aces []ace.ACE) {
 	w.Uint32(uint32(len(aces)))
@@ -54,7 +38,7 @@ func writeACL(w *rpc.Writer, aces []ace.ACE) {
 }
 
 // readACL reads a fattr4_acl for a new file of the given kind, or for the current file if that is zero.
-func (c *compound) readACL(ctx context.Context, r *rpc.Reader, kind tree.Type, changes *tree.Changes) status {
+func (d *attrDecoder) readACL(ctx context.Context, r *rpc.Reader, kind tree.Type, changes *tree.Changes) status {
 	count := r.Uint32()
 	if count > maxACEs {
 		return errFBig // As on Linux's server.
@@ -67,13 +51,13 @@ func (c *compound) readACL(ctx context.Context, r *rpc.Reader, kind tree.Type, c
 			return errBadXDR
 		}
 		var result status
-		if a.Who, result = c.parseWho(ctx, name, a.Flags&ace.IdentifierGroup != 0); result != nfsOK {
+		if a.Who, result = d.parseWho(ctx, name, a.Flags&ace.IdentifierGroup != 0); result != nfsOK {
 			return result
 		}
 		aces = append(aces, a)
 	}
 	if kind == 0 {
-		attr, err := c.tree.GetAttr(c.current.handle)
+		attr, err := d.vol.tree.GetAttr(d.fh.current.handle)
 		if err != nil {
 			return statusOf(err)
 		}
@@ -89,7 +73,7 @@ func (c *compound) readACL(ctx context.Context, r *rpc.Reader, kind tree.Type, c
 	return nfsOK
 }
 
-func (c *compound) parseWho(ctx context.Context, name string, group bool) (ace.Who, status) {
+func (d *attrDecoder) parseWho(ctx context.Context, name string, group bool) (ace.Who, status) {
 	for tag, special := range specialNames {
 		if name == special {
 			return ace.Who{Tag: tag}, nfsOK
@@ -100,6 +84,6 @@ func (c *compound) parseWho(ctx context.Context, name string, group bool) (ace.W
 		who.Tag = acl.Group
 	}
 	var result status
-	who.ID, result = c.parseOwner(ctx, name, group)
+	who.ID, result = d.parseOwner(ctx, name, group)
 	return who, result
 }

@@ -1,16 +1,9 @@
 package nfs4
 
 import (
-	"encoding/binary"
-	"math"
 	"math/bits"
-	"strconv"
-	"time"
 
-	"stowage.dev/stowage/gateway/nfs4/ace"
 	"stowage.dev/stowage/gateway/rpc"
-	"stowage.dev/stowage/store"
-	"stowage.dev/stowage/store/tree"
 )
 
 // attribute is a number of RFC 8881, 5.6 and 5.7, of RFC 8275, or of RFC 8276, 8.2.
@@ -142,150 +135,14 @@ func (b bitmap) each(yield func(attribute) bool) {
 	}
 }
 
-func (c *compound) supportedAttrs() bitmap {
+// supportedAttrs returns the attributes that a minor version has in the filesystem at p.
+func (p *position) supportedAttrs(minor uint32) bitmap {
 	supported := attrsOf42
-	if c.minor == 1 {
+	if minor == 1 {
 		supported = attrsOf41
 	}
-	if !c.hasACLs() {
+	if !p.hasACLs() {
 		return supported.without(bitmapOf(attrACL))
 	}
 	return supported
-}
-
-// subject is a file whose attributes are wanted.
-type subject struct {
-	handle *tree.Handle // Nil for the server's root.
-	attr   *tree.Attr
-	space  *tree.Space
-	err    status // rdattr_error.
-	aces   []ace.ACE
-}
-
-// writeAttrs writes a fattr4 of attributes that are supported and readable.
-func (c *compound) writeAttrs(wanted bitmap, of subject) {
-	wanted.write(c.reply)
-	sizeAt := c.reply.Placeholder()
-	valuesAt := c.reply.Len()
-	c.writeValues(c.reply, wanted, of)
-	c.reply.SetUint32(sizeAt, uint32(c.reply.Len()-valuesAt))
-}
-
-func (c *compound) writeValues(w *rpc.Writer, wanted bitmap, of subject) {
-	for a := range wanted.each {
-		if !writeFileValue(w, a, of) {
-			c.writeVolumeValue(w, a, of)
-		}
-	}
-}
-
-// writeFileValue writes an attribute that depends on the file alone, and reports whether a is one.
-func writeFileValue(w *rpc.Writer, a attribute, of subject) bool {
-	switch attr := of.attr; a {
-	case attrType:
-		w.Uint32(uint32(attr.Type))
-	case attrChange:
-		w.Uint64(attr.Change)
-	case attrSize:
-		w.Uint64(uint64(attr.SizeBytes))
-	case attrRdattrError:
-		w.Uint32(uint32(of.err))
-	case attrACL:
-		writeACL(w, of.aces)
-	case attrFileID:
-		w.Uint64(attr.FileID)
-	case attrMode:
-		w.Uint32(attr.Mode)
-	case attrNumLinks:
-		w.Uint32(attr.Links)
-	case attrOwner:
-		writeID(w, attr.UID)
-	case attrOwnerGroup:
-		writeID(w, attr.GID)
-	case attrRawDev:
-		w.Uint32(attr.Major)
-		w.Uint32(attr.Minor)
-	case attrSpaceUsed:
-		w.Uint64(uint64(attr.UsedBytes))
-	case attrTimeAccess:
-		writeTime(w, attr.Atime)
-	case attrTimeMetadata:
-		writeTime(w, attr.Ctime)
-	case attrTimeModify:
-		writeTime(w, attr.Mtime)
-	case attrMountedOnFileID:
-		if of.handle != nil && of.handle.IsRoot() {
-			w.Uint64(entryID(of.handle.Volume()))
-		} else {
-			w.Uint64(attr.FileID)
-		}
-	default:
-		return false
-	}
-	return true
-}
-
-// writeVolumeValue writes an attribute that depends on the volume or on the caller.
-func (c *compound) writeVolumeValue(w *rpc.Writer, a attribute, of subject) {
-	switch a {
-	case attrFilehandle:
-		w.Opaque(c.handleBytes(of.handle))
-	case attrSupportedAttrs:
-		c.supportedAttrs().write(w)
-	case attrSuppattrExclcreat:
-		exclusiveAttrs.and(c.supportedAttrs()).write(w)
-	case attrLinkSupport, attrSymlinkSupport, attrUniqueHandles, attrCanSetTime, attrCasePreserving,
-		attrChownRestricted, attrHomogeneous, attrNoTrunc:
-		w.Bool(true)
-	case attrNamedAttr, attrCaseInsensitive:
-		w.Bool(false)
-	case attrFHExpireType:
-		w.Uint32(0) // FH4_PERSISTENT
-	case attrACLSupport:
-		if c.hasACLs() {
-			w.Uint32(supportsAllowAndDeny)
-		} else {
-			w.Uint32(0)
-		}
-	case attrFSID:
-		var volume store.ID
-		if of.handle != nil {
-			volume = of.handle.Volume()
-		}
-		w.Uint64(binary.BigEndian.Uint64(volume[:]) ^ of.attr.Filesystem)
-		w.Uint64(uint64(binary.BigEndian.Uint32(volume[8:])))
-	case attrLeaseTime:
-		w.Uint32(uint32(c.lease / time.Second))
-	case attrFilesAvail, attrFilesFree:
-		w.Uint64(uint64(of.space.FreeInodes))
-	case attrFilesTotal:
-		w.Uint64(uint64(of.space.TotalInodes))
-	case attrSpaceAvail, attrSpaceFree:
-		w.Uint64(uint64(of.space.FreeBytes))
-	case attrSpaceTotal:
-		w.Uint64(uint64(of.space.TotalBytes))
-	case attrMaxFileSize:
-		w.Uint64(math.MaxInt64)
-	case attrMaxName:
-		w.Uint32(tree.MaxNameBytes)
-	case attrMaxRead, attrMaxWrite:
-		w.Uint64(maxTransferBytes)
-	case attrTimeDelta:
-		writeTime(w, time.Unix(0, 1))
-	case attrFSCharsetCap:
-		w.Uint32(containsNonUTF8)
-	case attrXattrSupport:
-		w.Bool(c.current.mount != nil && c.tree.Capabilities().Xattrs)
-	}
-}
-
-// writeID writes a user or a group as a number, as AUTH_SYS allows: RFC 8881, 5.9.
-func writeID(w *rpc.Writer, id uint32) {
-	var digits [10]byte
-	w.Opaque(strconv.AppendUint(digits[:0], uint64(id), 10))
-}
-
-func writeTime(w *rpc.Writer, t time.Time) {
-	w.Uint64(uint64(t.Unix()))
-	w.Uint32(uint32(t.Nanosecond()))
 }

@@ -83,6 +83,49 @@ func (s *Server) newClientLocked(key clientKey, verifier [verifierSize]byte, by 
 	return c
 }
 
+// identifyLocked returns the client for an EXCHANGE_ID, by the numbered cases of RFC 8881, 18.35.4.
+func (s *Server) identifyLocked(
+	key clientKey, verifier [verifierSize]byte, by principal, update bool,
+) (*client, status) {
+	known := s.confirmed[key]
+	switch {
+	case known != nil && known.principal == by && known.verifier == verifier: // 2 and 6
+		return known, nfsOK
+	case update && known == nil: // 7
+		return nil, errNoEnt
+	case update && known.verifier != verifier: // 8
+		return nil, errNotSame
+	case update: // 9
+		return nil, errPerm
+	case known != nil && known.principal != by: // 3
+		if !known.lapsed && (len(known.sessions) > 0 || known.holdsState()) {
+			return nil, errClidInUse
+		}
+		s.dropClientLocked(known)
+	}
+	if earlier := s.unconfirmed[key]; earlier != nil { // 4
+		s.dropClientLocked(earlier)
+	}
+	client := s.newClientLocked(key, verifier, by) // 1, and 5: the old one lasts until this one is confirmed.
+	if client == nil {
+		return nil, errDelay
+	}
+	return client, nfsOK
+}
+
+// confirmLocked makes client the confirmed one for its name, and drops the state that it held before it restarted.
+func (s *Server) confirmLocked(client *client) {
+	s.renewLocked(client)
+	if client.confirmed {
+		return
+	}
+	if earlier := s.confirmed[client.clientKey]; earlier != nil {
+		s.dropClientLocked(earlier)
+	}
+	delete(s.unconfirmed, client.clientKey)
+	s.confirmed[client.clientKey], client.confirmed = client, true
+}
+
 // allowOrEvictLocked reports whether host may have one more client or session. If the table is full, it evicts the
 // client that has been silent longest among those that use no volume, and so have nothing to lose. Hosts without a
 // grant therefore cannot keep the table full. It never evicts spare.

@@ -1,75 +1,85 @@
 package nfs4
 
 import (
-	"sync"
-
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/rpc"
-	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/tree"
 )
 
-const (
-	failureBytes     = 12      // The longest result of an operation that was refused.
-	smallResultBytes = 96      // Enough for the result of any operation that changes something.
-	freeReplyBytes   = 4 << 10 // A reply this small need not be counted against the workers' memory.
-)
-
-// blocking says how long an operation may block, which decides where its compound runs. Each level allows all that
-// the one before does.
-type blocking uint8
-
-const (
-	neverBlocks  blocking = iota // Runs on the connection's reader, and makes no system call that could wait.
-	rarelyBlocks                 // Runs on the reader, which is replaced if a system call does wait.
-	mayBlock                     // Runs on a worker: syncs, and reads that miss the cache.
-)
-
-// position is the current or the saved filehandle, with its stateid: RFC 8881, 16.2.3.1.
-type position struct {
-	set      bool
-	mount    *mount // Nil at the server's root.
-	handle   tree.Handle
-	stateID  stateID
-	hasState bool
+// volumeAccess is what the fence gives to an operation. It is valid only while that operation runs.
+type volumeAccess struct {
+	tree   *tree.Tree
+	rights access.Rights
+	caller tree.Caller
 }
 
-// compound is one COMPOUND call under way: RFC 8881, 16.2.
+// compound evaluates one COMPOUND call: RFC 8881, 16.2. It checks what all operations need, and passes each to its
+// family, by the table in operations.go. A family knows only the parts of the call's state that it was given.
 type compound struct {
-	*Server
-	call  *rpc.Call
-	args  *rpc.Reader
-	reply *rpc.Writer
-	start access.Moment
+	server *Server
 
-	minor                   uint32
-	count, done             uint32 // Operations in all, and those with a result.
-	argsBytes               int
-	statusAt, resultCountAt int // Positions in the reply.
-
-	level   blocking
-	work    rpc.Work
+	// The state of the call. finish clears it.
+	req     request
+	args    arguments
+	reply   results
+	fh      filehandles
+	vol     volumeAccess
+	place   placement
 	refused bool // The volume hangs, so the next operation is to get NFS4ERR_DELAY.
 
-	throttling throttling
+	// What several operations share.
+	sequencer   sequencer
+	throttler   throttler
+	encoder     attrEncoder
+	decoder     attrDecoder
+	descriptors descriptorFinder
 
-	session    *session // Set by SEQUENCE, as are the next four.
-	client     *client
-	slot       *slot
-	cacheThis  bool
-	replyLimit int
-
-	current, saved position
-	attr           tree.Attr // Of the current file, as an earlier operation saw it.
-	hasAttr        bool
-	unmetered      *mount // The last one used, until an operation counts the call.
-
-	rights access.Rights // These three are valid while an operation is inside the current volume's fence.
-	caller tree.Caller
-	tree   *tree.Tree
+	// The families of operations.
+	clientOps    clientOps
+	sessionOps   sessionOps
+	handleOps    handleOps
+	attrOps      attrOps
+	readdirOp    readdirOp
+	directoryOps directoryOps
+	openOps      openOps
+	lockOps      lockOps
+	stateIDOps   stateIDOps
+	ioOps        ioOps
+	xattrOps     xattrOps
 }
 
-var compounds = sync.Pool{New: func() any { return new(compound) }}
+// newCompound connects the parts of a compound. That is done once, since compounds are reused.
+func (s *Server) newCompound() *compound {
+	c := &compound{server: s}
+	req, args, reply, fh, vol, place := &c.req, &c.args, &c.reply, &c.fh, &c.vol, &c.place
+	c.sequencer = sequencer{server: s, req: req, args: args, reply: reply}
+	c.throttler = throttler{server: s, req: req, args: args, reply: reply, fh: fh, place: place}
+	c.encoder = attrEncoder{req: req, fh: fh, vol: vol, lease: s.lease}
+	c.decoder = attrDecoder{req: req, args: args, fh: fh, vol: vol, place: place, users: s.users}
+	c.descriptors = descriptorFinder{server: s, req: req, fh: fh, vol: vol, place: place}
+	c.clientOps = clientOps{server: s, req: req, args: args, reply: reply, fh: fh, place: place}
+	c.sessionOps = sessionOps{server: s, req: req, args: args, reply: reply}
+	c.handleOps = handleOps{server: s, req: req, args: args, reply: reply, fh: fh, vol: vol, place: place}
+	c.attrOps = attrOps{
+		req: req, args: args, reply: reply, fh: fh, vol: vol, encoder: &c.encoder, decoder: &c.decoder,
+		descriptors: &c.descriptors,
+	}
+	c.readdirOp = readdirOp{
+		server: s, req: req, args: args, reply: reply, fh: fh, vol: vol, place: place, encoder: &c.encoder,
+	}
+	c.directoryOps = directoryOps{server: s, args: args, reply: reply, fh: fh, vol: vol, decoder: &c.decoder}
+	c.openOps = openOps{
+		server: s, req: req, args: args, reply: reply, fh: fh, vol: vol, place: place, decoder: &c.decoder,
+	}
+	c.lockOps = lockOps{server: s, req: req, args: args, reply: reply, fh: fh, vol: vol}
+	c.stateIDOps = stateIDOps{server: s, req: req, args: args, reply: reply, fh: fh, place: place}
+	c.ioOps = ioOps{
+		req: req, args: args, reply: reply, fh: fh, vol: vol, place: place, throttler: &c.throttler,
+		descriptors: &c.descriptors,
+	}
+	c.xattrOps = xattrOps{args: args, reply: reply, fh: fh, vol: vol}
+	return c
+}
 
 func (s *Server) serveCompound(call *rpc.Call) {
 	tag, minor, count := call.Args.Opaque(opaqueLimit), call.Args.Uint32(), call.Args.Uint32()
@@ -77,12 +87,13 @@ func (s *Server) serveCompound(call *rpc.Call) {
 		call.Reject(rpc.GarbageArgs)
 		return
 	}
-	c := compounds.Get().(*compound)
-	c.Server, c.call, c.args, c.reply, c.start = s, call, &call.Args, &call.Reply, access.Now()
-	c.minor, c.count, c.argsBytes, c.replyLimit = minor, count, len(call.Args.Rest()), maxMessageBytes
-	c.statusAt = c.reply.Placeholder()
+	c := s.compounds.Get().(*compound)
+	c.req = request{call: call, start: access.Now(), minor: minor}
+	c.args = arguments{Reader: &call.Args, totalBytes: len(call.Args.Rest())}
+	c.reply = results{Writer: &call.Reply, count: count, limitBytes: maxMessageBytes}
+	c.reply.statusAt = c.reply.Placeholder()
 	c.reply.Opaque(tag)
-	c.resultCountAt = c.reply.Placeholder()
+	c.reply.countAt = c.reply.Placeholder()
 	if minor != 1 && minor != 2 {
 		c.finish(errMinorVersMismatch)
 		return
@@ -93,11 +104,11 @@ func (s *Server) serveCompound(call *rpc.Call) {
 // Run implements [rpc.Task]. It evaluates operations until one fails or must be deferred.
 func (c *compound) Run(call *rpc.Call) {
 	result := nfsOK
-	for result == nfsOK && c.done < c.count {
+	for result == nfsOK && c.reply.done < c.reply.count {
 		result = c.step()
 	}
 	if result == wouldBlock {
-		call.Defer(c.work, c)
+		call.Defer(c.place.work, c)
 		return
 	}
 	c.finish(result)
@@ -111,12 +122,12 @@ func (c *compound) Refuse(call *rpc.Call) {
 
 // step evaluates the next operation and writes its result.
 func (c *compound) step() status {
-	args, resultAt := *c.args, c.reply.Len()
+	args, resultAt := *c.args.Reader, c.reply.Len()
 	code := opcode(c.args.Uint32())
 	if c.args.Err() != nil {
 		return errBadXDR
 	}
-	if code < opAccess || code > opRemoveXattr || code > opReclaimComplete && c.minor == 1 {
+	if code < opAccess || code > opRemoveXattr || code > opReclaimComplete && c.req.minor == 1 {
 		code = opIllegal
 	}
 	c.reply.Uint32(uint32(code))
@@ -128,20 +139,20 @@ func (c *compound) step() status {
 	case result == replayed:
 		return result
 	case result == wouldBlock:
-		*c.args = args
+		*c.args.Reader = args
 		c.reply.Truncate(resultAt)
 		return result
-	case (result == nfsOK || result == errDenied) && c.replySpace() < 0:
-		result = c.tooBig()
+	case (result == nfsOK || result == errDenied) && c.reply.space() < 0:
+		result = c.reply.tooBig()
 	}
-	c.done++
+	c.reply.done++
 	if result != nfsOK {
 		c.reply.SetUint32(statusAt, uint32(result))
 		if result != errDenied { // The one error that comes with a body.
 			c.reply.Truncate(bodyAt)
 		}
 		if code == opSetattr {
-			bitmap{}.write(c.reply)
+			bitmap{}.write(c.reply.Writer)
 		}
 	}
 	return result
@@ -153,24 +164,24 @@ func (c *compound) evaluate(code opcode) status {
 	}
 	op := &operations[code]
 	switch {
-	case c.done == 0 && op.traits&sessionless != 0 && c.count > 1:
+	case c.reply.done == 0 && op.traits&sessionless != 0 && c.reply.count > 1:
 		return errNotOnlyOp
-	case c.done == 0 && op.traits&sessionless == 0 && code != opSequence:
+	case c.reply.done == 0 && op.traits&sessionless == 0 && code != opSequence:
 		return errOpNotInSession
-	case c.slot != nil && c.slot.retried:
+	case c.req.slot != nil && c.req.slot.retried:
 		return errRetryUncachedRep
 	case op.run == nil:
 		return errNotSupp
 	case c.refused:
 		return errDelay
-	case op.traits&(modifies|changesState) != 0 && c.replySpace() < smallResultBytes:
-		return c.tooBig() // Refuse before making the change, since the client would never learn its result.
+	case op.traits&(modifies|changesState) != 0 && c.reply.space() < smallResultBytes:
+		return c.reply.tooBig() // Refuse before making the change, since the client would never learn its result.
 	case op.traits&onFile == 0:
 		return op.run(c)
-	case !c.current.set:
+	case !c.fh.current.set:
 		return errNoFileHandle
-	case c.current.mount != nil:
-		if result := c.throttle(code); result != nfsOK {
+	case c.fh.current.mount != nil:
+		if result := c.throttler.admit(code, op.traits); result != nfsOK {
 			return result
 		}
 		return c.fenced(op)
@@ -184,8 +195,8 @@ func (c *compound) evaluate(code opcode) status {
 
 // fenced runs an operation inside the volume's fence, with the client's current rights.
 func (c *compound) fenced(op *operation) status {
-	m := c.current.mount
-	if !c.canRun(op.blocking, 0) {
+	m := c.fh.current.mount
+	if !c.place.canRun(c.fh.volumeID(), op.blocking, 0) {
 		return wouldBlock
 	}
 	if result := c.identify(); result != nfsOK {
@@ -197,16 +208,16 @@ func (c *compound) fenced(op *operation) status {
 	}
 	defer pass.Leave()
 	switch {
-	case !pass.AdmitsPort(c.call.Conn.RemoteAddr().Port()):
+	case !pass.AdmitsPort(c.req.call.Conn.RemoteAddr().Port()):
 		return errAccess
 	case op.traits&modifies != 0 && pass.ReadOnly:
 		return errROFS
 	case op.traits&modifies != 0:
-		c.hasAttr = false
+		c.fh.hasAttr = false
 	}
-	c.rights, c.tree = pass.Rights, m.attachment.Tree
+	c.vol.rights, c.vol.tree = pass.Rights, m.attachment.Tree
 	if pass.RootSquash {
-		c.caller = c.caller.Squashed()
+		c.vol.caller = c.vol.caller.Squashed()
 	}
 	return op.run(c)
 }
@@ -219,98 +230,37 @@ func (c *compound) fencedStatus(m *mount) status {
 	return errDelay
 }
 
-// canRun reports whether the compound already runs where it may block as much as needed on the current volume. If not,
-// it prepares to move there, and the operation must return wouldBlock without having changed anything.
-func (c *compound) canRun(needed blocking, replyBytes int) bool {
-	if needed == neverBlocks {
-		return true
+// identify sets the caller, with all its groups. It comes before the fence, which must not wait for a lookup.
+func (c *compound) identify() status {
+	cred := &c.req.call.Cred
+	claimed := tree.Caller{UID: cred.UID, GID: cred.GID, Groups: cred.Groups()}
+	var ready bool
+	if c.vol.caller, ready = c.server.users.CachedCaller(claimed); ready {
+		return nfsOK
 	}
-	var volume store.ID
-	if c.current.mount != nil {
-		volume = c.current.handle.Volume()
+	// Only a compound that is still on the reader needs to move. Otherwise it would lose the space for its reply.
+	if c.place.level != mayBlock && !c.place.canRun(c.fh.volumeID(), mayBlock, 0) {
+		return wouldBlock
 	}
-	return c.canRunOn(volume, needed, replyBytes)
-}
-
-func (c *compound) canRunOn(volume store.ID, needed blocking, replyBytes int) bool {
-	if c.level >= needed && c.work.Volume == volume && replyBytes <= c.work.ReplyBytes+freeReplyBytes {
-		return true
+	if c.vol.caller, ready = c.server.users.Caller(claimed); !ready {
+		return errDelay
 	}
-	if c.level != neverBlocks {
-		needed = mayBlock // It can't go back to the reader.
-	}
-	c.level, c.work = needed, rpc.Work{Volume: volume, ReplyBytes: replyBytes, RarelyBlocks: needed == rarelyBlocks}
-	return false
-}
-
-// replySpace returns how many more bytes the current result may take.
-func (c *compound) replySpace() int {
-	space := c.replyLimit - rpc.ReplyHeaderBytes - len(c.call.Results())
-	if c.done+1 < c.count {
-		space -= failureBytes
-	}
-	return space
-}
-
-func (c *compound) tooBig() status {
-	if c.cacheThis && c.replyLimit < int(c.session.fore.maxResponseSize) {
-		return errRepTooBigToCache
-	}
-	return errRepTooBig
-}
-
-// moveTo changes the current filehandle. A nil mount means the server's root.
-func (c *compound) moveTo(m *mount, handle tree.Handle) {
-	c.current = position{set: true, mount: m, handle: handle}
-	c.hasAttr = false
-	if m != nil {
-		c.unmetered = m
-	}
-}
-
-// moveToSeen is moveTo within the volume, for a file whose attributes have just been read.
-func (c *compound) moveToSeen(handle tree.Handle, attr *tree.Attr) {
-	c.moveTo(c.current.mount, handle)
-	c.attr, c.hasAttr = *attr, true
-}
-
-// meter counts the call as one request of this kind on the current volume, and passes its result on.
-func (c *compound) meter(kind access.Op, bytes int, result status) status {
-	if result != wouldBlock {
-		c.current.mount.attachment.Count(kind, bytes, c.start, result == errIO)
-		c.unmetered = nil
-	}
-	return result
+	return nfsOK
 }
 
 func (c *compound) finish(result status) {
 	if result != replayed {
-		c.reply.SetUint32(c.statusAt, uint32(result))
-		c.reply.SetUint32(c.resultCountAt, c.done)
+		c.reply.SetUint32(c.reply.statusAt, uint32(result))
+		c.reply.SetUint32(c.reply.countAt, c.reply.done)
 	}
-	if c.slot != nil {
-		c.leaveSlot(result)
+	if c.req.slot != nil {
+		c.sequencer.leaveSlot(result)
 	}
-	if c.unmetered != nil {
-		c.unmetered.attachment.Count(access.OpOther, 0, c.start, result == errIO)
+	if c.fh.unmetered != nil {
+		c.fh.unmetered.attachment.Count(access.OpOther, 0, c.req.start, result == errIO)
 	}
-	if c.throttling.holdsSlot {
-		c.finishThrottled()
-	}
-	*c = compound{}
-	compounds.Put(c)
-}
-
-// malformed reports whether the arguments read so far were bad XDR.
-func (c *compound) malformed() bool { return c.args.Err() != nil }
-
-func (c *compound) origin() origin { return originOf(c.call.Conn.RemoteAddr()) }
-
-// name reads a component4. store/tree validates it.
-func (c *compound) name() string { return string(c.args.Opaque(maxMessageBytes)) }
-
-func (c *compound) writeChange(change tree.DirChange) {
-	c.reply.Bool(change.Atomic)
-	c.reply.Uint64(change.Before)
-	c.reply.Uint64(change.After)
+	c.throttler.finish()
+	c.req, c.args, c.reply, c.refused = request{}, arguments{}, results{}, false
+	c.fh, c.vol, c.place = filehandles{}, volumeAccess{}, placement{}
+	c.server.compounds.Put(c)
 }

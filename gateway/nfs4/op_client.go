@@ -17,17 +17,23 @@ const (
 	protectSSV      = 2
 )
 
-func (c *compound) principal() principal {
-	return principal{uint32(c.call.Cred.Flavor), c.call.Cred.UID}
+// clientOps holds the operations on client IDs.
+type clientOps struct {
+	server *Server
+	req    *request
+	args   *arguments
+	reply  *results
+	fh     *filehandles
+	place  *placement
 }
 
 // exchangeID is EXCHANGE_ID: RFC 8881, 18.35.
-func (c *compound) exchangeID() status {
+func (o *clientOps) exchangeID() status {
 	var verifier [verifierSize]byte
-	copy(verifier[:], c.args.Fixed(verifierSize))
-	key := clientKey{c.origin(), string(c.args.Opaque(opaqueLimit))}
-	flags := c.args.Uint32()
-	switch c.args.Uint32() {
+	copy(verifier[:], o.args.Fixed(verifierSize))
+	key := clientKey{o.req.origin(), string(o.args.Opaque(opaqueLimit))}
+	flags := o.args.Uint32()
+	switch o.args.Uint32() {
 	case protectNone:
 	case protectMachCred: // It needs RPCSEC_GSS.
 		return errInval
@@ -36,21 +42,21 @@ func (c *compound) exchangeID() status {
 	default:
 		return errBadXDR
 	}
-	for range c.args.Count(1) { // eia_client_impl_id: a domain, a name and a date.
-		c.args.Opaque(opaqueLimit)
-		c.args.Opaque(opaqueLimit)
-		c.args.Fixed(timeBytes)
+	for range o.args.Count(1) { // eia_client_impl_id: a domain, a name and a date.
+		o.args.Opaque(opaqueLimit)
+		o.args.Opaque(opaqueLimit)
+		o.args.Fixed(timeBytes)
 	}
-	if c.malformed() {
+	if o.args.malformed() {
 		return errBadXDR
 	}
 	if flags&^exchangeMask != 0 {
 		return errInval
 	}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	client, result := c.identifyLocked(key, verifier, flags&exchangeUpdate != 0)
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
+	client, result := o.server.identifyLocked(key, verifier, o.req.principal(), flags&exchangeUpdate != 0)
 	if result != nfsOK {
 		return result
 	}
@@ -58,66 +64,38 @@ func (c *compound) exchangeID() status {
 	if client.confirmed {
 		flags |= exchangeConfirmed
 	}
-	c.reply.Uint64(client.id)
-	c.reply.Uint32(client.createSequence + 1)
-	c.reply.Uint32(flags)
-	c.reply.Uint32(protectNone)
-	c.reply.Uint64(0) // so_minor_id
-	c.reply.String(c.identity.Owner)
-	c.reply.String(c.identity.Scope)
-	c.reply.Uint32(0) // eir_server_impl_id
+	o.reply.Uint64(client.id)
+	o.reply.Uint32(client.createSequence + 1)
+	o.reply.Uint32(flags)
+	o.reply.Uint32(protectNone)
+	o.reply.Uint64(0) // so_minor_id
+	o.reply.String(o.server.identity.Owner)
+	o.reply.String(o.server.identity.Scope)
+	o.reply.Uint32(0) // eir_server_impl_id
 	return nfsOK
 }
 
-// identifyLocked follows the numbered cases of RFC 8881, 18.35.4.
-func (c *compound) identifyLocked(key clientKey, verifier [verifierSize]byte, update bool) (*client, status) {
-	known, by := c.confirmed[key], c.principal()
-	switch {
-	case known != nil && known.principal == by && known.verifier == verifier: // 2 and 6
-		return known, nfsOK
-	case update && known == nil: // 7
-		return nil, errNoEnt
-	case update && known.verifier != verifier: // 8
-		return nil, errNotSame
-	case update: // 9
-		return nil, errPerm
-	case known != nil && known.principal != by: // 3
-		if !known.lapsed && (len(known.sessions) > 0 || known.holdsState()) {
-			return nil, errClidInUse
-		}
-		c.dropClientLocked(known)
-	}
-	if earlier := c.unconfirmed[key]; earlier != nil { // 4
-		c.dropClientLocked(earlier)
-	}
-	client := c.newClientLocked(key, verifier, by) // 1, and 5: the old one lasts until this one is confirmed.
-	if client == nil {
-		return nil, errDelay
-	}
-	return client, nfsOK
-}
-
 // destroyClientID is DESTROY_CLIENTID: RFC 8881, 18.50. When it answers, no volume counts the client as connected.
-func (c *compound) destroyClientID() status {
-	id := c.args.Uint64()
-	if c.malformed() {
+func (o *clientOps) destroyClientID() status {
+	id := o.args.Uint64()
+	if o.args.malformed() {
 		return errBadXDR
 	}
-	if !c.canRunOn(store.ID{}, mayBlock, 0) {
+	if !o.place.canRun(store.ID{}, mayBlock, 0) {
 		return wouldBlock
 	}
 	var mounts []*mount
 	result := nfsOK
-	c.mu.Lock()
-	switch client := c.clientLocked(id, c.origin()); {
+	o.server.mu.Lock()
+	switch client := o.server.clientLocked(id, o.req.origin()); {
 	case client == nil:
 		result = errStaleClientID
 	case len(client.sessions) > 0 || client.holdsState():
 		result = errClientIDBusy
 	default:
-		mounts = c.dropClientLocked(client)
+		mounts = o.server.dropClientLocked(client)
 	}
-	c.mu.Unlock()
+	o.server.mu.Unlock()
 	for _, m := range mounts {
 		<-m.done
 	}
@@ -125,17 +103,17 @@ func (c *compound) destroyClientID() status {
 }
 
 // reclaimComplete is RECLAIM_COMPLETE: RFC 8881, 18.51.
-func (c *compound) reclaimComplete() status {
-	oneFS := c.args.Bool()
+func (o *clientOps) reclaimComplete() status {
+	oneFS := o.args.Bool()
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
-	case oneFS && !c.current.set:
+	case oneFS && !o.fh.current.set:
 		return errNoFileHandle
 	case oneFS: // It matters only after a migration.
 		return nfsOK
-	case !c.canRunOn(store.ID{}, mayBlock, 0):
+	case !o.place.canRun(store.ID{}, mayBlock, 0):
 		return wouldBlock
 	}
-	return c.completeReclaim(c.client)
+	return o.server.completeReclaim(o.req.client)
 }

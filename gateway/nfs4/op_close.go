@@ -1,41 +1,41 @@
 package nfs4
 
 // openDowngrade is OPEN_DOWNGRADE: RFC 8881, 18.18.
-func (c *compound) openDowngrade() status {
-	id := c.stateID()
-	c.args.Uint32() // seqid
-	access, deny := share(c.args.Uint32()&^(wantMask|wantFlags)), share(c.args.Uint32())
-	return c.changeOpen(id, func(open *openState, freed *released) status {
+func (o *openOps) openDowngrade() status {
+	id := o.args.stateID()
+	o.args.Uint32() // seqid
+	access, deny := share(o.args.Uint32()&^(wantMask|wantFlags)), share(o.args.Uint32())
+	return o.changeOpen(id, func(open *openState, freed *released) status {
 		if access == 0 || access&^open.access != 0 || deny&^open.deny != 0 {
 			return errInval
 		}
 		open.setShare(access, deny, nil, freed)
 		open.id.advance()
-		c.writeStateID(open.id)
+		o.reply.stateID(open.id, &o.fh.current)
 		return nfsOK
 	})
 }
 
 // close is CLOSE: RFC 8881, 18.2. Locks that were taken through the open go with it.
-func (c *compound) close() status {
-	c.args.Uint32() // seqid
-	return c.changeOpen(c.stateID(), func(open *openState, freed *released) status {
-		c.dropOpenLocked(open, freed)
-		c.writeStateID(invalidStateID)
+func (o *openOps) close() status {
+	o.args.Uint32() // seqid
+	return o.changeOpen(o.args.stateID(), func(open *openState, freed *released) status {
+		o.server.dropOpenLocked(open, freed)
+		o.reply.stateID(invalidStateID, &o.fh.current)
 		return nfsOK
 	})
 }
 
 // changeOpen runs change on the current file's open, under Server.mu.
-func (c *compound) changeOpen(id stateID, change func(*openState, *released) status) status {
-	if c.malformed() {
+func (o *openOps) changeOpen(id stateID, change func(*openState, *released) status) status {
+	if o.args.malformed() {
 		return errBadXDR
 	}
 	var freed released
-	defer c.release(&freed)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	open, lock, result := c.stateLocked(&c.current, id)
+	defer o.server.release(&freed)
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
+	open, lock, result := o.req.client.findOn(&o.fh.current, id)
 	switch {
 	case result != nfsOK:
 		return result

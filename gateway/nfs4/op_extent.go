@@ -18,55 +18,55 @@ func fitsFile(offset, length uint64) bool {
 }
 
 // seek is SEEK: RFC 7862, 15.11.
-func (c *compound) seek() status {
-	id, offset, what := c.stateID(), c.args.Uint64(), c.args.Uint32()
+func (o *ioOps) seek() status {
+	id, offset, what := o.args.stateID(), o.args.Uint64(), o.args.Uint32()
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
-	case !c.tree.Capabilities().SeekHole:
+	case !o.vol.tree.Capabilities().SeekHole:
 		return errNotSupp
 	case what > contentHole:
 		return errUnionNotSupp
 	case !fitsFile(offset, 0):
 		return errNXIO
 	}
-	file, result := c.fileFor(&c.current, id, shareRead)
+	file, result := o.descriptors.fileFor(&o.fh.current, id, shareRead)
 	if result != nfsOK {
 		return result
 	}
 	defer file.Release()
 	found, eof, err := file.descriptor.SeekContent(int64(offset), what == contentHole)
-	c.reply.Bool(eof)
-	c.reply.Uint64(uint64(found))
+	o.reply.Bool(eof)
+	o.reply.Uint64(uint64(found))
 	return statusOf(err)
 }
 
 // allocate is ALLOCATE: RFC 7862, 15.1.
-func (c *compound) allocate() status {
-	return c.changeExtent(c.tree.Capabilities().Allocate, (*tree.File).Allocate)
+func (o *ioOps) allocate() status {
+	return o.changeExtent(o.vol.tree.Capabilities().Allocate, (*tree.File).Allocate)
 }
 
 // deallocate is DEALLOCATE: RFC 7862, 15.4.
-func (c *compound) deallocate() status {
-	return c.changeExtent(c.tree.Capabilities().PunchHole, (*tree.File).Deallocate)
+func (o *ioOps) deallocate() status {
+	return o.changeExtent(o.vol.tree.Capabilities().PunchHole, (*tree.File).Deallocate)
 }
 
-func (c *compound) changeExtent(able bool, change func(*tree.File, tree.Caller, int64, int64) error) status {
-	id, offset, length := c.stateID(), c.args.Uint64(), c.args.Uint64()
+func (o *ioOps) changeExtent(able bool, change func(*tree.File, tree.Caller, int64, int64) error) status {
+	id, offset, length := o.args.stateID(), o.args.Uint64(), o.args.Uint64()
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
 	case !able:
 		return errNotSupp
 	case !fitsFile(offset, length):
 		return errFBig
 	}
-	file, result := c.fileFor(&c.current, id, shareWrite)
+	file, result := o.descriptors.fileFor(&o.fh.current, id, shareWrite)
 	if result != nfsOK {
 		return result
 	}
 	defer file.Release()
-	return statusOf(change(file.descriptor, c.caller, int64(offset), int64(length)))
+	return statusOf(change(file.descriptor, o.vol.caller, int64(offset), int64(length)))
 }
 
 // transfer is what COPY and CLONE have in common. The source is the saved file.
@@ -75,23 +75,23 @@ type transfer struct {
 	sourceOffset, targetOffset, length uint64
 }
 
-func (c *compound) readTransfer() transfer {
-	return transfer{c.stateID(), c.stateID(), c.args.Uint64(), c.args.Uint64(), c.args.Uint64()}
+func (a *arguments) transfer() transfer {
+	return transfer{a.stateID(), a.stateID(), a.Uint64(), a.Uint64(), a.Uint64()}
 }
 
-func (c *compound) betweenFiles(t transfer, move func(source, target *tree.File) status) status {
-	if result := c.checkSaved(); result != nfsOK {
+func (o *ioOps) betweenFiles(t transfer, move func(source, target *tree.File) status) status {
+	if result := o.fh.checkSaved(); result != nfsOK {
 		return result
 	}
 	if !fitsFile(t.sourceOffset, t.length) || !fitsFile(t.targetOffset, t.length) {
 		return errInval
 	}
-	source, result := c.fileFor(&c.saved, t.sourceID, shareRead)
+	source, result := o.descriptors.fileFor(&o.fh.saved, t.sourceID, shareRead)
 	if result != nfsOK {
 		return result
 	}
 	defer source.Release()
-	target, result := c.fileFor(&c.current, t.targetID, shareWrite)
+	target, result := o.descriptors.fileFor(&o.fh.current, t.targetID, shareWrite)
 	if result != nfsOK {
 		return result
 	}
@@ -100,44 +100,44 @@ func (c *compound) betweenFiles(t transfer, move func(source, target *tree.File)
 }
 
 // copy is COPY within one volume: RFC 7862, 15.2. It is synchronous, and may be short.
-func (c *compound) copy() status {
-	t := c.readTransfer()
-	c.args.Bool() // ca_consecutive
-	c.args.Bool() // ca_synchronous
-	otherServers := c.args.Uint32()
+func (o *ioOps) copy() status {
+	t := o.args.transfer()
+	o.args.Bool() // ca_consecutive
+	o.args.Bool() // ca_synchronous
+	otherServers := o.args.Uint32()
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
 	case otherServers > 0:
 		return errNotSupp
-	case c.saved.handle == c.current.handle:
+	case o.fh.saved.handle == o.fh.current.handle:
 		return errInval
 	}
-	return c.betweenFiles(t, func(source, target *tree.File) status {
-		n, verifier, err := target.CopyFrom(c.caller, source, int64(t.sourceOffset), int64(t.targetOffset),
-			int64(c.limitCopy(t.length)))
-		c.throttleCopy(n)
-		c.reply.Uint32(0) // wr_callback_id
-		c.reply.Uint64(uint64(n))
-		c.reply.Uint32(unstable)
-		c.reply.Fixed(verifier[:])
-		c.reply.Bool(true) // cr_consecutive
-		c.reply.Bool(true) // cr_synchronous
-		return c.meter(access.OpWrite, int(n), statusOf(err))
+	return o.betweenFiles(t, func(source, target *tree.File) status {
+		n, verifier, err := target.CopyFrom(o.vol.caller, source, int64(t.sourceOffset), int64(t.targetOffset),
+			int64(o.throttler.limitCopy(t.length)))
+		o.throttler.throttleCopy(n)
+		o.reply.Uint32(0) // wr_callback_id
+		o.reply.Uint64(uint64(n))
+		o.reply.Uint32(unstable)
+		o.reply.Fixed(verifier[:])
+		o.reply.Bool(true) // cr_consecutive
+		o.reply.Bool(true) // cr_synchronous
+		return o.meter(access.OpWrite, int(n), statusOf(err))
 	})
 }
 
 // clone is CLONE: RFC 7862, 15.13.
-func (c *compound) clone() status {
-	t := c.readTransfer()
+func (o *ioOps) clone() status {
+	t := o.args.transfer()
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
-	case !c.tree.Capabilities().Reflink:
+	case !o.vol.tree.Capabilities().Reflink:
 		return errNotSupp
 	}
-	return c.betweenFiles(t, func(source, target *tree.File) status {
-		return statusOf(target.CloneFrom(c.caller, source, int64(t.sourceOffset), int64(t.targetOffset),
+	return o.betweenFiles(t, func(source, target *tree.File) status {
+		return statusOf(target.CloneFrom(o.vol.caller, source, int64(t.sourceOffset), int64(t.targetOffset),
 			int64(t.length)))
 	})
 }

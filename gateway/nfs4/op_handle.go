@@ -11,181 +11,169 @@ import (
 
 const secinfoParent = 1 // SECINFO_STYLE4_PARENT.
 
-func (c *compound) putRootFH() status {
-	c.moveTo(nil, tree.Handle{})
+// handleOps holds the operations that set and look up filehandles. They check the client's grant when it enters a
+// volume.
+type handleOps struct {
+	server *Server
+	req    *request
+	args   *arguments
+	reply  *results
+	fh     *filehandles
+	vol    *volumeAccess
+	place  *placement
+}
+
+func (o *handleOps) putRootFH() status {
+	o.fh.moveTo(nil, tree.Handle{})
 	return nfsOK
 }
 
 // putFH is PUTFH: RFC 8881, 18.19. It does no I/O, so it is the next operation that finds a file deleted.
-func (c *compound) putFH() status {
-	wire := c.args.Opaque(fhSize)
-	if c.malformed() {
+func (o *handleOps) putFH() status {
+	wire := o.args.Opaque(fhSize)
+	if o.args.malformed() {
 		return errBadXDR
 	}
 	if bytes.Equal(wire, rootHandle) {
-		return c.putRootFH()
+		return o.putRootFH()
 	}
 	handle, token, err := access.ParseHandle(wire)
 	if err != nil {
 		return errBadHandle
 	}
 	if handle.IsRoot() {
-		volume := c.table.ByID(handle.Volume())
+		volume := o.server.table.ByID(handle.Volume())
 		if volume == nil {
 			return errStale
 		}
-		if err := volume.Export().AdmitHandle(c.accessClient(), handle, token); err != nil {
-			return c.refuse(volume, err)
+		if err := volume.Export().AdmitHandle(o.req.accessClient(), handle, token); err != nil {
+			return o.refuse(volume, err)
 		}
 	}
-	return c.enter(handle)
+	return o.enter(handle)
 }
 
 // enter makes a handle the current one, if a grant admits the client to its volume and the volume issued it.
-func (c *compound) enter(handle tree.Handle) (result status) {
+func (o *handleOps) enter(handle tree.Handle) (result status) {
 	id := handle.Volume()
-	c.mu.Lock()
-	m, checked := c.client.mounts[id], c.files[handle] != nil // An open file's MAC was checked at its OPEN.
+	o.server.mu.Lock()
+	m, checked := o.req.client.mounts[id], o.server.files[handle] != nil // An open file's MAC was checked at its OPEN.
 	if m != nil {
-		m.used = c.now
+		m.used = o.server.now
 	}
-	c.mu.Unlock()
+	o.server.mu.Unlock()
 	if m == nil {
-		if m, result = c.newMount(id); result != nfsOK {
+		if m, result = o.newMount(id); result != nfsOK {
 			return result
 		}
 	}
 	if !checked && !m.attachment.Tree.Issued(handle) {
 		return errStale
 	}
-	c.moveTo(m, handle)
+	o.fh.moveTo(m, handle)
 	return nfsOK
 }
 
-func (c *compound) newMount(id store.ID) (*mount, status) {
-	volume := c.table.ByID(id)
+func (o *handleOps) newMount(id store.ID) (*mount, status) {
+	volume := o.server.table.ByID(id)
 	if volume == nil {
 		return nil, errStale
 	}
-	if _, err := volume.Export().Admit(c.accessClient()); err != nil {
-		return nil, c.refuse(volume, err)
+	if _, err := volume.Export().Admit(o.req.accessClient()); err != nil {
+		return nil, o.refuse(volume, err)
 	}
-	if !c.canRunOn(id, mayBlock, 0) {
+	if !o.place.canRun(id, mayBlock, 0) {
 		return nil, wouldBlock
 	}
-	return c.attach(c.client, volume, c.accessClient())
-}
-
-// accessClient describes the caller to gateway/access.
-func (c *compound) accessClient() access.Client {
-	return access.Client{Protocol: access.NFS4, Address: c.call.Conn.RemoteAddr(), Name: c.client.owner}
+	return o.server.attach(o.req.client, volume, o.req.accessClient())
 }
 
 // refuse reports that the volume does not admit the caller, and returns the status to answer with.
-func (c *compound) refuse(volume *access.Volume, reason error) status {
+func (o *handleOps) refuse(volume *access.Volume, reason error) status {
 	export := volume.Export()
-	c.table.Refused(access.Refusal{
-		Client: c.accessClient(), Volume: export.ID, Asked: export.Name, Reason: reason.Error(),
+	o.server.table.Refused(access.Refusal{
+		Client: o.req.accessClient(), Volume: export.ID, Asked: export.Name, Reason: reason.Error(),
 	})
 	return refusalStatus(reason)
 }
 
-func (c *compound) getFH() status {
-	if !c.current.set {
+func (o *handleOps) getFH() status {
+	if !o.fh.current.set {
 		return errNoFileHandle
 	}
-	c.reply.Opaque(c.handleBytes(&c.current.handle))
+	o.reply.Opaque(o.fh.current.wireHandle(o.req.accessClient(), &o.fh.current.handle))
 	return nfsOK
 }
 
-// handleBytes returns the wire form of a handle of the current volume, or of the server's root if that is current.
-func (c *compound) handleBytes(handle *tree.Handle) []byte {
-	if c.current.mount == nil {
-		return rootHandle
-	}
-	return c.current.mount.volume.Export().HandleBytes(c.accessClient(), handle)
-}
-
-func (c *compound) saveFH() status {
-	if !c.current.set {
+func (o *handleOps) saveFH() status {
+	if !o.fh.current.set {
 		return errNoFileHandle
 	}
-	c.saved = c.current
+	o.fh.saved = o.fh.current
 	return nfsOK
 }
 
-func (c *compound) restoreFH() status {
-	if !c.saved.set {
+func (o *handleOps) restoreFH() status {
+	if !o.fh.saved.set {
 		return errNoFileHandle
 	}
-	c.current, c.hasAttr = c.saved, false
-	return nfsOK
-}
-
-// checkSaved requires a saved filehandle in the current volume.
-func (c *compound) checkSaved() status {
-	switch {
-	case !c.saved.set:
-		return errNoFileHandle
-	case c.saved.mount == nil || c.saved.mount.volume != c.current.mount.volume:
-		return errXDev
-	}
+	o.fh.current, o.fh.hasAttr = o.fh.saved, false
 	return nfsOK
 }
 
 // lookup is LOOKUP: RFC 8881, 18.13.
-func (c *compound) lookup() status {
-	name := c.name()
-	if c.malformed() {
+func (o *handleOps) lookup() status {
+	name := o.args.name()
+	if o.args.malformed() {
 		return errBadXDR
 	}
-	handle, attr, err := c.tree.Lookup(c.caller, c.current.handle, name)
+	handle, attr, err := o.vol.tree.Lookup(o.vol.caller, o.fh.current.handle, name)
 	if err == nil {
-		c.moveToSeen(handle, &attr)
+		o.fh.moveToSeen(handle, &attr)
 	}
 	return statusOf(err)
 }
 
 // lookupParent is LOOKUPP: RFC 8881, 18.14.
-func (c *compound) lookupParent() status {
-	if c.current.handle == c.tree.Root() {
-		return c.putRootFH()
+func (o *handleOps) lookupParent() status {
+	if o.fh.current.handle == o.vol.tree.Root() {
+		return o.putRootFH()
 	}
-	handle, attr, err := c.tree.Parent(c.caller, c.current.handle)
+	handle, attr, err := o.vol.tree.Parent(o.vol.caller, o.fh.current.handle)
 	if err == nil {
-		c.moveToSeen(handle, &attr)
+		o.fh.moveToSeen(handle, &attr)
 	}
 	return statusOf(err)
 }
 
 // secinfo is SECINFO: RFC 8881, 18.29.
-func (c *compound) secinfo() status {
-	if c.current.mount == nil {
-		return c.listFlavors(c.lookupVolume())
+func (o *handleOps) secinfo() status {
+	if o.fh.current.mount == nil {
+		return o.listFlavors(o.lookupVolume())
 	}
-	return c.listFlavors(c.lookup())
+	return o.listFlavors(o.lookup())
 }
 
 // secinfoNoName is SECINFO_NO_NAME: RFC 8881, 18.45.
-func (c *compound) secinfoNoName() status {
-	style := c.args.Uint32()
+func (o *handleOps) secinfoNoName() status {
+	style := o.args.Uint32()
 	switch {
-	case c.malformed() || style > secinfoParent:
+	case o.args.malformed() || style > secinfoParent:
 		return errBadXDR
 	case style != secinfoParent:
-		return c.listFlavors(nfsOK)
-	case c.current.mount == nil:
+		return o.listFlavors(nfsOK)
+	case o.fh.current.mount == nil:
 		return errNoEnt
 	}
-	return c.listFlavors(c.lookupParent())
+	return o.listFlavors(o.lookupParent())
 }
 
 // listFlavors answers for a file that was found, and uses up the current filehandle: RFC 8881, 2.6.3.1.1.8.
-func (c *compound) listFlavors(found status) status {
+func (o *handleOps) listFlavors(found status) status {
 	if found == nfsOK {
-		c.reply.Uint32(1)
-		c.reply.Uint32(uint32(rpc.AuthSys))
-		c.current = position{}
+		o.reply.Uint32(1)
+		o.reply.Uint32(uint32(rpc.AuthSys))
+		o.fh.current = position{}
 	}
 	return found
 }

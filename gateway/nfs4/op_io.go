@@ -7,23 +7,35 @@ import (
 	"stowage.dev/stowage/store/tree"
 )
 
+// ioOps holds the operations on a file's data. Those of version 4.2 are in op_extent.go.
+type ioOps struct {
+	req         *request
+	args        *arguments
+	reply       *results
+	fh          *filehandles
+	vol         *volumeAccess
+	place       *placement
+	throttler   *throttler
+	descriptors *descriptorFinder
+}
+
 // read is READ: RFC 8881, 18.22. The file is read straight into the reply, and what is cached never leaves
 // the connection's reader.
-func (c *compound) read() status {
-	id, offset, count := c.stateID(), min(c.args.Uint64(), math.MaxInt64), c.args.Uint32()
-	if c.malformed() {
+func (o *ioOps) read() status {
+	id, offset, count := o.args.stateID(), min(o.args.Uint64(), math.MaxInt64), o.args.Uint32()
+	if o.args.malformed() {
 		return errBadXDR
 	}
-	eofAt := c.reply.Placeholder()
-	space := (c.replySpace() - 4) &^ 3
+	eofAt := o.reply.Placeholder()
+	space := (o.reply.space() - 4) &^ 3
 	if space < 0 || space == 0 && count > 0 {
-		return c.tooBig()
+		return o.reply.tooBig()
 	}
 	size := int(min(uint64(count), uint64(space), maxTransferBytes, math.MaxInt64-offset))
-	if c.level != neverBlocks && !c.canRun(rarelyBlocks, size) {
+	if o.place.level != neverBlocks && !o.place.canRun(o.fh.volumeID(), rarelyBlocks, size) {
 		return wouldBlock
 	}
-	file, result := c.fileFor(&c.current, id, shareRead)
+	file, result := o.descriptors.fileFor(&o.fh.current, id, shareRead)
 	if result != nfsOK {
 		return result
 	}
@@ -31,9 +43,9 @@ func (c *compound) read() status {
 
 	var n int
 	var eof, cached bool
-	if data := c.reply.BeginOpaque(size); c.level == neverBlocks {
+	if data := o.reply.BeginOpaque(size); o.place.level == neverBlocks {
 		if n, eof, cached = file.descriptor.ReadCached(data, int64(offset)); !cached {
-			c.canRun(mayBlock, size)
+			o.place.canRun(o.fh.volumeID(), mayBlock, size)
 			return wouldBlock
 		}
 	} else {
@@ -41,51 +53,60 @@ func (c *compound) read() status {
 		n, eof, err = file.descriptor.Read(data, int64(offset))
 		result = statusOf(err)
 	}
-	c.reply.EndOpaque(n)
+	o.reply.EndOpaque(n)
 	if eof {
-		c.reply.SetUint32(eofAt, 1)
+		o.reply.SetUint32(eofAt, 1)
 	}
-	return c.meter(access.OpRead, n, result)
+	return o.meter(access.OpRead, n, result)
 }
 
 // write is WRITE: RFC 8881, 18.32. The data is written from where the request lies.
-func (c *compound) write() status {
-	id, offset, stable, data := c.stateID(), c.args.Uint64(), c.args.Uint32(), c.args.Opaque(maxMessageBytes)
+func (o *ioOps) write() status {
+	id, offset, stable, data := o.args.stateID(), o.args.Uint64(), o.args.Uint32(), o.args.Opaque(maxMessageBytes)
 	data = data[:min(len(data), maxTransferBytes)]
 	needed := mayBlock
 	if stable == unstable {
 		needed = rarelyBlocks
 	}
 	switch {
-	case c.malformed() || stable > fileSync:
+	case o.args.malformed() || stable > fileSync:
 		return errBadXDR
 	case offset > math.MaxInt64-uint64(len(data)):
 		return errFBig
-	case !c.canRun(needed, 0):
+	case !o.place.canRun(o.fh.volumeID(), needed, 0):
 		return wouldBlock
 	}
-	file, result := c.fileFor(&c.current, id, shareWrite)
+	file, result := o.descriptors.fileFor(&o.fh.current, id, shareWrite)
 	if result != nfsOK {
 		return result
 	}
 	defer file.Release()
-	n, verifier, err := file.descriptor.Write(c.caller, data, int64(offset), tree.Stability(stable))
-	c.reply.Uint32(uint32(n))
-	c.reply.Uint32(stable)
-	c.reply.Fixed(verifier[:])
-	return c.meter(access.OpWrite, n, statusOf(err))
+	n, verifier, err := file.descriptor.Write(o.vol.caller, data, int64(offset), tree.Stability(stable))
+	o.reply.Uint32(uint32(n))
+	o.reply.Uint32(stable)
+	o.reply.Fixed(verifier[:])
+	return o.meter(access.OpWrite, n, statusOf(err))
 }
 
 // commit is COMMIT: RFC 8881, 18.3. It syncs the whole file, whatever the range.
-func (c *compound) commit() status {
-	offset, count := c.args.Uint64(), c.args.Uint32()
+func (o *ioOps) commit() status {
+	offset, count := o.args.Uint64(), o.args.Uint32()
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
 	case offset > math.MaxUint64-uint64(count):
 		return errInval
 	}
-	verifier, err := c.tree.Commit(c.current.handle)
-	c.reply.Fixed(verifier[:])
-	return c.meter(access.OpFlush, 0, statusOf(err))
+	verifier, err := o.vol.tree.Commit(o.fh.current.handle)
+	o.reply.Fixed(verifier[:])
+	return o.meter(access.OpFlush, 0, statusOf(err))
+}
+
+// meter counts the call as one request of this kind on the current volume, and passes its result on.
+func (o *ioOps) meter(kind access.Op, bytes int, result status) status {
+	if result != wouldBlock {
+		o.fh.current.mount.attachment.Count(kind, bytes, o.req.start, result == errIO)
+		o.fh.unmetered = nil
+	}
+	return result
 }

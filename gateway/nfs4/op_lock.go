@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 
+	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/store/tree"
 )
 
@@ -31,43 +32,54 @@ type denial struct {
 	owner    string
 }
 
-func (c *compound) lockType() (exclusive, waits bool) {
-	kind := c.args.Uint32()
+func (a *arguments) lockType() (exclusive, waits bool) {
+	kind := a.Uint32()
 	if kind < lockRead || kind > lockWriteWait {
-		c.args.Fail()
+		a.Fail()
 	}
 	return kind == lockWrite || kind == lockWriteWait, kind >= lockReadWait
 }
 
+// lockOps holds the operations on byte-range locks.
+type lockOps struct {
+	server *Server
+	req    *request
+	args   *arguments
+	reply  *results
+	fh     *filehandles
+	vol    *volumeAccess
+}
+
 // lock is LOCK: RFC 8881, 18.10.
-func (c *compound) lock() status {
-	exclusive, waits := c.lockType()
-	reclaim := c.args.Bool()
-	wanted, result := newByteRange(c.args.Uint64(), c.args.Uint64(), exclusive)
-	request := lockRequest{byteRange: wanted, waits: waits, newOwner: c.args.Bool()}
+func (o *lockOps) lock() status {
+	exclusive, waits := o.args.lockType()
+	reclaim := o.args.Bool()
+	wanted, result := newByteRange(o.args.Uint64(), o.args.Uint64(), exclusive)
+	request := lockRequest{byteRange: wanted, waits: waits, newOwner: o.args.Bool()}
 	if request.newOwner {
-		c.args.Uint32() // open_seqid
+		o.args.Uint32() // open_seqid
 	}
-	request.id = c.stateID()
-	c.args.Uint32() // lock_seqid
+	request.id = o.args.stateID()
+	o.args.Uint32() // lock_seqid
 	if request.newOwner {
-		request.owner = c.ownerName()
+		request.owner = o.args.ownerName()
 	}
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
-	case exclusive && c.rights.ReadOnly:
+	case exclusive && o.vol.rights.ReadOnly:
 		return errROFS
 	}
-	if result = cmp.Or(result, c.mayLock(c.current.mount, reclaim)); result != nfsOK {
+	if result = cmp.Or(result, o.server.mayLock(o.fh.current.mount, reclaim)); result != nfsOK {
 		return result
 	}
-	result = c.resolveLockConflicts(func(f *file) (*denial, status) { return c.tryLock(f, &request) })
+	result = o.resolveLockConflicts(func(f *file) (*denial, status) { return o.tryLock(f, &request) })
 	switch {
 	case result == errDenied && reclaim:
 		return errReclaimConflict
 	case result == nfsOK && !reclaim:
-		c.recordMount(c.current.mount) // The reply to its OPEN has told the client of all that was revoked here.
+		// The reply to its OPEN has told the client of all that was revoked here.
+		o.server.recordMount(o.fh.current.mount)
 	}
 	return result
 }
@@ -75,11 +87,11 @@ func (c *compound) lock() status {
 // resolveLockConflicts runs attempt while no other lock of the current file can change. If attempt is denied by a
 // client whose lease has expired, it revokes that client's state and tries again; any other denial goes into the reply.
 // The file that attempt gets is nil if no client has it open.
-func (c *compound) resolveLockConflicts(attempt func(*file) (*denial, status)) status {
+func (o *lockOps) resolveLockConflicts(attempt func(*file) (*denial, status)) status {
 	for {
-		c.mu.Lock()
-		f := c.files[c.current.handle]
-		c.mu.Unlock()
+		o.server.mu.Lock()
+		f := o.server.files[o.fh.current.handle]
+		o.server.mu.Unlock()
 		if f != nil {
 			f.locking.Lock()
 		}
@@ -93,33 +105,33 @@ func (c *compound) resolveLockConflicts(attempt func(*file) (*denial, status)) s
 		case denied == nil:
 			return result
 		case !denied.lapsed:
-			c.writeDenial(denied)
+			denied.write(o.reply.Writer)
 			return errDenied
 		}
-		c.expire(denied.holder)
+		o.server.expire(denied.holder)
 	}
 }
 
-func (c *compound) tryLock(f *file, r *lockRequest) (*denial, status) {
-	c.mu.Lock()
-	open, lock, result := c.lockerLocked(f, r)
+func (o *lockOps) tryLock(f *file, r *lockRequest) (*denial, status) {
+	o.server.mu.Lock()
+	open, lock, result := o.lockerLocked(f, r)
 	if result != nfsOK {
-		c.mu.Unlock()
+		o.server.mu.Unlock()
 		return nil, result
 	}
 	by := owner{open.mount, r.owner}
 	var locker *sharedLocker
 	if denied := f.lockConflict(by, r.byteRange); denied != nil {
-		c.awaitLocked(by, r, denied)
-		c.mu.Unlock()
+		o.awaitLocked(by, r, denied)
+		o.server.mu.Unlock()
 		return denied, nfsOK
 	} else if lock != nil {
 		locker = lock.locker.hold()
 	}
-	c.mu.Unlock()
+	o.server.mu.Unlock()
 
 	if locker == nil {
-		opened, err := c.tree.NewLocker(f.handle)
+		opened, err := o.vol.tree.NewLocker(f.handle)
 		if err != nil {
 			return nil, statusOf(err)
 		}
@@ -131,30 +143,32 @@ func (c *compound) tryLock(f *file, r *lockRequest) (*denial, status) {
 		return nil, statusOf(err)
 	}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
 	switch {
 	case conflict != nil:
 		denied := outsideDenial(conflict)
-		c.awaitLocked(by, r, denied)
+		o.awaitLocked(by, r, denied)
 		return denied, nfsOK
 	case open.access == 0 || lock != nil && f.locks[by] != lock: // It was closed or revoked meanwhile.
 		return nil, errBadStateID
 	case lock == nil:
-		lock = c.newLockLocked(by, open, locker)
+		lock = o.server.newLockLocked(by, open, locker)
 	case !r.exclusive: // It may have been exclusive before.
-		c.wakeLocked(f.handle, func(w waiter) bool { return !w.wants.exclusive && w.wants.overlaps(r.byteRange) })
+		o.server.wakeLocked(f.handle, func(w waiter) bool {
+			return !w.wants.exclusive && w.wants.overlaps(r.byteRange)
+		})
 	}
-	c.setRangesLocked(lock, lock.ranges.with(r.byteRange))
+	o.server.setRangesLocked(lock, lock.ranges.with(r.byteRange))
 	lock.id.advance()
-	c.writeStateID(lock.id)
+	o.reply.stateID(lock.id, &o.fh.current)
 	return nil, nfsOK
 }
 
 // lockerLocked finds the state that a LOCK names, and checks that it may grow. The lock is nil if its owner
 // is new to the file.
-func (c *compound) lockerLocked(f *file, r *lockRequest) (*openState, *lockState, status) {
-	open, lock, result := c.stateLocked(&c.current, r.id)
+func (o *lockOps) lockerLocked(f *file, r *lockRequest) (*openState, *lockState, status) {
+	open, lock, result := o.req.client.findOn(&o.fh.current, r.id)
 	switch {
 	case result != nfsOK:
 		return nil, nil, result
@@ -165,22 +179,22 @@ func (c *compound) lockerLocked(f *file, r *lockRequest) (*openState, *lockState
 	default:
 		r.owner = lock.name
 	}
-	switch host := c.client.origin; {
+	switch host := o.req.client.origin; {
 	case r.exclusive && open.access&shareWrite == 0, !r.exclusive && open.access&shareRead == 0:
 		return nil, nil, errOpenMode
-	case lock == nil && !c.quota.allows(host, stateCount), !c.allowsRangeLocked(lock):
+	case lock == nil && !o.server.quota.allows(host, stateCount), !o.allowsRangeLocked(lock):
 		return nil, nil, errDelay
 	}
 	return open, lock, nfsOK
 }
 
-func (c *compound) allowsRangeLocked(lock *lockState) bool {
-	return c.quota.allows(c.client.origin, rangeCount) && (lock == nil || len(lock.ranges) < maxOwnerRanges)
+func (o *lockOps) allowsRangeLocked(lock *lockState) bool {
+	return o.server.quota.allows(o.req.client.origin, rangeCount) && (lock == nil || len(lock.ranges) < maxOwnerRanges)
 }
 
-func (c *compound) awaitLocked(by owner, r *lockRequest, denied *denial) {
+func (o *lockOps) awaitLocked(by owner, r *lockRequest, denied *denial) {
 	if r.waits && !denied.lapsed {
-		c.addWaiterLocked(c.current.handle, waiter{by, r.byteRange, denied.holder, c.now})
+		o.server.addWaiterLocked(o.fh.current.handle, waiter{by, r.byteRange, denied.holder, o.server.now})
 	}
 }
 
@@ -212,52 +226,52 @@ func outsideDenial(conflict *tree.Lock) *denial {
 	return &denial{byteRange: held}
 }
 
-func (c *compound) writeDenial(d *denial) {
-	c.reply.Uint64(d.first)
-	c.reply.Uint64(d.wireLength())
+func (d *denial) write(w *rpc.Writer) {
+	w.Uint64(d.first)
+	w.Uint64(d.wireLength())
 	if d.exclusive {
-		c.reply.Uint32(lockWrite)
+		w.Uint32(lockWrite)
 	} else {
-		c.reply.Uint32(lockRead)
+		w.Uint32(lockRead)
 	}
-	c.reply.Uint64(d.clientID)
-	c.reply.String(d.owner)
+	w.Uint64(d.clientID)
+	w.String(d.owner)
 }
 
 // lockTest is LOCKT: RFC 8881, 18.11.
-func (c *compound) lockTest() status {
-	exclusive, _ := c.lockType()
-	wanted, result := newByteRange(c.args.Uint64(), c.args.Uint64(), exclusive)
-	by := owner{c.current.mount, c.ownerName()}
+func (o *lockOps) lockTest() status {
+	exclusive, _ := o.args.lockType()
+	wanted, result := newByteRange(o.args.Uint64(), o.args.Uint64(), exclusive)
+	by := owner{o.fh.current.mount, o.args.ownerName()}
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
 	case result != nfsOK:
 		return result
-	case c.inGrace(by.mount):
+	case o.server.inGrace(by.mount):
 		return errGrace
 	}
-	return c.resolveLockConflicts(func(f *file) (*denial, status) {
+	return o.resolveLockConflicts(func(f *file) (*denial, status) {
 		var locker *sharedLocker
 		if f != nil {
-			c.mu.Lock()
+			o.server.mu.Lock()
 			denied := f.lockConflict(by, wanted)
 			if own := f.locks[by]; own != nil && denied == nil {
 				locker = own.locker.hold()
 			}
-			c.mu.Unlock()
+			o.server.mu.Unlock()
 			if denied != nil {
 				return denied, nfsOK
 			}
 		}
-		return c.testOutside(locker, wanted)
+		return o.testOutside(locker, wanted)
 	})
 }
 
 // testOutside asks the kernel, through the asker's own locker if it has one, and releases that.
-func (c *compound) testOutside(locker *sharedLocker, wanted byteRange) (*denial, status) {
+func (o *lockOps) testOutside(locker *sharedLocker, wanted byteRange) (*denial, status) {
 	if locker == nil {
-		opened, err := c.tree.NewLocker(c.current.handle)
+		opened, err := o.vol.tree.NewLocker(o.fh.current.handle)
 		if err != nil {
 			return nil, statusOf(err)
 		}
@@ -272,44 +286,44 @@ func (c *compound) testOutside(locker *sharedLocker, wanted byteRange) (*denial,
 }
 
 // unlock is LOCKU: RFC 8881, 18.12.
-func (c *compound) unlock() status {
-	c.lockType()
-	c.args.Uint32() // seqid
-	id := c.stateID()
-	freed, result := newByteRange(c.args.Uint64(), c.args.Uint64(), false)
+func (o *lockOps) unlock() status {
+	o.args.lockType()
+	o.args.Uint32() // seqid
+	id := o.args.stateID()
+	freed, result := newByteRange(o.args.Uint64(), o.args.Uint64(), false)
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
 	case result != nfsOK:
 		return result
 	}
-	return c.resolveLockConflicts(func(f *file) (*denial, status) { return nil, c.unlockRange(f, id, freed) })
+	return o.resolveLockConflicts(func(f *file) (*denial, status) { return nil, o.unlockRange(f, id, freed) })
 }
 
-func (c *compound) unlockRange(f *file, id stateID, freed byteRange) status {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	_, lock, result := c.stateLocked(&c.current, id)
+func (o *lockOps) unlockRange(f *file, id stateID, freed byteRange) status {
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
+	_, lock, result := o.req.client.findOn(&o.fh.current, id)
 	switch {
 	case result != nfsOK:
 		return result
 	case lock == nil || lock.file != f:
 		return errBadStateID
-	case lock.ranges.splitBy(freed) && !c.allowsRangeLocked(lock):
+	case lock.ranges.splitBy(freed) && !o.allowsRangeLocked(lock):
 		return errDelay
 	}
 
 	locker, kernel := lock.locker.hold(), freed.forKernel()
-	c.mu.Unlock()
+	o.server.mu.Unlock()
 	err := locker.descriptor.Unlock(kernel.Offset, kernel.Length)
 	locker.Release()
-	c.mu.Lock()
+	o.server.mu.Lock()
 	if err != nil {
 		return statusOf(err)
 	}
-	c.setRangesLocked(lock, lock.ranges.without(freed))
-	c.wakeLocked(f.handle, func(w waiter) bool { return w.wants.overlaps(freed) })
+	o.server.setRangesLocked(lock, lock.ranges.without(freed))
+	o.server.wakeLocked(f.handle, func(w waiter) bool { return w.wants.overlaps(freed) })
 	lock.id.advance()
-	c.writeStateID(lock.id)
+	o.reply.stateID(lock.id, &o.fh.current)
 	return nfsOK
 }

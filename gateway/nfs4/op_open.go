@@ -3,6 +3,7 @@ package nfs4
 import (
 	"cmp"
 
+	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/store/tree"
 )
 
@@ -61,27 +62,33 @@ func (r *openRequest) truncates() bool {
 	return r.given.has(attrSize) && r.creation.Attrs.SizeBytes == 0
 }
 
-// ownerName reads a state_owner4. Its client ID is that of the session, whatever it says: RFC 8881, 2.4.
-func (c *compound) ownerName() string {
-	c.args.Uint64()
-	return string(c.args.Opaque(opaqueLimit))
+// openOps holds the operations that open files, and in op_close.go those that close them.
+type openOps struct {
+	server  *Server
+	req     *request
+	args    *arguments
+	reply   *results
+	fh      *filehandles
+	vol     *volumeAccess
+	place   *placement
+	decoder *attrDecoder
 }
 
-func (c *compound) readOpen() (r openRequest, result status) {
-	c.args.Uint32() // seqid
-	access := c.args.Uint32()
+func (o *openOps) readOpen() (r openRequest, result status) {
+	o.args.Uint32() // seqid
+	access := o.args.Uint32()
 	r.access, r.want = share(access&^(wantMask|wantFlags)), access&wantMask
-	r.deny, r.owner = share(c.args.Uint32()), c.ownerName()
-	if r.create = c.args.Bool(); r.create {
-		if result = c.readCreation(&r); result != nfsOK {
+	r.deny, r.owner = share(o.args.Uint32()), o.args.ownerName()
+	if r.create = o.args.Bool(); r.create {
+		if result = o.readCreation(&r); result != nfsOK {
 			return r, result
 		}
 	}
-	switch r.claim = c.args.Uint32(); r.claim {
+	switch r.claim = o.args.Uint32(); r.claim {
 	case claimNull:
-		r.name = c.name()
+		r.name = o.args.name()
 	case claimPrevious:
-		c.args.Uint32() // delegate_type
+		o.args.Uint32() // delegate_type
 	case claimFH:
 	case claimDelegateCur, claimDelegCurFH:
 		return r, errBadStateID
@@ -91,7 +98,7 @@ func (c *compound) readOpen() (r openRequest, result status) {
 		return r, errBadXDR
 	}
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return r, errBadXDR
 	case r.access == 0, r.access > shareBoth, r.deny > shareBoth, r.want > wantCancel, r.create && r.claim != claimNull:
 		return r, errInval
@@ -99,8 +106,8 @@ func (c *compound) readOpen() (r openRequest, result status) {
 	return r, nfsOK
 }
 
-func (c *compound) readCreation(r *openRequest) (result status) {
-	how := c.args.Uint32()
+func (o *openOps) readCreation(r *openRequest) (result status) {
+	how := o.args.Uint32()
 	switch how {
 	case createUnchecked:
 		r.creation.Mode = tree.Unchecked
@@ -108,12 +115,12 @@ func (c *compound) readCreation(r *openRequest) (result status) {
 		r.creation.Mode = tree.Guarded
 	case createExclusive, createExclusive41:
 		r.creation.Mode = tree.Exclusive
-		copy(r.creation.Verifier[:], c.args.Fixed(verifierSize))
+		copy(r.creation.Verifier[:], o.args.Fixed(verifierSize))
 	default:
 		return errBadXDR
 	}
 	if how != createExclusive {
-		r.creation.Attrs, r.given, result = c.readChanges(tree.Regular)
+		r.creation.Attrs, r.given, result = o.decoder.readChanges(tree.Regular)
 	}
 	if r.creation.Mode == tree.Exclusive && !r.given.without(exclusiveAttrs).empty() {
 		return cmp.Or(result, errInval)
@@ -122,8 +129,8 @@ func (c *compound) readCreation(r *openRequest) (result status) {
 }
 
 // open is OPEN: RFC 8881, 18.16.
-func (c *compound) open() status {
-	request, result := c.readOpen()
+func (o *openOps) open() status {
+	request, result := o.readOpen()
 	if result != nfsOK {
 		return result
 	}
@@ -131,21 +138,21 @@ func (c *compound) open() status {
 	if request.create {
 		needed = mayBlock
 	}
-	if !c.canRun(needed, 0) {
+	if !o.place.canRun(o.fh.volumeID(), needed, 0) {
 		return wouldBlock
 	}
-	if c.rights.ReadOnly && request.access&shareWrite != 0 {
+	if o.vol.rights.ReadOnly && request.access&shareWrite != 0 {
 		return errROFS
 	}
-	by, reclaim := owner{c.current.mount, request.owner}, request.claim == claimPrevious
-	if result := cmp.Or(c.mayLock(by.mount, reclaim), c.checkOpenLimit()); result != nfsOK {
+	by, reclaim := owner{o.fh.current.mount, request.owner}, request.claim == claimPrevious
+	if result := cmp.Or(o.server.mayLock(by.mount, reclaim), o.checkOpenLimit()); result != nfsOK {
 		return result
 	}
-	if !reclaim && !c.hasRevokedState(c.client) {
-		c.recordMount(by.mount)
+	if !reclaim && !o.server.hasRevokedState(o.req.client) {
+		o.server.recordMount(by.mount)
 	}
 
-	file, made, result := c.openFile(&request)
+	file, made, result := o.openFile(&request)
 	if result != nfsOK {
 		return result
 	}
@@ -154,7 +161,7 @@ func (c *compound) open() status {
 	if truncate && request.access&shareWrite == 0 {
 		return errInval
 	}
-	id, undo, result := c.reserve(by, file, request.access, request.deny)
+	id, undo, result := o.server.reserve(by, file, request.access, request.deny)
 	if result == errShareDenied && reclaim {
 		return errReclaimConflict
 	} else if result != nfsOK {
@@ -164,7 +171,7 @@ func (c *compound) open() status {
 	var set bitmap
 	switch {
 	case truncate:
-		if _, err := file.descriptor.SetAttr(c.caller, tree.Changes{Fields: tree.SetSize}); err != nil {
+		if _, err := file.descriptor.SetAttr(o.vol.caller, tree.Changes{Fields: tree.SetSize}); err != nil {
 			undo()
 			return statusOf(err)
 		}
@@ -175,20 +182,20 @@ func (c *compound) open() status {
 	default:
 		set = request.given
 	}
-	c.moveTo(by.mount, file.descriptor.Handle())
-	c.writeStateID(id)
-	c.writeChange(made.Dir)
-	c.reply.Uint32(resultLocktypePOSIX | resultMayNotifyLock)
-	set.write(c.reply)
-	c.writeNoDelegation(request.want)
+	o.fh.moveTo(by.mount, file.descriptor.Handle())
+	o.reply.stateID(id, &o.fh.current)
+	o.reply.dirChange(made.Dir)
+	o.reply.Uint32(resultLocktypePOSIX | resultMayNotifyLock)
+	set.write(o.reply.Writer)
+	writeNoDelegation(o.reply.Writer, request.want)
 	return nfsOK
 }
 
 // checkOpenLimit is checked before a file is made. OPENs that race may pass the limit by one for each worker.
-func (c *compound) checkOpenLimit() status {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.quota.allows(c.client.origin, stateCount) {
+func (o *openOps) checkOpenLimit() status {
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
+	if !o.server.quota.allows(o.req.client.origin, stateCount) {
 		return errNoSpc
 	}
 	return nfsOK
@@ -205,16 +212,16 @@ func openMode(access share) (mode tree.OpenMode) {
 }
 
 // openFile finds or makes the file, and opens it as the caller.
-func (c *compound) openFile(r *openRequest) (*sharedFile, tree.Made, status) {
-	handle, mode, made := c.current.handle, openMode(r.access), tree.Made{Existed: true}
+func (o *openOps) openFile(r *openRequest) (*sharedFile, tree.Made, status) {
+	handle, mode, made := o.fh.current.handle, openMode(r.access), tree.Made{Existed: true}
 	var file *tree.File
 	var err error
 	switch {
-	case r.create && !c.rights.ReadOnly:
+	case r.create && !o.vol.rights.ReadOnly:
 		r.creation.Open = mode
-		file, made, err = c.tree.Create(c.caller, handle, r.name, r.creation)
+		file, made, err = o.vol.tree.Create(o.vol.caller, handle, r.name, r.creation)
 	case r.claim == claimNull:
-		file, made.Dir, err = c.openByName(r.name, mode)
+		file, made.Dir, err = o.openByName(r.name, mode)
 		// Under a read-only grant, O_CREAT is harmless where the file is there.
 		if r.create && (r.creation.Mode != tree.Unchecked || statusOf(err) == errNoEnt) {
 			if err == nil {
@@ -223,9 +230,9 @@ func (c *compound) openFile(r *openRequest) (*sharedFile, tree.Made, status) {
 			return nil, made, errROFS
 		}
 	case r.claim == claimPrevious: // An open-owner keeps its access, even if the file's mode has changed.
-		file, err = c.tree.Open(c.caller, handle, mode|tree.OwnerOverride)
+		file, err = o.vol.tree.Open(o.vol.caller, handle, mode|tree.OwnerOverride)
 	default:
-		file, err = c.tree.Open(c.caller, handle, mode)
+		file, err = o.vol.tree.Open(o.vol.caller, handle, mode)
 	}
 	if err != nil {
 		return nil, made, statusOf(err)
@@ -233,88 +240,31 @@ func (c *compound) openFile(r *openRequest) (*sharedFile, tree.Made, status) {
 	return newShared(file), made, nfsOK
 }
 
-func (c *compound) openByName(name string, mode tree.OpenMode) (*tree.File, tree.DirChange, error) {
-	handle, _, err := c.tree.Lookup(c.caller, c.current.handle, name)
+func (o *openOps) openByName(name string, mode tree.OpenMode) (*tree.File, tree.DirChange, error) {
+	handle, _, err := o.vol.tree.Lookup(o.vol.caller, o.fh.current.handle, name)
 	if err != nil {
 		return nil, tree.DirChange{}, err
 	}
-	dir, err := c.tree.GetAttr(c.current.handle)
+	dir, err := o.vol.tree.GetAttr(o.fh.current.handle)
 	if err != nil {
 		return nil, tree.DirChange{}, err
 	}
-	file, err := c.tree.Open(c.caller, handle, mode)
+	file, err := o.vol.tree.Open(o.vol.caller, handle, mode)
 	return file, tree.DirChange{Before: dir.Change, After: dir.Change}, err
 }
 
-// reserve adds the bits to the owner's open of the file, and returns a way to take them back.
-func (s *Server) reserve(
-	by owner, descriptor *sharedFile, access, deny share,
-) (id stateID, undo func(), result status) {
-	handle := descriptor.descriptor.Handle()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.clearSharesLocked(handle, access, deny) {
-		return id, nil, errShareDenied
-	}
-	if by.mount.ended != nfsOK {
-		return id, nil, by.mount.ended
-	}
-	var open *openState
-	if f := s.files[handle]; f != nil {
-		open = f.opens[by]
-	}
-	if open == nil {
-		open = s.newOpenLocked(by, handle)
-	}
-	before := *open
-	open.setShare(open.access|access, open.deny|deny, descriptor, nil)
-	open.id.advance()
-	id = open.id
-	return id, func() { s.restore(open, id, &before) }, nfsOK
-}
-
-// restore takes back an OPEN that failed after it had its stateid, unless the state has changed since.
-func (s *Server) restore(open *openState, id stateID, before *openState) {
-	var freed released
-	s.mu.Lock()
-	switch {
-	case open.id != id || open.access == 0:
-	case before.access == 0:
-		s.dropOpenLocked(open, &freed)
-	default:
-		open.id = before.id
-		open.setShare(before.access, before.deny, nil, &freed)
-	}
-	s.mu.Unlock()
-	s.release(&freed)
-}
-
-// clearSharesLocked reports whether no open conflicts with these bits, once those of lapsed clients are
-// gone. It lets go of Server.mu to expire them.
-func (s *Server) clearSharesLocked(handle tree.Handle, access, deny share) bool {
-	for {
-		found, conflicts := s.files[handle].shareConflict(access, deny)
-		if !found.lapsed {
-			return !conflicts
-		}
-		s.mu.Unlock()
-		s.expire(found.holder)
-		s.mu.Lock()
-	}
-}
-
-func (c *compound) writeNoDelegation(want uint32) {
+func writeNoDelegation(w *rpc.Writer, want uint32) {
 	if want == 0 {
-		c.reply.Uint32(delegateNone)
+		w.Uint32(delegateNone)
 		return
 	}
-	c.reply.Uint32(delegateNoneExt)
+	w.Uint32(delegateNoneExt)
 	switch want {
 	case wantNoDeleg:
-		c.reply.Uint32(whyNotWanted)
+		w.Uint32(whyNotWanted)
 	case wantCancel:
-		c.reply.Uint32(whyCancelled)
+		w.Uint32(whyCancelled)
 	default:
-		c.reply.Uint32(whyNotSuppFtype)
+		w.Uint32(whyNotSuppFtype)
 	}
 }

@@ -74,13 +74,23 @@ func readCallbackCred(r *rpc.Reader) (target callbackTarget) {
 	return target
 }
 
+// sessionOps holds the operations that create, change and destroy sessions.
+type sessionOps struct {
+	server *Server
+	req    *request
+	args   *arguments
+	reply  *results
+}
+
 // createSession is CREATE_SESSION: RFC 8881, 18.36.
-func (c *compound) createSession() status {
-	id, sequence := c.args.Uint64(), c.args.Uint32()
-	asked := sessionParams{flags: c.args.Uint32(), fore: readChannelAttrs(c.args), back: readChannelAttrs(c.args)}
-	target := readCallbackCred(c.args)
+func (o *sessionOps) createSession() status {
+	id, sequence := o.args.Uint64(), o.args.Uint32()
+	asked := sessionParams{
+		flags: o.args.Uint32(), fore: readChannelAttrs(o.args.Reader), back: readChannelAttrs(o.args.Reader),
+	}
+	target := readCallbackCred(o.args.Reader)
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
 	case asked.flags&^sessionFlagMask != 0:
 		return errInval
@@ -88,49 +98,36 @@ func (c *compound) createSession() status {
 		return errTooSmall
 	}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	client := c.clientLocked(id, c.origin())
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
+	client := o.server.clientLocked(id, o.req.origin())
 	switch {
 	case client == nil:
 		return errStaleClientID
 	case sequence == client.createSequence && client.lastCreated != nil: // A retry.
 	case sequence != client.createSequence+1:
 		return errSeqMisordered
-	case !client.confirmed && client.principal != c.principal():
+	case !client.confirmed && client.principal != o.req.principal():
 		return errClidInUse
-	case len(client.sessions) >= maxClientSessions || !c.allowOrEvictLocked(client.origin, sessionCount, client):
+	case len(client.sessions) >= maxClientSessions || !o.server.allowOrEvictLocked(client.origin, sessionCount, client):
 		return errNoSpc
 	default:
-		c.confirmLocked(client)
-		terms := c.newSessionLocked(client, asked, target)
+		o.server.confirmLocked(client)
+		terms := o.newSessionLocked(client, asked, target)
 		client.createSequence, client.lastCreated = sequence, &terms
 	}
 	terms := client.lastCreated
-	c.reply.Fixed(terms.id[:])
-	c.reply.Uint32(sequence)
-	c.reply.Uint32(terms.flags)
-	terms.fore.write(c.reply)
-	terms.back.write(c.reply)
+	o.reply.Fixed(terms.id[:])
+	o.reply.Uint32(sequence)
+	o.reply.Uint32(terms.flags)
+	terms.fore.write(o.reply.Writer)
+	terms.back.write(o.reply.Writer)
 	return nfsOK
 }
 
-// confirmLocked makes client the confirmed one for its name, and drops the state that it held before it restarted.
-func (s *Server) confirmLocked(client *client) {
-	s.renewLocked(client)
-	if client.confirmed {
-		return
-	}
-	if earlier := s.confirmed[client.clientKey]; earlier != nil {
-		s.dropClientLocked(earlier)
-	}
-	delete(s.unconfirmed, client.clientKey)
-	s.confirmed[client.clientKey], client.confirmed = client, true
-}
-
-func (c *compound) newSessionLocked(client *client, asked sessionParams, target callbackTarget) sessionParams {
+func (o *sessionOps) newSessionLocked(client *client, asked sessionParams, target callbackTarget) sessionParams {
 	slots := uint32(maxSlots)
-	if len(c.sessions) >= maxFullSessions {
+	if len(o.server.sessions) >= maxFullSessions {
 		slots = fewSlots
 	}
 	session := &session{client: client, sessionParams: sessionParams{
@@ -146,75 +143,75 @@ func (c *compound) newSessionLocked(client *client, asked sessionParams, target 
 	}}
 	rand.Read(session.id[:])
 	session.slots = make([]slot, session.fore.maxRequests)
-	session.backchannel = backchannel{callbackTarget: target, minor: c.minor}
+	session.backchannel = backchannel{callbackTarget: target, minor: o.req.minor}
 	if session.flags&sessionConnBackChan != 0 {
-		session.backchannel.bind(c.call.Conn)
+		session.backchannel.bind(o.req.call.Conn)
 	}
-	c.sessions[session.id] = session
+	o.server.sessions[session.id] = session
 	client.sessions[session] = struct{}{}
-	c.quota.add(client.origin, sessionCount, 1)
+	o.server.quota.add(client.origin, sessionCount, 1)
 	return session.sessionParams
 }
 
 // destroySession is DESTROY_SESSION: RFC 8881, 18.37.
-func (c *compound) destroySession() status {
-	id := c.sessionID()
-	if c.malformed() {
+func (o *sessionOps) destroySession() status {
+	id := o.args.sessionID()
+	if o.args.malformed() {
 		return errBadXDR
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	session := c.sessionLocked(id)
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
+	session := o.server.sessionLocked(id, o.req.origin())
 	switch {
 	case session == nil:
 		return errBadSession
-	case session == c.session && c.done+1 < c.count:
+	case session == o.req.session && !o.reply.atLast():
 		return errNotOnlyOp
 	}
-	c.dropSessionLocked(session)
+	o.server.dropSessionLocked(session)
 	return nfsOK
 }
 
 // bindConnToSession is BIND_CONN_TO_SESSION: RFC 8881, 18.34.
-func (c *compound) bindConnToSession() status {
-	id, direction := c.sessionID(), c.args.Uint32()
-	c.args.Bool() // bctsa_use_conn_in_rdma_mode
+func (o *sessionOps) bindConnToSession() status {
+	id, direction := o.args.sessionID(), o.args.Uint32()
+	o.args.Bool() // bctsa_use_conn_in_rdma_mode
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
-	case c.count > 1:
+	case o.reply.count > 1:
 		return errNotOnlyOp
 	case direction == channelForeOrBoth, direction == channelBackOrBoth:
 		direction = channelBoth
 	case direction != channelFore && direction != channelBack:
 		return errInval
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	session := c.sessionLocked(id)
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
+	session := o.server.sessionLocked(id, o.req.origin())
 	if session == nil {
 		return errBadSession
 	}
 	if direction != channelFore {
-		session.backchannel.bind(c.call.Conn)
+		session.backchannel.bind(o.req.call.Conn)
 	}
-	c.reply.Fixed(id[:])
-	c.reply.Uint32(direction)
-	c.reply.Bool(false)
+	o.reply.Fixed(id[:])
+	o.reply.Uint32(direction)
+	o.reply.Bool(false)
 	return nfsOK
 }
 
 // backchannelCtl is BACKCHANNEL_CTL: RFC 8881, 18.33.
-func (c *compound) backchannelCtl() status {
-	target := readCallbackCred(c.args)
+func (o *sessionOps) backchannelCtl() status {
+	target := readCallbackCred(o.args.Reader)
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
 	case !target.usable:
 		return errEncrAlgUnsupp
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.session.backchannel.callbackTarget = target
+	o.server.mu.Lock()
+	defer o.server.mu.Unlock()
+	o.req.session.backchannel.callbackTarget = target
 	return nfsOK
 }

@@ -10,29 +10,37 @@ import (
 // xattrModes is indexed by setxattr_option4.
 var xattrModes = [...]tree.XattrMode{tree.XattrEither, tree.XattrCreate, tree.XattrReplace}
 
-func (c *compound) checkXattrs() status {
+// xattrOps holds the operations on extended attributes.
+type xattrOps struct {
+	args  *arguments
+	reply *results
+	fh    *filehandles
+	vol   *volumeAccess
+}
+
+func (o *xattrOps) checkXattrs() status {
 	switch {
-	case c.malformed():
+	case o.args.malformed():
 		return errBadXDR
-	case !c.tree.Capabilities().Xattrs:
+	case !o.vol.tree.Capabilities().Xattrs:
 		return errNotSupp
 	}
 	return nfsOK
 }
 
-func (c *compound) getXattr() status {
-	name := c.name()
-	if result := c.checkXattrs(); result != nfsOK {
+func (o *xattrOps) getXattr() status {
+	name := o.args.name()
+	if result := o.checkXattrs(); result != nfsOK {
 		return result
 	}
-	value, err := c.tree.GetXattr(c.caller, c.current.handle, name)
-	c.reply.Opaque(value)
+	value, err := o.vol.tree.GetXattr(o.vol.caller, o.fh.current.handle, name)
+	o.reply.Opaque(value)
 	return statusOf(err)
 }
 
-func (c *compound) setXattr() status {
-	option, name, value := c.args.Uint32(), c.name(), c.args.Opaque(maxMessageBytes)
-	switch result := c.checkXattrs(); {
+func (o *xattrOps) setXattr() status {
+	option, name, value := o.args.Uint32(), o.args.name(), o.args.Opaque(maxMessageBytes)
+	switch result := o.checkXattrs(); {
 	case result != nfsOK:
 		return result
 	case option >= uint32(len(xattrModes)):
@@ -40,28 +48,28 @@ func (c *compound) setXattr() status {
 	case len(value) > tree.MaxXattrBytes:
 		return errXattr2Big
 	}
-	change, err := c.tree.SetXattr(c.caller, c.current.handle, name, value, xattrModes[option])
-	c.writeChange(change)
+	change, err := o.vol.tree.SetXattr(o.vol.caller, o.fh.current.handle, name, value, xattrModes[option])
+	o.reply.dirChange(change)
 	return statusOf(err)
 }
 
-func (c *compound) removeXattr() status {
-	name := c.name()
-	if result := c.checkXattrs(); result != nfsOK {
+func (o *xattrOps) removeXattr() status {
+	name := o.args.name()
+	if result := o.checkXattrs(); result != nfsOK {
 		return result
 	}
-	change, err := c.tree.RemoveXattr(c.caller, c.current.handle, name)
-	c.writeChange(change)
+	change, err := o.vol.tree.RemoveXattr(o.vol.caller, o.fh.current.handle, name)
+	o.reply.dirChange(change)
 	return statusOf(err)
 }
 
 // listXattrs counts the names that it has given in its cookie.
-func (c *compound) listXattrs() status {
-	cookie, maxCount := c.args.Uint64(), c.args.Uint32()
-	if result := c.checkXattrs(); result != nfsOK {
+func (o *xattrOps) listXattrs() status {
+	cookie, maxCount := o.args.Uint64(), o.args.Uint32()
+	if result := o.checkXattrs(); result != nfsOK {
 		return result
 	}
-	names, err := c.tree.ListXattrs(c.caller, c.current.handle)
+	names, err := o.vol.tree.ListXattrs(o.vol.caller, o.fh.current.handle)
 	if err != nil {
 		return statusOf(err)
 	}
@@ -76,11 +84,11 @@ func (c *compound) listXattrs() status {
 	if count == 0 && space < 0 {
 		return errTooSmall
 	}
-	c.reply.Uint64(cookie + uint64(count))
-	c.reply.Uint32(uint32(count))
+	o.reply.Uint64(cookie + uint64(count))
+	o.reply.Uint32(uint32(count))
 	for _, name := range names[:count] {
-		c.reply.String(name)
+		o.reply.String(name)
 	}
-	c.reply.Bool(count == len(names))
+	o.reply.Bool(count == len(names))
 	return nfsOK
 }

@@ -10,72 +10,121 @@ const (
 	changesState                    // Its result must reach the client, so the reply must have space for it.
 )
 
-// operation decodes its arguments and writes the body of its result, which is dropped if it fails.
+// handler decodes the arguments of an operation, and writes the body of its result, which is dropped if it fails.
+type handler func(*compound) status
+
 type operation struct {
-	run      func(*compound) status
+	run      handler
 	traits   traits
-	blocking blocking               // The lowest level that an onFile operation needs. It may ask for a higher one.
-	atRoot   func(*compound) status // Runs in place of run at the server's root.
+	blocking blocking // The lowest level that an onFile operation needs. It may ask for a higher one.
+	atRoot   handler  // Runs in place of run at the server's root.
 }
 
 var operations = [opRemoveXattr + 1]operation{
-	opExchangeID:        {run: (*compound).exchangeID, traits: sessionless},
-	opDestroyClientID:   {run: (*compound).destroyClientID, traits: sessionless},
-	opReclaimComplete:   {run: (*compound).reclaimComplete},
-	opCreateSession:     {run: (*compound).createSession, traits: sessionless},
-	opDestroySession:    {run: (*compound).destroySession, traits: sessionless},
-	opBindConnToSession: {run: (*compound).bindConnToSession, traits: sessionless},
-	opBackchannelCtl:    {run: (*compound).backchannelCtl},
-	opSequence:          {run: (*compound).sequence},
+	opExchangeID:        {run: clientOp((*clientOps).exchangeID), traits: sessionless},
+	opDestroyClientID:   {run: clientOp((*clientOps).destroyClientID), traits: sessionless},
+	opReclaimComplete:   {run: clientOp((*clientOps).reclaimComplete)},
+	opCreateSession:     {run: sessionOp((*sessionOps).createSession), traits: sessionless},
+	opDestroySession:    {run: sessionOp((*sessionOps).destroySession), traits: sessionless},
+	opBindConnToSession: {run: sessionOp((*sessionOps).bindConnToSession), traits: sessionless},
+	opBackchannelCtl:    {run: sessionOp((*sessionOps).backchannelCtl)},
+	opSequence:          {run: runSequence},
 
-	opPutRootFH:     {run: (*compound).putRootFH},
-	opPutPubFH:      {run: (*compound).putRootFH},
-	opPutFH:         {run: (*compound).putFH},
-	opGetFH:         {run: (*compound).getFH},
-	opSaveFH:        {run: (*compound).saveFH},
-	opRestoreFH:     {run: (*compound).restoreFH},
-	opLookup:        {(*compound).lookup, onFile, rarelyBlocks, (*compound).lookupVolume},
-	opLookupP:       {(*compound).lookupParent, onFile, rarelyBlocks, answer(errNoEnt)},
-	opSecinfo:       {(*compound).secinfo, onFile, rarelyBlocks, (*compound).secinfo},
-	opSecinfoNoName: {(*compound).secinfoNoName, onFile, rarelyBlocks, (*compound).secinfoNoName},
+	opPutRootFH: {run: handleOp((*handleOps).putRootFH)},
+	opPutPubFH:  {run: handleOp((*handleOps).putRootFH)},
+	opPutFH:     {run: handleOp((*handleOps).putFH)},
+	opGetFH:     {run: handleOp((*handleOps).getFH)},
+	opSaveFH:    {run: handleOp((*handleOps).saveFH)},
+	opRestoreFH: {run: handleOp((*handleOps).restoreFH)},
+	opLookup:    {handleOp((*handleOps).lookup), onFile, rarelyBlocks, handleOp((*handleOps).lookupVolume)},
+	opLookupP:   {handleOp((*handleOps).lookupParent), onFile, rarelyBlocks, answer(errNoEnt)},
+	opSecinfo:   {handleOp((*handleOps).secinfo), onFile, rarelyBlocks, handleOp((*handleOps).secinfo)},
+	opSecinfoNoName: {
+		handleOp((*handleOps).secinfoNoName), onFile, rarelyBlocks, handleOp((*handleOps).secinfoNoName),
+	},
 
-	opAccess:  {(*compound).access, onFile, rarelyBlocks, (*compound).access},
-	opGetattr: {(*compound).getattr, onFile, rarelyBlocks, (*compound).getattr},
-	opVerify:  {(*compound).verify, onFile, rarelyBlocks, (*compound).verify},
-	opNVerify: {(*compound).nverify, onFile, rarelyBlocks, (*compound).nverify},
-	opSetattr: {(*compound).setattr, onFile | modifies, mayBlock, nil},
+	opAccess:  {attrOp((*attrOps).access), onFile, rarelyBlocks, attrOp((*attrOps).access)},
+	opGetattr: {attrOp((*attrOps).getattr), onFile, rarelyBlocks, attrOp((*attrOps).getattr)},
+	opVerify:  {attrOp((*attrOps).verify), onFile, rarelyBlocks, attrOp((*attrOps).verify)},
+	opNVerify: {attrOp((*attrOps).nverify), onFile, rarelyBlocks, attrOp((*attrOps).nverify)},
+	opSetattr: {attrOp((*attrOps).setattr), onFile | modifies, mayBlock, nil},
 
-	opReaddir:  {(*compound).readdir, onFile, neverBlocks, (*compound).readdir},
-	opReadlink: {(*compound).readlink, onFile, rarelyBlocks, answer(errWrongType)},
-	opCreate:   {(*compound).create, onFile | modifies, mayBlock, nil},
-	opLink:     {(*compound).link, onFile | modifies, mayBlock, nil},
-	opRemove:   {(*compound).remove, onFile | modifies, mayBlock, nil},
-	opRename:   {(*compound).rename, onFile | modifies, mayBlock, nil},
+	opReaddir:  {runReaddir, onFile, neverBlocks, runReaddir},
+	opReadlink: {dirOp((*directoryOps).readlink), onFile, rarelyBlocks, answer(errWrongType)},
+	opCreate:   {dirOp((*directoryOps).create), onFile | modifies, mayBlock, nil},
+	opLink:     {dirOp((*directoryOps).link), onFile | modifies, mayBlock, nil},
+	opRemove:   {dirOp((*directoryOps).remove), onFile | modifies, mayBlock, nil},
+	opRename:   {dirOp((*directoryOps).rename), onFile | modifies, mayBlock, nil},
 
-	opOpen:          {(*compound).open, onFile | changesState, neverBlocks, (*compound).openAtRoot},
-	opOpenDowngrade: {(*compound).openDowngrade, onFile | changesState, rarelyBlocks, nil},
-	opClose:         {(*compound).close, onFile | changesState, rarelyBlocks, nil},
-	opLock:          {(*compound).lock, onFile | changesState, rarelyBlocks, nil},
-	opLockT:         {(*compound).lockTest, onFile, rarelyBlocks, nil},
-	opLockU:         {(*compound).unlock, onFile | changesState, rarelyBlocks, nil},
-	opTestStateID:   {run: (*compound).testStateID},
-	opFreeStateID:   {run: (*compound).freeStateID},
+	opOpen:          {openOp((*openOps).open), onFile | changesState, neverBlocks, openOp((*openOps).openAtRoot)},
+	opOpenDowngrade: {openOp((*openOps).openDowngrade), onFile | changesState, rarelyBlocks, nil},
+	opClose:         {openOp((*openOps).close), onFile | changesState, rarelyBlocks, nil},
+	opLock:          {lockOp((*lockOps).lock), onFile | changesState, rarelyBlocks, nil},
+	opLockT:         {lockOp((*lockOps).lockTest), onFile, rarelyBlocks, nil},
+	opLockU:         {lockOp((*lockOps).unlock), onFile | changesState, rarelyBlocks, nil},
+	opTestStateID:   {run: stateIDOp((*stateIDOps).testStateID)},
+	opFreeStateID:   {run: stateIDOp((*stateIDOps).freeStateID)},
 
-	opRead:       {(*compound).read, onFile, neverBlocks, nil},
-	opWrite:      {(*compound).write, onFile | modifies, neverBlocks, nil},
-	opCommit:     {(*compound).commit, onFile, mayBlock, nil},
-	opSeek:       {(*compound).seek, onFile, rarelyBlocks, nil},
-	opAllocate:   {(*compound).allocate, onFile | modifies, mayBlock, nil},
-	opDeallocate: {(*compound).deallocate, onFile | modifies, mayBlock, nil},
-	opCopy:       {(*compound).copy, onFile | modifies, mayBlock, nil},
-	opClone:      {(*compound).clone, onFile | modifies, mayBlock, nil},
+	opRead:       {ioOp((*ioOps).read), onFile, neverBlocks, nil},
+	opWrite:      {ioOp((*ioOps).write), onFile | modifies, neverBlocks, nil},
+	opCommit:     {ioOp((*ioOps).commit), onFile, mayBlock, nil},
+	opSeek:       {ioOp((*ioOps).seek), onFile, rarelyBlocks, nil},
+	opAllocate:   {ioOp((*ioOps).allocate), onFile | modifies, mayBlock, nil},
+	opDeallocate: {ioOp((*ioOps).deallocate), onFile | modifies, mayBlock, nil},
+	opCopy:       {ioOp((*ioOps).copy), onFile | modifies, mayBlock, nil},
+	opClone:      {ioOp((*ioOps).clone), onFile | modifies, mayBlock, nil},
 
-	opGetXattr:    {(*compound).getXattr, onFile, rarelyBlocks, answer(errNotSupp)},
-	opListXattrs:  {(*compound).listXattrs, onFile, rarelyBlocks, answer(errNotSupp)},
-	opSetXattr:    {(*compound).setXattr, onFile | modifies, mayBlock, nil},
-	opRemoveXattr: {(*compound).removeXattr, onFile | modifies, mayBlock, nil},
+	opGetXattr:    {xattrOp((*xattrOps).getXattr), onFile, rarelyBlocks, answer(errNotSupp)},
+	opListXattrs:  {xattrOp((*xattrOps).listXattrs), onFile, rarelyBlocks, answer(errNotSupp)},
+	opSetXattr:    {xattrOp((*xattrOps).setXattr), onFile | modifies, mayBlock, nil},
+	opRemoveXattr: {xattrOp((*xattrOps).removeXattr), onFile | modifies, mayBlock, nil},
 }
 
-func answer(result status) func(*compound) status {
+func answer(result status) handler {
 	return func(*compound) status { return result }
+}
+
+// The functions below pass an operation to its family in a compound.
+
+func runSequence(c *compound) status { return c.sequencer.sequence() }
+func runReaddir(c *compound) status  { return c.readdirOp.readdir() }
+
+func clientOp(run func(*clientOps) status) handler {
+	return func(c *compound) status { return run(&c.clientOps) }
+}
+
+func sessionOp(run func(*sessionOps) status) handler {
+	return func(c *compound) status { return run(&c.sessionOps) }
+}
+
+func handleOp(run func(*handleOps) status) handler {
+	return func(c *compound) status { return run(&c.handleOps) }
+}
+
+func attrOp(run func(*attrOps) status) handler {
+	return func(c *compound) status { return run(&c.attrOps) }
+}
+
+func dirOp(run func(*directoryOps) status) handler {
+	return func(c *compound) status { return run(&c.directoryOps) }
+}
+
+func openOp(run func(*openOps) status) handler {
+	return func(c *compound) status { return run(&c.openOps) }
+}
+
+func lockOp(run func(*lockOps) status) handler {
+	return func(c *compound) status { return run(&c.lockOps) }
+}
+
+func stateIDOp(run func(*stateIDOps) status) handler {
+	return func(c *compound) status { return run(&c.stateIDOps) }
+}
+
+func ioOp(run func(*ioOps) status) handler {
+	return func(c *compound) status { return run(&c.ioOps) }
+}
+
+func xattrOp(run func(*xattrOps) status) handler {
+	return func(c *compound) status { return run(&c.xattrOps) }
 }

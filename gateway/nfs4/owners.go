@@ -23,7 +23,7 @@ var macOSGroups = map[string]uint32{"wheel": 0, "staff": 20, "admin": 80}
 
 // parseOwner returns the ID of a user or a group, given as a number, a name or NAME@DOMAIN: RFC 8881, 5.9. Any domain
 // is accepted, since AUTH_SYS lets a client claim any ID anyway.
-func (c *compound) parseOwner(ctx context.Context, text string, group bool) (uint32, status) {
+func (d *attrDecoder) parseOwner(ctx context.Context, text string, group bool) (uint32, status) {
 	name, domain, scoped := strings.Cut(text, "@")
 	if scoped && domain == "" { // A special identifier, such as INTERACTIVE@.
 		return 0, errBadOwner
@@ -34,9 +34,9 @@ func (c *compound) parseOwner(ctx context.Context, text string, group bool) (uin
 		}
 		return uint32(id), nfsOK
 	}
-	common, lookUp := commonUsers, c.users.UserID
+	common, lookUp := commonUsers, d.users.UserID
 	if group {
-		common, lookUp = commonGroups, c.users.GroupID
+		common, lookUp = commonGroups, d.users.GroupID
 	}
 	if id, ok := common[name]; ok {
 		return id, nfsOK
@@ -44,7 +44,7 @@ func (c *compound) parseOwner(ctx context.Context, text string, group bool) (uin
 	if id, ok := macOSGroups[name]; ok && group && !scoped {
 		return id, nfsOK
 	}
-	if !c.canRun(mayBlock, 0) {
+	if !d.place.canRun(d.fh.volumeID(), mayBlock, 0) {
 		return 0, wouldBlock
 	}
 	switch id, err := lookUp(ctx, name); {
@@ -55,22 +55,4 @@ func (c *compound) parseOwner(ctx context.Context, text string, group bool) (uin
 	default:
 		return id, nfsOK
 	}
-}
-
-// identify sets the caller, with all its groups. It comes before the fence, which must not wait for a lookup.
-func (c *compound) identify() status {
-	cred := &c.call.Cred
-	claimed := tree.Caller{UID: cred.UID, GID: cred.GID, Groups: cred.Groups()}
-	var ready bool
-	if c.caller, ready = c.users.CachedCaller(claimed); ready {
-		return nfsOK
-	}
-	// Only a compound that is still on the reader needs to move. Otherwise it would lose the space for its reply.
-	if c.level != mayBlock && !c.canRun(mayBlock, 0) {
-		return wouldBlock
-	}
-	if c.caller, ready = c.users.Caller(claimed); !ready {
-		return errDelay
-	}
-	return nfsOK
 }

@@ -36,22 +36,22 @@ func entryID(volume store.ID) uint64 {
 }
 
 // lookupVolume is LOOKUP at the root: what `mount HOST:/NAME` asks.
-func (c *compound) lookupVolume() status {
-	name := c.name()
-	if c.malformed() {
+func (o *handleOps) lookupVolume() status {
+	name := o.args.name()
+	if o.args.malformed() {
 		return errBadXDR
 	}
-	volume, result := c.findVolume(name)
+	volume, result := findVolume(o.server.table, o.req.accessClient(), name)
 	if result == errAccess {
 		// On NFS4ERR_ACCESS, mount.nfs tries every older version and then says "Protocol not supported".
 		return errPerm
 	} else if result != nfsOK {
 		return result
 	}
-	return c.enter(tree.RootHandle(volume.Export().ID))
+	return o.enter(tree.RootHandle(volume.Export().ID))
 }
 
-func (c *compound) findVolume(name string) (*access.Volume, status) {
+func findVolume(table *access.Table, client access.Client, name string) (*access.Volume, status) {
 	switch {
 	case name == "":
 		return nil, errInval
@@ -60,7 +60,7 @@ func (c *compound) findVolume(name string) (*access.Volume, status) {
 	case len(name) > tree.MaxNameBytes:
 		return nil, errNameTooLong
 	}
-	volume, err := c.table.Lookup(c.accessClient(), name)
+	volume, err := table.Lookup(client, name)
 	if err != nil {
 		return nil, refusalStatus(err)
 	}
@@ -68,15 +68,15 @@ func (c *compound) findVolume(name string) (*access.Volume, status) {
 }
 
 // openAtRoot is OPEN at the root, which Linux tries before it knows that a name is a directory.
-func (c *compound) openAtRoot() status {
-	request, result := c.readOpen()
+func (o *openOps) openAtRoot() status {
+	request, result := o.readOpen()
 	switch {
 	case result != nfsOK:
 		return result
 	case request.create:
 		return errROFS
 	case request.claim == claimNull:
-		_, result = c.findVolume(request.name)
+		_, result = findVolume(o.server.table, o.req.accessClient(), request.name)
 	}
 	return cmp.Or(result, errIsDir)
 }
@@ -85,20 +85,21 @@ func (c *compound) openAtRoot() status {
 // client that lists the root count as connected to it.
 var entryAttrs = bitmapOf(attrType, attrFSID, attrRdattrError, attrMountedOnFileID)
 
-func (c *compound) listVolumes(list *listing, cookie uint64) (eof bool) {
+// addVolumes lists the volumes that come after cookie.
+func (l *listing) addVolumes(volumes []*access.Volume, cookie uint64) (eof bool) {
 	var exports []*access.Export
-	for _, volume := range c.table.Listed(c.accessClient()) {
+	for _, volume := range volumes {
 		if export := volume.Export(); entryID(export.ID) > cookie {
 			exports = append(exports, export)
 		}
 	}
 	slices.SortFunc(exports, func(a, b *access.Export) int { return cmp.Compare(entryID(a.ID), entryID(b.ID)) })
-	list.wanted = list.wanted.and(entryAttrs)
+	l.wanted = l.wanted.and(entryAttrs)
 	for _, export := range exports {
 		entry := tree.Entry{
 			Name: export.Name, Cookie: entryID(export.ID), Type: tree.Directory, Handle: tree.RootHandle(export.ID),
 		}
-		if !list.add(&entry) {
+		if !l.add(&entry) {
 			return false
 		}
 	}

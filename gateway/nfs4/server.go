@@ -4,7 +4,8 @@
 // of files are in store/tree, and grants in gateway/access. It supports no delegations, pNFS or Kerberos.
 //
 // A request is a [compound], which runs on its connection's reader until an operation may block, and from
-// there on a worker. Each operation on a volume passes that volume's fence.
+// there on a worker. Each operation on a volume passes that volume's fence. The operations come in families, such as
+// [openOps] and [ioOps], whose files are named op_*.go. What outlives a request belongs to the [Server].
 package nfs4
 
 import (
@@ -43,6 +44,7 @@ type Server struct {
 	onFault    func(error)
 	stop       chan struct{}
 	background sync.WaitGroup // Mounts and claims that are being closed.
+	compounds  sync.Pool
 
 	// Guards the rest, and what changes in clients, mounts and state. Do no I/O under it.
 	mu                     sync.Mutex
@@ -87,6 +89,7 @@ func newServer(config Config) (*Server, error) {
 		clients: map[uint64]*client{}, confirmed: map[clientKey]*client{}, unconfirmed: map[clientKey]*client{},
 		sessions: map[sessionID]*session{}, files: map[tree.Handle]*file{}, waiters: map[tree.Handle][]waiter{},
 	}
+	s.compounds.New = func() any { return s.newCompound() }
 	s.records = &recordWriter{
 		dir: dir, timeout: recordTimeout, fault: s.fault, slots: make(chan struct{}, maxRecordWrites),
 	}

@@ -244,24 +244,18 @@ func (c *client) find(id stateID) (*openState, *lockState, status) {
 	return nil, nil, errBadStateID
 }
 
+// findOn is find for state on the file at p. Hold Server.mu.
+func (c *client) findOn(p *position, id stateID) (*openState, *lockState, status) {
+	open, lock, result := c.find(p.resolve(id))
+	if result == nfsOK && open.file.handle != p.handle {
+		return nil, nil, errBadStateID
+	}
+	return open, lock, result
+}
+
 // conflictingState is an open or a lock that conflicts with a request. If its client's lease has expired, it can be
 // revoked.
 type conflictingState struct {
 	holder *mount // Nil for a program outside this server.
 	lapsed bool
-}
-
-// shareConflict returns an open that conflicts with these bits: RFC 8881, 9.7. Hold Server.mu.
-func (f *file) shareConflict(access, deny share) (found conflictingState, conflicts bool) {
-	if f == nil || !f.denied.overlaps(access) && !f.accessed.overlaps(deny) {
-		return conflictingState{}, false
-	}
-	for _, open := range f.opens {
-		if open.deny&access != 0 || open.access&deny != 0 {
-			if found = (conflictingState{open.mount, open.mount.client.lapsed}); !found.lapsed {
-				break
-			}
-		}
-	}
-	return found, true
 }

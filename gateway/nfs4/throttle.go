@@ -9,47 +9,60 @@ type throttling struct {
 	holdsSlot  bool // The compound is one of session.delayed.
 }
 
-// throttle counts an operation against the current volume's limits. It runs outside the fence.
+// throttler applies the volumes' I/O limits to a compound.
+type throttler struct {
+	server *Server
+	req    *request
+	args   *arguments
+	reply  *results
+	fh     *filehandles
+	place  *placement
+
+	throttling throttling
+}
+
+// admit counts an operation against the current volume's limits. It runs outside the fence.
 //
 // A delayed request occupies a slot, and Linux has one session for all its mounts of a server. So a client that uses
 // several volumes may have only half of its slots delayed, and gets NFS4ERR_DELAY for further requests. A client that
 // uses one volume may have them all delayed, which stops it from sending its writes again and again.
-func (c *compound) throttle(code opcode) status {
-	limiter := c.current.mount.volume.Limiter()
-	if !limiter.Active() || c.throttling.counted > c.done ||
-		code != opRead && code != opOpen && operations[code].traits&modifies == 0 {
+func (t *throttler) admit(code opcode, traits traits) status {
+	limiter := t.fh.current.mount.volume.Limiter()
+	if !limiter.Active() || t.throttling.counted > t.reply.done ||
+		code != opRead && code != opOpen && traits&modifies == 0 {
 		return nfsOK
 	}
-	c.throttling.counted = c.done + 1
-	bytes := c.transferBytes(code)
-	c.mu.Lock()
-	shared := len(c.client.mounts) > 1
-	c.mu.Unlock()
-	mayQueue := !shared || c.throttling.holdsSlot || int(c.session.delayed.Load()) < max(1, len(c.session.slots)/2)
+	t.throttling.counted = t.reply.done + 1
+	bytes := t.transferBytes(code)
+	t.server.mu.Lock()
+	shared := len(t.req.client.mounts) > 1
+	t.server.mu.Unlock()
+	session := t.req.session
+	mayQueue := !shared || t.throttling.holdsSlot || int(session.delayed.Load()) < max(1, len(session.slots)/2)
 	delay, admitted := limiter.TryReserve(int64(bytes), mayQueue)
 	switch {
 	case !admitted:
 		if !shared {
-			c.delayReply(limiter.Pause(int64(bytes)))
+			t.delayReply(limiter.Pause(int64(bytes)))
 		}
 		return errDelay
 	case code == opRead && !delay.IsZero():
-		c.holdSlot()
-		c.canRun(mayBlock, bytes)
-		c.call.DelayTask(delay)
+		t.holdSlot()
+		t.place.canRun(t.fh.volumeID(), mayBlock, bytes)
+		t.req.call.DelayTask(delay)
 		return wouldBlock
 	}
-	c.delayReply(delay)
+	t.delayReply(delay)
 	return nfsOK
 }
 
 // transferBytes returns how many bytes a READ or a WRITE asks to move, without consuming its arguments.
-func (c *compound) transferBytes(code opcode) int {
+func (t *throttler) transferBytes(code opcode) int {
 	const stateIDAndOffsetBytes = 16 + 8
 	if code != opRead && code != opWrite {
 		return 0
 	}
-	args := *c.args
+	args := *t.args.Reader
 	args.Fixed(stateIDAndOffsetBytes)
 	if code == opWrite {
 		args.Uint32() // stable
@@ -58,39 +71,44 @@ func (c *compound) transferBytes(code opcode) int {
 }
 
 // limitCopy shortens a COPY to what the volume's bandwidth allows in a second. The client asks again for the rest.
-func (c *compound) limitCopy(length uint64) uint64 {
-	if limit := c.current.mount.volume.Limiter().Limits().BytesPerSecond; limit > 0 {
+func (t *throttler) limitCopy(length uint64) uint64 {
+	if limit := t.fh.current.mount.volume.Limiter().Limits().BytesPerSecond; limit > 0 {
 		return min(length, max(uint64(limit)&^(maxTransferBytes-1), maxTransferBytes))
 	}
 	return length
 }
 
 // throttleCopy counts the bytes that a COPY has written.
-func (c *compound) throttleCopy(bytes int64) {
-	c.delayReply(c.current.mount.volume.Limiter().ReserveBytes(bytes))
+func (t *throttler) throttleCopy(bytes int64) {
+	t.delayReply(t.fh.current.mount.volume.Limiter().ReserveBytes(bytes))
 }
 
-func (c *compound) delayReply(delay throttle.Delay) {
+func (t *throttler) delayReply(delay throttle.Delay) {
 	if !delay.IsZero() {
-		c.holdSlot()
-		c.throttling.replyDelay = c.throttling.replyDelay.Max(delay)
+		t.holdSlot()
+		t.throttling.replyDelay = t.throttling.replyDelay.Max(delay)
 	}
 }
 
-func (c *compound) holdSlot() {
-	if !c.throttling.holdsSlot {
-		c.throttling.holdsSlot = true
-		c.session.delayed.Add(1)
+func (t *throttler) holdSlot() {
+	if !t.throttling.holdsSlot {
+		t.throttling.holdsSlot = true
+		t.req.session.delayed.Add(1)
 	}
 }
 
-// finishThrottled ends a compound that has been delayed, or whose reply has to be.
-func (c *compound) finishThrottled() {
-	session := c.session
+// finish ends the compound, and delays its reply if the limits call for that.
+func (t *throttler) finish() {
+	state := t.throttling
+	t.throttling = throttling{}
+	if !state.holdsSlot {
+		return
+	}
+	session := t.req.session
 	done := func() { session.delayed.Add(-1) }
-	if c.throttling.replyDelay.IsZero() {
+	if state.replyDelay.IsZero() {
 		done()
 	} else {
-		c.call.DelayReply(c.throttling.replyDelay, done)
+		t.req.call.DelayReply(state.replyDelay, done)
 	}
 }
