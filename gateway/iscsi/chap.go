@@ -3,11 +3,7 @@ package iscsi
 import (
 	"bytes"
 	"crypto"
-	_ "crypto/md5" // These imports register the CHAP algorithms.
 	"crypto/rand"
-	_ "crypto/sha1"
-	_ "crypto/sha256"
-	_ "crypto/sha3"
 	"crypto/subtle"
 	"encoding/base64"
 	"encoding/hex"

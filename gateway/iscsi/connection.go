@@ -12,13 +12,8 @@ import (
 	"time"
 
 	"stowage.dev/stowage/gateway/access"
-	"stowage.dev/stowage/gateway/scsi"
 	"stowage.dev/stowage/gateway/wire"
-	"stowage.dev/stowage/store/writecache"
 )
-
-// commandWindow is how many commands an initiator may have outstanding.
-const commandWindow = 128
 
 // The reasons of a Reject (RFC 7143, 11.17.1).
 const (
@@ -29,7 +24,7 @@ const (
 	rejectInvalidField     = 0x09
 )
 
-// connection is a TCP connection and its session.
+// connection is a TCP connection and the one session on it. It reads the requests, and runs their tasks.
 type connection struct {
 	server       *Server
 	conn         *net.TCPConn
@@ -46,10 +41,7 @@ type connection struct {
 	client     access.Client
 	cid        uint16
 	parameters parameters
-	target     targetRef
-	attachment *access.Attachment // Nil in a discovery session, like nexus.
-	nexus      *scsi.Nexus
-	cache      *writecache.Session
+	session    session
 
 	// Only the reader uses these.
 	in              input
@@ -64,13 +56,10 @@ type connection struct {
 	mu               sync.Mutex
 	retired          sync.Cond // Signalled whenever a task ends.
 	out              output
-	statSN           uint32
-	expCmdSN         uint32
-	maxCmdSN         uint32
-	window           uint32 // The size of the command window, which the volume's limits may narrow.
-	zeroCopyInFlight bool   // The socket may refer to cached pages until zeroCopyStatSN is acknowledged.
+	numbering        numbering
+	zeroCopyInFlight bool // The socket may refer to cached pages until zeroCopyStatSN is acknowledged.
 	zeroCopyStatSN   uint32
-	tasks            []*task
+	tasks            taskSet
 	pendingTMFs      int // Counts the task management functions that have not responded yet.
 	flusher          flusher
 }
@@ -105,6 +94,16 @@ func (c *connection) close() {
 	c.endDelays()
 }
 
+// disconnect fences a client that is no longer admitted. It discards the socket's unsent data, and returns when the
+// session has ended.
+func (c *connection) disconnect(reason error) {
+	c.server.options.Logger.Info("iSCSI session cut off",
+		"initiator", c.client.Name, "address", c.client.Address, "reason", reason)
+	_ = c.conn.SetLinger(0) // This fails only on a closed socket, which has no unsent data.
+	c.close()
+	<-c.done
+}
+
 // serve is the connection's reader goroutine. It returns when the connection has ended.
 func (c *connection) serve() {
 	defer close(c.done)
@@ -120,8 +119,8 @@ func (c *connection) serve() {
 
 	if errors.Is(err, errProtocol) {
 		c.server.warn("iSCSI connection closed", "initiator", c.client.Name, "address", c.client.Address, "error", err)
-	} else if c.nexus != nil {
-		c.server.options.Logger.Info("iSCSI session ended", "volume", c.attachment.Volume.Export().Name,
+	} else if c.session.nexus != nil {
+		c.server.options.Logger.Info("iSCSI session ended", "volume", c.session.attachment.Volume.Export().Name,
 			"initiator", c.client.Name, "address", c.client.Address, "logout", c.logout != nil)
 	}
 }
@@ -138,7 +137,7 @@ func (c *connection) end(cause error) {
 	c.mu.Unlock()
 	c.sendPending()
 	c.workers.Wait()
-	c.closeSession()
+	c.session.close(c.server, c.logout != nil)
 	if c.logout != nil { // Respond last, so that the volume is free once the initiator has logged out.
 		c.reply(c.logout, nil)
 	}
@@ -180,7 +179,7 @@ func (c *connection) handleNext() error {
 	case op > opLogout:
 		c.reject(p, rejectNotSupported)
 		return nil
-	case c.nexus == nil && op != opText && op != opLogout && op != opNOPOut:
+	case c.session.nexus == nil && op != opText && op != opLogout && op != opNOPOut:
 		return c.violation(p, "a SCSI request in a discovery session")
 	case op == opDataOut:
 		return c.dataOut(p)
@@ -210,31 +209,16 @@ func (c *connection) takeCmdSN(p pdu) (mayRun bool, err error) {
 		return true, nil
 	}
 	c.mu.Lock()
-	sn, expected := p.CmdSN(), c.expCmdSN
-	inWindow := c.inWindow(sn)
+	sn, expected := p.CmdSN(), c.numbering.expCmdSN
+	inWindow := c.numbering.inWindow(sn)
 	if inWindow && sn == expected {
-		c.expCmdSN++
-		if p.Opcode() != opSCSICommand { // A task keeps its place in the window until it retires.
-			c.maxCmdSN++
-		}
+		c.numbering.receive(p.Opcode() == opSCSICommand)
 	}
 	c.mu.Unlock()
 	if inWindow && sn != expected {
 		return false, c.violation(p, fmt.Sprintf("CmdSN %d came before %d", sn, expected))
 	}
 	return inWindow, nil
-}
-
-func (c *connection) inWindow(cmdSN uint32) bool { return cmdSN-c.expCmdSN < c.maxCmdSN+1-c.expCmdSN }
-
-// setSequenceNumbers fills in a header's sequence numbers. A PDU that carries a status advances StatSN.
-func (c *connection) setSequenceNumbers(h *header, hasStatus bool) {
-	h.setStatSN(c.statSN)
-	h.setExpCmdSN(c.expCmdSN)
-	h.setMaxCmdSN(c.maxCmdSN)
-	if hasStatus {
-		c.statSN++
-	}
 }
 
 // reply queues a PDU that has a status.
@@ -245,7 +229,7 @@ func (c *connection) reply(h *header, data []byte) {
 }
 
 func (c *connection) replyLocked(h *header, data []byte) {
-	c.setSequenceNumbers(h, true)
+	c.numbering.stamp(h, true)
 	c.out.put(h, data)
 }
 

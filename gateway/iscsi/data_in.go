@@ -36,7 +36,7 @@ func (c *connection) dataIn(t *task, length int) (h header, last bool) {
 	if t.sent%c.parameters.maxBurst == 0 {
 		h.setFlags(flagFinal)
 	}
-	c.setSequenceNumbers(&h, false)
+	c.numbering.stamp(&h, false)
 	return h, false
 }
 
@@ -48,17 +48,17 @@ func (c *connection) readCached(t *task) bool {
 		c.respond(t)
 		return true
 	}
-	zeroCopy := total >= minZeroCopyBytes && total == t.Length && !c.out.digests.data && c.canSendZeroCopy(t)
+	zeroCopy := total >= minZeroCopyBytes && total == t.Length && !c.out.digests.data && c.session.canSendZeroCopy(t)
 	for last := false; !last; {
 		var h header
 		at, length := t.sent, c.nextSegment(t, total-t.sent)
 		if zeroCopy {
-			c.zeroCopyInFlight, c.zeroCopyStatSN = true, c.statSN
+			c.zeroCopyInFlight, c.zeroCopyStatSN = true, c.numbering.statSN
 			h, last = c.dataIn(t, length)
 			c.out.putFrom(&h, t, at, length)
 			continue
 		}
-		if !c.tryRead(t, c.out.reserve(length), at) {
+		if !c.session.tryRead(t, c.out.reserve(length), at) {
 			return false
 		}
 		h, last = c.dataIn(t, length)
@@ -68,17 +68,17 @@ func (c *connection) readCached(t *task) bool {
 	return true
 }
 
-func (c *connection) canSendZeroCopy(t *task) (can bool) {
+func (s *session) canSendZeroCopy(t *task) (can bool) {
 	t.withPass(func(bool) scsi.Result {
-		can = c.nexus.CanSendZeroCopy(&t.Command)
+		can = s.nexus.CanSendZeroCopy(&t.Command)
 		return scsi.Result{}
 	})
 	return can
 }
 
-func (c *connection) tryRead(t *task, p []byte, at int) (done bool) {
+func (s *session) tryRead(t *task, p []byte, at int) (done bool) {
 	t.withPass(func(bool) scsi.Result {
-		done = c.nexus.TryRead(&t.Command, p, at)
+		done = s.nexus.TryRead(&t.Command, p, at)
 		return scsi.Result{}
 	})
 	return done
@@ -87,12 +87,12 @@ func (c *connection) tryRead(t *task, p []byte, at int) (done bool) {
 // sendTo implements source for a zero-copy read. The PDU's header has already been sent, so an error can only be
 // reported by closing the connection.
 func (t *task) sendTo(socket, at, length int) (int, error) {
-	pass := t.c.attachment.Enter()
+	pass := t.c.session.attachment.Enter()
 	if pass == nil {
 		return 0, errFenced
 	}
 	defer pass.Leave()
-	return t.c.nexus.SendZeroCopy(&t.Command, socket, at, length)
+	return t.c.session.nexus.SendZeroCopy(&t.Command, socket, at, length)
 }
 
 // readFromDisk is the worker that sends the rest of a read.
@@ -104,7 +104,7 @@ func (c *connection) readFromDisk(t *task) {
 	defer buffer.Release()
 	for ended := false; !ended; {
 		segment := buffer.B[:min(size, t.toSend()-t.sent)]
-		result := t.withPass(func(bool) scsi.Result { return c.nexus.Read(&t.Command, segment, t.sent) })
+		result := t.withPass(func(bool) scsi.Result { return c.session.nexus.Read(&t.Command, segment, t.sent) })
 		ended = c.deliver(t, segment, result)
 	}
 }
@@ -115,7 +115,7 @@ func (c *connection) execute(t *task) {
 	defer c.workers.Leave(0)
 	var data []byte
 	result := t.withPass(func(readOnly bool) (result scsi.Result) {
-		data, result = c.nexus.Execute(&t.Command, t.buffered, readOnly)
+		data, result = c.session.nexus.Execute(&t.Command, t.buffered, readOnly)
 		return result
 	})
 	if len(data) > 0 {

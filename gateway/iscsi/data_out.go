@@ -29,7 +29,7 @@ func (c *connection) firstBurst(t *task, p pdu) {
 
 func (c *connection) dataOut(p pdu) error {
 	c.mu.Lock()
-	t := c.findTask(p.InitiatorTaskTag())
+	t := c.tasks.find(p.InitiatorTaskTag())
 	if t == nil || t.aborted.Load() && !t.receiving { // The PDU was in transit when its task was aborted.
 		c.mu.Unlock()
 		return nil
@@ -96,7 +96,7 @@ func (c *connection) solicit(t *task) {
 	h.setBufferOffset(t.received)
 	h.setDesiredLength(length)
 	t.sentPDUs++
-	c.setSequenceNumbers(&h, false)
+	c.numbering.stamp(&h, false)
 	c.out.put(&h, nil)
 }
 
@@ -127,7 +127,7 @@ func (c *connection) writeBlocks(t *task, data []byte) scsi.Result {
 func (c *connection) write(t *task, blocks []byte, at int) scsi.Result {
 	done := true
 	result := t.withPass(func(readOnly bool) (result scsi.Result) {
-		result, done = c.nexus.TryWrite(&t.Command, blocks, at, readOnly)
+		result, done = c.session.nexus.TryWrite(&t.Command, blocks, at, readOnly)
 		return result
 	})
 	if done {
@@ -166,7 +166,7 @@ func (w *segmentWriter) run() {
 	defer c.workers.Done()
 	defer c.workers.Leave(len(w.buffer.B))
 	result := t.withPass(func(readOnly bool) scsi.Result {
-		return c.nexus.Write(&t.Command, w.buffer.B, w.at, readOnly)
+		return c.session.nexus.Write(&t.Command, w.buffer.B, w.at, readOnly)
 	})
 	w.buffer.Release()
 	w.task, w.buffer = nil, nil

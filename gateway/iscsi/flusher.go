@@ -26,9 +26,9 @@ func (c *connection) flushTasks() {
 		f.flushing, f.waiting = f.waiting, f.flushing[:0]
 		c.mu.Unlock()
 		var result scsi.Result
-		pass := c.attachment.Enter()
+		pass := c.session.attachment.Enter()
 		if pass != nil {
-			result = c.nexus.Flush()
+			result = c.session.nexus.Flush()
 			pass.Leave()
 		}
 		c.mu.Lock()

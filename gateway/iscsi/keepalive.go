@@ -44,7 +44,7 @@ func (c *connection) ping() {
 	h := newHeader(opNOPIn, flagFinal, reservedTag) // A TargetTransferTag that is not reserved requests a response.
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.setSequenceNumbers(&h, false)
+	c.numbering.stamp(&h, false)
 	c.out.put(&h, nil)
 	c.out.flush()
 }

@@ -98,7 +98,7 @@ func (c *connection) login() error {
 				return fmt.Errorf("%w: its first PDU is not a login", errProtocol)
 			}
 			l.first, l.stage, c.cid = *p.header, min(p.CSG(), stageOperational), p.CID()
-			c.expCmdSN, c.maxCmdSN = p.CmdSN(), p.CmdSN()
+			c.numbering.begin(p.CmdSN())
 		}
 		h := newHeader(opLoginResponse, byte(l.stage)<<2, p.InitiatorTaskTag())
 		h.setISID(l.first.ISID())
@@ -111,7 +111,9 @@ func (c *connection) login() error {
 			return refused.reason
 		}
 		if l.stage == stageFullFeature {
-			c.openWindow()
+			c.mu.Lock()
+			c.numbering.openWindow(c.session.wantedWindow())
+			c.mu.Unlock()
 		}
 		c.reply(&h, reply)
 	}
@@ -121,7 +123,7 @@ func (c *connection) login() error {
 
 func (c *connection) enterFullFeature(declared bool) {
 	c.in.digests, c.out.digests = c.parameters.digests, c.parameters.digests
-	if c.nexus == nil {
+	if c.session.nexus == nil {
 		c.expiry.Reset(c.server.limits.discovery)
 		return
 	}
@@ -171,7 +173,8 @@ func (l *login) step(p pdu, h *header) (answer, *refusal) {
 	return reply, nil
 }
 
-// finish opens the volume, unless the session is for discovery.
+// finish replaces any earlier session of the same initiator port and opens the volume, unless the session is for
+// discovery.
 func (l *login) finish() *refusal {
 	switch {
 	case l.volume == nil:
@@ -179,7 +182,11 @@ func (l *login) finish() *refusal {
 	case l.auth.outdated(l.volume.Export().CHAP):
 		return refuse(authenticationFailure, "the CHAP secret was changed during the login")
 	}
-	return refuseAccess(l.c.openSession(targetRef{l.volume, l.snapshot}, l.first.ISID()))
+	c, request := l.c, l.sessionRequest()
+	if err := c.server.registerSession(c, request.key()); err != nil {
+		return refuseAccess(err)
+	}
+	return refuseAccess(c.session.open(c.server, request))
 }
 
 func (l *login) checkHeader(p pdu) *refusal {
@@ -198,8 +205,8 @@ func (l *login) checkHeader(p pdu) *refusal {
 	return nil
 }
 
-func (l *login) sessionKey() sessionKey {
-	return newSessionKey(targetRef{l.volume, l.snapshot}.id(), l.c.client.Name, l.first.ISID())
+func (l *login) sessionRequest() sessionRequest {
+	return sessionRequest{targetRef{l.volume, l.snapshot}, l.c.client, l.first.ISID(), l.c.disconnect}
 }
 
 // answer handles the complete text of a request, and returns the text of the response.
@@ -262,7 +269,7 @@ func (l *login) identify(request keys) *refusal {
 	switch {
 	case l.first.TSIH() == 0:
 		return nil
-	case l.c.server.hasSession(l.sessionKey()):
+	case l.c.server.hasSession(l.sessionRequest().key()):
 		return refuse(tooManyConnections, "a session has only one connection; use several sessions for multipath")
 	}
 	return refuse(sessionDoesNotExist, "it asks to join a session that has ended")

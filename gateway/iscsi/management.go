@@ -42,7 +42,7 @@ func (c *connection) manageTasks(p pdu) {
 	c.pendingTMFs++
 	c.workers.Go(func() {
 		if function >= functionLogicalUnitReset {
-			c.nexus.ResetUnit() // A target has one unit, so all resets are alike.
+			c.session.nexus.ResetUnit() // A target has one unit, so all resets are alike.
 		}
 		c.mu.Lock()
 		for slices.ContainsFunc(c.tasks, func(t *task) bool { return t.aborted.Load() }) {
@@ -72,7 +72,7 @@ func (c *connection) abortFor(p pdu) byte {
 		return c.abortTask(p)
 	case functionAbortTaskSet, functionClearTaskSet: // Each nexus has a task set of its own.
 	case functionLogicalUnitReset, functionTargetWarmReset, functionTargetColdReset:
-		if !c.mayWrite() { // A read-only client must not end a writer's commands or reservation.
+		if !c.session.mayWrite() { // A read-only client must not end a writer's commands or reservation.
 			return authorizationFailed
 		}
 	case functionTaskReassign:
@@ -84,23 +84,14 @@ func (c *connection) abortFor(p pdu) byte {
 	return functionComplete
 }
 
-func (c *connection) mayWrite() bool {
-	pass := c.attachment.Enter()
-	if pass == nil {
-		return false
-	}
-	defer pass.Leave()
-	return !pass.ReadOnly
-}
-
 func (c *connection) abortTask(p pdu) byte {
-	switch named := c.findTask(p.ReferencedTaskTag()); {
+	expected := c.numbering.expCmdSN
+	switch named := c.tasks.find(p.ReferencedTaskTag()); {
 	case named != nil:
 		c.abortTasks(func(t *task) bool { return t == named })
-	case p.RefCmdSN() == c.expCmdSN && c.inWindow(c.expCmdSN) && precedes(c.expCmdSN, p.CmdSN()):
+	case p.RefCmdSN() == expected && c.numbering.inWindow(expected) && precedes(expected, p.CmdSN()):
 		// The initiator numbered the command and never sent it. It counts as received (11.5.1).
-		c.expCmdSN++
-		c.maxCmdSN++
+		c.numbering.receive(false)
 	default:
 		return taskDoesNotExist
 	}

@@ -13,6 +13,7 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/scsi"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/writecache"
 )
 
 // portalGroupTag is shared by all portals, because they all lead to one SCSI target port.
@@ -70,22 +71,36 @@ var (
 	errFenced          = errors.New("the grant has been removed")
 )
 
-// openSession completes the login of a normal session. It replaces any earlier session of the same initiator port, and
-// opens the volume.
-func (c *connection) openSession(t targetRef, isid [6]byte) error {
-	s, volume, key := c.server, t.volume, newSessionKey(t.id(), c.client.Name, isid)
-	if err := s.registerSession(c, key); err != nil {
-		return err
+// session is an initiator's access to one logical unit. The login opens it, and it does not change afterwards. It stays
+// empty for discovery.
+type session struct {
+	target     targetRef
+	attachment *access.Attachment
+	nexus      *scsi.Nexus
+	cache      *writecache.Session // Nil for a snapshot.
+}
+
+// sessionRequest is what a login has agreed to open.
+type sessionRequest struct {
+	target targetRef
+	client access.Client
+	isid   [6]byte
+	fence  func(reason error) // Ends the session when its client is no longer admitted.
+}
+
+func (r sessionRequest) key() sessionKey { return newSessionKey(r.target.id(), r.client.Name, r.isid) }
+
+// open attaches the client to the target. Call close afterwards, even if open fails.
+func (s *session) open(server *Server, r sessionRequest) error {
+	if s.target = r.target; r.target.isSnapshot() {
+		return s.openSnapshot(server, r)
 	}
-	if c.target = t; t.isSnapshot() {
-		return c.openSnapshotSession(t)
-	}
-	attachment, err := volume.Attach(c.client, c.disconnect)
+	attachment, err := r.target.volume.Attach(r.client, r.fence)
 	if err != nil {
 		return err
 	}
-	c.attachment = attachment
-	shared := s.shareUnit(attachment)
+	s.attachment = attachment
+	shared := server.shareUnit(attachment)
 	pass := attachment.Enter()
 	if pass == nil {
 		return errFenced
@@ -95,11 +110,40 @@ func (c *connection) openSession(t targetRef, isid [6]byte) error {
 	if err != nil {
 		return err
 	}
-	c.cache = attachment.Cache.Login(c.client.Name, hex.EncodeToString(isid[:]))
-	c.nexus = unit.Connect(key.port, c.cache)
-	s.options.Logger.Info("iSCSI session began",
-		"volume", volume.Export().Name, "initiator", c.client.Name, "address", c.client.Address)
+	s.cache = attachment.Cache.Login(r.client.Name, hex.EncodeToString(r.isid[:]))
+	s.nexus = unit.Connect(r.key().port, s.cache)
+	server.options.Logger.Info("iSCSI session began",
+		"volume", r.target.volume.Export().Name, "initiator", r.client.Name, "address", r.client.Address)
 	return nil
+}
+
+// close undoes the steps of open that succeeded. All workers must have ended.
+func (s *session) close(server *Server, loggedOut bool) {
+	if s.nexus != nil {
+		s.nexus.Close()
+	}
+	if s.cache != nil {
+		if loggedOut {
+			s.cache.Logout()
+		} else {
+			s.cache.Disconnect()
+		}
+	}
+	if s.attachment != nil {
+		if !s.target.isSnapshot() {
+			server.unshareUnit(s.attachment)
+		}
+		s.attachment.Detach()
+	}
+}
+
+func (s *session) mayWrite() bool {
+	pass := s.attachment.Enter()
+	if pass == nil {
+		return false
+	}
+	defer pass.Leave()
+	return !pass.ReadOnly
 }
 
 // registerSession makes c the session for key. If there is an earlier one, it performs session reinstatement (RFC 7143,
@@ -180,34 +224,4 @@ func (s *Server) unshareUnit(a *access.Attachment) {
 	if shared.sessions--; shared.sessions == 0 {
 		delete(s.units, a.Disk)
 	}
-}
-
-// closeSession undoes the steps of openSession that succeeded. All workers must have ended.
-func (c *connection) closeSession() {
-	if c.nexus != nil {
-		c.nexus.Close()
-	}
-	if c.cache != nil {
-		if c.logout != nil {
-			c.cache.Logout()
-		} else {
-			c.cache.Disconnect()
-		}
-	}
-	if c.attachment != nil {
-		if !c.target.isSnapshot() {
-			c.server.unshareUnit(c.attachment)
-		}
-		c.attachment.Detach()
-	}
-}
-
-// disconnect fences a client that is no longer admitted. It discards the socket's unsent data, and returns when the
-// session has ended.
-func (c *connection) disconnect(reason error) {
-	c.server.options.Logger.Info("iSCSI session cut off",
-		"initiator", c.client.Name, "address", c.client.Address, "reason", reason)
-	_ = c.conn.SetLinger(0) // This fails only on a closed socket, which has no unsent data.
-	c.close()
-	<-c.done
 }

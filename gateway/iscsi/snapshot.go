@@ -10,21 +10,22 @@ import (
 	"stowage.dev/stowage/store/snapshot"
 )
 
-// openSnapshotSession is the end of openSession for a snapshot. Its unit has no state that a read-only session can
-// change, so each session has its own.
-func (c *connection) openSnapshotSession(t targetRef) error {
-	attachment, err := t.volume.AttachDiskSnapshot(t.snapshot, c.client, c.disconnect)
+// openSnapshot is open for a snapshot. Its unit has no state that a read-only session can change, so each session has
+// its own.
+func (s *session) openSnapshot(server *Server, r sessionRequest) error {
+	t := r.target
+	attachment, err := t.volume.AttachDiskSnapshot(t.snapshot, r.client, r.fence)
 	if err != nil {
 		return err
 	}
-	c.attachment = attachment
-	unit, err := scsi.NewUnit(c.server.unitOptions(t, snapshotDevice{attachment.DiskSnapshot}, noReservations{}))
+	s.attachment = attachment
+	unit, err := scsi.NewUnit(server.unitOptions(t, snapshotDevice{attachment.DiskSnapshot}, noReservations{}))
 	if err != nil {
 		return err
 	}
-	c.nexus = unit.Connect(c.key.port, noCache{})
-	c.server.options.Logger.Info("iSCSI session began", "volume", t.volume.Export().Name, "snapshot", t.snapshot,
-		"initiator", c.client.Name, "address", c.client.Address)
+	s.nexus = unit.Connect(r.key().port, noCache{})
+	server.options.Logger.Info("iSCSI session began", "volume", t.volume.Export().Name, "snapshot", t.snapshot,
+		"initiator", r.client.Name, "address", r.client.Address)
 	return nil
 }
 

@@ -68,15 +68,6 @@ func (t *task) recycle() {
 	taskPool.Put(t)
 }
 
-func (c *connection) findTask(tag uint32) *task {
-	for _, t := range c.tasks {
-		if t.tag == tag {
-			return t
-		}
-	}
-	return nil
-}
-
 // command starts a SCSI command.
 func (c *connection) command(p pdu) error {
 	if fault := c.parameters.checkUnsolicited(p); fault != "" {
@@ -84,11 +75,11 @@ func (c *connection) command(p pdu) error {
 	}
 	c.mu.Lock()
 	mayRun := c.awaitOrdering(p)
-	if c.findTask(p.InitiatorTaskTag()) != nil {
+	if c.tasks.find(p.InitiatorTaskTag()) != nil {
 		c.mu.Unlock()
 		return c.violation(p, "a task tag that is in use")
 	}
-	if p.Immediate() && c.immediateTasks() == maxImmediateTasks {
+	if p.Immediate() && c.tasks.countImmediate() == maxImmediateTasks {
 		c.mu.Unlock()
 		c.reject(p, rejectTooManyImmediate)
 		return nil
@@ -97,7 +88,7 @@ func (c *connection) command(p pdu) error {
 	c.tasks = append(c.tasks, t)
 	t.result = scsi.Busy
 	if mayRun {
-		t.result = t.withPass(func(readOnly bool) scsi.Result { return c.nexus.Begin(&t.Command, readOnly) })
+		t.result = t.withPass(func(readOnly bool) scsi.Result { return c.session.nexus.Begin(&t.Command, readOnly) })
 	}
 	if !p.has(flagWrite) {
 		c.dispatch(t)
@@ -107,15 +98,6 @@ func (c *connection) command(p pdu) error {
 	c.mu.Unlock()
 	c.firstBurst(t, p)
 	return nil
-}
-
-func (c *connection) immediateTasks() (count int) {
-	for _, t := range c.tasks {
-		if t.immediate {
-			count++
-		}
-	}
-	return count
 }
 
 // awaitOrdering blocks the reader until all earlier tasks have ended, if this command or the previous one is ORDERED.
@@ -147,7 +129,7 @@ func (t *task) withPass(step func(readOnly bool) scsi.Result) scsi.Result {
 	if t.aborted.Load() {
 		return scsi.Result{}
 	}
-	pass := t.c.attachment.Enter()
+	pass := t.c.session.attachment.Enter()
 	if pass == nil {
 		t.aborted.Store(true)
 		return scsi.Result{}
@@ -196,7 +178,7 @@ func (c *connection) release(t *task) {
 	if t.refs--; t.refs > 0 {
 		return
 	}
-	if t.alive() && c.nexus.NeedsFlush(&t.Command) {
+	if t.alive() && c.session.nexus.NeedsFlush(&t.Command) {
 		c.flusher.waiting = append(c.flusher.waiting, t)
 		return
 	}
@@ -213,7 +195,7 @@ func (c *connection) respond(t *task) {
 	h := newHeader(opSCSIResponse, flagFinal, t.tag)
 	h.setDataSN(t.sentPDUs)
 	var segment [2 + scsi.MaxSenseBytes]byte
-	sense := c.nexus.AppendSense(segment[:2], t.result)
+	sense := c.session.nexus.AppendSense(segment[:2], t.result)
 	be.PutUint16(sense, uint16(len(sense)-2))
 	if len(sense) == 2 {
 		sense = nil
@@ -243,9 +225,9 @@ func (c *connection) complete(t *task, h *header) {
 	if op != access.OpRead && op != access.OpWrite {
 		moved = 0
 	}
-	c.attachment.Count(op, moved, t.started, t.result.Fault())
+	c.session.attachment.Count(op, moved, t.started, t.result.Fault())
 	c.retire(t)
-	c.setSequenceNumbers(h, true)
+	c.numbering.stamp(h, true)
 }
 
 func (t *task) op() access.Op {
@@ -261,11 +243,9 @@ func (t *task) op() access.Op {
 }
 
 func (c *connection) retire(t *task) {
-	i, last := slices.Index(c.tasks, t), len(c.tasks)-1
-	c.tasks[i], c.tasks[last] = c.tasks[last], nil
-	c.tasks = c.tasks[:last]
+	c.tasks.remove(t)
 	if !t.immediate {
-		c.reopenWindow()
+		c.numbering.retire(c.session.wantedWindow())
 	}
 	c.retired.Broadcast()
 }

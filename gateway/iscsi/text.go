@@ -1,12 +1,5 @@
 package iscsi
 
-import (
-	"fmt"
-	"net"
-	"strconv"
-	"strings"
-)
-
 // textExchange is a text request and its response, either of which may take several PDUs (RFC 7143, 11.10).
 type textExchange struct {
 	open        bool
@@ -56,7 +49,7 @@ func (c *connection) answerText(request keys) (reply answer) {
 	for _, p := range request {
 		switch p.key {
 		case "SendTargets":
-			c.sendTargets(p.value, &reply)
+			discovery{c.server, c.client, addressOf(c.conn.LocalAddr()), c.session.target}.sendTargets(p.value, &reply)
 		case "InitiatorAlias":
 		case keyMaxRecvDataSegmentLength:
 			c.mu.Lock() // Workers use it.
@@ -74,44 +67,4 @@ func (c *connection) answerText(request keys) (reply answer) {
 		}
 	}
 	return reply
-}
-
-// sendTargets lists the targets that the initiator may use (RFC 7143, appendix C).
-func (c *connection) sendTargets(which string, reply *answer) {
-	var targets []targetRef
-	switch discovery := c.nexus == nil; {
-	case which == "All" && discovery:
-		// Snapshots are left out, or a login to all targets would attach many copies of one filesystem.
-		for _, volume := range c.server.options.Table.Listed(c.client) {
-			targets = append(targets, targetRef{volume: volume})
-		}
-	case which == "All":
-		reply.add("SendTargets", valueReject)
-	case which == "" && !discovery:
-		targets = append(targets, c.target)
-	default:
-		if t := c.server.findTarget(which); t.volume != nil && !t.isSnapshot() {
-			if _, err := t.volume.Export().Admit(c.client); err == nil {
-				targets = append(targets, t)
-			}
-		}
-	}
-	address := fmt.Sprintf("%s,%d", c.portal(), portalGroupTag)
-	for _, t := range targets {
-		reply.add("TargetName", t.name())
-		reply.add("TargetAddress", address)
-	}
-}
-
-// portal returns the HOST:PORT at which the initiator should log in.
-func (c *connection) portal() string {
-	reached, advertised := addressOf(c.conn.LocalAddr()), c.server.options.Advertise
-	if _, _, err := net.SplitHostPort(advertised); err == nil {
-		return advertised
-	}
-	host := strings.Trim(advertised, "[]")
-	if host == "" {
-		host = reached.Addr().WithZone("").String()
-	}
-	return net.JoinHostPort(host, strconv.Itoa(int(reached.Port())))
 }

@@ -11,7 +11,7 @@ const largeCommandBytes = 1 << 20
 // throttle counts a task against its volume's limits, and reports whether it has been delayed. A write's data has
 // already been passed to the disk, so only its response waits. The caller holds mu.
 func (c *connection) throttle(t *task) (delayed bool) {
-	limiter := c.attachment.Volume.Limiter()
+	limiter := c.session.attachment.Volume.Limiter()
 	if !limiter.Active() || !t.alive() {
 		return false
 	}
@@ -40,11 +40,11 @@ func (c *connection) throttle(t *task) (delayed bool) {
 
 // wantedWindow returns how many commands the initiator should have outstanding. Under a low limit that is few, so that
 // further commands wait in the initiator, where their timeouts don't run.
-func (c *connection) wantedWindow() uint32 {
-	if c.attachment == nil || !c.attachment.Volume.Limiter().Active() {
+func (s *session) wantedWindow() uint32 {
+	if s.attachment == nil || !s.attachment.Volume.Limiter().Active() {
 		return commandWindow
 	}
-	limiter := c.attachment.Volume.Limiter()
+	limiter := s.attachment.Volume.Limiter()
 	if limiter.Congested() {
 		return 1
 	}
@@ -56,26 +56,4 @@ func (c *connection) wantedWindow() uint32 {
 		window = min(window, limits.BytesPerSecond*seconds/largeCommandBytes)
 	}
 	return uint32(max(window, 1))
-}
-
-// openWindow sets the window at the end of the login.
-func (c *connection) openWindow() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.window = c.wantedWindow()
-	c.maxCmdSN = c.expCmdSN + c.window - 1
-}
-
-// reopenWindow gives the initiator back the place of a command that has ended, and moves the window one step towards
-// the wanted size. A target cannot take back a place that it has offered. The caller holds mu.
-func (c *connection) reopenWindow() {
-	switch wanted := c.wantedWindow(); {
-	case c.window > wanted:
-		c.window--
-	case c.window < wanted:
-		c.window++
-		c.maxCmdSN += 2
-	default:
-		c.maxCmdSN++
-	}
 }
