@@ -12,7 +12,7 @@ func (v *Volume) CacheStatus() writecache.Status {
 	if onDisk == nil {
 		return writecache.Status{}
 	}
-	return onDisk.CacheStatus(v.Record().Manifest)
+	return onDisk.Volumes.CacheStatus(v.Record().Manifest)
 }
 
 // faultProblems describes the volume's faulted initiators, if it has any.

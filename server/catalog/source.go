@@ -52,7 +52,7 @@ func (c *Catalog) PinSnapshot(s *Snapshot) (Source, error) {
 	}
 	r := s.Record()
 	return Source{
-		Snapshot: s, Data: onDisk.SnapshotSource(r.Snapshot), Title: s.Subject().Title, Kind: record.KindOf(r.Type),
+		Snapshot: s, Data: onDisk.Snapshots.Source(r.Snapshot), Title: s.Subject().Title, Kind: record.KindOf(r.Type),
 		SizeBytes: r.SizeBytes, UsedBytes: r.UsedBytes, InodeLimit: r.InodeLimit, Content: r.Content,
 		Stripes: r.Stripes, Security: c.securityOf(r), Unpin: pin(&s.readers),
 	}, nil
@@ -80,7 +80,7 @@ func (v *Volume) Pin(onDisk *pool.Pool, usedBytes int64) (Source, error) {
 			"because the copy would not be one point in time; stop the pods that use it first", r.Name, node)
 	}
 	return Source{
-		Volume: v, Data: onDisk.VolumeSource(r.Manifest), Title: v.Subject().Title, Kind: r.Kind(),
+		Volume: v, Data: onDisk.Volumes.Source(r.Manifest), Title: v.Subject().Title, Kind: r.Kind(),
 		SizeBytes: r.SizeBytes, UsedBytes: usedBytes, InodeLimit: r.InodeLimit, Content: r.ContentOfCopy(),
 		Stripes: r.Stripes, Security: r.Security(), Unpin: pin(&v.readers),
 	}, nil

@@ -58,7 +58,7 @@ func (b *backing) open(onDisk *pool.Pool) (*pool.Opened, error) {
 	if onDisk != b.onDisk || !b.volume.Listed() || r.State != api.StateReady || r.IsReplica() {
 		return nil, errors.New("it has just changed")
 	}
-	opened, err := onDisk.Acquire(r.Manifest)
+	opened, err := onDisk.Volumes.Acquire(r.Manifest)
 	if err != nil && onDisk.Err() == nil {
 		b.catalog.RecordFault(b.volume, err)
 	}

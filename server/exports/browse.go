@@ -34,7 +34,7 @@ func (b *backing) servedSnapshots() (served []tree.ServedSnapshot) {
 	for _, s := range b.catalog.SnapshotsOf(b.volume.ID) {
 		if r := s.Record(); r.State == api.StateReady && s.Pool == b.volume.Pool {
 			served = append(served, tree.ServedSnapshot{
-				ID: s.ID, Name: r.Name, Path: b.onDisk.SnapshotPath(s.ID), CreatedAt: r.CreatedAt,
+				ID: s.ID, Name: r.Name, Path: b.onDisk.Snapshots.Path(s.ID), CreatedAt: r.CreatedAt,
 			})
 		}
 	}

@@ -31,7 +31,7 @@ func (b *backing) AcquireDiskSnapshot(id store.ID) (*snapshot.Disk, func(), erro
 		b.releasePool() // The pin keeps the volume from moving until then.
 		pinned.Unpin()
 	}
-	disk, err := onDisk.OpenDiskSnapshot(s.Record().Snapshot)
+	disk, err := onDisk.Snapshots.OpenDisk(s.Record().Snapshot)
 	if err != nil {
 		release()
 		return nil, nil, err

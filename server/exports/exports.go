@@ -162,9 +162,9 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 		export.Share = shareOf(r)
 	}
 	if onDisk != nil {
-		export.Path, export.Capabilities = onDisk.DataPath(r.Manifest), onDisk.Info().Capabilities
+		export.Path, export.Capabilities = onDisk.Volumes.DataPath(r.Manifest), onDisk.Info().Capabilities
 		export.Lease = onDisk.Lease()
-		export.Capabilities.ProjectQuota = onDisk.Method(r.Manifest) == pool.ByQuota
+		export.Capabilities.ProjectQuota = onDisk.Volumes.Method(r.Manifest) == pool.ByQuota
 	}
 	if offline != nil {
 		export.Unavailable = offline.Error()

@@ -10,8 +10,8 @@ import (
 
 // Pool keeps a copy of each group. From those, recovery gets back the groups that no volume's manifest holds.
 type Pool interface {
-	// SaveGroup stores a copy, or with nil removes it.
-	SaveGroup(id store.ID, group json.RawMessage) error
+	// Save stores a copy, or with nil removes it.
+	Save(id store.ID, group json.RawMessage) error
 }
 
 // copies remembers what has been written to each pool since the start.
@@ -32,7 +32,7 @@ func (r *Registry) SaveCopies(path string, pool Pool) error {
 		}
 		text, err := json.Marshal(group)
 		if err == nil {
-			err = pool.SaveGroup(group.ID, text)
+			err = pool.Save(group.ID, text)
 		}
 		if err != nil {
 			return err
@@ -40,7 +40,7 @@ func (r *Registry) SaveCopies(path string, pool Pool) error {
 		saved[group.ID] = group.Revision
 	}
 	for id := range deleted {
-		if err := pool.SaveGroup(id, nil); err != nil {
+		if err := pool.Save(id, nil); err != nil {
 			return err
 		}
 		delete(saved, id)

@@ -22,7 +22,7 @@ func (s *Service) ConcludeInterrupted(p *pools.Pool) {
 }
 
 func (s *Service) concludeAll(p *pools.Pool, onDisk *pool.Pool) error {
-	volumes, err := onDisk.MarkedVolumes()
+	volumes, err := onDisk.MoveMarkers.Volumes()
 	for _, id := range volumes {
 		if s.claimToConclude(p.Context(), id) {
 			err = cmp.Or(err, s.conclude(id, p))
@@ -62,7 +62,7 @@ func (s *Service) conclude(volume store.ID, in ...*pools.Pool) error {
 		if err != nil {
 			return err
 		}
-		marker, err := onDisk.LoadMoveMarker(volume)
+		marker, err := onDisk.MoveMarkers.Load(volume)
 		if err == nil && marker != nil {
 			err = s.concludeMarked(side{p, onDisk, marker})
 		}
@@ -85,7 +85,7 @@ func (s *Service) concludeMarked(here side) error {
 		return err
 	}
 	defer there.Release()
-	if there.marker, err = there.onDisk.LoadMoveMarker(marker.VolumeID); err != nil {
+	if there.marker, err = there.onDisk.MoveMarkers.Load(marker.VolumeID); err != nil {
 		return err
 	}
 	switch {
@@ -109,7 +109,7 @@ func (s *Service) chooseCopy(source, target side) error {
 	if v != nil && v.Pool == source.Pool {
 		kept, discarded = source, target
 	}
-	if err := kept.onDisk.RevealCopy(id); err != nil {
+	if err := kept.onDisk.MoveMarkers.Reveal(id); err != nil {
 		return err
 	}
 	if v != nil {
@@ -132,11 +132,11 @@ func (s *Service) discardSource(source, target side) error {
 			return err
 		}
 	}
-	arrived, err := holder.HasVolume(id)
+	arrived, err := holder.Volumes.IsComplete(id)
 	if err != nil {
 		return err
 	}
-	if _, err := source.onDisk.LoadManifest(id); err == nil && !arrived {
+	if _, err := source.onDisk.Volumes.LoadManifest(id); err == nil && !arrived {
 		return s.leaveHidden(source, fmt.Sprintf("pool %q no longer has the volume", target.Name()))
 	}
 	return source.onDisk.DiscardCopy(*source.marker)
@@ -146,7 +146,7 @@ func (s *Service) discardSource(source, target side) error {
 func (s *Service) leaveHidden(here side, reason string) error {
 	problem := api.Errorf(api.CodePrecondition, "%s hides a copy of volume %.63q from an interrupted move, and %s. To "+
 		"use whatever this copy holds instead, delete %s and run `stowage recover`", here.Subject().Title,
-		here.marker.Name, reason, here.onDisk.MoveMarkerPath(here.marker.VolumeID))
+		here.marker.Name, reason, here.onDisk.MoveMarkers.Path(here.marker.VolumeID))
 	s.config.Report.Failure(here.Context(), here.Subject(), "pool.mismatch", problem.Detail)
 	return problem
 }

@@ -151,7 +151,7 @@ func (m *moving) begin(ctx context.Context) (err error) {
 		return err
 	}
 	manifest := m.volume.Record().Manifest
-	if m.projectID, err = m.target.ClaimProject(manifest.Type, m.config.Catalog.HasProject); err != nil {
+	if m.projectID, err = m.target.Projects.Claim(manifest.Type, m.config.Catalog.HasProject); err != nil {
 		return err
 	}
 	m.reserved.MakeSpace(ctx)
@@ -161,7 +161,7 @@ func (m *moving) begin(ctx context.Context) (err error) {
 
 // inTarget returns what a volume's manifest becomes in the target pool.
 func (m *moving) inTarget(manifest pool.Manifest) pool.Manifest {
-	manifest.ProjectID, manifest.Stripes = m.projectID, m.target.FitStripes(manifest.Stripes)
+	manifest.ProjectID, manifest.Stripes = m.projectID, m.target.Info().FitStripes(manifest.Stripes)
 	manifest.Generation++
 	return manifest
 }
@@ -233,12 +233,12 @@ func (m *moving) planSnapshots(
 			continue
 		}
 		if i > 0 && base == nil {
-			if point, err := m.source.OpenSnapshot(ctx, ready[i-1].Record().Snapshot); err == nil {
+			if point, err := m.source.Snapshots.Open(ctx, ready[i-1].Record().Snapshot); err == nil {
 				base = point.Index(ctx)
 			}
 		}
 		err := m.withPinned(s, func(manifest pool.Snapshot) error {
-			point, err := m.source.OpenSnapshot(ctx, manifest)
+			point, err := m.source.Snapshots.Open(ctx, manifest)
 			if err != nil {
 				return err
 			}

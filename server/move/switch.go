@@ -111,7 +111,7 @@ func (m *moving) prepareSnapshots(snapshots []*catalog.Snapshot) (edits []catalo
 		default:
 			r.UsedBytes, r.UsedInodes, r.Stripes, r.Pending = copied.UsedBytes, copied.UsedInodes, copied.Stripes, 0
 			if !bytes.Equal(r.Settings, copied.Settings) {
-				if err := m.target.SaveSnapshot(r.Snapshot); err != nil {
+				if err := m.target.Snapshots.SaveManifest(r.Snapshot); err != nil {
 					return nil, err
 				}
 				m.copies[s.ID] = r.Snapshot
@@ -121,7 +121,7 @@ func (m *moving) prepareSnapshots(snapshots []*catalog.Snapshot) (edits []catalo
 	}
 	for id := range m.copies {
 		if !slices.ContainsFunc(snapshots, func(s *catalog.Snapshot) bool { return s.ID == id }) {
-			if err := m.target.RemoveSnapshot(id); err != nil {
+			if err := m.target.Snapshots.Remove(id); err != nil {
 				return nil, err
 			}
 			delete(m.copies, id)

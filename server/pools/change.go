@@ -114,7 +114,7 @@ func (s *Set) add(ctx context.Context, request api.AddPool) (Outcome, error) {
 	if err != nil {
 		return "", err
 	}
-	row.ID, row.Epoch = onDisk.ID().String(), onDisk.Epoch().Number
+	row.ID, row.Epoch = onDisk.ID().String(), onDisk.Epochs.Current().Number
 	p := newPool(&s.config, row)
 	p.store, p.down = onDisk, ""
 	if _, err = onDisk.Space(); err == nil {

@@ -19,7 +19,7 @@ import (
 func (c *Reconciler) StartClone(
 	ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, from catalog.Source, reserved *space.Copy,
 ) error {
-	begun, err := onDisk.BeginClone(v.Record().Manifest, from.Data)
+	begun, err := onDisk.Volumes.BeginClone(v.Record().Manifest, from.Data)
 	if err == nil {
 		if err = reserved.Confirm(ctx); err != nil {
 			begun.Abandon()
@@ -121,10 +121,10 @@ func (c *Reconciler) failClone(ctx context.Context, v *catalog.Volume, cause err
 func (c *Reconciler) resumeClone(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Record()
 	// If the inventory is an old copy, the clone may have been in use for a long time.
-	if complete, err := onDisk.HasVolume(v.ID); err != nil {
+	if complete, err := onDisk.Volumes.IsComplete(v.ID); err != nil {
 		return err
 	} else if complete {
-		used, err := onDisk.Usage(r.Manifest)
+		used, err := onDisk.Volumes.Usage(r.Manifest)
 		if err != nil {
 			return err
 		}
@@ -151,7 +151,7 @@ func (c *Reconciler) resumeClone(ctx context.Context, v *catalog.Volume, onDisk 
 
 func (c *Reconciler) removeFailedClone(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Edit()
-	if err := onDisk.Remove(r.Manifest); err != nil {
+	if err := onDisk.Volumes.Remove(r.Manifest); err != nil {
 		return err
 	}
 	// The quota project is free now, and may be another volume's by the time that this record is deleted.

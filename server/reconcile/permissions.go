@@ -11,7 +11,7 @@ func applyPermissions(r *record.Volume, onDisk *pool.Pool) error {
 	if r.Pending&record.PendingPermissions == 0 && !r.Private() {
 		return nil
 	}
-	if err := onDisk.ChangeRoot(r.Manifest, r.RootPermissions); err != nil {
+	if err := onDisk.Volumes.ChangeRoot(r.Manifest, r.RootPermissions); err != nil {
 		return err
 	}
 	r.Pending &^= record.PendingPermissions

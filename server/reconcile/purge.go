@@ -41,7 +41,7 @@ func (c *Reconciler) Purge(ctx context.Context, v *catalog.Volume, reason PurgeR
 	}
 	if r.State == api.StateDeleted && r.Pending == 0 {
 		// The pool may have been rolled back in order to get this very volume back.
-		if saved, err := onDisk.LoadManifest(v.ID); err != nil && !record.IsManifestLost(err) {
+		if saved, err := onDisk.Volumes.LoadManifest(v.ID); err != nil && !record.IsManifestLost(err) {
 			return err
 		} else if err == nil && saved.DeletedAt == nil {
 			problem := api.Errorf(api.CodePrecondition,

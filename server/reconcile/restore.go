@@ -54,7 +54,7 @@ func (c *Reconciler) resolveRestore(
 	ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, to string, cause error,
 ) error {
 	r := v.Edit()
-	restored, err := onDisk.Restored(r.Manifest)
+	restored, err := onDisk.Volumes.Restored(r.Manifest)
 	if err != nil {
 		return err
 	}
@@ -83,14 +83,14 @@ func (c *Reconciler) resolveRestore(
 // both the old data and the new.
 func (c *Reconciler) cleanUpRestore(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Edit()
-	if err := onDisk.CleanUpRestore(r.Manifest); err != nil {
+	if err := onDisk.Volumes.CleanUpRestore(r.Manifest); err != nil {
 		return err
 	}
 	if err := applyPermissions(&r, onDisk); err != nil {
 		return err
 	}
 	if r.State == api.StateRestoring && r.Problem == "" { // An initiator that was cut off still caches the old data.
-		if err := onDisk.FaultLoggedIn(r.Manifest, api.FaultRestored); err != nil {
+		if err := onDisk.Volumes.FaultLoggedIn(r.Manifest, api.FaultRestored); err != nil {
 			return err
 		}
 	}

@@ -16,14 +16,14 @@ import (
 // create makes an empty volume, or adopts a path.
 func (c *Reconciler) create(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Edit()
-	cause := onDisk.Create(r.Manifest)
+	cause := onDisk.Volumes.Create(r.Manifest)
 	if cause == nil {
 		cause = applyPermissions(&r, onDisk)
 	}
 	if cause != nil {
 		// No caller has been told of success, so undo the create. If that fails too, the record remains, and the next
 		// attempt finishes it or undoes it.
-		if onDisk.Remove(r.Manifest) == nil {
+		if onDisk.Volumes.Remove(r.Manifest) == nil {
 			_ = c.Catalog.Remove(v)
 		}
 		return cause
@@ -51,9 +51,9 @@ func (c *Reconciler) saveManifest(_ context.Context, v *catalog.Volume, onDisk *
 		permissionsErr = applyPermissions(&r, onDisk)
 	}
 	r.Generation++ // The record keeps its old generation until the write is known to have succeeded.
-	write, resizing := onDisk.SaveManifest, r.Pending&record.PendingResize != 0
+	write, resizing := onDisk.Volumes.SaveManifest, r.Pending&record.PendingResize != 0
 	if resizing {
-		write = onDisk.Resize
+		write = onDisk.Volumes.Resize
 	}
 	switch err := write(r.Manifest); {
 	case resizing && r.Type == pool.Block && errors.Is(err, pool.ErrUnsuitable):
@@ -75,7 +75,7 @@ func (c *Reconciler) saveManifest(_ context.Context, v *catalog.Volume, onDisk *
 // revertResize records the size that an image has, when its filesystem can never give it the requested one.
 func (c *Reconciler) revertResize(v *catalog.Volume, onDisk *pool.Pool) error {
 	r := v.Edit()
-	opened, err := onDisk.Acquire(r.Manifest)
+	opened, err := onDisk.Volumes.Acquire(r.Manifest)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (c *Reconciler) revertResize(v *catalog.Volume, onDisk *pool.Pool) error {
 // remove completes a purge.
 func (c *Reconciler) remove(_ context.Context, v *catalog.Volume, onDisk *pool.Pool) error {
 	c.Usage.AwaitRecount(v)
-	if err := onDisk.Remove(v.Record().Manifest); err != nil {
+	if err := onDisk.Volumes.Remove(v.Record().Manifest); err != nil {
 		return err
 	}
 	return c.Catalog.Remove(v)

@@ -41,7 +41,7 @@ func (s *Service) recoverGroups(ctx context.Context) (problems []string) {
 			continue // Recover has reported that.
 		}
 		found, err := pools.Call(ctx, p, s.state(p).scanning, p.Subject(), func(context.Context) ([]string, error) {
-			return s.importGroups(onDisk.LoadGroups()), nil
+			return s.importGroups(onDisk.Groups.Load()), nil
 		})
 		if err != nil {
 			problems = append(problems, err.Error())

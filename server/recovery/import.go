@@ -73,7 +73,7 @@ func (s *Service) removeRestoreLeftovers(p *pools.Pool, id store.ID, onDisk *poo
 	if !record.IsComplete(v.Record().State) {
 		return nil
 	}
-	return onDisk.CleanUpRestore(v.Record().Manifest)
+	return onDisk.Volumes.CleanUpRestore(v.Record().Manifest)
 }
 
 func (i *importer) problem(format string, args ...any) {

@@ -46,9 +46,9 @@ func (s *Service) checkDataInTime(v *catalog.Volume, onDisk *pool.Pool, state *p
 		return
 	}
 	go func() {
-		err := onDisk.CheckData(r.Manifest)
+		err := onDisk.Volumes.CheckData(r.Manifest)
 		if err == nil {
-			onDisk.WaitWhileAdoptedPathIsFrozen(r.Manifest)
+			onDisk.Volumes.WaitWhileAdoptedPathIsFrozen(r.Manifest)
 		}
 		answer <- err
 	}()
@@ -64,11 +64,11 @@ func (s *Service) checkDataInTime(v *catalog.Volume, onDisk *pool.Pool, state *p
 
 func (s *Service) checkData(v *catalog.Volume, onDisk *pool.Pool) {
 	if r := v.Record(); r.State == api.StateReady {
-		s.applyDataCheck(v, r, onDisk, onDisk.CheckData(r.Manifest))
+		s.applyDataCheck(v, r, onDisk, onDisk.Volumes.CheckData(r.Manifest))
 	}
 }
 
-// applyDataCheck acts on what [pool.Pool.CheckData] has returned for the record r.
+// applyDataCheck acts on what [pool.Volumes.CheckData] has returned for the record r.
 func (s *Service) applyDataCheck(v *catalog.Volume, r *record.Volume, onDisk *pool.Pool, err error) {
 	var missing string
 	switch {

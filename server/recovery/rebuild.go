@@ -28,7 +28,7 @@ func (s *Service) rebuild(p *pools.Pool, onDisk *pool.Pool, contents pool.Conten
 	defer unlock()
 	// The new pool epoch is written to the pool first, and to the inventory last, so after a crash in between, the next
 	// start rebuilds again. The new epoch also marks every other copy of the inventory as out of date.
-	if err := onDisk.BeginEpoch(p.Row().Epoch); err != nil {
+	if err := onDisk.Epochs.Begin(p.Row().Epoch); err != nil {
 		return err
 	}
 	i := s.newImporter(p)
@@ -46,7 +46,7 @@ func (s *Service) rebuild(p *pools.Pool, onDisk *pool.Pool, contents pool.Conten
 		s.Reconciler.Republish(s.Reconciler.Queued(other))
 	}
 	s.reportRebuild(p, evidence, dropped, i.result.Problems)
-	return s.Pools.RecordEpoch(p, onDisk.Epoch().Number)
+	return s.Pools.RecordEpoch(p, onDisk.Epochs.Current().Number)
 }
 
 // lockAll takes the Lock of each volume and snapshot of a pool, so that no change commits an old record afterwards.

@@ -18,7 +18,7 @@ func (s *Service) Verify(p *pools.Pool, onDisk *pool.Pool) error {
 	if err != nil {
 		return err
 	}
-	if evidence := s.findChangeByOthers(p, onDisk.Epoch(), contents); evidence != "" {
+	if evidence := s.findChangeByOthers(p, onDisk.Epochs.Current(), contents); evidence != "" {
 		if err := s.rebuild(p, onDisk, contents, evidence); err != nil {
 			return fmt.Errorf("the inventory is out of date (%s), and could not be rebuilt from the pool: %w",
 				evidence, err)

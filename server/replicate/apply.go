@@ -96,7 +96,7 @@ func (r *Receiver) writeWorkingCopy(
 	})
 	defer reserved.Release()
 	reserved.MakeSpace(ctx)
-	receiver, err := onDisk.UpdateVolume(v.Record().Manifest)
+	receiver, err := onDisk.Volumes.Update(v.Record().Manifest)
 	if err != nil {
 		return err
 	}

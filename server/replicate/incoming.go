@@ -152,7 +152,7 @@ func (r *Receiver) open(ctx context.Context, in *incoming) error {
 	if err != nil {
 		return err
 	}
-	dir, err := onDisk.TransferDir(in.volume.ID)
+	dir, err := onDisk.Volumes.TransferDir(in.volume.ID)
 	if err != nil {
 		return err
 	}
@@ -308,5 +308,5 @@ func (r *Receiver) store(ctx context.Context, in *incoming, group string) error 
 	if err != nil {
 		return err
 	}
-	return onDisk.RemoveTransferDir(v.ID)
+	return onDisk.Volumes.RemoveTransferDir(v.ID)
 }

@@ -373,17 +373,17 @@ func prepareData(v *catalog.Volume, r *record.Volume, state *record.Replication)
 	if err != nil {
 		return err
 	}
-	if err := onDisk.RemoveTransferDir(v.ID); err != nil || r.Type != pool.Block {
+	if err := onDisk.Volumes.RemoveTransferDir(v.ID); err != nil || r.Type != pool.Block {
 		return err
 	}
-	if err := onDisk.ForgetReservations(v.ID); err != nil || !state.Diverged && !state.SourceFaulted {
+	if err := onDisk.Volumes.ForgetReservations(v.ID); err != nil || !state.Diverged && !state.SourceFaulted {
 		return err
 	}
 	reason := "its replica was promoted by force"
 	if !state.Diverged {
 		reason = "its source had faulted initiators when it handed over"
 	}
-	return onDisk.WithCache(r.Manifest, func(cache *writecache.Cache) error { return cache.FaultAll(reason) })
+	return onDisk.Volumes.WithCache(r.Manifest, func(cache *writecache.Cache) error { return cache.FaultAll(reason) })
 }
 
 // hasNewPartner reports whether the other end has been heard in the role that it has after a promotion, and this end's

@@ -19,7 +19,7 @@ import (
 
 func (s *site) isFaulted(volume string) bool {
 	v := s.Catalog.Lookup(volume)
-	Must(s.T, Got(v.Pool.Online())(s.T).LoadCacheStatus(v.Record().Manifest))
+	Must(s.T, Got(v.Pool.Online())(s.T).Volumes.LoadCacheStatus(v.Record().Manifest))
 	return len(v.CacheStatus().Faults) > 0
 }
 

@@ -131,7 +131,7 @@ func (r *Receiver) create(
 			return nil
 		},
 		Write: func(_ context.Context, onDisk *pool.Pool, m pool.Manifest, _ pool.Progress) (pool.Usage, error) {
-			return pool.Usage{}, onDisk.Create(m)
+			return pool.Usage{}, onDisk.Volumes.Create(m)
 		},
 	})
 	if err != nil {

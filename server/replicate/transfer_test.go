@@ -53,7 +53,7 @@ func (s *site) write(volume string, offset int64, data []byte) {
 func (s *site) stored(volume string) []byte {
 	s.T.Helper()
 	v := s.Catalog.Lookup(volume)
-	path := Got(v.Pool.Online())(s.T).DataPath(v.Record().Manifest)
+	path := Got(v.Pool.Online())(s.T).Volumes.DataPath(v.Record().Manifest)
 	if v.Record().Kind().Type() == api.TypeFile {
 		path = filepath.Join(path, "file")
 	}

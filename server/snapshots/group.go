@@ -108,7 +108,7 @@ func (s *Service) isGroupComplete(group *record.Group) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if complete, err := onDisk.CompleteSnapshot(snapshot.ID); complete == nil || err != nil {
+		if complete, err := onDisk.Snapshots.LoadIfComplete(snapshot.ID); complete == nil || err != nil {
 			return false, err
 		}
 	}

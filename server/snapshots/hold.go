@@ -73,7 +73,7 @@ func (s *Service) importHold(snapshot *catalog.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	manifest, err := onDisk.LoadSnapshot(snapshot.ID)
+	manifest, err := onDisk.Snapshots.LoadManifest(snapshot.ID)
 	if record.IsManifestLost(err) { // A damaged snapshot can still be deleted.
 		return nil
 	} else if err != nil {

@@ -30,7 +30,7 @@ func (s *Service) Open(ctx context.Context, ref string) (*Opened, error) {
 	if err != nil {
 		return nil, err
 	}
-	point, err := onDisk.OpenSnapshot(ctx, snapshot.Record().Snapshot)
+	point, err := onDisk.Snapshots.Open(ctx, snapshot.Record().Snapshot)
 	if err != nil {
 		pinned.Unpin()
 		return nil, s.Report.Explain(ctx, snapshot.Subject(), err)

@@ -69,7 +69,7 @@ func write(ctx context.Context, onDisk *pool.Pool, manifest pool.Snapshot, in In
 	if in.Base != nil {
 		base = &in.Base.Record().Snapshot
 	}
-	receiver, err := onDisk.ReceiveSnapshot(ctx, manifest, base)
+	receiver, err := onDisk.Snapshots.Receive(ctx, manifest, base)
 	if err != nil {
 		return pool.Usage{}, err
 	}

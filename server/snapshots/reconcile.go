@@ -51,9 +51,9 @@ func (s *Service) reconcile(ctx context.Context, snapshot *catalog.Snapshot) err
 		return err
 	}
 	if r.State == api.StateReady {
-		err = onDisk.SaveSnapshot(r.Snapshot)
+		err = onDisk.Snapshots.SaveManifest(r.Snapshot)
 	} else {
-		err = onDisk.RemoveSnapshot(snapshot.ID)
+		err = onDisk.Snapshots.Remove(snapshot.ID)
 	}
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func (s *Service) resolveInterrupted(ctx context.Context, snapshot *catalog.Snap
 	if err != nil {
 		return err
 	}
-	switch complete, err := onDisk.CompleteSnapshot(snapshot.ID); {
+	switch complete, err := onDisk.Snapshots.LoadIfComplete(snapshot.ID); {
 	case err != nil:
 		return err
 	case complete != nil && all:

@@ -118,7 +118,7 @@ func (s *Service) prepare(ctx context.Context, m *member, group *record.Group, n
 	if err := s.Catalog.CommitSnapshot(m.snapshot, r); err != nil {
 		return err
 	}
-	m.copy, err = onDisk.PrepareSnapshot(of.Manifest, m.snapshot.Record().Snapshot, previous)
+	m.copy, err = onDisk.Snapshots.Prepare(of.Manifest, m.snapshot.Record().Snapshot, previous)
 	return err
 }
 

@@ -20,7 +20,7 @@ func TestAFileThatKeepsChangingIsNamedOnTheSnapshot(t *testing.T) {
 	request.Protocols = []api.Protocol{api.ProtocolSMB}
 	v := Got(a.Catalog.Find(a.Create(request).ID))(t)
 	onDisk := Got(v.Pool.Online())(t)
-	path := filepath.Join(onDisk.DataPath(v.Record().Manifest), "mail.pst")
+	path := filepath.Join(onDisk.Volumes.DataPath(v.Record().Manifest), "mail.pst")
 	Must(t, os.WriteFile(path, []byte(strings.Repeat("x", int(2*MiB))), 0o600))
 	file := Got(os.OpenFile(path, os.O_WRONLY, 0))(t)
 	defer file.Close()

@@ -42,11 +42,11 @@ func (a *account) Path(id store.ID) (string, error) {
 		return "", err
 	}
 	if v := a.config.Catalog.Volume(id); v != nil {
-		return onDisk.DataPath(v.Record().Manifest), nil
+		return onDisk.Volumes.DataPath(v.Record().Manifest), nil
 	}
 	if a.config.Catalog.Snapshot(id) != nil {
 		// Measure the whole directory, because deleting a snapshot also frees the index beside its data.
-		return filepath.Dir(onDisk.SnapshotPath(id)), nil
+		return filepath.Dir(onDisk.Snapshots.Path(id)), nil
 	}
 	return "", fs.ErrNotExist
 }

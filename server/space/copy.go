@@ -44,7 +44,7 @@ func (a *Accountant) copyRequest(from catalog.Source, to *pools.Pool) (capacity.
 		}
 		id, request.Copy, adopted = v.ID, capacity.Amount(a.Usage.Of(v)), v.Record().AdoptedPath != ""
 	} else {
-		used, err := source.SnapshotUsage(from.Snapshot.Record().Snapshot)
+		used, err := source.Snapshots.Usage(from.Snapshot.Record().Snapshot)
 		if err != nil {
 			return request, err
 		}
@@ -75,7 +75,7 @@ func (c *Copy) request(ctx context.Context) (capacity.Request, error) {
 	if err != nil {
 		return request, err
 	}
-	changed, err := onDisk.EstimateSnapshot(ctx, c.from.Volume.Record().Manifest, c.previous)
+	changed, err := onDisk.Snapshots.Estimate(ctx, c.from.Volume.Record().Manifest, c.previous)
 	request.Copy = capacity.Amount{Bytes: min(request.Copy.Bytes, changed.Bytes), Inodes: changed.Inodes}
 	c.used, c.estimate = used, request.Copy
 	return request, err
@@ -91,7 +91,7 @@ func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, p
 	if onDisk, _ := c.to.Online(); api.CodeOf(err) == api.CodeNoSpace && onDisk != nil {
 		// After a crash, a disk's estimate is a full copy until a snapshot succeeds. A pool without space for a full
 		// copy would therefore refuse every snapshot.
-		if err = onDisk.ResyncBands(ctx, from.Volume.Record().Manifest, previous); err == nil {
+		if err = onDisk.Snapshots.ResyncBands(ctx, from.Volume.Record().Manifest, previous); err == nil {
 			err = c.reserveSnapshot(ctx)
 		}
 	}

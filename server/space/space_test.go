@@ -203,7 +203,7 @@ func TestNoMoreIsEvictedWhileSpaceIsSlowToShow(t *testing.T) {
 	}
 	v := a.Catalog.For(a.Ctx).InTrash("oldest")[0]
 	// An open file keeps its blocks, as Lustre does for some seconds.
-	image := Got(os.Open(Got(v.Pool.Online())(t).DataPath(v.Edit().Manifest)))(t)
+	image := Got(os.Open(Got(v.Pool.Online())(t).Volumes.DataPath(v.Edit().Manifest)))(t)
 	defer image.Close()
 	a.CreateUsing("live", 20*MiB, 0)
 	a.Fill("default")

@@ -67,7 +67,7 @@ func (t *Tracker) forgetPool(p *pools.Pool) {
 
 func (t *Tracker) recount(v *catalog.Volume, onDisk *pool.Pool) {
 	manifest := v.Record().Manifest
-	if onDisk.Method(manifest) != pool.ByMeasure {
+	if onDisk.Volumes.Method(manifest) != pool.ByMeasure {
 		return
 	}
 	ctx, cancel := context.WithCancel(v.Pool.Context())
@@ -83,7 +83,7 @@ func (t *Tracker) recount(v *catalog.Volume, onDisk *pool.Pool) {
 	if !started {
 		return
 	}
-	used, err := onDisk.ScanUsage(ctx, manifest)
+	used, err := onDisk.Volumes.ScanUsage(ctx, manifest)
 	t.update(v, func(e *entry, stale bool) bool {
 		if e.walk = nil; err == nil {
 			e.used = used

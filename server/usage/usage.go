@@ -186,11 +186,11 @@ func (t *Tracker) Measure(v *catalog.Volume, onDisk *pool.Pool) error {
 	if r == nil || !record.IsComplete(r.State) {
 		return nil
 	}
-	used, err := onDisk.Usage(r.Manifest)
+	used, err := onDisk.Volumes.Usage(r.Manifest)
 	image := imageEmpty
 	if err == nil && r.Content == api.ContentBlank {
 		var hasData bool
-		if hasData, err = onDisk.HasData(r.Manifest); hasData {
+		if hasData, err = onDisk.Volumes.HasData(r.Manifest); hasData {
 			image = imageHasData
 		}
 	}
@@ -198,7 +198,8 @@ func (t *Tracker) Measure(v *catalog.Volume, onDisk *pool.Pool) error {
 		return err
 	}
 	// A project quota also counts what outside writers write, which can happen at any time.
-	watched := !r.Trashed() && onDisk.HasOutsideWriters(r.Manifest) && onDisk.Method(r.Manifest) == pool.ByQuota
+	watched := !r.Trashed() && onDisk.Info().HasOutsideWriters(r.Manifest) &&
+		onDisk.Volumes.Method(r.Manifest) == pool.ByQuota
 	t.update(v, func(e *entry, _ bool) bool {
 		e.used, e.image = used, max(e.image, image)
 		return watched || before.opens > 0 || before.changes != e.changes || t.now().Sub(e.changedAt) < freeingTime

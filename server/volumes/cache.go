@@ -57,7 +57,7 @@ func withCache(v *catalog.Volume, use func(*writecache.Cache) error) error {
 	if err != nil {
 		return err
 	}
-	return onDisk.WithCache(v.Record().Manifest, use)
+	return onDisk.Volumes.WithCache(v.Record().Manifest, use)
 }
 
 // logOutNode treats a node that a block volume has been unpublished from as logged out, which ends its fault. Without
@@ -73,7 +73,7 @@ func (s *Service) logOutNode(ctx context.Context, v *catalog.Volume, name string
 		if _, grantedAgain := v.Record().Grants.To(api.NodePrefix + name); err != nil || grantedAgain {
 			return err
 		}
-		if err := onDisk.LoadCacheStatus(v.Record().Manifest); err != nil {
+		if err := onDisk.Volumes.LoadCacheStatus(v.Record().Manifest); err != nil {
 			return err
 		}
 		status := v.CacheStatus()
@@ -92,7 +92,7 @@ func (s *Service) LoadCacheStatuses(p *pools.Pool) {
 			continue
 		}
 		if onDisk, err := v.RequireReady(); err == nil {
-			s.Report.Background(ctx, v.Subject(), onDisk.LoadCacheStatus(v.Record().Manifest))
+			s.Report.Background(ctx, v.Subject(), onDisk.Volumes.LoadCacheStatus(v.Record().Manifest))
 		}
 		v.Lock.Unlock()
 	}
@@ -134,7 +134,7 @@ func viewCache(v *catalog.Volume) *api.WriteCache {
 	}
 	switch onDisk, _ := v.Pool.LastOpened(); {
 	case view.Mode == view.InEffect || onDisk == nil:
-	case onDisk.ForcesWritethrough():
+	case onDisk.Volumes.ForcesWritethrough():
 		view.Pending = "this appliance keeps every disk in writethrough mode"
 	case len(status.LoggedIn) > 0:
 		view.Pending = "it starts when these initiators have logged out: " +

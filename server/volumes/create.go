@@ -191,7 +191,7 @@ func (s *Service) commitNew(
 	ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, r record.Volume, checks ...catalog.Check,
 ) error {
 	about := v.SubjectNamed(r.Name)
-	if err := onDisk.CheckStripes(r.Stripes); err != nil {
+	if err := onDisk.Info().CheckStripes(r.Stripes); err != nil {
 		return s.Report.ExplainAt(ctx, about, "stripes", err)
 	}
 	if err := checkTimeMachine(&r, onDisk); err != nil {
@@ -206,7 +206,7 @@ func (s *Service) commitNew(
 		return s.Catalog.For(ctx).Commit(v, r, checks...)
 	}
 	var err error
-	if r.ProjectID, err = onDisk.ClaimProject(r.Type, s.Catalog.HasProject); err != nil {
+	if r.ProjectID, err = onDisk.Projects.Claim(r.Type, s.Catalog.HasProject); err != nil {
 		return err
 	}
 	projectIsFree := func() error {

@@ -153,11 +153,11 @@ func (s *Service) requireFreeID(ctx context.Context, id store.ID) error {
 // requireNotOnPool refuses an ID under which the pool has a volume that the inventory does not know. A failed fill
 // would delete that volume's data.
 func requireNotOnPool(v *catalog.Volume, onDisk *pool.Pool) error {
-	hasData, err := onDisk.HasVolume(v.ID)
+	hasData, err := onDisk.Volumes.IsComplete(v.ID)
 	if err != nil {
 		return err
 	}
-	if _, err := onDisk.LoadManifest(v.ID); !hasData && errors.Is(err, fs.ErrNotExist) {
+	if _, err := onDisk.Volumes.LoadManifest(v.ID); !hasData && errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return api.Errorf(api.CodeAlreadyExists, "pool %q holds a volume with the ID %s, which the inventory does not "+

@@ -126,7 +126,7 @@ func (s *Service) checkGrant(r *record.Volume, onDisk *pool.Pool, grant api.Gran
 	switch {
 	case !known:
 		return nodes.NotFound(name)
-	case grant.Direct && onDisk.LustrePath(r.Manifest) == "":
+	case grant.Direct && onDisk.Volumes.LustrePath(r.Manifest) == "":
 		return api.Errorf(api.CodePrecondition,
 			"volume %q is not a directory on Lustre, so no node can mount it directly; use NFS", r.Name)
 	}

@@ -156,7 +156,7 @@ func (s *Service) setLimits(
 	var used pool.Usage
 	fewerInodes := r.InodeLimit != old.InodeLimit && (r.InodeLimit < old.InodeLimit || old.InodeLimit == 0)
 	if r.SizeBytes < old.SizeBytes || fewerInodes {
-		if used, err = onDisk.ScanUsage(v.Pool.Context(), old.Manifest); err != nil {
+		if used, err = onDisk.Volumes.ScanUsage(v.Pool.Context(), old.Manifest); err != nil {
 			return err
 		}
 	}

@@ -95,8 +95,8 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 	s.Endpoints.describe(r, &view)
 	s.describeSharing(r, &view)
 	if onDisk, _ := v.Pool.LastOpened(); onDisk != nil {
-		view.SizeMethod = api.SizeMethod(onDisk.Method(r.Manifest))
-		if path := onDisk.LustrePath(r.Manifest); path != "" {
+		view.SizeMethod = api.SizeMethod(onDisk.Volumes.Method(r.Manifest))
+		if path := onDisk.Volumes.LustrePath(r.Manifest); path != "" {
 			mount := onDisk.Info().Lustre
 			view.Lustre = &api.LustreFolder{MGS: mount.MGS, FSName: mount.FSName, Path: path}
 		}

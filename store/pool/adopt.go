@@ -59,22 +59,30 @@ type adoptedMount struct {
 
 func (adoptedMount) formatVersion() int { return 1 }
 
-func (p *Pool) noteAdoptedMount(m Manifest) error {
-	if sameFilesystem(m.AdoptedPath, p.info.Path) {
+// adoptedPaths looks after the data of adopted volumes, which lies outside the pool. The pool's guard does not cover
+// that data, so its location is verified before each use.
+type adoptedPaths struct {
+	info       *Info
+	dir        *directory
+	mountTable string // As in [Options].
+}
+
+func (a *adoptedPaths) noteMount(m Manifest) error {
+	if sameFilesystem(m.AdoptedPath, a.info.Path) {
 		return nil
 	}
-	mount, err := findMount(p.options.mountTable, m.AdoptedPath)
+	mount, err := findMount(a.mountTable, m.AdoptedPath)
 	if err != nil {
 		return err
 	}
-	return save(p.record(p.volumeDir(m.ID), adoptedMountName), adoptedMount{mount.Mountpoint})
+	return save(a.dir.record(a.dir.volumeDir(m.ID), adoptedMountName), adoptedMount{mount.Mountpoint})
 }
 
-// verifyAdoptedLocation checks that path, which is a volume's adopted path or its parent, is still the place that was
+// verifyLocation checks that path, which is a volume's adopted path or its parent, is still the place that was
 // adopted: its filesystem is mounted, and no symlink leads elsewhere.
-func (p *Pool) verifyAdoptedLocation(m Manifest, path string) error {
-	if noted, err := load[adoptedMount](p.record(p.volumeDir(m.ID), adoptedMountName)); err == nil {
-		mount, err := findMount(p.options.mountTable, path)
+func (a *adoptedPaths) verifyLocation(m Manifest, path string) error {
+	if noted, err := load[adoptedMount](a.dir.record(a.dir.volumeDir(m.ID), adoptedMountName)); err == nil {
+		mount, err := findMount(a.mountTable, path)
 		if err != nil || !Within(mount.Mountpoint, noted.MountPoint) && Within(path, noted.MountPoint) {
 			return errorf(ErrOffline, "%s is not there; mount %s", m.AdoptedPath, noted.MountPoint)
 		}
@@ -91,15 +99,15 @@ func (p *Pool) verifyAdoptedLocation(m Manifest, path string) error {
 
 // capabilitiesFor returns the capabilities of the filesystem that holds a volume's data. It fails if that is not
 // mounted.
-func (p *Pool) capabilitiesFor(m Manifest) (store.Capabilities, error) {
+func (a *adoptedPaths) capabilitiesFor(m Manifest) (store.Capabilities, error) {
 	if m.AdoptedPath == "" {
-		return p.info.Capabilities, nil
+		return a.info.Capabilities, nil
 	}
-	if err := p.verifyAdoptedLocation(m, m.AdoptedPath); err != nil {
+	if err := a.verifyLocation(m, m.AdoptedPath); err != nil {
 		return store.Capabilities{}, err
 	}
-	if sameFilesystem(m.AdoptedPath, p.info.Path) {
-		return p.info.Capabilities, nil
+	if sameFilesystem(m.AdoptedPath, a.info.Path) {
+		return a.info.Capabilities, nil
 	}
 	return foreignCapabilities(m.AdoptedPath)
 }

@@ -20,8 +20,8 @@ const bandNotesName = "bands"
 // worth the pool's reserve.
 type bandNotes struct{ record Record }
 
-func (p *Pool) bandNotes(dataDir string) bandNotes {
-	return bandNotes{p.record(dataDir, bandNotesName)}
+func (d *directory) bandNotes(dataDir string) bandNotes {
+	return bandNotes{d.record(dataDir, bandNotesName)}
 }
 
 func (n bandNotes) Load() ([]byte, error) {
@@ -30,7 +30,7 @@ func (n bandNotes) Load() ([]byte, error) {
 }
 
 func (n bandNotes) Save(data []byte) error {
-	if err := n.record.pool.step("write " + bandNotesName); err != nil {
+	if err := n.record.dir.guard.step("write " + bandNotesName); err != nil {
 		return err
 	}
 	return writeSynced(n.record.path, data)
@@ -47,13 +47,14 @@ type trackedImage struct {
 
 // trackBands starts to track the changes of a disk that has just been opened.
 func (o *Opened) trackBands(m Manifest, image openContent) trackedImage {
-	p := o.pool()
+	vs := o.volumes()
 	o.tracker = snapshot.Track(o.Disk, snapshot.TrackerOptions{
-		OutsideWriters: p.HasOutsideWriters(m), Notes: p.bandNotes(filepath.Join(p.volumeDir(m.ID), dataName)),
+		OutsideWriters: vs.info.HasOutsideWriters(m),
+		Notes:          vs.dir.bandNotes(filepath.Join(vs.dir.volumeDir(m.ID), dataName)),
 	})
 	return trackedImage{image, o.tracker, func(err error) {
-		if o.pool().Err() == nil && !disk.IsFull(err) {
-			p.fault(m.ID, fmt.Errorf("save the list of changed bands: %w", err))
+		if o.volumes().guard.Err() == nil && !disk.IsFull(err) {
+			vs.fault(m.ID, fmt.Errorf("save the list of changed bands: %w", err))
 		}
 	}}
 }
@@ -65,15 +66,15 @@ func (image trackedImage) Close() error {
 	return image.openContent.Close()
 }
 
-// OpenDiskSnapshot opens a complete snapshot of a block volume for reading. There is nothing to close.
-func (p *Pool) OpenDiskSnapshot(s Snapshot) (*snapshot.Disk, error) {
-	if err := p.Err(); err != nil {
+// OpenDisk opens a complete snapshot of a block volume for reading. There is nothing to close.
+func (ss *Snapshots) OpenDisk(s Snapshot) (*snapshot.Disk, error) {
+	if err := ss.guard.Err(); err != nil {
 		return nil, err
 	}
 	if s.Type != Block {
 		return nil, errorf(ErrUnsuitable, "snapshot %q is not of a block volume", s.Name)
 	}
-	opened, err := snapshot.OpenDisk(p.SnapshotPath(s.ID), s.ID)
+	opened, err := snapshot.OpenDisk(ss.Path(s.ID), s.ID)
 	switch {
 	case errors.Is(err, snapshot.ErrNewer):
 		return nil, errorf(ErrNewer, "%w", err)
@@ -84,26 +85,26 @@ func (p *Pool) OpenDiskSnapshot(s Snapshot) (*snapshot.Disk, error) {
 }
 
 // previousDisk returns nil for a snapshot that can't be read, so that it does not prevent new ones.
-func (p *Pool) previousDisk(previous *Snapshot) *snapshot.Disk {
+func (ss *Snapshots) previousDisk(previous *Snapshot) *snapshot.Disk {
 	if previous == nil {
 		return nil
 	}
-	opened, _ := p.OpenDiskSnapshot(*previous)
+	opened, _ := ss.OpenDisk(*previous)
 	return opened
 }
 
-// ResyncBands makes [Pool.EstimateSnapshot] exact again for a disk whose changes are unknown, as after a crash. It
+// ResyncBands makes [Snapshots.Estimate] exact again for a disk whose changes are unknown, as after a crash. It
 // then reads all the disk's data. No snapshot of the volume may begin meanwhile. It does nothing for a file volume.
-func (p *Pool) ResyncBands(ctx context.Context, m Manifest, previous *Snapshot) error {
-	ctx, cancel := p.during(ctx)
+func (ss *Snapshots) ResyncBands(ctx context.Context, m Manifest, previous *Snapshot) error {
+	ctx, cancel := ss.guard.during(ctx)
 	defer cancel()
-	previous, unpin := p.pinPrevious(m, previous)
+	previous, unpin := ss.pinPrevious(m, previous)
 	defer unpin()
-	base := p.previousDisk(previous)
+	base := ss.previousDisk(previous)
 	if base == nil {
 		return nil
 	}
-	opened, err := p.Acquire(m)
+	opened, err := ss.volumes.Acquire(m)
 	if err != nil {
 		return err
 	}
@@ -114,13 +115,12 @@ func (p *Pool) ResyncBands(ctx context.Context, m Manifest, previous *Snapshot) 
 // snapshotStripes returns the pool's default layout, because a band is too small to gain from more stripes.
 func (blockDriver) snapshotStripes(Manifest) lustre.Stripes { return lustre.Stripes{} }
 
-func (blockDriver) prepareSnapshot(j *Job, m Manifest, dataDir string, previous *Snapshot) error {
-	p := j.to
-	opened, err := p.Acquire(m)
+func (blockDriver) prepareSnapshot(j *Job, ss *Snapshots, m Manifest, dataDir string, previous *Snapshot) error {
+	opened, err := ss.volumes.Acquire(m)
 	if err != nil {
 		return err
 	}
-	capture, err := opened.tracker.Prepare(dataDir, p.previousDisk(previous))
+	capture, err := opened.tracker.Prepare(dataDir, ss.previousDisk(previous))
 	if err != nil {
 		opened.Release()
 		return err
@@ -137,13 +137,13 @@ func (blockDriver) prepareSnapshot(j *Job, m Manifest, dataDir string, previous 
 	return nil
 }
 
-func (blockDriver) estimateSnapshot(ctx context.Context, p *Pool, m Manifest, previous *Snapshot) (Usage, error) {
-	opened, err := p.Acquire(m)
+func (blockDriver) estimateSnapshot(ctx context.Context, ss *Snapshots, m Manifest, previous *Snapshot) (Usage, error) {
+	opened, err := ss.volumes.Acquire(m)
 	if err != nil {
 		return Usage{}, err
 	}
 	defer opened.Release()
-	usage, err := opened.tracker.Estimate(ctx, p.previousDisk(previous))
+	usage, err := opened.tracker.Estimate(ctx, ss.previousDisk(previous))
 	return Usage(usage), err
 }
 
@@ -159,8 +159,10 @@ func (s progressSink) Apply(ctx context.Context, change snapshot.Change) error {
 }
 
 // beginImageFromSnapshot prepares to rebuild a snapshot in the empty image of volume m.
-func beginImageFromSnapshot(j *Job, from Snapshot, m Manifest, image *os.File) (func(context.Context) error, error) {
-	source, err := j.from.OpenDiskSnapshot(from)
+func beginImageFromSnapshot(
+	j *Job, from Source, to *Volumes, m Manifest, image *os.File,
+) (func(context.Context) error, error) {
+	source, err := from.snapshots.OpenDisk(*from.snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -170,9 +172,9 @@ func beginImageFromSnapshot(j *Job, from Snapshot, m Manifest, image *os.File) (
 			return err
 		}
 		j.report(source.Size())
-		if err := growImage(image, m.SizeBytes); err != nil || j.to.HasOutsideWriters(m) {
+		if err := growImage(image, m.SizeBytes); err != nil || to.info.HasOutsideWriters(m) {
 			return err
 		}
-		return source.NoteCopy(image, j.to.bandNotes(filepath.Dir(image.Name())))
+		return source.NoteCopy(image, to.dir.bandNotes(filepath.Dir(image.Name())))
 	}, nil
 }

@@ -28,9 +28,9 @@ type benchDisk struct {
 func newBenchDisk(b *testing.B, dir string, dataBytes int64) *benchDisk {
 	d := &benchDisk{B: b, pool: add(b, Options{Path: dir}), volume: newManifest(Block)}
 	d.volume.SizeBytes = 1024 * gib
-	must(b, d.pool.Create(d.volume))
+	must(b, d.pool.Volumes.Create(d.volume))
 	var err error
-	d.opened, err = d.pool.Acquire(d.volume)
+	d.opened, err = d.pool.Volumes.Acquire(d.volume)
 	must(b, err)
 	b.Cleanup(d.opened.Release)
 	d.write(1, 0, dataBytes)
@@ -49,12 +49,12 @@ func (d *benchDisk) write(value byte, offset, length int64) {
 func (d *benchDisk) snapshot() (took time.Duration, newBytes int64) {
 	must(d, d.opened.Disk.Flush())
 	s, began := newSnapshot(d.volume), time.Now()
-	_, estimateErr := d.pool.EstimateSnapshot(d.Context(), d.volume, d.previous)
-	job, err := d.pool.PrepareSnapshot(d.volume, s, d.previous)
+	_, estimateErr := d.pool.Snapshots.Estimate(d.Context(), d.volume, d.previous)
+	job, err := d.pool.Snapshots.Prepare(d.volume, s, d.previous)
 	must(d, errors.Join(estimateErr, err))
 	must(d, run(d, job, FixTogether(d.Context(), job)))
 	took, d.previous = time.Since(began), &s
-	dir := d.pool.SnapshotPath(s.ID)
+	dir := d.pool.Snapshots.Path(s.ID)
 	for _, name := range append(names(d, dir), ".") {
 		var stat unix.Stat_t
 		if must(d, unix.Lstat(dir+"/"+name, &stat)); stat.Nlink == 1 || name == "." {

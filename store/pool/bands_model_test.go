@@ -157,7 +157,7 @@ func newDiskModel(t *testing.T, dir string, seed uint64, adopted bool) *diskMode
 		must(t, errors.Join(os.WriteFile(m.volume.AdoptedPath, nil, 0o600),
 			os.Truncate(m.volume.AdoptedPath, m.volume.SizeBytes)))
 	}
-	must(t, m.pool.Create(m.volume))
+	must(t, m.pool.Volumes.Create(m.volume))
 	var err error
 	m.replica, err = os.Create(filepath.Join(dir, "replica.img"))
 	must(t, err)
@@ -183,7 +183,7 @@ func (m *diskModel) run(steps int) {
 func (m *diskModel) disk() *disk.Disk {
 	if m.opened == nil {
 		var err error
-		m.opened, err = m.pool.Acquire(m.volume)
+		m.opened, err = m.pool.Volumes.Acquire(m.volume)
 		must(m, err)
 	}
 	return m.opened.Disk
@@ -198,7 +198,7 @@ func (m *diskModel) close() {
 
 func (m *diskModel) crash() {
 	m.change()
-	m.pool.stop(errors.New("a crash"))
+	m.pool.guard.stop(errors.New("a crash"))
 	m.close()
 	m.pool = reopen(m, m.pool)
 }
@@ -210,14 +210,14 @@ func (m *diskModel) crashInSnapshot() {
 	bands := m.random.IntN(8)
 	if _, err := job.Run(m.Context(), func(done, total int64) {
 		if bands--; bands < 0 || done == total {
-			m.pool.stop(errors.New("a crash"))
+			m.pool.guard.stop(errors.New("a crash"))
 		}
 	}); err == nil {
 		m.Fatal("the snapshot outlived the crash")
 	}
 	m.close()
 	m.pool = reopen(m, m.pool)
-	must(m, m.pool.RemoveSnapshot(s.ID))
+	must(m, m.pool.Snapshots.Remove(s.ID))
 }
 
 // resync finds out after a crash how the disk differs from any of its snapshots.
@@ -226,7 +226,8 @@ func (m *diskModel) resync() {
 		m.crash()
 		m.change()
 		m.latest = nil
-		must(m, m.pool.ResyncBands(m.Context(), m.volume, &m.snapshots[m.random.IntN(len(m.snapshots))].Snapshot))
+		previous := &m.snapshots[m.random.IntN(len(m.snapshots))].Snapshot
+		must(m, m.pool.Snapshots.ResyncBands(m.Context(), m.volume, previous))
 	}
 }
 
@@ -280,7 +281,7 @@ func (m *diskModel) change() {
 // writeOutside writes as another program would. That may do so at any time to an adopted image, and may hide it. It
 // may write to any other image only while that is closed.
 func (m *diskModel) writeOutside() {
-	path := m.pool.DataPath(m.volume)
+	path := m.pool.Volumes.DataPath(m.volume)
 	if m.volume.AdoptedPath == "" {
 		m.close()
 	}
@@ -298,7 +299,7 @@ func (m *diskModel) writeOutside() {
 func (m *diskModel) resize() {
 	m.volume.SizeBytes += (1 + m.random.Int64N(bandBytes/2/sectorBytes)) * sectorBytes
 	m.state.sizeBytes = m.volume.SizeBytes
-	must(m, m.pool.Resize(m.volume))
+	must(m, m.pool.Volumes.Resize(m.volume))
 }
 
 func (m *diskModel) restore() {
@@ -307,9 +308,10 @@ func (m *diskModel) restore() {
 	}
 	m.close()
 	s := m.snapshots[m.random.IntN(len(m.snapshots))]
-	must(m, errors.Join(m.pool.Restore(m.Context(), m.volume, s.Snapshot, nil), m.pool.CleanUpRestore(m.volume)))
+	must(m, errors.Join(m.pool.Restore(m.Context(), m.volume, s.Snapshot, nil),
+		m.pool.Volumes.CleanUpRestore(m.volume)))
 	m.state.sectors, m.latest, m.touched = maps.Clone(s.state.sectors), &s.Snapshot, map[int64]bool{}
-	m.state.requireImage(m.T, "the restored disk", m.pool.DataPath(m.volume))
+	m.state.requireImage(m.T, "the restored disk", m.pool.Volumes.DataPath(m.volume))
 }
 
 // begin fixes the point in time of a snapshot. Its previous one is usually the latest.
@@ -318,7 +320,7 @@ func (m *diskModel) begin() (s modelSnapshot, job *Job, previous *Snapshot) {
 	if len(m.snapshots) > 0 && (previous == nil || m.random.IntN(8) == 0) {
 		previous = new(m.snapshots[m.random.IntN(len(m.snapshots))].Snapshot)
 	}
-	job, err := m.pool.PrepareSnapshot(m.volume, s.Snapshot, previous)
+	job, err := m.pool.Snapshots.Prepare(m.volume, s.Snapshot, previous)
 	must(m, err)
 	must(m, FixTogether(m.Context(), job))
 	return s, job, previous
@@ -374,7 +376,7 @@ func (m *diskModel) failSnapshot() {
 	ctx, cancel := context.WithCancel(m.Context())
 	defer cancel()
 	bands := m.random.IntN(8)
-	m.pool.options.Step = func(name string) error {
+	m.pool.guard.testStep = func(name string) error {
 		if name == "rename incoming to data" {
 			m.latest = nil // The disk's versions are now those of the failed snapshot.
 			return unix.EIO
@@ -388,10 +390,10 @@ func (m *diskModel) failSnapshot() {
 			cancel()
 		}
 	})
-	if m.pool.options.Step = nil; err == nil {
+	if m.pool.guard.testStep = nil; err == nil {
 		m.Fatal("the snapshot did not fail")
 	}
-	must(m, m.pool.RemoveSnapshot(s.ID))
+	must(m, m.pool.Snapshots.Remove(s.ID))
 }
 
 func (m *diskModel) deleteSnapshot() {
@@ -402,13 +404,13 @@ func (m *diskModel) deleteSnapshot() {
 	if m.latest != nil && m.latest.ID == m.snapshots[i].ID {
 		m.latest = nil
 	}
-	must(m, m.pool.RemoveSnapshot(m.snapshots[i].ID))
+	must(m, m.pool.Snapshots.Remove(m.snapshots[i].ID))
 	m.snapshots = slices.Delete(m.snapshots, i, i+1)
 	m.verify(m.snapshots[i%len(m.snapshots)])
 }
 
 func (m *diskModel) open(s Snapshot) *snapshot.Disk {
-	opened, err := m.pool.OpenDiskSnapshot(s)
+	opened, err := m.pool.Snapshots.OpenDisk(s)
 	must(m, err)
 	return opened
 }

@@ -23,11 +23,11 @@ const imageSlackBytes = 2 << 30
 // blockDriver stores a volume as one sparse raw image.
 type blockDriver struct{}
 
-func (blockDriver) contentPath(dataDir string) string { return filepath.Join(dataDir, imageName) }
-func (blockDriver) dataMode() fs.FileMode             { return privateDirMode }
-func (blockDriver) validate(Manifest) error           { return nil }
-func (blockDriver) usesProject(pool Info) bool        { return pool.Lustre != nil }
-func (blockDriver) sizeMethod(*Pool, Manifest) Method { return ByImage }
+func (blockDriver) contentPath(dataDir string) string    { return filepath.Join(dataDir, imageName) }
+func (blockDriver) dataMode() fs.FileMode                { return privateDirMode }
+func (blockDriver) validate(Manifest) error              { return nil }
+func (blockDriver) usesProject(pool Info) bool           { return pool.Lustre != nil }
+func (blockDriver) sizeMethod(*Volumes, Manifest) Method { return ByImage }
 
 // storedSize trusts a longer image, because a resize grows the image before it saves the manifest.
 func (blockDriver) storedSize(m Manifest, image fs.FileInfo) int64 {
@@ -47,11 +47,11 @@ func (blockDriver) initialize(dataDir string, m Manifest) error {
 }
 
 func (blockDriver) open(o *Opened, m Manifest, capabilities store.Capabilities) (_ openContent, err error) {
-	p := o.pool()
+	vs := o.volumes()
 	o.Reservations = MovableRecord{o, reservationsName}
 	o.Cache, err = writecache.Open(disk.Options{
-		Path: p.DataPath(m), Capabilities: capabilities, Lease: p.lease, WaitForSpace: p.spaceWaiter(m.ID),
-		OnFault: func(err error) { p.fault(m.ID, err) },
+		Path: vs.DataPath(m), Capabilities: capabilities, Lease: vs.guard.lease, WaitForSpace: vs.spaceWaiter(m.ID),
+		OnFault: func(err error) { vs.fault(m.ID, err) },
 	}, o.cacheOptions(m))
 	if err != nil {
 		return nil, err
@@ -60,24 +60,24 @@ func (blockDriver) open(o *Opened, m Manifest, capabilities store.Capabilities) 
 	return o.trackBands(m, openImage{o.Disk, o.Cache}), nil
 }
 
-func (blockDriver) resize(p *Pool, m Manifest) error {
-	opened, err := p.Acquire(m)
+func (blockDriver) resize(vs *Volumes, m Manifest) error {
+	opened, err := vs.Acquire(m)
 	if err != nil {
 		return err
 	}
 	defer opened.Release()
-	if err := p.step("grow the image"); err != nil {
+	if err := vs.guard.step("grow the image"); err != nil {
 		return err
 	}
 	return explainTooLarge(opened.Disk.Grow(m.SizeBytes))
 }
 
-func (blockDriver) beginCopy(j *Job, from Source, dataDir string, m Manifest) error {
+func (blockDriver) beginCopy(j *Job, from Source, to *Volumes, dataDir string, m Manifest) error {
 	image, err := createImage(dataDir)
 	if err != nil {
 		return err
 	}
-	copyData, err := beginImageData(j, from, m, image)
+	copyData, err := beginImageData(j, from, to, m, image)
 	if err != nil {
 		return errors.Join(err, image.Close())
 	}
@@ -91,11 +91,13 @@ func (blockDriver) beginCopy(j *Job, from Source, dataDir string, m Manifest) er
 	return nil
 }
 
-func beginImageData(j *Job, from Source, m Manifest, image *os.File) (func(context.Context) error, error) {
+func beginImageData(
+	j *Job, from Source, to *Volumes, m Manifest, image *os.File,
+) (func(context.Context) error, error) {
 	if from.snapshot != nil {
-		return beginImageFromSnapshot(j, *from.snapshot, m, image)
+		return beginImageFromSnapshot(j, from, to, m, image)
 	}
-	opened, err := from.pool.Acquire(*from.volume)
+	opened, err := from.volumes.Acquire(*from.volume)
 	if err != nil {
 		return nil, err
 	}

@@ -14,14 +14,14 @@ import (
 // diskMover moves a disk that stays open, so that its sessions, reservations and write cache go on unchanged.
 type diskMover struct {
 	opened      *Opened
-	from, to    *Pool
+	from, to    *Volumes
 	copy        *disk.Disk
 	mirror      *mirror.Mirror
 	copiedBytes int64
 	stored      bool // The copy has its final name.
 }
 
-func (d blockDriver) beginMove(from *Opened, to *Pool, dataDir string, target Manifest) (mover, error) {
+func (d blockDriver) beginMove(from *Opened, to *Volumes, dataDir string, target Manifest) (mover, error) {
 	if err := d.initialize(dataDir, target); err != nil {
 		return nil, err
 	}
@@ -29,12 +29,14 @@ func (d blockDriver) beginMove(from *Opened, to *Pool, dataDir string, target Ma
 		return nil, err
 	}
 	copy, err := disk.Open(disk.Options{
-		Path: d.contentPath(dataDir), Capabilities: to.info.Capabilities, Lease: to.lease,
+		Path: d.contentPath(dataDir), Capabilities: to.info.Capabilities, Lease: to.guard.lease,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &diskMover{opened: from, from: from.pool(), to: to, copy: copy, mirror: mirror.Start(from.Disk, copy)}, nil
+	return &diskMover{
+		opened: from, from: from.volumes(), to: to, copy: copy, mirror: mirror.Start(from.Disk, copy),
+	}, nil
 }
 
 func (m *diskMover) close() {
@@ -66,9 +68,9 @@ func (m *diskMover) switchOver(ctx context.Context, target Manifest, commit func
 		return err
 	}
 	o := m.opened
-	source, destination := m.from.lock(o.id), m.to.lock(o.id)
-	defer m.from.unlockSlot(o.id, source)
-	defer m.to.unlockSlot(o.id, destination)
+	source, destination := m.from.slots.lock(o.id), m.to.slots.lock(o.id)
+	defer m.from.slots.unlock(o.id, source)
+	defer m.to.slots.unlock(o.id, destination)
 	o.recordsMu.Lock()
 	defer o.recordsMu.Unlock()
 	if err := m.copyRecords(); err != nil {
@@ -85,7 +87,7 @@ func (m *diskMover) switchOver(ctx context.Context, target Manifest, commit func
 	if err != nil {
 		return err
 	}
-	o.tracker.Relocate(m.to.bandNotes(filepath.Join(m.to.volumeDir(o.id), dataName)))
+	o.tracker.Relocate(m.to.dir.bandNotes(filepath.Join(m.to.dir.volumeDir(o.id), dataName)))
 	if err := o.Disk.ReplaceImage(m.copy); err != nil {
 		o.Disk.Stop(err) // Its initiators reconnect, and the disk is then opened in its new pool.
 	}
@@ -96,9 +98,9 @@ func (m *diskMover) switchOver(ctx context.Context, target Manifest, commit func
 // store gives the copy its final name before writes pause. The marker still hides it.
 func (m *diskMover) store(target Manifest) error {
 	if m.stored {
-		return m.to.enforceQuota(target)
+		return m.to.projects.enforceQuota(target)
 	}
-	err := m.to.commitVolume(target, Usage{})
+	err := m.to.commit(target, Usage{})
 	m.stored = err == nil
 	return err
 }
@@ -107,9 +109,9 @@ func (m *diskMover) store(target Manifest) error {
 func (m *diskMover) copyRecords() error {
 	for _, name := range []string{reservationsName, writeCacheName} {
 		record := MovableRecord{m.opened, name}
-		data, err := record.in(m.from).Load()
+		data, err := record.in(m.from.dir).Load()
 		if err == nil && data != nil {
-			err = record.in(m.to).Save(data)
+			err = record.in(m.to.dir).Save(data)
 		}
 		if err != nil {
 			return err
@@ -124,19 +126,13 @@ func (m *diskMover) rehome(source, destination *slot, target Manifest) {
 	source.refs, destination.refs = 0, refs
 	source.opened.Store(nil)
 	destination.opened.Store(o)
-	m.from.addUsers(source, -refs)
-	m.to.addUsers(destination, refs)
+	m.from.slots.addUsers(source, -refs)
+	m.to.slots.addUsers(destination, refs)
 	o.home.Store(&home{m.to, destination})
 
 	m.to.caches.set(o.id, m.from.CacheStatus(target))
 	m.from.caches.set(o.id, writecache.Status{})
-	if err := m.to.Err(); err != nil { // An earlier Stop has missed this disk.
+	if err := m.to.guard.Err(); err != nil { // An earlier Stop has missed this disk.
 		o.content.Stop(err)
 	}
-}
-
-func (p *Pool) addUsers(s *slot, count int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s.users += count
 }

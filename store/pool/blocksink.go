@@ -12,8 +12,8 @@ import (
 	"stowage.dev/stowage/store/snapshot"
 )
 
-func (blockDriver) openSnapshot(_ context.Context, p *Pool, s Snapshot) (snapshot.Point, error) {
-	opened, err := p.OpenDiskSnapshot(s)
+func (blockDriver) openSnapshot(_ context.Context, ss *Snapshots, s Snapshot) (snapshot.Point, error) {
+	opened, err := ss.OpenDisk(s)
 	if err != nil {
 		return nil, err
 	}
@@ -25,10 +25,12 @@ type bandSink struct{ *snapshot.DiskSink }
 func (s bandSink) Usage() Usage { return Usage(s.DiskSink.Usage()) }
 func (bandSink) Close() error   { return nil }
 
-func (blockDriver) snapshotSink(_ context.Context, p *Pool, dataDir string, base *Snapshot) (_ contentSink, err error) {
+func (blockDriver) snapshotSink(
+	_ context.Context, ss *Snapshots, dataDir string, base *Snapshot,
+) (_ contentSink, err error) {
 	var opened *snapshot.Disk
 	if base != nil {
-		if opened, err = p.OpenDiskSnapshot(*base); err != nil {
+		if opened, err = ss.OpenDisk(*base); err != nil {
 			return nil, err
 		}
 	}
@@ -44,9 +46,9 @@ type volumeImageSink struct {
 	used   Usage
 }
 
-func (blockDriver) volumeSink(p *Pool, dataDir string, m Manifest) (contentSink, error) {
+func (blockDriver) volumeSink(vs *Volumes, dataDir string, m Manifest) (contentSink, error) {
 	// The tracker does not see these writes, so the next snapshot must compare the data.
-	if err := p.bandNotes(dataDir).Remove(); err != nil {
+	if err := vs.dir.bandNotes(dataDir).Remove(); err != nil {
 		return nil, err
 	}
 	image, err := os.OpenFile(filepath.Join(dataDir, imageName), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, privateMode)

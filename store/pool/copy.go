@@ -13,21 +13,27 @@ import (
 
 // Source is the volume or snapshot that a copy reads. A volume may be in use.
 type Source struct {
-	pool     *Pool
-	volume   *Manifest
-	snapshot *Snapshot
+	guard *guard // Of the source's pool.
+
+	// One of these two pairs is set.
+	volumes   *Volumes
+	volume    *Manifest
+	snapshots *Snapshots
+	snapshot  *Snapshot
 }
 
-// VolumeSource returns a volume of this pool as a source.
-func (p *Pool) VolumeSource(m Manifest) Source { return Source{pool: p, volume: &m} }
+// Source returns a volume of this pool as a source.
+func (vs *Volumes) Source(m Manifest) Source { return Source{guard: vs.guard, volumes: vs, volume: &m} }
 
-// SnapshotSource returns a snapshot of this pool as a source. The snapshot must not be removed during the copy.
-func (p *Pool) SnapshotSource(s Snapshot) Source { return Source{pool: p, snapshot: &s} }
+// Source returns a snapshot of this pool as a source. The snapshot must not be removed during the copy.
+func (ss *Snapshots) Source(s Snapshot) Source {
+	return Source{guard: ss.guard, snapshots: ss, snapshot: &s}
+}
 
 // Job is a copy that has been prepared. It keeps its source volume open until Run returns, so Run must always be
 // called, even if only with a canceled context.
 type Job struct {
-	from, to   *Pool
+	from, to   *guard // Of the source's pool and the target's.
 	totalBytes int64
 	doneBytes  atomic.Int64
 	progress   atomic.Pointer[func(done, total int64)]
@@ -85,33 +91,34 @@ func (j *Job) report(doneBytes int64) {
 
 // BeginClone begins to copy a source to the new volume m, and captures the source as it is now. The source may be in
 // any pool, but must have m's type and must not be larger. If an earlier attempt completed the copy, the job keeps it.
-// [Pool.Remove] undoes it.
-func (p *Pool) BeginClone(m Manifest, from Source) (*Job, error) {
-	dir, complete, err := p.beginVolume(m)
+// [Volumes.Remove] undoes it.
+func (vs *Volumes) BeginClone(m Manifest, from Source) (*Job, error) {
+	dir, complete, err := vs.begin(m)
 	if err != nil {
 		return nil, err
 	}
 	if complete {
-		fill := func(context.Context) (Usage, error) { return p.Usage(m) }
-		return &Job{from: p, to: p, fill: fill, commit: func(Usage) error { return durable.SyncDir(dir) }}, nil
+		fill := func(context.Context) (Usage, error) { return vs.Usage(m) }
+		commit := func(Usage) error { return durable.SyncDir(dir) }
+		return &Job{from: vs.guard, to: vs.guard, fill: fill, commit: commit}, nil
 	}
-	return p.begin(from, dir, m, func(used Usage) error { return p.commitVolume(m, used) })
+	return vs.beginCopy(from, dir, m, func(used Usage) error { return vs.commit(m, used) })
 }
 
-// begin starts a copy into the incoming directory of dir, which gets the type, project and stripes of shape.
-func (p *Pool) begin(from Source, dir string, shape Manifest, commit func(Usage) error) (*Job, error) {
-	if err := from.pool.ready(); err != nil {
+// beginCopy starts a copy into the incoming directory of dir, which gets the type, project and stripes of shape.
+func (vs *Volumes) beginCopy(from Source, dir string, shape Manifest, commit func(Usage) error) (*Job, error) {
+	if err := from.guard.ready(); err != nil {
 		return nil, err
 	}
-	incoming, err := p.makeIncoming(dir, shape)
+	incoming, err := vs.makeIncoming(dir, shape)
 	if err != nil {
 		return nil, err
 	}
-	if err := p.step("copy"); err != nil {
+	if err := vs.guard.step("copy"); err != nil {
 		return nil, err
 	}
-	j := &Job{from: from.pool, to: p, commit: commit}
-	if err := drivers[shape.Type].beginCopy(j, from, incoming, shape); err != nil {
+	j := &Job{from: from.guard, to: vs.guard, commit: commit}
+	if err := drivers[shape.Type].beginCopy(j, from, vs, incoming, shape); err != nil {
 		return nil, err
 	}
 	return j, nil

@@ -14,29 +14,30 @@ func TestAClonePreservesItsPointInTimeAndOutlivesItsSource(t *testing.T) {
 		m := create(t, p, kind)
 		put(t, p, m, "one")
 		s := newSnapshot(m)
-		snapshotJob, err := p.BeginSnapshot(m, s)
+		snapshotJob, err := p.Snapshots.Begin(m, s)
 		must(t, err)
 		put(t, p, m, "two")
 		live, late := newManifest(kind), newManifest(kind)
 		live.SizeBytes *= 2
-		liveJob, err := other.BeginClone(live, p.VolumeSource(m))
+		liveJob, err := other.Volumes.BeginClone(live, p.Volumes.Source(m))
 		must(t, err)
 		put(t, p, m, "end")
-		wantError(t, p.Remove(m), ErrInUse, "a copy")
-		must(t, errors.Join(run(t, snapshotJob, nil), run(t, liveJob, nil), p.Remove(m)))
+		wantError(t, p.Volumes.Remove(m), ErrInUse, "a copy")
+		must(t, errors.Join(run(t, snapshotJob, nil), run(t, liveJob, nil), p.Volumes.Remove(m)))
 
-		job, err := other.BeginClone(late, p.SnapshotSource(s))
+		job, err := other.Volumes.BeginClone(late, p.Snapshots.Source(s))
 		must(t, err)
 		var done, total int64
 		used, err := job.Run(t.Context(), func(doneBytes, totalBytes int64) { done, total = doneBytes, totalBytes })
-		must(t, errors.Join(err, p.RemoveSnapshot(s.ID)))
+		must(t, errors.Join(err, p.Snapshots.Remove(s.ID)))
 		if done == 0 || done != total || used.Bytes == 0 || used.Bytes >= mib {
 			t.Errorf("progress %d of %d, using %+v", done, total, used)
 		}
 		if get(t, other, late) != "one" || get(t, other, live) != "two" {
 			t.Errorf("the clones hold %q and %q", get(t, other, late), get(t, other, live))
 		}
-		if info, err := os.Stat(other.DataPath(live)); err != nil || kind == Block && info.Size() != live.SizeBytes {
+		if info, err := os.Stat(other.Volumes.DataPath(live)); err != nil ||
+			kind == Block && info.Size() != live.SizeBytes {
 			t.Errorf("the larger clone: %v, %v", info, err)
 		}
 	})
@@ -47,14 +48,15 @@ func TestACancelledCopyIsIncomplete(t *testing.T) {
 		p := add(t, Options{})
 		m := create(t, p, kind)
 		put(t, p, m, "one")
-		job, err := p.BeginSnapshot(m, newSnapshot(m))
+		job, err := p.Snapshots.Begin(m, newSnapshot(m))
 		must(t, err)
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
 		_, err = job.Run(ctx, nil)
 		wantError(t, err, context.Canceled, "")
-		if contents := scan(t, p); len(contents.Snapshots) != 0 || len(contents.Problems) != 1 || len(p.slots) != 0 {
-			t.Errorf("found %+v, with %d volumes open", contents, len(p.slots))
+		if contents := scan(t, p); len(contents.Snapshots) != 0 || len(contents.Problems) != 1 ||
+			len(p.slots.byID) != 0 {
+			t.Errorf("found %+v, with %d volumes open", contents, len(p.slots.byID))
 		}
 	})
 }
@@ -66,9 +68,9 @@ func sweep(t *testing.T, before func(*Pool) (change func(*Pool) error, after fun
 	for crashAt := 0; crashAt < 100; crashAt++ {
 		change, after := before(p)
 		steps := 0
-		p.options.Step = func(name string) error {
+		p.guard.testStep = func(name string) error {
 			if steps++; steps > crashAt {
-				p.stop(errors.New("a crash before " + name))
+				p.guard.stop(errors.New("a crash before " + name))
 			}
 			return nil
 		}
@@ -104,15 +106,15 @@ func TestCreateAndRemoveAfterACrashAtAnyStep(t *testing.T) {
 	eachType(t, func(t *testing.T, kind Type) {
 		sweep(t, func(*Pool) (func(*Pool) error, func(*Pool)) {
 			m := newManifest(kind)
-			return func(p *Pool) error { return errors.Join(p.Create(m), p.Remove(m)) }, func(p *Pool) {
+			return func(p *Pool) error { return errors.Join(p.Volumes.Create(m), p.Volumes.Remove(m)) }, func(p *Pool) {
 				if !isRecoverable(t, p, m) {
-					must(t, p.Create(m))
+					must(t, p.Volumes.Create(m))
 				}
 				put(t, p, m, "yes")
-				if must(t, p.Create(m)); get(t, p, m) != "yes" {
+				if must(t, p.Volumes.Create(m)); get(t, p, m) != "yes" {
 					t.Error("repeating the create lost data")
 				}
-				must(t, p.Remove(m))
+				must(t, p.Volumes.Remove(m))
 				requireEmpty(t, p)
 			}
 		})
@@ -128,12 +130,12 @@ func TestSnapshotAndCloneAfterACrashAtAnyStep(t *testing.T) {
 			s := newSnapshot(m)
 			copyBoth := func(p *Pool) error {
 				if contents, _ := p.Scan(); len(contents.Snapshots) == 0 {
-					job, err := p.BeginSnapshot(m, s)
+					job, err := p.Snapshots.Begin(m, s)
 					if err := run(t, job, err); err != nil {
 						return err
 					}
 				}
-				job, err := p.BeginClone(clone, p.SnapshotSource(s))
+				job, err := p.Volumes.BeginClone(clone, p.Snapshots.Source(s))
 				return run(t, job, err)
 			}
 			return copyBoth, func(p *Pool) {
@@ -143,7 +145,7 @@ func TestSnapshotAndCloneAfterACrashAtAnyStep(t *testing.T) {
 				if get(t, p, clone) != "yes" {
 					t.Error("the clone is incomplete")
 				}
-				must(t, errors.Join(p.Remove(m), p.Remove(clone), p.RemoveSnapshot(s.ID)))
+				must(t, errors.Join(p.Volumes.Remove(m), p.Volumes.Remove(clone), p.Snapshots.Remove(s.ID)))
 				requireEmpty(t, p)
 			}
 		})
@@ -163,17 +165,17 @@ func TestRestoreIsAllOrNothingAfterACrashAtAnyStep(t *testing.T) {
 				if !isRecoverable(t, p, m) {
 					t.Error("recovery would lose the volume")
 				}
-				restored, err := p.Restored(m)
-				must(t, errors.Join(err, p.CleanUpRestore(m)))
+				restored, err := p.Volumes.Restored(m)
+				must(t, errors.Join(err, p.Volumes.CleanUpRestore(m)))
 				outcomes[restored]++
 				if got := get(t, p, m); got != map[bool]string{true: "old", false: "new"}[restored] {
 					t.Errorf("restored %v, and it holds %q", restored, got)
 				}
-				left := names(t, p.volumeDir(m.ID))
+				left := names(t, p.dir.volumeDir(m.ID))
 				if slices.Contains(left, incomingName) || slices.Contains(left, outgoingName) {
 					t.Errorf("left behind: %v", left)
 				}
-				must(t, errors.Join(p.Remove(m), p.RemoveSnapshot(s.ID)))
+				must(t, errors.Join(p.Volumes.Remove(m), p.Snapshots.Remove(s.ID)))
 			}
 		})
 		if outcomes[true] < 2 || outcomes[false] < 2 {
@@ -186,7 +188,7 @@ func TestRestoreRefusesAnOpenVolume(t *testing.T) {
 	p := add(t, Options{})
 	m := create(t, p, Block)
 	s := takeSnapshot(t, p, m)
-	opened, err := p.Acquire(m)
+	opened, err := p.Volumes.Acquire(m)
 	must(t, err)
 	defer opened.Release()
 	wantError(t, p.Restore(t.Context(), m, s, nil), ErrInUse, "is open")

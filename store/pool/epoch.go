@@ -3,6 +3,7 @@ package pool
 import (
 	"errors"
 	"io/fs"
+	"sync/atomic"
 	"time"
 
 	"stowage.dev/stowage/store/disk"
@@ -21,24 +22,31 @@ type Epoch struct {
 
 func (Epoch) formatVersion() int { return 1 }
 
-// Epoch returns the pool's current epoch. It does no I/O.
-func (p *Pool) Epoch() Epoch { return *p.epoch.Load() }
-
-// BeginEpoch durably starts an epoch whose number is above both the pool's and atLeast. Every other inventory that
-// knows the pool is out of date from then on. Calls must not overlap.
-func (p *Pool) BeginEpoch(atLeast int64) error {
-	if err := p.ready(); err != nil {
-		return err
-	}
-	return p.saveEpoch(max(p.Epoch().Number, atLeast) + 1)
+// Epochs holds the pool's current [Epoch], and its record in the pool.
+type Epochs struct {
+	guard   *guard
+	dir     *directory
+	current atomic.Pointer[Epoch]
 }
 
-// openEpoch reads the epoch, and starts the next one if the pool is being taken over. The caller holds the lock.
-func (p *Pool) openEpoch() error {
-	if err := p.upgradeMarker(); err != nil {
+// Current returns the pool's current epoch. It does no I/O.
+func (e *Epochs) Current() Epoch { return *e.current.Load() }
+
+// Begin durably starts an epoch whose number is above both the pool's and atLeast. Every other inventory that
+// knows the pool is out of date from then on. Calls must not overlap.
+func (e *Epochs) Begin(atLeast int64) error {
+	if err := e.guard.ready(); err != nil {
 		return err
 	}
-	epoch, err := load[Epoch](p.record(p.info.Path, epochName))
+	return e.save(max(e.Current().Number, atLeast) + 1)
+}
+
+// open reads the epoch, and starts the next one if the pool is being taken over. The caller holds the lock.
+func (e *Epochs) open(takenOver bool) error {
+	if err := e.dir.upgradeMarker(); err != nil {
+		return err
+	}
+	epoch, err := load[Epoch](e.dir.record(e.dir.root, epochName))
 	// A lost epoch must not keep the pool closed: the manifests' generations still reveal an outdated inventory.
 	missing := errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrDamaged)
 	if missing {
@@ -46,24 +54,24 @@ func (p *Pool) openEpoch() error {
 	} else if err != nil {
 		return err
 	}
-	p.epoch.Store(&epoch)
+	e.current.Store(&epoch)
 	switch {
-	case p.info.TakenOver:
-		return p.saveEpoch(epoch.Number + 1)
+	case takenOver:
+		return e.save(epoch.Number + 1)
 	case missing:
 		// A full pool must open, or nothing could be deleted from it.
-		if err := p.saveEpoch(FirstEpoch); !disk.IsFull(err) {
+		if err := e.save(FirstEpoch); !disk.IsFull(err) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *Pool) saveEpoch(number int64) error {
+func (e *Epochs) save(number int64) error {
 	epoch := Epoch{Number: number, BeganAt: time.Now().UTC()}
-	if err := save(p.record(p.info.Path, epochName), epoch); err != nil {
+	if err := save(e.dir.record(e.dir.root, epochName), epoch); err != nil {
 		return err
 	}
-	p.epoch.Store(&epoch)
+	e.current.Store(&epoch)
 	return nil
 }

@@ -21,7 +21,7 @@ func (fileDriver) usesProject(Info) bool                      { return true }
 func (fileDriver) initialize(string, Manifest) error          { return nil }
 
 // resize has nothing to do, because a file volume's size is only a limit.
-func (fileDriver) resize(*Pool, Manifest) error { return nil }
+func (fileDriver) resize(*Volumes, Manifest) error { return nil }
 
 func (fileDriver) validate(m Manifest) error {
 	if len(m.HandleKey) == 0 {
@@ -34,62 +34,62 @@ func (fileDriver) projectLimit(m Manifest) quota.Amount {
 	return quota.Amount{Bytes: m.SizeBytes, Inodes: m.InodeLimit}
 }
 
-func (fileDriver) sizeMethod(p *Pool, m Manifest) Method {
+func (fileDriver) sizeMethod(vs *Volumes, m Manifest) Method {
 	switch {
-	case m.ProjectID != 0 && p.info.Capabilities.ProjectQuota && !p.isUntagged(m.ID):
+	case m.ProjectID != 0 && vs.info.Capabilities.ProjectQuota && !vs.projects.isUntagged(m.ID):
 		return ByQuota
-	case p.HasOutsideWriters(m):
+	case vs.info.HasOutsideWriters(m):
 		return ByMeasure
 	}
 	return ByCounting
 }
 
 func (fileDriver) open(o *Opened, m Manifest, capabilities store.Capabilities) (_ openContent, err error) {
-	o.Tree, err = openTree(o.pool(), m, capabilities)
+	o.Tree, err = openTree(o.volumes(), m, capabilities)
 	return openDirectory{o.Tree}, err
 }
 
-func openTree(p *Pool, m Manifest, capabilities store.Capabilities) (*tree.Tree, error) {
-	if err := p.checkTag(m); err != nil {
+func openTree(vs *Volumes, m Manifest, capabilities store.Capabilities) (*tree.Tree, error) {
+	if err := vs.projects.checkTag(m); err != nil {
 		return nil, err
 	}
-	record, count := p.usageRecord(m), p.Method(m) != ByQuota
+	record, count := vs.usageRecord(m), vs.Method(m) != ByQuota
 	if !count {
 		// The volume may have been resized while quotas were off. And a saved count would be out of date if they were
 		// turned off again.
-		if err := errors.Join(p.enforceQuota(m), record.remove()); err != nil {
+		if err := errors.Join(vs.projects.enforceQuota(m), record.remove()); err != nil {
 			return nil, err
 		}
 	}
 	return tree.Open(tree.Options{
-		ID: m.ID, Directory: p.DataPath(m), Key: m.HandleKey, Capabilities: capabilities, Lease: p.lease,
-		Limits: limitsOf(m), Count: count, OutsideWriters: p.HasOutsideWriters(m), Record: record,
+		ID: m.ID, Directory: vs.DataPath(m), Key: m.HandleKey, Capabilities: capabilities, Lease: vs.guard.lease,
+		Limits: limitsOf(m), Count: count, OutsideWriters: vs.info.HasOutsideWriters(m), Record: record,
 		// An adopted directory may be on any filesystem.
-		LazyBlockCount: p.info.hasLazyBlockCount() || m.AdoptedPath != "",
-		WaitForSpace:   p.spaceWaiter(m.ID),
-		OnFault:        func(err error) { p.fault(m.ID, err) },
+		LazyBlockCount: vs.info.hasLazyBlockCount() || m.AdoptedPath != "",
+		WaitForSpace:   vs.spaceWaiter(m.ID),
+		OnFault:        func(err error) { vs.fault(m.ID, err) },
 	})
 }
 
 type openDirectory struct{ *tree.Tree }
 
-func (d openDirectory) apply(p *Pool, m Manifest) {
+func (d openDirectory) apply(vs *Volumes, m Manifest) {
 	d.SetLimits(limitsOf(m))
-	d.SetOutsideWriters(p.HasOutsideWriters(m))
+	d.SetOutsideWriters(vs.info.HasOutsideWriters(m))
 }
 
 func limitsOf(m Manifest) tree.Limits { return tree.Limits{Bytes: m.SizeBytes, Inodes: m.InodeLimit} }
 
-func (fileDriver) beginCopy(j *Job, from Source, dataDir string, _ Manifest) error {
-	options := tree.CopyOptions{Reflink: j.to.info.Capabilities.Reflink, Progress: j.report}
+func (fileDriver) beginCopy(j *Job, from Source, to *Volumes, dataDir string, _ Manifest) error {
+	options := tree.CopyOptions{Reflink: to.info.Capabilities.Reflink, Progress: j.report}
 	if from.snapshot != nil {
 		j.totalBytes = from.snapshot.UsedBytes
 		j.fill = func(ctx context.Context) (Usage, error) {
-			return tree.Copy(ctx, from.pool.SnapshotPath(from.snapshot.ID), dataDir, options)
+			return tree.Copy(ctx, from.snapshots.Path(from.snapshot.ID), dataDir, options)
 		}
 		return nil
 	}
-	if err := prepareTreeCopy(j, *from.volume, dataDir, options); err != nil {
+	if err := prepareTreeCopy(j, from.volumes, *from.volume, dataDir, options); err != nil {
 		return err
 	}
 	return FixTogether(context.Background(), j)
@@ -99,8 +99,8 @@ func (fileDriver) beginCopy(j *Job, from Source, dataDir string, _ Manifest) err
 func (fileDriver) snapshotStripes(m Manifest) lustre.Stripes { return m.Stripes }
 
 // prepareTreeCopy prepares j to copy a volume that may be in use.
-func prepareTreeCopy(j *Job, m Manifest, dataDir string, options tree.CopyOptions) error {
-	opened, err := j.from.Acquire(m)
+func prepareTreeCopy(j *Job, from *Volumes, m Manifest, dataDir string, options tree.CopyOptions) error {
+	opened, err := from.Acquire(m)
 	if err != nil {
 		return err
 	}

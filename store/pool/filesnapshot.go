@@ -17,15 +17,15 @@ const fileIndexName = "index"
 
 func indexBeside(dataDir string) string { return filepath.Join(filepath.Dir(dataDir), fileIndexName) }
 
-func (p *Pool) openFileSnapshot(ctx context.Context, s Snapshot) (*tree.Stored, error) {
-	ctx, cancel := p.during(ctx)
+func (ss *Snapshots) openTree(ctx context.Context, s Snapshot) (*tree.Stored, error) {
+	ctx, cancel := ss.guard.during(ctx)
 	defer cancel()
-	dataDir := p.SnapshotPath(s.ID)
+	dataDir := ss.Path(s.ID)
 	stored, err := tree.OpenStored(ctx, dataDir, indexBeside(dataDir), s.ID)
 	if err == nil {
 		// A removal deletes the manifest first. So if the manifest is still there, no part of the snapshot was missing
 		// above.
-		_, err = p.scanSnapshot(s.ID)
+		_, err = ss.scan(s.ID)
 	}
 	switch {
 	case errors.Is(err, snapshot.ErrNewer):
@@ -38,8 +38,8 @@ func (p *Pool) openFileSnapshot(ctx context.Context, s Snapshot) (*tree.Stored, 
 	return stored, nil
 }
 
-func (fileDriver) openSnapshot(ctx context.Context, p *Pool, s Snapshot) (snapshot.Point, error) {
-	stored, err := p.openFileSnapshot(ctx, s)
+func (fileDriver) openSnapshot(ctx context.Context, ss *Snapshots, s Snapshot) (snapshot.Point, error) {
+	stored, err := ss.openTree(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -47,36 +47,36 @@ func (fileDriver) openSnapshot(ctx context.Context, p *Pool, s Snapshot) (snapsh
 }
 
 // historyOf leaves out a previous snapshot that can't be read, so that it does not prevent new ones.
-func (p *Pool) historyOf(ctx context.Context, m Manifest, previous *Snapshot) tree.History {
-	history := tree.History{Epoch: p.timestampEpochOf(m)}
+func (ss *Snapshots) historyOf(ctx context.Context, m Manifest, previous *Snapshot) tree.History {
+	history := tree.History{Epoch: ss.volumes.timestamps.of(m)}
 	if previous != nil {
-		history.Previous, _ = p.openFileSnapshot(ctx, *previous)
+		history.Previous, _ = ss.openTree(ctx, *previous)
 	}
 	return history
 }
 
-func (fileDriver) prepareSnapshot(j *Job, m Manifest, dataDir string, previous *Snapshot) error {
-	p, history := j.to, new(tree.History)
-	options := tree.CopyOptions{Reflink: p.info.Capabilities.Reflink, Progress: j.report, History: history}
-	if err := prepareTreeCopy(j, m, dataDir, options); err != nil {
+func (fileDriver) prepareSnapshot(j *Job, ss *Snapshots, m Manifest, dataDir string, previous *Snapshot) error {
+	history := new(tree.History)
+	options := tree.CopyOptions{Reflink: ss.volumes.info.Capabilities.Reflink, Progress: j.report, History: history}
+	if err := prepareTreeCopy(j, ss.volumes, m, dataDir, options); err != nil {
 		return err
 	}
 	// Reading the previous index takes time, so it is left to the job, which can be canceled.
 	copyTree := j.fill
 	j.fill = func(ctx context.Context) (Usage, error) {
-		*history = p.historyOf(ctx, m, previous)
+		*history = ss.historyOf(ctx, m, previous)
 		history.IndexPath = indexBeside(dataDir)
 		return copyTree(ctx)
 	}
 	return nil
 }
 
-func (fileDriver) estimateSnapshot(ctx context.Context, p *Pool, m Manifest, previous *Snapshot) (Usage, error) {
-	history := p.historyOf(ctx, m, previous)
+func (fileDriver) estimateSnapshot(ctx context.Context, ss *Snapshots, m Manifest, previous *Snapshot) (Usage, error) {
+	history := ss.historyOf(ctx, m, previous)
 	if history.Previous == nil {
-		return p.Usage(m)
+		return ss.volumes.Usage(m)
 	}
-	opened, err := p.Acquire(m)
+	opened, err := ss.volumes.Acquire(m)
 	if err != nil {
 		return Usage{}, err
 	}
@@ -84,18 +84,20 @@ func (fileDriver) estimateSnapshot(ctx context.Context, p *Pool, m Manifest, pre
 	return opened.Tree.EstimateSnapshot(ctx, history)
 }
 
-func (fileDriver) snapshotSink(ctx context.Context, p *Pool, dataDir string, base *Snapshot) (contentSink, error) {
+func (fileDriver) snapshotSink(
+	ctx context.Context, ss *Snapshots, dataDir string, base *Snapshot,
+) (contentSink, error) {
 	var err error
 	options := tree.SinkOptions{IndexPath: indexBeside(dataDir)}
 	if base != nil {
-		if options.Base, err = p.openFileSnapshot(ctx, *base); err != nil {
+		if options.Base, err = ss.openTree(ctx, *base); err != nil {
 			return nil, err
 		}
 	}
 	return tree.NewSink(dataDir, options)
 }
 
-func (fileDriver) volumeSink(_ *Pool, dataDir string, m Manifest) (contentSink, error) {
+func (fileDriver) volumeSink(_ *Volumes, dataDir string, m Manifest) (contentSink, error) {
 	digest := sha256.Sum256(append([]byte("staging"), m.HandleKey...))
 	return tree.NewSink(dataDir, tree.SinkOptions{Staging: fmt.Sprintf(".staging-%x", digest[:16])})
 }

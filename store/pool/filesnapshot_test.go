@@ -18,7 +18,7 @@ import (
 func takeNext(t testing.TB, p *Pool, m Manifest, previous *Snapshot) Snapshot {
 	t.Helper()
 	s := newSnapshot(m)
-	job, err := p.PrepareSnapshot(m, s, previous)
+	job, err := p.Snapshots.Prepare(m, s, previous)
 	must(t, err)
 	must(t, run(t, job, FixTogether(t.Context(), job)))
 	return s
@@ -26,7 +26,7 @@ func takeNext(t testing.TB, p *Pool, m Manifest, previous *Snapshot) Snapshot {
 
 // unsharedBytes returns the space that a snapshot of a file volume does not share with another.
 func unsharedBytes(t testing.TB, p *Pool, s Snapshot) (total int64) {
-	must(t, filepath.WalkDir(p.snapshotDir(s.ID), func(path string, entry fs.DirEntry, err error) error {
+	must(t, filepath.WalkDir(p.dir.snapshotDir(s.ID), func(path string, entry fs.DirEntry, err error) error {
 		var stat unix.Stat_t
 		if err = errors.Join(err, unix.Lstat(path, &stat)); err == nil && (entry.IsDir() || stat.Nlink == 1) {
 			total += stat.Blocks * unix.S_BLKSIZE
@@ -45,7 +45,7 @@ func TestTimestampsAreTrustedUntilACrashOrUntilTheClockIsSetBack(t *testing.T) {
 	await.Until(t, "the ctime is old enough to be trusted", func() bool { return time.Since(written) > time.Second/4 })
 	first := takeNext(t, p, m, nil)
 	// This stands for a write that has left no trace in the timestamps: the two files now differ in their data alone.
-	path := filepath.Join(p.SnapshotPath(first.ID), "file")
+	path := filepath.Join(p.Snapshots.Path(first.ID), "file")
 	info, err := os.Stat(path)
 	must(t, errors.Join(err, os.WriteFile(path, []byte("old"), 0)))
 	must(t, os.Chtimes(path, time.Time{}, info.ModTime()))
@@ -59,9 +59,9 @@ func TestTimestampsAreTrustedUntilACrashOrUntilTheClockIsSetBack(t *testing.T) {
 	if got := readBack(t, p, takeNext(t, p, m, &first)); got != "one" {
 		t.Errorf("after a crash the snapshot holds %q", got)
 	}
-	epoch := p.timestampEpochOf(m)
+	epoch := p.timestamps.of(m)
 	p.timestamps.offset += time.Hour
-	if p.timestampEpochOf(m) == epoch {
+	if p.timestamps.of(m) == epoch {
 		t.Error("the epoch has outlasted a clock that was set back by an hour")
 	}
 }
@@ -70,19 +70,19 @@ func TestARestoredFileVolumeSharesWithItsSnapshotsButIsNotLinkedToThem(t *testin
 	t.Parallel()
 	p := add(t, Options{})
 	m := create(t, p, File)
-	must(t, os.WriteFile(filepath.Join(p.DataPath(m), "large"), bytes.Repeat([]byte{1}, mib), 0o600))
+	must(t, os.WriteFile(filepath.Join(p.Volumes.DataPath(m), "large"), bytes.Repeat([]byte{1}, mib), 0o600))
 	put(t, p, m, "one")
 	first := takeNext(t, p, m, nil)
-	must(t, errors.Join(p.Restore(t.Context(), m, first, nil), p.CleanUpRestore(m)))
+	must(t, errors.Join(p.Restore(t.Context(), m, first, nil), p.Volumes.CleanUpRestore(m)))
 	put(t, p, m, "two")
-	estimate, err := p.EstimateSnapshot(t.Context(), m, &first)
+	estimate, err := p.Snapshots.Estimate(t.Context(), m, &first)
 	must(t, err)
 	next := takeNext(t, p, m, &first)
 	if copied := unsharedBytes(t, p, next); copied > mib/8 || estimate.Bytes > mib/8 || estimate.Inodes != 2 {
 		t.Errorf("%d bytes were copied, after an estimate of %+v", copied, estimate)
 	}
 	old := readBack(t, p, first)
-	must(t, p.RemoveSnapshot(first.ID))
+	must(t, p.Snapshots.Remove(first.ID))
 	if got := readBack(t, p, next); old != "one" || got != "two" {
 		t.Errorf("the snapshots hold %q and %q", old, got)
 	}
@@ -94,18 +94,18 @@ func BenchmarkSecondFileSnapshot(b *testing.B) {
 	const files, filesPerDir, fileBytes = 100_000, 100, 16 << 10
 	p, m := add(b, Options{}), newManifest(File)
 	m.SizeBytes, m.InodeLimit = 4*gib, 2*files
-	must(b, p.Create(m))
+	must(b, p.Volumes.Create(m))
 	write := func(every, length int, value byte) {
 		data := bytes.Repeat([]byte{value}, length)
 		for i := 0; i < files; i += every {
-			dir := filepath.Join(p.DataPath(m), fmt.Sprint("dir", i/filesPerDir))
+			dir := filepath.Join(p.Volumes.DataPath(m), fmt.Sprint("dir", i/filesPerDir))
 			must(b, os.MkdirAll(dir, 0o755))
 			file, err := os.OpenFile(filepath.Join(dir, fmt.Sprint("file", i)), os.O_WRONLY|os.O_CREATE, 0o644)
 			must(b, err)
 			_, err = file.Write(data)
 			must(b, errors.Join(err, file.Close()))
 		}
-		must(b, unix.Syncfs(int(p.marker.Fd())))
+		must(b, unix.Syncfs(int(p.guard.marker.Fd())))
 	}
 	var previous *Snapshot
 	measure := func(name string) int64 {
@@ -120,7 +120,7 @@ func BenchmarkSecondFileSnapshot(b *testing.B) {
 
 	write(100, fileBytes, 2)
 	began := time.Now()
-	estimate, err := p.EstimateSnapshot(b.Context(), m, previous)
+	estimate, err := p.Snapshots.Estimate(b.Context(), m, previous)
 	must(b, err)
 	b.ReportMetric(time.Since(began).Seconds(), "estimate-s")
 	b.ReportMetric(100*float64(estimate.Bytes)/firstBytes, "estimate-space-%")

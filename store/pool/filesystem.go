@@ -64,6 +64,29 @@ func (i Info) hasLazyBlockCount() bool { return i.IsShared() || i.Filesystem == 
 // HasOutsideWriters reports whether programs other than the gateways may write to a volume, so that its contents
 // and usage can change while no client has it open. On a shared filesystem that is true of every file volume,
 // since a native client needs no grant. It does no I/O.
-func (p *Pool) HasOutsideWriters(m Manifest) bool {
-	return m.OutsideWriters || m.AdoptedPath != "" || m.Type == File && p.info.IsShared()
+func (i Info) HasOutsideWriters(m Manifest) bool {
+	return m.OutsideWriters || m.AdoptedPath != "" || m.Type == File && i.IsShared()
+}
+
+// locksAreShared reports whether every user of the filesystem sees this machine's locks.
+func (i Info) locksAreShared() bool { return i.Lustre == nil || i.Lustre.SharedLocks }
+
+// CheckStripes refuses a Lustre layout that the pool does not support. It does no I/O.
+func (i Info) CheckStripes(stripes lustre.Stripes) error {
+	if stripes != (lustre.Stripes{}) && i.Lustre == nil {
+		return errorf(ErrUnsuitable, "stripes need Lustre, and %s is on %s; leave them out or choose another pool",
+			i.Path, i.Filesystem)
+	}
+	if err := stripes.Validate(); err != nil {
+		return errorf(ErrUnsuitable, "%w", err)
+	}
+	return nil
+}
+
+// FitStripes returns the layout that a volume has after a move to this pool. Only Lustre keeps one.
+func (i Info) FitStripes(stripes lustre.Stripes) lustre.Stripes {
+	if i.Lustre == nil {
+		return lustre.Stripes{}
+	}
+	return stripes
 }

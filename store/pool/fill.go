@@ -14,8 +14,8 @@ import (
 // Progress receives how far a copy has come.
 type Progress = func(doneBytes, totalBytes int64)
 
-// Filler creates volume m in a pool with its data, all or nothing, and returns the space that it takes. [Pool.Remove]
-// undoes it.
+// Filler creates volume m in a pool with its data, all or nothing, and returns the space that it takes.
+// [Volumes.Remove] undoes it.
 type Filler func(ctx context.Context, p *Pool, m Manifest, progress Progress) (Usage, error)
 
 // ToSink returns a Filler for a volume of either type. The function write sends the sink all of the data, as changes
@@ -23,9 +23,9 @@ type Filler func(ctx context.Context, p *Pool, m Manifest, progress Progress) (U
 // Commit.
 func ToSink(write func(ctx context.Context, sink snapshot.Sink, progress Progress) error) Filler {
 	return func(ctx context.Context, p *Pool, m Manifest, progress Progress) (Usage, error) {
-		ctx, cancel := p.during(ctx)
+		ctx, cancel := p.guard.during(ctx)
 		defer cancel()
-		receiver, err := p.ReceiveVolume(m)
+		receiver, err := p.Volumes.Receive(m)
 		if err != nil {
 			return Usage{}, err
 		}
@@ -56,15 +56,15 @@ func ToDirectory(write func(ctx context.Context, dir string, progress Progress) 
 		if m.Type != File || m.AdoptedPath != "" {
 			return Usage{}, errorf(ErrUnsuitable, "volume %q is not a directory of the pool", m.Name)
 		}
-		ctx, cancel := p.during(ctx)
+		ctx, cancel := p.guard.during(ctx)
 		defer cancel()
-		dir, complete, err := p.beginVolume(m)
+		dir, complete, err := p.Volumes.begin(m)
 		if err != nil {
 			return Usage{}, err
 		} else if complete {
 			return Usage{}, errorf(ErrExists, "volume %q already has its data", m.Name)
 		}
-		incoming, err := p.makeIncoming(dir, m)
+		incoming, err := p.Volumes.makeIncoming(dir, m)
 		if err != nil {
 			return Usage{}, err
 		}
@@ -83,6 +83,6 @@ func ToDirectory(write func(ctx context.Context, dir string, progress Progress) 
 		if err != nil {
 			return Usage{}, err
 		}
-		return used, p.commitVolume(m, used)
+		return used, p.Volumes.commit(m, used)
 	}
 }

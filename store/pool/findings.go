@@ -64,31 +64,31 @@ func newFinding(check string, passed bool, good, bad, remedy string) Finding {
 	return Finding{Check: check, Summary: bad, Remedy: remedy}
 }
 
-func (p *Pool) findings(found probed) []Finding {
+func (i Info) findings(found probed) []Finding {
 	const elsewhere = "stowage pool add NAME DIRECTORY && stowage pool set-default NAME"
-	kind := p.info.Filesystem
+	kind := i.Filesystem
 	findings := []Finding{
-		newFinding(CheckSystemDisk, !sameFilesystem(p.info.Path, "/"), "it is not on the system's disk",
+		newFinding(CheckSystemDisk, !sameFilesystem(i.Path, "/"), "it is not on the system's disk",
 			"it is on the system's own disk, which its volumes could fill; add a pool on another", elsewhere),
 		newFinding(checkDurable, kind != "tmpfs" && kind != "ramfs" && kind != "overlay", "its filesystem is "+kind,
 			"it is on "+kind+", so a reboot or the end of the container erases it; add a pool on a disk", elsewhere),
 	}
-	if p.info.Lustre != nil {
-		findings = append(findings, p.lustreFindings(found)...)
+	if i.Lustre != nil {
+		findings = append(findings, i.lustreFindings(found)...)
 	}
 	return findings
 }
 
-func (p *Pool) lustreFindings(found probed) []Finding {
-	name, mountPoint := p.info.Lustre.FSName, ShellWord(p.mount.Mountpoint)
+func (i Info) lustreFindings(found probed) []Finding {
+	name, mountPoint := i.Lustre.FSName, ShellWord(i.mount.Mountpoint)
 	remount := fmt.Sprintf("umount %s && mount -t lustre -o flock,user_xattr %s %[1]s",
-		mountPoint, ShellWord(p.mount.Source))
+		mountPoint, ShellWord(i.mount.Source))
 	projectsRemedy := "install Lustre's client tools, and try `lfs quota -p 1 " + mountPoint + "`"
 	if os.Geteuid() != 0 {
 		projectsRemedy = "run the appliance as root, as `systemctl start stowage` does"
 	}
 	findings := []Finding{
-		newFinding("lustre-locks", p.info.Lustre.SharedLocks, "locks are seen by all clients",
+		newFinding("lustre-locks", i.Lustre.SharedLocks, "locks are seen by all clients",
 			"it is mounted with localflock or noflock, so other clients don't see its locks "+
 				"and no appliance can take it over", remount),
 		newFinding("lustre-xattrs", found.Xattrs, "extended attributes are on",

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"stowage.dev/stowage/store"
@@ -20,32 +19,39 @@ type savedGroup struct {
 
 func (savedGroup) formatVersion() int { return 1 }
 
-func (p *Pool) groupsDir() string { return filepath.Join(p.info.Path, groupsDirName) }
+// Groups holds the pool's copies of the groups of clients, so that a volume's grants can be rebuilt from the pool
+// alone.
+type Groups struct {
+	guard *guard
+	dir   *directory
+}
 
-// SaveGroup stores the copy of a group of clients, or with nil removes it. Calls must not overlap.
-func (p *Pool) SaveGroup(id store.ID, group json.RawMessage) error {
-	if err := p.ready(); err != nil {
+func (g *Groups) path() string { return g.dir.path(groupsDirName) }
+
+// Save stores the copy of a group of clients, or with nil removes it. Calls must not overlap.
+func (g *Groups) Save(id store.ID, group json.RawMessage) error {
+	if err := g.guard.ready(); err != nil {
 		return err
 	}
-	record := p.record(p.groupsDir(), id.String()+".json")
+	record := g.dir.record(g.path(), id.String()+".json")
 	if group == nil {
 		return record.remove()
 	}
-	if err := durable.MkdirAll(p.groupsDir(), 0o700); err != nil {
+	if err := durable.MkdirAll(g.path(), 0o700); err != nil {
 		return err
 	}
 	return save(record, savedGroup{group})
 }
 
-// LoadGroups returns the copies of groups that can be read, and an error for the others.
-func (p *Pool) LoadGroups() (groups []json.RawMessage, err error) {
-	entries, err := os.ReadDir(p.groupsDir())
+// Load returns the copies of groups that can be read, and an error for the others.
+func (g *Groups) Load() (groups []json.RawMessage, err error) {
+	entries, err := os.ReadDir(g.path())
 	errs := []error{ignoreMissing(err)}
 	for _, entry := range entries {
 		if !strings.HasSuffix(entry.Name(), ".json") {
 			continue
 		}
-		saved, err := load[savedGroup](p.record(p.groupsDir(), entry.Name()))
+		saved, err := load[savedGroup](g.dir.record(g.path(), entry.Name()))
 		if errs = append(errs, err); err == nil {
 			groups = append(groups, saved.Group)
 		}

@@ -12,29 +12,29 @@ import (
 // Check verifies that the pool is still mounted, writable and owned by this process, and stops it if not. It blocks
 // for as long as a client's I/O would, so a caller that times it can detect a pool that hangs.
 func (p *Pool) Check() error {
-	if err := p.ready(); err != nil {
+	if err := p.guard.ready(); err != nil {
 		return err
 	}
-	p.waitWhileFrozen()
-	p.waitForDevice()
+	p.dir.waitWhileFrozen()
+	p.dir.waitForDevice()
 	p.refillReserve()
 	return nil
 }
 
 // CheckData verifies that a volume's image or directory is where its manifest says. It opens nothing.
-func (p *Pool) CheckData(m Manifest) error {
-	if err := p.Err(); err != nil {
+func (vs *Volumes) CheckData(m Manifest) error {
+	if err := vs.guard.Err(); err != nil {
 		return err
 	}
-	if err := p.requireNotHidden(m); err != nil {
+	if err := vs.moveMarkers.requireNotHidden(m); err != nil {
 		return err
 	}
-	path := p.volumeDir(m.ID) // An adopted path outlives its volume.
+	path := vs.dir.volumeDir(m.ID) // An adopted path outlives its volume.
 	_, err := os.Lstat(path)
 	if err == nil && m.AdoptedPath != "" {
-		path, err = m.AdoptedPath, p.verifyAdoptedLocation(m, m.AdoptedPath)
+		path, err = m.AdoptedPath, vs.adopted.verifyLocation(m, m.AdoptedPath)
 	} else if err == nil {
-		path = p.DataPath(m)
+		path = vs.DataPath(m)
 		_, err = os.Lstat(path)
 	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
@@ -45,11 +45,11 @@ func (p *Pool) CheckData(m Manifest) error {
 
 // waitWhileFrozen blocks while the filesystem is frozen, without writing to it. The kernel takes write access to a
 // filesystem before it looks up the name that rmdir is given. The call then fails, since the marker is a file.
-func (p *Pool) waitWhileFrozen() { _ = unix.Rmdir(p.path(markerName)) }
+func (d *directory) waitWhileFrozen() { _ = unix.Rmdir(d.path(markerName)) }
 
 // WaitWhileAdoptedPathIsFrozen is waitWhileFrozen for an adopted volume, which may be on another filesystem than its
 // pool. It returns at once for any other volume.
-func (p *Pool) WaitWhileAdoptedPathIsFrozen(m Manifest) {
+func (vs *Volumes) WaitWhileAdoptedPathIsFrozen(m Manifest) {
 	if m.AdoptedPath == "" {
 		return
 	}
@@ -62,8 +62,8 @@ func (p *Pool) WaitWhileAdoptedPathIsFrozen(m Manifest) {
 
 // waitForDevice blocks while the storage under the filesystem does not answer, by reading the marker past the page
 // cache. Only the wait matters: some filesystems refuse O_DIRECT, and a volume's own I/O reports a failing disk.
-func (p *Pool) waitForDevice() {
-	file, err := os.OpenFile(p.path(markerName), os.O_RDONLY|unix.O_DIRECT|unix.O_NOFOLLOW, 0)
+func (d *directory) waitForDevice() {
+	file, err := os.OpenFile(d.path(markerName), os.O_RDONLY|unix.O_DIRECT|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return
 	}

@@ -60,7 +60,7 @@ func TestCheckBlocksWhileTheDeviceDoesNotAnswer(t *testing.T) {
 	// A loop device stalls on its first write after the filesystem that holds its image has been frozen.
 	outer := mountExt4(t, t.TempDir(), "128M")
 	p := add(t, Options{Path: mountExt4(t, outer, "64M")})
-	file, err := os.Create(p.path("data"))
+	file, err := os.Create(p.dir.path("data"))
 	must(t, err)
 	defer file.Close()
 	thaw, synced := freeze(t, outer), make(chan error, 1)

@@ -84,7 +84,7 @@ func newSnapshot(m Manifest) Snapshot {
 func create(t testing.TB, p *Pool, kind Type) Manifest {
 	t.Helper()
 	m := newManifest(kind)
-	must(t, p.Create(m))
+	must(t, p.Volumes.Create(m))
 	return m
 }
 
@@ -98,7 +98,7 @@ func run(t testing.TB, job *Job, err error) error {
 func takeSnapshot(t testing.TB, p *Pool, m Manifest) Snapshot {
 	t.Helper()
 	s := newSnapshot(m)
-	job, err := p.BeginSnapshot(m, s)
+	job, err := p.Snapshots.Begin(m, s)
 	must(t, run(t, job, err))
 	return s
 }
@@ -106,7 +106,7 @@ func takeSnapshot(t testing.TB, p *Pool, m Manifest) Snapshot {
 // put writes three letters to a volume as a gateway would.
 func put(t testing.TB, p *Pool, m Manifest, text string) {
 	t.Helper()
-	opened, err := p.Acquire(m)
+	opened, err := p.Volumes.Acquire(m)
 	must(t, err)
 	defer opened.Release()
 	if m.Type == Block {
@@ -125,7 +125,7 @@ func put(t testing.TB, p *Pool, m Manifest, text string) {
 // get reads what put wrote, directly from the pool's files.
 func get(t testing.TB, p *Pool, m Manifest) string {
 	t.Helper()
-	path := p.DataPath(m)
+	path := p.Volumes.DataPath(m)
 	if m.Type == File {
 		path = filepath.Join(path, "file")
 	}

@@ -16,15 +16,15 @@ func ToImage(write func(ctx context.Context, image *os.File, progress Progress) 
 		if m.Type != Block || m.AdoptedPath != "" {
 			return Usage{}, errorf(ErrUnsuitable, "volume %q is not an image in the pool", m.Name)
 		}
-		ctx, cancel := p.during(ctx)
+		ctx, cancel := p.guard.during(ctx)
 		defer cancel()
-		dir, complete, err := p.beginVolume(m)
+		dir, complete, err := p.Volumes.begin(m)
 		if err != nil {
 			return Usage{}, err
 		} else if complete {
 			return Usage{}, errorf(ErrExists, "volume %q already has its data", m.Name)
 		}
-		incoming, err := p.makeIncoming(dir, m)
+		incoming, err := p.Volumes.makeIncoming(dir, m)
 		if err != nil {
 			return Usage{}, err
 		}
@@ -45,14 +45,14 @@ func ToImage(write func(ctx context.Context, image *os.File, progress Progress) 
 		if err != nil {
 			return Usage{}, err
 		}
-		return used, p.commitVolume(m, used)
+		return used, p.Volumes.commit(m, used)
 	}
 }
 
 // CreateScratchFile returns an empty file that has no name, so that its space is freed when it is closed, or after a
 // crash.
 func (p *Pool) CreateScratchFile() (*os.File, error) {
-	if err := errors.Join(p.ready(), p.step("create a scratch file")); err != nil {
+	if err := errors.Join(p.guard.ready(), p.guard.step("create a scratch file")); err != nil {
 		return nil, err
 	}
 	file, err := os.CreateTemp(p.info.Path, ".stowage-upload-")

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 
 	"stowage.dev/stowage/store"
-	"stowage.dev/stowage/store/durable"
 )
 
 // The names in a pool's root directory.
@@ -44,29 +43,18 @@ const (
 	privateMode    fs.FileMode = 0o600
 )
 
-func (p *Pool) path(elements ...string) string {
-	return filepath.Join(p.info.Path, filepath.Join(elements...))
+func (d *directory) path(elements ...string) string {
+	return filepath.Join(d.root, filepath.Join(elements...))
 }
 
-func (p *Pool) volumeDir(id store.ID) string   { return p.path(volumesName, id.String()) }
-func (p *Pool) snapshotDir(id store.ID) string { return p.path(snapshotsName, id.String()) }
+func (d *directory) volumeDir(id store.ID) string   { return d.path(volumesName, id.String()) }
+func (d *directory) snapshotDir(id store.ID) string { return d.path(snapshotsName, id.String()) }
 
-// DataPath returns the path of a volume's image or exported directory. It does no I/O.
-func (p *Pool) DataPath(m Manifest) string {
+func (d *directory) dataPath(m Manifest) string {
 	if m.AdoptedPath != "" {
 		return m.AdoptedPath
 	}
-	return drivers[m.Type].contentPath(filepath.Join(p.volumeDir(m.ID), dataName))
-}
-
-// LustrePath returns a file volume's directory relative to the root of the pool's Lustre filesystem, or "" if it is not
-// in that filesystem. It does no I/O.
-func (p *Pool) LustrePath(m Manifest) string {
-	path := p.DataPath(m)
-	if p.info.Lustre == nil || m.Type != File || !Within(path, p.mount.Mountpoint) {
-		return ""
-	}
-	return p.info.Lustre.PathInFilesystem(path)
+	return drivers[m.Type].contentPath(filepath.Join(d.volumeDir(m.ID), dataName))
 }
 
 // Within reports whether a clean path is dir or is below it.
@@ -94,16 +82,4 @@ func ignoreMissing(err error) error {
 		return nil
 	}
 	return err
-}
-
-// rename durably renames an entry of dir.
-func (p *Pool) rename(dir, from, to string) error {
-	if err := p.step("rename " + from + " to " + to); err != nil {
-		return err
-	}
-	err := p.withReserve(func() error { return os.Rename(filepath.Join(dir, from), filepath.Join(dir, to)) })
-	if err != nil {
-		return err
-	}
-	return durable.SyncDir(dir)
 }

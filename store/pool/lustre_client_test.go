@@ -18,7 +18,7 @@ func openOnLustreClient(t *testing.T) (*Pool, Manifest, *tree.Tree) {
 	filesystem := fakelustre.New(t, fakelustre.MountClient(t).Dir, fakelustre.Site{})
 	p := add(t, lustreOptions(t, filesystem, "flock"))
 	m := create(t, p, File)
-	opened, err := p.Acquire(m)
+	opened, err := p.Volumes.Acquire(m)
 	must(t, err)
 	t.Cleanup(opened.Release)
 	return p, m, opened.Tree
@@ -28,8 +28,8 @@ func TestANativeClientsChangesWithinOneSecondAreSeen(t *testing.T) {
 	p, m, volume := openOnLustreClient(t)
 	seen := map[[2]uint64]bool{}
 	for _, name := range []string{"a", "b", "c", "d", "e"} {
-		must(t, os.WriteFile(filepath.Join(p.DataPath(m), "file"), []byte(name), 0o644))
-		must(t, os.WriteFile(filepath.Join(p.DataPath(m), name), nil, 0o644))
+		must(t, os.WriteFile(filepath.Join(p.Volumes.DataPath(m), "file"), []byte(name), 0o644))
+		must(t, os.WriteFile(filepath.Join(p.Volumes.DataPath(m), name), nil, 0o644))
 		_, file, err := volume.Lookup(tree.Caller{}, volume.Root(), "file")
 		must(t, err)
 		dir, err := volume.GetAttr(volume.Root())

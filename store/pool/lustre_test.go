@@ -43,34 +43,35 @@ func TestAVolumeOnLustreGetsAProjectAndStripes(t *testing.T) {
 		p := add(t, lustreOptions(t, filesystem, "flock"))
 		m := newManifest(kind)
 		var err error
-		m.ProjectID, err = p.ClaimProject(kind, noneTaken)
+		m.ProjectID, err = p.Projects.Claim(kind, noneTaken)
 		m.Stripes = lustre.Stripes{Count: 2, SizeBytes: mib}
-		must(t, errors.Join(err, p.Create(m)))
+		must(t, errors.Join(err, p.Volumes.Create(m)))
 		put(t, p, m, "old")
 		s := takeSnapshot(t, p, m)
 		m.SizeBytes *= 2
-		must(t, errors.Join(p.Resize(m), p.Restore(t.Context(), m, s, nil), p.CleanUpRestore(m)))
+		must(t, errors.Join(p.Volumes.Resize(m), p.Restore(t.Context(), m, s, nil), p.Volumes.CleanUpRestore(m)))
 
 		want, inodes := quota.Amount{Bytes: m.SizeBytes, Inodes: m.InodeLimit}, int64(2)
 		if kind == Block {
 			want, inodes = quota.Amount{Bytes: m.SizeBytes + imageSlackBytes}, 3
 		}
 		// The project has the directory, one file, and a disk's list of bands. The snapshot is not charged to it.
-		if project, err := p.projects.Project(m.ProjectID); err != nil || project.Limit != want ||
+		if project, err := p.Projects.driver.Project(m.ProjectID); err != nil || project.Limit != want ||
 			project.Used.Inodes != inodes {
 			t.Errorf("project %d is %+v, %v", m.ProjectID, project, err)
 		}
-		data := filepath.Join(p.volumeDir(m.ID), dataName)
+		data := filepath.Join(p.dir.volumeDir(m.ID), dataName)
 		layout := lfs(t, "getstripe", "-d", data)
 		if !strings.HasPrefix(layout, "stripe_count:  2 stripe_size:   1048576") {
 			t.Errorf("its layout is %s", layout)
 		}
-		if used, err := p.Usage(m); kind == File && (err != nil || used.Inodes != 2 || p.Method(m) != ByQuota ||
-			p.LustrePath(m) != "/pool/volumes/"+m.ID.String()+"/data") {
-			t.Errorf("%+v by %s at %s, %v", used, p.Method(m), p.LustrePath(m), err)
+		if used, err := p.Volumes.Usage(m); kind == File && (err != nil || used.Inodes != 2 ||
+			p.Volumes.Method(m) != ByQuota ||
+			p.Volumes.LustrePath(m) != "/pool/volumes/"+m.ID.String()+"/data") {
+			t.Errorf("%+v by %s at %s, %v", used, p.Volumes.Method(m), p.Volumes.LustrePath(m), err)
 		}
-		must(t, p.Remove(m))
-		if project, err := p.projects.Project(m.ProjectID); err != nil || project != (quota.Project{}) {
+		must(t, p.Volumes.Remove(m))
+		if project, err := p.Projects.driver.Project(m.ProjectID); err != nil || project != (quota.Project{}) {
 			t.Errorf("after the purge it is %+v, %v", project, err)
 		}
 	})
@@ -88,12 +89,12 @@ func TestNoProjectInUseIsClaimed(t *testing.T) {
 	must(t, err)
 	defer p.Close()
 
-	if id, err := p.ClaimProject(File, func(id uint32) bool { return id == 12 }); id != 13 || err != nil {
+	if id, err := p.Projects.Claim(File, func(id uint32) bool { return id == 12 }); id != 13 || err != nil {
 		t.Errorf("claimed %d, %v", id, err)
 	}
-	_, err = p.ClaimProject(File, func(id uint32) bool { return id >= 12 })
+	_, err = p.Projects.Claim(File, func(id uint32) bool { return id >= 12 })
 	wantError(t, err, ErrNoProject, "from 10 to 14")
-	if project, err := p.projects.Project(14); err != nil || project.Limit.Bytes != 1<<30 {
+	if project, err := p.Projects.driver.Project(14); err != nil || project.Limit.Bytes != 1<<30 {
 		t.Errorf("the probe left another's project as %+v, %v", project, err)
 	}
 }
@@ -124,9 +125,9 @@ func TestTheProbeFindsLustresTraps(t *testing.T) {
 			}
 			m := newManifest(File)
 			var err error
-			if m.ProjectID, err = p.ClaimProject(File, noneTaken); err != nil || failing != c.failing ||
-				p.Method(m) != c.method {
-				t.Errorf("%+v, method %s, %v", p.Info().Findings, p.Method(m), err)
+			if m.ProjectID, err = p.Projects.Claim(File, noneTaken); err != nil || failing != c.failing ||
+				p.Volumes.Method(m) != c.method {
+				t.Errorf("%+v, method %s, %v", p.Info().Findings, p.Volumes.Method(m), err)
 			}
 		})
 	}
@@ -136,7 +137,7 @@ func TestFindingsThatTheStandInCannotCause(t *testing.T) {
 	t.Parallel()
 	p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{}), "flock"))
 	for trap, answer := range map[bool]lustre.Answer{false: lustre.No, true: lustre.Yes} {
-		p.info.Findings = p.findings(probed{
+		p.info.Findings = p.info.findings(probed{
 			Projects: true, Enforced: true, Xattrs: !trap, LimitsRoot: answer, RefusesUnknownUsers: answer,
 		})
 		for check, remedy := range map[string]string{
@@ -148,7 +149,7 @@ func TestFindingsThatTheStandInCannotCause(t *testing.T) {
 			}
 		}
 	}
-	p.info.Findings = p.findings(probed{Projects: true, Enforced: true})
+	p.info.Findings = p.info.findings(probed{Projects: true, Enforced: true})
 	for _, check := range []string{"lustre-root-quota", "lustre-identities"} {
 		if got := finding(t, p, check); !got.Inconclusive || !strings.Contains(got.Remedy, "lctl get_param") {
 			t.Errorf("without an experiment: %+v", got)
@@ -170,14 +171,14 @@ func TestTakeoverNeedsLocksThatBothSidesSee(t *testing.T) {
 		// by releasing it.
 		first, err = Open(local, first.ID())
 		must(t, err)
-		must(t, first.unlock())
+		must(t, first.guard.unlock())
 		_, err = Add(shared, nil)
-		wantError(t, err, ErrLocked, "delete "+first.path(ownerName))
-		must(t, os.Remove(first.path(ownerName)))
+		wantError(t, err, ErrLocked, "delete "+first.dir.path(ownerName))
+		must(t, os.Remove(first.dir.path(ownerName)))
 
 		second := add(t, shared)
-		must(t, save(second.record(second.path(), ownerName), owner{Host: "the-second"}))
-		must(t, second.unlock())
+		must(t, save(second.dir.record(second.dir.path(), ownerName), owner{Host: "the-second"}))
+		must(t, second.guard.unlock())
 		_, err = Open(local, first.ID())
 		wantError(t, err, ErrLocked, "the-second")
 	}
@@ -186,7 +187,7 @@ func TestTakeoverNeedsLocksThatBothSidesSee(t *testing.T) {
 func TestStripesNeedLustre(t *testing.T) {
 	p, m := add(t, Options{}), newManifest(File)
 	m.Stripes.Count = 2
-	wantError(t, p.Create(m), ErrUnsuitable, "need Lustre")
+	wantError(t, p.Volumes.Create(m), ErrUnsuitable, "need Lustre")
 	requireEmpty(t, p)
 }
 
@@ -209,14 +210,14 @@ func TestNothingIsChangedOnceASuccessorHasThePool(t *testing.T) {
 			for _, kind := range []Type{Block, File} {
 				m := create(t, p, kind)
 				put(t, p, m, "old")
-				o, err := p.Acquire(m)
+				o, err := p.Volumes.Acquire(m)
 				must(t, err)
 				defer o.Release()
 				volumes, opened = append(volumes, m), append(opened, o)
 			}
 			must(t, p.Check())
 			// Drop the lock as an eviction does, and call no Check afterwards.
-			err := unix.FcntlFlock(p.marker.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+			err := unix.FcntlFlock(p.guard.marker.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 			must(t, err)
 			add(t, p.options)
 
@@ -234,7 +235,7 @@ func TestNothingIsChangedOnceASuccessorHasThePool(t *testing.T) {
 func TestAWriterRenewsALeaseThatHasExpired(t *testing.T) {
 	t.Parallel()
 	p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{}), "flock"))
-	opened, err := p.Acquire(create(t, p, Block))
+	opened, err := p.Volumes.Acquire(create(t, p, Block))
 	must(t, err)
 	defer opened.Release()
 	time.Sleep(testTerm)
@@ -247,11 +248,11 @@ func TestAVolumeThatHasLostItsProjectIsCounted(t *testing.T) {
 	p := add(t, lustreOptions(t, fakelustre.New(t, t.TempDir(), fakelustre.Site{Enforced: true}), "flock"))
 	m := newManifest(File)
 	var err error
-	m.ProjectID, err = p.ClaimProject(File, noneTaken)
-	must(t, errors.Join(err, p.Create(m)))
-	lfs(t, "project", "-C", "-d", p.DataPath(m)) // As in a copy that rsync has made.
+	m.ProjectID, err = p.Projects.Claim(File, noneTaken)
+	must(t, errors.Join(err, p.Volumes.Create(m)))
+	lfs(t, "project", "-C", "-d", p.Volumes.DataPath(m)) // As in a copy that rsync has made.
 
-	opened, err := p.Acquire(m)
+	opened, err := p.Volumes.Acquire(m)
 	must(t, err)
 	defer opened.Release()
 	caller := tree.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
@@ -259,7 +260,7 @@ func TestAVolumeThatHasLostItsProjectIsCounted(t *testing.T) {
 	must(t, err)
 	defer file.Close()
 	_, _, err = file.Write(caller, make([]byte, m.SizeBytes+1), 0, tree.Unstable)
-	if !errors.Is(err, unix.ENOSPC) || p.Method(m) != ByMeasure {
-		t.Errorf("with the method %s, a write past its size gave %v", p.Method(m), err)
+	if !errors.Is(err, unix.ENOSPC) || p.Volumes.Method(m) != ByMeasure {
+		t.Errorf("with the method %s, a write past its size gave %v", p.Volumes.Method(m), err)
 	}
 }

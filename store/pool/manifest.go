@@ -22,7 +22,7 @@ type Manifest struct {
 	Type        Type           `json:"type"`
 	SizeBytes   int64          `json:"size_bytes"`
 	InodeLimit  int64          `json:"inode_limit,omitempty"`
-	ProjectID   uint32         `json:"project_id,omitempty"`   // From [Pool.ClaimProject]. An adopted volume has none.
+	ProjectID   uint32         `json:"project_id,omitempty"`   // From [Projects.Claim]. An adopted volume has none.
 	HandleKey   []byte         `json:"handle_key,omitempty"`   // From [NewHandleKey]. A file volume needs one.
 	AdoptedPath string         `json:"adopted_path,omitempty"` // From [Pool.Inspect].
 	Stripes     lustre.Stripes `json:"stripes,omitzero"`
@@ -99,15 +99,15 @@ func (s Snapshot) validate(id store.ID) error {
 	return validateCommon(id, s.ID, s.Type, s.SizeBytes, s.InodeLimit)
 }
 
-func saveManifest[M manifest](p *Pool, dir string, id store.ID, m M) error {
+func saveManifest[M manifest](d *directory, dir string, id store.ID, m M) error {
 	if err := m.validate(id); err != nil {
 		return errorf(ErrUnsuitable, "the manifest of %s is invalid: %w", id, err)
 	}
-	return save(p.record(dir, manifestName), m)
+	return save(d.record(dir, manifestName), m)
 }
 
-func loadManifest[M manifest](p *Pool, dir string, id store.ID) (M, error) {
-	record := p.record(dir, manifestName)
+func loadManifest[M manifest](d *directory, dir string, id store.ID) (M, error) {
+	record := d.record(dir, manifestName)
 	m, err := load[M](record)
 	if err != nil {
 		return m, err

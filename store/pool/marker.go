@@ -9,8 +9,6 @@ import (
 	"io/fs"
 	"os"
 
-	"golang.org/x/sys/unix"
-
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/durable"
 )
@@ -25,8 +23,8 @@ type marker struct {
 func (marker) formatVersion() int { return 2 }
 
 // format creates the layout of a new pool. It returns false if the directory already is a pool.
-func (p *Pool) format(projects *ProjectRange) (bool, error) {
-	if found, err := exists(p.path(markerName)); found || err != nil {
+func (d *directory) format(projects *ProjectRange) (bool, error) {
+	if found, err := exists(d.path(markerName)); found || err != nil {
 		return false, err
 	}
 	content := marker{ID: store.NewID()}
@@ -37,75 +35,49 @@ func (p *Pool) format(projects *ProjectRange) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if err := p.step("format"); err != nil {
+	if err := d.guard.step("format"); err != nil {
 		return false, err
 	}
 	for name, mode := range map[string]fs.FileMode{volumesName: passMode, snapshotsName: privateDirMode} {
-		if err := p.claimDir(name, mode); err != nil {
+		if err := d.claimDir(name, mode); err != nil {
 			return false, err
 		}
 	}
-	draft := p.path(markerName + "." + content.ID.String())
+	draft := d.path(markerName + "." + content.ID.String())
 	defer os.Remove(draft)
 	if err := writeSynced(draft, data); err != nil {
 		return false, err
 	}
 	// If two appliances format the directory at once, the second link fails. Lustre has no RENAME_NOREPLACE.
-	if err := os.Link(draft, p.path(markerName)); errors.Is(err, fs.ErrExist) {
+	if err := os.Link(draft, d.path(markerName)); errors.Is(err, fs.ErrExist) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	return true, durable.SyncDir(p.info.Path)
+	return true, durable.SyncDir(d.root)
 }
 
 // claimDir creates one of the pool's top-level directories. It accepts an existing one only if every entry in it is
 // named by an ID, as in a pool that has lost its marker.
-func (p *Pool) claimDir(name string, mode fs.FileMode) error {
-	_, strays, err := listIDs(p.path(name))
+func (d *directory) claimDir(name string, mode fs.FileMode) error {
+	_, strays, err := listIDs(d.path(name))
 	if err := ignoreMissing(err); err != nil {
 		return err
 	}
 	if len(strays) > 0 {
 		return fmt.Errorf("it needs the directory %q, which holds other files; give an empty directory", name)
 	}
-	return makeDir(p.path(name), mode)
-}
-
-func (p *Pool) openMarker(want *store.ID) error {
-	path := p.path(markerName)
-	file, err := os.OpenFile(path, os.O_RDWR|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return errorf(ErrOffline, "%w", p.explain(err))
-	}
-	data, err := readRecord(file)
-	var content marker
-	if err == nil {
-		content, err = decode[marker](path, data)
-	}
-	switch {
-	case err != nil:
-	case content.ID == store.ID{} || content.Projects.validate() != nil:
-		err = errorf(ErrDamaged, "%s is damaged: it lacks an ID or a range of project IDs", path)
-	case want != nil && content.ID != *want:
-		err = errorf(ErrOffline, "%s holds another pool (%s); mount the right filesystem there",
-			p.info.Path, content.ID)
-	}
-	if err != nil {
-		return errors.Join(err, file.Close())
-	}
-	p.marker, p.id, p.info.Projects, p.nextProject = file, content.ID, content.Projects, content.Projects.First
-	return nil
+	return makeDir(d.path(name), mode)
 }
 
 // upgradeMarker raises the marker's format version, so that older releases, which know nothing of epochs, refuse the
 // pool. The file carries the lock, so it is overwritten in place. Its length stays the same and fits in one sector,
 // so a power cut leaves either version intact.
-func (p *Pool) upgradeMarker() error {
-	if _, err := p.marker.Seek(0, io.SeekStart); err != nil {
+func (d *directory) upgradeMarker() error {
+	if _, err := d.guard.marker.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	old, err := readRecord(p.marker)
+	old, err := readRecord(d.guard.marker)
 	if err != nil {
 		return err
 	}
@@ -117,27 +89,14 @@ func (p *Pool) upgradeMarker() error {
 	if err != nil {
 		return err
 	}
-	if err := p.step("upgrade the marker"); err != nil {
+	if err := d.guard.step("upgrade the marker"); err != nil {
 		return err
 	}
 	data = append(data, bytes.Repeat([]byte{' '}, max(0, len(old)-len(data)))...) // It may have been edited by hand.
-	return p.withReserve(func() error {
-		if _, err := p.marker.WriteAt(data, 0); err != nil {
+	return d.reserve.Retry(func() error {
+		if _, err := d.guard.marker.WriteAt(data, 0); err != nil {
 			return err
 		}
-		return p.marker.Sync()
+		return d.guard.marker.Sync()
 	})
-}
-
-// explain adds the likely cause and remedy to a failure to open the marker.
-func (p *Pool) explain(err error) error {
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%s has no %s, so its filesystem is probably not mounted; mount it",
-			p.info.Path, markerName)
-	case errors.Is(err, unix.EROFS):
-		return fmt.Errorf("%s is on a %w; see `dmesg`, repair it, and mount it for writing",
-			p.info.Path, unix.EROFS)
-	}
-	return err
 }

@@ -3,11 +3,10 @@ package pool
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"stowage.dev/stowage/store"
-	"stowage.dev/stowage/store/durable"
+	"stowage.dev/stowage/store/quota"
 	"stowage.dev/stowage/store/snapshot"
 )
 
@@ -37,43 +36,37 @@ func (p *Pool) BeginMove(m Manifest, to *Pool, target Manifest) (_ *Move, err er
 	v := &Move{from: p, to: to}
 	v.marker = MoveMarker{MoveID: store.NewID(), VolumeID: m.ID, Name: m.Name, OtherPool: p.ID()}
 	for _, pool := range []*Pool{p, to} {
-		if err := pool.requireNotHidden(m); err != nil {
+		if err := pool.MoveMarkers.requireNotHidden(m); err != nil {
 			return nil, err
 		}
 	}
-	if err := errors.Join(to.requireAbsent(to.volumeDir(m.ID)), p.makeMovesDir(), to.makeMovesDir()); err != nil {
-		return nil, err
-	}
-	if err := to.saveMoveMarker(v.marker); err != nil {
-		return nil, err
-	}
-	dir, _, err := to.beginVolume(target)
+	err = errors.Join(requireAbsent(to.dir.volumeDir(m.ID)), p.MoveMarkers.makeDir(), to.MoveMarkers.makeDir())
 	if err != nil {
 		return nil, err
 	}
-	incoming, err := to.makeIncoming(dir, target)
+	if err := to.MoveMarkers.save(v.marker); err != nil {
+		return nil, err
+	}
+	dir, _, err := to.Volumes.begin(target)
 	if err != nil {
 		return nil, err
 	}
-	if v.opened, err = p.Acquire(m); err != nil {
+	incoming, err := to.Volumes.makeIncoming(dir, target)
+	if err != nil {
 		return nil, err
 	}
-	if v.mover, err = drivers[m.Type].beginMove(v.opened, to, incoming, target); err != nil {
+	if v.opened, err = p.Volumes.Acquire(m); err != nil {
+		return nil, err
+	}
+	if v.mover, err = drivers[m.Type].beginMove(v.opened, to.Volumes, incoming, target); err != nil {
 		v.opened.Release()
 		return nil, err
 	}
 	return v, nil
 }
 
-func (p *Pool) makeMovesDir() error {
-	if found, err := exists(p.path(movesName)); found || err != nil {
-		return err
-	}
-	return p.withReserve(func() error { return p.createDir(p.path(movesName), privateDirMode) })
-}
-
 // requireAbsent keeps a move from replacing, or later discarding, data that it has not written.
-func (p *Pool) requireAbsent(dir string) error {
+func requireAbsent(dir string) error {
 	if found, err := exists(dir); !found {
 		return err
 	}
@@ -87,8 +80,8 @@ func (v *Move) Close() {
 }
 
 func (v *Move) during(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancelFrom := v.from.during(ctx)
-	ctx, cancelTo := v.to.during(ctx)
+	ctx, cancelFrom := v.from.guard.during(ctx)
+	ctx, cancelTo := v.to.guard.during(ctx)
 	return ctx, func() {
 		cancelTo()
 		cancelFrom()
@@ -102,13 +95,13 @@ func (v *Move) AddSnapshots(ids []store.ID) error {
 		if slices.Contains(next.Snapshots, id) {
 			continue
 		}
-		if err := v.to.requireAbsent(v.to.snapshotDir(id)); err != nil {
+		if err := requireAbsent(v.to.dir.snapshotDir(id)); err != nil {
 			return err
 		}
 		next.Snapshots = append(next.Snapshots, id)
 	}
 	v.marker = next
-	return v.to.saveMoveMarker(next)
+	return v.to.MoveMarkers.save(next)
 }
 
 // CopySnapshot copies a snapshot, and returns its manifest in the target. The copy shares what has not changed with
@@ -118,20 +111,20 @@ func (v *Move) CopySnapshot(
 ) (Snapshot, error) {
 	ctx, cancel := v.during(ctx)
 	defer cancel()
-	point, err := v.from.OpenSnapshot(ctx, s)
+	point, err := v.from.Snapshots.Open(ctx, s)
 	if err != nil {
 		return s, err
 	}
 	var baseIndex snapshot.Index
 	if base != nil {
-		basePoint, err := v.to.OpenSnapshot(ctx, *base)
+		basePoint, err := v.to.Snapshots.Open(ctx, *base)
 		if err != nil {
 			return s, err
 		}
 		baseIndex = basePoint.Index(ctx)
 	}
-	s.Stripes = v.to.FitStripes(s.Stripes)
-	receiver, err := v.to.ReceiveSnapshot(ctx, s, base)
+	s.Stripes = v.to.info.FitStripes(s.Stripes)
+	receiver, err := v.to.Snapshots.Receive(ctx, s, base)
 	if err != nil {
 		return s, err
 	}
@@ -144,7 +137,7 @@ func (v *Move) CopySnapshot(
 func (v *Move) CatchUp(ctx context.Context, progress func(copiedBytes int64)) error {
 	ctx, cancel := v.during(ctx)
 	defer cancel()
-	if err := v.to.step("copy"); err != nil {
+	if err := v.to.guard.step("copy"); err != nil {
 		return err
 	}
 	return endOfWrite(ctx, v.mover.catchUp(ctx, progress))
@@ -157,7 +150,7 @@ func (t Type) MovesInUse() bool { return t == Block }
 func (v *Move) PrepareSwitch(ctx context.Context, target Manifest) error {
 	ctx, cancel := v.during(ctx)
 	defer cancel()
-	if err := saveManifest(v.to, v.to.volumeDir(target.ID), target.ID, target); err != nil {
+	if err := saveManifest(v.to.dir, v.to.dir.volumeDir(target.ID), target.ID, target); err != nil {
 		return err
 	}
 	return endOfWrite(ctx, v.mover.prepareSwitch(ctx, target))
@@ -174,28 +167,45 @@ func (v *Move) Switch(ctx context.Context, target Manifest, record func() error)
 	outgoing := v.marker
 	outgoing.Outgoing, outgoing.OtherPool = true, v.to.ID()
 	return v.mover.switchOver(ctx, target, func() error {
-		if err := errors.Join(context.Cause(ctx), v.from.ready(), v.to.ready()); err != nil {
+		if err := errors.Join(context.Cause(ctx), v.from.guard.ready(), v.to.guard.ready()); err != nil {
 			return err
 		}
-		err := v.from.saveMoveMarker(outgoing)
+		err := v.from.MoveMarkers.save(outgoing)
 		if err == nil {
 			err = record()
 		}
 		if err != nil {
-			v.from.revealOrStop(target)
+			v.from.MoveMarkers.revealOrStop(target)
 			return err
 		}
-		v.to.revealOrStop(target)
+		v.to.MoveMarkers.revealOrStop(target)
 		return nil
 	})
 }
 
-func (p *Pool) revealOrStop(m Manifest) {
-	if p.RevealCopy(m.ID) == nil {
-		return
+// DiscardCopy permanently deletes what a marker hides, and then the marker. It is safe to repeat. Unlike
+// [Volumes.Remove], it keeps the volume's spooled faults, which the other copy needs.
+func (p *Pool) DiscardCopy(marker MoveMarker) error {
+	for _, id := range marker.Snapshots {
+		if err := p.Snapshots.Remove(id); err != nil {
+			return err
+		}
 	}
-	// The first attempt may have removed the marker, and then failed to sync that.
-	if err := errors.Join(p.RevealCopy(m.ID), durable.SyncDir(p.path(movesName))); err != nil {
-		p.Stop(fmt.Errorf("the move of volume %q could not be concluded: %w", m.Name, err))
+	// Free the project while the manifest exists. After that, the ID may be another volume's.
+	m, err := p.Volumes.LoadManifest(marker.VolumeID)
+	if err == nil {
+		err = p.Projects.setLimit(m, quota.Amount{})
 	}
+	if err := ignoreMissing(err); err != nil && !errors.Is(err, ErrDamaged) {
+		return err
+	}
+	s := p.slots.lock(marker.VolumeID)
+	defer p.slots.unlock(marker.VolumeID, s)
+	if err := s.requireClosed(Manifest{Name: marker.Name}); err != nil {
+		return err
+	}
+	if err := p.dir.removeWithManifest(p.dir.volumeDir(marker.VolumeID)); err != nil {
+		return err
+	}
+	return p.MoveMarkers.record(marker.VolumeID).remove()
 }

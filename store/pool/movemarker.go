@@ -2,12 +2,13 @@ package pool
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strings"
 
 	"stowage.dev/stowage/store"
-	"stowage.dev/stowage/store/quota"
+	"stowage.dev/stowage/store/durable"
 )
 
 // movesName is the directory of the markers, in the pool's root. It is created with the first one.
@@ -35,20 +36,33 @@ type MoveMarker struct {
 
 func (MoveMarker) formatVersion() int { return 1 }
 
-// MoveMarkerPath returns the path of a volume's marker. It does no I/O.
-func (p *Pool) MoveMarkerPath(volume store.ID) string {
-	return p.path(movesName, volume.String()+moveMarkerSuffix)
+// MoveMarkers holds the pool's [MoveMarker] of each volume that is being moved.
+type MoveMarkers struct {
+	guard *guard
+	dir   *directory
 }
 
-func (p *Pool) moveRecord(volume store.ID) Record { return Record{p, p.MoveMarkerPath(volume)} }
-
-func (p *Pool) saveMoveMarker(marker MoveMarker) error {
-	return save(p.moveRecord(marker.VolumeID), marker)
+// Path returns the path of a volume's marker. It does no I/O.
+func (mm *MoveMarkers) Path(volume store.ID) string {
+	return mm.dir.path(movesName, volume.String()+moveMarkerSuffix)
 }
 
-// MarkedVolumes returns the volumes that have a [MoveMarker].
-func (p *Pool) MarkedVolumes() (volumes []store.ID, err error) {
-	entries, err := os.ReadDir(p.path(movesName))
+func (mm *MoveMarkers) record(volume store.ID) Record { return Record{mm.dir, mm.Path(volume)} }
+
+func (mm *MoveMarkers) makeDir() error {
+	if found, err := exists(mm.dir.path(movesName)); found || err != nil {
+		return err
+	}
+	return mm.dir.reserve.Retry(func() error { return mm.dir.createDir(mm.dir.path(movesName), privateDirMode) })
+}
+
+func (mm *MoveMarkers) save(marker MoveMarker) error {
+	return save(mm.record(marker.VolumeID), marker)
+}
+
+// Volumes returns the volumes that have a [MoveMarker].
+func (mm *MoveMarkers) Volumes() (volumes []store.ID, err error) {
+	entries, err := os.ReadDir(mm.dir.path(movesName))
 	for _, entry := range entries {
 		if id, ok := store.ParseID(strings.TrimSuffix(entry.Name(), moveMarkerSuffix)); ok {
 			volumes = append(volumes, id)
@@ -57,26 +71,26 @@ func (p *Pool) MarkedVolumes() (volumes []store.ID, err error) {
 	return volumes, ignoreMissing(err)
 }
 
-// LoadMoveMarker returns a volume's marker, or nil if it has none.
-func (p *Pool) LoadMoveMarker(volume store.ID) (*MoveMarker, error) {
-	if err := p.ready(); err != nil { // An empty mount point has no markers either.
+// Load returns a volume's marker, or nil if it has none.
+func (mm *MoveMarkers) Load(volume store.ID) (*MoveMarker, error) {
+	if err := mm.guard.ready(); err != nil { // An empty mount point has no markers either.
 		return nil, err
 	}
-	marker, err := load[MoveMarker](p.moveRecord(volume))
+	marker, err := load[MoveMarker](mm.record(volume))
 	if err != nil {
 		return nil, ignoreMissing(err)
 	}
 	if marker.VolumeID != volume {
-		return nil, errorf(ErrDamaged, "%s is damaged: it belongs to %s", p.MoveMarkerPath(volume), marker.VolumeID)
+		return nil, errorf(ErrDamaged, "%s is damaged: it belongs to %s", mm.Path(volume), marker.VolumeID)
 	}
 	return &marker, nil
 }
 
 // addHidden adds the volumes and snapshots that the markers hide. A damaged marker still hides its volume.
-func (p *Pool) addHidden(hidden map[store.ID]bool) error {
-	volumes, err := p.MarkedVolumes()
+func (mm *MoveMarkers) addHidden(hidden map[store.ID]bool) error {
+	volumes, err := mm.Volumes()
 	for _, volume := range volumes {
-		marker, err := load[MoveMarker](p.moveRecord(volume))
+		marker, err := load[MoveMarker](mm.record(volume))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil && !errors.Is(err, ErrDamaged) {
@@ -90,44 +104,27 @@ func (p *Pool) addHidden(hidden map[store.ID]bool) error {
 	return err
 }
 
-func (p *Pool) requireNotHidden(m Manifest) error {
-	if hidden, err := exists(p.MoveMarkerPath(m.ID)); !hidden {
+func (mm *MoveMarkers) requireNotHidden(m Manifest) error {
+	if hidden, err := exists(mm.Path(m.ID)); !hidden {
 		return err
 	}
 	return errorf(ErrOffline, "volume %q is being moved, and comes back when both of its pools are online", m.Name)
 }
 
-// RevealCopy removes a volume's marker, so that this pool's copy is the volume.
-func (p *Pool) RevealCopy(volume store.ID) error {
-	if err := p.ready(); err != nil {
+// Reveal removes a volume's marker, so that this pool's copy is the volume.
+func (mm *MoveMarkers) Reveal(volume store.ID) error {
+	if err := mm.guard.ready(); err != nil {
 		return err
 	}
-	return p.moveRecord(volume).remove()
+	return mm.record(volume).remove()
 }
 
-// DiscardCopy permanently deletes what a marker hides, and then the marker. It is safe to repeat. Unlike [Pool.Remove],
-// it keeps the volume's spooled faults, which the other copy needs.
-func (p *Pool) DiscardCopy(marker MoveMarker) error {
-	for _, id := range marker.Snapshots {
-		if err := p.RemoveSnapshot(id); err != nil {
-			return err
-		}
+func (mm *MoveMarkers) revealOrStop(m Manifest) {
+	if mm.Reveal(m.ID) == nil {
+		return
 	}
-	// Free the project while the manifest exists. After that, the ID may be another volume's.
-	m, err := p.LoadManifest(marker.VolumeID)
-	if err == nil {
-		err = p.setLimit(m, quota.Amount{})
+	// The first attempt may have removed the marker, and then failed to sync that.
+	if err := errors.Join(mm.Reveal(m.ID), durable.SyncDir(mm.dir.path(movesName))); err != nil {
+		mm.guard.Stop(fmt.Errorf("the move of volume %q could not be concluded: %w", m.Name, err))
 	}
-	if err := ignoreMissing(err); err != nil && !errors.Is(err, ErrDamaged) {
-		return err
-	}
-	s := p.lock(marker.VolumeID)
-	defer p.unlockSlot(marker.VolumeID, s)
-	if err := s.requireClosed(Manifest{Name: marker.Name}); err != nil {
-		return err
-	}
-	if err := p.removeWithManifest(p.volumeDir(marker.VolumeID)); err != nil {
-		return err
-	}
-	return p.moveRecord(marker.VolumeID).remove()
 }

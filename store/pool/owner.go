@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
@@ -33,21 +37,18 @@ type Failover struct {
 	FencedHost string
 }
 
-// locksAreShared reports whether every user of the filesystem sees this machine's locks.
-func (p *Pool) locksAreShared() bool { return p.info.Lustre == nil || p.info.Lustre.SharedLocks }
-
-// own acquires the pool's lock, and verifies that no other appliance can be using the pool.
-func (p *Pool) own() error {
+// acquire takes the pool's lock, verifies that no other appliance can be using the pool, and saves this host as the
+// [owner] in record.
+func (g *guard) acquire(record Record, options Options) error {
 	host, err := os.Hostname()
 	if err != nil {
 		return err
 	}
-	if p.info.TakenOver && !p.locksAreShared() {
+	if g.info.TakenOver && !g.info.locksAreShared() {
 		return errorf(ErrLocked, "%s is already a pool, and is mounted with localflock or noflock, "+
-			"so Stowage can't tell whether its appliance still runs; mount it with -o flock", p.info.Path)
+			"so Stowage can't tell whether its appliance still runs; mount it with -o flock", g.info.Path)
 	}
-	lockErr := filelock.TryLock(p.marker)
-	record := p.record(p.info.Path, ownerName)
+	lockErr := filelock.TryLock(g.marker)
 	last, err := load[owner](record)
 	if errors.Is(err, ErrDamaged) { // The lock alone is sufficient on most filesystems.
 		last = owner{}
@@ -57,24 +58,24 @@ func (p *Pool) own() error {
 	switch {
 	case errors.Is(lockErr, filelock.ErrHeld):
 		return errorf(ErrLocked, "%s is in use by the appliance on host %q; stop that one first",
-			p.info.Path, last.Host)
-	case lockErr != nil && p.locksAreShared():
-		return errorf(ErrOffline, "lock %s: %w", p.marker.Name(), lockErr)
-	case last.HiddenLock && p.info.TakenOver,
-		last.Host != "" && last.Host != host && (last.HiddenLock || !p.locksAreShared()):
+			g.info.Path, last.Host)
+	case lockErr != nil && g.info.locksAreShared():
+		return errorf(ErrOffline, "lock %s: %w", g.marker.Name(), lockErr)
+	case last.HiddenLock && g.info.TakenOver,
+		last.Host != "" && last.Host != host && (last.HiddenLock || !g.info.locksAreShared()):
 		return errorf(ErrLocked, "%s was last used by the appliance on host %q, and with localflock or noflock "+
 			"Stowage can't tell whether that still runs; once you are sure that it has stopped, delete %s",
-			p.info.Path, last.Host, record.path)
+			g.info.Path, last.Host, record.path)
 	}
 	// Only Lustre revokes the lock of a running process, when it evicts that client.
-	if p.info.Lustre != nil && p.locksAreShared() {
-		term := cmp.Or(p.options.leaseTerm, leaseTerm)
-		p.lease = store.NewLease(term, p.confirm)
-		if last.Host != "" && last.Host != p.options.Failover.FencedHost && (last.Host != host || p.info.TakenOver) {
+	if g.info.Lustre != nil && g.info.locksAreShared() {
+		term := cmp.Or(options.leaseTerm, leaseTerm)
+		g.lease = store.NewLease(term, g.confirm)
+		if last.Host != "" && last.Host != options.Failover.FencedHost && (last.Host != host || g.info.TakenOver) {
 			time.Sleep(term + term/3) // The last owner may still be running: wait until its lease has expired.
 		}
 	}
-	now := owner{Host: host, HiddenLock: !p.locksAreShared()}
+	now := owner{Host: host, HiddenLock: !g.info.locksAreShared()}
 	if now == last {
 		return nil
 	}
@@ -86,35 +87,44 @@ func (p *Pool) own() error {
 }
 
 // unlock releases the lock and closes the marker.
-func (p *Pool) unlock() error { return filelock.Close(p.marker) }
+func (g *guard) unlock() error { return filelock.Close(g.marker) }
 
-// confirm calls verify, and stops the pool if that fails.
-func (p *Pool) confirm() error {
-	err := p.verify()
-	// A shortage of descriptors or memory in this process is no reason to take the pool offline.
-	if err != nil && !filelock.IsInconclusive(err) {
-		p.Stop(err)
+// openMarker opens and reads the pool's marker. If want is not nil, the marker must have that ID.
+func (g *guard) openMarker(want *store.ID) (marker, error) {
+	path := filepath.Join(g.info.Path, markerName)
+	file, err := os.OpenFile(path, os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return marker{}, errorf(ErrOffline, "%w", g.explain(err))
 	}
-	return cmp.Or(p.Err(), err)
+	data, err := readRecord(file)
+	var content marker
+	if err == nil {
+		content, err = decode[marker](path, data)
+	}
+	switch {
+	case err != nil:
+	case content.ID == store.ID{} || content.Projects.validate() != nil:
+		err = errorf(ErrDamaged, "%s is damaged: it lacks an ID or a range of project IDs", path)
+	case want != nil && content.ID != *want:
+		err = errorf(ErrOffline, "%s holds another pool (%s); mount the right filesystem there",
+			g.info.Path, content.ID)
+	}
+	if err != nil {
+		return marker{}, errors.Join(err, file.Close())
+	}
+	g.marker = file
+	return content, nil
 }
 
-// verify checks that the pool's path still leads to the open marker, that the marker is writable, and that this process
-// still holds its lock.
-func (p *Pool) verify() error {
-	check := filelock.RequireInPlace
-	if p.locksAreShared() {
-		check = filelock.Confirm
+// explain adds the likely cause and remedy to a failure to open the marker.
+func (g *guard) explain(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s has no %s, so its filesystem is probably not mounted; mount it",
+			g.info.Path, markerName)
+	case errors.Is(err, unix.EROFS):
+		return fmt.Errorf("%s is on a %w; see `dmesg`, repair it, and mount it for writing",
+			g.info.Path, unix.EROFS)
 	}
-	switch err := check(p.marker); {
-	case errors.Is(err, filelock.ErrReplaced):
-		return fmt.Errorf("another filesystem or marker has appeared at %s", p.info.Path)
-	case errors.Is(err, filelock.ErrLost):
-		return fmt.Errorf("the lock on %s has been lost, so another appliance may have taken the pool over",
-			p.marker.Name())
-	default:
-		return p.explain(err)
-	}
+	return err
 }
-
-// Lease returns the lease that must be valid before each change to the pool, or nil if the pool's lock can't be lost.
-func (p *Pool) Lease() *store.Lease { return p.lease }

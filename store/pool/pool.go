@@ -1,6 +1,21 @@
 // Package pool manages a directory that holds volumes: its layout on disk (docs/formats.md), its ownership, its free
 // space, and the operations that create, copy and remove volumes in it. It knows nothing of the inventory.
 //
+// A [Pool] assembles the parts below. Each part owns its state and its lock, and uses only parts that are above it.
+//
+//	guard           whether the pool is still mounted and ours
+//	directory       the paths in the pool, and durable changes to them
+//	Epochs          the pool epoch
+//	Groups          the copies of the groups of clients
+//	MoveMarkers     the markers that hide the copies of a moving volume
+//	Projects        project IDs and their quotas
+//	adoptedPaths    the data that is served from outside the pool
+//	slotTable       the lock of each volume and snapshot, and the volumes that are open
+//	writeCaches     the status of each disk's write cache
+//	timestampEpoch  which file timestamps a snapshot may trust
+//	Volumes         the volumes
+//	Snapshots       the snapshots
+//
 // Every operation is durable once it has returned, and is safe to repeat after a crash. The caller runs one operation
 // at a time for each volume, except that Acquire, Usage and reading a copy's source may overlap anything. Unless its
 // comment says that it does no I/O, a method blocks for as long as the filesystem does. Stop, Err, ID and Info never
@@ -8,20 +23,18 @@
 package pool
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/lustre"
+	"stowage.dev/stowage/store/reserve"
 )
 
 // These errors classify failures for errors.Is. Their text does not appear in messages. A full pool is reported as
@@ -74,34 +87,27 @@ type Info struct {
 	Lustre       *lustre.Mount // Nil on any other filesystem.
 	Findings     []Finding
 	TakenOver    bool // Add found an existing pool in the directory.
+
+	mount *mountinfo.Info
 }
 
-// Pool is an open pool, which this process owns.
+// Pool is an open pool, which this process owns. Its own methods are those that concern the whole pool, or several of
+// its parts.
 type Pool struct {
-	options  Options
-	id       store.ID
-	info     Info
-	mount    *mountinfo.Info
-	marker   *os.File     // Carries the owner's lock.
-	lease    *store.Lease // Nil unless the lock is both shared between hosts and revocable.
-	projects projects     // Nil if volumes get no project IDs.
+	Volumes     *Volumes
+	Snapshots   *Snapshots
+	Projects    *Projects
+	Epochs      *Epochs
+	Groups      *Groups
+	MoveMarkers *MoveMarkers
 
-	epoch  atomic.Pointer[Epoch]
-	caches cacheStatuses
-
-	timestamps timestampEpoch
-
-	life context.Context // Canceled when the pool stops.
-	stop context.CancelCauseFunc
-
-	reserveMu sync.Mutex // Guards the reserve file.
-
-	projectMu   sync.Mutex // Guards nextProject.
-	nextProject uint32
-
-	mu       sync.Mutex        // Guards the rest. No I/O is done under it.
-	untagged map[store.ID]bool // Volumes whose directory has lost its project ID.
-	slots    map[store.ID]*slot
+	options    Options
+	id         store.ID
+	info       *Info // The parts share it. It does not change once the pool is open.
+	guard      *guard
+	dir        *directory
+	slots      *slotTable
+	timestamps *timestampEpoch
 }
 
 // Add creates a pool in an existing directory, or takes over the pool that is already there, which starts a new epoch.
@@ -118,7 +124,7 @@ func Add(options Options, projects *ProjectRange) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	made, err := p.format(projects)
+	made, err := p.dir.format(projects)
 	if err != nil {
 		return nil, errorf(ErrUnsuitable, "a pool can't be made in %s: %w", path, err)
 	}
@@ -151,25 +157,53 @@ func locate(options Options, path string) (*Pool, error) {
 			return nil, err
 		}
 	}
-	p := &Pool{options: options, mount: mount, slots: map[store.ID]*slot{}, untagged: map[store.ID]bool{}}
-	p.info = Info{Path: path, Filesystem: mount.FSType, Lustre: lustre.Recognise(mount)}
-	p.life, p.stop = context.WithCancelCause(context.Background())
-	return p, nil
+	info := &Info{Path: path, Filesystem: mount.FSType, Lustre: lustre.Recognise(mount), mount: mount}
+	return assemble(options, info), nil
+}
+
+// assemble connects the parts of a pool. It does no I/O.
+func assemble(options Options, info *Info) *Pool {
+	slots := &slotTable{byID: map[store.ID]*slot{}}
+	guard := newGuard(info, options.Step, slots.stopAll)
+	dir := &directory{root: info.Path, guard: guard, reserve: reserve.At(filepath.Join(info.Path, reserveName))}
+	p := &Pool{
+		Projects:    &Projects{info: info, guard: guard, dir: dir, untagged: map[store.ID]bool{}},
+		Epochs:      &Epochs{guard: guard, dir: dir},
+		Groups:      &Groups{guard: guard, dir: dir},
+		MoveMarkers: &MoveMarkers{guard: guard, dir: dir},
+
+		options: options, info: info, guard: guard, dir: dir, slots: slots,
+		timestamps: &timestampEpoch{record: dir.record(info.Path, timestampsName)},
+	}
+	p.Volumes = &Volumes{
+		info: info, guard: guard, dir: dir, slots: slots,
+		projects: p.Projects, moveMarkers: p.MoveMarkers, timestamps: p.timestamps,
+		adopted: &adoptedPaths{info: info, dir: dir, mountTable: options.mountTable},
+		caches:  &writeCaches{options: options.Caches, dir: dir},
+		onFault: options.OnFault, waitForSpace: options.WaitForSpace,
+	}
+	p.Snapshots = &Snapshots{guard: guard, dir: dir, slots: slots, volumes: p.Volumes}
+	return p
 }
 
 func (p *Pool) open(want *store.ID) (*Pool, error) {
-	if err := p.openMarker(want); err != nil {
+	content, err := p.guard.openMarker(want)
+	if err != nil {
 		return nil, err
 	}
-	if err := p.own(); err != nil {
-		return nil, errors.Join(err, p.unlock())
+	p.id, p.info.Projects = content.ID, content.Projects
+	if err := p.guard.acquire(p.dir.record(p.info.Path, ownerName), p.options); err != nil {
+		return nil, errors.Join(err, p.guard.unlock())
 	}
-	if err := errors.Join(p.openTimestamps(), p.openEpoch()); err != nil {
+	if err := errors.Join(p.timestamps.open(), p.Epochs.open(p.info.TakenOver)); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
-	if err := p.probe(); err != nil {
+	found, err := prober{p.info, p.guard, p.dir}.run()
+	if err != nil {
 		return nil, errors.Join(errorf(ErrOffline, "probe %s: %w", p.info.Path, err), p.Close())
 	}
+	p.info.Capabilities, p.info.Findings = found.capabilities(*p.info, p.guard.marker), p.info.findings(found)
+	p.Projects.open(found)
 	p.refillReserve()
 	return p, nil
 }
@@ -178,73 +212,27 @@ func (p *Pool) open(want *store.ID) (*Pool, error) {
 func (p *Pool) ID() store.ID { return p.id }
 
 // Info returns the pool's description. The caller must not modify it.
-func (p *Pool) Info() Info { return p.info }
+func (p *Pool) Info() Info { return *p.info }
 
 // Err returns nil while the pool is usable, and an [ErrOffline] once it has stopped.
-func (p *Pool) Err() error { return context.Cause(p.life) }
+func (p *Pool) Err() error { return p.guard.Err() }
 
 // Stop permanently refuses all further I/O on the pool, without waiting for I/O in flight. To use the pool again, Close
 // it and Open it.
-func (p *Pool) Stop(reason error) {
-	p.stop(errorf(ErrOffline, "%w", reason))
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, s := range p.slots {
-		if opened := s.opened.Load(); opened != nil {
-			opened.content.Stop(p.Err())
-		}
-	}
-}
+func (p *Pool) Stop(reason error) { p.guard.Stop(reason) }
 
 // Close stops the pool and releases its lock. Release the volumes first, or they are not flushed.
 func (p *Pool) Close() error {
-	if p.Err() == nil && p.verify() == nil {
-		p.saveTimestamps()
+	if p.Err() == nil && p.guard.verify() == nil {
+		if p.slots.isEmpty() {
+			p.timestamps.save(p.guard.marker)
+		}
 		// If this fails, the next owner only takes the precautions that follow a crash.
-		_ = os.Remove(p.path(ownerName))
+		_ = os.Remove(p.dir.path(ownerName))
 	}
 	p.Stop(errors.New("the pool has been closed"))
-	return p.unlock()
+	return p.guard.unlock()
 }
 
-// ready verifies that the pool is still mounted and ours. Every operation starts with it, so that none writes to an
-// empty mount point or to another owner's pool.
-func (p *Pool) ready() error {
-	// Renew and confirm stop the pool if their failure means that it is lost, and Err then reports that.
-	switch err := p.hook("check"); {
-	case err != nil:
-		p.Stop(err)
-	case p.lease != nil:
-		_ = p.lease.Renew()
-	default:
-		_ = p.confirm()
-	}
-	return p.Err()
-}
-
-// step must be called before each modification on disk. It runs the test hook, and waits for a valid lease.
-func (p *Pool) step(name string) error {
-	if err := p.hook(name); err != nil {
-		return err
-	}
-	return p.lease.Hold()
-}
-
-func (p *Pool) hook(name string) error {
-	if p.options.Step != nil && p.Err() == nil {
-		if err := p.options.Step(name); err != nil {
-			return err
-		}
-	}
-	return p.Err()
-}
-
-// during returns a context that is also canceled when the pool stops.
-func (p *Pool) during(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	unwatch := context.AfterFunc(p.life, func() { cancel(p.Err()) })
-	return ctx, func() {
-		unwatch()
-		cancel(nil)
-	}
-}
+// Lease returns the lease that must be valid before each change to the pool, or nil if the pool's lock can't be lost.
+func (p *Pool) Lease() *store.Lease { return p.guard.lease }

@@ -12,6 +12,7 @@ import (
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/disk"
+	"stowage.dev/stowage/store/reserve"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -39,12 +40,12 @@ func TestAddRefusesWhatCannotBeAPool(t *testing.T) {
 	odd := filepath.Join(t.TempDir(), "two\nlines")
 	must(t, os.Mkdir(odd, 0o755))
 	for path, words := range map[string]string{
-		"relative":                     "absolute",
-		filepath.Join(busy, "nowhere"): "does not exist",
-		"/dev/null":                    "not a directory",
-		busy:                           "holds other files",
-		odd:                            "control character",
-		p.DataPath(create(t, p, File)): "belongs to the pool",
+		"relative":                             "absolute",
+		filepath.Join(busy, "nowhere"):         "does not exist",
+		"/dev/null":                            "not a directory",
+		busy:                                   "holds other files",
+		odd:                                    "control character",
+		p.Volumes.DataPath(create(t, p, File)): "belongs to the pool",
 	} {
 		_, err := Add(Options{Path: path}, nil)
 		wantError(t, err, ErrUnsuitable, words)
@@ -75,9 +76,9 @@ func TestNothingIsWrittenToAnEmptyMountPoint(t *testing.T) {
 	must(t, os.Rename(dir, dir+".away"))
 	must(t, os.Mkdir(dir, 0o755))
 
-	wantError(t, p.Create(newManifest(File)), ErrOffline, "not mounted")
-	wantError(t, p.SaveManifest(m), ErrOffline, "not mounted")
-	wantError(t, p.Remove(m), ErrOffline, "not mounted")
+	wantError(t, p.Volumes.Create(newManifest(File)), ErrOffline, "not mounted")
+	wantError(t, p.Volumes.SaveManifest(m), ErrOffline, "not mounted")
+	wantError(t, p.Volumes.Remove(m), ErrOffline, "not mounted")
 	must(t, p.Close())
 	_, err := Open(p.options, p.ID())
 	wantError(t, err, ErrOffline, "not mounted")
@@ -93,11 +94,11 @@ func TestNothingIsWrittenToAnEmptyMountPoint(t *testing.T) {
 func TestALostLockStopsAllIO(t *testing.T) {
 	for _, successor := range []bool{false, true} {
 		p := add(t, Options{})
-		block, err := p.Acquire(create(t, p, Block))
+		block, err := p.Volumes.Acquire(create(t, p, Block))
 		must(t, err)
-		files, err := p.Acquire(create(t, p, File))
+		files, err := p.Volumes.Acquire(create(t, p, File))
 		must(t, err)
-		err = unix.FcntlFlock(p.marker.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+		err = unix.FcntlFlock(p.guard.marker.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 		must(t, err)
 		if successor {
 			add(t, p.options)
@@ -112,7 +113,7 @@ func TestALostLockStopsAllIO(t *testing.T) {
 		block.Release()
 		files.Release()
 		must(t, p.Close())
-		if found, _ := exists(p.path(ownerName)); !found {
+		if found, _ := exists(p.dir.path(ownerName)); !found {
 			t.Error("Close removed the owner file, which may belong to the new owner")
 		}
 	}
@@ -140,7 +141,7 @@ func TestAHungStepBlocksNeitherStopNorOtherVolumes(t *testing.T) {
 	stuck, other := create(t, p, Block), create(t, p, Block)
 	hang = true
 	saved := make(chan error)
-	go func() { saved <- p.SaveManifest(stuck) }()
+	go func() { saved <- p.Volumes.SaveManifest(stuck) }()
 	<-hung
 	put(t, p, other, "yes")
 	p.Stop(errors.New("it hangs"))
@@ -153,8 +154,8 @@ func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
 	capabilities := p.Info().Capabilities
 	m := newManifest(Block)
 	m.SizeBytes = 64 * mib
-	must(t, p.Create(m))
-	opened, err := p.Acquire(m)
+	must(t, p.Volumes.Create(m))
+	opened, err := p.Volumes.Acquire(m)
 	must(t, err)
 	page := []byte(strings.Repeat("x", 4096))
 	for offset := int64(0); err == nil; offset += int64(len(page)) {
@@ -164,7 +165,7 @@ func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
 		t.Fatalf("filling it ended with %v", err)
 	}
 	must(t, opened.Disk.Flush())
-	job, err := p.BeginSnapshot(m, newSnapshot(m))
+	job, err := p.Snapshots.Begin(m, newSnapshot(m))
 	if err := run(t, job, err); !disk.IsFull(err) {
 		t.Fatalf("a snapshot gave %v", err)
 	}
@@ -175,10 +176,10 @@ func TestAFullPoolOpensDeletesAndRecovers(t *testing.T) {
 		t.Errorf("the full pool has the capabilities %+v, want %+v", p.Info().Capabilities, capabilities)
 	}
 	m.DeletedAt = new(time.Now())
-	must(t, p.SaveManifest(m))
-	must(t, p.Remove(m))
+	must(t, p.Volumes.SaveManifest(m))
+	must(t, p.Volumes.Remove(m))
 	must(t, p.Check())
-	if info, err := os.Stat(p.path(reserveName)); err != nil || info.Size() != reserveBytes {
+	if info, err := os.Stat(p.dir.path(reserveName)); err != nil || info.Size() != reserve.SizeBytes {
 		t.Errorf("the reserve is not back: %v, %v", info, err)
 	}
 	put(t, p, create(t, p, File), "yes")
@@ -190,7 +191,7 @@ func TestANewerOrDamagedMarkerIsRefused(t *testing.T) {
 	for text, kind := range map[string]error{
 		`{"version":3,"content":[]}`: ErrNewer, `{"version":1,"content":{}}`: ErrDamaged, "": ErrDamaged,
 	} {
-		must(t, os.WriteFile(p.path(markerName), []byte(text), 0o600))
+		must(t, os.WriteFile(p.dir.path(markerName), []byte(text), 0o600))
 		_, err := Add(p.options, nil)
 		wantError(t, err, kind, markerName)
 	}
@@ -213,7 +214,7 @@ func TestFindingsOfALocalPool(t *testing.T) {
 		t.Errorf("on tmpfs: %+v", p.Info().Findings)
 	}
 	p.info.Path, p.info.Filesystem = "/", "xfs"
-	p.info.Findings = p.findings(probed{})
+	p.info.Findings = p.info.findings(probed{})
 	if finding(t, p, "system-disk").Remedy == "" || finding(t, p, "durable").Remedy != "" {
 		t.Errorf("on the system's disk: %+v", p.Info().Findings)
 	}

@@ -38,12 +38,19 @@ type probed struct {
 
 func (probed) formatVersion() int { return 1 }
 
-// probe tests what the filesystem supports. It runs each time the pool is opened, because mount options, the kernel and
-// the process's privileges can change.
-func (p *Pool) probe() error {
-	record := p.record(p.info.Path, capabilitiesName)
+// prober tests what a pool's filesystem supports, in a scratch directory of the pool.
+type prober struct {
+	info  *Info
+	guard *guard
+	dir   *directory
+}
+
+// run probes the filesystem, and stores the results. It is called each time the pool is opened, because mount options,
+// the kernel and the process's privileges can change.
+func (pr prober) run() (probed, error) {
+	record := pr.dir.record(pr.info.Path, capabilitiesName)
 	last, _ := load[probed](record) // Without it, a full pool has no optional capability.
-	found, err := p.runProbes()
+	found, err := pr.runProbes()
 	if disk.IsFull(err) {
 		found, err = last, nil
 	}
@@ -51,23 +58,23 @@ func (p *Pool) probe() error {
 		err = save(record, found)
 	}
 	if err != nil && !disk.IsFull(err) {
-		return err
+		return probed{}, err
 	}
-	if found.Projects {
-		p.projects = p.projectDriver()
-	}
-	p.info.Capabilities = store.Capabilities{
-		Reflink: found.Reflink, PunchHole: found.PunchHole, Allocate: found.Allocate, SeekHole: found.SeekHole,
-		NoWaitRead: found.NoWaitRead, Xattrs: found.Xattrs, ProjectQuota: found.Enforced,
-		Locks: p.locksAreShared(), KernelHandles: opensByHandle(p.marker),
-	}
-	p.info.Findings = p.findings(found)
-	return nil
+	return found, nil
 }
 
-func (p *Pool) runProbes() (found probed, err error) {
-	scratch := p.path(scratchName)
-	clean := func() error { return tree.RemoveAll(p.life, scratch) }
+// capabilities adds those that are not stored to the results of probing. The marker is the pool's.
+func (found probed) capabilities(info Info, marker *os.File) store.Capabilities {
+	return store.Capabilities{
+		Reflink: found.Reflink, PunchHole: found.PunchHole, Allocate: found.Allocate, SeekHole: found.SeekHole,
+		NoWaitRead: found.NoWaitRead, Xattrs: found.Xattrs, ProjectQuota: found.Enforced,
+		Locks: info.locksAreShared(), KernelHandles: opensByHandle(marker),
+	}
+}
+
+func (pr prober) runProbes() (found probed, err error) {
+	scratch := pr.dir.path(scratchName)
+	clean := func() error { return tree.RemoveAll(pr.guard.life, scratch) }
 	if err := clean(); err != nil {
 		return found, err
 	}
@@ -78,14 +85,14 @@ func (p *Pool) runProbes() (found probed, err error) {
 	if err := probeFiles(scratch, &found); err != nil {
 		return found, err
 	}
-	if p.info.Lustre != nil {
+	if pr.info.Lustre != nil {
 		open := filepath.Join(scratch, "open")
 		if err := makeDir(open, exportMode); err != nil {
 			return found, err
 		}
 		found.RefusesUnknownUsers = lustre.RefusesUnknownUsers(open)
 	}
-	if err := p.probeProjects(filepath.Join(scratch, "project"), &found); disk.IsFull(err) {
+	if err := pr.probeProjects(filepath.Join(scratch, "project"), &found); disk.IsFull(err) {
 		return found, err
 	} else if err != nil {
 		found.ProjectsError = err.Error()
@@ -130,9 +137,9 @@ func probeFiles(scratch string, found *probed) error {
 	return full
 }
 
-func (p *Pool) probeProjects(dir string, found *probed) (err error) {
-	driver := p.projectDriver()
-	id, err := p.spareProject(driver)
+func (pr prober) probeProjects(dir string, found *probed) (err error) {
+	driver := pr.info.quotaDriver()
+	id, err := pr.info.Projects.spare(driver)
 	if err != nil {
 		return err
 	}
@@ -143,14 +150,14 @@ func (p *Pool) probeProjects(dir string, found *probed) (err error) {
 		return err
 	}
 	enforced, err := driver.Enforced(dir, id)
-	if err == nil && enforced && p.info.Lustre != nil {
+	if err == nil && enforced && pr.info.Lustre != nil {
 		found.LimitsRoot = lustre.LimitsRoot(dir)
 	}
 	if err := errors.Join(err, driver.SetLimit(id, quota.Amount{})); err != nil {
 		return err
 	}
 	// On Lustre, a project is useful even without enforcement: it measures the volume's usage, which df then shows.
-	found.Enforced, found.Projects = enforced, enforced || p.info.Lustre != nil
+	found.Enforced, found.Projects = enforced, enforced || pr.info.Lustre != nil
 	return nil
 }
 

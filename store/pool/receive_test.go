@@ -9,7 +9,7 @@ import (
 
 func openPoint(t *testing.T, p *Pool, s Snapshot) snapshot.Point {
 	t.Helper()
-	point, err := p.OpenSnapshot(t.Context(), s)
+	point, err := p.Snapshots.Open(t.Context(), s)
 	must(t, err)
 	return point
 }
@@ -31,11 +31,11 @@ func TestAReplicaOfEitherTypeNeedsNoBranch(t *testing.T) {
 			put(t, source, m, text)
 			s := takeSnapshot(t, source, m)
 			var since snapshot.Index
-			receiveVolume := target.ReceiveVolume
+			receiveVolume := target.Volumes.Receive
 			if base != nil {
-				since, receiveVolume = openPoint(t, target, *base).Index(t.Context()), target.UpdateVolume
+				since, receiveVolume = openPoint(t, target, *base).Index(t.Context()), target.Volumes.Update
 			}
-			receiver, err := target.ReceiveSnapshot(t.Context(), s, base)
+			receiver, err := target.Snapshots.Receive(t.Context(), s, base)
 			must(t, err)
 			must(t, snapshot.Send(t.Context(), openPoint(t, source, s), since, receiver, nil))
 			must(t, receiver.Close())
@@ -43,7 +43,7 @@ func TestAReplicaOfEitherTypeNeedsNoBranch(t *testing.T) {
 			receiver, err = receiveVolume(replica)
 			must(t, err)
 			if base != nil {
-				_, err = target.Acquire(replica)
+				_, err = target.Volumes.Acquire(replica)
 				wantError(t, err, ErrInUse, "is receiving changes")
 			}
 			must(t, snapshot.Send(t.Context(), openPoint(t, target, s), since, receiver, nil))
@@ -57,13 +57,14 @@ func TestAReplicaOfEitherTypeNeedsNoBranch(t *testing.T) {
 			base = &s
 		}
 		put(t, target, replica, "new")
-		if got := readBack(t, target, *base); got != "two" || len(target.slots) != 0 {
-			t.Errorf("after a write to the volume the snapshot holds %q; %d slots are left", got, len(target.slots))
+		if got := readBack(t, target, *base); got != "two" || len(target.slots.byID) != 0 {
+			t.Errorf("after a write to the volume the snapshot holds %q; %d slots are left",
+				got, len(target.slots.byID))
 		}
-		_, err := target.ReceiveVolume(replica)
+		_, err := target.Volumes.Receive(replica)
 		wantError(t, err, ErrExists, "already has its data")
-		must(t, target.RemoveSnapshot(base.ID))
-		_, err = target.ReceiveSnapshot(t.Context(), newSnapshot(m), base)
+		must(t, target.Snapshots.Remove(base.ID))
+		_, err = target.Snapshots.Receive(t.Context(), newSnapshot(m), base)
 		wantError(t, err, ErrDamaged, "is gone")
 	})
 }

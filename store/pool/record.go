@@ -17,15 +17,13 @@ const maxRecordBytes = 4 << 20
 
 // Record is a small private file that is replaced atomically. Saves of one record must not overlap.
 type Record struct {
-	pool *Pool
+	dir  *directory
 	path string
 }
 
-func (p *Pool) record(dir, name string) Record { return Record{p, filepath.Join(dir, name)} }
-
 // Load returns the data that was last saved, or nil if the record does not exist.
 func (r Record) Load() ([]byte, error) {
-	if err := r.pool.Err(); err != nil {
+	if err := r.dir.guard.Err(); err != nil {
 		return nil, err
 	}
 	file, err := os.OpenFile(r.path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
@@ -50,21 +48,21 @@ func (r Record) Save(data []byte) error {
 		return errorf(ErrUnsuitable, "%s would be larger than %d bytes", r.path, maxRecordBytes)
 	}
 	dir, name := filepath.Split(r.path)
-	if err := r.pool.step("write " + name); err != nil {
+	if err := r.dir.guard.step("write " + name); err != nil {
 		return err
 	}
-	if err := r.pool.withReserve(func() error { return writeSynced(r.path+".new", data) }); err != nil {
+	if err := r.dir.reserve.Retry(func() error { return writeSynced(r.path+".new", data) }); err != nil {
 		return err
 	}
-	return r.pool.rename(dir, name+".new", name)
+	return r.dir.rename(dir, name+".new", name)
 }
 
 // remove durably deletes the record, if it exists.
 func (r Record) remove() error {
-	if err := r.pool.step("remove " + filepath.Base(r.path)); err != nil {
+	if err := r.dir.guard.step("remove " + filepath.Base(r.path)); err != nil {
 		return err
 	}
-	if err := r.pool.withReserve(func() error { return os.Remove(r.path) }); err != nil {
+	if err := r.dir.reserve.Retry(func() error { return os.Remove(r.path) }); err != nil {
 		return ignoreMissing(err)
 	}
 	return durable.SyncDir(filepath.Dir(r.path))

@@ -16,19 +16,19 @@ import (
 // Restore atomically replaces the data of a closed volume with a snapshot from the same pool. The volume keeps its
 // size. The snapshot is copied first, which needs space for it unless the filesystem has reflinks.
 //
-// Whatever Restore returns, and also after a crash, call [Pool.Restored] for the outcome and then
-// [Pool.CleanUpRestore].
+// Whatever Restore returns, and also after a crash, call [Volumes.Restored] for the outcome and then
+// [Volumes.CleanUpRestore].
 func (p *Pool) Restore(ctx context.Context, m Manifest, s Snapshot, progress func(doneBytes, totalBytes int64)) error {
-	if err := p.CleanUpRestore(m); err != nil {
+	if err := p.Volumes.CleanUpRestore(m); err != nil {
 		return err
 	}
 	// Lift the quota, because the project holds both the old and the new data for a while.
-	if err := p.setLimit(m, quota.Amount{}); err != nil {
+	if err := p.Projects.setLimit(m, quota.Amount{}); err != nil {
 		return err
 	}
 	copyAndSwap := func(dir string, beforeCommit func() error) error {
-		commit := func(used Usage) error { return p.swap(m, used, beforeCommit) }
-		job, err := p.begin(p.SnapshotSource(s), dir, m, commit)
+		commit := func(used Usage) error { return p.Volumes.swap(m, used, beforeCommit) }
+		job, err := p.Volumes.beginCopy(p.Snapshots.Source(s), dir, m, commit)
 		if err != nil {
 			return err
 		}
@@ -36,10 +36,10 @@ func (p *Pool) Restore(ctx context.Context, m Manifest, s Snapshot, progress fun
 		return err
 	}
 	if m.AdoptedPath == "" {
-		return copyAndSwap(p.volumeDir(m.ID), func() error { return nil })
+		return copyAndSwap(p.dir.volumeDir(m.ID), func() error { return nil })
 	}
-	return p.withStaging(m, func(staged *staging) error {
-		if err := p.createDir(filepath.Join(p.volumeDir(m.ID), incomingName), privateDirMode); err != nil {
+	return p.Volumes.adopted.withStaging(m, func(staged *staging) error {
+		if err := p.dir.createDir(filepath.Join(p.dir.volumeDir(m.ID), incomingName), privateDirMode); err != nil {
 			return err
 		}
 		if err := staged.create(); err != nil {
@@ -50,95 +50,95 @@ func (p *Pool) Restore(ctx context.Context, m Manifest, s Snapshot, progress fun
 }
 
 // swap commits a restore whose copy is complete, and puts the copy in place.
-func (p *Pool) swap(m Manifest, used Usage, beforeCommit func() error) error {
-	s := p.lock(m.ID)
-	defer p.unlockSlot(m.ID, s)
+func (vs *Volumes) swap(m Manifest, used Usage, beforeCommit func() error) error {
+	s := vs.slots.lock(m.ID)
+	defer vs.slots.unlock(m.ID, s)
 	if err := s.requireClosed(m); err != nil {
 		return err
 	}
-	if err := p.usageRecord(m).remove(); err != nil {
+	if err := vs.usageRecord(m).remove(); err != nil {
 		return err
 	}
 	if err := beforeCommit(); err != nil {
 		return err
 	}
 	// This rename commits the restore. Lustre has no RENAME_EXCHANGE, so finishSwap needs two more.
-	if err := p.rename(p.volumeDir(m.ID), incomingName, restoredName); err != nil {
+	if err := vs.dir.rename(vs.dir.volumeDir(m.ID), incomingName, restoredName); err != nil {
 		return err
 	}
-	if err := p.finishSwap(m); err != nil {
+	if err := vs.finishSwap(m); err != nil {
 		return err
 	}
-	return p.saveUsage(m, used)
+	return vs.saveUsage(m, used)
 }
 
 // finishSwap leaves a volume with all of its old data or all of the new, however far a restore has got. The caller
 // has locked the volume's slot.
-func (p *Pool) finishSwap(m Manifest) error {
-	dir := p.volumeDir(m.ID)
+func (vs *Volumes) finishSwap(m Manifest) error {
+	dir := vs.dir.volumeDir(m.ID)
 	committed, err := exists(filepath.Join(dir, restoredName))
 	switch {
 	case err != nil:
 		return err
 	case m.AdoptedPath != "":
-		return p.finishAdoptedSwap(m, committed)
+		return vs.adopted.finishSwap(m, committed)
 	case !committed:
 		return nil
 	}
-	if err := ignoreMissing(p.rename(dir, dataName, outgoingName)); err != nil {
+	if err := ignoreMissing(vs.dir.rename(dir, dataName, outgoingName)); err != nil {
 		return err
 	}
-	return p.rename(dir, restoredName, dataName)
+	return vs.dir.rename(dir, restoredName, dataName)
 }
 
-func (p *Pool) finishAdoptedSwap(m Manifest, committed bool) error {
-	dir := p.volumeDir(m.ID)
+func (a *adoptedPaths) finishSwap(m Manifest, committed bool) error {
+	dir := a.dir.volumeDir(m.ID)
 	if committed {
-		if err := p.withStaging(m, (*staging).moveNewIn); err != nil {
+		if err := a.withStaging(m, (*staging).moveNewIn); err != nil {
 			return err
 		}
-		return p.rename(dir, restoredName, outgoingName)
+		return a.dir.rename(dir, restoredName, outgoingName)
 	}
 	if begun, err := exists(filepath.Join(dir, incomingName)); !begun {
 		return err
 	}
-	return p.withStaging(m, (*staging).rollBack)
+	return a.withStaging(m, (*staging).rollBack)
 }
 
 // Restored reports whether a restore has taken effect since the last CleanUpRestore. If not, the volume has its old
 // data.
-func (p *Pool) Restored(m Manifest) (bool, error) {
-	if err := p.ready(); err != nil {
+func (vs *Volumes) Restored(m Manifest) (bool, error) {
+	if err := vs.guard.ready(); err != nil {
 		return false, err
 	}
-	s := p.lock(m.ID)
-	defer p.unlockSlot(m.ID, s)
-	if err := p.finishSwap(m); err != nil {
+	s := vs.slots.lock(m.ID)
+	defer vs.slots.unlock(m.ID, s)
+	if err := vs.finishSwap(m); err != nil {
 		return false, err
 	}
-	return exists(filepath.Join(p.volumeDir(m.ID), outgoingName))
+	return exists(filepath.Join(vs.dir.volumeDir(m.ID), outgoingName))
 }
 
 // CleanUpRestore removes what a restore has left behind, which is either the old data or an unfinished copy, and
 // enforces the volume's quota again.
-func (p *Pool) CleanUpRestore(m Manifest) error {
-	if _, err := p.Restored(m); err != nil {
+func (vs *Volumes) CleanUpRestore(m Manifest) error {
+	if _, err := vs.Restored(m); err != nil {
 		return err
 	}
-	dir := p.volumeDir(m.ID)
+	dir := vs.dir.volumeDir(m.ID)
 	if leftovers, err := hasRestoreLeftovers(dir); err != nil {
 		return err
 	} else if leftovers && m.AdoptedPath != "" {
-		if err := p.withStaging(m, (*staging).remove); err != nil {
+		if err := vs.adopted.withStaging(m, (*staging).remove); err != nil {
 			return err
 		}
 	}
 	for _, name := range []string{incomingName, outgoingName} {
-		if err := p.removeTree(filepath.Join(dir, name)); err != nil {
+		if err := vs.dir.removeTree(filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(p.enforceQuota(m), durable.SyncDir(dir))
+	return errors.Join(vs.projects.enforceQuota(m), durable.SyncDir(dir))
 }
 
 // hasRestoreLeftovers reports whether the directory of a complete volume shows a restore that has not been cleaned up.

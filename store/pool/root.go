@@ -14,11 +14,11 @@ type RootPermissions struct {
 
 // ChangeRoot gives a file volume's top directory the permissions that change makes of its current ones, and syncs them.
 // The volume may be in use.
-func (p *Pool) ChangeRoot(m Manifest, change func(RootPermissions) RootPermissions) error {
-	if err := p.ready(); err != nil {
+func (vs *Volumes) ChangeRoot(m Manifest, change func(RootPermissions) RootPermissions) error {
+	if err := vs.guard.ready(); err != nil {
 		return err
 	}
-	dir, err := os.OpenFile(p.DataPath(m), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	dir, err := os.OpenFile(vs.DataPath(m), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"stowage.dev/stowage/store"
-	"stowage.dev/stowage/store/durable"
 )
 
 // Listing holds the IDs that name a pool's directories.
@@ -22,20 +21,20 @@ type Listing struct {
 // List returns the pool's volumes and snapshots, complete or not, without reading their manifests. It leaves out those
 // that a [MoveMarker] hides.
 func (p *Pool) List() (Listing, error) {
-	if err := p.ready(); err != nil {
+	if err := p.guard.ready(); err != nil {
 		return Listing{}, err
 	}
 	hidden := map[store.ID]bool{} // A move may begin or end during the listing, so its marker is read twice.
-	if err := p.addHidden(hidden); err != nil {
+	if err := p.MoveMarkers.addHidden(hidden); err != nil {
 		return Listing{}, err
 	}
-	volumes, strays, err := listIDs(p.path(volumesName))
+	volumes, strays, err := listIDs(p.dir.path(volumesName))
 	if err != nil {
 		return Listing{}, err
 	}
-	snapshots, moreStrays, err := listIDs(p.path(snapshotsName))
+	snapshots, moreStrays, err := listIDs(p.dir.path(snapshotsName))
 	if err == nil {
-		err = p.addHidden(hidden)
+		err = p.MoveMarkers.addHidden(hidden)
 	}
 	isHidden := func(id store.ID) bool { return hidden[id] }
 	return Listing{
@@ -60,7 +59,7 @@ func listIDs(dir string) (ids []store.ID, strays []string, err error) {
 type Contents struct {
 	Volumes   []Manifest // The complete volumes, including those in the trash.
 	Snapshots []Snapshot // The complete snapshots.
-	Restoring []store.ID // The volumes with a restore that is running, or needs [Pool.CleanUpRestore].
+	Restoring []store.ID // The volumes with a restore that is running, or needs [Volumes.CleanUpRestore].
 	Problems  []Problem
 }
 
@@ -83,18 +82,18 @@ func (p *Pool) Scan() (Contents, error) {
 		contents.Problems = append(contents.Problems, Problem{Err: err})
 	}
 	for _, id := range listing.Volumes {
-		m, err := p.scanVolume(id)
+		m, err := p.Volumes.scan(id)
 		if err != nil {
 			contents.Problems = append(contents.Problems, Problem{id, err})
 			continue
 		}
 		contents.Volumes = append(contents.Volumes, m)
-		if leftovers, err := hasRestoreLeftovers(p.volumeDir(id)); leftovers || err != nil {
+		if leftovers, err := hasRestoreLeftovers(p.dir.volumeDir(id)); leftovers || err != nil {
 			contents.Restoring = append(contents.Restoring, id)
 		}
 	}
 	for _, id := range listing.Snapshots {
-		if s, err := p.scanSnapshot(id); err != nil {
+		if s, err := p.Snapshots.scan(id); err != nil {
 			contents.Problems = append(contents.Problems, Problem{id, err})
 		} else {
 			contents.Snapshots = append(contents.Snapshots, s)
@@ -103,9 +102,9 @@ func (p *Pool) Scan() (Contents, error) {
 	return contents, p.Err()
 }
 
-func (p *Pool) scanVolume(id store.ID) (Manifest, error) {
-	dir := p.volumeDir(id)
-	m, err := loadManifest[Manifest](p, dir, id)
+func (vs *Volumes) scan(id store.ID) (Manifest, error) {
+	dir := vs.dir.volumeDir(id)
+	m, err := loadManifest[Manifest](vs.dir, dir, id)
 	if err != nil || m.AdoptedPath != "" {
 		return m, explainNoManifest(dir, err)
 	}
@@ -116,41 +115,31 @@ func (p *Pool) scanVolume(id store.ID) (Manifest, error) {
 	return m, err
 }
 
-func (p *Pool) scanSnapshot(id store.ID) (Snapshot, error) {
-	dir := p.snapshotDir(id)
-	s, err := loadManifest[Snapshot](p, dir, id)
+func (ss *Snapshots) scan(id store.ID) (Snapshot, error) {
+	dir := ss.dir.snapshotDir(id)
+	s, err := loadManifest[Snapshot](ss.dir, dir, id)
 	if err != nil {
 		return s, explainNoManifest(dir, err)
 	}
-	if _, err = os.Lstat(p.SnapshotPath(id)); errors.Is(err, fs.ErrNotExist) {
+	if _, err = os.Lstat(ss.Path(id)); errors.Is(err, fs.ErrNotExist) {
 		err = noDataError(dir, s.Name)
 	}
 	return s, err
 }
 
-// HasVolume reports whether a volume's data is complete. If so, the data is also durable.
-func (p *Pool) HasVolume(id store.ID) (bool, error) { return p.hasData(p.volumeDir(id)) }
+// IsComplete reports whether a volume's data is complete. If so, the data is also durable.
+func (vs *Volumes) IsComplete(id store.ID) (bool, error) { return vs.dir.hasData(vs.dir.volumeDir(id)) }
 
-// CompleteSnapshot returns a snapshot's manifest if its data is complete, and otherwise nil.
-func (p *Pool) CompleteSnapshot(id store.ID) (*Snapshot, error) {
-	if complete, err := p.hasData(p.snapshotDir(id)); !complete || err != nil {
+// LoadIfComplete returns a snapshot's manifest if its data is complete, and otherwise nil.
+func (ss *Snapshots) LoadIfComplete(id store.ID) (*Snapshot, error) {
+	if complete, err := ss.dir.hasData(ss.dir.snapshotDir(id)); !complete || err != nil {
 		return nil, err
 	}
-	s, err := p.scanSnapshot(id)
+	s, err := ss.scan(id)
 	if errors.Is(err, ErrDamaged) {
 		return nil, nil
 	}
 	return &s, err
-}
-
-func (p *Pool) hasData(dir string) (bool, error) {
-	if err := p.ready(); err != nil {
-		return false, err
-	}
-	if complete, err := exists(filepath.Join(dir, dataName)); !complete {
-		return false, err
-	}
-	return true, durable.SyncDir(dir)
 }
 
 func explainNoManifest(dir string, err error) error {

@@ -13,7 +13,7 @@ import (
 func readBack(t *testing.T, p *Pool, s Snapshot) string {
 	t.Helper()
 	clone := newManifest(s.Type)
-	job, err := p.BeginClone(clone, p.SnapshotSource(s))
+	job, err := p.Volumes.BeginClone(clone, p.Snapshots.Source(s))
 	must(t, run(t, job, err))
 	return get(t, p, clone)
 }
@@ -21,7 +21,7 @@ func readBack(t *testing.T, p *Pool, s Snapshot) string {
 func prepare(t *testing.T, p *Pool, m Manifest, previous *Snapshot) (Snapshot, *Job) {
 	t.Helper()
 	s := newSnapshot(m)
-	job, err := p.PrepareSnapshot(m, s, previous)
+	job, err := p.Snapshots.Prepare(m, s, previous)
 	must(t, err)
 	return s, job
 }
@@ -54,8 +54,8 @@ func TestASnapshotWithoutAPointInTimeFails(t *testing.T) {
 		if FixTogether(t.Context(), first, second) == nil || run(t, first, nil) == nil || run(t, second, nil) == nil {
 			t.Error("two snapshots of one volume were accepted as a group")
 		}
-		if contents := scan(t, p); len(contents.Snapshots) != 0 || len(p.slots) != 0 {
-			t.Errorf("found %+v, with %d volumes open", contents, len(p.slots))
+		if contents := scan(t, p); len(contents.Snapshots) != 0 || len(p.slots.byID) != 0 {
+			t.Errorf("found %+v, with %d volumes open", contents, len(p.slots.byID))
 		}
 	})
 }
@@ -68,7 +68,7 @@ func TestRemovingThePreviousSnapshotWaitsForTheNextOne(t *testing.T) {
 	s, job := prepare(t, p, m, &previous)
 	must(t, FixTogether(t.Context(), job))
 	removed := make(chan error, 1)
-	go func() { removed <- p.RemoveSnapshot(previous.ID) }()
+	go func() { removed <- p.Snapshots.Remove(previous.ID) }()
 	select {
 	case err := <-removed:
 		t.Fatalf("the removal did not wait: %v", err)
@@ -79,8 +79,8 @@ func TestRemovingThePreviousSnapshotWaitsForTheNextOne(t *testing.T) {
 	// A previous snapshot that is gone gives a full copy.
 	last, job := prepare(t, p, m, &previous)
 	must(t, run(t, job, FixTogether(t.Context(), job)))
-	if a, b := readBack(t, p, s), readBack(t, p, last); a != "one" || b != "one" || len(p.slots) != 0 {
-		t.Errorf("the snapshots hold %q and %q, and %d slots are left", a, b, len(p.slots))
+	if a, b := readBack(t, p, s), readBack(t, p, last); a != "one" || b != "one" || len(p.slots.byID) != 0 {
+		t.Errorf("the snapshots hold %q and %q, and %d slots are left", a, b, len(p.slots.byID))
 	}
 }
 
@@ -89,11 +89,11 @@ func TestASnapshotThatIsOneImageStillWorks(t *testing.T) {
 	m := create(t, p, Block)
 	put(t, p, m, "new")
 	old := newSnapshot(m)
-	image := filepath.Join(p.SnapshotPath(old.ID), imageName)
+	image := filepath.Join(p.Snapshots.Path(old.ID), imageName)
 	must(t, os.MkdirAll(filepath.Dir(image), 0o700))
-	must(t, errors.Join(saveManifest(p, p.snapshotDir(old.ID), old.ID, old),
+	must(t, errors.Join(saveManifest(p.dir, p.dir.snapshotDir(old.ID), old.ID, old),
 		os.WriteFile(image, []byte("old"), 0o600), os.Truncate(image, m.SizeBytes)))
-	must(t, errors.Join(p.Restore(t.Context(), m, old, nil), p.CleanUpRestore(m)))
+	must(t, errors.Join(p.Restore(t.Context(), m, old, nil), p.Volumes.CleanUpRestore(m)))
 	next, job := prepare(t, p, m, &old)
 	must(t, run(t, job, FixTogether(t.Context(), job)))
 	if a, b := readBack(t, p, old), readBack(t, p, next); a != "old" || b != "old" || len(scan(t, p).Snapshots) != 2 {
@@ -106,7 +106,7 @@ func TestAClosedOrRestoredDiskKnowsThatItIsUnchanged(t *testing.T) {
 	m := create(t, p, Block)
 	want := func(previous *Snapshot, bands int64) {
 		t.Helper()
-		got, err := p.EstimateSnapshot(context.Background(), m, previous)
+		got, err := p.Snapshots.Estimate(context.Background(), m, previous)
 		if err != nil || got.Inodes != bands || (got.Bytes > 0) != (bands > 0) {
 			t.Fatalf("the estimate is %+v, %v; want %d bands", got, err, bands)
 		}
@@ -118,6 +118,6 @@ func TestAClosedOrRestoredDiskKnowsThatItIsUnchanged(t *testing.T) {
 	want(nil, 1)
 	put(t, p, m, "two")
 	want(&s, 1)
-	must(t, errors.Join(p.Restore(t.Context(), m, s, nil), p.CleanUpRestore(m)))
+	must(t, errors.Join(p.Restore(t.Context(), m, s, nil), p.Volumes.CleanUpRestore(m)))
 	want(&s, 0)
 }

@@ -26,20 +26,20 @@ const stagingPrefix = ".stowage-restore-"
 // Other users may be able to write to the parent directory. Both directories are therefore held open and addressed
 // through their descriptors, so that a symlink can't redirect a step.
 type staging struct {
-	pool   *Pool
-	image  string // The name of the adopted image in parent. It is empty if parent itself is adopted.
-	parent *os.File
-	name   string
-	dir    *os.File // Nil if the staging directory does not exist.
+	poolDir *directory
+	image   string // The name of the adopted image in parent. It is empty if parent itself is adopted.
+	parent  *os.File
+	name    string
+	dir     *os.File // Nil if the staging directory does not exist.
 }
 
 // withStaging calls use with the staging directory of an adopted volume, whether or not that exists.
-func (p *Pool) withStaging(m Manifest, use func(*staging) error) error {
-	s, parent := &staging{pool: p, name: stagingPrefix + m.ID.String()}, m.AdoptedPath
+func (a *adoptedPaths) withStaging(m Manifest, use func(*staging) error) error {
+	s, parent := &staging{poolDir: a.dir, name: stagingPrefix + m.ID.String()}, m.AdoptedPath
 	if m.Type == Block {
 		parent, s.image = filepath.Dir(parent), filepath.Base(parent)
 	}
-	if err := p.verifyAdoptedLocation(m, parent); err != nil {
+	if err := a.verifyLocation(m, parent); err != nil {
 		return err
 	}
 	var err error
@@ -91,7 +91,7 @@ func (s *staging) create() error {
 			return errorf(ErrUnsuitable, "a filesystem is mounted on %s; unmount it first", mounts[0].Mountpoint)
 		}
 	}
-	if err := s.pool.step("make the staging directory"); err != nil {
+	if err := s.poolDir.guard.step("make the staging directory"); err != nil {
 		return err
 	}
 	if err := os.Mkdir(pathIn(s.parent, s.name), privateDirMode); err != nil {
@@ -178,7 +178,7 @@ func (s *staging) moveNewIn() error {
 // move durably moves files between two directories. It refuses to replace a file that another program has created.
 func (s *staging) move(names []string, from, to string) error {
 	for _, name := range names {
-		if err := s.pool.step("move an adopted file"); err != nil {
+		if err := s.poolDir.guard.step("move an adopted file"); err != nil {
 			return err
 		}
 		target := to + "/" + name
@@ -196,7 +196,7 @@ func (s *staging) move(names []string, from, to string) error {
 
 // remove deletes the staging directory, which by now holds only the data that the restore has left unused.
 func (s *staging) remove() error {
-	if err := s.pool.removeTree(pathIn(s.parent, s.name)); err != nil {
+	if err := s.poolDir.removeTree(pathIn(s.parent, s.name)); err != nil {
 		return err
 	}
 	return s.parent.Sync()

@@ -20,7 +20,7 @@ func adoptIn(t *testing.T, p *Pool, dir string, kind Type) Manifest {
 		must(t, os.WriteFile(m.AdoptedPath, nil, 0o600))
 		must(t, errors.Join(os.Truncate(m.AdoptedPath, m.SizeBytes), os.Chmod(m.AdoptedPath, 0o664)))
 	}
-	must(t, p.Create(m))
+	must(t, p.Volumes.Create(m))
 	return m
 }
 
@@ -53,8 +53,8 @@ func TestAnAdoptedVolumeIsRestoredAtomicallyAfterACrashAtAnyStep(t *testing.T) {
 				modes[true] = modes[false]
 			}
 			return func(p *Pool) error { return p.Restore(t.Context(), m, s, nil) }, func(p *Pool) {
-				restored, err := p.Restored(m)
-				must(t, errors.Join(err, p.CleanUpRestore(m)))
+				restored, err := p.Volumes.Restored(m)
+				must(t, errors.Join(err, p.Volumes.CleanUpRestore(m)))
 				outcomes[restored]++
 				if got := get(t, p, m); got != map[bool]string{true: "old", false: "new"}[restored] {
 					t.Errorf("restored is %v, and the volume holds %q", restored, got)
@@ -65,7 +65,7 @@ func TestAnAdoptedVolumeIsRestoredAtomicallyAfterACrashAtAnyStep(t *testing.T) {
 				if left := scan(t, p).Restoring; len(left) > 0 {
 					t.Errorf("a restore of %v still shows", left)
 				}
-				must(t, errors.Join(p.Remove(m), p.RemoveSnapshot(s.ID)))
+				must(t, errors.Join(p.Volumes.Remove(m), p.Snapshots.Remove(s.ID)))
 			}
 		})
 		if outcomes[true] < 2 || outcomes[false] < 2 {
@@ -86,7 +86,7 @@ func TestAnAdoptedMountPointIsRestoredUnlessAMountLiesBelowIt(t *testing.T) {
 	wantError(t, p.Restore(t.Context(), m, s, nil), ErrUnsuitable, "unmount it")
 
 	must(t, unix.Unmount(below, 0))
-	must(t, errors.Join(p.Restore(t.Context(), m, s, nil), p.CleanUpRestore(m)))
+	must(t, errors.Join(p.Restore(t.Context(), m, s, nil), p.Volumes.CleanUpRestore(m)))
 	if left := names(t, m.AdoptedPath); get(t, p, m) != "old" || !slices.Equal(left, []string{"file"}) {
 		t.Errorf("the volume holds %v, with %q", left, get(t, p, m))
 	}
@@ -99,7 +99,7 @@ func TestAnAdoptedImageThatCannotBeMovedKeepsItsData(t *testing.T) {
 	put(t, p, m, "new")
 	mount(t, m.AdoptedPath, m.AdoptedPath, "", unix.MS_BIND, "") // As a container is given a single file.
 	wantError(t, p.Restore(t.Context(), m, s, nil), unix.EBUSY, "")
-	must(t, p.CleanUpRestore(m))
+	must(t, p.Volumes.CleanUpRestore(m))
 	if left := names(t, filepath.Dir(m.AdoptedPath)); get(t, p, m) != "new" || len(left) != 1 {
 		t.Errorf("the image holds %q, among %v", get(t, p, m), left)
 	}

@@ -28,8 +28,10 @@ type savedTimestamps struct {
 
 func (savedTimestamps) formatVersion() int { return 1 }
 
+// timestampEpoch holds the current timestamp epoch.
 type timestampEpoch struct {
-	used atomic.Bool // A snapshot may refer to the value.
+	record Record      // Holds [savedTimestamps].
+	used   atomic.Bool // A snapshot may refer to the value.
 
 	mu     sync.Mutex // Guards the rest.
 	value  snapshot.Version
@@ -56,38 +58,35 @@ func (e *timestampEpoch) current() snapshot.Version {
 	return e.value
 }
 
-// openTimestamps continues the epoch that a clean close has saved, or else begins a new one.
-func (p *Pool) openTimestamps() error {
-	record := p.record(p.info.Path, timestampsName)
-	saved, err := load[savedTimestamps](record)
-	p.timestamps.value, p.timestamps.offset = snapshot.NewVersion(), wallClockOffset()
+// open continues the epoch that a clean close has saved, or else begins a new one.
+func (e *timestampEpoch) open() error {
+	saved, err := load[savedTimestamps](e.record)
+	e.value, e.offset = snapshot.NewVersion(), wallClockOffset()
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	if err := record.remove(); err != nil {
+	if err := e.record.remove(); err != nil {
 		return err
 	}
 	if err == nil && !time.Now().Before(saved.ClosedAt) {
-		p.timestamps.value = saved.Epoch
-		p.timestamps.used.Store(true)
+		e.value = saved.Epoch
+		e.used.Store(true)
 	}
 	return nil
 }
 
-// saveTimestamps ends a run cleanly. If it fails, the next snapshots only have to compare their data.
-func (p *Pool) saveTimestamps() {
-	p.mu.Lock()
-	idle := len(p.slots) == 0
-	p.mu.Unlock()
-	if idle && p.timestamps.used.Load() && unix.Syncfs(int(p.marker.Fd())) == nil {
-		_ = save(p.record(p.info.Path, timestampsName), savedTimestamps{p.timestamps.current(), time.Now().UTC()})
+// save ends a run cleanly. No volume may be open, and marker is the pool's. If it fails, the next snapshots only have
+// to compare their data.
+func (e *timestampEpoch) save(marker *os.File) {
+	if e.used.Load() && unix.Syncfs(int(marker.Fd())) == nil {
+		_ = save(e.record, savedTimestamps{e.current(), time.Now().UTC()})
 	}
 }
 
-// timestampEpochOf returns the epoch of a volume's timestamps.
-func (p *Pool) timestampEpochOf(m Manifest) snapshot.Version {
-	p.timestamps.used.Store(true)
-	epoch := p.timestamps.current()
+// of returns the epoch of a volume's timestamps.
+func (e *timestampEpoch) of(m Manifest) snapshot.Version {
+	e.used.Store(true)
+	epoch := e.current()
 	if m.AdoptedPath == "" {
 		return epoch
 	}

@@ -23,41 +23,41 @@ const (
 )
 
 // Method returns how a volume's size is enforced. It does no I/O.
-func (p *Pool) Method(m Manifest) Method { return drivers[m.Type].sizeMethod(p, m) }
+func (vs *Volumes) Method(m Manifest) Method { return drivers[m.Type].sizeMethod(vs, m) }
 
 // Usage is the space that a volume or a snapshot takes. An image has no inodes.
 type Usage = tree.Usage
 
 // Usage returns what a volume takes, without walking or opening it.
-func (p *Pool) Usage(m Manifest) (Usage, error) {
-	if err := p.Err(); err != nil {
+func (vs *Volumes) Usage(m Manifest) (Usage, error) {
+	if err := vs.guard.Err(); err != nil {
 		return Usage{}, err
 	}
-	switch p.Method(m) {
+	switch vs.Method(m) {
 	case ByImage:
-		return imageUsage(p.DataPath(m))
+		return imageUsage(vs.DataPath(m))
 	case ByQuota:
-		return p.projectUsage(m)
+		return vs.projects.usage(m)
 	}
-	s := p.lock(m.ID)
-	defer p.unlockSlot(m.ID, s)
+	s := vs.slots.lock(m.ID)
+	defer vs.slots.unlock(m.ID, s)
 	if opened := s.opened.Load(); opened != nil {
 		return opened.Tree.Usage()
 	}
-	return tree.SavedUsage(p.usageRecord(m))
+	return tree.SavedUsage(vs.usageRecord(m))
 }
 
 // ScanUsage is Usage, but walks a volume that no quota counts, and corrects its count.
-func (p *Pool) ScanUsage(ctx context.Context, m Manifest) (Usage, error) {
-	if method := p.Method(m); method == ByImage || method == ByQuota {
-		return p.Usage(m)
+func (vs *Volumes) ScanUsage(ctx context.Context, m Manifest) (Usage, error) {
+	if method := vs.Method(m); method == ByImage || method == ByQuota {
+		return vs.Usage(m)
 	}
-	opened, err := p.Acquire(m)
+	opened, err := vs.Acquire(m)
 	if err != nil {
 		return Usage{}, err
 	}
 	defer opened.Release()
-	ctx, cancel := p.during(ctx)
+	ctx, cancel := vs.guard.during(ctx)
 	defer cancel()
 	return opened.Tree.ScanUsage(ctx)
 }
@@ -70,54 +70,41 @@ func imageUsage(path string) (Usage, error) {
 	return Usage{Bytes: stat.Blocks * unix.S_BLKSIZE}, nil
 }
 
-func (p *Pool) projectUsage(m Manifest) (Usage, error) {
-	// On Lustre, statfs avoids the cost of running lfs. It reports the project's figures if the project's limit is
-	// smaller than the filesystem, but it never reports usage above that limit.
-	var stat unix.Statfs_t
-	if p.info.Lustre != nil && unix.Statfs(p.DataPath(m), &stat) == nil && stat.Bfree > 0 &&
-		int64(stat.Blocks) == m.SizeBytes/stat.Frsize && int64(stat.Files) == m.InodeLimit {
-		return Usage{Bytes: int64(stat.Blocks-stat.Bfree) * stat.Frsize, Inodes: int64(stat.Files - stat.Ffree)}, nil
-	}
-	project, err := p.projects.Project(m.ProjectID)
-	if err == nil && project.Used.Inodes == 0 { // It lacks even the volume's directory.
-		err = p.checkTag(m)
-	}
-	return Usage{Bytes: project.Used.Bytes, Inodes: project.Used.Inodes}, err
+func (vs *Volumes) usageRecord(m Manifest) Record {
+	return vs.dir.record(vs.dir.volumeDir(m.ID), usageName)
 }
 
-func (p *Pool) usageRecord(m Manifest) Record { return p.record(p.volumeDir(m.ID), usageName) }
-
 // saveUsage starts the count of a volume that is closed.
-func (p *Pool) saveUsage(m Manifest, used Usage) error {
-	if method := p.Method(m); method == ByImage || method == ByQuota {
+func (vs *Volumes) saveUsage(m Manifest, used Usage) error {
+	if method := vs.Method(m); method == ByImage || method == ByQuota {
 		return nil
 	}
-	return tree.SaveUsage(p.usageRecord(m), used)
+	return tree.SaveUsage(vs.usageRecord(m), used)
 }
 
 // invalidateUsage requests a usage scan of a closed volume that no longer has outside writers, because its usage count
 // misses what they wrote. The manifest on disk is still the old one.
-func (p *Pool) invalidateUsage(m Manifest) error {
-	if p.Method(m) != ByCounting {
+func (vs *Volumes) invalidateUsage(m Manifest) error {
+	if vs.Method(m) != ByCounting {
 		return nil
 	}
-	if old, err := loadManifest[Manifest](p, p.volumeDir(m.ID), m.ID); err == nil && !old.OutsideWriters {
+	if old, err := loadManifest[Manifest](vs.dir, vs.dir.volumeDir(m.ID), m.ID); err == nil && !old.OutsideWriters {
 		return nil
 	}
-	return tree.InvalidateUsage(p.usageRecord(m))
+	return tree.InvalidateUsage(vs.usageRecord(m))
 }
 
 // HasData reports whether a block volume's image holds anything but holes.
-func (p *Pool) HasData(m Manifest) (bool, error) {
-	if err := p.Err(); err != nil {
+func (vs *Volumes) HasData(m Manifest) (bool, error) {
+	if err := vs.guard.Err(); err != nil {
 		return false, err
 	}
-	image, err := os.Open(p.DataPath(m))
+	image, err := os.Open(vs.DataPath(m))
 	if err != nil {
 		return false, err
 	}
 	defer image.Close()
-	if !p.info.Capabilities.SeekHole {
+	if !vs.info.Capabilities.SeekHole {
 		// The count of blocks lags until the data is flushed.
 		if err := image.Sync(); err != nil {
 			return false, err

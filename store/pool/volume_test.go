@@ -24,9 +24,9 @@ func TestOnlyTheExportedTreeIsOpenToOthers(t *testing.T) {
 	p := add(t, Options{})
 	files, block := create(t, p, File), create(t, p, Block)
 	for path, want := range map[string]fs.FileMode{
-		p.path(volumesName): 0o711, p.volumeDir(files.ID): 0o711, p.DataPath(files): 0o777,
-		p.path(snapshotsName): 0o700,
-		p.DataPath(block):     0o600, filepath.Join(p.volumeDir(files.ID), manifestName): 0o600,
+		p.dir.path(volumesName): 0o711, p.dir.volumeDir(files.ID): 0o711, p.Volumes.DataPath(files): 0o777,
+		p.dir.path(snapshotsName): 0o700,
+		p.Volumes.DataPath(block): 0o600, filepath.Join(p.dir.volumeDir(files.ID), manifestName): 0o600,
 	} {
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != want {
 			t.Errorf("%s: %v, %v; want %v", path, info.Mode(), err, want)
@@ -42,9 +42,10 @@ func TestUsersShareOneOpenVolumeAndAnIdleOneCostsNothing(t *testing.T) {
 		for range 4 {
 			users.Go(func() {
 				for range 5 {
-					first, firstErr := p.Acquire(m)
-					second, secondErr := p.Acquire(m)
-					if firstErr != nil || secondErr != nil || first != second || !errors.Is(p.Remove(m), ErrInUse) {
+					first, firstErr := p.Volumes.Acquire(m)
+					second, secondErr := p.Volumes.Acquire(m)
+					if firstErr != nil || secondErr != nil || first != second ||
+						!errors.Is(p.Volumes.Remove(m), ErrInUse) {
 						t.Errorf("two users got %p and %p, %v, %v, or it was removed", first, second, firstErr,
 							secondErr)
 						return
@@ -55,8 +56,8 @@ func TestUsersShareOneOpenVolumeAndAnIdleOneCostsNothing(t *testing.T) {
 			})
 		}
 		users.Wait()
-		if len(p.slots) != 0 {
-			t.Errorf("%d slots are left", len(p.slots))
+		if len(p.slots.byID) != 0 {
+			t.Errorf("%d slots are left", len(p.slots.byID))
 		}
 	})
 }
@@ -68,12 +69,12 @@ func TestResizeReachesEveryUser(t *testing.T) {
 		m := old
 		for _, whileOpen := range []bool{true, false} {
 			if m.SizeBytes *= 2; !whileOpen {
-				must(t, p.Resize(m))
+				must(t, p.Volumes.Resize(m))
 			}
-			opened, err := p.Acquire(old)
+			opened, err := p.Volumes.Acquire(old)
 			must(t, err)
 			if whileOpen {
-				must(t, p.Resize(m))
+				must(t, p.Volumes.Resize(m))
 			}
 			var size int64
 			if kind == Block {
@@ -94,10 +95,10 @@ func TestUsageOfAnIdleVolume(t *testing.T) {
 	eachType(t, func(t *testing.T, kind Type) {
 		p := add(t, Options{})
 		m := create(t, p, kind)
-		before, err := p.Usage(m)
+		before, err := p.Volumes.Usage(m)
 		must(t, err)
 		put(t, p, m, "yes")
-		if after, err := reopen(t, p).Usage(m); err != nil || after.Bytes <= before.Bytes {
+		if after, err := reopen(t, p).Volumes.Usage(m); err != nil || after.Bytes <= before.Bytes {
 			t.Errorf("from %+v to %+v, %v", before, after, err)
 		}
 	})
@@ -108,9 +109,9 @@ func TestHasDataWithOrWithoutSeekHole(t *testing.T) {
 	for _, seekHole := range []bool{true, false} {
 		p.info.Capabilities.SeekHole = seekHole
 		m := create(t, p, Block)
-		before, beforeErr := p.HasData(m)
+		before, beforeErr := p.Volumes.HasData(m)
 		put(t, p, m, "yes")
-		if after, err := p.HasData(m); before || !after || beforeErr != nil || err != nil {
+		if after, err := p.Volumes.HasData(m); before || !after || beforeErr != nil || err != nil {
 			t.Errorf("with SEEK_HOLE %v: %v, %v before a write, and %v, %v after", seekHole, before, beforeErr, after,
 				err)
 		}
@@ -122,20 +123,20 @@ func TestScanRebuildsWhatIsCompleteAndReportsTheRest(t *testing.T) {
 	p := add(t, Options{})
 	m := newManifest(File)
 	m.Settings = json.RawMessage(`"secret"`)
-	must(t, p.Create(m))
+	must(t, p.Volumes.Create(m))
 	gone := create(t, p, Block)
 	orphan := takeSnapshot(t, p, gone)
-	must(t, p.Remove(gone))
+	must(t, p.Volumes.Remove(gone))
 
 	want := map[store.ID]error{{}: nil}
-	must(t, os.WriteFile(p.path(volumesName, "notes.txt"), nil, 0o600))
+	must(t, os.WriteFile(p.dir.path(volumesName, "notes.txt"), nil, 0o600))
 	other, err := encode(m)
 	must(t, err)
 	for text, kind := range map[string]error{
 		`{"version":3}`: ErrNewer, `{"version":1,"cont`: ErrDamaged, "": ErrDamaged, string(other): ErrDamaged,
 	} {
 		id := create(t, p, Block).ID
-		must(t, os.WriteFile(filepath.Join(p.volumeDir(id), manifestName), []byte(text), 0o600))
+		must(t, os.WriteFile(filepath.Join(p.dir.volumeDir(id), manifestName), []byte(text), 0o600))
 		want[id] = kind
 	}
 
@@ -149,8 +150,8 @@ func TestScanRebuildsWhatIsCompleteAndReportsTheRest(t *testing.T) {
 			t.Errorf("%s: %v", problem.ID, problem.Err)
 		}
 	}
-	if len(contents.Problems) != len(want) || len(names(t, p.path(volumesName))) != len(want)+1 {
-		t.Errorf("problems: %v; left on disk: %v", contents.Problems, names(t, p.path(volumesName)))
+	if len(contents.Problems) != len(want) || len(names(t, p.dir.path(volumesName))) != len(want)+1 {
+		t.Errorf("problems: %v; left on disk: %v", contents.Problems, names(t, p.dir.path(volumesName)))
 	}
 }
 
@@ -158,7 +159,7 @@ func TestADamagedManifestIsReportedAndTheDataStillServed(t *testing.T) {
 	var fault error
 	p := add(t, Options{OnFault: func(_ store.ID, err error) { fault = err }})
 	m := create(t, p, Block)
-	must(t, os.Truncate(filepath.Join(p.volumeDir(m.ID), manifestName), 10))
+	must(t, os.Truncate(filepath.Join(p.dir.volumeDir(m.ID), manifestName), 10))
 	put(t, p, m, "yes")
 	wantError(t, fault, ErrDamaged, manifestName)
 }
@@ -194,7 +195,7 @@ func FuzzManifest(f *testing.F) {
 func TestRemoveLeavesAdoptedDataAlone(t *testing.T) {
 	eachType(t, func(t *testing.T, kind Type) {
 		p := add(t, Options{})
-		path := p.path("theirs")
+		path := p.dir.path("theirs")
 		if kind == Block {
 			must(t, os.WriteFile(path, make([]byte, mib), 0o600))
 		} else {
@@ -204,14 +205,14 @@ func TestRemoveLeavesAdoptedDataAlone(t *testing.T) {
 		must(t, err)
 		m := newManifest(found.Type)
 		m.AdoptedPath = found.Path
-		must(t, p.Create(m))
+		must(t, p.Volumes.Create(m))
 		put(t, p, m, "old")
 		takeSnapshot(t, p, m)
 		put(t, p, m, "new")
 		if got := scan(t, p).Volumes; len(got) != 1 || got[0].AdoptedPath != path || found.Type != kind {
 			t.Errorf("adopted as %+v, found as %+v", found, got)
 		}
-		must(t, p.Remove(m))
+		must(t, p.Volumes.Remove(m))
 		if got := get(t, p, m); got != "new" {
 			t.Errorf("it holds %q", got)
 		}
@@ -221,11 +222,11 @@ func TestRemoveLeavesAdoptedDataAlone(t *testing.T) {
 func TestInspectRefusesWhatWouldExposeAPool(t *testing.T) {
 	p, other := add(t, Options{}), add(t, Options{})
 	link, odd := filepath.Join(t.TempDir(), "link"), filepath.Join(t.TempDir(), "odd")
-	must(t, os.Symlink(other.DataPath(create(t, other, Block)), link))
+	must(t, os.Symlink(other.Volumes.DataPath(create(t, other, Block)), link))
 	must(t, os.WriteFile(odd, make([]byte, 513), 0o600))
 	for path, words := range map[string]string{
-		p.path(): "holds a pool", other.path(): "holds a pool", filepath.Dir(p.path()): "holds a pool",
-		link: "belongs to the pool", p.path(reserveName): "belongs to the pool", odd: "truncate --size 1024",
+		p.dir.path(): "holds a pool", other.dir.path(): "holds a pool", filepath.Dir(p.dir.path()): "holds a pool",
+		link: "belongs to the pool", p.dir.path(reserveName): "belongs to the pool", odd: "truncate --size 1024",
 		"/dev/null": "neither",
 	} {
 		_, err := p.Inspect(path)
@@ -236,16 +237,16 @@ func TestInspectRefusesWhatWouldExposeAPool(t *testing.T) {
 func TestAnAdoptedDirectoryMustStayWhereItWas(t *testing.T) {
 	p := add(t, Options{})
 	mounted, moved := newManifest(File), newManifest(File)
-	mounted.AdoptedPath, moved.AdoptedPath = mountTmpfs(t), p.path("theirs")
+	mounted.AdoptedPath, moved.AdoptedPath = mountTmpfs(t), p.dir.path("theirs")
 	must(t, os.Mkdir(moved.AdoptedPath, 0o755))
-	must(t, errors.Join(p.Create(mounted), p.Create(moved)))
+	must(t, errors.Join(p.Volumes.Create(mounted), p.Volumes.Create(moved)))
 	put(t, p, mounted, "yes")
 
 	must(t, unix.Unmount(mounted.AdoptedPath, unix.MNT_DETACH))
-	_, err := p.Acquire(mounted)
+	_, err := p.Volumes.Acquire(mounted)
 	wantError(t, err, ErrOffline, "mount "+mounted.AdoptedPath)
 	must(t, errors.Join(os.Remove(moved.AdoptedPath), os.Symlink(t.TempDir(), moved.AdoptedPath)))
-	_, err = p.Acquire(moved)
+	_, err = p.Volumes.Acquire(moved)
 	wantError(t, err, ErrDamaged, "now leads to")
 	must(t, p.Check())
 }
@@ -254,7 +255,7 @@ func TestRemoveCopesWithWhatClientsMake(t *testing.T) {
 	t.Parallel()
 	p := add(t, Options{})
 	m, outside := create(t, p, File), t.TempDir()
-	root := p.DataPath(m)
+	root := p.Volumes.DataPath(m)
 	must(t, os.WriteFile(filepath.Join(outside, "keep"), nil, 0o600))
 	must(t, os.Symlink(outside, filepath.Join(root, "link")))
 	must(t, os.MkdirAll(filepath.Join(root, "shut/inside"), 0o700))
@@ -270,9 +271,9 @@ func TestRemoveCopesWithWhatClientsMake(t *testing.T) {
 		must(t, unix.Close(above))
 	}
 	must(t, unix.Close(fd))
-	must(t, p.Remove(m))
-	if len(names(t, p.path(volumesName))) != 0 || len(names(t, outside)) != 1 {
-		t.Errorf("left %v in the pool, and %v outside", names(t, p.path(volumesName)), names(t, outside))
+	must(t, p.Volumes.Remove(m))
+	if len(names(t, p.dir.path(volumesName))) != 0 || len(names(t, outside)) != 1 {
+		t.Errorf("left %v in the pool, and %v outside", names(t, p.dir.path(volumesName)), names(t, outside))
 	}
 }
 
@@ -280,30 +281,30 @@ func TestRemoveCrossesNoMount(t *testing.T) {
 	p := add(t, Options{})
 	m, neighbour := create(t, p, File), create(t, p, File)
 	put(t, p, neighbour, "yes")
-	inside := filepath.Join(p.DataPath(m), "bound")
+	inside := filepath.Join(p.Volumes.DataPath(m), "bound")
 	must(t, os.Mkdir(inside, 0o755))
-	mount(t, p.DataPath(neighbour), inside, "", unix.MS_BIND, "")
-	wantError(t, p.Remove(m), ErrUnsuitable, "unmount")
+	mount(t, p.Volumes.DataPath(neighbour), inside, "", unix.MS_BIND, "")
+	wantError(t, p.Volumes.Remove(m), ErrUnsuitable, "unmount")
 	if get(t, p, neighbour) != "yes" {
 		t.Error("the neighbour has changed")
 	}
 	must(t, unix.Unmount(inside, unix.MNT_DETACH))
-	must(t, p.Remove(m))
+	must(t, p.Volumes.Remove(m))
 }
 
 func TestWhatOutsideWritersLeaveIsCountedOnceTheyHaveGone(t *testing.T) {
 	p, m := add(t, Options{}), newManifest(File)
 	m.OutsideWriters = true
-	must(t, p.Create(m))
-	must(t, os.WriteFile(filepath.Join(p.DataPath(m), "theirs"), make([]byte, mib), 0o644))
+	must(t, p.Volumes.Create(m))
+	must(t, os.WriteFile(filepath.Join(p.Volumes.DataPath(m), "theirs"), make([]byte, mib), 0o644))
 	m.OutsideWriters = false
-	must(t, p.SaveManifest(m))
+	must(t, p.Volumes.SaveManifest(m))
 
-	opened, err := p.Acquire(m)
+	opened, err := p.Volumes.Acquire(m)
 	must(t, err)
 	defer opened.Release()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
-		used, err := p.Usage(m)
+		used, err := p.Volumes.Usage(m)
 		must(t, err)
 		if used.Inodes == 2 {
 			return

@@ -59,7 +59,7 @@ func (a *Appliance) RequireConsistent() {
 					recorded[r.ID] = row.Manifest
 				}
 				want.SnapshotBytes += r.UsedBytes
-				snapshotsHoldData = snapshotsHoldData || r.UsedBytes > 0 && holdsData(p.SnapshotPath(r.ID))
+				snapshotsHoldData = snapshotsHoldData || r.UsedBytes > 0 && holdsData(p.Snapshots.Path(r.ID))
 			}
 		}
 		Equal(t, onPool, recorded)
