@@ -23,6 +23,11 @@ type workload struct {
 	bytes, depth       int
 }
 
+type namedWorkload struct {
+	name string
+	workload
+}
+
 var (
 	smallRead  = workload{"read", "random", 4096, 1}
 	largeWrite = workload{"write", "sequential", 1 << 20, 8}
@@ -71,13 +76,8 @@ func (b *bench) fio(file string, w workload) result {
 
 // uncachedIO measures the requests that have to reach the disk.
 func (b *bench) uncachedIO() {
-	servers := append(slices.Clone(b.servers), server{
-		name: localFio, targets: b.servers[0].targets, informational: true,
-	})
-	for _, row := range []struct {
-		name string
-		workload
-	}{
+	servers := append(slices.Clone(b.servers), b.fioServer())
+	for _, row := range []namedWorkload{
 		{"flushed-write-4k-qd1", workload{"sync-write", "random", 4096, 1}},
 		{"flushed-write-4k-qd32", workload{"sync-write", "random", 4096, 32}},
 		{"flushed-write-1m-qd8", workload{"sync-write", "sequential", 1 << 20, 8}},
@@ -85,17 +85,25 @@ func (b *bench) uncachedIO() {
 		{"uncached-read-1m-qd8", workload{"read", "sequential", 1 << 20, 8}},
 	} {
 		b.row(row.name, servers, func(s server) result {
-			// The cost of a write depends on what is cached, so every run starts with the file dropped from the cache.
 			t := s.targets[0]
-			file := must(os.Open(t.file))
-			defer file.Close()
-			check(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+			dropCache(t)
 			if s.name == localFio {
 				return b.fio(t.file, row.workload)
 			}
 			return b.load(t.url, row.workload, "LOAD_ONCE=1")
 		})
 	}
+}
+
+func (b *bench) fioServer() server {
+	return server{name: localFio, targets: b.servers[0].targets, informational: true}
+}
+
+// dropCache drops a target from the page cache. That changes the cost of writes too.
+func dropCache(t target) {
+	file := must(os.Open(t.file))
+	defer file.Close()
+	check(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
 
 // warm reads the targets into the page cache.

@@ -1,9 +1,9 @@
 // Command beyond measures the workloads that ../compare leaves out. ../run starts the servers, and then calls it:
 //
-//	beyond [--rounds N] [--seconds S] [--only REGEXP] DIR NAME=PID...
+//	beyond [--rounds N] [--seconds S] [--only REGEXP] [--writethrough] DIR NAME=PID...
 //
 // DIR holds the program "load", and the file "targets", which has a line "NAME URL FILE" for each disk or file. The
-// first server is Stowage. Its disks are in writeback mode, like those of tgt.
+// first server is Stowage. Its disks have the same cache mode as those of tgt: writeback, without --writethrough.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -38,6 +39,7 @@ type bench struct {
 	seconds float64
 	only    *regexp.Regexp
 	servers []server
+	ratios  []float64 // Of the rows since the last mean.
 }
 
 func main() {
@@ -46,6 +48,7 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 3, "how often to measure each server")
 	flag.Float64Var(&b.seconds, "seconds", 1, "how long to measure")
 	only := flag.String("only", "", "the rows to run")
+	writethrough := flag.Bool("writethrough", false, "run only the rows for writethrough disks")
 	flag.Parse()
 	b.only, b.dir = must(regexp.Compile(*only)), flag.Arg(0)
 	targets := string(must(os.ReadFile(filepath.Join(b.dir, "targets"))))
@@ -60,6 +63,10 @@ func main() {
 		b.servers = append(b.servers, s)
 	}
 
+	if *writethrough {
+		b.writethrough()
+		return
+	}
 	b.uncachedIO()
 	b.manyClients()
 	if b.isNFS() {
@@ -110,8 +117,20 @@ func (b *bench) rows(servers []server, measure func(server) map[string]result) {
 				rates = append(rates, rate)
 			}
 		}
-		fmt.Printf(" | ratio %.2f\n", rates[0]/slices.Max(rates[1:]))
+		ratio := rates[0] / slices.Max(rates[1:])
+		b.ratios = append(b.ratios, ratio)
+		fmt.Printf(" | ratio %.2f\n", ratio)
 	}
+}
+
+// printMean prints the geometric mean of the ratios so far, and forgets them.
+func (b *bench) printMean() {
+	var logs float64
+	for _, ratio := range b.ratios {
+		logs += math.Log(ratio)
+	}
+	fmt.Printf("geometric mean of %d ratios: %.2f\n", len(b.ratios), math.Exp(logs/float64(len(b.ratios))))
+	b.ratios = nil
 }
 
 func median(results []result, of func(result) float64) float64 {

@@ -40,6 +40,8 @@ func (b *bench) metadata() {
 	}
 	stowage, synced, unsynced := b.servers[0], b.servers[1], b.servers[1]
 	synced.name, unsynced.informational = syncedPeer, true
+	b.ratios = nil
+	defer b.printMean()
 	for _, clients := range []int{1, 16} {
 		b.rows([]server{stowage, synced, unsynced}, func(s server) map[string]result {
 			return b.smallFiles(s, clients, 400/min(clients, 4))
