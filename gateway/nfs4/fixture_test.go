@@ -15,6 +15,7 @@ import (
 
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/access/accesstest"
+	"stowage.dev/stowage/gateway/idmap"
 	"stowage.dev/stowage/gateway/rpc"
 	"stowage.dev/stowage/test/nfsclient"
 )
@@ -34,6 +35,7 @@ type fixture struct {
 	rpc     *rpc.Server
 	address string
 	faults  chan error
+	users   *idmap.Resolver // Takes effect at the next start.
 }
 
 func newFixture(t testing.TB) *fixture {
@@ -51,7 +53,7 @@ func parallel(t *testing.T) *fixture {
 
 func (f *fixture) config() Config {
 	return Config{
-		Table: f.Table, StateDir: f.dir, Lease: lease, Log: slog.New(slog.DiscardHandler),
+		Table: f.Table, StateDir: f.dir, Lease: lease, Users: f.users, Log: slog.New(slog.DiscardHandler),
 		OnFault: func(err error) { f.faults <- err },
 	}
 }

@@ -31,9 +31,10 @@ func (n names) UserID(_ context.Context, name string) (uint32, error) {
 func TestOwnersMayBeNames(t *testing.T) {
 	need.Root(t)
 	f := parallel(t)
-	f.server.users = idmap.NewResolver(t.Context(), idmap.Config{
+	f.users = idmap.NewResolver(t.Context(), idmap.Config{
 		Directories: []idmap.Directory{names{"alice": 1001, "staff": 50}}, Log: slog.New(slog.DiscardHandler),
 	})
+	f.restart()
 	c := f.mount(1)
 	file := c.create("file")
 	for attribute, ids := range map[int]map[string]int{

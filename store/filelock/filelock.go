@@ -19,9 +19,16 @@ var (
 	ErrReplaced = errors.New("the locked file has been replaced")
 )
 
+// call is safe against a concurrent Close, after which the descriptor's number could belong to another file.
 func call(file *os.File, command int, kind int16) (found int16, err error) {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
 	lock := unix.Flock_t{Type: kind}
-	err = unix.FcntlFlock(file.Fd(), command, &lock)
+	if closed := raw.Control(func(fd uintptr) { err = unix.FcntlFlock(fd, command, &lock) }); closed != nil {
+		return 0, closed
+	}
 	return lock.Type, err
 }
 

@@ -105,12 +105,17 @@ func TestUnstageDetachesTheCopyInAnotherContainer(t *testing.T) {
 
 func TestProtocolThatIsOffIsNotMounted(t *testing.T) {
 	for port, want := range map[int]bool{0: false, 1000: true} {
-		volume := api.Volume{ISCSI: &api.ISCSI{Port: port}, NFS: &api.NFS{Port: port}, SMB: &api.SMB{Port: port}}
+		volume := api.Volume{
+			ISCSI: &api.ISCSI{Port: port}, NFS: &api.NFS{Port: port}, SMB: &api.SMB{Port: port, User: "machine"},
+		}
 		for _, protocol := range []class.Protocol{class.ISCSI, class.NFS, class.SMB} {
 			if got := (staging{protocol: protocol, volume: volume}).served(); got != want {
 				t.Errorf("%s on port %d is served: %v", protocol, port, got)
 			}
 		}
+	}
+	if (staging{protocol: class.SMB, volume: api.Volume{SMB: &api.SMB{Port: 445}}}).served() {
+		t.Error("a private volume, which has no machine account, is served")
 	}
 	if !(staging{protocol: class.Lustre}).served() {
 		t.Error("a direct mount needs a gateway")
