@@ -146,9 +146,20 @@ type PromotedVolume struct {
 	Name     string     `json:"name"`
 	DataTime *time.Time `json:"data_time,omitempty" doc:"After a forced promotion, the point in time of its data."`
 	Grants   []Grant    `json:"grants" nullable:"false"`
+
+	MissingUsers []string `json:"missing_users,omitempty" doc:"The volume's SMB users that this appliance lacks."`
 }
 
-// String describes the volume's data and grants in one sentence.
+// UsersWarning says which users of a private volume cannot sign in, and what to do. It is empty if none is missing.
+func (v PromotedVolume) UsersWarning() string {
+	if len(v.MissingUsers) == 0 {
+		return ""
+	}
+	return "this appliance lacks its users " + strings.Join(v.MissingUsers, ", ") +
+		", who cannot sign in until `stowage user create` gives them the IDs that they had on the source"
+}
+
+// String describes the volume's data, grants and missing users in one sentence.
 func (v PromotedVolume) String() string {
 	data, clients := "all its data", "nobody"
 	if v.DataTime != nil {
@@ -160,6 +171,9 @@ func (v PromotedVolume) String() string {
 	}
 	if len(names) > 0 {
 		clients = strings.Join(names, ", ")
+	}
+	if warning := v.UsersWarning(); warning != "" {
+		clients += "; " + warning
 	}
 	return fmt.Sprintf("volume %q is served with %s, to %s", v.Name, data, clients)
 }

@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"fmt"
@@ -126,20 +127,35 @@ func (e *exchanger) answer(ctx context.Context, told api.ReplicaStates) (api.Rep
 	for _, remote := range told.Volumes {
 		v, err := e.volumes.findShared(api.ReplicaRef{VolumeID: remote.VolumeID, Key: remote.Key})
 		answer := api.ReplicaState{VolumeID: remote.VolumeID, Absent: api.CodeOf(err) == api.CodeNotFound}
-		if err == nil {
+		switch former := e.formerlyShared(remote); {
+		case err == nil && e.heeds(v, told.ApplianceID, remote):
 			answer = e.stateToTell(v)
 			known, accepted.Volumes = append(known, v), append(accepted.Volumes, remote)
-		} else if v := e.formerlyShared(remote); v != nil {
-			if own := e.stateToTell(v); own.Role != "" {
+		case err == nil || former != nil:
+			if own := e.stateToTell(cmp.Or(v, former)); own.Role != "" {
 				answer.Role, answer.Epoch = api.ReplicationEnded, own.Epoch
 			}
-		} else if !answer.Absent {
+		case !answer.Absent:
 			answer.Problem = err.Error()
 		}
 		reply.Volumes = append(reply.Volumes, answer)
 	}
 	e.observe(ctx, known, accepted)
 	return reply, nil
+}
+
+// heeds reports whether the state of a caller that has a volume's key counts. A source keeps its key when its peer's
+// name is given to another appliance, and the replica on the earlier one must then not confirm the epoch: the new
+// replica may have been promoted. That an earlier replica has been promoted itself still counts.
+func (e *exchanger) heeds(v *catalog.Volume, caller string, remote api.ReplicaState) bool {
+	state := stateOf(v)
+	if peer := e.sender.peerOf(v); peer != nil {
+		state.PeerID = peer.ApplianceID
+	}
+	// The peer's answers may have shown a new ID, which it has got with a new inventory.
+	isPeer := caller == state.PeerID || caller == e.heard.of(v).from
+	return !isSource(v) || isPeer ||
+		remoteEnd{ReplicaState: remote, winsTie: caller > e.applianceID}.outranks(state.Epoch)
 }
 
 // formerlyShared returns the volume that the caller was an end of before it got another peer, or nil. The caller may be

@@ -3,6 +3,10 @@ package replicate_test
 import (
 	"bytes"
 	"context"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,7 +14,9 @@ import (
 	"stowage.dev/stowage/server/record"
 	. "stowage.dev/stowage/server/storage/storagetest"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/tree"
 	"stowage.dev/stowage/test/await"
+	"stowage.dev/stowage/test/need"
 )
 
 func (s *site) stateOf(volume string) record.Replication {
@@ -95,6 +101,10 @@ func TestAnOldSourceStopsAlthoughItsSuccessorHasAnotherPeer(t *testing.T) {
 	Got(b.service.Peers.Set(b.Ctx, "third", api.SetPeer{URL: "https://third.test", Token: "secret"}))(t)
 	Got(b.service.Create(b.Ctx, api.CreateReplication{Volumes: []string{"db"}, Peer: "third"}))(t)
 	b.awaitState("db", api.ReplicationSource, api.ReplicationCurrent)
+
+	if b.stateOf("db").Group == a.stateOf("db").Group {
+		t.Error("the old source knows the ID of the new group, so it could add replicas to it")
+	}
 
 	a.Put("db", "never sent")
 	a.away.Store(false)
@@ -186,4 +196,83 @@ func TestNoSnapshotIsStoredOverAHalfUpdatedWorkingCopy(t *testing.T) {
 	b.editRecord("db", func(_ *record.Volume, state *record.Replication) { state.Applied = "gone" })
 	Refused(t, ErrOf(receiver.Commit(b.Ctx, ref, begun.ID)), api.CodePrecondition, "has ended")
 	Equal(t, b.stateOf("db").Received, before.Received)
+}
+
+func TestAReplicaThatAnotherApplianceHasReplacedCannotConfirmTheEpoch(t *testing.T) {
+	t.Parallel()
+	a, b := newReplicated(t, api.TypeBlock)
+	a.halt()
+	c := newSite(t)
+	a.other, c.other = c, a
+	c.start()
+	t.Cleanup(c.halt)
+	a.start()
+	a.awaitServed("db")
+	a.addPeer() // The peer keeps its name, and the volume its key.
+	Must(t, a.sync("db"))
+
+	a.halt()
+	c.restartAlone()
+	Must(t, c.promote("db", true))
+	a.restart()
+	b.awaitExchanges()
+	Equal(t, []bool{a.serves("db"), c.serves("db")}, []bool{false, true})
+	Refused(t, ErrOf(b.service.Promote(b.Ctx, "db", api.Promote{})), api.CodePrecondition, "no longer replicates")
+}
+
+func TestASlowOfferCannotBringBackADeniedGrant(t *testing.T) {
+	t.Parallel()
+	a, b := newReplicated(t, api.TypeBlock)
+	var offers atomic.Int64
+	gate := make(chan struct{})
+	release := sync.OnceFunc(func() { close(gate) })
+	t.Cleanup(release)
+	a.onOffer.Store(new(func() {
+		if offers.Add(1) == 1 {
+			<-gate
+		}
+	}))
+	Got(a.Volumes.Allow(a.Ctx, "db", api.Grant{Who: "192.0.2.50"}))(t)
+	await.Until(t, "the grant is on its way", func() bool { return offers.Load() > 0 })
+	Got(a.Volumes.Deny(a.Ctx, "db", "192.0.2.50"))(t)
+	promotion, err := b.service.Promote(b.Ctx, "db", api.Promote{})
+	a.awaitExchanges()
+	Equal(t, offers.Load(), 1) // No later offer has overtaken it.
+	release()
+	Must(t, b.wait(promotion.Job, err))
+	Equal(t, b.Admits("db", "192.0.2.50", ClientIQN), false)
+}
+
+func TestAHalfUpdatedWorkingCopyIsNeverPromoted(t *testing.T) {
+	t.Parallel()
+	a, b := newReplicated(t, api.TypeBlock)
+	a.halt()
+	b.halt()
+	b.editRecord("db", func(_ *record.Volume, state *record.Replication) { state.Target = "next" })
+	b.start()
+	requireFailure(t, b.promote("db", true), "partly applied")
+	Equal(t, b.serves("db"), false)
+}
+
+func TestAPromotedPrivateVolumeNamesTheUsersThatAreMissing(t *testing.T) {
+	t.Parallel()
+	need.That(t, tree.Privileged(), "root, to serve a private volume")
+	a, b := newPair(t)
+	for _, s := range []*site{a, b} {
+		Got(s.Users.Create(s.Ctx, api.CreateUser{Name: "bob", UID: 2002}))(t)
+	}
+	Got(a.Users.Create(a.Ctx, api.CreateUser{Name: "alice", UID: 2001}))(t)
+	request := Request("db", api.TypeFile)
+	request.SMBUsers = []string{"alice", "bob", "@3000"}
+	a.Create(request)
+	a.replicate("db")
+	promotion, err := b.service.Promote(b.Ctx, "db", api.Promote{})
+	Must(t, b.wait(promotion.Job, err))
+	Equal(t, promotion.Volumes[0].MissingUsers, []string{"alice"})
+	Equal(t, strings.Contains(promotion.Sentences()[0], "lacks its users alice"), true)
+	b.AwaitEvent("volume.promoted", "lacks its users alice")
+	promoted := Got(b.Volumes.GetWithSecrets(b.Ctx, "db"))(t)
+	Equal(t, promoted.SMBUsers, Got(a.Volumes.Get(a.Ctx, "db"))(t).SMBUsers)
+	Equal(t, []any{promoted.SMB.Password, promoted.Owner, promoted.Grants[0].RootSquash}, []any{"", "2001:3000", true})
+	Equal(t, Got(os.Stat(b.Table.ByName("db").Export().Path))(t).Mode().Perm(), 0o770)
 }

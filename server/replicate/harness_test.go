@@ -36,6 +36,7 @@ type site struct {
 	away    atomic.Bool // It neither makes nor answers calls.
 	// onPart is called before each binary call that the site makes, and may change the frames.
 	onPart    atomic.Pointer[func(api.TransferPart, []byte) error]
+	onOffer   atomic.Pointer[func()] // It is called before each offer that the site makes.
 	dataBytes atomic.Int64
 	exchanges atomic.Int64 // The heartbeats that it has begun.
 }
@@ -207,6 +208,9 @@ func (l link) ExchangeReplicaStates(ctx context.Context, states api.ReplicaState
 }
 
 func (l link) OfferReplica(ctx context.Context, ref api.ReplicaRef, offer api.ReplicaOffer) error {
+	if onOffer := l.from.onOffer.Load(); onOffer != nil {
+		(*onOffer)()
+	}
 	return ErrOf(call(l, func(r *replicate.Receiver) (bool, error) { return true, r.Offer(ctx, ref, offer) }))
 }
 

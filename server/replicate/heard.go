@@ -16,6 +16,7 @@ const maxEpoch = 1 << 53
 // remoteEnd is what was last heard of a volume's other end.
 type remoteEnd struct {
 	api.ReplicaState
+	from    string // The ID of its appliance.
 	at      time.Time
 	winsTie bool // Its appliance has the greater ID.
 }
@@ -67,7 +68,8 @@ func (h *heard) observe(v *catalog.Volume, from string, remote api.ReplicaState)
 	if remote.Epoch >= end.Epoch && remote.Role != "" {
 		end.ReplicaState = remote
 	}
-	end.Key, end.Problem, end.at, end.winsTie = remote.Key, remote.Problem, time.Now(), from > h.applianceID
+	end.Key, end.Problem, end.at = remote.Key, remote.Problem, time.Now()
+	end.from, end.winsTie = from, from > h.applianceID
 	h.byVolume[v.ID] = end
 	switch {
 	case state.Role != api.ReplicationSource:

@@ -40,6 +40,9 @@ func (s *Service) chooseGroup(refs []string, peer *peers.Peer) (members []*catal
 		group := filter(s.volumes.members(stateOf(v).Group), isSource)
 		unnamed := filter(group, func(other *catalog.Volume) bool { return !slices.Contains(members, other) })
 		if len(group)-len(unnamed) == len(members) {
+			if !keepsKey(stateOf(v), peer) { // The earlier peer knows the ID, and could add replicas to the group.
+				return append(members, unnamed...), rand.Text(), nil
+			}
 			return append(members, unnamed...), stateOf(v).Group, nil
 		} else if len(unnamed) > 0 {
 			return nil, "", api.Errorf(api.CodePrecondition, "%s is replicated together with %s; name those too, or "+

@@ -73,10 +73,12 @@ func (s *roles) describePromotion(members []*catalog.Volume, forced bool) (descr
 	for _, v := range members {
 		state := stateOf(v)
 		volume := api.PromotedVolume{Name: v.Record().Name, Grants: append([]api.Grant{}, v.Record().Grants...)}
+		volume.MissingUsers = s.missingUsers(v.Record())
 		if offered, err := readOffered(state.Offered); isReplica(v) && err == nil {
 			volume.Grants = append([]api.Grant{}, offered.Grants.Without(func(grant api.Grant) bool {
 				return s.checkOfferedGrant(&offered, grant) != nil
 			})...)
+			volume.MissingUsers = s.missingUsers(&offered)
 		}
 		holds := state.Applied
 		if needsUpdate(v, members) {
@@ -90,6 +92,18 @@ func (s *roles) describePromotion(members []*catalog.Volume, forced bool) (descr
 		}
 	}
 	return described
+}
+
+// missingUsers returns the users of a private volume that this appliance does not have. Users do not travel with a
+// replica. Their names stay in the volume's list, because a volume without any would no longer be private.
+func (s *roles) missingUsers(r *record.Volume) (names []string) {
+	for _, entry := range r.SMBUsers {
+		_, isGroup := api.SMBGroup(entry)
+		if _, known := s.volumes.Users.Lookup(entry); !known && !isGroup {
+			names = append(names, entry)
+		}
+	}
+	return names
 }
 
 // checkOfferedGrant says why a promotion drops one of the source's grants, or returns nil.
@@ -249,6 +263,10 @@ func (s *roles) override(ctx context.Context, v *catalog.Volume) error {
 func (s *roles) raiseEpoch(ctx context.Context, v *catalog.Volume, forced bool) error {
 	return s.volumes.change(ctx, v, func(r *record.Volume, state *record.Replication) error {
 		if r.IsReplica() {
+			if state.Target != state.Applied {
+				return api.Errorf(api.CodePrecondition, "%s holds a partly applied snapshot, so it cannot be served; "+
+					"clone one of its snapshots instead", v.Subject().Title)
+			}
 			if err := s.adoptOffered(ctx, v, r, state); err != nil {
 				return err
 			}
@@ -284,9 +302,6 @@ func (s *roles) adoptOffered(ctx context.Context, v *catalog.Volume, r *record.V
 	source, granted := r.Source, offered.Grants
 	r.VolumeSettings, r.Writeback = offered.VolumeSettings, offered.Writeback && r.Type == pool.Block
 	r.Source, r.Grants, r.NodeSalts, r.Nodes = source, nil, nil, nil
-	if r.Private() { // The data may be older than the settings.
-		r.Pending |= record.PendingPrivacy
-	}
 	if len(r.HandleKey) > 0 { // No handle from before the volume was a replica may work again.
 		r.HandleKey = pool.NewHandleKey()
 		r.SizeBytes = min(r.SizeBytes, max(offered.SizeBytes, s.volumes.Usage.Of(v).Bytes))
@@ -362,6 +377,9 @@ func (s *roles) serve(ctx context.Context, v *catalog.Volume) error {
 		s.volumes.Report.Event(ctx, v.Subject(), api.SeverityWarning, "volume.promoted", fmt.Sprintf("%s was promoted "+
 			"by force to epoch %d, with its data of %s UTC; keep the old source powered off unless it can reach this "+
 			"appliance", v.Subject().Title, before.Epoch, before.DataTime.UTC().Format(time.DateTime)))
+	}
+	if warning := (api.PromotedVolume{MissingUsers: s.missingUsers(v.Record())}).UsersWarning(); warning != "" {
+		s.volumes.Report.Warn(ctx, v.Subject(), "volume.promoted", "is private, and %s", warning)
 	}
 	return nil
 }

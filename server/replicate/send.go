@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"slices"
+	"sync"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -35,6 +36,8 @@ type sender struct {
 	work        *background
 	now         func() time.Time
 	timing      Timing
+
+	offering sync.Map // From the ID of a volume whose offer is on its way to a channel that is closed at its end.
 }
 
 // newTask returns a task that is queued with the transfers to the members' peer.
@@ -68,6 +71,11 @@ func (s *sender) offerFor(peer *peers.Peer, v *catalog.Volume) (offer api.Replic
 
 // offer creates a source's replica or updates its settings, and returns their digest.
 func (s *sender) offer(ctx context.Context, peer *peers.Peer, v *catalog.Volume) (digest string, err error) {
+	unlock, err := s.lockOffers(ctx, v)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
 	offer, err := s.offerFor(peer, v)
 	if err != nil {
 		return "", err
@@ -75,6 +83,26 @@ func (s *sender) offer(ctx context.Context, peer *peers.Peer, v *catalog.Volume)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return offer.Digest, peer.Explain(peer.Link.OfferReplica(ctx, refOf(v), offer))
+}
+
+// lockOffers keeps a volume's offers in order. Otherwise a slow one could arrive after the last one of a switch, and
+// the volume would be promoted with a grant that has been denied.
+func (s *sender) lockOffers(ctx context.Context, v *catalog.Volume) (unlock func(), err error) {
+	ended := make(chan struct{})
+	for {
+		earlier, isHeld := s.offering.LoadOrStore(v.ID, ended)
+		if !isHeld {
+			return func() {
+				s.offering.Delete(v.ID)
+				close(ended)
+			}, nil
+		}
+		select {
+		case <-earlier.(chan struct{}):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
 }
 
 // sync snapshots the sources of a group at one instant, and sends the snapshots. The caller holds the group's lock.
