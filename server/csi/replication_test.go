@@ -43,6 +43,9 @@ func TestTheDriverFollowsAPromotionWhileTheOldApplianceIsDown(t *testing.T) {
 	promotion, err := west.Client.Promote(ctx, "db", api.Promote{Force: true})
 	must(t, err)
 	must(t, second(west.Client.WaitForJob(ctx, promotion.Job, nil)))
+	if listed, err = p.ListVolumes(ctx, &spec.ListVolumesRequest{}); err != nil || len(listed.GetEntries()) != 1 {
+		t.Fatalf("while the old appliance is down, the list is %v: %v", listed, err)
+	}
 	refused(t, p.publish(volume, "two", exclusive), codes.FailedPrecondition, "one")
 	must(t, p.unpublish(volume, "one"))
 	must(t, p.publish(volume, "two", exclusive))

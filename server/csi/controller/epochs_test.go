@@ -3,6 +3,8 @@ package controller
 import (
 	"testing"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
 	"stowage.dev/stowage/api"
 )
 
@@ -58,5 +60,30 @@ func TestALowerEpochThanWasSeenIsRefused(t *testing.T) {
 		if _, _, err := s.volume(t.Context(), id); api.CodeOf(err) != api.CodeUnavailable {
 			t.Errorf("%s was used: %v", name, err)
 		}
+	}
+}
+
+func TestAListShowsThePromotedCopyWhateverHasBecomeOfTheOldSource(t *testing.T) {
+	t.Parallel()
+	listing := func(epoch int64) script {
+		role := &api.VolumeRole{Role: api.ReplicationSource, Epoch: epoch}
+		volume := api.Volume{ID: id, SizeBytes: epoch, Replication: role}
+		return script{"GET /volumes": api.Page[api.Volume]{Items: []api.Volume{volume}}}
+	}
+	down := script{"GET /volumes": api.Errorf(api.CodeUnavailable, "it is stopping")}
+	for name, scripts := range map[string][]script{
+		"it still serves": {listing(1), listing(2)}, "a is down": {down, listing(2)}, "b is down": {listing(2), down},
+	} {
+		reply, err := scripted(t, scripts...).ListVolumes(t.Context(), &csi.ListVolumesRequest{})
+		if entries := reply.GetEntries(); len(entries) != 1 || entries[0].GetVolume().GetCapacityBytes() != 2 {
+			t.Errorf("%s: got %v, %v", name, reply, err)
+		}
+	}
+	if _, err := scripted(t, down, down).ListVolumes(t.Context(), &csi.ListVolumesRequest{}); err == nil {
+		t.Error("the list is empty when no appliance answers")
+	}
+	health := &csi.ControllerListVolumeHealthRequest{}
+	if _, err := scripted(t, down, listing(2)).ControllerListVolumeHealth(t.Context(), health); err == nil {
+		t.Error("the volumes of an appliance that is down look healthy")
 	}
 }

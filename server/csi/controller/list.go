@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -18,9 +19,21 @@ type listRequest interface {
 	GetStartingToken() string
 }
 
+// ifDown says what a list does about an appliance that does not answer.
+type ifDown int
+
+const (
+	failList      ifDown = iota
+	skipAppliance        // The list still fails if no appliance answers.
+)
+
+// skipAfter is how long a list waits for an appliance that it may skip. That leaves time to ask the others.
+const skipAfter = 10 * time.Second
+
 // list returns one page of items, taking the appliances in order. A token has the form APPLIANCE:CURSOR.
 func list[T any](
-	f *fleet.Fleet, request listRequest, page func(*fleet.Appliance, api.Paging) (api.Page[T], error),
+	ctx context.Context, f *fleet.Fleet, request listRequest, down ifDown,
+	page func(context.Context, *fleet.Appliance, api.Paging) (api.Page[T], error),
 ) ([]T, string, error) {
 	maxEntries := int(request.GetMaxEntries())
 	if maxEntries < 0 {
@@ -38,6 +51,7 @@ func list[T any](
 		appliances = appliances[first:]
 	}
 	var items []T
+	skipped := 0
 	for len(appliances) > 0 {
 		appliance, limit := appliances[0], api.MaxPageSize
 		if maxEntries > 0 {
@@ -46,8 +60,16 @@ func list[T any](
 		if limit <= 0 {
 			return items, appliance.Name + ":" + cursor, nil
 		}
-		next, err := page(appliance, api.Paging{Limit: limit, Cursor: cursor})
+		maySkip := down == skipAppliance && cursor == "" && skipped+1 < len(f.All())
+		call, cancel := ctx, func() {}
+		if maySkip {
+			call, cancel = context.WithTimeout(ctx, skipAfter)
+		}
+		next, err := page(call, appliance, api.Paging{Limit: limit, Cursor: cursor})
+		cancel()
 		switch {
+		case maySkip && ctx.Err() == nil && api.CodeOf(appliance.WrapError(err)) == api.CodeUnavailable:
+			appliances, skipped = appliances[1:], skipped+1
 		case api.CodeOf(err) == api.CodeInvalid && cursor != "":
 			return nil, "", badToken
 		case err != nil:
@@ -65,7 +87,7 @@ func list[T any](
 
 // listVolumes returns a page of volumes, each under all of its handles. Those entries can exceed max_entries. The
 // next token then asks for the same volumes again, with the prefix "N/" to skip the N entries already returned.
-func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]listedVolume, string, error) {
+func (s *Service) listVolumes(ctx context.Context, request listRequest, down ifDown) ([]listedVolume, string, error) {
 	maxEntries, token, skip := int(request.GetMaxEntries()), request.GetStartingToken(), 0
 	if prefix, rest, found := strings.Cut(token, "/"); found {
 		if count, err := strconv.ParseUint(prefix, 10, 31); err == nil {
@@ -73,11 +95,11 @@ func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]liste
 		}
 	}
 	request = &csi.ListVolumesRequest{MaxEntries: request.GetMaxEntries(), StartingToken: token}
-	page := func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Volume], error) {
+	page := func(ctx context.Context, a *fleet.Appliance, paging api.Paging) (api.Page[api.Volume], error) {
 		return a.Volumes(ctx, api.VolumeFilter{Paging: paging})
 	}
-	volumes, next, err := list(s.fleet, request, page)
-	listed := s.nameHandles.expand(slices.DeleteFunc(volumes, fleet.IsReplica))
+	volumes, next, err := list(ctx, s.fleet, request, down, page)
+	listed := s.nameHandles.expand(s.fleet.WithoutCopies(volumes))
 	listed = listed[min(skip, len(listed)):]
 	if maxEntries > 0 && len(listed) > maxEntries {
 		listed, next = listed[:maxEntries], strconv.Itoa(skip+maxEntries)+"/"+token
@@ -85,9 +107,11 @@ func (s *Service) listVolumes(ctx context.Context, request listRequest) ([]liste
 	return listed, next, err
 }
 
-// ListVolumes lists the volumes of all appliances, with the nodes that they are published to.
+// ListVolumes lists the volumes of the appliances that answer, with the nodes that they are published to. The attacher
+// only publishes a missing volume again, whereas a failed list would keep it from repairing those of the other
+// appliances, such as a promoted volume that lacks a node's grant.
 func (s *Service) ListVolumes(ctx context.Context, request *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	volumes, next, err := s.listVolumes(ctx, request)
+	volumes, next, err := s.listVolumes(ctx, request, skipAppliance)
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +156,7 @@ func (s *Service) ControllerGetVolumeHealth(
 func (s *Service) ControllerListVolumeHealth(
 	ctx context.Context, request *csi.ControllerListVolumeHealthRequest,
 ) (*csi.ControllerListVolumeHealthResponse, error) {
-	volumes, next, err := s.listVolumes(ctx, request)
+	volumes, next, err := s.listVolumes(ctx, request, failList) // A volume that is left out would look healthy.
 	if err != nil {
 		return nil, err
 	}

@@ -131,10 +131,11 @@ func (s *Service) selectSnapshots(
 		}
 		return []api.Snapshot{snapshot}, "", nil
 	}
-	return list(s.fleet, request, func(a *fleet.Appliance, paging api.Paging) (api.Page[api.Snapshot], error) {
-		page, err := a.Snapshots(ctx, api.SnapshotFilter{Paging: paging, Volume: volumeID})
-		return page, ignoreNotFound(err)
-	})
+	page := func(ctx context.Context, a *fleet.Appliance, paging api.Paging) (api.Page[api.Snapshot], error) {
+		found, err := a.Snapshots(ctx, api.SnapshotFilter{Paging: paging, Volume: volumeID})
+		return found, ignoreNotFound(err)
+	}
+	return list(ctx, s.fleet, request, failList, page)
 }
 
 func (s *Service) snapshot(ctx context.Context, id string) (*fleet.Appliance, api.Snapshot, error) {

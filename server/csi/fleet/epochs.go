@@ -65,3 +65,11 @@ func (e *epochs) currentCopies(found []match[api.Volume]) (current []match[api.V
 		"and no appliance that answers serves it; see `stowage replication list` there",
 		found[0].Item.Name, found[0].Appliance.Name)
 }
+
+// WithoutCopies removes the replicas from a list, and the sources that a promotion is known to have replaced.
+func (f *Fleet) WithoutCopies(volumes []api.Volume) []api.Volume {
+	for _, volume := range volumes {
+		f.epochs.isCurrent(volume) // A later entry may have the higher epoch.
+	}
+	return slices.DeleteFunc(volumes, func(v api.Volume) bool { return IsReplica(v) || !f.epochs.isCurrent(v) })
+}
