@@ -59,4 +59,6 @@ type EventFilter struct {
 	Severity Severity `query:"severity" enum:"info,warning,error" doc:"The lowest severity to list."`
 	Search   string   `query:"search" maxLength:"253" doc:"A part of the message, or a whole kind, token or volume ID."`
 	After    int64    `query:"after" minimum:"0" doc:"List only the events whose ID is above this one."`
+
+	WaitSeconds int `query:"wait" minimum:"0" maximum:"60" doc:"If there is no such event, how long to wait for one."`
 }

@@ -27,13 +27,21 @@ func ParseScope(typed string) (key, value string, err error) {
 	return key, value, nil
 }
 
-// Quota says how much the volumes of a scope may provision, and how much they have.
+// Quota says how much the volumes and snapshots of a scope may take, and how much they have.
 type Quota struct {
 	LimitBytes       int64 `json:"limit_bytes"`
 	ProvisionedBytes int64 `json:"provisioned_bytes" doc:"The sum of the sizes of the volumes outside the trash."`
+	SnapshotBytes    int64 `json:"snapshot_bytes" doc:"The space that only the snapshots hold."`
 }
 
-// String describes the quota, as in "20 GiB of 100 GiB".
+// AvailableBytes returns how much more may be provisioned.
+func (q Quota) AvailableBytes() int64 { return max(0, q.LimitBytes-q.ProvisionedBytes-q.SnapshotBytes) }
+
+// String describes the quota, as in "20 GiB of 100 GiB is provisioned".
 func (q Quota) String() string {
-	return FormatSize(q.ProvisionedBytes) + " of " + FormatSize(q.LimitBytes)
+	text := FormatSize(q.ProvisionedBytes) + " of " + FormatSize(q.LimitBytes) + " is provisioned"
+	if q.SnapshotBytes > 0 {
+		text += ", and snapshots take " + FormatSize(q.SnapshotBytes)
+	}
+	return text
 }

@@ -127,7 +127,7 @@ func (c change) apply(v *visit) (*outcome, error) {
 	if err == nil {
 		return &outcome{done, f.Back}, nil
 	}
-	problem := v.renderer.problemOf(v.Request, err)
+	problem := v.problemOf(err)
 	if field := f.field(problem.Field); field != nil {
 		field.Error = problem.Detail
 	} else {

@@ -1,6 +1,10 @@
 package web
 
-import "slices"
+import (
+	"slices"
+
+	"stowage.dev/stowage/api"
+)
 
 // scopedPaths holds the pages and forms that a scoped token may use. All others refuse it.
 //
@@ -23,4 +27,11 @@ var scopedPaths = []string{
 // Offers reports whether to show a link to a page, which is so unless the page refuses the caller's scope.
 func (f frame) Offers(path string) bool {
 	return !f.Caller.Scope.IsSet() || slices.Contains(scopedPaths, path)
+}
+
+// problemOf is [renderer.problemOf] without what the caller's scope may not know.
+func (v *visit) problemOf(err error) *api.Error {
+	problem := *v.renderer.problemOf(v.Request, err)
+	problem.Detail = v.caller.Scope.Redact(problem.Detail)
+	return &problem
 }

@@ -129,7 +129,7 @@ func (a *authenticator) guard(path string, needs auth.Action, handle func(*visit
 			err = v.download()
 		}
 		if err != nil {
-			problem := a.renderer.problemOf(r, err)
+			problem := v.problemOf(err)
 			v.renderAs(problem.Status, "problem", problem.Title, problem)
 		}
 	})

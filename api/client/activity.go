@@ -21,5 +21,8 @@ func (c *Client) Events(ctx context.Context, filter api.EventFilter) (api.Page[a
 	if filter.After != 0 {
 		query.Set("after", strconv.FormatInt(filter.After, 10))
 	}
+	if filter.WaitSeconds != 0 {
+		query.Set("wait", strconv.Itoa(filter.WaitSeconds))
+	}
 	return get[api.Page[api.Event]](ctx, c, route{"events"}, query)
 }

@@ -118,7 +118,7 @@ func newInfo() *cobra.Command {
 		f.add("You", string(info.Role)+", from "+info.ClientAddress)
 		f.add("Scope", info.Scope)
 		if info.Quota != nil {
-			f.add("Quota", info.Quota.String()+" is provisioned")
+			f.add("Quota", info.Quota.String())
 		}
 		return show(s.printer, info, func() { s.columns(f) })
 	})

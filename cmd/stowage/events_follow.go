@@ -10,13 +10,18 @@ import (
 	"stowage.dev/stowage/api/client"
 )
 
-const followEvery = 500 * time.Millisecond
+const (
+	followWaitSeconds = 30 // Below the minute after which a reverse proxy usually gives up.
+	// followEvery is the shortest time between two calls, which applies in a flood and while the appliance is away.
+	followEvery = 250 * time.Millisecond
+)
 
 // followEvents prints events, which are the newest that filter selects, and then each new one until the user
 // interrupts it. It carries on across a restart of the appliance.
 func (s *session) followEvents(filter api.EventFilter, events []api.Event) error {
 	ticker := time.NewTicker(followEvery)
 	defer ticker.Stop()
+	filter.WaitSeconds = followWaitSeconds
 	for away := false; ; {
 		for _, event := range events {
 			if err := s.printEventLine(event); err != nil {
@@ -38,7 +43,8 @@ func (s *session) followEvents(filter api.EventFilter, events []api.Event) error
 			slices.Reverse(newest)
 			events, away = newest, false
 			continue
-		case code == api.CodeUnauthenticated || code == api.CodeForbidden || code == api.CodeNotFound:
+		case slices.Contains([]api.Code{api.CodeUnauthenticated, api.CodeForbidden, api.CodeNotFound, api.CodeInvalid},
+			code):
 			return err
 		case !away && s.ctx.Err() == nil:
 			s.notef("Trying again until the appliance answers: %v", err)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +21,18 @@ import (
 
 // otherFormats are the extensions of what an export does not write.
 var otherFormats = []string{".qcow2", ".vmdk", ".vdi", ".vhd", ".vhdx", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip"}
+
+// hidesFormat reports whether a file's name suggests another format than the one that it will have.
+func hidesFormat(path string, format api.ImportFormat) bool {
+	switch extension := strings.ToLower(filepath.Ext(path)); extension {
+	case ".tar":
+		return format != api.FormatTar
+	case ".img", ".raw":
+		return format != api.FormatRaw
+	default:
+		return slices.Contains(otherFormats, extension)
+	}
+}
 
 // exported is what `volume export` prints.
 type exported struct {
@@ -92,7 +105,7 @@ func (s *session) exportToFile(from exportSource, path string, force bool) error
 		result.Format = api.FormatRaw
 	}
 	switch info, err := os.Lstat(path); {
-	case slices.Contains(otherFormats, strings.ToLower(filepath.Ext(path))):
+	case hidesFormat(path, result.Format):
 		return usagef("the export has the format %s, which the name %q would hide; choose another name, and convert "+
 			"or compress it afterwards", result.Format, path)
 	case err == nil && !info.Mode().IsRegular():
@@ -102,8 +115,8 @@ func (s *session) exportToFile(from exportSource, path string, force bool) error
 	}
 	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)),
 		renameio.WithPermissions(0o600))
-	if err != nil {
-		return err
+	if err != nil { // It names the temporary file.
+		return fmt.Errorf("%q can't be written: %w", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	defer func() { _ = file.Cleanup() }() // It does nothing once the file is in place.
 	if result.SizeBytes, err = s.fillExport(from, file.File); err != nil {

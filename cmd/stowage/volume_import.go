@@ -110,10 +110,7 @@ func (s *session) uploadStream(volume api.CreateVolume, in io.Reader, format api
 			return api.Job{}, err
 		}
 	}
-	// An image's own metadata comes on top of its disk.
-	upload := api.UploadVolume{
-		Volume: volume, Format: format, SourceBytes: volume.SizeBytes + volume.SizeBytes/8 + 16<<20,
-	}
+	upload := api.UploadVolume{Volume: volume, Format: format, SourceBytes: transfer.MaxImageBytes(volume.SizeBytes)}
 	return s.send(upload, func(out io.Writer) error {
 		_, err := io.Copy(out, buffered)
 		return err

@@ -66,6 +66,7 @@ type Item struct {
 	ID        store.ID
 	Kind      Kind
 	Name      string    // Names a volume in alerts.
+	Of        store.ID  // A snapshot's volume.
 	Limit     Amount    // A volume's size and inode limit. A disk image has no inodes.
 	Used      Amount    // What it held when it was last measured, shared blocks included. Zero if it is incomplete.
 	DeletedAt time.Time // Orders the trash.

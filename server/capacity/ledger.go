@@ -69,12 +69,14 @@ type entry struct {
 	reservedLimit Amount // The limit that a reservation has been granted, until it is released.
 
 	// These matter only if the item may share blocks.
-	exclusiveBytes int64  // A lower bound, which a scan corrects.
-	sharedInodes   int64  // Its files that have a hard link in another item, as of the last scan.
-	scanned        bool   // exclusiveBytes has been exact since the last copy, and has followed each change.
-	copies         int    // Copies under way that share its blocks. Until they end, no block counts as exclusive.
-	generation     uint64 // Raised by each such copy, which outdates a scan that is running.
-	sharesInTrash  bool   // It has blocks that only other deleted volumes share.
+	exclusiveBytes int64 // A lower bound, which a scan corrects.
+	sharedInodes   int64 // Its files that have a hard link in another item, as of the last scan.
+	// sharedPartBytes is an equal part of the blocks that a snapshot and its siblings share with no volume.
+	sharedPartBytes int64
+	scanned         bool   // exclusiveBytes has been exact since the last copy, and has followed each change.
+	copies          int    // Copies under way that share its blocks. Until they end, no block counts as exclusive.
+	generation      uint64 // Raised by each such copy, which outdates a scan that is running.
+	sharesInTrash   bool   // It has blocks that only other deleted volumes share.
 }
 
 // totals are sums over the entries and the reservations. They follow each change, so no request has to add them up.
@@ -233,6 +235,17 @@ func (l *Ledger) ExclusiveBytes(id store.ID) int64 {
 	defer l.mu.Unlock()
 	if e := l.entries[id]; e != nil {
 		return l.exclusiveLocked(e).Bytes
+	}
+	return 0
+}
+
+// SnapshotBytes returns a snapshot's part of the space that only the snapshots of its volume hold. It is as old as
+// [Ledger.ExclusiveBytes].
+func (l *Ledger) SnapshotBytes(id store.ID) int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e := l.entries[id]; e != nil && e.Kind == Snapshot {
+		return l.exclusiveLocked(e).Bytes + e.sharedPartBytes
 	}
 	return 0
 }

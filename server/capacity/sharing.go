@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/extents"
 )
 
@@ -143,6 +144,7 @@ func (l *Ledger) runScan(targets []scanTarget, scanner *extents.Scanner, generat
 	var volumes, snapshots, kept extents.Union
 	var trash []*entry
 	var trashSets []extents.Set
+	byVolume := siblingSets{}
 	for _, target := range targets {
 		shared, err := l.scanOne(scanner, target)
 		complete = complete && err == nil
@@ -152,12 +154,14 @@ func (l *Ledger) runScan(targets []scanTarget, scanner *extents.Scanner, generat
 			continue
 		case Snapshot:
 			snapshots.Add(shared)
+			byVolume.add(target, shared)
 		default:
 			volumes.Add(shared)
 		}
 		kept.Add(shared)
 	}
-	snapshotBytes := snapshots.Set().Without(volumes.Set()).Bytes()
+	inVolumes := volumes.Set()
+	snapshotBytes, parts := snapshots.Set().Without(inVolumes).Bytes(), byVolume.parts(inVolumes)
 	onlyInTrash := extents.Repeated(trashSets).Without(kept.Set())
 	sharesInTrash := make([]bool, len(trash))
 	for i, set := range trashSets {
@@ -168,6 +172,9 @@ func (l *Ledger) runScan(targets []scanTarget, scanner *extents.Scanner, generat
 	defer l.mu.Unlock()
 	s := &l.sharing
 	s.snapshotBytes, s.stale = snapshotBytes, s.stale || !complete
+	for e, bytes := range parts {
+		e.sharedPartBytes = bytes
+	}
 	if complete && generation == s.generation {
 		s.trashBytes = 0
 		if slices.Contains(sharesInTrash, true) {
@@ -179,6 +186,32 @@ func (l *Ledger) runScan(targets []scanTarget, scanner *extents.Scanner, generat
 	}
 	close(s.running)
 	s.running, s.ended, s.took, s.visits = nil, time.Now(), time.Since(s.began), scanner.Visits()
+}
+
+// siblingSets gathers the shared blocks of each volume's snapshots, by the volume's ID.
+type siblingSets map[store.ID]*siblings
+
+type siblings struct {
+	entries []*entry
+	shared  extents.Union
+}
+
+func (s siblingSets) add(snapshot scanTarget, shared extents.Set) {
+	group := cmp.Or(s[snapshot.item.Of], new(siblings))
+	group.entries, s[snapshot.item.Of] = append(group.entries, snapshot.entry), group
+	group.shared.Add(shared)
+}
+
+// parts divides the blocks that no volume holds among the snapshots of each volume.
+func (s siblingSets) parts(inVolumes extents.Set) map[*entry]int64 {
+	parts := map[*entry]int64{}
+	for _, group := range s {
+		bytes := group.shared.Set().Without(inVolumes).Bytes()
+		for _, e := range group.entries {
+			parts[e] = bytes / int64(len(group.entries))
+		}
+	}
+	return parts
 }
 
 // scanOne corrects the exclusive bytes of one entry, and returns its shared blocks.

@@ -44,6 +44,8 @@ type Config struct {
 	Report    *report.Reporter
 	Now       func() time.Time
 	DataDir   string // No volume may expose it. It has no symlink in it.
+	// SnapshotBytes returns what a snapshot counts against a quota. It must not block.
+	SnapshotBytes func(*Snapshot) int64
 }
 
 // Catalog holds the volumes and snapshots. It is safe for concurrent use.

@@ -88,7 +88,18 @@ func (w View) Quota() *api.Quota {
 	for _, v := range w.Volumes() {
 		quota.ProvisionedBytes += provisionedBytes(v.Record())
 	}
+	for _, s := range w.Snapshots() {
+		quota.SnapshotBytes += w.catalog.config.SnapshotBytes(s)
+	}
 	return quota
+}
+
+// AdmitSnapshot refuses a new snapshot of a volume if the caller has exceeded its quota.
+func (w View) AdmitSnapshot(v *Volume) error {
+	if quota := w.Quota(); quota != nil {
+		return w.scope.CheckSnapshotQuota(v.Record().Name, *quota)
+	}
+	return nil
 }
 
 func provisionedBytes(r *record.Volume) int64 {
@@ -98,8 +109,9 @@ func provisionedBytes(r *record.Volume) int64 {
 	return r.SizeBytes
 }
 
-// Commit is [Catalog.Commit] for a change that the caller has asked for. It refuses one that leaves the scope or
-// exceeds the quota. It checks under the commit lock, so that concurrent requests cannot exceed the quota together.
+// Commit is [Catalog.Commit] for a change that the caller has asked for. It refuses one that leaves the scope, lifts an
+// I/O limit or exceeds the quota. It checks under the commit lock, so that concurrent requests cannot exceed the quota
+// together.
 func (w View) Commit(v *Volume, next record.Volume, checks ...Check) error {
 	return w.catalog.Commit(v, next, append(checks, func() error { return w.Admit(v, &next) })...)
 }
@@ -118,8 +130,11 @@ func (w View) Admit(v *Volume, next *record.Volume) error {
 	if err := w.scope.CheckLabels(old.Labels, next.Labels); err != nil {
 		return err
 	}
+	if err := w.scope.CheckIOLimits(next.Name, old.IOLimits, next.IOLimits); err != nil {
+		return err
+	}
 	if added := provisionedBytes(next) - provisionedBytes(old); added > 0 && w.scope.QuotaBytes > 0 {
-		return w.scope.CheckQuota(next.Name, w.Quota().ProvisionedBytes, added)
+		return w.scope.CheckQuota(next.Name, *w.Quota(), added)
 	}
 	return nil
 }

@@ -50,10 +50,11 @@ type Log struct {
 	stop     context.CancelFunc
 	workers  sync.WaitGroup
 
-	mu      sync.Mutex // Guards the rest. No I/O is done under it.
-	lastID  int64
-	unsaved []inventory.Event // The oldest first.
-	saveErr error
+	mu       sync.Mutex // Guards the rest. No I/O is done under it.
+	lastID   int64
+	unsaved  []inventory.Event // The oldest first.
+	saveErr  error
+	recorded chan struct{} // Closed by the next event. Nil while nobody has waited for one.
 }
 
 // New opens the event log that is stored in db.
@@ -98,6 +99,10 @@ func (l *Log) Record(ctx context.Context, event api.Event) {
 		ID: l.lastID, Time: l.now().UTC(), Severity: string(event.Severity), Kind: event.Kind,
 		Message: event.Message, VolumeID: event.VolumeID, Pool: event.Pool, Token: token,
 	})
+	if l.recorded != nil {
+		close(l.recorded)
+		l.recorded = nil
+	}
 	l.mu.Unlock()
 	select {
 	case l.wake <- struct{}{}:
@@ -116,6 +121,22 @@ func (l *Log) LastID() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.lastID
+}
+
+// AwaitAfter returns once an event has an ID above the given one, which came from [Log.LastID], or when ctx ends.
+func (l *Log) AwaitAfter(ctx context.Context, id int64) {
+	l.mu.Lock()
+	if l.recorded == nil {
+		l.recorded = make(chan struct{})
+	}
+	recorded, lastID := l.recorded, l.lastID
+	l.mu.Unlock()
+	if lastID <= id {
+		select {
+		case <-recorded:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // Err says why events cannot be saved at present, or returns nil.
@@ -172,11 +193,11 @@ func (l *Log) save() error {
 
 // Events returns a page of events, the newest first. The filter's Volume must be an ID.
 func (l *Log) Events(filter api.EventFilter) (api.Page[api.Event], error) {
-	return l.EventsOf(nil, filter)
+	return l.eventsOf(nil, filter)
 }
 
-// EventsOf is [Log.Events] for the events of some volumes.
-func (l *Log) EventsOf(volumes inventory.IDSet, filter api.EventFilter) (api.Page[api.Event], error) {
+// eventsOf is [Log.Events] for the events of some volumes.
+func (l *Log) eventsOf(volumes inventory.IDSet, filter api.EventFilter) (api.Page[api.Event], error) {
 	page := api.Page[api.Event]{Items: []api.Event{}}
 	size, err := filter.Size()
 	if err != nil {

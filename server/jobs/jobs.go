@@ -190,7 +190,7 @@ func (r *Runner) Cancel(ctx context.Context, id string) (api.Job, error) {
 	if err := r.Stop(ctx, j); err != nil {
 		return api.Job{}, err
 	}
-	after := r.view(j)
+	after := r.viewFor(ctx, j)
 	if after.State == api.JobCancelled {
 		r.report.Info(ctx, j.about, "job.cancelled", "had its %s job cancelled", j.kind)
 	}
@@ -203,7 +203,7 @@ func (r *Runner) Get(ctx context.Context, id string) (api.Job, error) {
 	if err != nil {
 		return api.Job{}, err
 	}
-	return r.view(j), nil
+	return r.viewFor(ctx, j), nil
 }
 
 func (r *Runner) find(ctx context.Context, typed string) (*Job, error) {
@@ -238,7 +238,13 @@ func (r *Runner) List(ctx context.Context, filter api.JobFilter) (api.Page[api.J
 	r.mu.Unlock()
 	selected = slices.DeleteFunc(selected, func(j *Job) bool { return !r.isVisible(ctx, j) })
 	newestFirst := func(j *Job) string { return fmt.Sprintf("%020d", math.MaxUint64-j.sequence) }
-	return paging.Of(selected, filter.Paging, newestFirst, r.view)
+	return paging.Of(selected, filter.Paging, newestFirst, func(j *Job) api.Job { return r.viewFor(ctx, j) })
+}
+
+func (r *Runner) viewFor(ctx context.Context, j *Job) api.Job {
+	view := r.view(j)
+	view.Problem = scope.Of(ctx).Redact(view.Problem)
+	return view
 }
 
 func (r *Runner) view(j *Job) api.Job {

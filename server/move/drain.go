@@ -209,8 +209,10 @@ func (d *draining) report(ctx context.Context) error {
 			fmt.Sprintf("%s was not drained, because %v", d.from.Subject().Title, problem))
 		return problem
 	}
-	d.config.Report.Info(ctx, d.from.Subject(), "pool.drained", "was drained to pool %q; %d deleted volumes and %d "+
-		"of their snapshots remain", d.to.Name(), len(d.config.Catalog.TrashOn(d.from)),
-		len(d.config.Catalog.SnapshotsOn(d.from)))
+	var remains string
+	if len(d.config.Catalog.TrashOn(d.from))+len(d.config.Catalog.SnapshotsOn(d.from)) > 0 {
+		remains = "; its deleted volumes and their snapshots remain"
+	}
+	d.config.Report.Info(ctx, d.from.Subject(), "pool.drained", "was drained to pool %q%s", d.to.Name(), remains)
 	return nil
 }

@@ -320,7 +320,7 @@ func TestARenameTakesTheSnapshotsAndTheExportAlong(t *testing.T) {
 		Equal(t, Refused(t, rename("db", "Taken"), api.CodeAlreadyExists), "name")
 		Equal(t, Refused(t, rename("db", "a/b"), api.CodeInvalid), "name")
 		Got(a.Volumes.Allow(a.Ctx, "taken", api.Grant{Who: "node:one"}))(t)
-		Refused(t, rename("taken", "free"), api.CodeInUse, `node "one"`)
+		Refused(t, rename("taken", "free"), api.CodeInUse, "node:one")
 
 		attached := a.Attach("db")
 		Must(t, rename("db", "New"))

@@ -69,9 +69,9 @@ func (s *Service) rename(ctx context.Context, v *catalog.Volume, name string) er
 func (s *Service) checkRename(ctx context.Context, v *catalog.Volume, name string) error {
 	r := v.Record()
 	for _, grant := range r.Grants {
-		if node, isNode := grants.NodeOf(grant); isNode {
-			return api.Errorf(api.CodeInUse, "volume %q cannot be renamed while it is published to node %q; stop the "+
-				"pods that use it first", r.Name, node)
+		if grants.IsNode(grant) {
+			return api.Errorf(api.CodeInUse, "volume %q cannot be renamed while it is published to %s; stop the "+
+				"pods that use it first", r.Name, grant.Who)
 		}
 	}
 	if !r.Serves(api.ProtocolSMB) {

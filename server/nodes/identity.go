@@ -103,5 +103,5 @@ func titleFor(caller scope.Scope, node inventory.Node) string {
 	if name, shown := caller.ShownNode(node.Name); shown {
 		return fmt.Sprintf("node %q", name)
 	}
-	return "a node outside this token's scope"
+	return scope.OtherNode
 }

@@ -3,6 +3,9 @@ package rest
 import (
 	"context"
 	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
@@ -35,10 +38,17 @@ func (e *handler) applianceRoutes() {
 		func(ctx context.Context, in *api.ConnectionFilter) (api.Page[api.Connection], error) {
 			return e.Storage.Exports.Connections(ctx, *in)
 		})
-	register(e, route{id: "Events", pattern: "GET /events", action: auth.Read,
-		summary: "List events, the newest first"},
-		func(ctx context.Context, in *api.EventFilter) (api.Page[api.Event], error) {
-			return e.Storage.Events(ctx, *in)
+	listEvents := replying(e, func(ctx context.Context, in *api.EventFilter) (api.Page[api.Event], error) {
+		return e.Storage.Events(ctx, *in)
+	})
+	huma.Register(e.api, e.operation(route{id: "Events", pattern: "GET /events", action: auth.Read,
+		summary: "List events, the newest first"}),
+		func(ctx context.Context, in *api.EventFilter) (*body[api.Page[api.Event]], error) {
+			// The wait comes first, so that it holds none of the memory for lists.
+			waiting, cancel := untilShutdown(ctx, time.Duration(in.WaitSeconds)*time.Second)
+			defer cancel()
+			e.Storage.AwaitEvents(waiting, *in)
+			return listEvents(ctx, in)
 		})
 	register(e, route{id: "Tokens", pattern: "GET /tokens", action: auth.ManageTokens,
 		summary: "List tokens"},

@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humagin"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/scope"
 )
 
 // sendDownload has no time limit as long as the client reads. The HTTP status has been sent by the time that a long
@@ -23,7 +24,7 @@ func (e *handler) sendDownload(call huma.Context, write func(context.Context, io
 	c.Header("Trailer", api.OutcomeTrailer)
 	switch err := write(ctx, c.Writer); {
 	case err == nil:
-		_ = http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(stallTimeout))
+		_ = http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(transferStallTimeout))
 		c.Writer.Flush() // An empty file needs its headers sent too.
 		c.Header(api.OutcomeTrailer, api.OutcomeComplete)
 	case !c.Writer.Written():
@@ -31,7 +32,7 @@ func (e *handler) sendDownload(call huma.Context, write func(context.Context, io
 		c.Header("Trailer", "")
 		writeProblem(c, e.toProblem(ctx, err))
 	case strings.Contains(c.GetHeader("TE"), "trailers"):
-		c.Header(api.OutcomeTrailer, strings.Join(strings.Fields(err.Error()), " "))
+		c.Header(api.OutcomeTrailer, strings.Join(strings.Fields(scope.Of(ctx).Redact(err.Error())), " "))
 	default:
 		BreakReply(c.Writer)
 	}
@@ -42,12 +43,12 @@ func BreakReply(w http.ResponseWriter) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now()) // It fails only on a closed connection.
 }
 
-// AllowLongReply lifts the time limit of a whole reply. Each part of it keeps its own.
+// AllowLongReply lifts the time limit of a whole reply. Each part of it gets transferStallTimeout.
 func AllowLongReply(w http.ResponseWriter) {
 	for {
 		switch inner := w.(type) {
 		case *deadlineWriter:
-			inner.end = inner.end.AddDate(1, 0, 0)
+			inner.end, inner.stall = inner.end.AddDate(1, 0, 0), transferStallTimeout
 			return
 		case interface{ Unwrap() http.ResponseWriter }:
 			w = inner.Unwrap()

@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"net/http"
@@ -19,7 +20,9 @@ const (
 	callTimeout   = 5 * time.Minute
 	writeTimeout  = callTimeout + 30*time.Second
 	stallTimeout  = 15 * time.Second // For each part of a reply.
-	idleTimeout   = 2 * time.Minute
+	// transferStallTimeout is stallTimeout for an upload or a download, whose client may be a slow program in a pipe.
+	transferStallTimeout = 5 * time.Minute
+	idleTimeout          = 2 * time.Minute
 
 	maxConnections           = 4_096
 	maxConnectionsPerAddress = 512
@@ -29,31 +32,49 @@ const (
 // exhaust it.
 func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
 	open := &connections{addresses: map[net.Conn]netip.Addr{}, counts: map[netip.Addr]int{}}
-	return &http.Server{
+	serving, stop := context.WithCancel(context.Background())
+	base := context.WithValue(context.Background(), servingKey{}, serving)
+	server := &http.Server{
 		Handler: dropStalledReaders(handler), ConnState: open.track, MaxHeaderBytes: maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: readTimeout, WriteTimeout: writeTimeout,
-		IdleTimeout: idleTimeout,
+		IdleTimeout: idleTimeout, BaseContext: func(net.Listener) context.Context { return base },
 		// Log at debug level, since anyone can cause these lines, for example with a failed handshake.
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 	}
+	server.RegisterOnShutdown(stop)
+	return server
+}
+
+// servingKey is the key of a context that ends when the server of a call begins to shut down.
+type servingKey struct{}
+
+// untilShutdown returns the context for a wait that must not delay the server's shutdown.
+func untilShutdown(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	if serving, ok := ctx.Value(servingKey{}).(context.Context); ok {
+		stop := context.AfterFunc(serving, cancel)
+		context.AfterFunc(ctx, func() { stop() })
+	}
+	return ctx, cancel
 }
 
 // dropStalledReaders ends a reply that its client has stopped reading, and so frees the memory that it holds.
 func dropStalledReaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		next.ServeHTTP(&deadlineWriter{w, time.Now().Add(writeTimeout)}, r)
+		next.ServeHTTP(&deadlineWriter{w, time.Now().Add(writeTimeout), stallTimeout}, r)
 	})
 }
 
 type deadlineWriter struct {
 	http.ResponseWriter
-	end time.Time // Of the whole reply.
+	end   time.Time     // Of the whole reply.
+	stall time.Duration // For each part of it.
 }
 
 func (w *deadlineWriter) Write(data []byte) (written int, err error) {
 	const partBytes = 64 << 10
 	for part := range slices.Chunk(data, partBytes) {
-		deadline := time.Now().Add(min(stallTimeout, time.Until(w.end)))
+		deadline := time.Now().Add(min(w.stall, time.Until(w.end)))
 		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(deadline) // Then Write fails too.
 		n, err := w.ResponseWriter.Write(part)
 		if written += n; err != nil {

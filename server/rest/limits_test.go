@@ -84,21 +84,48 @@ func TestSlowAndSilentPeersAreDropped(t *testing.T) {
 	}
 }
 
+// call sends one request to a handler, whose reply nobody reads.
+func call(t *testing.T, handle http.HandlerFunc) *http.Server {
+	server, port := NewServer(handle, slog.New(slog.DiscardHandler)), make(pipes)
+	t.Cleanup(func() { _ = server.Close() })
+	go func() { _ = server.Serve(port) }()
+	peer, conn := net.Pipe()
+	port <- conn
+	_, _ = io.WriteString(peer, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+	return server
+}
+
 func TestAClientThatStopsReadingIsDropped(t *testing.T) {
+	for isDownload, want := range map[bool]time.Duration{false: stallTimeout, true: transferStallTimeout} {
+		synctest.Test(t, func(t *testing.T) {
+			failed, start := make(chan error), time.Now()
+			call(t, func(w http.ResponseWriter, _ *http.Request) {
+				if isDownload {
+					AllowLongReply(w)
+				}
+				_, err := w.Write(make([]byte, 1<<20))
+				failed <- err
+			})
+			if err := <-failed; err == nil || time.Since(start) != want {
+				t.Errorf("the write ended after %s with %v", time.Since(start), err)
+			}
+		})
+	}
+}
+
+func TestAWaitEndsWhenTheServerShutsDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		failed := make(chan error)
-		server, port := NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			_, err := w.Write(make([]byte, 1<<20))
-			failed <- err
-		}), slog.New(slog.DiscardHandler)), make(pipes)
-		defer server.Close()
-		go func() { _ = server.Serve(port) }()
-		peer, conn := net.Pipe()
-		port <- conn
-		start := time.Now()
-		_, _ = io.WriteString(peer, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
-		if err := <-failed; err == nil || time.Since(start) != stallTimeout {
-			t.Errorf("the write ended after %s with %v", time.Since(start), err)
+		ended, start := make(chan time.Duration, 1), time.Now()
+		server := call(t, func(_ http.ResponseWriter, r *http.Request) {
+			ctx, cancel := untilShutdown(r.Context(), time.Minute)
+			defer cancel()
+			<-ctx.Done()
+			ended <- time.Since(start)
+		})
+		time.Sleep(time.Second)
+		_ = server.Shutdown(t.Context())
+		if waited := <-ended; waited != time.Second {
+			t.Errorf("it waited for %s", waited)
 		}
 	})
 }

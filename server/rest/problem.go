@@ -11,6 +11,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/scope"
 )
 
 const (
@@ -41,7 +42,9 @@ func (e *handler) toProblem(ctx context.Context, err error) problem {
 	if known.Code == api.CodeInternal {
 		e.Logger.ErrorContext(ctx, "a call failed", "error", known.Detail)
 	}
-	return problem{*known}
+	shown := problem{*known}
+	shown.Detail = scope.Of(ctx).Redact(shown.Detail)
+	return shown
 }
 
 func writeProblem(c *gin.Context, p problem) {

@@ -46,7 +46,14 @@ type body[T any] struct{ Body T }
 
 // register registers a route whose reply has a body.
 func register[In, Out any](e *handler, r route, handle func(context.Context, *In) (Out, error)) {
-	huma.Register(e.api, e.operation(r), func(ctx context.Context, in *In) (*body[Out], error) {
+	huma.Register(e.api, e.operation(r), replying(e, handle))
+}
+
+// replying adapts a handler to huma. For a list, it first reserves the memory of a page.
+func replying[In, Out any](
+	e *handler, handle func(context.Context, *In) (Out, error),
+) func(context.Context, *In) (*body[Out], error) {
+	return func(ctx context.Context, in *In) (*body[Out], error) {
 		if list, isList := any(in).(paged); isList {
 			if err := e.memory.admitList(ctx, list); err != nil {
 				return nil, e.toProblem(ctx, err)
@@ -57,7 +64,7 @@ func register[In, Out any](e *handler, r route, handle func(context.Context, *In
 			return nil, e.toProblem(ctx, err)
 		}
 		return &body[Out]{out}, nil
-	})
+	}
 }
 
 // registerNoContent registers a route whose reply has no body.

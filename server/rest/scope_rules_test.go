@@ -1,8 +1,10 @@
 package rest_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"testing"
@@ -10,6 +12,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/servertest"
+	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/require"
 )
 
@@ -147,4 +150,75 @@ func TestATokenKeepsItsLimitsOverARestart(t *testing.T) {
 	require.Equal(t, before, must(a.Client.Tokens(ctx, api.Paging{})).Items[0])
 	require.Contains(t, send(t, a, secret, underPrefix("GET /info")).body, `"scope":"team=a"`, `"limit_bytes":1048576`)
 	require.Contains(t, send(t, a, a.Token, "GET /metrics").body, `stowage_token_expiry_timestamp_seconds{token="a"}`)
+}
+
+func TestAScopedTokenCannotLiftALimit(t *testing.T) {
+	t.Parallel()
+	a, ctx := servertest.Start(t), t.Context()
+	c := a.NewTeam("ours", "192.0.2.1").Client
+	limit := func(iops, bandwidth int64) api.UpdateVolume {
+		return api.UpdateVolume{MaxIOPS: &iops, MaxBandwidth: &bandwidth}
+	}
+	must(a.Client.UpdateVolume(ctx, "ours-db", limit(100, 0)))
+	must(c.UpdateVolume(ctx, "ours-db", limit(50, 8*mib)))
+	for _, lift := range []api.UpdateVolume{limit(51, 8*mib), limit(0, 8*mib), limit(10, 9*mib), limit(50, 0)} {
+		err := errOf(c.UpdateVolume(ctx, "ours-db", lift))
+		require.Equal(t, api.CodeForbidden, api.CodeOf(err))
+		require.Error(t, err, "may only lower")
+	}
+	require.Equal(t, api.IOLimits{MaxIOPS: 50, MaxBandwidth: 8 * mib}, must(c.Volume(ctx, "ours-db")).IOLimits)
+	must(a.Client.UpdateVolume(ctx, "ours-db", limit(0, 0)))
+}
+
+func TestSnapshotsCountAgainstAQuota(t *testing.T) {
+	t.Parallel()
+	a, ctx := servertest.Start(t), t.Context()
+	_, c := a.NewScopedToken(api.CreateToken{Name: "t", Role: api.RoleAdmin, Scope: "team=a", QuotaBytes: 5 * mib})
+	fill := func(name string) {
+		must(c.UploadVolume(ctx, api.UploadVolume{Volume: disk(name, 2), Format: api.FormatRaw},
+			func(out io.Writer) error { return errOf(out.Write(bytes.Repeat([]byte{1}, 2*mib))) }))
+	}
+	take := func(volume, name string) error {
+		snapshot, err := c.CreateSnapshot(ctx, api.CreateSnapshot{Volume: volume, Name: name})
+		if err == nil {
+			_, err = c.WaitForSnapshot(ctx, snapshot, nil)
+		}
+		return err
+	}
+	// Neither of two identical snapshots has data of its own, and together they outlive their volume.
+	fill("old")
+	must(0, errors.Join(take("old", "one"), take("old", "two"), c.DeleteVolume(ctx, "old"), c.PurgeVolume(ctx, "old")))
+	awaitSnapshots := func(mebibytes int64) {
+		await.Until(t, "the quota counts the snapshots", func() bool {
+			must(c.Snapshots(ctx, api.SnapshotFilter{})) // A listing measures them.
+			return (must(c.Info(ctx)).Quota.SnapshotBytes+mib/2)/mib == mebibytes
+		})
+	}
+	awaitSnapshots(2)
+	require.Error(t, errOf(c.CreateVolume(ctx, disk("db", 4))), "quota of 5 MiB", "and their snapshots 2 MiB")
+
+	fill("db")
+	must(a.Client.UpdateVolume(ctx, "db", api.UpdateVolume{SizeBytes: new(int64(4 * mib))}))
+	require.Error(t, take("db", "s"), "cannot have another snapshot")
+	must(0, c.ExportVolume(ctx, "db", api.ExportOptions{Sparse: true}, io.Discard))
+	must(0, errors.Join(c.DeleteSnapshot(ctx, "old@one"), c.DeleteSnapshot(ctx, "old@two")))
+	awaitSnapshots(0)
+	must(0, take("db", "s"))
+}
+
+func TestAVolumeThatIsHandedOverNamesNoNodeOfItsOldScope(t *testing.T) {
+	t.Parallel()
+	a, ctx := servertest.Start(t), t.Context()
+	c, theirs := a.NewTeam("ours", "192.0.2.1").Client, a.NewTeam("theirs", "192.0.2.2")
+	must(theirs.Client.Allow(ctx, "theirs-db", api.Grant{Who: "node:theirs-node", Exclusive: true}))
+	must(a.Client.UpdateVolume(ctx, "theirs-db", api.UpdateVolume{SetLabels: labels{"team": "ours"}}))
+	for _, err := range []error{
+		errOf(c.RenameVolume(ctx, "theirs-db", api.RenameVolume{Name: "new"})),
+		errOf(c.Allow(ctx, "theirs-db", api.Grant{Who: "node:ours-node", Exclusive: true})),
+	} {
+		require.Error(t, err, "a node outside this token's scope")
+		require.True(t, !strings.Contains(err.Error(), "theirs-node"), "%v", err)
+	}
+	all := fmt.Sprint(must(c.Events(ctx, api.EventFilter{})).Items)
+	require.True(t, strings.Contains(all, "admits a node outside") && !strings.Contains(all, "theirs-node"), "%s", all)
 }

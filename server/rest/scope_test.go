@@ -2,6 +2,8 @@ package rest_test
 
 import (
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -153,6 +155,17 @@ func TestAScopedTokenOnEveryRouteOfBackups(t *testing.T) {
 	must(0, theirs.Client.PurgeVolume(t.Context(), "theirs-db"))
 	require.Equal(t, 1, len(must(theirs.Client.Backups(t.Context(), api.BackupFilter{})).Items))
 	require.Equal(t, "", theirs.Leak(send(t, a, ours.Token, underPrefix("GET /backups")).body))
+
+	// Restic names the repository when it fails.
+	must(0, os.Rename(filepath.Join(repository, "config"), filepath.Join(repository, "away")))
+	request := api.CreateBackup{Sources: []string{"ours-db"}, Target: "usb"}
+	started := must(ours.Client.CreateBackup(t.Context(), request))
+	_, err = a.Client.WaitForJob(t.Context(), started.Job, nil)
+	require.Error(t, err, repository)
+	for _, call := range []string{"GET /jobs", "GET /jobs/" + started.Job.ID, "GET /events", "GET /volumes"} {
+		body := send(t, a, ours.Token, underPrefix(call)).body
+		require.True(t, !strings.Contains(body, repository), "%s names the repository: %s", call, body)
+	}
 }
 
 func underPrefix(call string) string { return strings.Replace(call, " ", " "+api.Prefix, 1) }

@@ -16,8 +16,8 @@ import (
 	"stowage.dev/stowage/server/auth"
 )
 
-// uploadStallTimeout is how long an upload may send nothing. The program that feeds it may be slow.
-const uploadStallTimeout = 5 * time.Minute
+// maxUploadRequestBytes is so small that the request, which has at most maxBodyTokens tokens, needs no reservation.
+const maxUploadRequestBytes = maxBodyTokens
 
 // uploadLinger is how long the rest of a refused upload is read.
 const uploadLinger = 2 * time.Second
@@ -89,10 +89,14 @@ func (e *handler) readUpload(ctx context.Context, request *http.Request) (api.Jo
 		return api.Job{}, malformed
 	}
 	var upload api.UploadVolume
-	decoder := json.NewDecoder(io.LimitReader(part, maxBodyBytes))
+	limited := &io.LimitedReader{R: part, N: maxUploadRequestBytes}
+	decoder := json.NewDecoder(limited)
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&upload); err != nil {
-		return api.Job{}, api.Errorf(api.CodeInvalid, "the upload's request is not valid, or too long: %v", err)
+	if err := decoder.Decode(&upload); err != nil && limited.N == 0 {
+		return api.Job{}, api.Errorf(api.CodeTooLarge, "the upload's request is over %s; add some of the volume's "+
+			"grants or labels afterwards", api.FormatSize(maxUploadRequestBytes))
+	} else if err != nil {
+		return api.Job{}, api.Errorf(api.CodeInvalid, "the upload's request is not valid: %.200v", err)
 	}
 	if part, err = parts.NextRawPart(); err != nil || part.FormName() != api.UploadDataPart {
 		return api.Job{}, malformed
@@ -117,7 +121,7 @@ func (b *uploadBody) Read(p []byte) (int, error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	b.reads.Add(1)
-	_ = b.control.SetReadDeadline(time.Now().Add(uploadStallTimeout)) // Then Read fails too.
+	_ = b.control.SetReadDeadline(time.Now().Add(transferStallTimeout)) // Then Read fails too.
 	b.mu.Unlock()
 	defer b.reads.Done()
 	return b.ReadCloser.Read(p)

@@ -56,11 +56,13 @@ func (s Scope) StoredGrants(typed []api.Grant) (stored []api.Grant) {
 	return stored
 }
 
-// ShowGrants gives a volume's grants the names that the caller knows, and drops those to the nodes of others.
-func (s Scope) ShowGrants(volume *api.Volume) {
+// ShowVolume gives a volume's grants the names that the caller knows, drops those to the nodes of others, and redacts
+// its problem.
+func (s Scope) ShowVolume(volume *api.Volume) {
 	if !s.IsSet() {
 		return
 	}
+	volume.Problem = s.Redact(volume.Problem)
 	grants, pending := volume.Grants, volume.PendingGrants
 	volume.Grants, volume.PendingGrants = []api.Grant{}, nil
 	for _, grant := range grants {

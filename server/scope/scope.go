@@ -6,6 +6,7 @@ package scope
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -57,6 +58,18 @@ func (s Scope) Label(labels map[string]string) map[string]string {
 	return labelled
 }
 
+// Relabel returns the labels of a new volume that takes them from an older one, such as that of a backup. That one may
+// have been in other scopes, which the new one does not enter.
+func (s Scope) Relabel(old map[string]string) map[string]string {
+	labels := maps.Clone(old)
+	maps.DeleteFunc(labels, func(key, _ string) bool { return key == s.Key || s.isOtherScopeKey(key) })
+	return s.Label(labels)
+}
+
+func (s Scope) isOtherScopeKey(key string) bool {
+	return s.IsSet() && key != s.Key && s.IsScopeKey != nil && s.IsScopeKey(key)
+}
+
 // CheckLabels refuses a change of labels that takes a volume out of the scope, or into or out of another. A new volume
 // has no old labels.
 func (s Scope) CheckLabels(old, next map[string]string) error {
@@ -64,11 +77,8 @@ func (s Scope) CheckLabels(old, next map[string]string) error {
 		return api.Errorf(api.CodeForbidden,
 			"this token is scoped to %s, so its volumes must keep that label", s).At("labels")
 	}
-	if !s.IsSet() || s.IsScopeKey == nil {
-		return nil
-	}
 	for _, key := range slices.Concat(slices.Sorted(maps.Keys(next)), slices.Sorted(maps.Keys(old))) {
-		if key != s.Key && old[key] != next[key] && s.IsScopeKey(key) {
+		if old[key] != next[key] && s.isOtherScopeKey(key) {
 			return api.Errorf(api.CodeForbidden, "tokens are scoped by the label %q, so only a token without a "+
 				"scope may set or remove it", key).At("labels")
 		}
@@ -76,14 +86,47 @@ func (s Scope) CheckLabels(old, next map[string]string) error {
 	return nil
 }
 
-// CheckQuota refuses to add to what the scope has provisioned if the sum would exceed the quota.
-func (s Scope) CheckQuota(volume string, provisionedBytes, addedBytes int64) error {
-	if s.QuotaBytes == 0 || addedBytes <= s.QuotaBytes-provisionedBytes {
+// CheckIOLimits refuses to raise or remove a volume's I/O limit, which protects the volumes of others.
+func (s Scope) CheckIOLimits(volume string, old, next api.IOLimits) error {
+	lifts := func(old, next int64) bool { return old != 0 && (next == 0 || next > old) }
+	field := "max_iops"
+	if !s.IsSet() {
+		return nil
+	} else if lifts(old.MaxBandwidth, next.MaxBandwidth) {
+		field = "max_bandwidth"
+	} else if !lifts(old.MaxIOPS, next.MaxIOPS) {
 		return nil
 	}
-	return api.Errorf(api.CodeNoSpace, "volume %q needs %s more, and the volumes of %s already have %s of this "+
-		"token's quota of %s; delete one, or ask for a larger quota", volume, api.FormatSize(addedBytes), s,
-		api.FormatSize(provisionedBytes), api.FormatSize(s.QuotaBytes)).At("size_bytes")
+	return api.Errorf(api.CodeForbidden, "volume %q is limited to %s, and a scoped token may only lower that; ask an "+
+		"administrator", volume, old.DescribeLimits()).At(field)
+}
+
+// CheckQuota refuses to provision more if that would exceed the quota.
+func (s Scope) CheckQuota(volume string, quota api.Quota, addedBytes int64) error {
+	if addedBytes <= quota.AvailableBytes() {
+		return nil
+	}
+	return api.Errorf(api.CodeNoSpace, "volume %q needs %s more, and %s", volume, api.FormatSize(addedBytes),
+		s.explainQuota(quota)).At("size_bytes")
+}
+
+// CheckSnapshotQuota refuses a snapshot once the quota is exceeded. What a new snapshot will take is not known, since
+// that grows as its volume changes.
+func (s Scope) CheckSnapshotQuota(volume string, quota api.Quota) error {
+	if quota.ProvisionedBytes+quota.SnapshotBytes <= quota.LimitBytes {
+		return nil
+	}
+	return api.Errorf(api.CodeNoSpace, "volume %q cannot have another snapshot, because %s", volume,
+		s.explainQuota(quota))
+}
+
+func (s Scope) explainQuota(quota api.Quota) string {
+	text := fmt.Sprintf("the volumes of %s already have %s of this token's quota of %s", s,
+		api.FormatSize(quota.ProvisionedBytes), api.FormatSize(quota.LimitBytes))
+	if quota.SnapshotBytes > 0 {
+		text += ", and their snapshots " + api.FormatSize(quota.SnapshotBytes)
+	}
+	return text + "; delete some, or ask for a larger quota"
 }
 
 // Candidates returns those of a volume's labels that could be a scope. A snapshot or a backup stores them, so that it

@@ -66,6 +66,9 @@ func (s *Service) take(ctx context.Context, members []*member, group *record.Gro
 }
 
 func (s *Service) begin(ctx context.Context, members []*member, group *record.Group, now time.Time) error {
+	if err := s.checkQuota(ctx, members[0]); err != nil {
+		return err
+	}
 	var copies []*pool.Job
 	for _, m := range members {
 		if err := s.prepare(ctx, m, group, now); err != nil {
@@ -84,6 +87,15 @@ func (s *Service) begin(ctx context.Context, members []*member, group *record.Gr
 		}
 	}
 	return nil
+}
+
+// checkQuota lets the temporary snapshot of a backup or an export pass, so that data can always be taken out.
+func (s *Service) checkQuota(ctx context.Context, m *member) error {
+	if scope.Of(ctx).QuotaBytes == 0 || m.request.Owner != "" {
+		return nil
+	}
+	s.Space.RefreshSnapshots(ctx, m.volume.Pool)
+	return s.Catalog.For(ctx).AdmitSnapshot(m.volume)
 }
 
 // prepare reserves a snapshot's space, records it, and prepares its copy.

@@ -117,7 +117,7 @@ func (a *Accountant) SnapshotChanged(s *catalog.Snapshot, r *record.Snapshot) {
 		return
 	}
 	used := capacity.Amount{Bytes: r.UsedBytes, Inodes: r.UsedInodes}
-	item := capacity.Item{ID: s.ID, Kind: capacity.Snapshot, Used: used, HardLinked: true}
+	item := capacity.Item{ID: s.ID, Kind: capacity.Snapshot, Of: r.VolumeID, Used: used, HardLinked: true}
 	if r.State == api.StateDeleting {
 		item.Kind = capacity.Removing
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"stowage.dev/stowage/api"
+	"stowage.dev/stowage/server/events"
 	"stowage.dev/stowage/server/scope"
 )
 
@@ -23,7 +24,7 @@ func (s *Storage) ListPools(ctx context.Context, paging api.Paging) (api.Page[ap
 			Space: api.Space{AvailableBytes: full.Space.AvailableBytes},
 		}
 		if quota != nil {
-			pool.Space.AvailableBytes = min(pool.Space.AvailableBytes, max(0, quota.LimitBytes-quota.ProvisionedBytes))
+			pool.Space.AvailableBytes = min(pool.Space.AvailableBytes, quota.AvailableBytes())
 		}
 		for _, v := range own {
 			if r := v.Record(); v.Pool.Name() == pool.Name && !r.Trashed() {
@@ -36,14 +37,15 @@ func (s *Storage) ListPools(ctx context.Context, paging api.Paging) (api.Page[ap
 	return page, nil
 }
 
-// visibleVolumeIDs returns the IDs of the volumes that a scoped caller sees, or nil for a caller without a scope.
-func (s *Storage) visibleVolumeIDs(ctx context.Context) map[string]bool {
-	if !scope.Of(ctx).IsSet() {
-		return nil
+// readerOf returns which events the caller may read, and how much of them.
+func (s *Storage) readerOf(ctx context.Context) events.Reader {
+	caller := scope.Of(ctx)
+	if !caller.IsSet() {
+		return events.Reader{}
 	}
-	ids := map[string]bool{}
+	reader := events.Reader{Volumes: map[string]bool{}, Redact: caller.Redact}
 	for _, v := range s.Catalog.For(ctx).Volumes() {
-		ids[v.ID.String()] = true
+		reader.Volumes[v.ID.String()] = true
 	}
-	return ids
+	return reader
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/pools"
@@ -23,14 +24,31 @@ func (s *Storage) Events(ctx context.Context, filter api.EventFilter) (api.Page[
 			return api.Page[api.Event]{}, err
 		}
 	}
-	return s.events.EventsOf(s.visibleVolumeIDs(ctx), filter)
+	return s.events.EventsFor(s.readerOf(ctx), filter)
+}
+
+// AwaitEvents returns when [Storage.Events] would list an event or fail, or when ctx ends.
+func (s *Storage) AwaitEvents(ctx context.Context, filter api.EventFilter) {
+	const restBetweenLooks = 100 * time.Millisecond // A flood of other events must not keep the inventory busy.
+	for filter.Limit, filter.WithTotal = 1, false; ctx.Err() == nil; {
+		lastID := s.events.LastID()
+		if page, err := s.Events(ctx, filter); err != nil || len(page.Items) > 0 {
+			return
+		}
+		filter.After = max(filter.After, lastID)
+		select {
+		case <-time.After(restBetweenLooks):
+			s.events.AwaitAfter(ctx, lastID)
+		case <-ctx.Done():
+		}
+	}
 }
 
 // purgedVolumeID returns the ID of the volume that the log last mentions by this name, or "". Only the log remembers
 // the name of a purged volume.
 func (s *Storage) purgedVolumeID(ctx context.Context, name string) string {
 	title := fmt.Sprintf("volume %q", api.Fold(name))
-	mentions, _ := s.events.EventsOf(s.visibleVolumeIDs(ctx), api.EventFilter{Search: title}) // An error finds none.
+	mentions, _ := s.events.EventsFor(s.readerOf(ctx), api.EventFilter{Search: title}) // An error finds none.
 	for _, event := range mentions.Items {
 		if strings.HasPrefix(event.Message, title) && event.VolumeID != "" {
 			return event.VolumeID

@@ -181,7 +181,8 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 	})
 	s.Catalog = catalog.New(catalog.Config{
 		Inventory: writer, Pools: s.Pools, Nodes: s.Nodes, Report: s.Report, Now: now, DataDir: config.DataDir,
-		Groups: s.Groups,
+		Groups:        s.Groups,
+		SnapshotBytes: func(of *catalog.Snapshot) int64 { return s.Space.Ledger(of.Pool).SnapshotBytes(of.ID) },
 	})
 	s.Jobs.SeesVolume = func(ctx context.Context, id store.ID) bool { return s.Catalog.For(ctx).SeesID(id) }
 	s.Usage = usage.NewTracker(usage.Observer{

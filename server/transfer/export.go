@@ -27,12 +27,12 @@ var errReceiverGone = fmt.Errorf("%w, because its receiver has gone away", jobs.
 // Export writes a snapshot of a volume to out: a disk as a raw image or a stream of extents, and a file volume as a tar
 // archive. Without a snapshot in the options, it takes a temporary one. After an error, the output is incomplete.
 func (s *Service) Export(ctx context.Context, ref string, options api.ExportOptions, out io.Writer) error {
-	if !s.exports.TryLock() {
-		return tooMany("exports")
+	release, err := s.exports.take(ctx)
+	if err != nil {
+		return err
 	}
-	defer s.exports.Unlock()
+	defer release()
 	var from api.Snapshot
-	var err error
 	if options.Snapshot != "" {
 		from, err = s.config.Snapshots.Get(ctx, ref+"@"+options.Snapshot)
 	} else {

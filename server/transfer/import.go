@@ -28,11 +28,12 @@ type importing struct {
 	cleanups []func()
 }
 
-func (s *Service) beginImport(title string) (*importing, error) {
-	if !s.imports.TryLock() {
-		return nil, tooMany("imports")
+func (s *Service) beginImport(ctx context.Context, title string) (*importing, error) {
+	release, err := s.imports.take(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return &importing{Service: s, title: title, cleanups: []func(){s.imports.Unlock}}, nil
+	return &importing{Service: s, title: title, cleanups: []func(){release}}, nil
 }
 
 func (i *importing) atEnd(cleanup func()) { i.cleanups = append(i.cleanups, cleanup) }
@@ -50,7 +51,7 @@ func (s *Service) Import(ctx context.Context, request api.ImportVolume) (api.Job
 	if err != nil {
 		return api.Job{}, report.Invalid("path", "%v", err)
 	}
-	i, err := s.beginImport("")
+	i, err := s.beginImport(ctx, "")
 	if err != nil {
 		return api.Job{}, err
 	}
@@ -91,7 +92,7 @@ func (s *Service) Upload(ctx context.Context, request api.UploadVolume, data io.
 	} else if request.Format == "" {
 		return api.Job{}, report.Invalid("format", "an upload needs a format, such as raw, qcow2 or tar")
 	}
-	i, err := s.beginImport(uploadTitle)
+	i, err := s.beginImport(ctx, uploadTitle)
 	if err != nil {
 		return api.Job{}, err
 	}
@@ -179,15 +180,22 @@ func (i *importing) readImage(in io.Reader, file *os.File, limitBytes int64) (si
 	return archive.ReadPlain(in, file, limitBytes)
 }
 
+// MaxImageBytes returns how large the file of an image may be, with its metadata, whose disk has the given size.
+func MaxImageBytes(diskBytes int64) int64 {
+	diskBytes = min(diskBytes, api.MaxVolumeBytes)
+	return diskBytes + diskBytes/8 + 16<<20
+}
+
 // stage stores an upload in a file without a name, in the new volume's pool.
 func (i *importing) stage(ctx context.Context, send sender) (*os.File, error) {
 	if i.SourceBytes <= 0 || i.SourceBytes > api.MaxVolumeBytes {
 		return nil, report.Invalid("source_bytes", "a %s image is stored before it is converted, so its upload must "+
 			"say how large it is at most; give --size, or import it from a file", i.Format)
 	}
-	if quota := i.config.Quota(ctx); quota != nil && quota.LimitBytes > 0 && i.SourceBytes > quota.LimitBytes {
-		return nil, api.Errorf(api.CodeNoSpace, "the image has %s, which is more than this token's quota of %s",
-			api.FormatSize(i.SourceBytes), api.FormatSize(quota.LimitBytes))
+	if quota := i.config.Quota(ctx); quota != nil && i.SourceBytes > MaxImageBytes(quota.AvailableBytes()) {
+		return nil, api.Errorf(api.CodeNoSpace, "the image has %s, and only %s of this token's quota are left; delete "+
+			"a volume, or ask for a larger quota", api.FormatSize(i.SourceBytes),
+			api.FormatSize(quota.AvailableBytes()))
 	}
 	p, err := i.config.Pools.Find(i.Volume.Pool)
 	if err != nil {

@@ -23,9 +23,6 @@ import (
 	"stowage.dev/stowage/store/diskimage"
 )
 
-// maxTransfers is how many imports, and how many exports, can be in progress.
-const maxTransfers = 16
-
 // Volumes is what transfers need of the volumes.
 type Volumes interface {
 	Get(ctx context.Context, ref string) (api.Volume, error)
@@ -58,18 +55,13 @@ type Config struct {
 // Service imports and exports volumes. It is safe for concurrent use.
 type Service struct {
 	config           Config
-	imports, exports pools.Lock // Semaphores.
-	temporary        sync.Map   // Its keys are the names of the temporary snapshots that exports are using.
+	imports, exports *slots
+	temporary        sync.Map // Its keys are the names of the temporary snapshots that exports are using.
 }
 
 // New returns a Service.
 func New(config Config) *Service {
-	return &Service{config: config, imports: make(pools.Lock, maxTransfers), exports: make(pools.Lock, maxTransfers)}
-}
-
-func tooMany(what string) error {
-	return api.Errorf(api.CodeBusy, "%d %s are in progress, which is the limit; try again when one has ended",
-		maxTransfers, what)
+	return &Service{config: config, imports: newSlots("imports"), exports: newSlots("exports")}
 }
 
 // Explain turns an error that is the fault of a source into the API's. It returns any other unchanged.

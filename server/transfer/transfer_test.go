@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -16,6 +17,7 @@ import (
 	"stowage.dev/stowage/server/servertest"
 	. "stowage.dev/stowage/server/storage/storagetest"
 	"stowage.dev/stowage/server/transfer"
+	"stowage.dev/stowage/store/diskimage"
 	"stowage.dev/stowage/test/await"
 	"stowage.dev/stowage/test/need"
 )
@@ -117,6 +119,18 @@ func TestADirectoryGoesInAndATarComesOut(t *testing.T) {
 		api.CodeNotFound)
 }
 
+func TestAnImportGetsTheOwnerAndTheModeThatItAsksFor(t *testing.T) {
+	t.Parallel()
+	a, uid := servertest.Start(t), os.Getuid()
+	Must(t, upload(t, a.Client, "web", filepath.Dir(writeFile(t, nil)), func(r *api.UploadVolume) {
+		if r.Volume.Mode = "0751"; uid == 0 {
+			r.Volume.Owner, uid = "1234:1234", 1234
+		}
+	}))
+	root := Got(tar.NewReader(bytes.NewReader(export(t, a.Client, "web", ""))).Next())(t)
+	Equal(t, []int{root.Uid, int(root.Mode)}, []int{uid, 0o751})
+}
+
 func TestABadUploadLeavesNothing(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "qemu-img")
@@ -137,6 +151,8 @@ func TestABadUploadLeavesNothing(t *testing.T) {
 	Refused(t, upload(t, a.Client, "v", raw, func(r *api.UploadVolume) { r.Volume.Type = api.TypeFile }),
 		api.CodeInvalid, "block volume")
 	Refused(t, upload(t, a.Client, "v", writeFile(t, []byte("\xfd7zXZ\x00"))), api.CodeInvalid, "xz", "unpack")
+	Refused(t, upload(t, a.Client, "v", raw, func(r *api.UploadVolume) { r.Volume.Grants = make([]api.Grant, 9000) }),
+		api.CodeTooLarge, "request is over 32 KiB")
 	Refused(t, importPath(t, a.Client, "v", "relative"), api.CodeInvalid, "absolute")
 	Refused(t, importPath(t, a.Client, "v", Got(a.Client.Pool(ctx, "default"))(t).Path+"/volumes"),
 		api.CodeInvalid, "belongs to the pool")
@@ -198,6 +214,40 @@ func TestAScopedTokenUploadsIntoItsScopeAndReadsNoPath(t *testing.T) {
 	Equal(t, Got(a.Client.Volume(t.Context(), "one"))(t).Labels["team"], "a")
 	Refused(t, upload(t, team, "two", raw), api.CodeNoSpace, "quota")
 	Refused(t, importPath(t, team, "two", raw), api.CodeForbidden)
+	if diskimage.RequireProgram() == nil {
+		Refused(t, upload(t, team, "two", raw, func(r *api.UploadVolume) {
+			r.Format, r.SourceBytes = api.FormatQcow2, 20*MiB
+		}), api.CodeNoSpace, "only 2 MiB of this token's quota")
+	}
+}
+
+func TestOneScopeCannotTakeAllTransfers(t *testing.T) {
+	t.Parallel()
+	a := servertest.Start(t)
+	_, team := a.NewScopedToken(api.CreateToken{Name: "t", Role: api.RoleAdmin, Scope: "team=a"})
+	send := func(c *client.Client, name string, until <-chan struct{}) error {
+		request := api.UploadVolume{Volume: api.CreateVolume{Name: name, SizeBytes: MiB}, Format: api.FormatRaw}
+		return ErrOf(c.UploadVolume(t.Context(), request, func(out io.Writer) error {
+			_, err := out.Write(make([]byte, MiB/8))
+			<-until
+			return err
+		}))
+	}
+	now, later, ended := make(chan struct{}), make(chan struct{}), make(chan error, 4)
+	close(now)
+	for i := range cap(ended) {
+		go func() { ended <- send(team, fmt.Sprint("slow", i), later) }()
+	}
+	await.Until(t, "the uploads have begun", func() bool {
+		return len(Got(team.Jobs(t.Context(), api.JobFilter{Active: true}))(t).Items) == cap(ended)
+	})
+	Refused(t, send(team, "more", now), api.CodeBusy, "4 imports of team=a")
+	Must(t, send(a.Client, "other", now))
+	close(later)
+	for range cap(ended) {
+		Must(t, <-ended)
+	}
+	Must(t, send(team, "more", now))
 }
 
 func TestTheSnapshotOfAnInterruptedExportIsRemoved(t *testing.T) {

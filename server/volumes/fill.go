@@ -105,7 +105,9 @@ func (s *Service) fill(ctx context.Context, v *catalog.Volume, fill Fill) (*jobs
 	if err != nil {
 		return nil, err
 	}
-	r.Labels = scope.Of(ctx).Label(r.Labels) // Adjust may have replaced them.
+	if fill.Adjust != nil { // It may have brought labels that the caller did not choose.
+		r.Labels = scope.Of(ctx).Relabel(r.Labels)
+	}
 	reserved, err := s.Space.ReserveFill(ctx, v, &r, fill.Data)
 	if err != nil {
 		return nil, err
@@ -135,7 +137,8 @@ func (s *Service) newFilledRecord(id store.ID, fill Fill) (record.Volume, error)
 	if fill.Adjust != nil {
 		err = fill.Adjust(&r)
 	}
-	r.ID, r.State, r.Pending, r.Source = id, api.StateCreating, 0, &record.Source{Ref: fill.Source}
+	r.ID, r.State, r.Source = id, api.StateCreating, &record.Source{Ref: fill.Source}
+	r.Pending &= record.PendingPermissions
 	return r, err
 }
 

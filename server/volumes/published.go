@@ -110,6 +110,6 @@ func (s *Service) replyPublished(
 		secret, _ := v.Record().NodeSecret(grant.Who)
 		view.NFS.Path = access.SecretPath(v.ID, secret)
 	}
-	scope.Of(ctx).ShowGrants(&view)
+	scope.Of(ctx).ShowVolume(&view)
 	return view, nil
 }

@@ -38,7 +38,7 @@ func (s *Service) reply(ctx context.Context, v *catalog.Volume, err error) (api.
 // ViewFor is [Service.View] as the caller of ctx sees it.
 func (s *Service) ViewFor(ctx context.Context, v *catalog.Volume) api.Volume {
 	view := s.View(v)
-	scope.Of(ctx).ShowGrants(&view)
+	scope.Of(ctx).ShowVolume(&view)
 	if view.Source != nil {
 		s.nameSource(ctx, view.Source)
 	}
