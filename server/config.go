@@ -31,7 +31,7 @@ type Config struct {
 	Restic       string
 
 	API, ISCSI, NFS, SMB Address
-	Portmapper           Address
+	Portmapper           PortmapperAddress
 	CSI                  string
 	Advertise            Host
 	TLSCert, TLSKey      string
@@ -63,7 +63,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(&c.NFS, "nfs", "where NFS listens, or off")
 	flags.Var(&c.SMB, "smb", "where SMB listens, such as :445; it needs Samba")
 	flags.Var(&c.Portmapper, "portmapper",
-		"where the portmapper for NFSv3 listens, such as :111; if the host's rpcbind has that port, register with it")
+		"where the portmapper for NFSv3 listens, such as :111, or off; if the host's rpcbind has that port, register "+
+			"with it (default: port 111 once a volume has nfs3, if root runs the server and NFS is on port 2049)")
 	flags.Var(pathFlag{&c.CSI, "unix://"}, "csi",
 		"`socket` on which to serve the CSI driver too, such as unix:///run/stowage/csi.sock")
 	flags.Var(&c.Advertise, "advertise",
@@ -116,11 +117,12 @@ func (c *Config) complete() (err error) {
 			"or neither for a certificate of the appliance's own")
 	case c.TLSCert != "" && c.InsecureHTTP:
 		return errors.New("--insecure-http turns TLS off, and --tls-cert turns it on; drop one")
-	case c.Portmapper != "" && c.NFS == "":
+	case c.Portmapper.Address != "" && c.NFS == "":
 		return errors.New("--portmapper needs NFS; give --nfs an address")
 	case c.servesCSI() && c.API == "":
 		return errors.New("--csi needs the API; give --api an address")
 	}
+	c.Portmapper.complete(c.NFS, os.Geteuid() == 0)
 	if err := c.Standby.check(); err != nil {
 		return err
 	}

@@ -29,9 +29,8 @@ func (a *Appliance) startGateways() {
 		run := func(ctx context.Context, started func(func() error)) error { return a.runNFS(ctx, started, graceOver) }
 		a.startService(&service{name: "nfs", eventKind: "nfs.failed", port: a.nfsPort, run: run}, nfsStopTimeout)
 	}
-	if a.config.Portmapper != "" {
-		a.startService(&service{name: "portmapper", eventKind: "portmapper.failed", run: a.runPortmapper},
-			2*drainTimeout)
+	if a.config.Portmapper.Address != "" {
+		a.startPortmapper()
 	}
 	if a.smbPort != nil {
 		run := func(ctx context.Context, started func(func() error)) error { return a.runSMB(ctx, started, graceOver) }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strconv"
 	"time"
 
+	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/gateway/nfs3"
 	"stowage.dev/stowage/gateway/nfs4"
 	"stowage.dev/stowage/gateway/nlm"
@@ -15,8 +17,40 @@ import (
 	"stowage.dev/stowage/gateway/rpc"
 )
 
-// registerInterval is how soon an rpcbind that has restarted learns of Stowage again.
-const registerInterval = 10 * time.Second
+const (
+	standardNFSPort = 2049
+	// registerInterval is how soon an rpcbind that has restarted learns of Stowage again.
+	registerInterval = 10 * time.Second
+)
+
+// PortmapperAddress is the setting --portmapper.
+type PortmapperAddress struct {
+	Address
+	given bool // Otherwise the portmapper starts only once a volume is served over NFSv3.
+}
+
+// Set reads an address, or a word for off.
+func (p *PortmapperAddress) Set(text string) error {
+	p.given = true
+	return p.Address.Set(text)
+}
+
+// complete fills in the default. An NFSv3 client retries a lock request for ever if nothing answers on the portmapper's
+// port, so the host's main NFS server takes that port too. A server on another NFS port may be one of several.
+func (p *PortmapperAddress) complete(nfs Address, root bool) {
+	if !p.given && root && nfs.port() == standardNFSPort {
+		host, _, _ := net.SplitHostPort(string(nfs)) // Address.Set has validated it.
+		p.Address = Address(net.JoinHostPort(host, strconv.Itoa(portmap.Port)))
+	}
+}
+
+func (a *Appliance) startPortmapper() {
+	s := &service{name: "portmapper", eventKind: "portmapper.failed", run: a.runPortmapper}
+	if !a.config.Portmapper.given {
+		s.needed = a.access.FirstServed(access.NFS3)
+	}
+	a.startService(s, 2*drainTimeout)
+}
 
 // runPortmapper serves the portmapper's port. If it can't have the standard port, it registers with the host's rpcbind.
 func (a *Appliance) runPortmapper(ctx context.Context, started func(health func() error)) error {
@@ -27,7 +61,7 @@ func (a *Appliance) runPortmapper(ctx context.Context, started func(health func(
 		{Program: nfs3.MountProgram, Version: nfs3.Version, Address: at},
 		{Program: nlm.Program, Version: nlm.Version, Address: at},
 	}
-	stream, bindErr := a.bind(ctx, "portmapper", a.config.Portmapper)
+	stream, bindErr := a.bind(ctx, "portmapper", a.config.Portmapper.Address)
 	if bindErr == nil {
 		return a.servePortmapper(ctx, started, stream, programs)
 	}

@@ -25,6 +25,8 @@ type service struct {
 	name      string // The name of the flag that turns it on.
 	eventKind string
 	port      *listener // If set, it is bound before each call of run.
+	// If needed is set, the service is neither run nor reported on until that channel is closed.
+	needed <-chan struct{}
 	// run serves until ctx ends. It calls started once clients are served. If the service recovers from failures
 	// by itself, run passes a function that returns its current failure, and otherwise nil.
 	run func(ctx context.Context, started func(health func() error)) error
@@ -50,12 +52,9 @@ func (s *service) setState(failure error, health func() error) {
 	s.failure, s.health = failure, health
 }
 
-// startService keeps s running until the appliance stops. It returns after the first attempt to start it.
+// startService keeps s running until the appliance stops. It returns after the first attempt to start it, or at once
+// if s is not needed yet.
 func (a *Appliance) startService(s *service, stopTimeout time.Duration) {
-	s.setState(fmt.Errorf("--%s is still starting", s.name), nil)
-	a.servicesMu.Lock()
-	a.services = append(a.services, s)
-	a.servicesMu.Unlock()
 	ctx, cancel := context.WithCancel(context.Background())
 	attempted, ended := make(chan struct{}), make(chan error, 1)
 	go func() { ended <- a.supervise(ctx, s, sync.OnceFunc(func() { close(attempted) })) }()
@@ -71,6 +70,18 @@ func (a *Appliance) startService(s *service, stopTimeout time.Duration) {
 
 // supervise returns the error, if any, with which a running service stopped when ctx ended.
 func (a *Appliance) supervise(ctx context.Context, s *service, attempted func()) error {
+	if s.needed != nil {
+		attempted()
+		select {
+		case <-s.needed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	s.setState(fmt.Errorf("--%s is still starting", s.name), nil)
+	a.servicesMu.Lock()
+	a.services = append(a.services, s)
+	a.servicesMu.Unlock()
 	reported := false // An outage is one event, however many attempts it takes.
 	for delay := firstRetryDelay; ; delay = min(2*delay, maxRetryDelay) {
 		running := false

@@ -11,7 +11,7 @@ services:
   stowage:
     <<: *stowage
     build: ../..
-    command: [serve]
+    command: [serve, --portmapper=off] # The host's rpcbind may have its port, and is out of the container's reach.
     network_mode: host
     restart: unless-stopped
     stop_grace_period: 4m

@@ -27,4 +27,4 @@ overrides:
     suggests: [qemu-utils, samba, samba-vfs-modules, libnss-wrapper]
   rpm:
     recommends: [restic]
-    suggests: [qemu-img, samba, nss_wrapper]
+    suggests: [qemu-img, samba, samba-client, nss_wrapper]

@@ -8,7 +8,8 @@ api: ":8460"
 # The name or address at which clients reach this machine. Default: that of the default route.
 # advertise: nas.example.com
 
-# SMB needs the samba package, with the system's own smbd turned off.
+# SMB needs the system's own smbd turned off, and these packages:
+#   Debian: samba samba-vfs-modules libnss-wrapper      RHEL: samba samba-client nss_wrapper
 # smb: ":445"
 
 # How long a deleted volume stays in the trash, where it can be undeleted.

@@ -14,6 +14,7 @@ import (
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/store/tree"
 	"stowage.dev/stowage/test/need"
+	"stowage.dev/stowage/test/require"
 )
 
 func TestOnlyTheVolumesUserGetsIn(t *testing.T) {
@@ -285,8 +286,22 @@ func TestNoFileIsWrittenForAVolumeThatNoClientUses(t *testing.T) {
 }
 
 func TestMissingSambaNamesThePackage(t *testing.T) {
-	t.Setenv("PATH", t.TempDir())
-	if _, err := Start(t.Context(), Config{}); err == nil || !strings.Contains(err.Error(), "the package samba") {
-		t.Fatalf("Start returned %v", err)
+	dir := t.TempDir()
+	t.Setenv("PATH", dir)
+	install := func(program, script string) {
+		must(t, os.WriteFile(filepath.Join(dir, program), []byte("#!/bin/sh\n"+script), 0o755))
 	}
+	refused := func(words ...string) {
+		_, err := Start(t.Context(), Config{})
+		require.Error(t, err, words...)
+	}
+	refused("the package samba")
+	install("smbd", "echo MODULESDIR: "+dir)
+	for _, tool := range []string{"smbcontrol", "smbstatus", "sharesec"} {
+		refused(tool, "the package samba")
+		install(tool, "")
+	}
+	_, err := findPrograms()
+	need.That(t, err == nil || !strings.Contains(err.Error(), "nss_wrapper"), "nss_wrapper")
+	refused("the package samba-vfs-modules")
 }

@@ -34,9 +34,13 @@ const (
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
+// sambaTools lists the programs with which the gateway closes shares, finds a user's sessions, and lets a full volume
+// allow deletes.
+var sambaTools = []string{"smbcontrol", "smbstatus", "sharesec"}
+
 type programs struct {
-	smbd, smbcontrol string
-	rpcDir           string // Empty before Samba 4.16, whose smbd needs no helper.
+	smbd   string
+	rpcDir string // Empty before Samba 4.16, whose smbd needs no helper.
 }
 
 func findPrograms() (programs, error) {
@@ -48,10 +52,11 @@ func findPrograms() (programs, error) {
 		return programs{}, errors.New("--smb needs smbd, which is not installed; install the package samba, " +
 			"or leave --smb out")
 	}
-	smbcontrol, err := exec.LookPath("smbcontrol")
-	if err != nil {
-		return programs{}, errors.New("--smb needs smbcontrol, which is not on PATH; " +
-			"install the package samba (on RHEL, samba-common-tools)")
+	for _, tool := range sambaTools {
+		if _, err := exec.LookPath(tool); err != nil {
+			return programs{}, fmt.Errorf("--smb needs %s, which is not on PATH; install the package samba "+
+				"(on RHEL, also samba-client and samba-common-tools)", tool)
+		}
 	}
 	// The dynamic loader only prints a warning if it can't preload a library.
 	probe := exec.Command(smbd, "--build-options")
@@ -65,7 +70,7 @@ func findPrograms() (programs, error) {
 	case lacksModules(string(output)):
 		return programs{}, errors.New("--smb needs Samba's VFS modules; install the package samba-vfs-modules")
 	}
-	return programs{smbd, smbcontrol, findRPCDir()}, nil
+	return programs{smbd, findRPCDir()}, nil
 }
 
 // supervisor keeps smbd running on a loopback port.
@@ -257,7 +262,7 @@ func (s *supervisor) forwardLog(output *os.File) (last string) {
 func (s *supervisor) control(ctx context.Context, args ...string) {
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	if output, err := s.command(ctx, s.smbcontrol, args...).CombinedOutput(); err != nil {
+	if output, err := s.command(ctx, "smbcontrol", args...).CombinedOutput(); err != nil {
 		s.log.Debug("smbcontrol failed", "arguments", args, "cause", err, "says", string(output))
 	}
 }

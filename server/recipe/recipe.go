@@ -123,7 +123,7 @@ func nfs3(volume api.Volume) Recipe {
 	return Recipe{
 		Protocol: api.ProtocolNFS3, Title: title,
 		Lines: mount(volume, command, nfsSource(volume.NFS)),
-		Note:  "With NFSv3, file locks are local to each client: other clients do not see them.",
+		Note:  localLocks + " Keep nolock: without it and without a portmapper, a request for a lock waits for ever.",
 	}
 }
 

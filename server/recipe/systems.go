@@ -27,6 +27,12 @@ func ForOtherSystems(volume api.Volume) []Recipe {
 		return nil
 	}
 	recipes := []Recipe{nfsProxmox(volume, version), nfsESXi(volume, version)}
+	if len(volume.SMBUsers) > 0 {
+		for i := range recipes {
+			recipes[i].Note = strings.TrimSpace(recipes[i].Note + " A hypervisor acts as root, which this private " +
+				"volume keeps out unless the grant has --no-root-squash.")
+		}
+	}
 	if slices.Contains(volume.Protocols, api.ProtocolNFS3) { // Windows has no other, nor has macOS before 26.
 		return append(recipes, nfsWindows(volume.NFS), nfsMacOS(volume, api.ProtocolNFS3))
 	}
@@ -66,7 +72,8 @@ func iscsiESXi(target *api.ISCSI) Recipe {
 	return Recipe{
 		Protocol: api.ProtocolISCSI, Title: "iSCSI on ESXi",
 		Lines: append(lines, "esxcli storage core adapter rescan"+adapter),
-		Note:  "Set ADAPTER to the software iSCSI adapter that `esxcli iscsi adapter list` shows, such as vmhba64.",
+		Note: "Set ADAPTER to the software iSCSI adapter that `esxcli iscsi adapter list` shows, such as vmhba64. " +
+			"If there is none, run `esxcli iscsi software set --enabled=true`.",
 	}
 }
 
@@ -105,7 +112,8 @@ func portmapperNote(export *api.NFS) string {
 }
 
 func nfsProxmox(volume api.Volume, version api.Protocol) Recipe {
-	options, note := "vers=3,nolock", portmapperNote(volume.NFS) // Proxmox checks the server with showmount.
+	// Proxmox checks the server with showmount. QEMU locks its images, and does not start if that fails.
+	options, note := "vers=3,nolock", cmp.Or(portmapperNote(volume.NFS), localLocks)
 	if version == api.ProtocolNFS4 {
 		options, note = "vers=4.2"+portOption(volume.NFS), ""
 	}
@@ -143,6 +151,7 @@ func nfsMacOS(volume api.Volume, version api.Protocol) Recipe {
 	if version == api.ProtocolNFS3 {
 		options, note = fmt.Sprintf("vers=3,tcp,resvport,nolocks,port=%d,mountport=%[1]d", volume.NFS.Port), noLocks
 	}
+	options += ",nfc" // Finder decomposes accented letters, which would give other clients a different name.
 	directory := "~/" + volume.Name
 	return Recipe{Protocol: version, Title: "NFS on macOS", Note: note, Lines: []string{
 		"mkdir -p " + directory, "sudo mount -t nfs -o " + options + " " + quote(nfsSource(volume.NFS)) + " " +
@@ -150,7 +159,10 @@ func nfsMacOS(volume api.Volume, version api.Protocol) Recipe {
 	}}
 }
 
-const noLocks = "Version 3 has no locks."
+const (
+	noLocks    = "Version 3 has no locks."
+	localLocks = "With NFSv3, file locks are local to each client: other clients do not see them."
+)
 
 func portOption(export *api.NFS) string {
 	if export.Port == defaultNFSPort {

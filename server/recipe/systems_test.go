@@ -37,14 +37,14 @@ func TestLinesForOtherSystems(t *testing.T) {
 		"version 4": {files(api.ProtocolNFS4, 2050), []string{
 			"pvesm add nfs stowage-web --server nas --export /web --content images,iso --options vers=4.2,port=2050",
 			"esxcli storage nfs41 add --hosts=nas --share=/web --volume-name=web",
-			"mkdir -p ~/web", "sudo mount -t nfs -o vers=4.1,resvport,port=2050 nas:/web ~/web",
+			"mkdir -p ~/web", "sudo mount -t nfs -o vers=4.1,resvport,port=2050,nfc nas:/web ~/web",
 		}},
 		"version 3": {files(api.ProtocolNFS3, 2049), []string{
 			"pvesm add nfs stowage-web --server nas --export /web --content images,iso --options vers=3,nolock",
 			"esxcli storage nfs add --host=nas --share=/web --volume-name=web",
 			`mount.exe -o anon -o nolock -o mtype=hard \\nas\web *`,
 			"mkdir -p ~/web",
-			"sudo mount -t nfs -o vers=3,tcp,resvport,nolocks,port=2049,mountport=2049 nas:/web ~/web",
+			"sudo mount -t nfs -o vers=3,tcp,resvport,nolocks,port=2049,mountport=2049,nfc nas:/web ~/web",
 		}},
 		"only SMB":     {files(api.ProtocolSMB, 2049), nil},
 		"listener off": {files(api.ProtocolNFS4, 0), nil},
@@ -55,6 +55,16 @@ func TestLinesForOtherSystems(t *testing.T) {
 		}
 		if diff := cmp.Diff(test.want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+	}
+
+	for _, users := range [][]string{nil, {"alice"}} {
+		volume := files(api.ProtocolNFS4, 2049)
+		volume.SMBUsers = users
+		for _, hypervisor := range ForOtherSystems(volume)[:2] {
+			if strings.Contains(hypervisor.Note, "--no-root-squash") != (users != nil) {
+				t.Errorf("with the users %v, the note of %q is %q", users, hypervisor.Title, hypervisor.Note)
+			}
 		}
 	}
 

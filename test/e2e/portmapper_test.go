@@ -17,11 +17,20 @@ func TestThePortmapperLetsClientsFindVersion3(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "rpcinfo", "showmount", "nfs-ls")
 	a := rig.Start(t, rig.Options{})
+	answers := func() bool {
+		_, err := rig.Try("rpcinfo", "-p", a.Host)
+		return err == nil
+	}
+	nfsLatest.create(a, "newer", wholeLab)
+	if answers() {
+		t.Error("the portmapper runs although no volume needs it")
+	}
 	nfs3Only.create(a, "open", wholeLab, api.Grant{Who: rig.HostAddress})
 	nfs3Only.create(a, "closed")
+	rig.Eventually(t, "the first version 3 volume has started the portmapper", answers)
 	a.Stop()
-	a.Args = []string{"--portmapper", a.Host + ":111"}
 	a.Start()
+	rig.Eventually(t, "the portmapper runs after a restart", answers)
 
 	requirePortsAreFound(t, a)
 	rig.Run(t, "rpcinfo", "-T", "udp", a.Host, "100000", "2")

@@ -80,6 +80,7 @@ spec:
             - --api=:8460
             - --advertise={{ include "stowage.applianceHost" . }}
             - --default-pool=/srv/pool
+            - --portmapper=off # The Service does not forward its port.
             - --tls-cert=/etc/stowage-tls/tls.crt
             - --tls-key=/etc/stowage-tls/tls.key
             - --preset-tokens=/etc/stowage-tokens
