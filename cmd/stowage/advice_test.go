@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 )
 
 // adviceIn matches a command line of ours, up to whatever ends it in prose, in a script or in a Go string.
@@ -16,7 +18,8 @@ var adviceIn = regexp.MustCompile("(?:^|[`\"]|[;&(] ?|^ +)stowage ([a-z][^`\"'|;
 // Remedies, hints and runbooks are read when something is broken, so each must name a command and flags that exist.
 func TestEveryCommandThatWeAdviseExists(t *testing.T) {
 	const root = "../.."
-	checked := 0
+	commands, checked := newRoot(), 0
+	commands.InitDefaultCompletionCmd()
 	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		switch filepath.Ext(path) {
 		case ".go", ".md", ".html", ".yaml":
@@ -28,9 +31,12 @@ func TestEveryCommandThatWeAdviseExists(t *testing.T) {
 		}
 		text, err := os.ReadFile(path)
 		for line := range strings.Lines(string(text)) {
+			if !strings.Contains(line, "stowage ") { // This is much quicker than the expression.
+				continue
+			}
 			for _, match := range adviceIn.FindAllStringSubmatch(line, -1) {
 				checked++
-				if err := checkAdvice(strings.Fields(match[1])); err != nil {
+				if err := checkAdvice(commands, strings.Fields(match[1])); err != nil {
 					t.Errorf("%s: %q: %v", path, strings.TrimSpace(match[1]), err)
 				}
 			}
@@ -42,9 +48,7 @@ func TestEveryCommandThatWeAdviseExists(t *testing.T) {
 	}
 }
 
-func checkAdvice(words []string) error {
-	root := newRoot()
-	root.InitDefaultCompletionCmd()
+func checkAdvice(root *cobra.Command, words []string) error {
 	command, rest, err := root.Find(words)
 	if err != nil {
 		return err

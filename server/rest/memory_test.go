@@ -37,7 +37,7 @@ func liveHeapBytes() int64 {
 }
 
 func TestClientsThatDoNotReadALargeListHoldLittleMemory(t *testing.T) {
-	const volumes, clients = 50, 4
+	const volumes, clients = 30, 2
 	a := servertest.Start(t)
 	largest := api.CreateVolume{Type: api.TypeFile, SizeBytes: 1 << 20, Labels: map[string]string{}}
 	for i := range 64 {

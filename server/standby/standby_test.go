@@ -108,7 +108,10 @@ func pass(duration time.Duration) {
 
 func (h *testHost) requireActive(wantFenced ...string) {
 	h.t.Helper()
-	if len(h.acquired) == 0 || !h.holdsAddress() || h.announced == 0 {
+	holds := h.holdsAddress()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.acquired) == 0 || !holds || h.announced == 0 {
 		h.t.Fatalf("host %s is not active: %s", h.config.Name, h.said)
 	}
 	if !slices.Equal(slices.Compact(h.fenced), wantFenced) {
@@ -118,7 +121,10 @@ func (h *testHost) requireActive(wantFenced ...string) {
 
 func (h *testHost) requireWaiting(words string) {
 	h.t.Helper()
-	if len(h.acquired) > 0 || h.holdsAddress() || !strings.Contains(h.said, words) {
+	holds := h.holdsAddress()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.acquired) > 0 || holds || !strings.Contains(h.said, words) {
 		h.t.Fatalf("host %s says %q; want it waiting, with %q", h.config.Name, h.said, words)
 	}
 }
