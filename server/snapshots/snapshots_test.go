@@ -38,8 +38,8 @@ func TestSnapshotsAndClonesOutliveTheirSource(t *testing.T) {
 		asked := api.CreateVolume{Name: "big", From: db.ID + "@monday", SizeBytes: 8 * MiB, Pool: "other"}
 		big := a.Create(asked)
 		Equal(t, *big.Source, api.Source{
-				VolumeID: db.ID, VolumeName: "db", SnapshotID: snap.ID, SnapshotName: "monday",
-			})
+			VolumeID: db.ID, VolumeName: "db", SnapshotID: snap.ID, SnapshotName: "monday",
+		})
 		Must(t, a.Snapshots.Delete(a.Ctx, snap.ID))
 		Refused(t, a.Snapshots.Delete(a.Ctx, snap.ID), api.CodeNotFound)
 		Equal(t, a.Create(asked).ID, big.ID)
