@@ -31,10 +31,15 @@ func TestABackupFromItsTargetToItsRestore(t *testing.T) {
 	u.submit("/new/backup-target", "name", "usb", "repository", repository, "password",
 		restictest.Password).has("is added")
 	u.submit("/backup-targets/usb/edit", "max_bandwidth_bytes", "20Mi", "verify_every_seconds", "7d").has("every 7d")
+	u.get("/new/schedule").has(`<option value="usb" >`)
+	u.submit("/new/schedule", "name", "leap", "cron", "0 0 29 2 *", "volumes", "db", "backup_to", "usb")
+	u.get("/schedules/leap/edit").has(`<option value="usb" selected>`)
+	u.submit("/schedules/leap/delete", "confirm", "leap")
 	u.submit("/volumes/db/backup", "target", "usb").has("has started")
 	u.submit("/backup-targets/usb/verify").has("is being verified")
 	awaitJobs()
 	u.get("/volumes/db").has(`by backup to "usb"`)
+	u.get("/").has(`With a backup</a></dt><dd class="figure"><b>1</b> of 1`)
 	u.get("/backup-targets").find(`(<time)`)
 
 	u.submit(u.get("/backups").find(`href="([^"]+)">Restore<`), "as", "twin").has("is being restored")

@@ -15,6 +15,13 @@ func nameField(example string) *field {
 	}
 }
 
+// volumeNameField is nameField for a volume, whose name may also hold underscores.
+func volumeNameField(example string) *field {
+	name := nameField(example)
+	name.Hint = "Lower-case letters, digits, hyphens and underscores."
+	return name
+}
+
 func sizeField(hint string, required bool) *field {
 	return &field{Name: "size_bytes", Label: "Size", Kind: textField, Required: required, Example: "10GiB", Hint: hint}
 }

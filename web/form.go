@@ -48,6 +48,7 @@ const (
 type field struct {
 	Name, Label, Kind string
 	Hint, Example     string
+	Heading           string // Begins a new part of a long form.
 	Required          bool
 	Only              api.VolumeType // Shown only while this type is chosen.
 	Choices           []choice

@@ -119,13 +119,14 @@ type segment struct {
 }
 
 // spaceBar divides a pool's used space into data, snapshots and trash. The snapshots' share is capped, because
-// snapshots that share blocks can add up to more than the used space.
+// snapshots that share blocks can add up to more than the used space. Like [api.Space.PercentUsed], the bar leaves out
+// the blocks that the filesystem sets aside.
 func spaceBar(space api.Space) []segment {
 	trash := min(space.TrashBytes, space.UsedBytes)
 	snapshots := min(space.SnapshotBytes, space.UsedBytes-trash)
 	data := space.UsedBytes - trash - snapshots
 	share := func(bytes int64) string {
-		return fmt.Sprintf("%.2f%%", 100*float64(bytes)/float64(max(space.TotalBytes, 1)))
+		return fmt.Sprintf("%.2f%%", 100*float64(bytes)/float64(max(space.UsedBytes+space.FreeBytes, 1)))
 	}
 	return []segment{
 		{"data", share(0), share(data)},

@@ -35,16 +35,16 @@ func (h *overviewHandler) routes() routes {
 }
 
 type overviewData struct {
-	Alarms      []report.Alarm
-	MoreAlarms  int64
-	Pools       []api.Pool
-	Volumes     int64
-	Throughput  chart
-	Busiest     []load
-	Failover    *api.Failover
-	Unprotected unprotectedData
-	Jobs        api.Page[api.Job]
-	Events      []api.Event
+	Alarms     []report.Alarm
+	MoreAlarms int64
+	Pools      []api.Pool
+	Volumes    int64
+	Throughput chart
+	Busiest    []load
+	Failover   *api.Failover
+	Coverage   coverage
+	Jobs       api.Page[api.Job]
+	Events     []api.Event
 }
 
 type scopeOverviewData struct {
@@ -73,7 +73,7 @@ func (h *overviewHandler) overview(v *visit) error {
 	if data.Jobs, err = h.listJobs.active(v, ""); err != nil {
 		return err
 	}
-	if data.Unprotected, err = h.protection.firstUnprotected(); err != nil {
+	if data.Coverage, err = h.protection.coverage(); err != nil {
 		return err
 	}
 	if h.failover != nil {

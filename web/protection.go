@@ -49,17 +49,47 @@ func (h *protectionHandler) unprotected() []volumes.Summary {
 
 func summaryName(volume volumes.Summary) string { return volume.Name }
 
-// unprotectedData names the first few volumes that nothing protects, and counts the rest.
-type unprotectedData struct {
-	First []protectedVolume
-	More  int64
+// coverage counts the volumes that each method protects, and names the first few that nothing does. It leaves out
+// replicas of other appliances' volumes.
+type coverage struct {
+	Volumes, Scheduled, Snapshotted, BackedUp, Replicated int64
+
+	Unprotected     []protectedVolume
+	MoreUnprotected int64
 }
 
-func (h *protectionHandler) firstUnprotected() (unprotectedData, error) {
+func (c *coverage) count(p api.Protection) {
+	c.Volumes++
+	if len(p.Schedules) > 0 {
+		c.Scheduled++
+	}
+	for _, point := range p.Latest {
+		switch point.Method {
+		case api.BySnapshot:
+			c.Snapshotted++
+		case api.ByBackup:
+			c.BackedUp++
+		case api.ByReplica:
+			c.Replicated++
+		}
+	}
+}
+
+func (h *protectionHandler) coverage() (c coverage, err error) {
+	var unprotected []volumes.Summary
+	for _, volume := range h.volumes.Summaries() {
+		if volume.State == api.StateReplica {
+			continue
+		}
+		has := h.withProtection(volume).Protection
+		if c.count(has); has.None() {
+			unprotected = append(unprotected, volume)
+		}
+	}
 	const shown = 10
-	all := h.unprotected()
-	page, err := paging.Of(all, api.Paging{Limit: shown}, summaryName, h.withProtection)
-	return unprotectedData{page.Items, int64(len(all) - len(page.Items))}, err
+	page, err := paging.Of(unprotected, api.Paging{Limit: shown}, summaryName, h.withProtection)
+	c.Unprotected, c.MoreUnprotected = page.Items, int64(len(unprotected)-len(page.Items))
+	return c, err
 }
 
 func (h *protectionHandler) protectionList(v *visit) error {

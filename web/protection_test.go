@@ -27,6 +27,10 @@ func TestPagesSayWhatProtectsEachVolume(t *testing.T) {
 	unprotected().lacks(">db<").has(">logs<")
 	u.get("/volumes/db").has(`by snapshot "monday"`)
 	u.get("/protection").has(`by snapshot "monday"`).has(">logs<")
+	u.get("/").has(`With a snapshot</a></dt><dd class="figure"><b>1</b> of 2`).
+		has(`With a backup</a></dt><dd class="figure"><b>0</b> of 2`)
+	u.get("/volumes").has(">by snapshot<").has(">never<")
+	u.get(u.get("/protection").find(`href="([^"]+)">Schedule<`)).has(`value="db"`)
 	u.get("/protection?only=unprotected").lacks(">db<").has(">logs<")
 
 	job := must(a.Client.WaitForJob(ctx, must(a.Client.Jobs(ctx, api.JobFilter{})).Items[0], nil))

@@ -37,7 +37,7 @@ func allRoutes(config Config, history *history) (all routes) {
 		&trashHandler{volumes: s.Volumes, exports: s.Exports, reader: s.Reader()},
 		&snapshotHandler{volumes: s.Volumes, snapshots: s.Snapshots, exports: s.Exports, listJobs: s.ListJobs},
 		protection,
-		&scheduleHandler{jobs: s.Jobs, schedules: config.Schedules},
+		&scheduleHandler{jobs: s.Jobs, schedules: config.Schedules, backups: config.Backups},
 		&backupHandler{volumes: s.Volumes, listJobs: s.ListJobs, listPools: s.ListPools, backups: config.Backups},
 		&backupTargetHandler{listPools: s.ListPools, backups: config.Backups},
 		&replicationHandler{peers: config.Replication.Peers, replication: config.Replication},

@@ -7,6 +7,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/auth"
+	"stowage.dev/stowage/server/backup"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/schedule"
 )
@@ -15,6 +16,7 @@ import (
 type scheduleHandler struct {
 	jobs      *jobs.Runner
 	schedules *schedule.Service
+	backups   *backup.Service
 }
 
 func (h *scheduleHandler) routes() routes {
@@ -59,8 +61,30 @@ func (h *scheduleHandler) schedulePage(v *visit) error {
 	return show(v, "schedule", schedule.Name, data, err)
 }
 
-// scheduleFields returns the inputs for a schedule's settings, filled with those of shown.
-func scheduleFields(shown api.ScheduleSettings) []*field {
+// backupToField offers the targets that take backups, and the chosen one even if it no longer does.
+func (h *scheduleHandler) backupToField(v *visit, chosen string) (*field, error) {
+	f := &field{
+		Name: "backup_to", Label: "Backup target", Kind: selectField, Values: []string{chosen},
+		Choices: []choice{{"", "None: only take snapshots"}}, Hint: "Each new snapshot is copied to this target.",
+	}
+	if chosen != "" {
+		f.Choices = append(f.Choices, choice{chosen, chosen})
+	}
+	targets, err := h.backups.Targets(v.ctx, api.Paging{Limit: api.MaxPageSize})
+	for _, target := range targets.Items {
+		if !target.ReadOnly && target.Name != chosen {
+			f.Choices = append(f.Choices, choice{target.Name, target.Name})
+		}
+	}
+	if len(f.Choices) == 1 {
+		f.Hint = "To back up on this schedule, first add a target on the Backup targets page."
+	}
+	return f, err
+}
+
+// settingsFields returns the inputs for a schedule's settings, filled with those of shown.
+func (h *scheduleHandler) settingsFields(v *visit, shown api.ScheduleSettings) ([]*field, error) {
+	backupTo, err := h.backupToField(v, shown.BackupTo)
 	var options []string
 	if shown.All {
 		options = append(options, "all")
@@ -71,25 +95,30 @@ func scheduleFields(shown api.ScheduleSettings) []*field {
 	text := func(name, label, value, example, hint string) *field {
 		return &field{Name: name, Label: label, Kind: textField, Values: []string{value}, Example: example, Hint: hint}
 	}
+	under := func(heading string, first *field) *field {
+		first.Heading = heading
+		return first
+	}
 	return []*field{
-		text("every", "Interval", shown.Every, "1h", "Such as 15m, 1h or 1d. Give this or a cron line."),
+		under("When", text("every", "Interval", shown.Every, "1h", "Such as 15m, 1h or 1d. Give this or a cron line.")),
 		text("cron", "Cron line", shown.Cron, "30 2 * * *",
 			"Minute, hour, day of the month, month and day of the week."),
 		text("time_zone", "Time zone", shown.TimeZone, "UTC",
 			"For the cron line and the retention, like Europe/Berlin."),
-		text("volumes", "Volumes", strings.Join(shown.Volumes, ", "), "db, db-log", "Names, separated by commas."),
+		under("Which volumes",
+			text("volumes", "Volumes", strings.Join(shown.Volumes, ", "), "db, db-log", "Names, separated by commas.")),
 		{Name: "selectors", Label: "Label selectors", Kind: linesField,
 			Values: []string{strings.Join(shown.Selectors, "\n")},
 			Hint:   "One on each line, such as env=prod. They also cover volumes that are made later."},
 		{Name: "options", Label: "Options", Kind: checkboxField, Values: options, Choices: []choice{
 			{"all", "Cover every volume, including future ones"}, {"together", "Snapshot the volumes at one instant"},
 		}},
-		text("keep", "Snapshots to keep", formatRetention(shown.Keep), "last 24",
-			"For each volume, such as: last 3, 24 hourly, 7 daily, 4 weekly, 12 monthly."),
-		text("backup_to", "Backup target", shown.BackupTo, "", "Each new snapshot is copied to this target."),
+		under("Retention and backups", text("keep", "Snapshots to keep", formatRetention(shown.Keep), "last 24",
+			"For each volume, such as: last 3, 24 hourly, 7 daily, 4 weekly, 12 monthly.")),
+		backupTo,
 		text("backup_keep", "Backups to keep", formatRetention(shown.BackupKeep), "",
 			"Written in the same way. The default is to keep them like the snapshots."),
-	}
+	}, err
 }
 
 func formatRetention(r api.Retention) string {
@@ -146,10 +175,11 @@ func (h *scheduleHandler) createSchedule(v *visit) (*form, error) {
 	suggested := api.ScheduleSettings{
 		Volumes: splitList(v.URL.Query().Get("volume")), Keep: api.Retention{Hourly: 24, Daily: 7},
 	}
+	fields, err := h.settingsFields(v, suggested)
 	return &form{
 		Title: "Create a schedule", Submit: "Create schedule", Back: "/schedules",
-		Intro:  "A schedule takes snapshots at set times, and deletes those of its own that have expired.",
-		Fields: append([]*field{nameField("hourly")}, scheduleFields(suggested)...),
+		Intro:  "A schedule takes snapshots at set times, can back them up, and deletes its own once they expire.",
+		Fields: append([]*field{nameField("hourly")}, fields...),
 		apply: func(f *form) (notice, error) {
 			settings, err := f.scheduleSettings()
 			if err != nil {
@@ -162,15 +192,19 @@ func (h *scheduleHandler) createSchedule(v *visit) (*form, error) {
 			}
 			return noticef("Schedule “%s” is created.", schedule.Name), err
 		},
-	}, nil
+	}, err
 }
 
 func (h *scheduleHandler) editSchedule(v *visit) (*form, error) {
 	schedule, err := h.scheduleOf(v)
+	if err != nil {
+		return nil, err
+	}
+	fields, err := h.settingsFields(v, schedule.ScheduleSettings)
 	return (&form{
 		Title: "Edit " + schedule.Name, Submit: "Save", Back: schedulePath(schedule),
 		Intro:  "If you keep fewer, the next successful run deletes the rest.",
-		Fields: scheduleFields(schedule.ScheduleSettings),
+		Fields: fields,
 		apply: func(f *form) (notice, error) {
 			settings, err := f.scheduleSettings()
 			if err == nil {

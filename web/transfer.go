@@ -41,7 +41,7 @@ func (h *transferHandler) importVolume(v *visit) (*form, error) {
 		Intro: "A disk image becomes a block volume. A directory or a tar archive becomes a file volume. The source " +
 			"is copied, and stays as it is. To send one from another machine, run “stowage volume import” there.",
 		Fields: []*field{
-			nameField("vm1"),
+			volumeNameField("vm1"),
 			{Name: "path", Label: "Path on the appliance", Kind: textField, Required: true, Example: "/srv/disk.qcow2"},
 			format, sizeField("Default: that of the disk, or a quarter more than the files take.", false),
 			poolField(pools.Items, ""), grantsField(),

@@ -109,7 +109,7 @@ func (h *createHandler) createVolume(v *visit) (*form, error) {
 	return &form{
 		Title: "Create a volume", Submit: "Create volume", Back: "/volumes",
 		Fields: append([]*field{
-			nameField("db"),
+			volumeNameField("db"),
 			{Name: "type", Label: "Type", Kind: radioField, Values: []string{"block"}, Choices: []choice{
 				{"block", "Block: a disk for one machine, over iSCSI"},
 				{"file", "File: a directory that many machines share, over NFS or SMB"},
@@ -164,7 +164,7 @@ func (h *createHandler) cloneVolume(v *visit) (*form, error) {
 		Title: "Clone " + title, Intro: "The clone is an independent volume. Deleting the source does not affect it.",
 		Submit: "Clone", Back: back,
 		Fields: []*field{
-			nameField("db-copy"), sizeField("The source’s size if left empty. It may be larger.", false),
+			volumeNameField("db-copy"), sizeField("The source’s size if left empty. It may be larger.", false),
 			poolField(pools, poolName), grantsField(),
 		},
 		apply: func(f *form) (notice, error) {
@@ -178,7 +178,7 @@ func (h *createHandler) adoptVolume(v *visit) (*form, error) {
 		Title: "Adopt a directory or an image", Submit: "Adopt", Back: "/volumes",
 		Intro: "Stowage serves it in place, and never deletes it.",
 		Fields: []*field{
-			nameField("archive"),
+			volumeNameField("archive"),
 			{
 				Name: "adopt_path", Label: "Path on the appliance", Kind: textField, Required: true,
 				Example: "/srv/archive",

@@ -7,6 +7,9 @@ import (
 
 // The appliance's messages are written for the command line. This file words their advice for the pages.
 
+// commandOnly marks a flag that no page has a control for, though one has for its command.
+const commandOnly = ""
+
 // controls names the page or the control that does what a command does.
 var controls = map[string]string{
 	"volume list": "the Volumes page", "volume list --deleted": "the Trash page",
@@ -19,6 +22,8 @@ var controls = map[string]string{
 	"pool list":        "the Pools page", "pool add": "Add pool", "pool set": "Edit on the Pools page",
 	"pool set-default": "Edit on the Pools page", "recover": "Recover on the Pools page",
 	"schedule list": "the Schedules page", "schedule set": "Edit on the schedule’s page",
+	"backup list --refresh": commandOnly, "backup settings restore": "Restore settings on the Backup targets page",
+	"events":      "the Events page",
 	"backup list": "the Backups page", "backup verify": "Verify on the Backup targets page",
 	"backup verify --repair": "Verify on the Backup targets page, with “Remove it” ticked",
 	"backup target list":     "the Backup targets page", "backup target set": "Edit on the Backup targets page",
@@ -29,7 +34,7 @@ var controls = map[string]string{
 	"user set": "Edit on the Users page", "notify list": "the Notifications page", "token list": "the Tokens page",
 }
 
-// flagAdvice replaces advice that names a flag which a form has a field for.
+// flagAdvice replaces advice that names a flag which a form has a field for, and the remedies in warnings of pools.
 var flagAdvice = strings.NewReplacer(
 	", and with --deleted the trash", "",
 	"confirm with --widen", "tick “Widen access”",
@@ -42,7 +47,9 @@ var flagAdvice = strings.NewReplacer(
 	"added with --read-only", "added as read-only",
 	"With --force", "With Force ticked,", "with --force", "with Force ticked",
 	"give --size", "give a size", "larger --size", "larger size",
-	"lower --inodes", "lower inode limit",
+	"lower --inodes", "lower inode limit", "or --inodes", "or inode limit",
+	": stowage pool add NAME DIRECTORY && stowage pool set-default NAME", ", and make it the default",
+	": stowage volume create NEW --from VOLUME --pool POOL, then delete the original", ", with Drain on the Pools page",
 )
 
 var (
@@ -57,7 +64,7 @@ func controlFor(command string) string {
 	for n := min(len(words), 3); n > 0; n-- {
 		name := strings.Join(words[:n], " ")
 		for _, word := range words[n:] {
-			if control := controls[name+" "+word]; control != "" {
+			if control, listed := controls[name+" "+word]; listed {
 				return control
 			}
 		}

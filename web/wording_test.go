@@ -19,6 +19,7 @@ func TestAMessageNamesThePagesControls(t *testing.T) {
 		"or confirm with --widen":                          "Or tick “Widen access”",
 		"offline: lstat /srv/a: permission denied":         "Offline: /srv/a: permission denied",
 		"check the disk with `dmesg` and `stowage doctor`": "Check the disk with `dmesg` and `stowage doctor`",
+		"see `stowage backup list --refresh`":              "See `stowage backup list --refresh`",
 	} {
 		require.Equal(t, want, sentence(message))
 	}

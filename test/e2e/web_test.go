@@ -29,6 +29,10 @@ func TestWebPage(t *testing.T) {
 		t.Errorf("scripts can read %q", cookies)
 	}
 
+	if alarms := b.text("#attention"); strings.Contains(alarms, "stowage pool") {
+		t.Errorf("the overview gives a command where it has a button: %s", alarms)
+	}
+
 	b.follow("Create a volume")
 	b.fill("name", "db")
 	b.fill("size_bytes", "64 MiB")
@@ -141,6 +145,8 @@ func fitsEveryScreen(t *testing.T, b *browser, appliance *rig.Appliance) {
 	appliance.CLI("notify", "add", "chat", hook.URL)
 	appliance.CLI("backup", "target", "add", "usb", filepath.Join(rig.TempDir(t), "usb"))
 	appliance.CLI("backup", "create", "scenes", "--to", "usb")
+	addPeer(t, appliance, rig.Start(t, rig.Options{}), "offsite")
+	appliance.CLI("replication", "create", "scenes", "--to", "offsite")
 	for _, screen := range []struct {
 		scheme string
 		width  int64
