@@ -203,14 +203,17 @@ func assemble(config Config, rows inventory.Records, pending *revocations.Tracke
 		Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports, Jobs: s.Jobs, Report: s.Report,
 		Now: now,
 	})
-	s.Volumes = &volumes.Service{Config: volumes.Config{
+	s.Users = users.NewRegistry(users.Config{
+		Store: config.Inventory, Report: s.Report,
+		Volumes: func() map[string][]string { return s.Volumes.BySMBUser() },
+	})
+	s.Volumes = volumes.New(volumes.Config{
 		Inventory: config.Inventory, Pools: s.Pools, Nodes: s.Nodes, Catalog: s.Catalog, Usage: s.Usage,
 		Space: s.Space, Exports: s.Exports, Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now,
 		Endpoints: config.Endpoints, TrashKeep: config.TrashKeep, Protection: &s.Protection,
-	}}
-	s.Volumes.Groups, groupGrants.Service = s.Groups, s.Volumes
-	s.Users = users.NewRegistry(users.Config{Store: config.Inventory, Report: s.Report, Volumes: s.Volumes.BySMBUser})
-	s.Volumes.Users = s.Users
+		Groups: s.Groups, Users: s.Users,
+	})
+	*groupGrants = s.Volumes.GroupGrants()
 	s.Snapshots = snapshots.New(snapshots.Config{
 		Inventory: config.Inventory, Catalog: s.Catalog, Usage: s.Usage, Space: s.Space, Exports: s.Exports,
 		Reconciler: s.Reconciler, Jobs: s.Jobs, Report: s.Report, Now: now, ViewVolume: s.Volumes.ViewFor,

@@ -23,7 +23,7 @@ type host struct {
 // Access returns a page of the volumes that one host may access now, each with the grant that decides its rights. It
 // reads only memory.
 func (s *Service) Access(ctx context.Context, filter api.AccessFilter) (api.Page[api.Access], error) {
-	asked, err := s.parseHost(scope.Of(ctx), filter.Client)
+	asked, err := s.lists.parseHost(scope.Of(ctx), filter.Client)
 	if err != nil {
 		return api.Page[api.Access]{}, err
 	}
@@ -33,7 +33,7 @@ func (s *Service) Access(ctx context.Context, filter api.AccessFilter) (api.Page
 		if !scope.Of(ctx).Covers(r.Labels) {
 			continue
 		}
-		grant, admitted := s.decidingGrant(&r, asked)
+		grant, admitted := s.lists.decidingGrant(&r, asked)
 		if who, shown := scope.Of(ctx).ShownWho(grant.Who); admitted && shown {
 			grant.Who = who
 			reached = append(reached, api.Access{
@@ -46,7 +46,7 @@ func (s *Service) Access(ctx context.Context, filter api.AccessFilter) (api.Page
 	return paging.Of(reached, filter.Paging, name, func(a api.Access) api.Access { return a })
 }
 
-func (s *Service) parseHost(caller scope.Scope, typed string) (asked host, err error) {
+func (l *accessLists) parseHost(caller scope.Scope, typed string) (asked host, err error) {
 	words := api.SplitClients(typed)
 	if len(words) == 0 {
 		return asked, report.Invalid("client", "no host is named; give its address, its IQN, both, or node:NAME")
@@ -56,7 +56,7 @@ func (s *Service) parseHost(caller scope.Scope, typed string) (asked host, err e
 		case err != nil:
 			return asked, err
 		case who.Node != "" && len(words) == 1:
-			node, known := s.Nodes.Lookup(who.Node)
+			node, known := l.nodes.Lookup(who.Node)
 			if !known {
 				return asked, nodes.NotFound(who.Node).At("client")
 			}
@@ -73,7 +73,7 @@ func (s *Service) parseHost(caller scope.Scope, typed string) (asked host, err e
 	return asked, nil
 }
 
-func (s *Service) decidingGrant(r *record.Volume, asked host) (api.Grant, bool) {
+func (l *accessLists) decidingGrant(r *record.Volume, asked host) (api.Grant, bool) {
 	for _, node := range r.Nodes {
 		grant, granted := r.Grants.To(api.NodePrefix + node.Name)
 		hasAddress := func(address netip.Addr) bool { return slices.Contains(node.Addresses, address) }
@@ -85,7 +85,7 @@ func (s *Service) decidingGrant(r *record.Volume, asked host) (api.Grant, bool) 
 			asked.iqn = node.IQN
 		}
 	}
-	all := s.Exports.AccessGrants(r)
+	all := l.exports.AccessGrants(r)
 	for _, address := range asked.addresses {
 		if decides, admitted := access.Decide(all, netip.PrefixFrom(address, address.BitLen()), asked.iqn); admitted {
 			return r.Grants.To(decides.Who)

@@ -12,13 +12,13 @@ import (
 
 // adopt makes v a volume that serves a directory or an image in place. Its pool holds only the manifest and the
 // snapshots.
-func (s *Service) adopt(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, request api.CreateVolume) error {
+func (c *creator) adopt(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, request api.CreateVolume) error {
 	about := v.SubjectNamed(request.Name)
 	found, err := onDisk.Inspect(request.AdoptPath)
 	if err != nil {
-		return s.Report.ExplainAt(ctx, about, "adopt_path", err)
+		return c.report.ExplainAt(ctx, about, "adopt_path", err)
 	}
-	overlapsNothing := func() error { return s.Catalog.CheckAdoption(request.Name, found.Path) }
+	overlapsNothing := func() error { return c.catalog.CheckAdoption(request.Name, found.Path) }
 	if err := overlapsNothing(); err != nil {
 		return err
 	}
@@ -31,13 +31,13 @@ func (s *Service) adopt(ctx context.Context, v *catalog.Volume, onDisk *pool.Poo
 	if request.SizeBytes, err = kind.AdoptedSize(request.Name, found, request.SizeBytes); err != nil {
 		return err
 	}
-	r, err := s.newRecord(v.ID, request)
+	r, err := c.newRecord(v.ID, request)
 	if err != nil {
 		return err
 	}
 	kind.Adopt(&r, found.Path)
-	if err := s.commitNew(ctx, v, onDisk, r, overlapsNothing); err != nil {
+	if err := c.commitNew(ctx, v, onDisk, r, overlapsNothing); err != nil {
 		return err
 	}
-	return s.Reconciler.Reconcile(ctx, v)
+	return c.reconciler.Reconcile(ctx, v)
 }

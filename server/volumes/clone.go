@@ -37,67 +37,67 @@ func (o origin) source(ref string) record.Source {
 }
 
 // findOrigin accepts a volume, VOLUME@SNAPSHOT, or a snapshot's ID.
-func (s *Service) findOrigin(ctx context.Context, ref string) (origin, error) {
-	snapshot, err := s.Catalog.For(ctx).FindSnapshot(ref)
+func (c *creator) findOrigin(ctx context.Context, ref string) (origin, error) {
+	snapshot, err := c.catalog.For(ctx).FindSnapshot(ref)
 	from := origin{snapshot: snapshot}
 	if err != nil && !strings.Contains(ref, "@") {
-		from.volume, err = s.Catalog.For(ctx).Find(ref)
+		from.volume, err = c.catalog.For(ctx).Find(ref)
 	}
 	return from, report.At("from", err)
 }
 
 // clone records v as a copy, fixes its point in time, and leaves the copying to a job.
-func (s *Service) clone(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, request api.CreateVolume) error {
-	from, err := s.findOrigin(ctx, request.From)
+func (c *creator) clone(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, request api.CreateVolume) error {
+	from, err := c.findOrigin(ctx, request.From)
 	if err != nil {
 		return err
 	}
 	var source catalog.Source
 	if from.snapshot != nil {
-		source, err = s.Catalog.PinSnapshot(from.snapshot)
+		source, err = c.catalog.PinSnapshot(from.snapshot)
 	} else if err = from.volume.Pool.Lock(ctx, from.volume.Lock, from.volume.Subject()); err == nil {
 		// Holding two volumes' locks cannot deadlock: v has no record yet, so nobody can be waiting for its lock.
 		defer from.volume.Lock.Unlock()
-		source, err = s.Reconciler.PinVolume(ctx, from.volume)
+		source, err = c.reconciler.PinVolume(ctx, from.volume)
 	}
 	if err != nil {
 		return err
 	}
-	r, err := s.newCloneRecord(v.ID, request, source)
+	r, err := c.newCloneRecord(v.ID, request, source)
 	if onDisk.Info().Lustre != nil {
 		r.Stripes = r.Stripes.Or(source.Stripes)
 	}
 	var reserved *space.Copy
 	if err == nil {
-		reserved, err = s.Space.ReserveClone(ctx, v, &r, source)
+		reserved, err = c.space.ReserveClone(ctx, v, &r, source)
 	}
 	if err == nil {
 		r.Source = new(from.source(request.From))
-		err = s.commitNew(ctx, v, onDisk, r, func() error { return s.Jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())) })
+		err = c.commitNew(ctx, v, onDisk, r, func() error { return c.jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())) })
 	}
 	if err != nil {
 		source.Unpin()
 		reserved.Release()
 		return err
 	}
-	if err := s.Reconciler.StartClone(ctx, v, onDisk, source, reserved); err != nil {
+	if err := c.reconciler.StartClone(ctx, v, onDisk, source, reserved); err != nil {
 		// No caller has been told of success, so nothing needs to remain.
-		if s.Reconciler.Discard(ctx, v) != nil {
-			s.Reconciler.Enqueue(v)
+		if c.reconciler.Discard(ctx, v) != nil {
+			c.reconciler.Enqueue(v)
 		}
 		return err
 	}
 	return nil
 }
 
-func (s *Service) newCloneRecord(id store.ID, request api.CreateVolume, from catalog.Source) (record.Volume, error) {
+func (c *creator) newCloneRecord(id store.ID, request api.CreateVolume, from catalog.Source) (record.Volume, error) {
 	if request.Type != "" && request.Type != from.Kind.Type() {
 		return record.Volume{}, report.Invalid("type", "volume %q: %s has the type %s, which a clone keeps; leave the "+
 			"type out", request.Name, from.Title, from.Kind.Type())
 	}
 	request.Type, request.SizeBytes = from.Kind.Type(), cmp.Or(request.SizeBytes, from.SizeBytes)
 	request.Protocols = defaultProtocols(request, from.Security.Ownership)
-	r, err := s.newRecord(id, request)
+	r, err := c.newRecord(id, request)
 	switch minBytes := from.Kind.MinCloneBytes(from.SizeBytes, from.UsedBytes, from.InodeLimit); {
 	case err != nil:
 		return r, err
@@ -114,7 +114,7 @@ func (s *Service) newCloneRecord(id store.ID, request api.CreateVolume, from cat
 	}
 	r.InodeLimit, r.Content = max(r.InodeLimit, from.InodeLimit), from.Content
 	if r.Private() && !from.Security.Private() {
-		s.defaultPermissions(&r)
+		c.sharing.defaultPermissions(&r)
 	}
 	return r, r.Inherit(from.Security)
 }

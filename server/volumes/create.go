@@ -3,13 +3,17 @@ package volumes
 import (
 	"context"
 	"errors"
+	"time"
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/pools"
+	"stowage.dev/stowage/server/reconcile"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/scope"
+	"stowage.dev/stowage/server/space"
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/lustre"
 	"stowage.dev/stowage/store/pool"
@@ -21,20 +25,40 @@ const maxCreateAttempts = 8
 // Create makes, clones or adopts a volume. A clone may still be creating when the call returns. Repeating the call
 // returns the same volume.
 func (s *Service) Create(ctx context.Context, request api.CreateVolume) (api.Volume, error) {
+	v, err := s.creator.createOrRepeat(ctx, request)
+	return s.reply(ctx, v, err)
+}
+
+// creator makes new volumes: empty ones, clones, adopted paths, and those that a caller fills.
+type creator struct {
+	pools      *pools.Set
+	catalog    *catalog.Catalog
+	space      *space.Accountant
+	reconciler *reconcile.Reconciler
+	jobs       *jobs.Runner
+	report     *report.Reporter
+	now        func() time.Time
+	lists      *accessLists
+	sharing    sharing
+
+	creating nameLocks
+}
+
+func (c *creator) createOrRepeat(ctx context.Context, request api.CreateVolume) (*catalog.Volume, error) {
 	request, err := cleanRequest(ctx, request)
 	if err != nil {
-		return api.Volume{}, err
+		return nil, err
 	}
 	for range maxCreateAttempts {
-		v, work := s.Catalog.Named(request.Name), s.repeatCreate
+		v, work := c.catalog.Named(request.Name), c.repeatCreate
 		if v == nil {
-			p, err := s.choosePool(ctx, request)
+			p, err := c.choosePool(ctx, request)
 			if err != nil {
-				return api.Volume{}, err
+				return nil, err
 			}
-			v, work = catalog.NewVolume(store.NewID(), p), s.create
-		} else if !s.Catalog.For(ctx).Sees(v) {
-			return api.Volume{}, nameTaken(request.Name)
+			v, work = catalog.NewVolume(store.NewID(), p), c.create
+		} else if !c.catalog.For(ctx).Sees(v) {
+			return nil, nameTaken(request.Name)
 		}
 		retry, err := pools.Call(ctx, v.Pool, v.Lock, v.SubjectNamed(request.Name),
 			func(ctx context.Context) (bool, error) {
@@ -47,9 +71,9 @@ func (s *Service) Create(ctx context.Context, request api.CreateVolume) (api.Vol
 		if retry {
 			continue
 		}
-		return s.reply(ctx, v, err)
+		return v, err
 	}
-	return api.Volume{}, api.Errorf(api.CodeBusy,
+	return nil, api.Errorf(api.CodeBusy,
 		"volume %q is being created and deleted by other callers; try again later", request.Name)
 }
 
@@ -99,56 +123,56 @@ func stripesOf(request api.CreateVolume) lustre.Stripes {
 }
 
 // choosePool returns the pool of a new volume. A clone stays beside its source, where it may share blocks.
-func (s *Service) choosePool(ctx context.Context, request api.CreateVolume) (*pools.Pool, error) {
+func (c *creator) choosePool(ctx context.Context, request api.CreateVolume) (*pools.Pool, error) {
 	if request.From != "" && request.Pool == "" {
-		from, err := s.findOrigin(ctx, request.From)
+		from, err := c.findOrigin(ctx, request.From)
 		if err != nil {
 			return nil, err
 		}
 		return from.pool(), nil
 	}
-	p, err := s.Pools.Find(request.Pool)
+	p, err := c.pools.Find(request.Pool)
 	return p, report.At("pool", err)
 }
 
-func (s *Service) create(ctx context.Context, v *catalog.Volume, request api.CreateVolume) error {
+func (c *creator) create(ctx context.Context, v *catalog.Volume, request api.CreateVolume) error {
 	onDisk, err := v.Pool.Online()
 	if err != nil {
 		return err
 	}
 	// Without this, a request could be refused for the space that an identical one has just reserved.
-	defer s.creating.lock(v.Pool, request.Name)()
+	defer c.creating.lock(v.Pool, request.Name)()
 	switch {
-	case s.Catalog.Named(request.Name) != nil:
+	case c.catalog.Named(request.Name) != nil:
 		return catalog.ErrNameTaken
 	case request.From != "":
-		return s.clone(ctx, v, onDisk, request)
+		return c.clone(ctx, v, onDisk, request)
 	case request.AdoptPath != "":
-		return s.adopt(ctx, v, onDisk, request)
+		return c.adopt(ctx, v, onDisk, request)
 	}
-	r, err := s.newRecord(v.ID, request)
+	r, err := c.newRecord(v.ID, request)
 	if err != nil {
 		return err
 	}
-	if err := s.Catalog.For(ctx).Admit(v, &r); err != nil {
+	if err := c.catalog.For(ctx).Admit(v, &r); err != nil {
 		return err
 	}
-	reserved, err := s.Space.Provision(ctx, v, &r)
+	reserved, err := c.space.Provision(ctx, v, &r)
 	if err != nil {
 		return err
 	}
 	defer reserved.Release()
-	if err := s.commitNew(ctx, v, onDisk, r); err != nil {
+	if err := c.commitNew(ctx, v, onDisk, r); err != nil {
 		return err
 	}
-	return s.Reconciler.Reconcile(ctx, v)
+	return c.reconciler.Reconcile(ctx, v)
 }
 
 // newRecord returns the first record for a request whose type and size are known.
-func (s *Service) newRecord(id store.ID, request api.CreateVolume) (record.Volume, error) {
+func (c *creator) newRecord(id store.ID, request api.CreateVolume) (record.Volume, error) {
 	r := record.Volume{State: api.StateCreating}
 	r.Manifest = pool.Manifest{
-		ID: id, Name: request.Name, Type: pool.Type(request.Type), Stripes: stripesOf(request), CreatedAt: s.Now(),
+		ID: id, Name: request.Name, Type: pool.Type(request.Type), Stripes: stripesOf(request), CreatedAt: c.now(),
 	}
 	r.Labels = request.Labels
 	var err error
@@ -172,10 +196,11 @@ func (s *Service) newRecord(id store.ID, request api.CreateVolume) (record.Volum
 	if err := setCacheMode(&r, request.Cache); err != nil {
 		return r, err
 	}
-	if err := s.setProtocols(&r, defaultProtocols(request, record.Ownership{}), &request.SMBEncrypt); err != nil {
+	protocols := defaultProtocols(request, record.Ownership{})
+	if err := c.sharing.setProtocols(&r, protocols, &request.SMBEncrypt); err != nil {
 		return r, err
 	}
-	if err := s.initSharing(&r, request); err != nil {
+	if err := c.sharing.initSharing(&r, request); err != nil {
 		return r, err
 	}
 	for _, grant := range request.Grants {
@@ -187,34 +212,34 @@ func (s *Service) newRecord(id store.ID, request api.CreateVolume) (record.Volum
 }
 
 // commitNew commits a volume's first record. The caller has reserved its space.
-func (s *Service) commitNew(
+func (c *creator) commitNew(
 	ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, r record.Volume, checks ...catalog.Check,
 ) error {
 	about := v.SubjectNamed(r.Name)
 	if err := onDisk.Info().CheckStripes(r.Stripes); err != nil {
-		return s.Report.ExplainAt(ctx, about, "stripes", err)
+		return c.report.ExplainAt(ctx, about, "stripes", err)
 	}
 	if err := checkTimeMachine(&r, onDisk); err != nil {
 		return err
 	}
 	for _, grant := range r.Grants {
-		if err := s.checkGrant(&r, onDisk, grant); err != nil {
+		if err := c.lists.checkGrant(&r, onDisk, grant); err != nil {
 			return report.At("grants", err)
 		}
 	}
 	if r.AdoptedPath != "" { // It takes neither space nor a quota project from the pool.
-		return s.Catalog.For(ctx).Commit(v, r, checks...)
+		return c.catalog.For(ctx).Commit(v, r, checks...)
 	}
 	var err error
-	if r.ProjectID, err = onDisk.Projects.Claim(r.Type, s.Catalog.HasProject); err != nil {
+	if r.ProjectID, err = onDisk.Projects.Claim(r.Type, c.catalog.HasProject); err != nil {
 		return err
 	}
 	projectIsFree := func() error {
-		if r.ProjectID != 0 && s.Catalog.HasProject(r.ProjectID) {
+		if r.ProjectID != 0 && c.catalog.HasProject(r.ProjectID) {
 			return api.Errorf(api.CodeBusy,
 				"%s: a volume in another pool has just taken its project ID; try again", about.Title)
 		}
 		return nil
 	}
-	return s.Catalog.For(ctx).Commit(v, r, append(checks, projectIsFree)...)
+	return c.catalog.For(ctx).Commit(v, r, append(checks, projectIsFree)...)
 }

@@ -34,52 +34,56 @@ func (s *Service) DenyWith(ctx context.Context, ref, typed string, options api.D
 	if err != nil {
 		return api.Volume{}, err
 	}
+	if err = s.lists.deny(ctx, v, parsed, options); err == nil && parsed.Node != "" {
+		s.logOutNode(ctx, v, parsed.Node)
+	}
+	return s.reply(ctx, v, err)
+}
+
+func (l *accessLists) deny(ctx context.Context, v *catalog.Volume, parsed api.Who, options api.DenyOptions) error {
 	if err := v.RequireOwnData(); err != nil {
-		return api.Volume{}, err
+		return err
 	}
 	// An unpublish must always succeed, and the CSI driver has nobody to ask for a confirmation.
 	options.Widen = options.Widen || parsed.Node != "" && !options.MustExist
 	who, removed := parsed.String(), false
-	err = s.Exports.Revoke(v, func(r record.Volume) (*revocations.Revocation, error) {
+	err := l.exports.Revoke(v, func(r record.Volume) (*revocations.Revocation, error) {
 		had, granted := r.Grants.To(who)
 		if !granted {
-			if options.MustExist && !s.isPending(v, who) {
-				return nil, s.noGrant(&r, parsed)
+			if options.MustExist && !l.isPending(v, who) {
+				return nil, l.noGrant(&r, parsed)
 			}
 			return nil, nil
 		}
-		before := s.Exports.AccessGrants(&r)
+		before := l.exports.AccessGrants(&r)
 		r.Grants = r.Grants.Without(func(g api.Grant) bool { return g == had })
-		if gain, widens := access.FindGain(before, s.Exports.AccessGrants(&r)); widens && !options.Widen {
+		if gain, widens := access.FindGain(before, l.exports.AccessGrants(&r)); widens && !options.Widen {
 			return nil, wouldWiden(r.Name, "denying "+who, gain)
 		}
 		removed = true
 		return &revocations.Revocation{Who: who, Before: &had}, nil
 	})
 	if err != nil {
-		return api.Volume{}, err
+		return err
 	}
 	if removed {
-		s.Report.Info(ctx, v.Subject(), "grant.denied", "no longer has a grant to %s", who)
+		l.report.Info(ctx, v.Subject(), "grant.denied", "no longer has a grant to %s", who)
 	}
-	if err = s.finishRevocation(ctx, v, who); err == nil {
-		err = v.RequireOwnData() // A switch may have taken the grant to the other appliance meanwhile.
+	if err := l.finishRevocation(ctx, v, who); err != nil {
+		return err
 	}
-	if err == nil && parsed.Node != "" {
-		s.logOutNode(ctx, v, parsed.Node)
-	}
-	return s.reply(ctx, v, err)
+	return v.RequireOwnData() // A switch may have taken the grant to the other appliance meanwhile.
 }
 
-func (s *Service) isPending(v *catalog.Volume, who string) bool {
-	return slices.ContainsFunc(s.Exports.Revocations().Pending(v.ID),
+func (l *accessLists) isPending(v *catalog.Volume, who string) bool {
+	return slices.ContainsFunc(l.exports.Revocations().Pending(v.ID),
 		func(r *revocations.Revocation) bool { return r.Who == who })
 }
 
 // noGrant returns the error for a deny that has nothing to remove.
-func (s *Service) noGrant(r *record.Volume, who api.Who) error {
+func (l *accessLists) noGrant(r *record.Volume, who api.Who) error {
 	advice := "check the spelling against the volume's grants"
-	if grant, admitted := access.Decide(s.Exports.AccessGrants(r), who.Network, who.IQN); admitted {
+	if grant, admitted := access.Decide(l.exports.AccessGrants(r), who.Network, who.IQN); admitted {
 		advice = "it is not cut off, because the grant to " + grant.Who + " covers it; change or deny that grant"
 	}
 	return api.Errorf(api.CodeNotFound, "volume %q has no grant to %s; %s", r.Name, who, advice).At("who")
@@ -95,14 +99,14 @@ func wouldWiden(volume, change string, gain access.Gain) error {
 
 // finishRevocation stores a volume's revocations, and waits until the affected requests have ended and the manifest is
 // synced.
-func (s *Service) finishRevocation(ctx context.Context, v *catalog.Volume, who string) error {
-	s.Reconciler.Enqueue(v)
-	saved := report.FromInventory(s.Exports.Revocations().Save(v.ID))
-	err := cmp.Or(s.Exports.Publish(ctx, v), s.Report.Explain(ctx, v.Subject(), saved))
+func (l *accessLists) finishRevocation(ctx context.Context, v *catalog.Volume, who string) error {
+	l.reconciler.Enqueue(v)
+	saved := report.FromInventory(l.exports.Revocations().Save(v.ID))
+	err := cmp.Or(l.exports.Publish(ctx, v), l.report.Explain(ctx, v.Subject(), saved))
 	if err == nil {
-		err = s.syncGrants(ctx, v)
+		err = l.syncGrants(ctx, v)
 	}
-	if err != nil && s.isPending(v, who) {
+	if err != nil && l.isPending(v, who) {
 		return api.Errorf(api.CodeOf(err), "%v. The change for %s is pending: it already applies to new requests",
 			err, who)
 	}
@@ -110,10 +114,10 @@ func (s *Service) finishRevocation(ctx context.Context, v *catalog.Volume, who s
 }
 
 // syncGrants takes the volume's Lock, and waits until its manifest and the gateways have its grants.
-func (s *Service) syncGrants(ctx context.Context, v *catalog.Volume) error {
+func (l *accessLists) syncGrants(ctx context.Context, v *catalog.Volume) error {
 	return v.Run(ctx, func(ctx context.Context) error {
 		// If the volume's directory is gone, its manifest is gone too, and so cannot restore a revoked grant.
-		if err := s.Reconciler.FenceAndReconcile(ctx, v); !errors.Is(err, fs.ErrNotExist) {
+		if err := l.reconciler.FenceAndReconcile(ctx, v); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		return nil

@@ -39,97 +39,102 @@ type Fill struct {
 // not served, until all its data is durable. If the job fails, is cancelled or is interrupted, the volume is "failed"
 // and its data is removed. The call can then be repeated with the same name and ID.
 func (s *Service) CreateFilled(ctx context.Context, fill Fill) (api.Volume, *jobs.Job, error) {
+	v, job, err := s.creator.createFilled(ctx, fill)
+	view, err := s.reply(ctx, v, err)
+	return view, job, err
+}
+
+func (c *creator) createFilled(ctx context.Context, fill Fill) (*catalog.Volume, *jobs.Job, error) {
 	var err error
 	if fill.Request, err = cleanRequest(ctx, fill.Request); err != nil {
-		return api.Volume{}, nil, err
+		return nil, nil, err
 	}
 	name := fill.Request.Name
 	if fill.Request.From != "" || fill.Request.AdoptPath != "" {
-		return api.Volume{}, nil, report.Invalid("from", "volume %q gets its data from %s alone", name, fill.Source)
+		return nil, nil, report.Invalid("from", "volume %q gets its data from %s alone", name, fill.Source)
 	}
 	if fill.ID == (store.ID{}) {
 		fill.ID = store.NewID()
 	}
-	p, err := s.choosePool(ctx, fill.Request)
+	p, err := c.choosePool(ctx, fill.Request)
 	if err == nil {
-		err = s.discardFailed(ctx, s.Catalog.Named(name))
+		err = c.discardFailed(ctx, c.catalog.Named(name))
 	}
 	if err == nil {
-		err = s.discardFailed(ctx, s.Catalog.Volume(fill.ID))
+		err = c.discardFailed(ctx, c.catalog.Volume(fill.ID))
 	}
 	if err != nil {
-		return api.Volume{}, nil, err
+		return nil, nil, err
 	}
 	v := catalog.NewVolume(fill.ID, p)
 	job, err := pools.Call(ctx, p, v.Lock, v.SubjectNamed(name), func(ctx context.Context) (*jobs.Job, error) {
-		job, err := s.fill(ctx, v, fill)
+		job, err := c.fill(ctx, v, fill)
 		if errors.Is(err, catalog.ErrNameTaken) {
 			err = nameTaken(name)
 		}
 		return job, err
 	})
-	view, err := s.reply(ctx, v, err)
-	return view, job, err
+	return v, job, err
 }
 
 // discardFailed removes a volume, which may be nil, if it could not be created.
-func (s *Service) discardFailed(ctx context.Context, v *catalog.Volume) error {
-	if !s.Catalog.For(ctx).Sees(v) {
+func (c *creator) discardFailed(ctx context.Context, v *catalog.Volume) error {
+	if !c.catalog.For(ctx).Sees(v) {
 		return nil
 	}
 	return v.Run(ctx, func(ctx context.Context) error {
 		if !v.Listed() || v.Record().State != api.StateFailed {
 			return nil
 		}
-		return s.Reconciler.Discard(ctx, v)
+		return c.reconciler.Discard(ctx, v)
 	})
 }
 
-func (s *Service) fill(ctx context.Context, v *catalog.Volume, fill Fill) (*jobs.Job, error) {
+func (c *creator) fill(ctx context.Context, v *catalog.Volume, fill Fill) (*jobs.Job, error) {
 	onDisk, err := v.Pool.Online()
 	if err != nil {
 		return nil, err
 	}
-	defer s.creating.lock(v.Pool, fill.Request.Name)()
-	if s.Catalog.Named(fill.Request.Name) != nil {
+	defer c.creating.lock(v.Pool, fill.Request.Name)()
+	if c.catalog.Named(fill.Request.Name) != nil {
 		return nil, catalog.ErrNameTaken
 	}
-	idIsFree := func() error { return s.requireFreeID(ctx, v.ID) }
+	idIsFree := func() error { return c.requireFreeID(ctx, v.ID) }
 	if err := idIsFree(); err != nil {
 		return nil, err
 	}
 	if err := requireNotOnPool(v, onDisk); err != nil {
 		return nil, err
 	}
-	r, err := s.newFilledRecord(v.ID, fill)
+	r, err := c.newFilledRecord(v.ID, fill)
 	if err != nil {
 		return nil, err
 	}
 	if fill.Adjust != nil { // It may have brought labels that the caller did not choose.
 		r.Labels = scope.Of(ctx).Relabel(r.Labels)
 	}
-	reserved, err := s.Space.ReserveFill(ctx, v, &r, fill.Data)
+	reserved, err := c.space.ReserveFill(ctx, v, &r, fill.Data)
 	if err != nil {
 		return nil, err
 	}
-	queueIsFree := func() error { return s.Jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())) }
-	if err := s.commitNew(ctx, v, onDisk, r, idIsFree, queueIsFree); err != nil {
+	queueIsFree := func() error { return c.jobs.CheckQueue(jobs.CopyQueue(v.Pool.Name())) }
+	if err := c.commitNew(ctx, v, onDisk, r, idIsFree, queueIsFree); err != nil {
 		reserved.Release()
 		return nil, err
 	}
 	manifest := v.Record().Manifest
-	s.Reconciler.StartFill(ctx, v, reconcile.Filling{
+	c.reconciler.StartFill(ctx, v, reconcile.Filling{
 		Kind: fill.Kind, Description: "create " + v.Subject().Title + " from " + fill.Source,
 		From: catalog.Source{Title: fill.Source, Unpin: func() {}}, Reserved: reserved,
 		Run: func(ctx context.Context, progress func(int64, int64)) (pool.Usage, error) {
 			return fill.Write(ctx, onDisk, manifest, progress)
 		},
 	})
-	return s.Reconciler.Job(v), nil
+	return c.reconciler.Job(v), nil
 }
 
-func (s *Service) newFilledRecord(id store.ID, fill Fill) (record.Volume, error) {
-	r, err := s.newRecord(id, fill.Request)
+func (c *creator) newFilledRecord(id store.ID, fill Fill) (record.Volume, error) {
+	r, err := c.newRecord(id, fill.Request)
 	if err != nil {
 		return r, err
 	}
@@ -142,11 +147,11 @@ func (s *Service) newFilledRecord(id store.ID, fill Fill) (record.Volume, error)
 	return r, err
 }
 
-func (s *Service) requireFreeID(ctx context.Context, id store.ID) error {
-	other := s.Catalog.Volume(id)
+func (c *creator) requireFreeID(ctx context.Context, id store.ID) error {
+	other := c.catalog.Volume(id)
 	if other == nil {
 		return nil
-	} else if !s.Catalog.For(ctx).Sees(other) {
+	} else if !c.catalog.For(ctx).Sees(other) {
 		return api.Errorf(api.CodeAlreadyExists, "another volume has the ID %s already", id)
 	}
 	return api.Errorf(api.CodeAlreadyExists,

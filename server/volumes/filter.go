@@ -40,7 +40,7 @@ func (s *Service) among(ctx context.Context, filter api.VolumeFilter) (inventory
 		tests = append(tests, func(r *record.Volume) bool { return selector.Matches(r.Labels) })
 	}
 	if filter.Client != "" {
-		admits, err := s.admitting(scope.Of(ctx), filter.Client)
+		admits, err := s.lists.admitting(scope.Of(ctx), filter.Client)
 		if err != nil {
 			return nil, err
 		}
@@ -60,7 +60,7 @@ func (s *Service) among(ctx context.Context, filter api.VolumeFilter) (inventory
 }
 
 // admitting returns the test of whether a volume admits a host, or has a grant to a network or a group.
-func (s *Service) admitting(caller scope.Scope, client string) (func(*record.Volume) bool, error) {
+func (l *accessLists) admitting(caller scope.Scope, client string) (func(*record.Volume) bool, error) {
 	if who, err := api.ParseWho("client", client); err == nil &&
 		(who.Group != "" || who.Network.IsValid() && !who.Network.IsSingleIP()) {
 		return func(r *record.Volume) bool {
@@ -68,9 +68,9 @@ func (s *Service) admitting(caller scope.Scope, client string) (func(*record.Vol
 			return granted
 		}, nil
 	}
-	asked, err := s.parseHost(caller, client)
+	asked, err := l.parseHost(caller, client)
 	return func(r *record.Volume) bool {
-		_, admitted := s.decidingGrant(r, asked)
+		_, admitted := l.decidingGrant(r, asked)
 		return admitted
 	}, err
 }

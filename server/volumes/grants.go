@@ -6,14 +6,26 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/gateway/access"
 	"stowage.dev/stowage/server/catalog"
+	"stowage.dev/stowage/server/exports"
 	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/nodes"
+	"stowage.dev/stowage/server/reconcile"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/revocations"
 	"stowage.dev/stowage/server/scope"
 	"stowage.dev/stowage/store/pool"
 )
+
+// accessLists changes the grants of volumes, and says what they allow.
+type accessLists struct {
+	catalog    *catalog.Catalog
+	exports    *exports.Publisher
+	reconciler *reconcile.Reconciler
+	nodes      *nodes.Registry
+	groups     grants.Groups
+	report     *report.Reporter
+}
 
 // Allow adds a grant, or replaces the one with the same Who. If that leaves any client fewer rights, it takes effect
 // as a deny does: see [Service.DenyWith].
@@ -23,25 +35,29 @@ func (s *Service) Allow(ctx context.Context, ref string, grant api.Grant) (api.V
 		return api.Volume{}, err
 	}
 	grant.Who = scope.Of(ctx).StoredWho(grant.Who)
+	return s.reply(ctx, v, s.lists.set(ctx, v, grant))
+}
+
+func (l *accessLists) set(ctx context.Context, v *catalog.Volume, grant api.Grant) error {
 	var narrowing *revocations.Revocation
-	err = s.Exports.Revoke(v, func(r record.Volume) (*revocations.Revocation, error) {
-		narrowing = s.asRevocation(v, r, grant)
+	err := l.exports.Revoke(v, func(r record.Volume) (*revocations.Revocation, error) {
+		narrowing = l.asRevocation(v, r, grant)
 		return narrowing, nil
 	})
 	switch {
 	case err != nil:
 	case narrowing != nil:
-		s.reportAllowed(ctx, v, *narrowing.After)
-		err = s.finishRevocation(ctx, v, narrowing.Who)
+		l.reportAllowed(ctx, v, *narrowing.After)
+		err = l.finishRevocation(ctx, v, narrowing.Who)
 	default:
-		err = v.Run(ctx, func(ctx context.Context) error { return s.allow(ctx, v, grant) })
+		err = v.Run(ctx, func(ctx context.Context) error { return l.allow(ctx, v, grant) })
 	}
-	return s.reply(ctx, v, err)
+	return err
 }
 
 // asRevocation returns grant as a revocation if it narrows some client's access. It returns nil for a grant that does
 // not, or that needs the checks of allow.
-func (s *Service) asRevocation(v *catalog.Volume, r record.Volume, grant api.Grant) *revocations.Revocation {
+func (l *accessLists) asRevocation(v *catalog.Volume, r record.Volume, grant api.Grant) *revocations.Revocation {
 	old := r
 	grant, err := r.Allow("who", grant)
 	if err != nil {
@@ -49,15 +65,15 @@ func (s *Service) asRevocation(v *catalog.Volume, r record.Volume, grant api.Gra
 	}
 	had, existed := old.Grants.To(grant.Who)
 	changesNode := grants.IsNode(grant) && (!existed || had.Exclusive != grant.Exclusive || had.Direct != grant.Direct)
-	if changesNode || !existed && s.isPending(v, grant.Who) {
+	if changesNode || !existed && l.isPending(v, grant.Who) {
 		return nil
 	}
-	return s.narrowing(&old, &r, grant)
+	return l.narrowing(&old, &r, grant)
 }
 
 // narrowing returns the grant that turned old into next as a revocation, or nil if it leaves no client fewer rights.
-func (s *Service) narrowing(old, next *record.Volume, grant api.Grant) *revocations.Revocation {
-	if _, narrows := access.FindGain(s.Exports.AccessGrants(next), s.Exports.AccessGrants(old)); !narrows {
+func (l *accessLists) narrowing(old, next *record.Volume, grant api.Grant) *revocations.Revocation {
+	if _, narrows := access.FindGain(l.exports.AccessGrants(next), l.exports.AccessGrants(old)); !narrows {
 		return nil
 	}
 	revocation := &revocations.Revocation{Who: grant.Who, After: &grant}
@@ -68,14 +84,14 @@ func (s *Service) narrowing(old, next *record.Volume, grant api.Grant) *revocati
 }
 
 // allow commits a grant. The caller holds the volume's Lock.
-func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant) error {
+func (l *accessLists) allow(ctx context.Context, v *catalog.Volume, grant api.Grant) error {
 	onDisk, err := v.RequireReady()
 	if err != nil {
 		return err
 	}
 	// Earlier denies come first: a new client must not write while the one that it replaces has requests in flight.
-	if len(s.Exports.Revocations().Pending(v.ID)) > 0 {
-		if err := s.Reconciler.Reconcile(ctx, v); err != nil {
+	if len(l.exports.Revocations().Pending(v.ID)) > 0 {
+		if err := l.reconciler.Reconcile(ctx, v); err != nil {
 			return err
 		}
 	}
@@ -84,9 +100,9 @@ func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant)
 		return err
 	}
 	if had, _ := v.Record().Grants.To(grant.Who); had == grant {
-		return s.Reconciler.Reconcile(ctx, v)
+		return l.reconciler.Reconcile(ctx, v)
 	}
-	if err := s.checkGrant(&r, onDisk, grant); err != nil {
+	if err := l.checkGrant(&r, onDisk, grant); err != nil {
 		return report.At("who", err)
 	}
 	var checks []catalog.Check
@@ -97,32 +113,32 @@ func (s *Service) allow(ctx context.Context, v *catalog.Volume, grant api.Grant)
 		checks = append(checks, v.RequireUnread)
 	}
 	r.Pending |= record.PendingManifest
-	if err := s.Catalog.For(ctx).Commit(v, r, checks...); err != nil {
+	if err := l.catalog.For(ctx).Commit(v, r, checks...); err != nil {
 		return err
 	}
 	// If the grant narrows some client's access, it shows as pending until that client's requests have ended.
-	_ = s.Exports.Revoke(v, func(enforced record.Volume) (*revocations.Revocation, error) {
+	_ = l.exports.Revoke(v, func(enforced record.Volume) (*revocations.Revocation, error) {
 		if current, _ := enforced.Grants.To(grant.Who); current != grant { // A deny has overtaken it.
 			return nil, nil
 		}
-		return s.narrowing(&old, &r, grant), nil
+		return l.narrowing(&old, &r, grant), nil
 	})
-	s.Exports.Apply(v) // Any other grant is listed from now on, so enforce it without waiting for the pool.
-	s.reportAllowed(ctx, v, grant)
-	return s.Reconciler.Reconcile(ctx, v)
+	l.exports.Apply(v) // Any other grant is listed from now on, so enforce it without waiting for the pool.
+	l.reportAllowed(ctx, v, grant)
+	return l.reconciler.Reconcile(ctx, v)
 }
 
-func (s *Service) reportAllowed(ctx context.Context, v *catalog.Volume, grant api.Grant) {
-	s.Report.Info(ctx, v.Subject(), "grant.allowed", "admits %s%s", grant.Who, grants.DescribeOptions(grant))
+func (l *accessLists) reportAllowed(ctx context.Context, v *catalog.Volume, grant api.Grant) {
+	l.report.Info(ctx, v.Subject(), "grant.allowed", "admits %s%s", grant.Who, grants.DescribeOptions(grant))
 }
 
 // checkGrant refuses a grant to a group that does not exist, and one that its node could not use.
-func (s *Service) checkGrant(r *record.Volume, onDisk *pool.Pool, grant api.Grant) error {
+func (l *accessLists) checkGrant(r *record.Volume, onDisk *pool.Pool, grant api.Grant) error {
 	name, isNode := grants.NodeOf(grant)
 	if !isNode {
-		return s.checkGroupGrant(r, grant)
+		return l.checkGroupGrant(r, grant)
 	}
-	node, known := s.Nodes.Lookup(name)
+	node, known := l.nodes.Lookup(name)
 	switch {
 	case !known:
 		return nodes.NotFound(name)

@@ -18,19 +18,22 @@ import (
 const groupSyncsPerPool = 16
 
 // GroupGrants applies the changes of groups of clients to the volumes that have grants to those groups.
-type GroupGrants struct{ Service *Service }
+type GroupGrants struct{ lists *accessLists }
+
+// GroupGrants returns what the registry of groups calls.
+func (s *Service) GroupGrants() GroupGrants { return GroupGrants{s.lists} }
 
 // granted returns the volumes that have a grant to a group or a pending change of one, with those in the trash.
 func (g GroupGrants) granted(name string) []*catalog.Volume {
-	return g.Service.Catalog.Select(func(v *catalog.Volume) bool {
-		return g.Service.isPending(v, api.GroupPrefix+name) || v.Record().SavedGroup(name) != nil
+	return g.lists.catalog.Select(func(v *catalog.Volume) bool {
+		return g.lists.isPending(v, api.GroupPrefix+name) || v.Record().SavedGroup(name) != nil
 	})
 }
 
 // Counts returns how many volumes outside the trash have a grant to each group.
 func (g GroupGrants) Counts() map[string]int {
 	counts := map[string]int{}
-	for _, v := range g.Service.Catalog.Live() {
+	for _, v := range g.lists.catalog.Live() {
 		for _, group := range v.Record().Groups {
 			counts[group.Name]++
 		}
@@ -41,7 +44,7 @@ func (g GroupGrants) Counts() map[string]int {
 // WithGrantsFrozen calls do with the names of the volumes outside the trash that have a grant to a group. No grant is
 // committed until do returns.
 func (g GroupGrants) WithGrantsFrozen(name string, do func(granted []string) error) error {
-	return g.Service.Catalog.WithoutCommits(func() error {
+	return g.lists.catalog.WithoutCommits(func() error {
 		trashed := func(v *catalog.Volume) bool { return v.Record().Trashed() }
 		return do(catalog.Names(slices.DeleteFunc(g.granted(name), trashed)))
 	})
@@ -49,7 +52,7 @@ func (g GroupGrants) WithGrantsFrozen(name string, do func(granted []string) err
 
 // CheckRemoval refuses a removal of members after which some client would have more rights on some volume.
 func (g GroupGrants) CheckRemoval(before, after *grants.Group) error {
-	exports := g.Service.Exports
+	exports := g.lists.exports
 	for _, v := range g.granted(after.Name) {
 		r := exports.Enforced(v)
 		gain, widens := access.FindGain(exports.AccessGrantsWith(&r, before), exports.AccessGrantsWith(&r, after))
@@ -63,8 +66,8 @@ func (g GroupGrants) CheckRemoval(before, after *grants.Group) error {
 // Apply makes new requests follow a group's current members, and queues the rest of the work. It never blocks.
 func (g GroupGrants) Apply(name string) {
 	for _, v := range g.granted(name) {
-		g.Service.Exports.Apply(v)
-		g.Service.Reconciler.Enqueue(v)
+		g.lists.exports.Apply(v)
+		g.lists.reconciler.Enqueue(v)
 	}
 }
 
@@ -78,7 +81,7 @@ func (g GroupGrants) Sync(ctx context.Context, name string) error {
 	var all errgroup.Group
 	for _, volumes := range byPool {
 		all.Go(func() error {
-			g.Service.Reconciler.Republish(volumes) // SMB clients are cut off here, before any wait for a Lock.
+			g.lists.reconciler.Republish(volumes) // SMB clients are cut off here, before any wait for a Lock.
 			onPool, ctx := errgroup.WithContext(ctx)
 			onPool.SetLimit(groupSyncsPerPool)
 			for _, v := range volumes {
@@ -86,7 +89,7 @@ func (g GroupGrants) Sync(ctx context.Context, name string) error {
 					if ctx.Err() != nil {
 						return api.Errorf(api.CodeUnavailable, "%s is still to be synced", v.Subject().Title)
 					}
-					return g.Service.syncGrants(ctx, v)
+					return g.lists.syncGrants(ctx, v)
 				})
 			}
 			return onPool.Wait()
@@ -103,14 +106,14 @@ func (g GroupGrants) IsSynced(name string) bool {
 		}
 		defer v.Lock.Unlock()
 		r := v.Record()
-		outdated := r.Pending&record.PendingManifest != 0 || g.Service.Catalog.HasOutdatedGroups(r)
-		return g.Service.Reconciler.IsQueued(v) || outdated && r.State != api.StateFailed
+		outdated := r.Pending&record.PendingManifest != 0 || g.lists.catalog.HasOutdatedGroups(r)
+		return g.lists.reconciler.IsQueued(v) || outdated && r.State != api.StateFailed
 	})
 }
 
 // checkGroupGrant refuses a new grant to a group that does not exist.
-func (s *Service) checkGroupGrant(r *record.Volume, grant api.Grant) error {
-	if name, isGroup := grants.GroupOf(grant); isGroup && r.SavedGroup(name) == nil && s.Groups.Lookup(name) == nil {
+func (l *accessLists) checkGroupGrant(r *record.Volume, grant api.Grant) error {
+	if name, isGroup := grants.GroupOf(grant); isGroup && r.SavedGroup(name) == nil && l.groups.Lookup(name) == nil {
 		return grants.GroupNotFound(name)
 	}
 	return nil

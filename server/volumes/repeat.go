@@ -18,21 +18,21 @@ var errNameFree = errors.New("the name is free again")
 
 // repeatCreate answers a request to create a volume under the name that v has. It succeeds if v is what the request
 // describes.
-func (s *Service) repeatCreate(ctx context.Context, v *catalog.Volume, request api.CreateVolume) error {
+func (c *creator) repeatCreate(ctx context.Context, v *catalog.Volume, request api.CreateVolume) error {
 	r := v.Record()
 	if v.RequireLive() != nil || r.Name != request.Name {
 		return errNameFree
 	}
-	if !s.Catalog.For(ctx).Sees(v) { // It has been relabelled meanwhile.
+	if !c.catalog.For(ctx).Sees(v) { // It has been relabelled meanwhile.
 		return nameTaken(r.Name)
 	}
 	if r.State == api.StateFailed {
-		return cmp.Or(s.Reconciler.Discard(ctx, v), errNameFree)
+		return cmp.Or(c.reconciler.Discard(ctx, v), errNameFree)
 	}
 	if request.MustBeNew {
 		return nameTaken(r.Name)
 	}
-	difference, err := s.difference(ctx, v, request)
+	difference, err := c.difference(ctx, v, request)
 	if err != nil {
 		return err
 	}
@@ -40,11 +40,11 @@ func (s *Service) repeatCreate(ctx context.Context, v *catalog.Volume, request a
 		return api.Errorf(api.CodeAlreadyExists,
 			"volume %q exists already, with %s; choose another name, or change that one", r.Name, difference).At("name")
 	}
-	return s.Reconciler.Reconcile(ctx, v)
+	return c.reconciler.Reconcile(ctx, v)
 }
 
 // difference names the first thing in which v differs from what request asks for, or returns "".
-func (s *Service) difference(ctx context.Context, v *catalog.Volume, request api.CreateVolume) (string, error) {
+func (c *creator) difference(ctx context.Context, v *catalog.Volume, request api.CreateVolume) (string, error) {
 	has := v.Record()
 	if request.Type != "" && request.Type != has.Kind().Type() {
 		return "the type " + string(has.Type), nil
@@ -54,20 +54,20 @@ func (s *Service) difference(ctx context.Context, v *catalog.Volume, request api
 	if has.Source != nil {
 		request.Protocols = defaultProtocols(request, has.Ownership)
 	}
-	wants, err := s.newRecord(v.ID, request)
+	wants, err := c.newRecord(v.ID, request)
 	if err != nil {
 		return "", err
 	}
 	if request.From != "" { // A clone has its source's stripes, unless it asks for others.
 		wants.Stripes = wants.Stripes.Or(has.Stripes)
 	}
-	wantedPool, _ := s.Pools.Find(request.Pool)
+	wantedPool, _ := c.pools.Find(request.Pool)
 	switch {
 	case sized && wants.SizeBytes != has.SizeBytes:
 		return "a size of " + api.FormatSize(has.SizeBytes), nil
 	case request.Pool != "" && wantedPool != v.Pool:
 		return fmt.Sprintf("its data in pool %q", v.Pool.Name()), nil
-	case !s.sameSource(ctx, request.From, has.Source) || !samePath(request.AdoptPath, has.AdoptedPath):
+	case !c.sameSource(ctx, request.From, has.Source) || !samePath(request.AdoptPath, has.AdoptedPath):
 		return "another source", nil
 	case !slices.Equal(wants.Protocols, has.Protocols) || !sameSecurity(&wants, has, request.ChosenCHAP):
 		return "other protocols, or other settings for them", nil
@@ -106,11 +106,11 @@ func sameSecurity(wants, has *record.Volume, chosen *api.ChosenCHAP) bool {
 	return err == nil && credentials == *has.CHAP
 }
 
-func (s *Service) sameSource(ctx context.Context, ref string, has *record.Source) bool {
+func (c *creator) sameSource(ctx context.Context, ref string, has *record.Source) bool {
 	if has == nil || ref == "" {
 		return has == nil && ref == ""
 	}
-	from, err := s.findOrigin(ctx, ref)
+	from, err := c.findOrigin(ctx, ref)
 	if err != nil {
 		return ref == has.Ref
 	}

@@ -3,6 +3,7 @@ package volumes
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"slices"
 	"strings"
 
@@ -20,6 +21,12 @@ type Users interface {
 	Lookup(name string) (access.User, bool)
 }
 
+// sharing holds the rules for a volume's protocols, users, owner and mode. It edits records, and commits none.
+type sharing struct {
+	users Users
+	smb   *Endpoint
+}
+
 // requestedOwnership returns what a request to create a volume says of its users and its top directory.
 func requestedOwnership(request api.CreateVolume) record.Ownership {
 	return record.Ownership{SMBUsers: request.SMBUsers, RootOwner: request.Owner, RootMode: request.Mode}
@@ -35,8 +42,35 @@ func defaultProtocols(request api.CreateVolume, inherited record.Ownership) []ap
 	return request.Protocols
 }
 
+// setProtocols gives r its protocols, and the SMB settings that go with them. Encrypt may be nil.
+func (s sharing) setProtocols(r *record.Volume, typed []api.Protocol, encrypt *bool) error {
+	protocols, err := api.CleanProtocols(r.Kind().Type(), typed)
+	if err != nil {
+		return err
+	}
+	wasShared := r.Serves(api.ProtocolSMB)
+	if r.Protocols = protocols; encrypt != nil {
+		r.SMBEncrypt = *encrypt
+	}
+	switch {
+	case !r.Serves(api.ProtocolSMB) && encrypt != nil && *encrypt:
+		return report.Invalid("smb_encrypt",
+			"volume %q is not shared over SMB, so there is nothing to encrypt; add smb to its protocols", r.Name)
+	case !r.Serves(api.ProtocolSMB):
+		r.SMBPassword = "" // SMBEncrypt stays, so that sharing the volume again does not drop it unseen.
+	case !wasShared && s.smb.Port == 0:
+		return api.Errorf(api.CodePrecondition,
+			"volume %q cannot be shared over SMB, which is off; start the server with --smb :445",
+			r.Name).At("protocols")
+	case !wasShared:
+		r.SMBPassword, r.SMBNativeNames = rand.Text(), true
+		return record.CheckShareName(r.Name, "protocols")
+	}
+	return nil
+}
+
 // initSharing gives a new record the users, the owner and the mode of a request.
-func (s *Service) initSharing(r *record.Volume, request api.CreateVolume) error {
+func (s sharing) initSharing(r *record.Volume, request api.CreateVolume) error {
 	given := requestedOwnership(request)
 	err := s.setOwnership(r, given)
 	if request.From == "" && request.AdoptPath == "" {
@@ -46,7 +80,7 @@ func (s *Service) initSharing(r *record.Volume, request api.CreateVolume) error 
 }
 
 // updateSharing gives r the users, the owner and the mode of a request, and reports whether a manifest must be written.
-func (s *Service) updateSharing(r *record.Volume, onDisk *pool.Pool, request api.UpdateVolume) (bool, error) {
+func (s sharing) updateSharing(r *record.Volume, onDisk *pool.Pool, request api.UpdateVolume) (bool, error) {
 	old, given := *r, record.Ownership{SMBUsers: r.SMBUsers, RootOwner: request.Owner, RootMode: request.Mode}
 	if request.SMBUsers != nil {
 		given.SMBUsers = *request.SMBUsers
@@ -67,7 +101,7 @@ func (s *Service) updateSharing(r *record.Volume, onDisk *pool.Pool, request api
 }
 
 // setOwnership replaces r's users by those in given, and its owner and its mode if given has them.
-func (s *Service) setOwnership(r *record.Volume, given record.Ownership) error {
+func (s sharing) setOwnership(r *record.Volume, given record.Ownership) error {
 	given, err := given.Clean()
 	if err == nil {
 		err = s.checkOwnership(r, given)
@@ -85,7 +119,7 @@ func (s *Service) setOwnership(r *record.Volume, given record.Ownership) error {
 	return nil
 }
 
-func (s *Service) checkOwnership(r *record.Volume, given record.Ownership) error {
+func (s sharing) checkOwnership(r *record.Volume, given record.Ownership) error {
 	added := slices.DeleteFunc(slices.Clone(given.SMBUsers), func(entry string) bool {
 		return slices.Contains(r.SMBUsers, entry)
 	})
@@ -111,7 +145,7 @@ func (s *Service) checkOwnership(r *record.Volume, given record.Ownership) error
 	}
 	for _, entry := range added {
 		_, isGroup := api.SMBGroup(entry)
-		if _, known := s.Users.Lookup(entry); !known && !isGroup {
+		if _, known := s.users.Lookup(entry); !known && !isGroup {
 			return report.Invalid(field, "volume %q cannot admit %q, because there is no such user; "+
 				"run `stowage user create` first", r.Name, entry)
 		}
@@ -121,7 +155,7 @@ func (s *Service) checkOwnership(r *record.Volume, given record.Ownership) error
 
 // defaultPermissions gives a volume that has just become private an owner and a mode, unless it has them. It goes to
 // the first user that it names, and to the first group that it names or that all its users are in.
-func (s *Service) defaultPermissions(r *record.Volume) {
+func (s sharing) defaultPermissions(r *record.Volume) {
 	if !r.Private() {
 		return
 	}
@@ -130,7 +164,7 @@ func (s *Service) defaultPermissions(r *record.Volume) {
 	for _, entry := range r.SMBUsers {
 		if gid, isGroup := api.SMBGroup(entry); isGroup {
 			groups = append(groups, gid)
-		} else if user, known := s.Users.Lookup(entry); known {
+		} else if user, known := s.users.Lookup(entry); known {
 			users = append(users, user)
 		}
 	}
@@ -199,7 +233,7 @@ func sameSharing(request api.CreateVolume, has *record.Volume) bool {
 }
 
 // describeSharing adds to a volume's view whose it is.
-func (s *Service) describeSharing(r *record.Volume, view *api.Volume) {
+func (s sharing) describeSharing(r *record.Volume, view *api.Volume) {
 	view.SMBUsers, view.Owner, view.Mode = slices.Clone(r.SMBUsers), r.RootOwner, r.RootMode
 	view.TimeMachine, view.LockedOut = r.TimeMachine, s.lockedOut(r)
 	for i, grant := range view.Grants {
@@ -211,14 +245,14 @@ func (s *Service) describeSharing(r *record.Volume, view *api.Volume) {
 }
 
 // lockedOut returns the users and groups of a volume that its owner and mode don't let into its top directory.
-func (s *Service) lockedOut(r *record.Volume) (entries []string) {
+func (s sharing) lockedOut(r *record.Volume) (entries []string) {
 	uid, gid, ownerErr := api.ParseOwner(r.RootOwner)
 	mode, modeErr := api.ParseMode(r.RootMode)
 	if ownerErr != nil || modeErr != nil {
 		return nil
 	}
 	for _, entry := range r.SMBUsers {
-		user, known := s.Users.Lookup(entry)
+		user, known := s.users.Lookup(entry)
 		group, isGroup := api.SMBGroup(entry)
 		search := uint32(0o001)
 		if known && user.UID == uid {

@@ -10,7 +10,6 @@ import (
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/catalog"
 	"stowage.dev/stowage/server/record"
-	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store/pool"
 )
 
@@ -46,11 +45,11 @@ func (s *Service) update(ctx context.Context, v *catalog.Volume, request api.Upd
 		if len(request.Protocols) == 0 {
 			request.Protocols = r.Protocols
 		}
-		if err := s.setProtocols(&r, request.Protocols, request.SMBEncrypt); err != nil {
+		if err := s.sharing.setProtocols(&r, request.Protocols, request.SMBEncrypt); err != nil {
 			return err
 		}
 	}
-	sharingChanged, err := s.updateSharing(&r, onDisk, request)
+	sharingChanged, err := s.sharing.updateSharing(&r, onDisk, request)
 	if err != nil {
 		return err
 	}
@@ -170,33 +169,6 @@ func (s *Service) setLimits(
 	case used.Inodes > r.InodeLimit && r.InodeLimit != 0:
 		return api.Errorf(api.CodeOutOfRange, "volume %q holds %d files, which is more than %d; delete some "+
 			"first, or give a larger limit", r.Name, used.Inodes, r.InodeLimit).At("inode_limit")
-	}
-	return nil
-}
-
-// setProtocols gives r its protocols, and the SMB settings that go with them. Encrypt may be nil.
-func (s *Service) setProtocols(r *record.Volume, typed []api.Protocol, encrypt *bool) error {
-	protocols, err := api.CleanProtocols(r.Kind().Type(), typed)
-	if err != nil {
-		return err
-	}
-	wasShared := r.Serves(api.ProtocolSMB)
-	if r.Protocols = protocols; encrypt != nil {
-		r.SMBEncrypt = *encrypt
-	}
-	switch {
-	case !r.Serves(api.ProtocolSMB) && encrypt != nil && *encrypt:
-		return report.Invalid("smb_encrypt",
-			"volume %q is not shared over SMB, so there is nothing to encrypt; add smb to its protocols", r.Name)
-	case !r.Serves(api.ProtocolSMB):
-		r.SMBPassword = "" // SMBEncrypt stays, so that sharing the volume again does not drop it unseen.
-	case !wasShared && s.Endpoints.SMB.Port == 0:
-		return api.Errorf(api.CodePrecondition,
-			"volume %q cannot be shared over SMB, which is off; start the server with --smb :445",
-			r.Name).At("protocols")
-	case !wasShared:
-		r.SMBPassword, r.SMBNativeNames = rand.Text(), true
-		return record.CheckShareName(r.Name, "protocols")
 	}
 	return nil
 }

@@ -93,7 +93,7 @@ func (s *Service) View(v *catalog.Volume) api.Volume {
 		view.Replication = &api.VolumeRole{Role: r.Replication.Role, Epoch: r.Replication.Epoch}
 	}
 	s.Endpoints.describe(r, &view)
-	s.describeSharing(r, &view)
+	s.sharing.describeSharing(r, &view)
 	if onDisk, _ := v.Pool.LastOpened(); onDisk != nil {
 		view.SizeMethod = api.SizeMethod(onDisk.Volumes.Method(r.Manifest))
 		if path := onDisk.Volumes.LustrePath(r.Manifest); path != "" {

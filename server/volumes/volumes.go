@@ -58,5 +58,22 @@ type Config struct {
 // Service manages volumes. It is safe for concurrent use.
 type Service struct {
 	Config
-	creating nameLocks
+	creator *creator
+	lists   *accessLists
+	sharing sharing
+}
+
+// New returns a Service.
+func New(config Config) *Service {
+	s := &Service{Config: config}
+	s.sharing = sharing{users: s.Users, smb: &s.Endpoints.SMB}
+	s.lists = &accessLists{
+		catalog: s.Catalog, exports: s.Exports, reconciler: s.Reconciler, nodes: s.Nodes, groups: s.Groups,
+		report: s.Report,
+	}
+	s.creator = &creator{
+		pools: s.Pools, catalog: s.Catalog, space: s.Space, reconciler: s.Reconciler, jobs: s.Jobs, report: s.Report,
+		now: s.Now, lists: s.lists, sharing: s.sharing,
+	}
+	return s
 }
