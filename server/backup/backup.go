@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"stowage.dev/stowage/api"
@@ -100,11 +99,8 @@ type Service struct {
 	host     *jobs.Background
 	restores chan struct{} // A semaphore.
 
-	mu      sync.Mutex // Guards the rest, and each target's users. No I/O is done under it.
-	targets map[string]*target
-	adding  map[string]bool // The names of targets that are being added.
-	writing map[string]bool // The backup groups that are being written.
-	begun   int             // How many groups have ever been in writing.
+	targets      *registry
+	repositories *repositories
 }
 
 // Open loads the targets, and reports the work that a crash interrupted. It does not run restic.
@@ -112,21 +108,15 @@ func Open(ctx context.Context, config Config) (s *Service, err error) {
 	if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
 		return nil, err
 	}
-	s = &Service{
-		config: config, host: jobs.NewBackground(), restores: make(chan struct{}, parallelRestores),
-		targets: map[string]*target{}, adding: map[string]bool{}, writing: map[string]bool{},
-	}
-	_ = os.RemoveAll(s.path(tempDirName)) // What remains only takes space.
-	rows, err := config.Inventory.BackupTargets()
-	if err != nil {
+	s = &Service{config: config, host: jobs.NewBackground(), restores: make(chan struct{}, parallelRestores)}
+	if s.targets, err = loadRegistry(ctx, config.Inventory, config.Report); err != nil {
 		return nil, err
 	}
-	for _, row := range rows {
-		if s.targets[row.Name], err = loadTarget(config.Inventory, row); err != nil {
-			return nil, err
-		}
-		s.reportInterrupted(ctx, s.targets[row.Name])
+	s.repositories = &repositories{
+		restic: cmp.Or(config.Restic, "restic"), dir: filepath.Join(config.DataDir, "backup"), targets: s.targets,
+		report: config.Report, now: func() time.Time { return config.Now().UTC() }, writing: map[string]bool{},
 	}
+	_ = os.RemoveAll(s.repositories.path(tempDirName)) // What remains only takes space.
 	return s, nil
 }
 
@@ -138,27 +128,9 @@ func (s *Service) Close() error {
 
 func (s *Service) now() time.Time { return s.config.Now().UTC() }
 
-func (s *Service) path(elements ...string) string {
-	return filepath.Join(s.config.DataDir, "backup", filepath.Join(elements...))
-}
-
 // Program returns the installed restic, or says why there is none that can be used.
 func (s *Service) Program(ctx context.Context) (restic.Program, error) {
-	return restic.Find(ctx, cmp.Or(s.config.Restic, "restic"))
-}
-
-// repository prepares to run restic on a target with the given settings.
-func (s *Service) repository(ctx context.Context, name string, settings settings) (*restic.Repository, error) {
-	program, err := s.Program(ctx)
-	if err != nil {
-		return nil, api.Errorf(api.CodePrecondition, "%v", err)
-	}
-	r := &restic.Repository{
-		Program: program, Access: settings.Access, CacheDir: s.path(cacheDirName, name), TempDir: s.path(tempDirName),
-		MaxBandwidthBytes: settings.MaxBandwidthBytes, ReadOnly: settings.ReadOnly,
-		LockWait: 2 * restic.StaleLockAge, // Outlasts the lock of a restic that died on another host.
-	}
-	return r, errors.Join(os.MkdirAll(r.CacheDir, 0o700), os.MkdirAll(r.TempDir, 0o700))
+	return restic.Find(ctx, s.repositories.restic)
 }
 
 // start queues a job that uses a target, which the caller has acquired. The job releases it.
@@ -169,13 +141,11 @@ func (s *Service) start(ctx context.Context, t *target, spec jobs.Spec) (*jobs.J
 	if err := s.config.Jobs.CheckQueue(spec.Queue); err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	t.users++
-	s.mu.Unlock()
+	s.targets.retain(t)
 	run := spec.Run
 	spec.Host, spec.About = s.host, cmp.Or(spec.About, t.subject())
 	spec.Run = func(ctx context.Context, job *jobs.Job) error {
-		defer s.release(t)
+		defer s.targets.release(t)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}

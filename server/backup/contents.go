@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -124,69 +123,4 @@ func parseContents(snapshots []restic.Snapshot) (c contents) {
 	}
 	slices.SortFunc(c.backups, newestFirst)
 	return c
-}
-
-// refresh lists a target's repository, and remembers the result.
-func (s *Service) refresh(ctx context.Context, t *target, r *restic.Repository) (contents, error) {
-	select {
-	case t.listing <- struct{}{}:
-		defer func() { <-t.listing }()
-	case <-ctx.Done():
-		return contents{}, explain(t.name, context.Cause(ctx))
-	}
-	writing, begunBefore := s.groupsInProgress()
-	found, err := readContents(ctx, r)
-	if err != nil {
-		return found, s.listingFailed(ctx, t, err)
-	}
-	_, begun := s.groupsInProgress()
-	found.writing, found.raced = writing, begun != begunBefore
-	s.observe(ctx, t, func(next *state) {
-		next.setBackups(found.backups)
-		next.status.ListedAt = s.now()
-		if delete(next.status.Problems, listing); found.newer > 0 {
-			next.status.Problems[listing] = fmt.Sprintf("%s: %d of its snapshots were written by a newer version of "+
-				"Stowage, and are left alone; upgrade Stowage to use them", t.subject().Title, found.newer)
-		} else if found.skipped != "" {
-			next.status.Problems[listing] = fmt.Sprintf("%s: some of its backups cannot be listed: restic said %q; if "+
-				"`stowage backup list --refresh` does not end this, move that file out of the repository's snapshots",
-				t.subject().Title, found.skipped)
-		}
-	})
-	return found, nil
-}
-
-// groupsInProgress returns the groups that are being backed up, and how many have ever begun.
-func (s *Service) groupsInProgress() (writing map[string]bool, begun int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return maps.Clone(s.writing), s.begun
-}
-
-// reach returns a target's repository. It soon gives up on one that does not answer.
-func (s *Service) reach(ctx context.Context, t *target) (*restic.Repository, error) {
-	r, err := s.repository(ctx, t.name, t.settings())
-	if err == nil && r.Directory() == "" {
-		err = withContactTimeout(ctx, r.CheckReadable)
-	}
-	return r, err
-}
-
-// connect returns a target's repository and its present contents.
-func (s *Service) connect(ctx context.Context, t *target) (*restic.Repository, contents, error) {
-	r, err := s.reach(ctx, t)
-	if err != nil {
-		return nil, contents{}, s.listingFailed(ctx, t, err)
-	}
-	found, err := s.refresh(ctx, t, r)
-	return r, found, err
-}
-
-func (s *Service) listingFailed(ctx context.Context, t *target, cause error) error {
-	err := explain(t.name, cause)
-	if ctx.Err() == nil {
-		s.observe(ctx, t, func(next *state) { next.status.Problems[listing] = err.Error() })
-		s.config.Report.Failure(ctx, t.subject(), "backup_target.failed", err.Error())
-	}
-	return err
 }

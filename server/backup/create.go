@@ -20,7 +20,7 @@ type Retention = func(times []time.Time) (expired []bool)
 
 // run is one job that backs up a group of volumes.
 type run struct {
-	*Service
+	service   *Service
 	target    *target
 	group     string
 	members   []*member
@@ -48,7 +48,7 @@ func (m *member) subject() report.Subject { return volumeSubject(m.volumeID, m.v
 
 // Create starts a job that backs up volumes and snapshots. The volumes are snapshotted at one instant when it runs.
 func (s *Service) Create(ctx context.Context, request api.CreateBackup) (api.StartedBackup, error) {
-	r := &run{Service: s}
+	r := &run{service: s}
 	job, err := r.begin(ctx, request.Target, request.Sources)
 	if err != nil {
 		return api.StartedBackup{}, err
@@ -59,11 +59,11 @@ func (s *Service) Create(ctx context.Context, request api.CreateBackup) (api.Sta
 
 // CheckTarget says why a schedule cannot back up to a target, or returns nil.
 func (s *Service) CheckTarget(name string) error {
-	t, err := s.acquire(name)
+	t, err := s.targets.acquire(name)
 	if err != nil {
 		return err
 	}
-	defer s.release(t)
+	defer s.targets.release(t)
 	return t.requireWritable()
 }
 
@@ -72,7 +72,7 @@ func (s *Service) CheckTarget(name string) error {
 func (s *Service) BackUpScheduled(
 	ctx context.Context, target, schedule string, snapshotIDs []string, keep Retention,
 ) error {
-	job, err := (&run{Service: s, schedule: schedule, retention: keep}).begin(ctx, target, snapshotIDs)
+	job, err := (&run{service: s, schedule: schedule, retention: keep}).begin(ctx, target, snapshotIDs)
 	if err != nil {
 		return err
 	}
@@ -84,10 +84,10 @@ func (s *Service) BackUpScheduled(
 
 // begin validates a request, and queues its job.
 func (r *run) begin(ctx context.Context, targetName string, sources []string) (_ *jobs.Job, err error) {
-	if r.target, err = r.acquire(targetName); err != nil {
+	if r.target, err = r.service.targets.acquire(targetName); err != nil {
 		return nil, err
 	}
-	defer r.release(r.target)
+	defer r.service.targets.release(r.target)
 	switch {
 	case len(sources) > api.MaxSnapshotGroup:
 		return nil, tooMany(len(sources))
@@ -116,7 +116,7 @@ func (r *run) begin(ctx context.Context, targetName string, sources []string) (_
 		what = fmt.Sprintf("%d volumes", len(r.members))
 	}
 	spec.Description = fmt.Sprintf("back up %s to %q", what, r.target.name)
-	return r.start(ctx, r.target, spec)
+	return r.service.start(ctx, r.target, spec)
 }
 
 func tooMany(volumes int) error {
@@ -125,11 +125,11 @@ func tooMany(volumes int) error {
 }
 
 func (r *run) addMember(ctx context.Context, ref string) error {
-	snapshot, err := r.config.Volumes.FindSnapshot(ctx, ref)
+	snapshot, err := r.service.config.Volumes.FindSnapshot(ctx, ref)
 	m := memberFor(snapshot)
 	if err != nil && !strings.Contains(ref, "@") {
 		var volume api.Volume
-		volume, err = r.config.Volumes.Find(ctx, ref)
+		volume, err = r.service.config.Volumes.Find(ctx, ref)
 		m = &member{volumeID: volume.ID, volumeName: volume.Name, usedBytes: volume.UsedBytes}
 	}
 	if err != nil {
@@ -165,7 +165,7 @@ func (r *run) addRestOfSnapshotGroups(ctx context.Context) {
 			continue
 		}
 		seen[named.snapshotGroup] = true
-		group, _ := r.config.Volumes.SnapshotGroup(ctx, named.snapshotGroup) // A deleted member fails later.
+		group, _ := r.service.config.Volumes.SnapshotGroup(ctx, named.snapshotGroup) // A deleted member fails later.
 		for _, snapshot := range group.Snapshots {
 			if m := memberFor(snapshot); !r.hasVolumeOf(m) {
 				r.members = append(r.members, m)

@@ -30,10 +30,6 @@ type fingerprints []fingerprint
 func compareFingerprints(a, b fingerprint) int { return bytes.Compare(a[:], b[:]) }
 func compareMetadata(a, b fingerprint) int     { return bytes.Compare(a[:hashBytes], b[:hashBytes]) }
 
-func (s *Service) fingerprintPath(t *target, volumeID string) string {
-	return s.path(cacheDirName, t.name, volumeID+".fingerprints")
-}
-
 func takeFingerprints(ctx context.Context, point snapshot.Point) (all fingerprints, _ error) {
 	var names []string // The path of the last file.
 	for file, err := range point.Index(ctx) {

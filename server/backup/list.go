@@ -43,19 +43,19 @@ func (s *Service) known(ctx context.Context, name string, refresh bool) (backups
 	names := []string{name}
 	if name == "" {
 		names = nil
-		for _, t := range s.all() {
+		for _, t := range s.targets.all() {
 			names = append(names, t.name)
 		}
 	}
 	for _, name := range names {
-		t, err := s.acquire(name)
+		t, err := s.targets.acquire(name)
 		if err != nil {
 			return nil, err
 		}
 		if refresh {
-			_, _, err = s.connect(ctx, t)
+			_, _, err = s.repositories.connect(ctx, t)
 		}
-		if s.release(t); err != nil {
+		if s.targets.release(t); err != nil {
 			return nil, err
 		}
 		for _, e := range t.backups() {

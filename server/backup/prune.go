@@ -31,8 +31,8 @@ func (r *run) applyRetention(ctx context.Context, found contents) error {
 			expired = append(expired, r.expired(found.backups, m.entry)...)
 		}
 	}
-	due := r.now().Sub(r.target.status().PrunedAt).Abs() >= pruneInterval
-	return r.deleteBackups(ctx, r.target, r.repository, found, expired, due)
+	due := r.service.now().Sub(r.target.status().PrunedAt).Abs() >= pruneInterval
+	return r.service.deleteBackups(ctx, r.target, r.repository, found, expired, due)
 }
 
 // expired applies the retention to the backups in the same series as the one that has just been made.
@@ -64,18 +64,18 @@ func (s *Service) Delete(ctx context.Context, id, targetName string) (api.Job, e
 		return api.Job{}, api.Errorf(api.CodeInvalid, "%q is a volume; give the ID of one of its backups, from "+
 			"`stowage backup list %[1]s`", api.Fold(id)).At("backup")
 	}
-	t, err := s.acquire(doomed.Target)
+	t, err := s.targets.acquire(doomed.Target)
 	if err != nil {
 		return api.Job{}, err
 	}
-	defer s.release(t)
+	defer s.targets.release(t)
 	if err := t.requireDeletable(); err != nil {
 		return api.Job{}, err
 	}
 	return s.startForAPI(ctx, t, jobs.Spec{
 		Kind: "backup-delete", Description: fmt.Sprintf("delete backup %s of volume %q", doomed.ID, doomed.VolumeName),
 		Run: func(ctx context.Context, _ *jobs.Job) error {
-			r, found, err := s.connect(ctx, t)
+			r, found, err := s.repositories.connect(ctx, t)
 			if err != nil {
 				return err
 			}
@@ -101,24 +101,28 @@ func (s *Service) deleteBackups(
 	if len(ids) == 0 && (!prune || !t.status().NeedsPrune) {
 		return nil
 	}
-	s.setRunning(ctx, t, pruning, nil)
+	s.targets.setRunning(ctx, t, pruning, nil)
 	err := r.Forget(ctx, ids)
 	if err == nil {
-		s.observe(ctx, t, func(next *state) { next.setBackups(slices.DeleteFunc(slices.Clone(next.backups), isGone)) })
+		s.targets.observe(ctx, t, func(next *state) {
+			next.setBackups(slices.DeleteFunc(slices.Clone(next.backups), isGone))
+		})
 		for _, e := range doomed {
 			s.config.Report.Info(ctx, e.subject(), "backup.deleted", "had its backup %s of %s deleted from %q",
 				e.ID, e.SnapshotAt.Format(time.RFC3339), t.name)
 		}
 		if prune {
 			if err = r.Prune(ctx); err == nil {
-				s.observe(ctx, t, func(next *state) { next.status.NeedsPrune, next.status.PrunedAt = false, s.now() })
+				s.targets.observe(ctx, t, func(next *state) {
+					next.status.NeedsPrune, next.status.PrunedAt = false, s.now()
+				})
 			}
 		}
 	}
 	if err != nil {
 		err = explain(t.name, fmt.Errorf("old data could not be removed: %w", err))
 	}
-	s.endActivity(ctx, t, pruning, err)
+	s.targets.endActivity(ctx, t, pruning, err)
 	return err
 }
 

@@ -47,16 +47,16 @@ func (s *Service) restore(ctx, lifetime context.Context, from entry, request api
 		return api.Volume{}, api.Errorf(api.CodeAlreadyExists, "volume %q, which may be in the trash, has the ID %s; "+
 			"purge it, or leave out --keep-id", holder.Name, from.VolumeID).At("keep_id")
 	}
-	t, err := s.acquire(from.Target)
+	t, err := s.targets.acquire(from.Target)
 	if err != nil {
 		return api.Volume{}, err
 	}
-	defer s.release(t)
+	defer s.targets.release(t)
 	volume := NewVolume{
 		Name: name, Pool: cmp.Or(request.Pool, s.formerPool(ctx, from)), KeepID: request.KeepID, Grants: request.Grants,
 		Origin: fmt.Sprintf("backup %s of %q", from.ID, from.VolumeName), WriteBytes: from.UsedBytes,
 	}
-	r, err := s.reach(ctx, t)
+	r, err := s.repositories.reach(ctx, t)
 	if err == nil {
 		volume.Settings, err = readManifest(ctx, r, from)
 	}
@@ -141,11 +141,11 @@ func (b *boundedBuffer) Write(data []byte) (int, error) {
 // RestoreAll starts a job that restores one backup of each volume in a target, one after another.
 func (s *Service) RestoreAll(ctx context.Context, name string, request api.RestoreAllBackups) (api.RestorePlan, error) {
 	plan := api.RestorePlan{Backups: []api.Backup{}}
-	t, err := s.acquire(name)
+	t, err := s.targets.acquire(name)
 	if err != nil {
 		return plan, err
 	}
-	defer s.release(t)
+	defer s.targets.release(t)
 	backups, err := s.known(ctx, t.name, true)
 	if err != nil {
 		return plan, err
@@ -270,12 +270,12 @@ func (s *Service) ReadFile(ctx context.Context, ref, targetName, file string, w 
 	case strings.ContainsRune(file, 0):
 		return report.Invalid("path", "a path cannot hold a NUL character")
 	}
-	t, err := s.acquire(from.Target)
+	t, err := s.targets.acquire(from.Target)
 	if err != nil {
 		return err
 	}
-	defer s.release(t)
-	r, err := s.reach(ctx, t)
+	defer s.targets.release(t)
+	r, err := s.repositories.reach(ctx, t)
 	if err == nil {
 		err = s.withRestoreSlot(ctx, func(ctx context.Context) error {
 			return r.Dump(ctx, from.DataID, path.Join(dataPath, path.Clean("/"+file)), w)

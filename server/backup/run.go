@@ -24,29 +24,16 @@ func (r *run) execute(ctx context.Context, job *jobs.Job) error {
 	for _, m := range r.members {
 		volumeIDs = append(volumeIDs, m.volumeID)
 	}
-	r.setRunning(ctx, r.target, backingUp, volumeIDs)
-	r.setWriting(true)
+	r.service.targets.setRunning(ctx, r.target, backingUp, volumeIDs)
+	r.service.repositories.setWriting(r.group, true)
 	found, err := r.saveAll(ctx)
-	r.setWriting(false)
+	r.service.repositories.setWriting(r.group, false)
 	delete(found.writing, r.group) // It was listed after its last write.
 	err = r.conclude(ctx, explain(r.target.name, err))
 	if len(r.succeeded()) > 0 || err == nil {
 		err = cmp.Or(err, r.applyRetention(ctx, found))
 	}
 	return err
-}
-
-// setWriting marks a backup group as being written. Otherwise a job of another target with the same repository could
-// mistake the group's data for the remains of a failed backup, and delete it.
-func (r *run) setWriting(writing bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if writing {
-		r.writing[r.group] = true
-		r.begun++
-	} else {
-		delete(r.writing, r.group)
-	}
 }
 
 func (r *run) succeeded() []*member {
@@ -56,10 +43,10 @@ func (r *run) succeeded() []*member {
 // saveAll stores the group, and returns what the repository then holds. After an error, none of the group's backups is
 // valid.
 func (r *run) saveAll(ctx context.Context) (found contents, err error) {
-	if r.repository, _, err = r.connect(ctx, r.target); err != nil {
+	if r.repository, _, err = r.service.repositories.connect(ctx, r.target); err != nil {
 		return found, err
 	}
-	defer r.keepLatestSnapshots(context.WithoutCancel(ctx), r.target)
+	defer r.service.keepLatestSnapshots(context.WithoutCancel(ctx), r.target)
 	if err := r.takeSnapshots(ctx); err != nil {
 		return found, err
 	}
@@ -83,7 +70,7 @@ func (r *run) saveAll(ctx context.Context) (found contents, err error) {
 	if err := r.saveManifest(ctx); err != nil {
 		return found, err
 	}
-	if found, err = r.refresh(ctx, r.target, r.repository); err != nil {
+	if found, err = r.service.repositories.refresh(ctx, r.target, r.repository); err != nil {
 		return found, err
 	}
 	for _, m := range r.succeeded() {
@@ -105,9 +92,9 @@ func (r *run) takeSnapshots(ctx context.Context) error {
 	if len(volumeIDs) == 0 {
 		return nil
 	}
-	r.keepLatestSnapshots(ctx, r.target) // A crash may have left more.
-	name := "backup-" + r.now().Format("20060102-150405-") + r.group[len(r.group)-4:]
-	snapshots, err := r.config.Volumes.TakeSnapshots(ctx, r.target.owner(), name, volumeIDs)
+	r.service.keepLatestSnapshots(ctx, r.target) // A crash may have left more.
+	name := "backup-" + r.service.now().Format("20060102-150405-") + r.group[len(r.group)-4:]
+	snapshots, err := r.service.config.Volumes.TakeSnapshots(ctx, r.target.owner(), name, volumeIDs)
 	for _, snapshot := range snapshots {
 		waiting[snapshot.VolumeID].snapshotID = snapshot.ID
 	}
@@ -116,7 +103,7 @@ func (r *run) takeSnapshots(ctx context.Context) error {
 
 // saveData stores a member's snapshot.
 func (r *run) saveData(ctx context.Context, m *member, progress func(done, total int64)) error {
-	source, err := r.config.Volumes.OpenSnapshot(ctx, m.snapshotID)
+	source, err := r.service.config.Volumes.OpenSnapshot(ctx, m.snapshotID)
 	if err != nil {
 		return err
 	}
@@ -125,11 +112,11 @@ func (r *run) saveData(ctx context.Context, m *member, progress func(done, total
 		return fmt.Errorf("the snapshot's directory %s has an unexpected name", dir)
 	}
 	id := store.NewID().String()
-	notesPath := r.fingerprintPath(r.target, m.volumeID)
+	notesPath := r.service.repositories.fingerprintPath(r.target, m.volumeID)
 	parent, remember := kindOf(source.Type).chooseParent(ctx, notesPath, source, r.parents(m))
 	summary, err := r.repository.Backup(ctx, restic.Source{
 		Dir: source.Point.Dir(), Parent: parent, Progress: progress,
-		Tags: r.tags(r.group, tagBackup+id, tagVolume+m.volumeName),
+		Tags: r.service.tags(r.group, tagBackup+id, tagVolume+m.volumeName),
 	})
 	if err != nil {
 		return err
@@ -139,8 +126,8 @@ func (r *run) saveData(ctx context.Context, m *member, progress func(done, total
 	m.entry = entry{Pool: source.Pool, ApparentBytes: summary.TotalBytes, Backup: api.Backup{
 		ID: id, VolumeID: m.volumeID, VolumeName: m.volumeName, SnapshotName: source.Name, Type: source.Type,
 		SizeBytes: source.SizeBytes, UsedBytes: source.DataBytes, ReadFiles: summary.ReadFiles,
-		AddedBytes: summary.AddedBytes, Appliance: r.config.ApplianceID, Schedule: r.schedule, Group: r.group,
-		GroupSize: len(r.members), SnapshotAt: source.CreatedAt, CompletedAt: r.now(),
+		AddedBytes: summary.AddedBytes, Appliance: r.service.config.ApplianceID, Schedule: r.schedule, Group: r.group,
+		GroupSize: len(r.members), SnapshotAt: source.CreatedAt, CompletedAt: r.service.now(),
 		Caveat: fmt.Sprintf("%.300s", source.Caveat),
 	}}
 	m.entry.Labels = source.VolumeLabels
@@ -163,7 +150,7 @@ func (r *run) saveManifest(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(temp)
-	dir, tags := filepath.Join(temp, manifestPath), r.tags(r.group, tagManifest)
+	dir, tags := filepath.Join(temp, manifestPath), r.service.tags(r.group, tagManifest)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -177,7 +164,7 @@ func (r *run) saveManifest(ctx context.Context) error {
 		}
 	}
 	if !r.target.settings().SkipSettings {
-		if r.settingsErr = r.exportSettings(filepath.Join(dir, settingsName)); r.settingsErr == nil {
+		if r.settingsErr = r.service.exportSettings(filepath.Join(dir, settingsName)); r.settingsErr == nil {
 			tags = append(tags, tagSettings)
 		}
 	}
@@ -203,15 +190,16 @@ func (r *run) conclude(ctx context.Context, groupErr error) error {
 	for _, m := range r.members {
 		switch m.err = cmp.Or(groupErr, explain(r.target.name, m.err)); {
 		case m.err == nil:
-			r.config.Report.Info(ctx, m.subject(), "backup.created", "was backed up to %q as %s, which added %s",
-				r.target.name, m.entry.ID, api.FormatSize(m.entry.AddedBytes))
+			r.service.config.Report.Info(ctx, m.subject(), "backup.created",
+				"was backed up to %q as %s, which added %s", r.target.name, m.entry.ID,
+				api.FormatSize(m.entry.AddedBytes))
 		case !cancelled:
 			firstErr, failed = cmp.Or(firstErr, m.err), append(failed, m.volumeName)
-			r.config.Report.Event(ctx, m.subject(), api.SeverityError, "backup.failed",
+			r.service.config.Report.Event(ctx, m.subject(), api.SeverityError, "backup.failed",
 				fmt.Sprintf("%s could not be backed up: %v", m.subject().Title, m.err))
 		}
 	}
-	r.observe(ctx, r.target, func(next *state) {
+	r.service.targets.observe(ctx, r.target, func(next *state) {
 		next.status.Running = nil
 		next.status.NeedsPrune = next.status.NeedsPrune || r.repository != nil && (cancelled || firstErr != nil)
 		for _, m := range r.members {
@@ -223,14 +211,15 @@ func (r *run) conclude(ctx context.Context, groupErr error) error {
 		}
 	})
 	if targetErr != nil || groupErr == nil {
-		r.endActivity(ctx, r.target, backingUp, targetErr)
+		r.service.targets.endActivity(ctx, r.target, backingUp, targetErr)
 	}
 	switch {
 	case groupErr == nil && firstErr != nil && len(r.members) > 1:
 		return api.Errorf(api.CodeOf(firstErr), "%d of %d volumes failed (%s): %v",
 			len(failed), len(r.members), report.FirstFew(failed), firstErr)
 	case len(r.members) == 0 && groupErr == nil && targetErr == nil:
-		r.config.Report.Info(ctx, r.target.subject(), "backup.settings_saved", "received the appliance's settings")
+		r.service.config.Report.Info(ctx, r.target.subject(), "backup.settings_saved",
+			"received the appliance's settings")
 	}
 	return cmp.Or(groupErr, firstErr, targetErr)
 }

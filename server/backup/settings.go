@@ -58,12 +58,12 @@ func copyFiles(to, from string, names []string) error {
 func (s *Service) RestoreSettings(
 	ctx context.Context, name string, request api.RestoreSettings,
 ) (api.SavedSettings, error) {
-	t, err := s.acquire(name)
+	t, err := s.targets.acquire(name)
 	if err != nil {
 		return api.SavedSettings{}, err
 	}
-	defer s.release(t)
-	r, found, err := s.connect(ctx, t)
+	defer s.targets.release(t)
+	r, found, err := s.repositories.connect(ctx, t)
 	if err != nil {
 		return api.SavedSettings{}, err
 	}

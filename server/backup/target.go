@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,7 +28,7 @@ type target struct {
 	state   atomic.Pointer[state]
 	saving  sync.Mutex    // Serializes the changes of state.
 	listing chan struct{} // A lock, which keeps an older listing from replacing a newer one.
-	users   int           // The calls and jobs that keep it from being removed. Guarded by Service.mu.
+	users   int           // The calls and jobs that keep it from being removed. Guarded by registry.mu.
 }
 
 // state is all that is known of a target. It never changes once it is published.
@@ -140,36 +139,6 @@ func (t *target) requireDeletable() error {
 	return t.requireWritable()
 }
 
-// acquire finds a target, and keeps it from being removed until it is released.
-func (s *Service) acquire(name string) (*target, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	t := s.targets[api.Fold(name)]
-	if t == nil {
-		return nil, api.Errorf(api.CodeNotFound,
-			"there is no backup target %.70q; `stowage backup target list` shows them", name).At("target")
-	}
-	t.users++
-	return t, nil
-}
-
-func (s *Service) release(t *target) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	t.users--
-}
-
-// all returns the targets in order of name.
-func (s *Service) all() []*target {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var targets []*target
-	for _, name := range slices.Sorted(maps.Keys(s.targets)) {
-		targets = append(targets, s.targets[name])
-	}
-	return targets
-}
-
 // edit returns a copy of the state that may be changed, except for the elements of its list of backups.
 func (t *target) edit() *state {
 	next := *t.state.Load()
@@ -178,36 +147,6 @@ func (t *target) edit() *state {
 	maps.Copy(failures, next.status.Failures)
 	next.status.Problems, next.status.Failures = problems, failures
 	return &next
-}
-
-// save writes a target's next state to the inventory.
-func (s *Service) save(t *target, next *state) error {
-	gone := map[string]bool{}
-	for _, backup := range t.backups() {
-		gone[backup.ID] = true
-	}
-	var added []inventory.Backup
-	for _, backup := range next.backups {
-		if !gone[backup.ID] {
-			added = append(added, inventory.Backup{Target: t.name, ID: backup.ID, Entry: string(toJSON(backup))})
-		}
-		delete(gone, backup.ID)
-	}
-	row := inventory.BackupTarget{
-		Name: t.name, Settings: string(toJSON(next.settings)), Status: string(toJSON(next.status)),
-	}
-	return s.config.Inventory.SaveBackupTarget(row, added, slices.Collect(maps.Keys(gone)))
-}
-
-// observe records something that has happened. The change takes effect in memory even if the inventory cannot be
-// written.
-func (s *Service) observe(ctx context.Context, t *target, change func(*state)) {
-	t.saving.Lock()
-	defer t.saving.Unlock()
-	next := t.edit()
-	change(next)
-	s.config.Report.Background(ctx, t.subject(), report.FromInventory(s.save(t, next)))
-	t.state.Store(next)
 }
 
 // toJSON encodes one of this package's stored types, which cannot fail.

@@ -35,16 +35,16 @@ func withContactTimeout(ctx context.Context, request func(context.Context) error
 
 // Targets returns a page of targets, in order of name.
 func (s *Service) Targets(ctx context.Context, page api.Paging) (api.Page[api.BackupTarget], error) {
-	return paging.Of(s.all(), page, func(t *target) string { return t.name }, viewFor(scope.Of(ctx)))
+	return paging.Of(s.targets.all(), page, func(t *target) string { return t.name }, viewFor(scope.Of(ctx)))
 }
 
 // Target returns a target by its name.
 func (s *Service) Target(_ context.Context, name string) (api.BackupTarget, error) {
-	t, err := s.acquire(name)
+	t, err := s.targets.acquire(name)
 	if err != nil {
 		return api.BackupTarget{}, err
 	}
-	defer s.release(t)
+	defer s.targets.release(t)
 	return t.view(), nil
 }
 
@@ -66,23 +66,23 @@ func (s *Service) AddTarget(ctx context.Context, request api.AddBackupTarget) (a
 	if err := wanted.clean(); err != nil {
 		return added, err
 	}
-	if err := s.claim(name); err != nil {
+	if err := s.targets.claim(name); err != nil {
 		return added, err
 	}
 	t := newTarget(name, state{settings: wanted})
-	defer func() { s.endClaim(t, err == nil) }()
+	defer func() { s.targets.endClaim(t, err == nil) }()
 	if added.Warning, err = s.checkDirectory(ctx, wanted); err != nil {
 		return added, err
 	}
 	next := t.edit()
 	if added.Created, err = s.openOrCreate(ctx, name, next, added.Password != ""); err != nil {
-		_ = os.RemoveAll(s.path(cacheDirName, name))
+		_ = os.RemoveAll(s.repositories.path(cacheDirName, name))
 		if added.Created && added.Password != "" {
 			err = fmt.Errorf("%w; remove the empty repository that was created, whose password is lost", err)
 		}
 		return api.AddedBackupTarget{}, explain(name, err)
 	}
-	if err := s.save(t, next); err != nil {
+	if err := s.targets.save(t, next); err != nil {
 		return api.AddedBackupTarget{}, s.config.Report.Explain(ctx, t.subject(), report.FromInventory(err))
 	}
 	t.state.Store(next)
@@ -91,36 +91,11 @@ func (s *Service) AddTarget(ctx context.Context, request api.AddBackupTarget) (a
 	return added, nil
 }
 
-// claim reserves the name of a new target.
-func (s *Service) claim(name string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.targets[name] != nil:
-		return api.Errorf(api.CodeAlreadyExists, "%s exists; change it with `stowage backup target set`, or choose "+
-			"another name", subject(name).Title).At("name")
-	case s.adding[name]:
-		return api.Errorf(api.CodeBusy, "%s is being added or removed; try again in a moment", subject(name).Title)
-	case len(s.targets)+len(s.adding) >= maxTargets:
-		return api.Errorf(api.CodeTooLarge, "the appliance has its limit of %d backup targets; remove one", maxTargets)
-	}
-	s.adding[name] = true
-	return nil
-}
-
-func (s *Service) endClaim(t *target, keep bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if delete(s.adding, t.name); keep {
-		s.targets[t.name] = t
-	}
-}
-
 // openOrCreate also lists the backups of a repository that exists.
 func (s *Service) openOrCreate(
 	ctx context.Context, name string, into *state, ownPassword bool,
 ) (created bool, _ error) {
-	r, err := s.repository(ctx, name, into.settings)
+	r, err := s.repositories.open(ctx, name, into.settings)
 	if err != nil {
 		return false, err
 	}
@@ -179,18 +154,18 @@ func (s *settings) clean() (err error) {
 
 // UpdateTarget changes a target. New credentials must open the repository. Running jobs keep the old settings.
 func (s *Service) UpdateTarget(ctx context.Context, name string, to api.UpdateBackupTarget) (api.BackupTarget, error) {
-	t, err := s.acquire(name)
+	t, err := s.targets.acquire(name)
 	if err != nil {
 		return api.BackupTarget{}, err
 	}
-	defer s.release(t)
+	defer s.targets.release(t)
 	trial := t.settings()
 	if err := trial.update(to); err != nil {
 		return api.BackupTarget{}, err
 	}
 	checked := to.Password != nil || to.Env != nil || to.Options != nil
 	if checked {
-		r, err := s.repository(ctx, t.name, trial)
+		r, err := s.repositories.open(ctx, t.name, trial)
 		if err == nil {
 			err = withContactTimeout(ctx, r.CheckReadable)
 		}
@@ -207,7 +182,7 @@ func (s *Service) UpdateTarget(ctx context.Context, name string, to api.UpdateBa
 	if checked {
 		delete(next.status.Problems, listing)
 	}
-	if err := s.save(t, next); err != nil {
+	if err := s.targets.save(t, next); err != nil {
 		return api.BackupTarget{}, s.config.Report.Explain(ctx, t.subject(), report.FromInventory(err))
 	}
 	t.state.Store(next)
@@ -237,29 +212,20 @@ func set[T any](field, value *T) {
 // RemoveTarget forgets a target and its secrets, and deletes the snapshots that were kept for it. It does not touch the
 // repository.
 func (s *Service) RemoveTarget(ctx context.Context, name string) error {
-	t, err := s.acquire(name)
+	t, err := s.targets.acquire(name)
 	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	t.users--
-	idle := t.users == 0
-	if idle {
-		delete(s.targets, t.name)
-		s.adding[t.name] = true
-	}
-	s.mu.Unlock()
-	if !idle {
-		return api.Errorf(api.CodeBusy,
-			"%s is in use; wait for its jobs, or cancel them: `stowage job list` shows them", t.subject().Title)
+	if err := s.targets.claimForRemoval(t); err != nil {
+		return err
 	}
 	err = s.config.Inventory.DeleteBackupTarget(t.name)
-	defer s.endClaim(t, err != nil)
+	defer s.targets.endClaim(t, err != nil)
 	if err != nil {
 		return s.config.Report.Explain(ctx, t.subject(), report.FromInventory(err))
 	}
 	s.deleteSnapshots(ctx, t, func(api.Snapshot, bool) bool { return true })
-	_ = os.RemoveAll(s.path(cacheDirName, t.name)) // What remains only takes space.
+	_ = os.RemoveAll(s.repositories.path(cacheDirName, t.name)) // What remains only takes space.
 	s.config.Report.Info(ctx, t.subject(), "backup_target.removed", "was removed; its repository was left as it is")
 	return nil
 }

@@ -20,28 +20,28 @@ const (
 
 // Verify starts a job that reads back all data in a target.
 func (s *Service) Verify(ctx context.Context, name string, request api.VerifyBackups) (api.Job, error) {
-	t, err := s.acquire(name)
+	t, err := s.targets.acquire(name)
 	if err != nil {
 		return api.Job{}, err
 	}
-	defer s.release(t)
+	defer s.targets.release(t)
 	if err := t.requireDeletable(); err != nil && request.Repair {
 		return api.Job{}, err
 	}
 	return s.startForAPI(ctx, t, jobs.Spec{
 		Kind: "backup-verify", Description: "verify " + t.subject().Title,
 		Run: func(ctx context.Context, job *jobs.Job) error {
-			s.setRunning(ctx, t, verifying, nil)
+			s.targets.setRunning(ctx, t, verifying, nil)
 			err := explain(t.name, s.verify(ctx, t, job, request.Repair))
-			s.observe(ctx, t, func(next *state) { next.status.VerifyTriedAt = s.now() })
-			s.endActivity(ctx, t, verifying, err)
+			s.targets.observe(ctx, t, func(next *state) { next.status.VerifyTriedAt = s.now() })
+			s.targets.endActivity(ctx, t, verifying, err)
 			return err
 		},
 	})
 }
 
 func (s *Service) verify(ctx context.Context, t *target, job *jobs.Job, repair bool) error {
-	r, found, err := s.connect(ctx, t)
+	r, found, err := s.repositories.connect(ctx, t)
 	if err != nil {
 		return err
 	}
@@ -52,14 +52,14 @@ func (s *Service) verify(ctx context.Context, t *target, job *jobs.Job, repair b
 	}
 	err = check()
 	if errors.Is(err, restic.ErrDamaged) {
-		s.observe(ctx, t, func(next *state) { next.status.Damaged, next.status.Repaired = true, false })
+		s.targets.observe(ctx, t, func(next *state) { next.status.Damaged, next.status.Repaired = true, false })
 		if !repair {
 			return err
 		}
 		if err := r.Repair(ctx, err); err != nil {
 			return fmt.Errorf("it could not be repaired: %w", err)
 		}
-		s.observe(ctx, t, func(next *state) { next.status.Repaired = true })
+		s.targets.observe(ctx, t, func(next *state) { next.status.Repaired = true })
 		if err = check(); errors.Is(err, restic.ErrDamaged) {
 			return api.Errorf(api.CodeInternal, "%s: its damaged data was removed, so new backups will be sound, but "+
 				"some older ones are incomplete; back up each volume again, which stores what they lack if it has not "+
@@ -69,7 +69,7 @@ func (s *Service) verify(ctx context.Context, t *target, job *jobs.Job, repair b
 	if err != nil {
 		return err
 	}
-	s.observe(ctx, t, func(next *state) {
+	s.targets.observe(ctx, t, func(next *state) {
 		next.status.VerifiedAt, next.status.Damaged, next.status.Repaired = new(s.now()), false, false
 	})
 	s.config.Report.Info(ctx, t.subject(), "backup.verified",
@@ -80,11 +80,8 @@ func (s *Service) verify(ctx context.Context, t *target, job *jobs.Job, repair b
 // Maintain starts the verifies that are due, and deletes the snapshots that were kept for volumes that are gone.
 // It leaves a target that is in use for the next call.
 func (s *Service) Maintain(ctx context.Context) {
-	for _, t := range s.all() {
-		s.mu.Lock()
-		idle := t.users == 0
-		s.mu.Unlock()
-		if !idle {
+	for _, t := range s.targets.all() {
+		if !s.targets.isIdle(t) {
 			continue
 		}
 		s.deleteSnapshots(ctx, t, func(snapshot api.Snapshot, _ bool) bool { return s.isOrphan(ctx, snapshot) })
