@@ -203,7 +203,10 @@ func stableFields(v api.Volume) api.Volume {
 	part := api.Volume{
 		ID: v.ID, Name: v.Name, Type: v.Type, State: v.State, Problem: v.Problem, SizeBytes: v.SizeBytes,
 		InodeLimit: v.InodeLimit,
-		Protocols:  v.Protocols, Labels: v.Labels, Grants: v.Grants, Source: v.Source, CreatedAt: v.CreatedAt.UTC(),
+		Protocols:  v.Protocols, Labels: v.Labels, Grants: v.Grants, CreatedAt: v.CreatedAt.UTC(),
+	}
+	if v.Source != nil {
+		part.Source = &api.Source{VolumeID: v.Source.VolumeID, SnapshotID: v.Source.SnapshotID}
 	}
 	if v.ISCSI != nil {
 		part.ISCSI = &api.ISCSI{Target: v.ISCSI.Target, CHAP: v.ISCSI.CHAP}
