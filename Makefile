@@ -52,9 +52,9 @@ image:
 chart:
 	helm package deploy/helm/stowage --version '$(VERSION)' --app-version '$(VERSION)' --destination '$(DIST)'
 
-# RACE=1 turns the race detector on.
+# RACE=1 turns the race detector on. `make lint` runs go vet.
 test:
-	go test $(if $(RACE),-race) $$(go list ./... | grep -v /test/e2e)
+	go test -vet=off $(if $(RACE),-race) $$(go list ./... | grep -v /test/e2e)
 
 # No route leads out of the lab, so the modules that are built in there are fetched first.
 modules:
@@ -62,7 +62,7 @@ modules:
 
 # Needs root and the real clients: see .ci/install. RUN selects tests, as `go test -run` does.
 test-e2e: modules
-	test/lab/lab go test -count=1 -v -parallel 4 -timeout 40m -run '$(RUN)' ./test/e2e
+	test/lab/lab go test -vet=off -count=1 -v -parallel 4 -timeout 40m -run '$(RUN)' ./test/e2e
 
 # Cuts the power under load CUTS times: see docs/durability.md. Needs root and xfsprogs.
 CUTS ?= 200
@@ -86,8 +86,8 @@ test-container:
 
 lint:
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }
-	go vet ./...
-	golangci-lint run
+	GOGC=400 go vet ./...
+	GOGC=400 golangci-lint run
 
 # ARGS picks a part of the comparison with the peers, and leaves out the rest: see docs/performance.md.
 bench: build

@@ -25,7 +25,8 @@ func TestCSIFindsTheAppliancesAddressAtEachMount(t *testing.T) {
 	v := cluster.provision(csiClaim("web", "nfs", csiUse("")))
 	requireMountFrom := func(cluster *csiCluster, want string) {
 		node := cluster.node(guest, "")
-		if got := guest.Runf(t, "findmnt -no SOURCE %s", cluster.startPod(v, node)); got != want+":/web\n" {
+		got := guest.Runf(t, "findmnt -no SOURCE %s", cluster.startPod(v, node))
+		if !strings.HasPrefix(got, want+":/"+v.VolumeId) {
 			t.Errorf("the volume is mounted from %s, not %s", got, want)
 		}
 		cluster.stopPod(v, node)

@@ -31,6 +31,7 @@ const (
 
 // Exit statuses, named as in open-iscsi's iscsi_err.h.
 const (
+	errIDBM           = 6
 	errSessNotFound   = 2
 	errTransNotFound  = 12
 	errSessExists     = 15
@@ -65,10 +66,16 @@ func (i *Initiator) iscsid() host.Namespace { return i.Machine.Daemon("iscsid") 
 
 // iscsiadm runs the host's iscsiadm. The exit statuses in harmless mean that there was nothing to do.
 func iscsiadm(namespace host.Namespace, target string, harmless []int, args ...string) error {
-	err := namespace.Run(host.Command{
+	command := host.Command{
 		Program: host.Program{Name: "iscsiadm", Packages: openISCSI},
 		Args:    args, Subject: target, Timeout: commandTimeout,
-	})
+	}
+	// iscsiadm reads the records of all targets, and fails if another call deletes one of them meanwhile.
+	const retries = 3
+	err := namespace.Run(command)
+	for i := 0; i < retries && host.ExitCode(err) == errIDBM; i++ {
+		err = namespace.Run(command)
+	}
 	switch code := host.ExitCode(err); {
 	case slices.Contains(harmless, code):
 		return nil
