@@ -14,8 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"stowage.dev/stowage/store/sparse"
 )
 
@@ -263,40 +261,10 @@ func (s *saver) open(b *bandCopy) (_ *os.File, err error) {
 
 func (s *saver) closeFile() {
 	if s.file != nil {
-		s.fail(s.writeback.add(s.file))
+		s.fail(s.writeback.Add(s.file))
 		s.file = nil
 	}
 }
 
-// maxWritebackFiles limits the files that a writebackQueue keeps open.
+// maxWritebackFiles limits the incomplete band files that stay open while the kernel writes them back.
 const maxWritebackFiles = 64
-
-// writebackQueue keeps incomplete band files open until what was saved to them has been written back. Once a file is
-// closed, the kernel may evict its inode and forget that a write failed, so the band's final sync would succeed.
-type writebackQueue struct {
-	mu    sync.Mutex // Guards files. No I/O is done under it.
-	files []*os.File // Oldest first.
-}
-
-// add takes ownership of a file. The error may be that of a file that was added earlier.
-func (q *writebackQueue) add(file *os.File) error {
-	err := unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
-	q.mu.Lock()
-	q.files = append(q.files, file)
-	q.mu.Unlock()
-	return errors.Join(os.NewSyscallError("sync_file_range", err), q.drainTo(maxWritebackFiles))
-}
-
-// drainTo waits for the oldest files and closes them, until at most keep files are left.
-func (q *writebackQueue) drainTo(keep int) (err error) {
-	q.mu.Lock()
-	excess := max(len(q.files)-keep, 0)
-	oldest := q.files[:excess]
-	q.files = q.files[excess:]
-	q.mu.Unlock()
-	for _, file := range oldest {
-		waitErr := unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
-		err = cmp.Or(err, os.NewSyscallError("sync_file_range", waitErr), file.Close())
-	}
-	return err
-}

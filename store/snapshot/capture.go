@@ -13,6 +13,7 @@ import (
 
 	"stowage.dev/stowage/store/disk"
 	"stowage.dev/stowage/store/sparse"
+	"stowage.dev/stowage/store/writeback"
 )
 
 // Capture is a snapshot of a disk in use that is being taken. It is [Pending] at first. Once its point in time is
@@ -30,7 +31,7 @@ type Capture struct {
 	since marks // Guarded by Tracker.mu. The changes since the point in time.
 
 	failure   atomic.Pointer[error]
-	writeback writebackQueue
+	writeback *writeback.Queue
 
 	mu      sync.Mutex // Guards the rest. No I/O is done under it.
 	copies  map[int64]*bandCopy
@@ -43,6 +44,7 @@ func (t *Tracker) Prepare(dir string, previous *Disk) (*Capture, error) {
 	c := &Capture{
 		tracker: t, previous: previous, writer: newDiskWriter(dir), diskErr: t.disk.WatchFailures(),
 		since: newMarks(), copies: map[int64]*bandCopy{},
+		writeback: writeback.NewQueue(maxWritebackFiles, writeback.Start, writeback.Wait),
 	}
 	t.checkUntouched()
 	if err := c.diskErr(); err != nil {
@@ -81,7 +83,7 @@ func (c *Capture) Finish(ctx context.Context, progress func(doneBytes, totalByte
 	defer func() { c.tracker.detach(c, err == nil) }()
 	c.fail(c.storeAll(ctx, progress))
 	c.HoldWrites()() // Writers save nothing new from here on, and the last ones have queued their files.
-	c.fail(c.writeback.drainTo(0))
+	c.fail(c.writeback.Drain())
 	if err := cmp.Or(c.err(), c.writer.syncs.Wait()); err != nil {
 		return Usage{}, err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/snapshot"
+	"stowage.dev/stowage/store/writeback"
 )
 
 // OpenDirectory lists any directory as if it were a stored snapshot. It follows no symlink, and leaves out mount
@@ -44,7 +45,7 @@ type Builder struct {
 	open       []*metadata // What the root and each of these gets when it is left.
 	xattrBytes int         // Of open.
 	imply      func(name string) error
-	writeback  writebackQueue
+	writeback  *writeback.Queue
 }
 
 // NewBuilder returns a Builder, which the caller must close. It calls imply before it creates a directory that was not
@@ -54,7 +55,7 @@ func NewBuilder(dir string, imply func(name string) error) (*Builder, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Builder{dirs: dirs, imply: imply, writeback: writebackQueue{tree: dirs.tree}}
+	b := &Builder{dirs: dirs, imply: imply, writeback: dirs.tree.newWritebackQueue()}
 	if err := b.unlock(nil); err != nil {
 		b.Close()
 		return nil, err
@@ -64,7 +65,7 @@ func NewBuilder(dir string, imply func(name string) error) (*Builder, error) {
 
 // Close releases the builder.
 func (b *Builder) Close() {
-	_ = b.writeback.drainTo(0) // Finish has reported any failure that matters.
+	_ = b.writeback.Drain() // Finish has reported any failure that matters.
 	b.dirs.close()
 }
 
@@ -102,7 +103,7 @@ func (b *Builder) Put(path []string, info snapshot.FileInfo, fill func(*os.File)
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
-	return b.writeback.add(file)
+	return b.writeback.Add(file)
 }
 
 // Link gives an earlier file, which is not a directory, another name.
@@ -234,5 +235,5 @@ func (b *Builder) Finish() error {
 	if err := b.goTo(nil, false); err != nil {
 		return err
 	}
-	return errors.Join(b.open[0].write(b.dirs.fd), b.writeback.drainTo(0))
+	return errors.Join(b.open[0].write(b.dirs.fd), b.writeback.Drain())
 }

@@ -10,6 +10,7 @@ import (
 
 	"stowage.dev/stowage/store/snapshot"
 	"stowage.dev/stowage/store/sparse"
+	"stowage.dev/stowage/store/writeback"
 )
 
 const (
@@ -29,7 +30,7 @@ type fileCopy struct {
 	reflink   bool
 	version   snapshot.Version
 	staged    string
-	writeback *writebackQueue
+	writeback *writeback.Queue
 	placed    uint32 // How many of its links have been created. Only the walk uses this.
 
 	mu sync.Mutex // Guards the rest, and is held while data is copied.
@@ -171,7 +172,7 @@ func (c *fileCopy) step() (err error) {
 
 // finish sets the metadata of a regular file whose data is complete, and hands the file to the write-back queue.
 func (c *fileCopy) finish() error {
-	err := errors.Join(c.write(int(c.dst.Fd())), c.src.Close(), c.writeback.add(c.dst))
+	err := errors.Join(c.write(int(c.dst.Fd())), c.src.Close(), c.writeback.Add(c.dst))
 	c.src, c.dst, c.saved = nil, nil, nil
 	return err
 }

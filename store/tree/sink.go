@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store/snapshot"
+	"stowage.dev/stowage/store/writeback"
 )
 
 // SinkOptions says what a [Sink] builds.
@@ -40,7 +41,7 @@ type Sink struct {
 	stagingFD int
 	unplaced  map[snapshot.Version]int // For each file in the staging directory, how many names are still to come.
 	linking   bool                     // The changes are those of Base, whose files can be linked.
-	writeback writebackQueue
+	writeback *writeback.Queue
 	usage     Usage
 	err       error
 }
@@ -54,7 +55,7 @@ func NewSink(dir string, options SinkOptions) (*Sink, error) {
 	options.Staging = cmp.Or(options.Staging, stagingPrefix+rand.Text())
 	s := &Sink{
 		options: options, dirs: dirs, editor: snapshot.NewFileEditor(nil), stagingFD: noFD,
-		unplaced: map[snapshot.Version]int{}, writeback: writebackQueue{tree: dirs.tree},
+		unplaced: map[snapshot.Version]int{}, writeback: dirs.tree.newWritebackQueue(),
 	}
 	if options.Base != nil {
 		s.editor = snapshot.NewFileEditor(options.Base.index)
@@ -67,7 +68,7 @@ func (s *Sink) Close() error {
 	if s.dirs == nil {
 		return nil
 	}
-	_ = s.writeback.drainTo(0) // Commit has reported any failure that matters.
+	_ = s.writeback.Drain() // Commit has reported any failure that matters.
 	closeFD(s.stagingFD)
 	s.dirs.close()
 	s.dirs, s.err = nil, os.ErrClosed
@@ -244,7 +245,7 @@ func (s *Sink) commit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(s.leaveAll(ctx), s.writeback.drainTo(0)); err != nil {
+	if err := cmp.Or(s.leaveAll(ctx), s.writeback.Drain()); err != nil {
 		return err
 	}
 	if s.usage, err = s.dirs.tree.ScanUsage(ctx); err != nil {

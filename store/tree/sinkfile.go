@@ -103,7 +103,7 @@ func (s *Sink) create(ctx context.Context, dirFD int, name string, change snapsh
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
-	return s.writeback.add(file)
+	return s.writeback.Add(file)
 }
 
 // writeContent fills an empty file. It does not trust the ranges that content reports.

@@ -16,6 +16,7 @@ import (
 
 	"stowage.dev/stowage/store/snapshot"
 	"stowage.dev/stowage/store/sparse"
+	"stowage.dev/stowage/store/writeback"
 )
 
 // maxUnfinished limits the large files that a snapshot keeps open because they changed before the walk reached them.
@@ -48,7 +49,7 @@ type Snapshot struct {
 	stagingName string // A directory in dest, so that staged files inherit dest's project and layout.
 	stagingFD   int
 	unfinished  atomic.Int32
-	writeback   writebackQueue
+	writeback   *writeback.Queue
 
 	// Only the walk uses these.
 	cursor      int // The directory of the copy that is being filled.
@@ -89,7 +90,7 @@ func (t *Tree) PrepareSnapshot(dest string, options CopyOptions) (*Snapshot, err
 	s := &Snapshot{
 		tree: t, options: options, dest: dest, stagingName: stagingPrefix + rand.Text(),
 		stagingFD: noFD, cursor: noFD, seen: numberSet{}, copies: map[uint64]*fileCopy{},
-		writeback: writebackQueue{tree: t},
+		writeback: t.newWritebackQueue(),
 	}
 	var err error
 	if s.destFD, err = openAt(unix.AT_FDCWD, dest, unix.O_RDONLY|unix.O_DIRECTORY, 0); err == nil {
@@ -137,7 +138,7 @@ func (s *Snapshot) Finish(ctx context.Context) (Usage, error) {
 	}
 	closeFD(s.cursor)
 	closeFD(s.stagingFD)
-	if err = cmp.Or(err, s.err, s.writeback.drainTo(0)); err == nil {
+	if err = cmp.Or(err, s.err, s.writeback.Drain()); err == nil {
 		err = s.finalize()
 	}
 	if err != nil {
@@ -217,7 +218,7 @@ func (s *copier) lockCopy(fd int, ino uint64, again bool) *fileCopy {
 	}
 	s.staged++
 	c = &fileCopy{
-		tree: s.tree, staged: strconv.FormatUint(s.staged, 10), writeback: &s.writeback, reflink: s.options.Reflink,
+		tree: s.tree, staged: strconv.FormatUint(s.staged, 10), writeback: s.writeback, reflink: s.options.Reflink,
 		version: snapshot.NewVersion(), watch: watch{watching: s.tree.outsideWriters.Load()},
 	}
 	c.mu.Lock()

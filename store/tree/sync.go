@@ -11,10 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stowage.dev/stowage/store/syncgroup"
+	"stowage.dev/stowage/store/writeback"
 )
 
 // maxClosedDirty limits the files that a tree keeps open only because they have unsynced writes.
 const maxClosedDirty = 64
+
+// maxWritebackFiles limits the finished files of a copy that stay open while the kernel writes them back.
+const maxWritebackFiles = 32
 
 // Verifier changes whenever unstable writes may have been lost: when the tree is opened, and when a sync
 // fails. A client that sees it change sends those writes again.
@@ -113,13 +117,20 @@ var flushCalls = [...]func(fd int) error{
 	flushData:       unix.Fdatasync,
 	flushFile:       unix.Fsync,
 	flushFilesystem: unix.Syncfs,
-	startWriteback:  func(fd int) error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) },
-	awaitWriteback:  func(fd int) error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) },
+	startWriteback:  writeback.Start,
+	awaitWriteback:  writeback.Wait,
 }
 
 func flushDescriptor(fd int, scope flushScope) error {
 	_, err := retryEINTR(func() (int, error) { return 0, flushCalls[scope](fd) })
 	return err
+}
+
+// newWritebackQueue returns a queue for the finished files of a copy.
+func (t *Tree) newWritebackQueue() *writeback.Queue {
+	return writeback.NewQueue(maxWritebackFiles,
+		func(fd int) error { return t.flush(fd, startWriteback) },
+		func(fd int) error { return t.flush(fd, awaitWriteback) })
 }
 
 // syncFilesystem is the only way to sync a change to a symlink or a special file, which must not be opened.
