@@ -70,19 +70,20 @@ type Attr struct {
 }
 
 // attrOf converts the result of a stat that started after began.
-func (t *Tree) attrOf(st *unix.Statx_t, began statStart) Attr {
+func (fs *fileSet) attrOf(st *unix.Statx_t, began statStart) Attr {
 	attr := Attr{
 		Type: typeOf(st), Mode: modeOf(st), Links: st.Nlink, UID: st.Uid, GID: st.Gid,
 		Major: st.Rdev_major, Minor: st.Rdev_minor, FileID: st.Ino,
 		SizeBytes: int64(st.Size), UsedBytes: int64(st.Blocks) * statBlockBytes,
 		Atime: timeOf(st.Atime), Mtime: timeOf(st.Mtime), Ctime: timeOf(st.Ctime),
 	}
-	if s := t.snapshot; s != nil {
+	if s := fs.snapshot; s != nil {
 		// The real ctime moves whenever another snapshot links to the file, or is deleted.
 		attr.Filesystem, attr.Ctime, attr.Change = tagOf(s.ID)+1, s.CreatedAt, uint64(s.CreatedAt.UnixNano())
 		return attr
 	}
-	attr.Change = changeLog.attribute(fileKey{t.location.device, st.Ino}, attr.Ctime, t.outsideWriters.Load(), began)
+	file := fileKey{fs.location.device, st.Ino}
+	attr.Change = changeLog.attribute(file, attr.Ctime, fs.status.outsideWriters.Load(), began)
 	return attr
 }
 
@@ -92,14 +93,14 @@ func (n *node) attr() (Attr, error) {
 	if err := statRealMode(n.fd, &st); err != nil {
 		return Attr{}, err
 	}
-	return n.tree.attrOf(&st, began), nil
+	return n.files.attrOf(&st, began), nil
 }
 
 // GetAttr returns a file's attributes. It also works on a file that is open and has been deleted.
 func (t *Tree) GetAttr(h Handle) (Attr, error) {
 	if h.isSnapshotList() {
-		_, attr := t.snapshotList()
-		return attr, t.checkIssued(h)
+		_, attr := t.served.describeList()
+		return attr, t.served.checkIssued(h)
 	}
 	n, err := t.resolveToRead(h)
 	if isAny(err, unix.ESTALE) && h.inSnapshots() {

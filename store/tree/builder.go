@@ -55,7 +55,7 @@ func NewBuilder(dir string, imply func(name string) error) (*Builder, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Builder{dirs: dirs, imply: imply, writeback: dirs.tree.newWritebackQueue()}
+	b := &Builder{dirs: dirs, imply: imply, writeback: dirs.tree.files.syncer.newWritebackQueue()}
 	if err := b.unlock(nil); err != nil {
 		b.Close()
 		return nil, err
@@ -108,7 +108,7 @@ func (b *Builder) Put(path []string, info snapshot.FileInfo, fill func(*os.File)
 
 // Link gives an earlier file, which is not a directory, another name.
 func (b *Builder) Link(path, target []string) error {
-	dirFD, err := openPath(b.dirs.tree.root.fd, ".")
+	dirFD, err := openPath(b.dirs.tree.files.root.fd, ".")
 	var st unix.Statx_t
 	for _, name := range target[:len(target)-1] {
 		if err != nil {

@@ -73,7 +73,7 @@ func (c *changeTable) changedSince(file fileKey, then statStart) bool {
 	return c.changedAt[file.slot()].Load() > then.sequence
 }
 
-func (n *node) noteChange() { changeLog.note(fileKey{n.tree.location.device, n.ino}) }
+func (n *node) noteChange() { changeLog.note(fileKey{n.files.location.device, n.ino}) }
 
 // attribute returns the change attribute for a stat that started after began. In a volume with outside writers a stamp
 // is never reused, because the table does not see other programs' changes.

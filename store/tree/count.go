@@ -24,6 +24,18 @@ type Usage struct {
 	Bytes, Inodes int64
 }
 
+// meter knows a volume's usage and its limits. Unless a project quota does that, it counts the usage and enforces the
+// limits.
+type meter struct {
+	status   *status
+	location *rootLocation
+	nodes    *nodeTable
+
+	lazyBlockCount bool // [Options.LazyBlockCount].
+	limits         atomic.Pointer[Limits]
+	counter        *counter // Nil if a project quota enforces the limits.
+}
+
 // counter is the running usage count of a tree that enforces its own limits. A nil counter counts nothing.
 type counter struct {
 	bytes        atomic.Int64 // Includes reservations.
@@ -82,11 +94,11 @@ func chargeOf(st *unix.Statx_t) int64 {
 func roundUp(bytes uint64) uint64 { return (bytes + blockBytes - 1) &^ (blockBytes - 1) }
 
 // SetLimits changes the limits at once. A limit below the current usage stops all growth. It does not block.
-func (t *Tree) SetLimits(limits Limits) { t.limits.Store(&limits) }
+func (t *Tree) SetLimits(limits Limits) { t.files.meter.limits.Store(&limits) }
 
 // loadCharge reads how much space the file uses before its first change.
 func (n *node) loadCharge() error {
-	if n.tree.counter == nil || n.chargeLoaded.Load() {
+	if n.files.meter.counter == nil || n.chargeLoaded.Load() {
 		return nil
 	}
 	n.chargeMu.Lock()
@@ -124,15 +136,15 @@ func (n *node) reconcile() {
 	has += estimate
 	n.estimated.Store(estimate > 0)
 	n.reserved.Add(-reserved)
-	n.tree.counter.bytes.Add(has - n.charged.Swap(has) - reserved)
-	n.tree.counter.unreconciled.Add(-reserved)
+	n.files.meter.counter.bytes.Add(has - n.charged.Swap(has) - reserved)
+	n.files.meter.counter.unreconciled.Add(-reserved)
 }
 
-func (t *Tree) reconcileAll() {
-	if t.counter.unreconciled.Load() == 0 {
+func (m *meter) reconcileAll() {
+	if m.counter.unreconciled.Load() == 0 {
 		return
 	}
-	t.eachNode(func(n *node) {
+	m.nodes.each(func(n *node) {
 		if n.reserved.Load() != 0 {
 			n.reconcile()
 		}
@@ -141,11 +153,11 @@ func (t *Tree) reconcileAll() {
 
 // syncEstimated syncs the files whose charge is an estimate. It precedes a refusal, because an estimate also
 // counts overwrites, which take no space.
-func (t *Tree) syncEstimated() {
-	if !t.lazyBlockCount {
+func (m *meter) syncEstimated() {
+	if !m.lazyBlockCount {
 		return
 	}
-	t.eachNode(func(n *node) {
+	m.nodes.each(func(n *node) {
 		if n.estimated.Load() {
 			_ = n.sync(false) // A failure changes the verifier, which tells that file's writer.
 		}
@@ -159,9 +171,9 @@ func (n *node) unchargeLocked() {
 		return
 	}
 	reserved := n.reserved.Load()
-	n.tree.counter.unreconciled.Add(-reserved)
+	n.files.meter.counter.unreconciled.Add(-reserved)
 	if n.unlinked.Load() {
-		n.tree.counter.add(Usage{Bytes: -n.charged.Load() - reserved, Inodes: -1})
+		n.files.meter.counter.add(Usage{Bytes: -n.charged.Load() - reserved, Inodes: -1})
 	}
 }
 
@@ -181,28 +193,28 @@ func addWithinLimit(figure *atomic.Int64, amount, limit int64) bool {
 // reserve reserves the space that writing a range of the file could take. The caller must pass the returned amount to
 // finishWrite.
 func (f *File) reserve(offset, length int64) (int64, error) {
-	t := f.node.tree
-	if t.counter == nil {
+	m := &f.node.files.meter
+	if m.counter == nil {
 		return 0, nil
 	}
 	const maxSpanBytes = 1 << 60 // Keeps the sums from overflowing.
 	start := offset &^ (blockBytes - 1)
 	span := int64(min(roundUp(uint64(offset+length-start)), maxSpanBytes))
-	limit := t.limits.Load().Bytes
-	if addWithinLimit(&t.counter.bytes, span, limit) {
+	limit := m.limits.Load().Bytes
+	if addWithinLimit(&m.counter.bytes, span, limit) {
 		return span, nil
 	}
 	needed, err := f.unallocated(start, span)
 	if err != nil || needed == 0 {
 		return 0, err // Overwriting works even in a volume that is over its size.
 	}
-	if t.reconcileAll(); addWithinLimit(&t.counter.bytes, needed, limit) {
+	if m.reconcileAll(); addWithinLimit(&m.counter.bytes, needed, limit) {
 		return needed, nil
 	}
-	if t.syncEstimated(); addWithinLimit(&t.counter.bytes, needed, limit) {
+	if m.syncEstimated(); addWithinLimit(&m.counter.bytes, needed, limit) {
 		return needed, nil
 	}
-	return 0, t.counter.refuse()
+	return 0, m.counter.refuse()
 }
 
 // unallocated returns the most that a range of whole blocks could add to the file's charge.
@@ -216,7 +228,7 @@ func (f *File) unallocated(start, span int64) (int64, error) {
 	// lseek reports preallocated space as a hole. So limit the holes to the difference between the file's size and its
 	// allocated space.
 	holes := min(inside, size-chargeOf(&st))
-	if holes > 0 && f.node.tree.capabilities.SeekHole {
+	if holes > 0 && f.node.files.capabilities.SeekHole {
 		if hole, err := unix.Seek(f.fd, start, unix.SEEK_HOLE); err == nil {
 			holes = min(holes, max(inside-int64(roundUp(uint64(hole-start))), 0))
 		}
@@ -229,34 +241,34 @@ func (n *node) finishWrite(reserved int64) {
 	if reserved == 0 {
 		return
 	}
-	if n.tree.lazyBlockCount {
+	if n.files.meter.lazyBlockCount {
 		n.writtenBytes.Add(reserved)
 	}
-	n.tree.counter.unreconciled.Add(reserved)
+	n.files.meter.counter.unreconciled.Add(reserved)
 	if n.reserved.Add(reserved) >= reconcileAfterBytes {
 		n.reconcile()
 	}
 }
 
 // requireSpace returns ENOSPC if the volume is full. It precedes each new name, since directories take space too.
-func (t *Tree) requireSpace() error {
-	limit := t.limits.Load().Bytes
-	if t.counter == nil || limit == 0 || t.counter.bytes.Load() < limit {
+func (m *meter) requireSpace() error {
+	limit := m.limits.Load().Bytes
+	if m.counter == nil || limit == 0 || m.counter.bytes.Load() < limit {
 		return nil
 	}
-	t.reconcileAll()
-	if t.syncEstimated(); t.counter.bytes.Load() >= limit {
-		return t.counter.refuse()
+	m.reconcileAll()
+	if m.syncEstimated(); m.counter.bytes.Load() >= limit {
+		return m.counter.refuse()
 	}
 	return nil
 }
 
-func (t *Tree) reserveInode() error {
-	if err := t.requireSpace(); err != nil {
+func (m *meter) reserveInode() error {
+	if err := m.requireSpace(); err != nil {
 		return err
 	}
-	if t.counter != nil && !addWithinLimit(&t.counter.inodes, 1, t.limits.Load().Inodes) {
-		return t.counter.refuse()
+	if m.counter != nil && !addWithinLimit(&m.counter.inodes, 1, m.limits.Load().Inodes) {
+		return m.counter.refuse()
 	}
 	return nil
 }

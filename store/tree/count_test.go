@@ -129,7 +129,7 @@ func TestTheCountIsCorrectedAfterACrash(t *testing.T) {
 	f := newFixture(t)
 	f.put("saved", "data")
 	f.restart()
-	want(t, "exact after a clean stop", f.counter.exact.Load(), true)
+	want(t, "exact after a clean stop", f.files.meter.counter.exact.Load(), true)
 	want(t, "usage", f.usage(), f.measured())
 
 	f.put("unsaved", "data")

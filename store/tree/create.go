@@ -157,7 +157,7 @@ func (t *Tree) Mknod(c Caller, dir Handle, name string, kind Type, major, minor 
 		return Made{}, unix.EINVAL
 	}
 	return t.makeOther(c, dir, name, kind, attrs, func(dirFD int, mode uint32) error {
-		if (kind == BlockDevice || kind == CharDevice) && t.outsideWriters.Load() {
+		if (kind == BlockDevice || kind == CharDevice) && t.files.status.outsideWriters.Load() {
 			return unix.EPERM
 		}
 		return unix.Mknodat(dirFD, name, formatOfType[kind]|mode, int(unix.Mkdev(major, minor)))
@@ -216,7 +216,7 @@ func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call m
 
 	var child *node
 	var made Made
-	changes, err := n.tree.edit(n, n, func() (*node, error) {
+	changes, err := n.files.edit(n, n, func() (*node, error) {
 		var writeFD int
 		var err error
 		if child, writeFD, err = n.addChild(c, name, mode, call); err != nil {
@@ -245,20 +245,20 @@ func (n *node) makeChild(c Caller, name string, kind Type, attrs Changes, call m
 	return child, made, nil
 }
 
-// addChild creates a file in the directory n. It must be called within [Tree.edit].
+// addChild creates a file in the directory n. It must be called within [fileSet.edit].
 func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *node, writeFD int, err error) {
-	t := n.tree
+	fs := n.files
 	if err := n.requireFreeName(c, name); err != nil {
 		return nil, noFD, err
 	}
 	if err := n.beforeNameChange(name, nil); err != nil {
 		return nil, noFD, err
 	}
-	if err := t.reserveInode(); err != nil {
+	if err := fs.meter.reserveInode(); err != nil {
 		return nil, noFD, err
 	}
-	if err := t.runAllocating(c, func() (err error) { writeFD, err = call(mode); return err }); err != nil {
-		t.counter.add(Usage{Inodes: -1})
+	if err := fs.runAllocating(c, func() (err error) { writeFD, err = call(mode); return err }); err != nil {
+		fs.meter.counter.add(Usage{Inodes: -1})
 		return nil, noFD, err
 	}
 	n.afterChange()
@@ -276,10 +276,10 @@ func (n *node) addChild(c Caller, name string, mode uint32, call maker) (child *
 	if child, err = n.childNode(name, fd, &st); err != nil {
 		return nil, noFD, err
 	}
-	for _, v := range t.views {
+	for _, v := range fs.views {
 		v.ignore(child.ino)
 	}
-	t.counter.add(Usage{Bytes: chargeOf(&st)})
+	fs.meter.counter.add(Usage{Bytes: chargeOf(&st)})
 
 	// The mode already lacks the client's umask, so restore the bits that the server's umask removed. Check the owner
 	// first, because another program could have replaced the file.

@@ -21,11 +21,11 @@ func openDirStack(directory string) (*dirStack, error) {
 	if err != nil {
 		return nil, err
 	}
-	fd, err := unix.FcntlInt(uintptr(t.root.fd), unix.F_DUPFD_CLOEXEC, 0)
+	fd, err := unix.FcntlInt(uintptr(t.files.root.fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
-	return &dirStack{tree: t, fd: fd, inodes: []uint64{t.root.ino}}, nil
+	return &dirStack{tree: t, fd: fd, inodes: []uint64{t.files.root.ino}}, nil
 }
 
 func (d *dirStack) close() {
@@ -41,7 +41,7 @@ func (d *dirStack) open(name string, st *unix.Statx_t) (int, error) {
 	if err != nil {
 		return noFD, err
 	}
-	if err = statRealMode(fd, st); err == nil && d.tree.onOtherMount(st) {
+	if err = statRealMode(fd, st); err == nil && d.tree.files.location.onOtherMount(st) {
 		err = fmt.Errorf("%w: unmount %q first", ErrMounted, name)
 	}
 	if err != nil {

@@ -98,7 +98,7 @@ func (n *node) newFile(fd int, mode OpenMode) (*File, error) {
 func (f *File) Close() {
 	closeFD(f.fd)
 	f.fd = noFD
-	if f.mode&Write != 0 && f.node.tree.checkStopped() == nil {
+	if f.mode&Write != 0 && f.node.files.status.checkStopped() == nil {
 		f.node.reconcile()
 		f.node.keepUntilSynced()
 	}
@@ -110,7 +110,7 @@ func (f *File) Handle() Handle { return f.node.handle }
 
 // Attr describes the file.
 func (f *File) Attr() (Attr, error) {
-	if err := f.node.tree.checkStopped(); err != nil {
+	if err := f.node.files.status.checkStopped(); err != nil {
 		return Attr{}, err
 	}
 	return f.node.attr()
@@ -126,7 +126,7 @@ func (f *File) checkAccess(mode OpenMode, offset, length int64) error {
 	case mode == Write && length > math.MaxInt64-offset:
 		return unix.EFBIG
 	}
-	return f.node.tree.checkStopped()
+	return f.node.files.status.checkStopped()
 }
 
 // Read reads into p from offset, and reports whether it reached the end of the file. It does not allocate memory.
@@ -138,7 +138,7 @@ func (f *File) Read(p []byte, offset int64) (n int, eof bool, err error) {
 	for n < len(p) {
 		got, err := retryEINTR(func() (int, error) { return unix.Pread(f.fd, p[n:], offset+int64(n)) })
 		if err != nil {
-			return 0, false, f.node.tree.reportIOError("read a file", err)
+			return 0, false, f.node.files.status.reportIOError("read a file", err)
 		}
 		if got == 0 {
 			return n, true, nil
@@ -152,7 +152,7 @@ func (f *File) Read(p []byte, offset int64) (n int, eof bool, err error) {
 // ReadCached is Read for data in the page cache. It does not block. If the data is not cached, or on any error, it
 // reports false and the caller must use Read.
 func (f *File) ReadCached(p []byte, offset int64) (n int, eof, ok bool) {
-	if !f.node.tree.capabilities.NoWaitRead || f.checkAccess(Read, offset, 0) != nil {
+	if !f.node.files.capabilities.NoWaitRead || f.checkAccess(Read, offset, 0) != nil {
 		return 0, false, false
 	}
 	n, ok = pagecache.Read(f.fd, p, offset)
@@ -194,7 +194,7 @@ const (
 // memory.
 func (f *File) Write(c Caller, p []byte, offset int64, stable Stability) (n int, v Verifier, err error) {
 	// Read both before writing, so that any sync failure from here on invalidates this write.
-	v, failures := f.node.tree.Verifier(), f.node.failedSyncs.Load()
+	v, failures := f.node.files.syncer.currentVerifier(), f.node.failedSyncs.Load()
 	err = f.changeData(c, offset, int64(len(p)), true, func() error {
 		for n < len(p) {
 			wrote, err := retryEINTR(func() (int, error) { return unix.Pwrite(f.fd, p[n:], offset+int64(n)) })
@@ -223,9 +223,9 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 	if err := f.checkAccess(Write, offset, length); err != nil || length == 0 {
 		return err
 	}
-	n, t := f.node, f.node.tree
-	t.changeLock.RLock()
-	defer t.changeLock.RUnlock()
+	n, fs := f.node, f.node.files
+	fs.changeLock.RLock()
+	defer fs.changeLock.RUnlock()
 	if err := n.beforeChange(offset, offset+length); err != nil {
 		return err
 	}
@@ -239,7 +239,7 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 	// Permissions were checked when the file was opened, so the thread need not switch to the caller's identity. It
 	// only drops the capabilities that would let the write bypass a quota or keep a setuid bit.
 	var dropped uint32
-	if t.capabilities.ProjectQuota {
+	if fs.capabilities.ProjectQuota {
 		dropped |= capBypassQuotas
 	}
 	if c.UID != 0 && n.mayBeSetID() {
@@ -250,19 +250,19 @@ func (f *File) changeData(c Caller, offset, length int64, grows bool, call func(
 	if grows {
 		growthBytes = length
 	}
-	err := t.waitForSpace.Retry(run(), growthBytes, run)
+	err := fs.waitForSpace.Retry(run(), growthBytes, run)
 	if !n.unsynced.Load() {
 		n.unsynced.Store(true)
 	}
 	n.noteChange()
 	n.finishWrite(reserved)
-	return t.reportIOError("write a file", err)
+	return fs.status.reportIOError("write a file", err)
 }
 
 // mayBeSetID reports whether the file may have a setuid or setgid bit. It needs a stat only in a volume with outside
 // writers, where another program could have changed the mode.
 func (n *node) mayBeSetID() bool {
 	var st unix.Statx_t
-	return n.setID.Load() ||
-		n.tree.outsideWriters.Load() && (statFields(n.fd, unix.STATX_MODE, &st) != nil || st.Mode&setIDBits != 0)
+	return n.setID.Load() || n.files.status.outsideWriters.Load() &&
+		(statFields(n.fd, unix.STATX_MODE, &st) != nil || st.Mode&setIDBits != 0)
 }

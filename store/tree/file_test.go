@@ -62,7 +62,7 @@ func TestAnOpenFileOutlivesItsName(t *testing.T) {
 		wantErr(t, second(f.Link(root, file.Handle(), f.Root(), "back")), unix.ENOENT)
 		file.Close()
 		wantErr(t, second(f.GetAttr(file.Handle())), unix.ESTALE)
-		want(t, "files in use", len(f.nodes), 1)
+		want(t, "files in use", len(f.files.nodes.byHandle), 1)
 	})
 }
 
@@ -186,11 +186,11 @@ func TestEveryChangeMovesTheChangeAttribute(t *testing.T) {
 		// This kernel's ctime may move by itself, so the table is asked with one that does not.
 		ctime := time.Now().Add(time.Hour)
 		value := func() uint64 {
-			return changeLog.attribute(fileKey{f.location.device, file.node.ino}, ctime, false, changeLog.now())
+			return changeLog.attribute(fileKey{f.files.location.device, file.node.ino}, ctime, false, changeLog.now())
 		}
 		before := value()
 		changeLog.mu.Lock()
-		remembered := changeLog.stamps[fileKey{f.location.device, file.node.ino}.slot()]
+		remembered := changeLog.stamps[fileKey{f.files.location.device, file.node.ino}.slot()]
 		changeLog.mu.Unlock()
 		ok(t, change())
 		changeLog.mu.Lock()

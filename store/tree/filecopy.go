@@ -26,7 +26,7 @@ const (
 // fileCopy is the copy of one file as it was when the snapshot started. For a directory it holds only the metadata. Any
 // other file is created in the staging directory, and the walk later links it under its real names.
 type fileCopy struct {
-	tree      *Tree
+	stamper   *stamper
 	reflink   bool
 	version   snapshot.Version
 	staged    string
@@ -49,11 +49,11 @@ type fileCopy struct {
 // readOriginal reads the metadata of the file that is copied. After a failure it keeps what it had.
 func (c *fileCopy) readOriginal(fd int) error {
 	var m metadata
-	began := c.tree.clock.now()
+	began := c.stamper.clock.now()
 	if err := m.read(fd); err != nil {
 		return err
 	}
-	c.metadata, c.stamp, c.readAt = m, c.tree.stampOf(fd, &m.stat), began
+	c.metadata, c.stamp, c.readAt = m, c.stamper.stampOf(fd, &m.stat), began
 	return nil
 }
 

@@ -127,7 +127,7 @@ func withIndex(o *Options) { o.Capabilities.KernelHandles = false }
 func withEachHandleKind(t *testing.T, test func(t *testing.T, f *fixture)) {
 	t.Run("kernel", func(t *testing.T) {
 		f := newFixture(t)
-		need.That(t, f.index == nil, "open_by_handle_at")
+		need.That(t, f.files.index == nil, "open_by_handle_at")
 		test(t, f)
 	})
 	t.Run("index", func(t *testing.T) { test(t, newFixture(t, withIndex)) })
@@ -138,7 +138,7 @@ func (f *fixture) open() {
 	var err error
 	f.Tree, err = Open(f.options)
 	ok(f.t, err)
-	f.flush = func(int, flushScope) error { return nil }
+	f.files.syncer.flush = func(int, flushScope) error { return nil }
 }
 
 func (f *fixture) restart() {

@@ -1,11 +1,7 @@
 package tree
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
 	"encoding/binary"
-	"hash"
-	"sync"
 
 	"stowage.dev/stowage/store"
 )
@@ -108,70 +104,4 @@ func (h *Handle) size() int {
 		return bodyAt
 	}
 	return h.macAt() + macBytes
-}
-
-// Issued reports whether this tree issued h. The file may have been deleted since, but not its snapshot. It does
-// not block.
-func (t *Tree) Issued(h Handle) bool {
-	if h.kind() == kindRoot {
-		return h == t.root.handle
-	}
-	snapshot := t.snapshot
-	if snapshot == nil && h.inSnapshots() && !h.isSnapshotList() {
-		entry := t.served.withTag(h.tag())
-		if entry == nil {
-			return false
-		}
-		snapshot = &entry.ServedSnapshot
-	}
-	signed := t.signer.sign(h, snapshot)
-	return h.Volume() == t.id && hmac.Equal(signed.bytes[:], h.bytes[:])
-}
-
-// signer computes the MACs of handles. Without them a client could forge a kernel handle, which can open any file on
-// the pool's filesystem.
-type signer struct {
-	states sync.Pool
-}
-
-type signerState struct {
-	mac    hash.Hash
-	handle Handle
-	sum    [sha256.Size]byte
-}
-
-// newSigner derives a key that is tied to one root directory. A restore replaces that directory, and so invalidates
-// every older handle.
-func newSigner(volumeKey, rootIdentity []byte) *signer {
-	derive := hmac.New(sha256.New, volumeKey)
-	derive.Write(rootIdentity)
-	key := derive.Sum(nil)
-	return &signer{states: sync.Pool{New: func() any { return &signerState{mac: hmac.New(sha256.New, key)} }}}
-}
-
-// sign returns h with its MAC filled in. snapshot is the one that holds the file, or nil.
-func (s *signer) sign(h Handle, snapshot *ServedSnapshot) Handle {
-	state := s.states.Get().(*signerState)
-	defer s.states.Put(state)
-	state.handle = h
-	state.mac.Reset()
-	state.mac.Write(state.handle.bytes[:h.macAt()])
-	var tag []byte
-	if snapshot != nil {
-		state.mac.Write(snapshot.ID[:])
-		tag = snapshot.ID[:tagBytes]
-	}
-	copy(h.bytes[h.macAt():], state.mac.Sum(state.sum[:0])[:macBytes])
-	copy(h.bytes[h.macAt():], tag)
-	return h
-}
-
-func (t *Tree) newHandle(kind, kernelType byte, body []byte) Handle {
-	h := RootHandle(t.id)
-	h.bytes[kindAt], h.bytes[typeAt], h.bytes[lengthAt] = kind, kernelType, byte(len(body))
-	copy(h.bytes[bodyAt:], body)
-	if t.snapshot != nil {
-		h.bytes[versionAt] = snapshotHandleVersion
-	}
-	return t.signer.sign(h, t.snapshot)
 }

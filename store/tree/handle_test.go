@@ -17,14 +17,14 @@ import (
 
 // Clients keep handles across upgrades, so this value must never change.
 func TestHandleFormat(t *testing.T) {
-	tree := &Tree{
-		id:     store.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12},
-		signer: newSigner([]byte("0123456789abcdef"), []byte("root")),
+	handles := &issuer{
+		volumeID: store.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12},
+		signer:   newSigner([]byte("0123456789abcdef"), []byte("root")),
 	}
-	h := tree.newHandle(kindKernel, 0x97, []byte("fid456"))
+	h := handles.newHandle(kindKernel, 0x97, []byte("fid456"))
 	want(t, "the handle", hex.EncodeToString(h.Bytes()),
 		"01019706"+"0102030405060708090a0b0c"+"6669643435360000"+"1b961a14484c97b198df95a788fb5837")
-	longest := tree.newHandle(kindKernel, 0x97, make([]byte, 32))
+	longest := handles.newHandle(kindKernel, 0x97, make([]byte, 32))
 	want(t, "the length of Lustre's", len(longest.Bytes()), MaxHandleBytes)
 }
 
@@ -57,7 +57,7 @@ func TestALinkAndARemovalCostNoWalk(t *testing.T) {
 	ok(t, second(f.Link(root, file, f.Root(), "final")))
 	f.remove("temporary")
 	f.wantContent(file, "data")
-	want(t, "walks", f.index.walks, 0)
+	want(t, "walks", f.files.index.walks, 0)
 }
 
 func TestAReusedInodeDoesNotReviveAHandle(t *testing.T) {
@@ -92,7 +92,7 @@ func TestAnotherVolumesHandleIsStale(t *testing.T) {
 		wantErr(t, second(f.get(foreign)), unix.ESTALE)
 		wantErr(t, second(f.GetAttr(other.Root())), unix.ESTALE)
 		wantErr(t, second(f.Link(root, foreign, f.Root(), "stolen")), unix.ESTALE)
-		copy(foreign.bytes[volumeAt:], f.id[:])
+		copy(foreign.bytes[volumeAt:], f.files.issuer.volumeID[:])
 		wantErr(t, second(f.get(foreign)), unix.ESTALE)
 	})
 }
@@ -134,7 +134,7 @@ func FuzzHandle(fuzz *testing.F) {
 		}
 		want(t, "the wire form", h.Bytes(), wire)
 		for _, f := range fixtures {
-			if issued[h] && h.Volume() == f.id {
+			if issued[h] && h.Volume() == f.files.issuer.volumeID {
 				ok(t, second(f.GetAttr(h)))
 			} else {
 				wantErr(t, second(f.GetAttr(h)), unix.ESTALE)
@@ -249,7 +249,7 @@ func TestWhatIsMovedOutIsStale(t *testing.T) {
 func TestHandlesOutliveARenameOfTheRoot(t *testing.T) {
 	withEachHandleKind(t, func(t *testing.T, f *fixture) {
 		dir, file := f.mkdir(root, "dir", 0o755), f.put("dir/file", "data")
-		ok(t, f.syncClosedDirty())
+		ok(t, f.files.nodes.syncClosedDirty())
 		ok(t, os.Rename(f.options.Directory, f.options.Directory+".moved"))
 		f.wantContent(file, "data")
 		ok(t, second(f.GetAttr(dir)))

@@ -189,7 +189,7 @@ func (m *historyModel) changeFromOutside() {
 func (m *historyModel) reopen() {
 	m.open()
 	if m.clock != nil {
-		m.Tree.clock = m.clock
+		m.Tree.files.stamper.clock = m.clock
 	}
 }
 
@@ -245,7 +245,8 @@ func (m *historyModel) start(progress func(int64)) (*Snapshot, string) {
 		latest := m.snapshots[count-1]
 		history.Previous = pick(m, latest, latest, latest, pick(m, m.snapshots...)).Stored
 	}
-	s, err := m.StartSnapshot(dir, CopyOptions{History: history, Progress: progress, Reflink: m.capabilities.Reflink})
+	options := CopyOptions{History: history, Progress: progress, Reflink: m.files.capabilities.Reflink}
+	s, err := m.StartSnapshot(dir, options)
 	ok(m.t, err)
 	return s, dir
 }
@@ -277,7 +278,7 @@ func (m *historyModel) restore(from modelSnapshot) {
 	source, err := openForWalk(from.Dir())
 	ok(m.t, err)
 	defer source.Close()
-	source.flush = m.flush
+	source.files.syncer.flush = m.files.syncer.flush
 	s, err := source.StartSnapshot(dir, CopyOptions{})
 	ok(m.t, err)
 	ok(m.t, second(s.Finish(m.t.Context())))
@@ -345,7 +346,7 @@ func TestNoChangeToAFileVolumeIsMissed(t *testing.T) {
 			defer func() { ok(t, m.Close()) }()
 			if seed%6 != 5 {
 				m.clock = newSecondsClock()
-				m.Tree.clock = m.clock
+				m.Tree.files.stamper.clock = m.clock
 			}
 			for range 30 {
 				m.changeAsClient()

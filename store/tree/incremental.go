@@ -37,8 +37,8 @@ type recorder struct {
 func (s *copier) beginIndex() (err error) {
 	if history := s.options.History; history != nil {
 		s.index.Epoch = history.Epoch
-		if s.index.Source, err = s.tree.source(); err == nil {
-			s.previous = s.tree.followPrevious(*history, s.index.Source)
+		if s.index.Source, err = s.files.source(); err == nil {
+			s.previous = followPrevious(*history, s.index.Source, &s.files.stamper)
 		}
 	}
 	return err
@@ -70,7 +70,7 @@ func (s *copier) recordFile(name string, c *fileCopy) {
 	}
 	s.add(snapshot.FileNode{
 		Name: name, Version: c.version, Stamp: c.stamp, Links: max(0, int(c.stat.Nlink)-1),
-		CtimeTrusted: !c.unstable && s.tree.canTrustCtime(&c.stat, s.fixedAt),
+		CtimeTrusted: !c.unstable && s.files.stamper.canTrustCtime(&c.stat, s.fixedAt),
 	})
 }
 
@@ -81,7 +81,7 @@ func (s *copier) count(dirFD int, name string, original *unix.Statx_t) error {
 		return err
 	}
 	used := chargeOf(&st)
-	if s.tree.lazyBlockCount { // The copy has not been flushed yet.
+	if s.files.meter.lazyBlockCount { // The copy has not been flushed yet.
 		used = max(used, chargeOf(original))
 	}
 	s.usage.Bytes += used
@@ -198,13 +198,13 @@ func (e *estimator) add(fd int) error {
 // changed files, all of its directories, and its index. It reads no data, so it misses a change that only a
 // comparison shows. A file that a client changes between the snapshot's point in time and its walk is copied too.
 func (t *Tree) EstimateSnapshot(ctx context.Context, history History) (Usage, error) {
-	source, err := t.source()
+	source, err := t.files.source()
 	if err != nil {
 		return Usage{}, err
 	}
-	e := &estimator{previous: t.followPrevious(history, source), seen: numberSet{}}
+	e := &estimator{previous: followPrevious(history, source, &t.files.stamper), seen: numberSet{}}
 	defer e.previous.close()
-	if err := t.walkWith(ctx, e); err != nil {
+	if err := t.files.walkWith(ctx, e); err != nil {
 		return Usage{}, err
 	}
 	const headerBytes = 128

@@ -29,7 +29,7 @@ func (f *fixture) next(t *testing.T, previous *Stored, options CopyOptions) (*St
 
 func (f *fixture) useSeconds() *secondsClock {
 	clock := newSecondsClock()
-	f.clock = clock
+	f.files.stamper.clock = clock
 	return clock
 }
 

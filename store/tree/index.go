@@ -11,9 +11,11 @@ import (
 
 // index is the inode index, which replaces open_by_handle_at where that call is not available. It maps each inode that
 // has been given a handle to one of its names. The entries are only hints: the file that an entry leads to is always
-// checked against the handle. A tree with kernel handles has a nil index, which ignores updates.
+// checked against the handle. A [fileSet] with kernel handles has a nil index, which ignores updates.
 type index struct {
-	tree *Tree
+	location *rootLocation
+	issuer   *issuer
+	status   *status
 
 	// Renames hold moves for reading. A rebuild holds it for writing, so that no file can move past its walk.
 	moves sync.RWMutex
@@ -31,7 +33,9 @@ type indexEntry struct {
 	walks  uint32 // The value of index.walks when the entry was added.
 }
 
-func newIndex(t *Tree) *index { return &index{tree: t, names: map[uint64]indexEntry{}} }
+func newIndex(location *rootLocation, issuer *issuer, status *status) *index {
+	return &index{location: location, issuer: issuer, status: status, names: map[uint64]indexEntry{}}
+}
 
 func (x *index) put(ino, parent uint64, name string) {
 	if x == nil {
@@ -89,7 +93,7 @@ func (x *index) follow(h Handle, st *unix.Statx_t) (int, error) {
 	if err != nil {
 		return noFD, err
 	}
-	found, err := x.tree.identify(fd, st)
+	found, err := x.issuer.identify(fd, st)
 	switch {
 	case err == nil && found == h:
 		return fd, nil
@@ -109,7 +113,7 @@ func (x *index) rebuild() error {
 	x.walks++
 	x.mu.Unlock()
 
-	pending := []uint64{x.tree.root.ino}
+	pending := []uint64{x.location.ino}
 	above, last := noFD, "" // The directory just scanned, and the name in it that is on top of pending.
 	defer func() { closeFD(above) }()
 	for len(pending) > 0 {
@@ -118,8 +122,8 @@ func (x *index) rebuild() error {
 		var fd int
 		var err error
 		switch {
-		case ino == x.tree.root.ino:
-			fd, err = openPathAsServer(x.tree.root.fd, ".")
+		case ino == x.location.ino:
+			fd, err = openPathAsServer(x.location.fd, ".")
 		case last != "":
 			fd, err = openPathAsServer(above, last) // This takes one step at any depth.
 		default:
@@ -147,11 +151,11 @@ func (x *index) scan(fd int, ino uint64, subdirectory func(ino uint64, name stri
 	defer closeFD(listing)
 	var st unix.Statx_t
 	for entry, err := range dirents(listing) {
-		if err := cmp.Or(err, x.tree.checkStopped()); err != nil {
+		if err := cmp.Or(err, x.status.checkStopped()); err != nil {
 			return err
 		}
 		switch err := withOwnersRights(fd, func() error { return statAt(fd, entry.name, &st) }); {
-		case isAny(err, unix.ENOENT), err == nil && x.tree.onOtherMount(&st):
+		case isAny(err, unix.ENOENT), err == nil && x.location.onOtherMount(&st):
 			continue
 		case err != nil:
 			return err

@@ -35,7 +35,7 @@ func (x *index) openInode(ino uint64) (int, error) {
 		return noFD, err
 	}
 	fd, err := x.openRoute(r)
-	if err == nil || r.start.ino == x.tree.root.ino {
+	if err == nil || r.start.ino == x.location.ino {
 		return fd, err
 	}
 	// Another program may have moved or deleted the cursor's directory.
@@ -63,8 +63,8 @@ func (x *index) route(ino uint64, useCursors bool) (route, error) {
 	r := route{dir: entry.parent}
 	for ; known && len(r.names) < len(x.names); entry, known = x.names[entry.parent] { // Stale entries can loop.
 		r.names = append(r.names, entry.name)
-		if entry.parent == x.tree.root.ino {
-			return r.from(cursor{x.tree.root.ino, x.tree.root.fd}, 0)
+		if entry.parent == x.location.ino {
+			return r.from(cursor{x.location.ino, x.location.fd}, 0)
 		}
 		if meeting, found := search.step(x.names, entry.parent, len(r.names)); found {
 			r.names = r.names[:meeting.down]
@@ -144,11 +144,11 @@ func (x *index) openRoute(r route) (int, error) {
 		closeFD(dirFD)
 		dirFD = next
 	}
-	fromCursor := r.start.ino != x.tree.root.ino
+	fromCursor := r.start.ino != x.location.ino
 	if fromCursor {
 		// Unlike a descent from the root, this route can end anywhere if directories have been moved.
 		var st unix.Statx_t
-		if stat(dirFD, &st) != nil || st.Ino != r.dir || x.tree.confineDirectory(dirFD) != nil {
+		if stat(dirFD, &st) != nil || st.Ino != r.dir || x.location.confineDirectory(dirFD) != nil {
 			return noFD, unix.ENOENT
 		}
 	}

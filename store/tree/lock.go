@@ -83,7 +83,7 @@ func (l *Locker) Unlock(offset, length uint64) error {
 }
 
 func (l *Locker) call(command int, flock *unix.Flock_t) error {
-	if err := l.node.tree.checkStopped(); err != nil {
+	if err := l.node.files.status.checkStopped(); err != nil {
 		return err
 	}
 	_, err := retryEINTR(func() (int, error) { return 0, unix.FcntlFlock(uintptr(l.fd), command, flock) })

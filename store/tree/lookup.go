@@ -35,7 +35,7 @@ func (t *Tree) resolveFor(dir Handle, name string) (*node, error) {
 		n.release()
 		return nil, err
 	}
-	if n.leadsToSnapshots(name) {
+	if t.served.isNamedBy(n, name) {
 		n.release()
 		return nil, unix.EROFS
 	}
@@ -52,25 +52,25 @@ func (n *node) search(c Caller, name string) (fd int, err error) {
 }
 
 // describe returns the handle and attributes of an O_PATH descriptor, and closes it.
-func (t *Tree) describe(fd int) (Handle, Attr, error) {
+func (fs *fileSet) describe(fd int) (Handle, Attr, error) {
 	defer closeFD(fd)
 	began := changeLog.now()
 	var st unix.Statx_t
-	h, err := t.identify(fd, &st)
+	h, err := fs.issuer.identify(fd, &st)
 	if err != nil {
 		return Handle{}, Attr{}, err
 	}
-	return h, t.attrOf(&st, began), nil
+	return h, fs.attrOf(&st, began), nil
 }
 
 // describeChild is describe for a name in the directory n.
 func (n *node) describeChild(name string, fd int) (Handle, Attr, error) {
-	h, attr, err := n.tree.describe(fd)
+	h, attr, err := n.files.describe(fd)
 	switch {
 	case isAny(err, unix.ESTALE), err == nil && attr.Links == 0:
 		return Handle{}, Attr{}, unix.ENOENT // The file was removed just now.
 	case err == nil:
-		n.tree.index.put(attr.FileID, n.ino, name)
+		n.files.index.put(attr.FileID, n.ino, name)
 	}
 	return h, attr, err
 }
@@ -78,7 +78,7 @@ func (n *node) describeChild(name string, fd int) (Handle, Attr, error) {
 // Lookup finds a name in a directory. A mount point gives EACCES.
 func (t *Tree) Lookup(c Caller, dir Handle, name string) (Handle, Attr, error) {
 	if dir.isSnapshotList() {
-		return t.lookupSnapshot(dir, name)
+		return t.served.lookup(dir, name)
 	}
 	parent, err := asDirectory(t.resolveToRead(dir))
 	if err != nil {
@@ -90,11 +90,11 @@ func (t *Tree) Lookup(c Caller, dir Handle, name string) (Handle, Attr, error) {
 	}
 	fd, err := parent.search(c, name)
 	switch {
-	case (err == nil || isAny(err, unix.ENOENT)) && parent.leadsToSnapshots(name):
+	case (err == nil || isAny(err, unix.ENOENT)) && t.served.isNamedBy(parent, name):
 		if err == nil {
 			closeFD(fd)
 		}
-		h, attr := t.snapshotList()
+		h, attr := t.served.describeList()
 		return h, attr, nil
 	case err != nil:
 		return Handle{}, Attr{}, err
@@ -109,17 +109,17 @@ func (t *Tree) Lookup(c Caller, dir Handle, name string) (Handle, Attr, error) {
 func (t *Tree) Parent(c Caller, dir Handle) (Handle, Attr, error) {
 	if dir.isSnapshotList() {
 		attr, err := t.GetAttr(t.Root())
-		return t.Root(), attr, cmp.Or(t.checkIssued(dir), err)
+		return t.Root(), attr, cmp.Or(t.served.checkIssued(dir), err)
 	}
 	n, err := asDirectory(t.resolveToRead(dir))
 	if err != nil {
 		return Handle{}, Attr{}, err
 	}
 	defer n.release()
-	if n == t.root {
+	if n == t.files.root {
 		return Handle{}, Attr{}, unix.ENOENT
-	} else if n == n.tree.root {
-		h, attr := t.snapshotList()
+	} else if n == n.files.root {
+		h, attr := t.served.describeList()
 		return h, attr, nil
 	}
 	fd, err := n.search(c, "..")
@@ -127,11 +127,11 @@ func (t *Tree) Parent(c Caller, dir Handle) (Handle, Attr, error) {
 		return Handle{}, Attr{}, err
 	}
 	// The directory may have been moved out of the volume since it was resolved.
-	if err := n.tree.confineDirectory(fd); err != nil {
+	if err := n.files.location.confineDirectory(fd); err != nil {
 		closeFD(fd)
 		return Handle{}, Attr{}, err
 	}
-	return n.tree.describe(fd)
+	return n.files.describe(fd)
 }
 
 // Readlink returns a symlink's target. Any other kind of file gives EINVAL.

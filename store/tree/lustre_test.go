@@ -16,7 +16,7 @@ func newLustreFixture(t *testing.T, limits Limits) (*fixture, *fakelustre.Client
 	client := fakelustre.MountClient(t)
 	f := openFixture(t, client.Dir, withIndex, func(o *Options) { o.Limits, o.LazyBlockCount = limits, true })
 	t.Cleanup(func() { ok(t, f.Close()) })
-	f.flush = flushDescriptor
+	f.files.syncer.flush = flushDescriptor
 	return f, client
 }
 
@@ -91,7 +91,7 @@ func TestACopyFailsIfOneOfItsOwnWritesIsLost(t *testing.T) {
 	}
 	for _, lost := range []int{1, files} {
 		checked := 0
-		f.flush = func(_ int, scope flushScope) error {
+		f.files.syncer.flush = func(_ int, scope flushScope) error {
 			if scope == awaitWriteback {
 				if checked++; checked == lost {
 					return unix.EDQUOT

@@ -82,18 +82,18 @@ func (m *usageScan) leave(*walkedDir) error    { return nil }
 // ScanUsage walks the volume while it is in use, corrects the count, and returns it.
 func (t *Tree) ScanUsage(ctx context.Context) (Usage, error) {
 	m := &usageScan{seen: numberSet{}}
-	atStart := func() {}
+	counter, atStart := t.files.meter.counter, func() {}
 	var counted Usage
-	if t.counter != nil {
-		t.counter.measuring.Lock()
-		defer t.counter.measuring.Unlock()
-		t.counter.refused.Store(false)
+	if counter != nil {
+		counter.measuring.Lock()
+		defer counter.measuring.Unlock()
+		counter.refused.Store(false)
 		atStart = func() {
-			counted = t.countOfNamedFiles()
-			t.eachNode(m.addEstimate)
+			counted = t.files.meter.countOfNamedFiles()
+			t.files.nodes.each(m.addEstimate)
 		}
 	}
-	v := t.openView(m, atStart)
+	v := t.files.openView(m, atStart)
 	err := v.walk(ctx)
 	v.close()
 	if err == nil {
@@ -102,24 +102,24 @@ func (t *Tree) ScanUsage(ctx context.Context) (Usage, error) {
 	if err != nil {
 		return Usage{}, fmt.Errorf("measure the used space: %w", err)
 	}
-	if t.counter == nil {
+	if counter == nil {
 		return m.usage, nil
 	}
 	// Apply only the difference, because the count already includes the changes made since the view was opened.
-	t.counter.add(Usage{Bytes: m.usage.Bytes - counted.Bytes, Inodes: m.usage.Inodes - counted.Inodes})
-	t.counter.exact.Store(true)
+	counter.add(Usage{Bytes: m.usage.Bytes - counted.Bytes, Inodes: m.usage.Inodes - counted.Inodes})
+	counter.exact.Store(true)
 	return t.Usage()
 }
 
 // countOfNamedFiles returns the count without the deleted files that are still open, which a walk can't find. The
 // caller holds changeLock for writing.
-func (t *Tree) countOfNamedFiles() Usage {
+func (m *meter) countOfNamedFiles() Usage {
 	// Reconciling also picks up what other programs wrote to open files, which would otherwise be counted twice.
-	t.eachNode((*node).reconcile)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	usage := t.counter.load()
-	for _, n := range t.nodes {
+	m.nodes.each((*node).reconcile)
+	m.nodes.mu.Lock()
+	defer m.nodes.mu.Unlock()
+	usage := m.counter.load()
+	for _, n := range m.nodes.byHandle {
 		if n.unlinked.Load() {
 			usage.Bytes -= n.charged.Load()
 			usage.Inodes--
@@ -129,26 +129,27 @@ func (t *Tree) countOfNamedFiles() Usage {
 }
 
 // countMayBeWrong reports whether the volume should be measured at the short interval.
-func (t *Tree) countMayBeWrong() bool {
+func (m *meter) countMayBeWrong() bool {
 	// On ZFS the block count lags even after a sync.
-	return t.outsideWriters.Load() || t.lazyBlockCount || !t.counter.exact.Load() || t.counter.refused.Load()
+	return m.status.outsideWriters.Load() || m.lazyBlockCount || !m.counter.exact.Load() || m.counter.refused.Load()
 }
 
 // usageScanLoop corrects the count after a crash, and keeps it up to date with what other programs write.
 func (t *Tree) usageScanLoop(ctx context.Context) {
+	meter, status := &t.files.meter, &t.files.status
 	last, rest := time.Now(), time.Duration(0)
 	measure := func() {
 		began := time.Now()
-		if _, err := t.ScanUsage(ctx); err != nil && ctx.Err() == nil && t.checkStopped() == nil {
-			t.reportFault(err)
+		if _, err := t.ScanUsage(ctx); err != nil && ctx.Err() == nil && status.checkStopped() == nil {
+			status.reportFault(err)
 		}
 		last, rest = time.Now(), time.Since(began)*measureIdleFactor
 	}
-	if t.countMayBeWrong() {
+	if meter.countMayBeWrong() {
 		measure()
 	}
 	every(ctx, shortMeasureInterval, func() {
-		if since := time.Since(last); since >= rest && (t.countMayBeWrong() || since >= longMeasureInterval) {
+		if since := time.Since(last); since >= rest && (meter.countMayBeWrong() || since >= longMeasureInterval) {
 			measure()
 		}
 	})

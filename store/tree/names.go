@@ -15,11 +15,11 @@ type DirChange struct {
 
 // edit calls do to change the entries of one or two directories, and returns once the change is durable. If do returns
 // a node, edit syncs that too.
-func (t *Tree) edit(from, to *node, do func() (*node, error)) (changes [2]DirChange, err error) {
+func (fs *fileSet) edit(from, to *node, do func() (*node, error)) (changes [2]DirChange, err error) {
 	fromFailures, toFailures := from.failedSyncs.Load(), to.failedSyncs.Load()
-	touched, err := t.editLocked([2]*node{from, to}, &changes, do)
+	touched, err := fs.editLocked([2]*node{from, to}, &changes, do)
 	if err != nil {
-		return changes, t.reportIOError("change a directory", err)
+		return changes, fs.status.reportIOError("change a directory", err)
 	}
 	// Symlinks and special files can't be opened for a sync. Syncing their directory makes their creation durable.
 	if touched != nil && touched.canOpen() {
@@ -34,9 +34,9 @@ func (t *Tree) edit(from, to *node, do func() (*node, error)) (changes [2]DirCha
 	return changes, err
 }
 
-func (t *Tree) editLocked(dirs [2]*node, changes *[2]DirChange, do func() (*node, error)) (*node, error) {
-	t.changeLock.RLock()
-	defer t.changeLock.RUnlock()
+func (fs *fileSet) editLocked(dirs [2]*node, changes *[2]DirChange, do func() (*node, error)) (*node, error) {
+	fs.changeLock.RLock()
+	defer fs.changeLock.RUnlock()
 	first, second := dirs[0], dirs[1]
 	if first.ino > second.ino {
 		first, second = second, first
@@ -54,7 +54,7 @@ func (t *Tree) editLocked(dirs [2]*node, changes *[2]DirChange, do func() (*node
 		if err != nil {
 			return nil, err
 		}
-		changes[i] = DirChange{Before: attr.Change, Atomic: !t.outsideWriters.Load()}
+		changes[i] = DirChange{Before: attr.Change, Atomic: !fs.status.outsideWriters.Load()}
 	}
 	touched, err := do()
 	if err != nil {
@@ -80,13 +80,13 @@ func (n *node) occupant(name string) (*node, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return n.tree.identifyNode(fd, new(unix.Statx_t))
+	return n.files.identifyNode(fd, new(unix.Statx_t))
 }
 
 // beforeNameChange must be called before an entry of the directory n is created, removed or replaced. occupant is the
 // file that has the name now, or nil.
 func (n *node) beforeNameChange(name string, occupant *node) error {
-	for _, v := range n.tree.views {
+	for _, v := range n.files.views {
 		v.preserveName(n, name, occupant)
 	}
 	return n.beforeChange(0, 0)
@@ -98,7 +98,7 @@ func (n *node) afterUnlink() {
 	var st unix.Statx_t
 	if err := stat(n.fd, &st); isAny(err, unix.ESTALE) || err == nil && st.Nlink == 0 {
 		n.unlinked.Store(true)
-		n.tree.index.forget(n.ino)
+		n.files.index.forget(n.ino)
 		n.dropClosedDirty()
 	}
 }
@@ -121,20 +121,20 @@ func (t *Tree) Link(c Caller, file, dir Handle, name string) (DirChange, error) 
 	if n.kind == Directory {
 		return DirChange{}, unix.EISDIR
 	}
-	changes, err := t.edit(parent, parent, func() (*node, error) {
-		if err := cmp.Or(parent.requireFreeName(c, name), t.requireSpace()); err != nil {
+	changes, err := t.files.edit(parent, parent, func() (*node, error) {
+		if err := cmp.Or(parent.requireFreeName(c, name), t.files.meter.requireSpace()); err != nil {
 			return nil, err
 		}
 		if err := cmp.Or(parent.beforeNameChange(name, nil), n.beforeChange(0, 0)); err != nil {
 			return nil, err
 		}
-		err := t.runAllocating(c, func() error {
+		err := t.files.runAllocating(c, func() error {
 			return unix.Linkat(unix.AT_FDCWD, procPath(n.fd), parent.fd, name, unix.AT_SYMLINK_FOLLOW)
 		})
 		if err != nil {
 			return nil, err
 		}
-		t.index.put(n.ino, parent.ino, name)
+		t.files.index.put(n.ino, parent.ino, name)
 		n.afterChange()
 		parent.afterChange()
 		return nil, nil
@@ -178,7 +178,7 @@ func (t *Tree) Remove(c Caller, dir Handle, name string, what Removal) (DirChang
 	defer parent.release()
 	var victim *node
 	defer func() { victim.release() }() // Freeing a large file is slow, so do it outside the locks.
-	changes, err := t.edit(parent, parent, func() (*node, error) {
+	changes, err := t.files.edit(parent, parent, func() (*node, error) {
 		if victim, err = parent.occupant(name); err != nil {
 			return nil, err
 		}
@@ -231,8 +231,8 @@ func (t *Tree) Rename(
 	defer target.release()
 	var moved, victim *node
 	defer func() { moved.release(); victim.release() }()
-	changes, err := t.edit(source, target, func() (*node, error) {
-		defer t.index.blockRebuild()()
+	changes, err := t.files.edit(source, target, func() (*node, error) {
+		defer t.files.index.blockRebuild()()
 		if moved, err = source.occupant(fromName); err != nil {
 			return nil, err
 		}
@@ -240,7 +240,9 @@ func (t *Tree) Rename(
 			return nil, err
 		}
 		rename := func() error {
-			return t.runAllocating(c, func() error { return unix.Renameat(source.fd, fromName, target.fd, toName) })
+			return t.files.runAllocating(c, func() error {
+				return unix.Renameat(source.fd, fromName, target.fd, toName)
+			})
 		}
 		if moved != nil && moved == victim {
 			return nil, rename() // Both names are links to one file, so both stay.
@@ -253,7 +255,7 @@ func (t *Tree) Rename(
 			return nil, err
 		}
 		if moved != nil {
-			t.index.put(moved.ino, target.ino, toName)
+			t.files.index.put(moved.ino, target.ino, toName)
 			moved.noteChange()
 		}
 		source.afterChange()

@@ -27,7 +27,7 @@ type pageTable struct {
 }
 
 type pageKey struct {
-	tree   *Tree
+	files  *fileSet
 	dir    Handle
 	cookie uint64
 	detail bool // The entries have handles and attributes.
@@ -66,14 +66,14 @@ func (p *page) replay(emit func(*Entry) bool) bool {
 func (k *pageTable) find(key pageKey, dir *node) (cached, fresh *page) {
 	now := changeLog.now()
 	var st unix.Statx_t
-	if dir.tree.outsideWriters.Load() || stat(dir.fd, &st) != nil {
+	if dir.files.status.outsideWriters.Load() || stat(dir.fd, &st) != nil {
 		return nil, nil
 	}
 	k.mu.Lock()
 	cached, full := k.pages[key], k.entries >= maxCachedEntries
 	k.mu.Unlock()
 	changed := func(ino uint64) bool {
-		return changeLog.changedSince(fileKey{dir.tree.location.device, ino}, cached.began)
+		return changeLog.changedSince(fileKey{dir.files.location.device, ino}, cached.began)
 	}
 	switch {
 	case cached != nil && cached.dirCtime == st.Ctime && !changed(dir.ino) &&

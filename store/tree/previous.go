@@ -46,11 +46,17 @@ func (systemClock) times(st *unix.Statx_t) (ctime, mtime time.Time) {
 	return timeOf(st.Ctime), timeOf(st.Mtime)
 }
 
+// stamper tells from a file's timestamps whether the file has changed.
+type stamper struct {
+	clock  fileClock
+	status *status
+}
+
 // stampOf returns a hash of a file's inode number, generation and ctime. The other fields in it are a second line of
 // defence, since a change of any of them should change the ctime too.
-func (t *Tree) stampOf(fd int, st *unix.Statx_t) uint64 {
+func (s *stamper) stampOf(fd int, st *unix.Statx_t) uint64 {
 	identity := inodeBody(fd, st)
-	ctime, mtime := t.clock.times(st)
+	ctime, mtime := s.clock.times(st)
 	fields := append(make([]byte, 0, 128), identity[:]...)
 	for _, field := range [...]uint64{
 		uint64(ctime.Unix()), uint64(ctime.Nanosecond()), uint64(mtime.Unix()), uint64(mtime.Nanosecond()),
@@ -63,10 +69,10 @@ func (t *Tree) stampOf(fd int, st *unix.Statx_t) uint64 {
 }
 
 // canTrustCtime reports whether every change of a file from this moment on must give it another ctime than that in st.
-func (t *Tree) canTrustCtime(st *unix.Statx_t, moment time.Time) bool {
-	ctime, _ := t.clock.times(st)
+func (s *stamper) canTrustCtime(st *unix.Statx_t, moment time.Time) bool {
+	ctime, _ := s.clock.times(st)
 	margin := fineTick
-	if t.outsideWriters.Load() {
+	if s.status.outsideWriters.Load() {
 		margin = outsideMargin
 	} else if ctime.Nanosecond() == 0 {
 		margin = coarseTick
@@ -75,13 +81,13 @@ func (t *Tree) canTrustCtime(st *unix.Statx_t, moment time.Time) bool {
 }
 
 // source identifies the root directory, which a restore or a move replaces.
-func (t *Tree) source() (snapshot.Version, error) {
+func (fs *fileSet) source() (snapshot.Version, error) {
 	var st unix.Statx_t
-	if err := stat(t.root.fd, &st); err != nil {
+	if err := stat(fs.root.fd, &st); err != nil {
 		return snapshot.Version{}, err
 	}
-	identity := inodeBody(t.root.fd, &st)
-	digest := sha256.Sum256(append(identity[:], t.id[:]...))
+	identity := inodeBody(fs.root.fd, &st)
+	digest := sha256.Sum256(append(identity[:], fs.issuer.volumeID[:]...))
 	return snapshot.Version(digest[:]), nil
 }
 
@@ -89,7 +95,7 @@ func (t *Tree) source() (snapshot.Version, error) {
 // Whatever it can't read there counts as changed, so a new snapshot does not fail because an old one is damaged. A nil
 // previousWalk finds nothing.
 type previousWalk struct {
-	tree       *Tree
+	stamper    *stamper
 	index      *snapshot.FileIndex
 	sameSource bool // The stamps describe this volume's inodes.
 	sameEpoch  bool
@@ -99,7 +105,7 @@ type previousWalk struct {
 	claimed map[snapshot.Version]bool // The files with several names that have been matched.
 }
 
-func (t *Tree) followPrevious(history History, source snapshot.Version) *previousWalk {
+func followPrevious(history History, source snapshot.Version, stamper *stamper) *previousWalk {
 	if history.Previous == nil {
 		return nil
 	}
@@ -109,7 +115,7 @@ func (t *Tree) followPrevious(history History, source snapshot.Version) *previou
 	}
 	index := history.Previous.index
 	return &previousWalk{
-		tree: t, index: index, dirs: dirs, claimed: map[snapshot.Version]bool{},
+		stamper: stamper, index: index, dirs: dirs, claimed: map[snapshot.Version]bool{},
 		sameSource: index.Source == source, sameEpoch: index.Epoch == history.Epoch,
 	}
 }
@@ -158,7 +164,7 @@ func (p *previousWalk) candidate(name string, fd int) *match {
 	if statRealMode(fd, &m.live) != nil || m.live.Nlink == 0 {
 		return nil
 	}
-	if m.stamp = p.tree.stampOf(fd, &m.live); p.sameSource && m.stamp != old.Stamp {
+	if m.stamp = p.stamper.stampOf(fd, &m.live); p.sameSource && m.stamp != old.Stamp {
 		return nil
 	}
 	var err error
@@ -197,7 +203,7 @@ func (p *previousWalk) compare(ctx context.Context, m *match, liveFD int) bool {
 		return false
 	}
 	var after unix.Statx_t
-	return statRealMode(liveFD, &after) == nil && p.tree.stampOf(liveFD, &after) == m.stamp
+	return statRealMode(liveFD, &after) == nil && p.stamper.stampOf(liveFD, &after) == m.stamp
 }
 
 func (p *previousWalk) sameData(ctx context.Context, liveFD, storedFD int, sizeBytes int64) bool {

@@ -32,13 +32,13 @@ func (f *File) SeekContent(offset int64, hole bool) (found int64, eof bool, err 
 
 // Allocate preallocates a range, and extends the file if the range ends beyond it.
 func (f *File) Allocate(c Caller, offset, length int64) error {
-	return f.fallocate(c, f.node.tree.capabilities.Allocate, 0, offset, length)
+	return f.fallocate(c, f.node.files.capabilities.Allocate, 0, offset, length)
 }
 
 // Deallocate punches a hole. The file's size does not change.
 func (f *File) Deallocate(c Caller, offset, length int64) error {
 	const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
-	return f.fallocate(c, f.node.tree.capabilities.PunchHole, mode, offset, length)
+	return f.fallocate(c, f.node.files.capabilities.PunchHole, mode, offset, length)
 }
 
 func (f *File) fallocate(c Caller, supported bool, mode uint32, offset, length int64) error {
@@ -84,7 +84,7 @@ func (f *File) sourceLength(src *File, srcOffset, offset, length int64) (int64, 
 // the rest of src. A range that passes src's end, or overlaps its copy, gives EINVAL. Between two
 // filesystems it may give EXDEV.
 func (f *File) CopyFrom(c Caller, src *File, srcOffset, offset, length int64) (n int64, v Verifier, err error) {
-	v = f.node.tree.Verifier()
+	v = f.node.files.syncer.currentVerifier()
 	if length, err = f.sourceLength(src, srcOffset, offset, length); err != nil {
 		return 0, v, err
 	}
@@ -102,7 +102,7 @@ func (f *File) CopyFrom(c Caller, src *File, srcOffset, offset, length int64) (n
 // CloneFrom makes the range at offset share src's blocks. Its rules are those of CopyFrom, and the range
 // must be whole blocks unless it ends with src. Shared blocks count in full for each file.
 func (f *File) CloneFrom(c Caller, src *File, srcOffset, offset, length int64) error {
-	if !f.node.tree.capabilities.Reflink {
+	if !f.node.files.capabilities.Reflink {
 		return unix.EOPNOTSUPP
 	}
 	length, err := f.sourceLength(src, srcOffset, offset, length)

@@ -38,7 +38,7 @@ type Entry struct {
 // Cookies are the filesystem's own offsets. They stay valid across changes and restarts, and need no verifier.
 func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit func(*Entry) bool) (eof bool, err error) {
 	if dir.isSnapshotList() {
-		return t.listSnapshots(dir, cookie, detail, emit)
+		return t.served.list(dir, cookie, detail, emit)
 	}
 	n, err := asDirectory(t.resolveToRead(dir))
 	if err != nil {
@@ -65,7 +65,7 @@ func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit fu
 		return false, ErrBadCookie
 	}
 
-	key := pageKey{t, dir, cookie, detail}
+	key := pageKey{t.files, dir, cookie, detail}
 	var cached, fresh *page
 	if searchErr == nil {
 		cached, fresh = listingCache.find(key, n)
@@ -81,7 +81,7 @@ func (t *Tree) ReadDir(c Caller, dir Handle, cookie uint64, detail bool, emit fu
 		return emit(entry)
 	})
 	// A snapshot that is being deleted may have lost entries, and must not pass for complete.
-	if err = cmp.Or(err, n.tree.checkStopped()); err == nil && fresh != nil {
+	if err = cmp.Or(err, n.files.status.checkStopped()); err == nil && fresh != nil {
 		fresh.eof = eof
 		listingCache.put(key, fresh)
 	}
@@ -96,7 +96,7 @@ func (n *node) list(fd int, cookie uint64, detail bool, searchErr error, emit fu
 	var entry Entry
 	for found, err := range dirents(fd) {
 		if err != nil {
-			return false, n.tree.reportIOError("list a directory", err)
+			return false, n.files.status.reportIOError("list a directory", err)
 		}
 		if n.isHidden(found.name) {
 			continue

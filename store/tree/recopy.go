@@ -26,7 +26,7 @@ type watch struct {
 func (c *fileCopy) beginWatch(reflinked bool) {
 	c.attempts++
 	c.verify = nil
-	if c.watching && !reflinked && !c.tree.canTrustCtime(&c.stat, c.readAt) {
+	if c.watching && !reflinked && !c.stamper.canTrustCtime(&c.stat, c.readAt) {
 		c.verify = &comparison{files: [2]*os.File{c.src, c.dst}}
 	}
 }
@@ -70,7 +70,7 @@ func (c *fileCopy) hasChanged() (bool, error) {
 	} else if err != nil {
 		return false, err
 	}
-	return c.tree.stampOf(fd, &now) != c.stamp, nil
+	return c.stamper.stampOf(fd, &now) != c.stamp, nil
 }
 
 // recopy begins another attempt, or else keeps what has been copied and marks it as unstable.

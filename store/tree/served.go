@@ -24,26 +24,30 @@ type ServedSnapshot struct {
 	CreatedAt time.Time
 }
 
-// snapshotSet holds the snapshots that a tree serves. Each one that is in use is a read-only [Tree] of its own.
+// snapshotSet holds the snapshots that a tree serves. Each one that is in use is a read-only [fileSet] of its own.
 type snapshotSet struct {
-	mu        sync.Mutex // Guards the rest. Take it before any Tree.mu; do no I/O under it.
+	volume *fileSet
+
+	mu        sync.Mutex // Guards the rest. Take it before any nodeTable.mu; do no I/O under it.
 	byTag     map[uint64]*servedEntry
 	byName    map[string]*servedEntry
-	changedAt time.Time // Zero until the first SetSnapshots.
-	retired   []*Tree   // The trees of deleted snapshots, until their last file is closed.
+	changedAt time.Time  // Zero until the first SetSnapshots.
+	retired   []*fileSet // Those of deleted snapshots, until their last file is closed.
 }
 
 type servedEntry struct {
 	ServedSnapshot
-	tree   *Tree // Nil while the snapshot is closed.
+	files  *fileSet // Nil while the snapshot is closed.
 	usedAt time.Time
 }
 
 // SetSnapshots replaces the snapshots that the tree serves. Once it has returned, the handles and open files of any
 // other snapshot give ESTALE, so the caller may delete that snapshot. It does not block. A tree has no [SnapshotsName]
 // until the first call.
-func (t *Tree) SetSnapshots(snapshots []ServedSnapshot) {
-	s := &t.served
+func (t *Tree) SetSnapshots(snapshots []ServedSnapshot) { t.served.replace(snapshots) }
+
+// replace is [Tree.SetSnapshots].
+func (s *snapshotSet) replace(snapshots []ServedSnapshot) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	byTag, byName := map[uint64]*servedEntry{}, map[string]*servedEntry{}
@@ -56,10 +60,9 @@ func (t *Tree) SetSnapshots(snapshots []ServedSnapshot) {
 		byTag[tag], byName[entry.Name] = entry, entry
 	}
 	for tag, old := range s.byTag {
-		if byTag[tag] != old && old.tree != nil {
-			stale := error(unix.ESTALE)
-			old.tree.stopped.Store(&stale)
-			s.retired = append(s.retired, old.tree)
+		if byTag[tag] != old && old.files != nil {
+			old.files.status.stop(unix.ESTALE)
+			s.retired = append(s.retired, old.files)
 		}
 	}
 	if s.changedAt.IsZero() || !maps.Equal(byTag, s.byTag) {
@@ -96,56 +99,45 @@ func (s *snapshotSet) sorted() []*servedEntry {
 	})
 }
 
-// snapshotRoot returns the root of a snapshot, which stays open until the caller has released it and every other node.
-func (t *Tree) snapshotRoot(entry *servedEntry) (*node, error) {
-	if root, err := t.served.use(entry, nil); root != nil || err != nil {
+// root returns the root of a snapshot, which stays open until the caller has released it and every other node.
+func (s *snapshotSet) root(entry *servedEntry) (*node, error) {
+	if root, err := s.use(entry, nil); root != nil || err != nil {
 		return root, err
 	}
-	opened := &Tree{
-		id: t.id, capabilities: t.capabilities, onFault: t.onFault, flush: t.flush, clock: t.clock,
-		nodes: map[Handle]*node{}, snapshot: &entry.ServedSnapshot, volume: t, signer: t.signer,
-	}
-	err := opened.openRoot(entry.Path, nil)
+	opened, err := s.volume.openSnapshot(&entry.ServedSnapshot)
 	if isAny(err, unix.ENOENT) {
 		return nil, unix.ESTALE
 	} else if err != nil {
-		return nil, t.reportIOError("open a snapshot", err)
+		return nil, s.volume.status.reportIOError("open a snapshot", err)
 	}
-	root, err := t.served.use(entry, opened)
-	if root == nil || root.tree != opened {
-		opened.releaseRoot()
+	root, err := s.use(entry, opened)
+	if root == nil || root.files != opened {
+		opened.close()
 	}
 	return root, err
 }
 
-// use returns a reference to the root of a snapshot's tree. If the snapshot is closed, opened becomes its tree; if that
-// is nil too, use returns nil.
-func (s *snapshotSet) use(entry *servedEntry, opened *Tree) (*node, error) {
+// use returns a reference to the root of a snapshot. If the snapshot is closed, opened becomes its set of files; if
+// that is nil too, use returns nil.
+func (s *snapshotSet) use(entry *servedEntry, opened *fileSet) (*node, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byTag[tagOf(entry.ID)] != entry {
 		return nil, unix.ESTALE
 	}
-	if entry.tree = cmp.Or(entry.tree, opened); entry.tree == nil {
+	if entry.files = cmp.Or(entry.files, opened); entry.files == nil {
 		return nil, nil
 	}
 	entry.usedAt = time.Now()
-	return entry.tree.root.retain(), nil
+	return entry.files.root.retain(), nil
 }
 
 // stillOpen returns the node of a regular file that a client has open in a deleted snapshot, or nil.
 func (s *snapshotSet) stillOpen(h Handle) *node {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, t := range s.retired {
-		t.mu.Lock()
-		n := t.nodes[h]
-		found := n != nil && n.kind == Regular
-		if found {
-			n.refs++
-		}
-		t.mu.Unlock()
-		if found {
+	for _, files := range s.retired {
+		if n := files.nodes.regularInUse(h); n != nil {
 			return n
 		}
 	}
@@ -155,23 +147,23 @@ func (s *snapshotSet) stillOpen(h Handle) *node {
 // closeIdle closes the snapshots that have been deleted or were last used before the given time, unless a call or a
 // client is using them.
 func (s *snapshotSet) closeIdle(usedBefore time.Time) {
-	var idle []*Tree
+	var idle []*fileSet
 	s.mu.Lock()
-	s.retired = slices.DeleteFunc(s.retired, func(t *Tree) bool {
-		unused := t.unused()
+	s.retired = slices.DeleteFunc(s.retired, func(files *fileSet) bool {
+		unused := files.nodes.holdsOnlyRoot(files.root)
 		if unused {
-			idle = append(idle, t)
+			idle = append(idle, files)
 		}
 		return unused
 	})
 	for _, entry := range s.byTag {
-		if entry.tree != nil && entry.usedAt.Before(usedBefore) && entry.tree.unused() {
-			idle, entry.tree = append(idle, entry.tree), nil
+		if entry.files != nil && entry.usedAt.Before(usedBefore) && entry.files.nodes.holdsOnlyRoot(entry.files.root) {
+			idle, entry.files = append(idle, entry.files), nil
 		}
 	}
 	s.mu.Unlock()
-	for _, t := range idle {
-		t.releaseRoot()
+	for _, files := range idle {
+		files.close()
 	}
 }
 
@@ -180,60 +172,52 @@ func (s *snapshotSet) close() {
 	s.mu.Lock()
 	open := s.retired
 	for _, entry := range s.byTag {
-		if entry.tree != nil {
-			open = append(open, entry.tree)
+		if entry.files != nil {
+			open = append(open, entry.files)
 		}
 	}
 	s.byTag, s.byName, s.retired = nil, nil, nil
 	s.mu.Unlock()
-	for _, t := range open {
-		t.releaseRoot()
+	for _, files := range open {
+		files.close()
 	}
 }
 
-// unused reports whether the tree's own reference to its root is the only one to any node.
-func (t *Tree) unused() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(t.nodes) == 1 && t.root.refs == 1
-}
-
-// releaseRoot closes the tree's own descriptors.
-func (t *Tree) releaseRoot() {
-	t.index.close()
-	t.root.release()
-}
-
-// resolveToRead is resolve for a call that changes nothing, and so also accepts the handle of a snapshot's file. The
-// node then belongs to the snapshot's tree. [SnapshotsName] has no node, and gives EISDIR.
-func (t *Tree) resolveToRead(h Handle) (*node, error) {
-	if !h.inSnapshots() {
-		return t.resolve(h)
-	}
-	if err := t.checkIssued(h); err != nil {
+// resolve returns the node of a handle that lies in [SnapshotsName].
+func (s *snapshotSet) resolve(h Handle) (*node, error) {
+	if err := s.checkIssued(h); err != nil {
 		return nil, err
 	}
 	if h.isSnapshotList() {
 		return nil, unix.EISDIR
 	}
-	entry := t.served.withTag(h.tag())
+	entry := s.withTag(h.tag())
 	if entry == nil {
 		return nil, unix.ESTALE
 	}
-	root, err := t.snapshotRoot(entry)
+	root, err := s.root(entry)
 	if err != nil {
 		return nil, err
 	}
 	defer root.release()
-	return root.tree.resolveOwn(h)
+	return root.files.resolve(h)
+}
+
+// issued is [Tree.Issued] for a handle that lies in [SnapshotsName].
+func (s *snapshotSet) issued(h Handle) bool {
+	if h.isSnapshotList() {
+		return s.volume.issuer.issued(h, nil)
+	}
+	entry := s.withTag(h.tag())
+	return entry != nil && s.volume.issuer.issued(h, &entry.ServedSnapshot)
 }
 
 // checkIssued returns ESTALE for a handle that the tree did not issue, and the tree's error if it has been stopped.
-func (t *Tree) checkIssued(h Handle) error {
-	if err := t.checkStopped(); err != nil {
+func (s *snapshotSet) checkIssued(h Handle) error {
+	if err := s.volume.status.checkStopped(); err != nil {
 		return err
 	}
-	if !t.Issued(h) {
+	if !s.issued(h) {
 		return unix.ESTALE
 	}
 	return nil

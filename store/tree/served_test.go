@@ -205,7 +205,7 @@ func TestHandlesOfSnapshots(t *testing.T) {
 		f.wantContent(shared, "old")
 
 		f.served.closeIdle(time.Now().Add(time.Hour))
-		want(t, "trees left open", len(f.served.retired) == 0 && f.served.named("tuesday").tree == nil, true)
+		want(t, "trees left open", len(f.served.retired) == 0 && f.served.named("tuesday").files == nil, true)
 		f.wantContent(shared, "old")
 		f.Stop(os.ErrClosed)
 		wantErr(t, second(f.get(shared)), unix.EIO)

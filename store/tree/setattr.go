@@ -90,7 +90,7 @@ func (n *node) setAttr(c Caller, writeFD int, ch *Changes) (Attr, error) {
 	}
 	failures := n.failedSyncs.Load()
 	if err := n.changeAttr(c, writeFD, ch); err != nil {
-		return Attr{}, n.tree.reportIOError("change attributes", err)
+		return Attr{}, n.files.status.reportIOError("change attributes", err)
 	}
 	if ch.Fields != 0 {
 		if err := n.syncSince(failures, true); err != nil {
@@ -101,8 +101,8 @@ func (n *node) setAttr(c Caller, writeFD int, ch *Changes) (Attr, error) {
 }
 
 func (n *node) changeAttr(c Caller, writeFD int, ch *Changes) error {
-	n.tree.changeLock.RLock()
-	defer n.tree.changeLock.RUnlock()
+	n.files.changeLock.RLock()
+	defer n.files.changeLock.RUnlock()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if ch.IfCtime != nil {

@@ -55,7 +55,7 @@ func NewSink(dir string, options SinkOptions) (*Sink, error) {
 	options.Staging = cmp.Or(options.Staging, stagingPrefix+rand.Text())
 	s := &Sink{
 		options: options, dirs: dirs, editor: snapshot.NewFileEditor(nil), stagingFD: noFD,
-		unplaced: map[snapshot.Version]int{}, writeback: dirs.tree.newWritebackQueue(),
+		unplaced: map[snapshot.Version]int{}, writeback: dirs.tree.files.syncer.newWritebackQueue(),
 	}
 	if options.Base != nil {
 		s.editor = snapshot.NewFileEditor(options.Base.index)
@@ -258,11 +258,11 @@ func (s *Sink) commit(ctx context.Context) error {
 		}
 		s.usage.Bytes += used.Bytes
 	}
-	root, err := s.dirs.tree.root.syncDescriptor()
+	root, err := s.dirs.tree.files.root.syncDescriptor()
 	if err != nil {
 		return err
 	}
-	return s.dirs.tree.syncfs(root)
+	return s.dirs.tree.files.syncer.syncfs(root)
 }
 
 // Usage returns the space that the directory takes after Commit, with the files that it shares.

@@ -26,7 +26,7 @@ func quietSink(t testing.TB, dir string, options SinkOptions) *Sink {
 	t.Helper()
 	sink, err := NewSink(dir, options)
 	ok(t, err)
-	sink.dirs.tree.flush = func(int, flushScope) error { return nil }
+	sink.dirs.tree.files.syncer.flush = func(int, flushScope) error { return nil }
 	return sink
 }
 

@@ -40,7 +40,7 @@ type CopyOptions struct {
 // Snapshot is a point-in-time copy of a tree that is in progress. It preserves holes, owners, modes, times, hard links,
 // ACLs and users' extended attributes. It leaves out mount points.
 type Snapshot struct {
-	tree    *Tree
+	files   *fileSet
 	view    *view
 	options CopyOptions
 	dest    string
@@ -84,13 +84,13 @@ func (t *Tree) StartSnapshot(dest string, options CopyOptions) (*Snapshot, error
 
 // PrepareSnapshot is StartSnapshot, but leaves the point in time to [Snapshot.Fix].
 func (t *Tree) PrepareSnapshot(dest string, options CopyOptions) (*Snapshot, error) {
-	if err := t.checkStopped(); err != nil {
+	if err := t.files.status.checkStopped(); err != nil {
 		return nil, err
 	}
 	s := &Snapshot{
-		tree: t, options: options, dest: dest, stagingName: stagingPrefix + rand.Text(),
+		files: t.files, options: options, dest: dest, stagingName: stagingPrefix + rand.Text(),
 		stagingFD: noFD, cursor: noFD, seen: numberSet{}, copies: map[uint64]*fileCopy{},
-		writeback: t.newWritebackQueue(),
+		writeback: t.files.syncer.newWritebackQueue(),
 	}
 	var err error
 	if s.destFD, err = openAt(unix.AT_FDCWD, dest, unix.O_RDONLY|unix.O_DIRECTORY, 0); err == nil {
@@ -108,14 +108,14 @@ func (t *Tree) PrepareSnapshot(dest string, options CopyOptions) (*Snapshot, err
 
 // HoldWrites waits for the tree's changes in progress to end, and makes new ones wait until release is called.
 func (s *Snapshot) HoldWrites() (release func()) {
-	s.tree.changeLock.Lock()
-	return s.tree.changeLock.Unlock
+	s.files.changeLock.Lock()
+	return s.files.changeLock.Unlock
 }
 
 // Fix sets the snapshot's point in time to now. Call it once, while [Snapshot.HoldWrites] is blocking changes.
 func (s *Snapshot) Fix() {
-	s.fixedAt = s.tree.clock.now()
-	s.view = s.tree.openViewLocked((*copier)(s))
+	s.fixedAt = s.files.stamper.clock.now()
+	s.view = s.files.openViewLocked((*copier)(s))
 }
 
 // Finish copies the tree, syncs the copy, and returns its usage. Cancel ctx to abandon it. After any failure the caller
@@ -157,7 +157,7 @@ func (s *Snapshot) finalize() error {
 	if err := cmp.Or((*copier)(s).count(s.destFD, "", &s.rootDir.stat), (*copier)(s).finishIndex()); err != nil {
 		return err
 	}
-	if err := s.tree.syncfs(s.destFD); err != nil {
+	if err := s.files.syncer.syncfs(s.destFD); err != nil {
 		return fmt.Errorf("sync: %w", err)
 	}
 	return nil
@@ -218,8 +218,9 @@ func (s *copier) lockCopy(fd int, ino uint64, again bool) *fileCopy {
 	}
 	s.staged++
 	c = &fileCopy{
-		tree: s.tree, staged: strconv.FormatUint(s.staged, 10), writeback: s.writeback, reflink: s.options.Reflink,
-		version: snapshot.NewVersion(), watch: watch{watching: s.tree.outsideWriters.Load()},
+		stamper: &s.files.stamper, staged: strconv.FormatUint(s.staged, 10), writeback: s.writeback,
+		reflink: s.options.Reflink, version: snapshot.NewVersion(),
+		watch: watch{watching: s.files.status.outsideWriters.Load()},
 	}
 	c.mu.Lock()
 	s.copies[ino] = c
@@ -263,7 +264,7 @@ func (s *copier) preserve(fd int, ino uint64, offset, end int64) {
 
 // step copies the next chunk of c, which must be locked and unfinished.
 func (s *copier) step(c *fileCopy) error {
-	err := cmp.Or(s.failure(), s.tree.checkStopped())
+	err := cmp.Or(s.failure(), s.files.status.checkStopped())
 	if err == nil {
 		err = c.step()
 	}

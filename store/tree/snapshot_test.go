@@ -26,7 +26,7 @@ func (f *fixture) snapshot(t *testing.T, changes func()) string {
 	t.Helper()
 	dest, err := os.MkdirTemp(filepath.Dir(f.options.Directory), "snapshot")
 	ok(t, err)
-	s, err := f.StartSnapshot(dest, CopyOptions{Reflink: f.capabilities.Reflink})
+	s, err := f.StartSnapshot(dest, CopyOptions{Reflink: f.files.capabilities.Reflink})
 	ok(t, err)
 	changes()
 	ok(t, second(s.Finish(t.Context())))
@@ -230,7 +230,7 @@ func TestDeletingAllDuringASnapshotHoldsFewFilesOpen(t *testing.T) {
 		ok(t, os.WriteFile(f.path(strconv.Itoa(i)), []byte(strconv.Itoa(i)), 0o644))
 		ok(t, os.Truncate(f.path(strconv.Itoa(i)), mib))
 	}
-	ok(t, second(f.root.syncDescriptor()))
+	ok(t, second(f.files.root.syncDescriptor()))
 	idle := openDescriptors(t)
 	dest := f.snapshot(t, func() {
 		for i := range files {
@@ -281,7 +281,7 @@ func TestAFailedSnapshotLeavesWritersAlone(t *testing.T) {
 		f.writeAt(file, data[:mib], 0)
 		_, err = s.Finish(ctx)
 		f.writeAt(file, data, 0)
-		want(t, "descriptors and views", [2]int{openDescriptors(t), len(f.views)}, [2]int{idle, 0})
+		want(t, "descriptors and views", [2]int{openDescriptors(t), len(f.files.views)}, [2]int{idle, 0})
 		return err
 	}
 	t.Run("cancelled", func(t *testing.T) {
@@ -295,9 +295,9 @@ func TestAFailedSnapshotLeavesWritersAlone(t *testing.T) {
 		wantErr(t, attempt(t, t.Context(), dest, nil), unix.ENOSPC)
 	})
 	t.Run("not synced", func(t *testing.T) {
-		quiet := f.flush
-		defer func() { f.flush = quiet }()
-		f.flush = func(int, flushScope) error { return unix.EIO }
+		quiet := f.files.syncer.flush
+		defer func() { f.files.syncer.flush = quiet }()
+		f.files.syncer.flush = func(int, flushScope) error { return unix.EIO }
 		wantErr(t, attempt(t, t.Context(), t.TempDir(), nil), unix.EIO)
 	})
 }
@@ -312,7 +312,7 @@ func TestReflinksShareBlocks(t *testing.T) {
 	defer clone.Close()
 	f.writeAt(file, bytes.Repeat([]byte{1}, 8*mib), 0)
 	freeBytes := func() int64 {
-		space, err := f.filesystemSpace()
+		space, err := f.files.meter.filesystemSpace()
 		ok(t, err)
 		return space.FreeBytes
 	}

@@ -42,7 +42,7 @@ func IsMountPoint(fd int) bool {
 // isHidden reports whether an entry of the directory n is the mount point of the snapshots. A snapshot may have a
 // copy of it.
 func (n *node) isHidden(name string) bool {
-	if name != SnapshotsName || n != n.tree.root {
+	if name != SnapshotsName || n != n.files.root {
 		return false
 	}
 	fd, err := openPathAsServer(n.fd, name)
@@ -53,26 +53,26 @@ func (n *node) isHidden(name string) bool {
 	return IsMountPoint(fd)
 }
 
-// leadsToSnapshots reports whether a name in the directory n stands for the volume's snapshots.
-func (n *node) leadsToSnapshots(name string) bool {
-	return name == SnapshotsName && n == n.tree.root && !n.tree.served.lastChange().IsZero() &&
-		(isAny(statAt(n.fd, name, new(unix.Statx_t)), unix.ENOENT) || n.isHidden(name))
+// isNamedBy reports whether a name in a directory stands for the volume's snapshots.
+func (s *snapshotSet) isNamedBy(dir *node, name string) bool {
+	return name == SnapshotsName && dir == s.volume.root && !s.lastChange().IsZero() &&
+		(isAny(statAt(dir.fd, name, new(unix.Statx_t)), unix.ENOENT) || dir.isHidden(name))
 }
 
-// snapshotList describes [SnapshotsName].
-func (t *Tree) snapshotList() (Handle, Attr) {
-	h := RootHandle(t.id)
+// describeList describes [SnapshotsName].
+func (s *snapshotSet) describeList() (Handle, Attr) {
+	h := RootHandle(s.volume.issuer.volumeID)
 	h.bytes[versionAt], h.bytes[kindAt] = snapshotHandleVersion, kindSnapshotList
-	changed := t.served.lastChange()
-	return t.signer.sign(h, nil), Attr{
+	changed := s.lastChange()
+	return s.volume.issuer.signer.sign(h, nil), Attr{
 		Type: Directory, Mode: 0o555, Links: 1, FileID: snapshotListID, Filesystem: snapshotListID,
 		Change: uint64(changed.UnixNano()), Atime: changed, Mtime: changed, Ctime: changed,
 	}
 }
 
-// describeSnapshot describes the root of a snapshot. It gives ENOENT for one that has been deleted.
-func (t *Tree) describeSnapshot(entry *servedEntry) (Handle, Attr, error) {
-	root, err := t.snapshotRoot(entry)
+// describe describes the root of a snapshot. It gives ENOENT for one that has been deleted.
+func (s *snapshotSet) describe(entry *servedEntry) (Handle, Attr, error) {
+	root, err := s.root(entry)
 	if isAny(err, unix.ESTALE) {
 		return Handle{}, Attr{}, unix.ENOENT
 	} else if err != nil {
@@ -83,31 +83,31 @@ func (t *Tree) describeSnapshot(entry *servedEntry) (Handle, Attr, error) {
 	return root.handle, attr, err
 }
 
-// lookupSnapshot is Lookup in [SnapshotsName].
-func (t *Tree) lookupSnapshot(dir Handle, name string) (Handle, Attr, error) {
-	if err := cmp.Or(t.checkIssued(dir), checkName(name)); err != nil {
+// lookup is Lookup in [SnapshotsName].
+func (s *snapshotSet) lookup(dir Handle, name string) (Handle, Attr, error) {
+	if err := cmp.Or(s.checkIssued(dir), checkName(name)); err != nil {
 		return Handle{}, Attr{}, err
 	}
-	entry := t.served.named(name)
+	entry := s.named(name)
 	if entry == nil {
 		return Handle{}, Attr{}, unix.ENOENT
 	}
-	return t.describeSnapshot(entry)
+	return s.describe(entry)
 }
 
-// listSnapshots is ReadDir of [SnapshotsName]. A cookie comes from the snapshot's tag, so it survives any change.
-func (t *Tree) listSnapshots(dir Handle, cookie uint64, detail bool, emit func(*Entry) bool) (eof bool, err error) {
-	if err := t.checkIssued(dir); err != nil {
+// list is ReadDir of [SnapshotsName]. A cookie comes from the snapshot's tag, so it survives any change.
+func (s *snapshotSet) list(dir Handle, cookie uint64, detail bool, emit func(*Entry) bool) (eof bool, err error) {
+	if err := s.checkIssued(dir); err != nil {
 		return false, err
 	}
-	for _, snapshot := range t.served.sorted() {
+	for _, snapshot := range s.sorted() {
 		position := tagOf(snapshot.ID) + firstSnapshotCookie
 		if position <= cookie {
 			continue
 		}
 		entry := Entry{Name: snapshot.Name, Cookie: position, FileID: position, Type: Directory}
 		if detail {
-			if entry.Handle, entry.Attr, entry.Err = t.describeSnapshot(snapshot); isAny(entry.Err, unix.ENOENT) {
+			if entry.Handle, entry.Attr, entry.Err = s.describe(snapshot); isAny(entry.Err, unix.ENOENT) {
 				continue
 			}
 			entry.FileID = cmp.Or(entry.Attr.FileID, position)

@@ -208,7 +208,7 @@ func scanIndex(ctx context.Context, dir string, id store.ID) (*snapshot.FileInde
 	}
 	defer t.Close()
 	scan := &indexScan{names: map[uint64]int{}}
-	if err := t.walkWith(ctx, scan); err != nil {
+	if err := t.files.walkWith(ctx, scan); err != nil {
 		return nil, err
 	}
 	index := &scan.builder.index
@@ -226,8 +226,8 @@ func scanIndex(ctx context.Context, dir string, id store.ID) (*snapshot.FileInde
 }
 
 // walkWith shows a visitor the tree as it is now.
-func (t *Tree) walkWith(ctx context.Context, visitor visitor) error {
-	v := t.openView(visitor, func() {})
+func (fs *fileSet) walkWith(ctx context.Context, visitor visitor) error {
+	v := fs.openView(visitor, func() {})
 	defer v.close()
 	return v.walk(ctx)
 }

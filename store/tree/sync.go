@@ -2,9 +2,7 @@ package tree
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -13,9 +11,6 @@ import (
 	"stowage.dev/stowage/store/syncgroup"
 	"stowage.dev/stowage/store/writeback"
 )
-
-// maxClosedDirty limits the files that a tree keeps open only because they have unsynced writes.
-const maxClosedDirty = 64
 
 // maxWritebackFiles limits the finished files of a copy that stay open while the kernel writes them back.
 const maxWritebackFiles = 32
@@ -35,9 +30,17 @@ type syncState struct {
 	syncFD int        // All syncs use this descriptor, so that the kernel reports each lost write once.
 }
 
+// syncer makes the system calls that sync, and holds the write verifier.
+type syncer struct {
+	flush    func(fd int, scope flushScope) error // Tests replace it to observe syncs and to inject errors.
+	verifier atomic.Uint64
+}
+
 // Verifier returns the write verifier. It does not block.
-func (t *Tree) Verifier() (v Verifier) {
-	binary.BigEndian.PutUint64(v[:], t.verifier.Load())
+func (t *Tree) Verifier() Verifier { return t.files.syncer.currentVerifier() }
+
+func (s *syncer) currentVerifier() (v Verifier) {
+	binary.BigEndian.PutUint64(v[:], s.verifier.Load())
 	return v
 }
 
@@ -57,12 +60,12 @@ func (n *node) canOpen() bool { return n.kind == Regular || n.kind == Directory 
 
 // sync returns once a sync that began after the call has ended. Concurrent callers share one sync.
 func (n *node) sync(metadata bool) error {
-	t := n.tree
-	if err := t.checkStopped(); err != nil {
+	fs := n.files
+	if err := fs.status.checkStopped(); err != nil {
 		return err
 	}
 	if !n.canOpen() {
-		return t.syncFilesystem()
+		return fs.syncFilesystem()
 	}
 	fd, err := n.syncDescriptor()
 	if err != nil {
@@ -78,14 +81,14 @@ func (n *node) sync(metadata bool) error {
 			scope = flushFile
 		}
 		written := n.writtenBytes.Load()
-		err := t.flush(fd, scope)
+		err := fs.syncer.flush(fd, scope)
 		n.flushedBytes.Store(written) // After a failure too, these pages are no longer waiting to be written.
 		n.reconcile()
 		if err != nil {
 			// The kernel has dropped the pages, so the next sync will succeed although the data is lost.
 			n.failedSyncs.Add(1)
-			t.verifier.Add(1)
-			t.reportFault(fmt.Errorf("sync inode %d: %w", n.ino, err))
+			fs.syncer.verifier.Add(1)
+			fs.status.reportFault(fmt.Errorf("sync inode %d: %w", n.ino, err))
 			return err
 		}
 		return nil
@@ -127,19 +130,19 @@ func flushDescriptor(fd int, scope flushScope) error {
 }
 
 // newWritebackQueue returns a queue for the finished files of a copy.
-func (t *Tree) newWritebackQueue() *writeback.Queue {
+func (s *syncer) newWritebackQueue() *writeback.Queue {
 	return writeback.NewQueue(maxWritebackFiles,
-		func(fd int) error { return t.flush(fd, startWriteback) },
-		func(fd int) error { return t.flush(fd, awaitWriteback) })
+		func(fd int) error { return s.flush(fd, startWriteback) },
+		func(fd int) error { return s.flush(fd, awaitWriteback) })
 }
 
 // syncFilesystem is the only way to sync a change to a symlink or a special file, which must not be opened.
-func (t *Tree) syncFilesystem() error {
-	fd, err := t.root.syncDescriptor()
+func (fs *fileSet) syncFilesystem() error {
+	fd, err := fs.root.syncDescriptor()
 	if err != nil {
 		return err
 	}
-	return t.reportIOError("sync the filesystem", t.syncfs(fd))
+	return fs.status.reportIOError("sync the filesystem", fs.syncer.syncfs(fd))
 }
 
 // syncfs makes everything on a filesystem durable, but does not report lost writes of file data: the caller
@@ -148,10 +151,10 @@ func (t *Tree) syncFilesystem() error {
 // The system call reports, once, a failed write-back of any file on the filesystem, however old and whoever
 // wrote it. A failure of the filesystem itself persists. Repeating the call therefore tells another file's old error
 // from a failure of the filesystem.
-func (t *Tree) syncfs(fd int) (err error) {
+func (s *syncer) syncfs(fd int) (err error) {
 	const attempts = 3
 	for range attempts {
-		if err = t.flush(fd, flushFilesystem); err == nil {
+		if err = s.flush(fd, flushFilesystem); err == nil {
 			break
 		}
 	}
@@ -177,58 +180,4 @@ func (n *node) setSyncDescriptor(fd int) (err error) {
 		n.syncFD, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	}
 	return err
-}
-
-// keepUntilSynced keeps a file open until its writes are synced. The kernel forgets a failed write-back when it evicts
-// the inode, and a client's commit would then wrongly succeed.
-func (n *node) keepUntilSynced() {
-	if !n.unsynced.Load() {
-		return
-	}
-	t := n.tree
-	var oldest *node
-	t.mu.Lock()
-	if !n.unlinked.Load() && !slices.Contains(t.closedDirty, n) {
-		n.refs++
-		t.closedDirty = append(t.closedDirty, n)
-	}
-	if len(t.closedDirty) > maxClosedDirty {
-		oldest = t.closedDirty[0]
-		t.closedDirty = slices.Delete(t.closedDirty, 0, 1)
-	}
-	t.mu.Unlock()
-	if oldest != nil {
-		_ = oldest.syncAndRelease() // A failure changes the verifier, which tells that file's writer.
-	}
-}
-
-// dropClosedDirty undoes keepUntilSynced for a file that has been synced or deleted.
-func (n *node) dropClosedDirty() {
-	t := n.tree
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if i := slices.Index(t.closedDirty, n); i >= 0 && (n.unlinked.Load() || !n.unsynced.Load()) {
-		t.closedDirty = slices.Delete(t.closedDirty, i, i+1)
-		n.refs-- // This is never the last reference, since the caller holds one.
-	}
-}
-
-func (n *node) syncAndRelease() error {
-	defer n.release()
-	if !n.unsynced.Load() {
-		return nil
-	}
-	return n.sync(false)
-}
-
-func (t *Tree) syncClosedDirty() error {
-	t.mu.Lock()
-	nodes := t.closedDirty
-	t.closedDirty = nil
-	t.mu.Unlock()
-	var failures []error
-	for _, n := range nodes {
-		failures = append(failures, n.syncAndRelease())
-	}
-	return errors.Join(failures...)
 }

@@ -19,9 +19,9 @@ import (
 func (f *fixture) syncsDuring(call func() error) []string {
 	f.t.Helper()
 	synced := map[string]bool{}
-	quiet := f.flush
-	defer func() { f.flush = quiet }()
-	f.flush = func(fd int, scope flushScope) error {
+	quiet := f.files.syncer.flush
+	defer func() { f.files.syncer.flush = quiet }()
+	f.files.syncer.flush = func(fd int, scope flushScope) error {
 		path, err := pathOf(fd)
 		synced[filepath.Base(path)+":"+[]string{"data", "file", "filesystem"}[scope]] = true
 		return err
@@ -70,7 +70,7 @@ func TestAFailedSyncChangesTheVerifier(t *testing.T) {
 		f := newFixture(t, func(o *Options) { o.OnFault = func(err error) { faults = append(faults, err) } })
 		file := f.create(root, "file", 0o644)
 		defer file.Close()
-		quiet := f.flush
+		quiet := f.files.syncer.flush
 		for i, call := range []func() error{
 			func() error { return second(f.Commit(file.Handle())) },
 			func() error { return third(file.Write(root, []byte("x"), 0, DataSync)) },
@@ -79,9 +79,9 @@ func TestAFailedSyncChangesTheVerifier(t *testing.T) {
 		} {
 			_, written, err := file.Write(root, []byte("x"), 0, Unstable)
 			ok(t, err)
-			f.flush = func(int, flushScope) error { return errno }
+			f.files.syncer.flush = func(int, flushScope) error { return errno }
 			wantErr(t, call(), errno)
-			f.flush = quiet
+			f.files.syncer.flush = quiet
 			committed, err := f.Commit(file.Handle())
 			ok(t, err)
 			want(t, "the client is told to write again", committed != written, true)
@@ -96,13 +96,14 @@ func TestAChangeFailsIfAnotherCallsSyncReportedTheLoss(t *testing.T) {
 	file := f.create(root, "file", 0o644)
 	defer file.Close()
 	anotherSyncFails := func(n *node) error {
-		quiet := f.flush
-		f.flush = func(int, flushScope) error { return unix.ENOSPC }
+		quiet := f.files.syncer.flush
+		f.files.syncer.flush = func(int, flushScope) error { return unix.ENOSPC }
 		wantErr(t, n.sync(true), unix.ENOSPC)
-		f.flush = quiet
+		f.files.syncer.flush = quiet
 		return nil
 	}
-	wantErr(t, second(f.edit(f.root, f.root, func() (*node, error) { return nil, anotherSyncFails(f.root) })), unix.EIO)
+	top := f.files.root
+	wantErr(t, second(f.files.edit(top, top, func() (*node, error) { return nil, anotherSyncFails(top) })), unix.EIO)
 	wantErr(t, file.changeDurably(root, 0, 1, false, func() error { return anotherSyncFails(file.node) }), unix.EIO)
 	f.mkdir(root, "a later change is sound", 0o755)
 }
@@ -117,14 +118,14 @@ func TestClosedFilesAreStillSynced(t *testing.T) {
 	f.writeAt(extra, []byte("data"), 0)
 	want(t, "one more closes the oldest", f.syncsDuring(func() error { extra.Close(); return nil }), []string{"0:data"})
 	ok(t, second(f.Commit(extra.Handle())))
-	want(t, "files in use", len(f.nodes), maxClosedDirty)
+	want(t, "files in use", len(f.files.nodes.byHandle), maxClosedDirty)
 	want(t, "files synced at the end", len(f.syncsDuring(f.Close)), maxClosedDirty-1)
-	want(t, "files in use at the end", len(f.nodes), 0)
+	want(t, "files in use at the end", len(f.files.nodes.byHandle), 0)
 
 	f.open()
 	want(t, "a new verifier", f.Verifier() != verifier, true)
 	f.put("last", "data")
-	f.flush = func(int, flushScope) error { return unix.EIO }
+	f.files.syncer.flush = func(int, flushScope) error { return unix.EIO }
 	wantErr(t, f.Close(), unix.EIO)
 }
 
@@ -159,7 +160,7 @@ func TestAcknowledgedChangesSurviveAPowerCut(t *testing.T) {
 		},
 	} {
 		f.open()
-		f.flush = flushDescriptor
+		f.files.syncer.flush = flushDescriptor
 		change()
 		acknowledged := dump(t, point, false)
 		run(t, "xfs_io", "-x", "-c", "shutdown", point)
@@ -180,7 +181,7 @@ func TestADeadFilesystemGivesErrorsAndFaults(t *testing.T) {
 	t.Parallel()
 	point, faults := mountImage(t), 0
 	f := openFixture(t, point, func(o *Options) { o.OnFault = func(error) { faults++ } })
-	f.flush = flushDescriptor
+	f.files.syncer.flush = flushDescriptor
 	file := f.create(root, "file", 0o644)
 	defer file.Close()
 	_, verifier, err := file.Write(root, []byte("data"), 0, Unstable)

@@ -16,9 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -63,48 +61,15 @@ type Options struct {
 	OnFault func(error)
 }
 
-// Tree is an open file volume.
+// Tree is an open file volume. It has the calls that clients make, and runs the background work. A call resolves its
+// handle to a [node] of the volume's own [fileSet] or of a served snapshot's, and then works on that node.
 type Tree struct {
-	id           store.ID
-	capabilities store.Capabilities
-	lease        *store.Lease
-	onFault      func(error)
-	flush        func(fd int, scope flushScope) error // Tests replace it to observe syncs and to inject errors.
-
-	clock          fileClock
-	lazyBlockCount bool
-	supportsACLs   bool
-	waitForSpace   store.SpaceWaiter
-
-	root     *node
-	ancestry ancestryCache
-	location rootLocation
-	signer   *signer
-	index    *index   // Nil if the kernel can open files by handle.
-	counter  *counter // Nil if a project quota enforces the limits.
-
-	served snapshotSet
-
-	// These are set in the read-only tree of a served snapshot, which only the volume's tree uses.
-	snapshot *ServedSnapshot
-	volume   *Tree
-
-	limits         atomic.Pointer[Limits]
-	outsideWriters atomic.Bool
-	stopped        atomic.Pointer[error]
-	verifier       atomic.Uint64
+	files        *fileSet
+	served       snapshotSet
+	supportsACLs bool
 
 	stopMaintenance context.CancelFunc
 	maintenance     sync.WaitGroup
-
-	// Every change holds changeLock for reading, and releases it before its own sync. Whoever holds it for writing
-	// therefore sees no half-finished change. Take it before any other lock, and never recursively.
-	changeLock sync.RWMutex
-	views      []*view
-
-	mu          sync.Mutex // Guards the rest, and each node's refs. No I/O is done under it.
-	nodes       map[Handle]*node
-	closedDirty []*node // Files closed with unsynced writes, oldest first. Each holds a reference.
 }
 
 // Open opens a volume without walking its directory. If the saved usage count may be wrong, a usage scan in the
@@ -114,28 +79,19 @@ func Open(options Options) (*Tree, error) {
 		return nil, fmt.Errorf("volume %s: the key of its file handles has %d bytes, and needs %d",
 			options.ID, len(options.Key), minKeyBytes)
 	}
-	t := &Tree{
-		id:           options.ID,
-		capabilities: options.Capabilities,
-		lease:        options.Lease,
-		onFault:      options.OnFault,
-		flush:        flushDescriptor,
-		nodes:        map[Handle]*node{},
-
-		clock:          systemClock{},
-		lazyBlockCount: options.LazyBlockCount,
-		waitForSpace:   options.WaitForSpace,
-	}
+	files := newFileSet(options.ID, options.Capabilities, options.OnFault)
+	files.lease, files.waitForSpace = options.Lease, options.WaitForSpace
+	files.meter.lazyBlockCount = options.LazyBlockCount
+	files.status.outsideWriters.Store(options.OutsideWriters)
+	t := &Tree{files: files, served: snapshotSet{volume: files}}
 	t.SetLimits(options.Limits)
-	t.outsideWriters.Store(options.OutsideWriters)
-	t.verifier.Store(rand.Uint64())
-	if err := t.openRoot(options.Directory, options.Key); err != nil {
+	if err := files.openRoot(options.Directory, options.Key); err != nil {
 		return nil, fmt.Errorf("open directory %s: %w", options.Directory, err)
 	}
-	t.supportsACLs = probeACLs(t.root.fd)
+	t.supportsACLs = probeACLs(files.root.fd)
 	if options.Count {
-		if err := t.startCounting(options.Record); err != nil {
-			t.root.release()
+		if err := files.meter.startCounting(options.Record); err != nil {
+			files.root.release()
 			return nil, fmt.Errorf("volume %s: %w", options.ID, err)
 		}
 	}
@@ -163,8 +119,8 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 
 // maintain does the periodic background work. It reports failures through OnFault.
 func (t *Tree) maintain() {
-	_ = t.syncClosedDirty()
-	t.saveCount(false)
+	_ = t.files.nodes.syncClosedDirty()
+	t.files.meter.saveCount(false)
 	t.served.closeIdle(time.Now().Add(-snapshotIdleTime))
 }
 
@@ -174,69 +130,36 @@ func (t *Tree) Close() error {
 	t.stopMaintenance()
 	t.maintenance.Wait()
 	var failures []error
-	if t.checkStopped() == nil {
-		t.eachNode(func(n *node) {
+	if t.files.status.checkStopped() == nil {
+		t.files.nodes.each(func(n *node) {
 			if n.unsynced.Load() {
 				failures = append(failures, n.sync(false))
 			}
 		})
 	}
-	failures = append(failures, t.syncClosedDirty())
+	failures = append(failures, t.files.nodes.syncClosedDirty())
 	err := errors.Join(failures...)
-	t.saveCount(err == nil)
+	t.files.meter.saveCount(err == nil)
 	t.Stop(errors.New("the volume is closed"))
 	t.served.close()
-	t.releaseRoot()
+	t.files.close()
 	return err
 }
 
 // Stop makes every later call fail with an error that wraps EIO and reason. It does not block. The caller must still
 // call Close, which then writes nothing.
-func (t *Tree) Stop(reason error) {
-	err := fmt.Errorf("%w: %w", unix.EIO, reason)
-	t.stopped.CompareAndSwap(nil, &err)
-}
-
-// checkStopped returns the error that was passed to Stop, or nil if the tree is running.
-func (t *Tree) checkStopped() error {
-	if err := t.stopped.Load(); err != nil {
-		return *err
-	}
-	if t.volume != nil {
-		return t.volume.checkStopped()
-	}
-	return nil
-}
+func (t *Tree) Stop(reason error) { t.files.status.stop(fmt.Errorf("%w: %w", unix.EIO, reason)) }
 
 // Root returns the handle of the volume's root directory. It does not block.
-func (t *Tree) Root() Handle { return t.root.handle }
+func (t *Tree) Root() Handle { return t.files.root.handle }
 
 // Capabilities returns the features of the volume's filesystem.
-func (t *Tree) Capabilities() store.Capabilities { return t.capabilities }
+func (t *Tree) Capabilities() store.Capabilities { return t.files.capabilities }
 
 // SetOutsideWriters changes [Options.OutsideWriters]. It does not block.
 func (t *Tree) SetOutsideWriters(present bool) {
-	if t.outsideWriters.Swap(present) && !present && t.counter != nil {
-		t.counter.exact.Store(false) // Other programs may have written since the last usage scan.
+	counter := t.files.meter.counter
+	if t.files.status.outsideWriters.Swap(present) && !present && counter != nil {
+		counter.exact.Store(false) // Other programs may have written since the last usage scan.
 	}
-}
-
-// runAllocating makes a system call as the caller, and repeats it if a purge of the trash ends a full pool.
-func (t *Tree) runAllocating(c Caller, call func() error) error {
-	run := func() error { return c.run(call) }
-	return t.waitForSpace.Retry(run(), 0, run)
-}
-
-func (t *Tree) reportFault(err error) {
-	if t.onFault != nil {
-		t.onFault(err)
-	}
-}
-
-// reportIOError returns err. If err is a failure of the disk and not of the request, it also calls OnFault.
-func (t *Tree) reportIOError(doing string, err error) error {
-	if err != nil && t.checkStopped() == nil && isAny(err, unix.EIO, unix.EROFS, unix.EUCLEAN) {
-		t.reportFault(fmt.Errorf("%s: %w", doing, err))
-	}
-	return err
 }

@@ -79,8 +79,8 @@ func InvalidateUsage(record Record) error {
 	return saved.saveTo(record)
 }
 
-func (t *Tree) startCounting(record Record) error {
-	t.counter = &counter{record: record}
+func (m *meter) startCounting(record Record) error {
+	m.counter = &counter{record: record}
 	if record == nil {
 		return nil
 	}
@@ -88,21 +88,21 @@ func (t *Tree) startCounting(record Record) error {
 	if err != nil {
 		return err
 	}
-	t.counter.saved = saved
-	t.counter.add(Usage{Bytes: saved.Bytes, Inodes: saved.Inodes})
-	t.counter.exact.Store(saved.Exact)
-	t.saveCount(false)
+	m.counter.saved = saved
+	m.counter.add(Usage{Bytes: saved.Bytes, Inodes: saved.Inodes})
+	m.counter.exact.Store(saved.Exact)
+	m.saveCount(false)
 	return nil
 }
 
 // saveCount saves the count if it has changed. A failure is only reported, and the next call tries again: a volume in a
 // full pool must still open, so that its files can be deleted.
-func (t *Tree) saveCount(final bool) {
-	c := t.counter
+func (m *meter) saveCount(final bool) {
+	c := m.counter
 	if c == nil || c.record == nil {
 		return
 	}
-	usage, err := t.Usage()
+	usage, err := m.usage()
 	if err != nil {
 		return // The tree has been stopped.
 	}
@@ -113,23 +113,25 @@ func (t *Tree) saveCount(final bool) {
 		return
 	}
 	if err := next.saveTo(c.record); err != nil {
-		t.reportFault(err)
+		m.status.reportFault(err)
 		return
 	}
 	c.saved = next
 }
 
 // Usage returns the volume's usage from its count or, under a project quota, from statfs.
-func (t *Tree) Usage() (Usage, error) {
-	if t.counter == nil {
-		space, err := t.filesystemSpace()
+func (t *Tree) Usage() (Usage, error) { return t.files.meter.usage() }
+
+func (m *meter) usage() (Usage, error) {
+	if m.counter == nil {
+		space, err := m.filesystemSpace()
 		return space.used, err
 	}
-	if err := t.checkStopped(); err != nil {
+	if err := m.status.checkStopped(); err != nil {
 		return Usage{}, err
 	}
-	t.reconcileAll()
-	usage := t.counter.load()
+	m.reconcileAll()
+	usage := m.counter.load()
 	// After a crash the count may lack some files, and deleting those makes it negative until the next usage scan.
 	return Usage{Bytes: max(usage.Bytes, 0), Inodes: max(usage.Inodes, 0)}, nil
 }
@@ -141,21 +143,23 @@ type Space struct {
 }
 
 // Space returns the volume's limits and its free space. The free space is never more than the pool's.
-func (t *Tree) Space() (Space, error) {
-	fs, err := t.filesystemSpace()
+func (t *Tree) Space() (Space, error) { return t.files.meter.space() }
+
+func (m *meter) space() (Space, error) {
+	fs, err := m.filesystemSpace()
 	if err != nil {
 		return Space{}, err
 	}
-	space, used, limits := fs.Space, fs.used, t.limits.Load()
-	if t.counter != nil {
-		if used, err = t.Usage(); err != nil {
+	space, used, limits := fs.Space, fs.used, m.limits.Load()
+	if m.counter != nil {
+		if used, err = m.usage(); err != nil {
 			return Space{}, err
 		}
 	}
 	// If statfs shows a total above the limit, it describes the whole filesystem and not the project, so its usage is
 	// not the volume's.
 	narrow := func(total, free *int64, limit, used int64) {
-		if t.counter == nil && *total > limit+limit/100 {
+		if m.counter == nil && *total > limit+limit/100 {
 			used = 0
 		}
 		if *total == 0 { // btrfs has no limit on inodes.
@@ -178,12 +182,12 @@ type filesystemSpace struct {
 }
 
 // filesystemSpace returns the figures of statfs, which are those of the project if the directory has a quota.
-func (t *Tree) filesystemSpace() (filesystemSpace, error) {
-	if err := t.checkStopped(); err != nil {
+func (m *meter) filesystemSpace() (filesystemSpace, error) {
+	if err := m.status.checkStopped(); err != nil {
 		return filesystemSpace{}, err
 	}
 	var fs unix.Statfs_t
-	if err := unix.Fstatfs(t.root.fd, &fs); err != nil {
+	if err := unix.Fstatfs(m.location.fd, &fs); err != nil {
 		return filesystemSpace{}, err
 	}
 	return filesystemSpace{

@@ -15,7 +15,7 @@ import (
 // change, the view passes the file to the visitor, and notes which file a changing name referred to. The walk reads the
 // live tree, but prefers those notes where they exist. Snapshots and usage scans are both visitors.
 type view struct {
-	tree    *Tree
+	files   *fileSet
 	visitor visitor
 
 	mu     sync.Mutex // Guards the rest. No I/O is done under it.
@@ -60,25 +60,25 @@ func (s numberSet) add(n uint64) bool {
 }
 
 // openView waits for the changes in progress to end, calls atStart, and then lets changes continue.
-func (t *Tree) openView(visitor visitor, atStart func()) *view {
-	t.changeLock.Lock()
-	defer t.changeLock.Unlock()
-	v := t.openViewLocked(visitor)
+func (fs *fileSet) openView(visitor visitor, atStart func()) *view {
+	fs.changeLock.Lock()
+	defer fs.changeLock.Unlock()
+	v := fs.openViewLocked(visitor)
 	atStart()
 	return v
 }
 
-func (t *Tree) openViewLocked(visitor visitor) *view {
-	v := &view{tree: t, visitor: visitor, notes: map[uint64]map[string]original{}, closed: numberSet{}}
-	t.views = append(t.views, v)
+func (fs *fileSet) openViewLocked(visitor visitor) *view {
+	v := &view{files: fs, visitor: visitor, notes: map[uint64]map[string]original{}, closed: numberSet{}}
+	fs.views = append(fs.views, v)
 	return v
 }
 
 // close ends the view. The visitor is not called after it returns.
 func (v *view) close() {
-	v.tree.changeLock.Lock()
-	defer v.tree.changeLock.Unlock()
-	v.tree.views = slices.DeleteFunc(v.tree.views, func(other *view) bool { return other == v })
+	v.files.changeLock.Lock()
+	defer v.files.changeLock.Unlock()
+	v.files.views = slices.DeleteFunc(v.files.views, func(other *view) bool { return other == v })
 }
 
 func (v *view) preserve(n *node, offset, end int64) { v.visitor.preserve(n.fd, n.ino, offset, end) }
@@ -152,7 +152,7 @@ type walker struct {
 }
 
 func (v *view) walk(ctx context.Context) error {
-	root := v.tree.root
+	root := v.files.root
 	w := &walker{view: v, pending: []*walkedDir{{original: original{root.handle, root.ino, Directory}}}}
 	defer func() { w.top.release() }()
 	for len(w.pending) > 0 {
@@ -167,7 +167,7 @@ func (v *view) walk(ctx context.Context) error {
 
 // find returns the node of a handle, or nil if the file has been deleted.
 func (w *walker) find(h Handle) (*node, error) {
-	n, err := w.tree.resolve(h)
+	n, err := w.files.resolve(h)
 	if isAny(err, unix.ESTALE) {
 		return nil, nil
 	}
@@ -219,7 +219,7 @@ func (w *walker) visitLive(ctx context.Context, dir *walkedDir, n *node, visited
 	}
 	defer closeFD(listing)
 	for entry, err := range dirents(listing) {
-		if err := cmp.Or(err, ctx.Err(), w.tree.checkStopped()); err != nil {
+		if err := cmp.Or(err, ctx.Err(), w.files.status.checkStopped()); err != nil {
 			return err
 		}
 		if visited[entry.name] {
@@ -247,21 +247,21 @@ func (w *walker) visitName(ctx context.Context, dir *walkedDir, n *node, name st
 	}
 	var st unix.Statx_t
 	switch err := stat(fd, &st); {
-	case isAny(err, unix.ESTALE), err == nil && w.tree.onOtherMount(&st):
+	case isAny(err, unix.ESTALE), err == nil && w.files.location.onOtherMount(&st):
 		return false, nil
 	case err != nil:
 		return false, err
 	case typeOf(&st) != Directory:
 		return true, w.visitor.file(ctx, name, st.Ino, fd)
 	}
-	h, err := w.tree.identify(fd, &st)
+	h, err := w.files.issuer.identify(fd, &st)
 	if isAny(err, unix.ESTALE, errMount) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	w.tree.index.put(st.Ino, dir.ino, name)
-	child := w.tree.addNode(h, fd, &st)
+	w.files.index.put(st.Ino, dir.ino, name)
+	child := w.files.addNode(h, fd, &st)
 	fd = noFD
 	return true, w.push(dir, name, original{h, st.Ino, Directory}, child)
 }

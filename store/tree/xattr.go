@@ -30,7 +30,7 @@ const (
 )
 
 func (t *Tree) resolveForXattrs(h Handle, resolve func(Handle) (*node, error)) (*node, error) {
-	if !t.capabilities.Xattrs {
+	if !t.files.capabilities.Xattrs {
 		return nil, unix.EOPNOTSUPP
 	}
 	return resolve(h)
@@ -102,7 +102,7 @@ func (t *Tree) SetXattr(c Caller, h Handle, name string, value []byte, mode Xatt
 		if err := n.fitXattr(userPrefix+name, len(value)); err != nil {
 			return err
 		}
-		return t.runAllocating(c, func() error {
+		return t.files.runAllocating(c, func() error {
 			return unix.Setxattr(procPath(n.fd), userPrefix+name, value, int(mode))
 		})
 	})
@@ -124,7 +124,7 @@ func (t *Tree) changeXattr(h Handle, name string, change func(*node) error) (Dir
 		return DirChange{}, err
 	}
 	defer n.release()
-	changes, err := t.edit(n, n, func() (*node, error) {
+	changes, err := t.files.edit(n, n, func() (*node, error) {
 		if err := n.beforeChange(0, 0); err != nil {
 			return nil, err
 		}
