@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package image chart test test-container modules test-e2e soak fuzz fixture lint bench bench-go bench-backup bench-replica clean
+.PHONY: build run install install-provider package image chart test test-container test-upgrade modules test-e2e soak fuzz fixture lint bench bench-go bench-backup bench-replica clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -79,6 +79,13 @@ fuzz:
 # Adds to test/e2e/testdata/releases what this version writes, for every later one to open.
 fixture: modules
 	test/lab/lab go test -count=1 -v -run '^TestEveryReleasesFixtureOpens$$' ./test/e2e -fixture '$(VERSION)'
+
+# Upgrades from the commit PREVIOUS under mounted clients: see docs/durability.md.
+PREVIOUS ?= 9c9f715
+test-upgrade: modules
+	rm -rf bin/previous && mkdir -p bin/previous && git archive '$(PREVIOUS)' | tar -x -C bin/previous
+	go build -C bin/previous -o ../stowage-previous ./cmd/stowage && rm -rf bin/previous
+	test/lab/lab go test -count=1 -v -run '^TestEveryReleasesFixtureOpens$$' ./test/e2e -previous '$(CURDIR)/bin/stowage-previous'
 
 # Builds the image and runs deploy/compose with podman. It takes minutes, so CI leaves it out.
 test-container:

@@ -49,8 +49,8 @@ func startCSICluster(t *testing.T, appliance *rig.Appliance, values string) *csi
 	c := &csiCluster{t: t, appliance: appliance, values: values}
 	dir := rig.TempDir(t)
 	endpoint := "unix://" + dir + "/csi.sock"
-	csiRun(t, exec.Command(rig.Stowage(t), "csi", "--mode", "controller", "--endpoint", endpoint, "--appliances",
-		csiWrite(t, dir+"/values", c.values)))
+	csiRun(t, exec.Command(appliance.Program(), "csi", "--mode", "controller", "--endpoint", endpoint,
+		"--appliances", csiWrite(t, dir+"/values", c.values)))
 	c.ControllerClient = csi.NewControllerClient(csiDial(t, endpoint))
 	return c
 }
@@ -114,6 +114,7 @@ type csiNode struct {
 	job     string // Its files under /job.
 	port    int
 	wrapper string
+	program string
 }
 
 // csiInPod hides the host's iscsiadm and its files from the plugin, as the container image does. The new mount
@@ -128,7 +129,7 @@ func (c *csiCluster) node(guest *rig.Guest, wrapper string) *csiNode {
 	port := 7100 + int(csiPlugins.Add(1))
 	n := &csiNode{
 		Guest: guest, t: t, dir: fmt.Sprintf("/run/kubelet%d", port), job: fmt.Sprintf("csi%d", port), port: port,
-		wrapper: wrapper,
+		wrapper: wrapper, program: c.appliance.Program(),
 	}
 	csiWrite(t, filepath.Join(guest.Job, n.job, "values"), c.values)
 	t.Cleanup(func() {
@@ -169,7 +170,7 @@ func (n *csiNode) start() {
 	n.Runf(n.t, `job=/job/%s; socket=%s/csi.sock
 		%s %s csi --mode all --endpoint unix://$socket --appliances $job/values &>>$job/log & echo $! >$job/plugin.pid
 		until socat /dev/null UNIX-CONNECT:$socket 2>/dev/null; do kill -0 $!; sleep 1; done`,
-		n.job, n.dir, n.wrapper, rig.Stowage(n.t))
+		n.job, n.dir, n.wrapper, n.program)
 	n.NodeClient = csi.NewNodeClient(csiDial(n.t, net.JoinHostPort(n.Address, strconv.Itoa(n.port))))
 	_, err := n.NodeGetInfo(n.t.Context(), &csi.NodeGetInfoRequest{})
 	must(n.t, err)

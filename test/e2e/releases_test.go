@@ -50,6 +50,9 @@ func TestEveryReleasesFixtureOpens(t *testing.T) {
 	if *newFixture != "" {
 		t.Run("make", func(t *testing.T) { makeFixture(t, filepath.Join(fixturesDir, *newFixture)) })
 	}
+	if *previousProgram != "" {
+		t.Run("upgrade", func(t *testing.T) { upgradeUnderClients(t, *previousProgram) })
+	}
 	paths, _ := filepath.Glob(filepath.Join(fixturesDir, "*.json"))
 	if len(paths) == 0 {
 		t.Fatal("there is no fixture")

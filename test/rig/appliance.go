@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -25,6 +26,9 @@ type Options struct {
 	Args    []string // More flags for `stowage serve`.
 	Env     []string // More NAME=VALUE pairs.
 	Wrapper []string // A command that receives the binary and its arguments, and execs them.
+
+	// These replace the current build: as the server, and as the command line and the CSI driver.
+	ServerProgram, ClientProgram string
 }
 
 // Appliance is a running `stowage serve`, on the standard ports of Host. Its API speaks TLS.
@@ -100,7 +104,7 @@ func (a *Appliance) Launch() {
 	if a.SMB {
 		args = append(args, "--smb", a.Host+":445")
 	}
-	args = slices.Concat(a.Wrapper, []string{Stowage(a.t)}, args, a.Args)
+	args = slices.Concat(a.Wrapper, []string{cmp.Or(a.ServerProgram, Stowage(a.t))}, args, a.Args)
 	command := exec.Command(args[0], args[1:]...)
 	command.Env = append(os.Environ(), a.Env...)
 	command.Stdout, command.Stderr = log, log
@@ -193,9 +197,12 @@ func (a *Appliance) TryCLI(args ...string) (string, error) {
 	return string(output), err
 }
 
+// Program returns the path of the `stowage` that acts as this appliance's client.
+func (a *Appliance) Program() string { return cmp.Or(a.ClientProgram, Stowage(a.t)) }
+
 // Command returns a `stowage` command for this appliance that has not been started.
 func (a *Appliance) Command(args ...string) *exec.Cmd {
-	command := exec.Command(Stowage(a.t), args...)
+	command := exec.Command(a.Program(), args...)
 	command.Env = append(os.Environ(), "STOWAGE_DATA_DIR="+a.DataDir)
 	return command
 }
