@@ -14,7 +14,7 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
-.PHONY: build run install install-provider package image chart test test-container test-upgrade modules test-e2e soak fuzz fixture lint bench bench-go bench-backup bench-replica clean
+.PHONY: build run install install-provider package image chart test compile-tests test-container test-upgrade modules test-e2e soak fuzz fixture lint bench bench-go bench-backup bench-replica clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/stowage ./cmd/stowage
@@ -55,6 +55,9 @@ chart:
 # RACE=1 turns the race detector on. `make lint` runs go vet.
 test:
 	go test -vet=off $(if $(RACE),-race) $$(go list ./... | grep -v /test/e2e)
+
+compile-tests:
+	go list $(if $(RACE),-race) -test -deps -export $$(go list ./... | grep -v /test/e2e) >/dev/null
 
 # No route leads out of the lab, so the modules that are built in there are fetched first.
 modules:

@@ -77,7 +77,8 @@ func requireRollbackRefused(t *testing.T, a *rig.Appliance, previous string) {
 		t.Errorf("the earlier release on the new inventory gave %v:\n%s", err, output)
 	}
 	old := rig.Start(t, rig.Options{ServerProgram: previous, ClientProgram: previous})
-	if _, err := old.TryCLI("pool", "add", "upgraded", pool); err == nil || !strings.Contains(err.Error(), "newer") {
+	_, err := old.TryCLI("pool", "add", "upgraded", pool)
+	if err == nil || !strings.Contains(err.Error(), "this program reads up to") {
 		t.Errorf("adding the new pool to the earlier release gave %v", err)
 	}
 	if after := checksums(); after != before {
