@@ -252,9 +252,19 @@ func (s *supervisor) forwardLog(output *os.File) (last string) {
 		}
 		if text := strings.TrimSpace(string(line)); text != "" {
 			last = text
-			s.log.Info("smbd", "says", text)
+			s.log.Log(context.Background(), levelOf(text), "smbd", "says", text)
 		}
 	}
+}
+
+// levelOf returns the level at which to log a line of Samba's output. Samba runs the free-space script with a user's
+// effective IDs, so the loader refuses to preload nss_wrapper into it, and prints an error each time. The script does
+// not need that library.
+func levelOf(line string) slog.Level {
+	if strings.Contains(line, nssWrapper+"' from LD_PRELOAD cannot be preloaded") {
+		return slog.LevelDebug
+	}
+	return slog.LevelInfo
 }
 
 // control sends a message to smbd or one of its processes. It only logs a failure, since the process may just have

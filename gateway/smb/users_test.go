@@ -71,6 +71,11 @@ func TestEachUserActsAsItselfOnItsOwnShares(t *testing.T) {
 	require.Equal(t, "1001:1001 760", permissions(t, lab.Path, "file"))
 	r.fails("ACCESS_DENIED", here, "lab", "get file -", as("bob")...)
 	r.fails("ACCESS_DENIED", here, "lab", "del dir/file", as("bob")...)
+
+	r.works(here, "lab", "ls", as("alice")...) // It asks for the free space.
+	for line := range strings.Lines(r.log.String()) {
+		require.True(t, !strings.Contains(line, "ld.so") || strings.Contains(line, "DEBUG"), "the log has %s", line)
+	}
 }
 
 func TestAChangeEndsOnlyTheSessionsThatItOutdates(t *testing.T) {
@@ -114,6 +119,18 @@ func TestStreamsAndTheNamesOfOtherClients(t *testing.T) {
 
 	write(old.Path, clock, "as an earlier release stored it")
 	require.Contains(t, r.works(here, "old", "get "+clock+" -"), "earlier release")
+}
+
+func TestOverwritingAFileKeepsItsMode(t *testing.T) {
+	r, _, lab := newUsersRig(t)
+	for _, name := range []string{"secret", ".secret"} {
+		path := filepath.Join(lab.Path, name)
+		must(t, os.WriteFile(path, nil, 0o600))
+		must(t, os.Chown(path, 1001, labGID))
+	}
+	r.works(here, "lab", "put /dev/null secret; put /dev/null .secret; setmode secret +h", as("alice")...)
+	require.Equal(t, "1001:2000 600", permissions(t, lab.Path, "secret"))
+	require.Equal(t, "1001:2000 600", permissions(t, lab.Path, ".secret"))
 }
 
 func TestAFullVolumeThatGoesOnGrowingLosesItsDeletes(t *testing.T) {
