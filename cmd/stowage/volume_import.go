@@ -95,6 +95,9 @@ func (s *session) upload(volume api.CreateVolume, path string, format api.Import
 		return api.Job{}, err
 	}
 	defer source.Close()
+	if source.Warning != "" {
+		s.notef("Note: %s.", source.Warning)
+	}
 	return s.send(source.Upload, func(out io.Writer) error { return source.Send(s.ctx, out) })
 }
 

@@ -94,7 +94,22 @@ func (s *Service) concludeMarked(here side) error {
 	case marker.Outgoing:
 		return s.discardSource(here, there)
 	}
-	return here.onDisk.DiscardCopy(*marker) // The switch has not begun, or has been undone.
+	err = here.onDisk.DiscardCopy(*marker) // The switch has not begun, or has been undone.
+	if v := s.config.Catalog.Volume(marker.VolumeID); err == nil && v != nil && !s.isMoving(v.ID) {
+		s.reportInterrupted(v, v.Pool) // A move that is still running reports its own failure.
+	}
+	return err
+}
+
+func (s *Service) isMoving(volume store.ID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.claims[volume] != nil && s.claims[volume].to != nil
+}
+
+func (s *Service) reportInterrupted(v *catalog.Volume, in *pools.Pool) {
+	s.config.Report.Warn(in.Context(), v.Subject(), "volume.move_interrupted",
+		"is in pool %q after an interrupted move", in.Name())
 }
 
 // chooseCopy concludes a move that stopped during its switch. Both copies are complete, and neither has been written to
@@ -116,8 +131,7 @@ func (s *Service) chooseCopy(source, target side) error {
 		s.config.Catalog.SetMissing(v, "")
 		s.config.Reconciler.Enqueue(v)
 		s.config.Reconciler.Republish([]*catalog.Volume{v})
-		s.config.Report.Warn(kept.Context(), v.Subject(), "volume.move_interrupted",
-			"is in pool %q after an interrupted move", kept.Name())
+		s.reportInterrupted(v, kept.Pool)
 	}
 	return discarded.onDisk.DiscardCopy(*discarded.marker)
 }

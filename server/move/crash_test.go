@@ -145,6 +145,25 @@ func TestAnInterruptedSwitchWaitsForBothPools(t *testing.T) {
 	Equal(t, a.Text("db"), "first")
 }
 
+func TestAMoveThatACrashHasUndoneIsReported(t *testing.T) {
+	t.Parallel()
+	a := twoPools(t, Request("db", api.TypeBlock))
+	var crashed atomic.Bool
+	a.AtStep(func(_, name string) error {
+		if name == "copy" || crashed.Load() {
+			crashed.Store(true)
+			return errCrashed
+		}
+		return nil
+	})
+	Equal(t, move(a, "other") != nil, true)
+	a.Stop()
+	a.OnStep.Store(nil)
+	a.Boot()
+	a.AwaitEvent("volume.move_interrupted", `is in pool "default"`)
+	requireOnlyIn(a, "default")
+}
+
 func TestRecoveryFollowsAMoveThatTheInventoryHasMissed(t *testing.T) {
 	t.Parallel()
 	a := twoPools(t, Request("db", api.TypeBlock))

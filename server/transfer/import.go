@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
@@ -12,6 +13,7 @@ import (
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/volumes"
+	"stowage.dev/stowage/store"
 	"stowage.dev/stowage/store/archive"
 	"stowage.dev/stowage/store/diskimage"
 	"stowage.dev/stowage/store/pool"
@@ -80,8 +82,17 @@ func (i *importing) startFromPath(ctx context.Context, path string, request api.
 		_, job, err := i.startConversion(ctx, source.file, false)
 		return job, err
 	}
-	_, job, err := i.startStream(ctx, source.Send)
+	volume, job, err := i.startStream(ctx, source.Send)
+	if err == nil && source.Warning != "" {
+		i.config.Report.Warn(ctx, subjectOf(volume), "volume.import_incomplete", "is imported from %s, where %s",
+			source.title, source.Warning)
+	}
 	return job, err
+}
+
+func subjectOf(volume api.Volume) report.Subject {
+	id, _ := store.ParseID(volume.ID)
+	return report.Subject{Title: fmt.Sprintf("volume %q", volume.Name), Volume: id, Pool: volume.Pool}
 }
 
 // Upload creates a volume from data, and returns the job once that has ended. After a failure it leaves no volume. A

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store/archive"
@@ -23,6 +25,8 @@ import (
 type Source struct {
 	// Upload is the request that belongs to what [Source.Send] writes.
 	Upload api.UploadVolume
+	// Warning says what a directory's import leaves out, if anything.
+	Warning string
 
 	title string
 	file  *os.File     // Nil for a directory.
@@ -74,9 +78,31 @@ func (s *Source) openDirectory(ctx context.Context, path string) (err error) {
 	if s.tree, err = tree.OpenDirectory(ctx, path); err != nil {
 		return err
 	}
+	if others := otherFilesystems(ctx, path); len(others) > 0 {
+		s.Warning = "other filesystems are left out, so import them separately: " + report.FirstFew(others)
+	}
 	used, err := archive.MeasureTree(ctx, s.tree)
 	s.setFiles(used)
 	return err
+}
+
+// otherFilesystems returns the mount points and the btrfs subvolumes below a directory.
+func otherFilesystems(ctx context.Context, dir string) (paths []string) {
+	var root unix.Statx_t
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		var st unix.Statx_t
+		switch { // The import itself reports what can't be read.
+		case err != nil || !entry.IsDir():
+		case unix.Statx(unix.AT_FDCWD, path, unix.AT_NO_AUTOMOUNT, unix.STATX_MNT_ID, &st) != nil:
+		case path == dir:
+			root = st
+		case st.Mnt_id != root.Mnt_id || st.Dev_major != root.Dev_major || st.Dev_minor != root.Dev_minor:
+			paths = append(paths, path)
+			return fs.SkipDir
+		}
+		return ctx.Err()
+	})
+	return paths
 }
 
 // setFiles gives a file volume that has no size a quarter more than its files take.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"stowage.dev/stowage/api"
@@ -19,6 +20,7 @@ import (
 	"stowage.dev/stowage/server/transfer"
 	"stowage.dev/stowage/store/diskimage"
 	"stowage.dev/stowage/test/await"
+	"stowage.dev/stowage/test/loop"
 	"stowage.dev/stowage/test/need"
 )
 
@@ -117,6 +119,19 @@ func TestADirectoryGoesInAndATarComesOut(t *testing.T) {
 	Equal(t, namesIn(t, export(t, a.Client, "second", "")), []string{"./", "./source: text"})
 	Refused(t, a.Client.ExportVolume(t.Context(), "second", api.ExportOptions{Snapshot: "s"}, io.Discard),
 		api.CodeNotFound)
+}
+
+func TestAnImportNamesTheFilesystemsThatItLeavesOut(t *testing.T) {
+	t.Parallel()
+	need.Root(t)
+	a, dir := servertest.Start(t), filepath.Dir(writeFile(t, nil))
+	inner := filepath.Join(dir, "inner")
+	Must(t, os.Mkdir(inner, 0o755))
+	loop.MountExt4(t, inner, 16*MiB)
+	Must(t, importPath(t, a.Client, "web", dir))
+	Equal(t, namesIn(t, export(t, a.Client, "web", "")), []string{"./", "./source"})
+	warnings := Got(a.Client.Events(t.Context(), api.EventFilter{Search: "volume.import_incomplete"}))(t).Items
+	Equal(t, len(warnings) == 1 && strings.Contains(warnings[0].Message, inner), true)
 }
 
 func TestAnImportGetsTheOwnerAndTheModeThatItAsksFor(t *testing.T) {

@@ -97,6 +97,8 @@ func (r *changeReader) read(d snapshot.FileDifference) error {
 	err := r.readPut(change, d.Depth, d.Node)
 	if isAny(err, unix.ENOENT, unix.ENOTDIR) {
 		return fmt.Errorf("%w, or has been deleted: %q is missing", snapshot.ErrDamaged, d.Node.Name)
+	} else if isAny(err, unix.EACCES) {
+		return fmt.Errorf("%q: %w", d.Node.Name, err)
 	}
 	return err
 }

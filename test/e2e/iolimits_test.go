@@ -46,14 +46,18 @@ func TestALimitedVolumeDoesNotStallItsNeighbourOverNFS(t *testing.T) {
 	t.Parallel()
 	guest := rig.SharedGuest(t, 1)
 	a := rig.Start(t, rig.Options{})
-	for version, options := range map[string]string{
-		"4": "vers=4.2", "3": "vers=3,proto=tcp,mountproto=tcp,port=2049,mountport=2049,nolock",
+	const version3 = "vers=3,proto=tcp,mountproto=tcp,port=2049,mountport=2049,nolock"
+	for version, options := range map[string][2]string{ // For the limited volume, and for its neighbour.
+		"4": {"vers=4.2", "vers=4.2"}, "4-apart": {"vers=4.1", "vers=4.2"}, "3": {version3, version3},
 	} {
 		noisy, quiet, dir := "noisy"+version, "quiet"+version, "/mnt/"+a.Host+"-"
-		for _, name := range []string{noisy, quiet} {
+		for i, name := range []string{noisy, quiet} {
 			createOpen(a, name, "--type", "file", "--size", "64MiB", "--protocols", "nfs4,nfs3")
 			t.Cleanup(func() { _, _ = guest.Try("umount --force --lazy " + dir + name) })
-			guest.Runf(t, "mount --mkdir -t nfs -o %s,wsize=4096 %s:/%s %s", options, a.Host, name, dir+name)
+			guest.Runf(t, "mount --mkdir -t nfs -o %s,wsize=4096 %s:/%s %s", options[i], a.Host, name, dir+name)
+		}
+		if options[0] != options[1] { // Linux is a separate client for each minor version.
+			guest.Runf(t, "test $(grep -c '^v4 .* %s$' /proc/fs/nfsfs/servers) = 2", a.Host)
 		}
 		a.CLI("volume", "set", noisy, "--max-iops", "10")
 		const floodBytes = 6 * 8 * 64 << 10 // 768 writes, of which about 90 are outstanding at a time.
