@@ -13,6 +13,8 @@ linters:
     lll:
       line-length: 120
       tab-width: 4
+    misspell:
+      ignore-rules: [exportfs]
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -32,7 +34,7 @@ linters:
         access:
           files: ["${config-path}/gateway/access/**", "!$test"]
           list-mode: lax
-          allow: [stowage.dev/stowage/store, stowage.dev/stowage/gateway/access]
+          allow: [stowage.dev/stowage/store, stowage.dev/stowage/gateway/access, stowage.dev/stowage/gateway/throttle]
           deny: *upward
         gateways:
           files: ["${config-path}/gateway/**", "!$test"]
@@ -70,7 +72,7 @@ linters:
         clients:
           files: ["${config-path}/server/csi/**", "${config-path}/cmd/terraform-provider-stowage/**", "!$test"]
           list-mode: lax
-          allow: [stowage.dev/stowage/api, stowage.dev/stowage/server/csi]
+          allow: [stowage.dev/stowage/api, stowage.dev/stowage/server/csi, stowage.dev/stowage/server/yamlerror]
           deny: [{ pkg: stowage.dev/stowage, desc: "reach an appliance through api/client alone" }]
   exclusions:
     presets: [std-error-handling]

@@ -58,7 +58,7 @@ func (g *Gateway) validUsersLocked(settings *access.Share) string {
 
 // admitsFewer reports whether next no longer names someone whom old does. Old may be nil.
 func admitsFewer(old, next *access.Share) bool {
-	return old != nil && !(containsAll(next.Users, old.Users) && containsAll(next.Groups, old.Groups))
+	return old != nil && (!containsAll(next.Users, old.Users) || !containsAll(next.Groups, old.Groups))
 }
 
 func containsAll[T comparable](list, wanted []T) bool {

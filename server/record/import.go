@@ -31,7 +31,7 @@ func ImportVolume(manifest pool.Manifest) (Volume, error) {
 	case r.Serves(api.ProtocolSMB):
 		errs[3] = CheckShareName(r.Name, "name")
 	}
-	ownership, err := r.Ownership.Clean()
+	ownership, err := r.Clean()
 	if err != nil {
 		return r, err
 	}

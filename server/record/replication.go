@@ -28,7 +28,7 @@ type Replication struct {
 	Paired bool `json:"paired,omitempty"`
 	// HandedOver says that this replica was the source until a planned switch, which the peer has yet to finish.
 	HandedOver bool `json:"handed_over,omitempty"`
-	// Asked says that an administrator has asked for this replica's promotion. Without it, no source can have it served.
+	// Asked says that an administrator has asked for this replica's promotion. It is not served otherwise.
 	Asked bool `json:"asked,omitempty"`
 	// Diverged says that a client may have seen data that the volume lacks, so a promotion must fault the initiators.
 	Diverged bool `json:"diverged,omitempty"`

@@ -37,11 +37,11 @@ func (s *site) write(volume string, offset int64, data []byte) {
 	s.T.Helper()
 	attachment := s.Attach(volume)
 	defer attachment.Detach()
-	if disk := attachment.Data.Disk; disk != nil {
+	if disk := attachment.Disk; disk != nil {
 		Got(disk.WriteAt(data, offset))(s.T)
 		return
 	}
-	files := attachment.Data.Tree
+	files := attachment.Tree
 	file, _, err := files.Create(tree.Caller{}, files.Root(), "file", tree.Creation{Open: tree.Write})
 	Must(s.T, err)
 	defer file.Close()

@@ -189,7 +189,7 @@ func (m *historyModel) changeFromOutside() {
 func (m *historyModel) reopen() {
 	m.open()
 	if m.clock != nil {
-		m.Tree.files.stamper.clock = m.clock
+		m.files.stamper.clock = m.clock
 	}
 }
 
@@ -346,7 +346,7 @@ func TestNoChangeToAFileVolumeIsMissed(t *testing.T) {
 			defer func() { ok(t, m.Close()) }()
 			if seed%6 != 5 {
 				m.clock = newSecondsClock()
-				m.Tree.files.stamper.clock = m.clock
+				m.files.stamper.clock = m.clock
 			}
 			for range 30 {
 				m.changeAsClient()
