@@ -149,6 +149,15 @@ func TestAScopedTokenOnEveryRouteOfBackups(t *testing.T) {
 	require.Error(t, err, "quota of 1 MiB")
 	runProbes(t, a, ours, theirs, backupProbes)
 
+	// A backup goes with its volume to another scope, though it holds the old label.
+	relabel := func(team string) {
+		must(a.Client.UpdateVolume(t.Context(), "theirs-db", api.UpdateVolume{SetLabels: labels{"team": team}}))
+	}
+	relabel("ours")
+	handed := must(ours.Client.RestoreBackup(t.Context(), api.RestoreBackup{Backup: "theirs-db", As: "handed"}))
+	require.Equal(t, "ours", must(ours.Client.WaitForVolume(t.Context(), handed, nil)).Labels["team"])
+	relabel("theirs")
+
 	// A backup keeps its owner after its volume is gone.
 	must(theirs.Client.Deny(t.Context(), "theirs-db", "node:theirs-node"))
 	must(0, theirs.Client.DeleteVolume(t.Context(), "theirs-db"))
