@@ -116,9 +116,10 @@ func (t *Tree) Parent(c Caller, dir Handle) (Handle, Attr, error) {
 		return Handle{}, Attr{}, err
 	}
 	defer n.release()
-	if n == t.files.root {
+	switch n {
+	case t.files.root:
 		return Handle{}, Attr{}, unix.ENOENT
-	} else if n == n.files.root {
+	case n.files.root:
 		h, attr := t.served.describeList()
 		return h, attr, nil
 	}
