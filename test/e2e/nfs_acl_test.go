@@ -49,8 +49,7 @@ rpcbind
 exportfs -i -o rw,no_root_squash,fsid=0 127.0.0.1:/mnt/export
 rpc.mountd
 trap "cd /; umount /mnt/v3 /mnt/v4 || true; rpc.nfsd 0" EXIT
-rpc.nfsd 2
-echo Y >/proc/fs/nfsd/v4_end_grace || true # It fails if no grace period is running.
+rpc.nfsd --grace-time 10 --lease-time 10 2 # The shortest times. The first open waits for the grace period.
 mount --mkdir -t nfs -o vers=3,nolock,noac 127.0.0.1:/mnt/export /mnt/v3
 mount --mkdir -t nfs -o vers=4.2,noac 127.0.0.1:/ /mnt/v4
 echo BEGIN; work /mnt/v3 /mnt/v4'
