@@ -15,6 +15,7 @@ import (
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/server/restic"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/snapshot"
 )
 
 // execute is the job. A volume that cannot be read fails the job, but the others are still backed up.
@@ -93,10 +94,10 @@ func (r *run) takeSnapshots(ctx context.Context) error {
 		return nil
 	}
 	r.service.keepLatestSnapshots(ctx, r.target) // A crash may have left more.
-	name := "backup-" + r.service.now().Format("20060102-150405-") + r.group[len(r.group)-4:]
+	name := "backup-" + snapshot.TimeInName(r.service.now()) + "-" + r.group[len(r.group)-4:]
 	snapshots, err := r.service.config.Volumes.TakeSnapshots(ctx, r.target.owner(), name, volumeIDs)
-	for _, snapshot := range snapshots {
-		waiting[snapshot.VolumeID].snapshotID = snapshot.ID
+	for _, taken := range snapshots {
+		waiting[taken.VolumeID].snapshotID = taken.ID
 	}
 	return err
 }
@@ -172,7 +173,8 @@ func (r *run) saveManifest(ctx context.Context) error {
 	return err
 }
 
-// conclude records the outcome for the target and for each member, and returns the job's. GroupErr is saveAll's.
+// conclude records the outcome for the target and for each member, and returns the job's error. The groupErr
+// argument is the error that saveAll returned.
 func (r *run) conclude(ctx context.Context, groupErr error) error {
 	var targetErr, firstErr error
 	switch status := r.target.status(); {

@@ -16,6 +16,7 @@ import (
 	"stowage.dev/stowage/server/snapshots"
 	"stowage.dev/stowage/server/storage"
 	"stowage.dev/stowage/store/pool"
+	"stowage.dev/stowage/store/snapshot"
 )
 
 // The owners of the snapshots that replication takes and receives.
@@ -127,7 +128,7 @@ func readOffered(encoded json.RawMessage) (record.Volume, error) {
 // snapshotName returns a name that no snapshot has on either appliance. The name is what identifies a point in time
 // between the two.
 func snapshotName(prefix string, now time.Time) string {
-	return prefix + now.UTC().Format("-2006-01-02_150405-") + strings.ToLower(rand.Text()[:10])
+	return prefix + "-" + snapshot.TimeInName(now) + "-" + strings.ToLower(rand.Text()[:10])
 }
 
 // quietly keeps the snapshots of each transfer out of the event log.

@@ -14,6 +14,7 @@ import (
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/report"
 	"stowage.dev/stowage/store"
+	"stowage.dev/stowage/store/snapshot"
 )
 
 const (
@@ -21,7 +22,6 @@ const (
 	// others wait before their instant is fixed, so waiting costs their clients nothing.
 	SlotsPerPool = 2
 
-	nameLayout = "2006-01-02-150405"
 	// maxNameAttempts bounds the snapshots of one volume that a schedule can name after the same second.
 	maxNameAttempts = 100
 )
@@ -193,7 +193,7 @@ func (r *run) snapshot(ctx context.Context, b *batch) {
 }
 
 func (r *run) take(ctx context.Context, b *batch) ([]string, error) {
-	base := r.plan.name + "-" + r.outcome.StartedAt.Format(nameLayout)
+	base := r.plan.name + "-" + snapshot.TimeInName(r.outcome.StartedAt)
 	for name, attempt := base, 1; ; name = fmt.Sprintf("%s-%d", base, attempt) {
 		var requests []api.CreateSnapshot
 		for _, v := range b.volumes {

@@ -128,7 +128,7 @@ func TestAPausedScheduleRunsOnlyByHandAndMakesUpNothing(t *testing.T) {
 			Got(w.Run(t.Context(), admin, "s"))(t)
 			synctest.Wait()
 		}
-		Equal(t, w.snapshotsOf("db")[1].Name, "s-2027-01-04-053000-2")
+		Equal(t, w.snapshotsOf("db")[1].Name, "s-2027-01-04_053000-2")
 		w.passHours(2)
 		w.update(api.UpdateSchedule{Paused: new(false)})
 		w.pass(time.Minute)

@@ -11,10 +11,8 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
+	"stowage.dev/stowage/store/snapshot"
 )
-
-// timeNameLayout is the layout of a snapshot's default name, which is in UTC.
-const timeNameLayout = "2006-01-02_150405"
 
 // Create takes a snapshot of a volume, in use or not. The point in time is fixed when it returns, and the copy may
 // continue after that: see [Service.Wait]. Repeating a call that gives a name returns the same snapshot, or replaces
@@ -89,10 +87,10 @@ func (s *Service) newMembers(ctx context.Context, requests []api.CreateSnapshot)
 
 // nameByTime gives the members that have no name the same one, which none of the volumes has used.
 func (s *Service) nameByTime(members []*member, now time.Time) {
-	name := now.Format(timeNameLayout)
+	name := snapshot.TimeInName(now)
 	hasName := func(m *member) bool { return m.request.Name == "" && s.Catalog.SnapshotNamed(m.volume.ID, name) != nil }
 	for number := 2; slices.ContainsFunc(members, hasName); number++ {
-		name = fmt.Sprintf("%s-%d", now.Format(timeNameLayout), number)
+		name = fmt.Sprintf("%s-%d", snapshot.TimeInName(now), number)
 	}
 	for _, m := range members {
 		if m.request.Name == "" {
