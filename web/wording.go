@@ -49,7 +49,7 @@ var flagAdvice = strings.NewReplacer(
 	"give --size", "give a size", "larger --size", "larger size",
 	"lower --inodes", "lower inode limit", "or --inodes", "or inode limit",
 	": stowage pool add NAME DIRECTORY && stowage pool set-default NAME", ", and make it the default",
-	": stowage volume create NEW --from VOLUME --pool POOL, then delete the original", ", with Drain on the Pools page",
+	": stowage pool drain POOL --to OTHER_POOL", ", with Drain on the Pools page",
 )
 
 var (

@@ -38,7 +38,7 @@ func (i Info) UsedAs(isDefault, holdsData bool) Info {
 		problem, _, _ := strings.Cut(finding.Summary, "; ")
 		if holdsData {
 			finding.Summary = problem + "; move its volumes to another pool"
-			finding.Remedy = "stowage volume create NEW --from VOLUME --pool POOL, then delete the original"
+			finding.Remedy = "stowage pool drain POOL --to OTHER_POOL"
 		} else {
 			finding.Summary, finding.Remedy = problem+"; but it is empty, and not the default pool", ""
 		}
