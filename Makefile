@@ -27,7 +27,7 @@ run: build
 install: build
 	deploy/package/lay-out bin/stowage '$(DESTDIR)' '$(PREFIX)'
 
-# Terraform and OpenTofu both look in this folder.
+# Terraform and OpenTofu both look in this directory.
 PLUGINS ?= $(HOME)/.terraform.d/plugins
 install-provider:
 	go build -ldflags '$(LDFLAGS)' -o '$(PLUGINS)/stowage.dev/stowage/stowage/$(VERSION)/$(shell go env GOOS)_$(ARCH)/' ./cmd/terraform-provider-stowage

@@ -69,7 +69,7 @@ func CleanUserName(field, typed string) (string, error) {
 	}
 }
 
-// CheckID refuses a UID or GID that a user cannot have. Kind is "UID" or "GID".
+// CheckID refuses a UID or GID that a user cannot have. The kind argument is "UID" or "GID".
 func CheckID(kind, field string, id uint32) error {
 	const nobody, invalid16Bit = 65534, 65535
 	switch {

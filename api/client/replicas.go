@@ -45,7 +45,7 @@ func (c *Client) CommitTransfer(ctx context.Context, ref api.ReplicaRef, id stri
 	return call[api.Transfer, none](ctx, c.keyed(ref), http.MethodPost, path, nil, nil)
 }
 
-// SendTransferPart makes a binary call of a transfer, and returns the reply. Body has length bytes.
+// SendTransferPart makes a binary call of a transfer, and returns the reply. The body must be length bytes long.
 func (c *Client) SendTransferPart(
 	ctx context.Context, ref api.ReplicaRef, id string, part api.TransferPart, body io.Reader, length int,
 ) ([]byte, error) {

@@ -18,7 +18,7 @@ func (c *Client) ImportVolume(ctx context.Context, request api.ImportVolume) (ap
 }
 
 // UploadVolume creates a volume from what send writes, and returns the job once that has succeeded. If send fails, no
-// volume is created. Send may still be running after a failure, and its next write then fails.
+// volume is created. The send function may still be running after a failure, and its next write then fails.
 func (c *Client) UploadVolume(
 	ctx context.Context, request api.UploadVolume, send func(io.Writer) error,
 ) (job api.Job, _ error) {

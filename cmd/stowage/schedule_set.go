@@ -22,7 +22,8 @@ var retentionRules = []struct {
 	{"monthly", "the newest of each of `N` months", func(r *api.Retention) *int { return &r.Monthly }},
 }
 
-// addRetentionFlags adds PREFIX-last, PREFIX-hourly and the rest. Copies says what they keep, such as "snapshots".
+// addRetentionFlags adds PREFIX-last, PREFIX-hourly and the rest. The copies argument names what they keep, such as
+// "snapshots".
 func addRetentionFlags(flags *pflag.FlagSet, prefix, copies string, given *api.Retention) {
 	for _, rule := range retentionRules {
 		flags.IntVar(rule.count(given), prefix+"-"+rule.name, 0, "of each volume's "+copies+", keep "+rule.keeps)

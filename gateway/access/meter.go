@@ -61,8 +61,8 @@ type counters struct {
 	operations, errors, busyNanos atomic.Uint64
 }
 
-// Count records a request that began at start and has just ended. It takes no lock and allocates nothing.
-// Failed means a fault of the storage, not an ordinary answer such as "no such file".
+// Count records a request that began at start and has just ended. It takes no lock and allocates nothing. Set failed
+// for a fault of the storage, and not for an ordinary answer such as "no such file".
 func (a *Attachment) Count(op Op, bytes int, start Moment, failed bool) {
 	took := time.Duration(Now() - start)
 	bucket := 0

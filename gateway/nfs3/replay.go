@@ -56,8 +56,8 @@ type replay struct {
 	results []byte
 }
 
-// begin writes the results of an earlier call with this key, for which it waits if need be. If there is
-// none, the caller must carry the call out, and pass the entry to end.
+// begin writes the results of an earlier call with this key, for which it waits if necessary. If there is none, the
+// caller must carry the call out, and pass the entry to end.
 func (c *replayCache) begin(key replayKey, out *rpc.Writer) (entry *replay, replayed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

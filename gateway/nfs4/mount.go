@@ -22,7 +22,7 @@ type mount struct {
 	opens  map[*openState]struct{}
 }
 
-// attach returns the client's mount of volume, and makes one if need be, which may block on the pool.
+// attach returns the client's mount of volume, and creates it if it is missing, which may block on the pool.
 func (s *Server) attach(c *client, volume *access.Volume, who access.Client) (*mount, status) {
 	m := &mount{client: c, volume: volume, done: make(chan struct{}), opens: map[*openState]struct{}{}}
 	attachment, err := volume.Attach(who, func(reason error) { s.cut(m, reason) })

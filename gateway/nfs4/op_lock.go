@@ -198,8 +198,8 @@ func (o *lockOps) awaitLocked(by owner, r *lockRequest, denied *denial) {
 	}
 }
 
-// lockConflict returns another owner's lock that conflicts with r, of a live client if there is such a one.
-// Hold Server.mu.
+// lockConflict returns another owner's lock that conflicts with r, of a live client if there is such a one. The caller
+// holds Server.mu.
 func (f *file) lockConflict(asker owner, r byteRange) (denied *denial) {
 	for by, lock := range f.locks {
 		if held, conflicts := lock.ranges.conflict(r); conflicts && by != asker {

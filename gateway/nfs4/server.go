@@ -26,7 +26,7 @@ const defaultLease = 30 * time.Second
 // Config sets up a [Server].
 type Config struct {
 	Table    *access.Table
-	StateDir string          // For the server's identity and its client records. It is made if need be.
+	StateDir string          // For the server's identity and its client records. It is created if missing.
 	Lease    time.Duration   // Rounded up to whole seconds. Zero means 30 s.
 	Users    *idmap.Resolver // May be nil.
 	Log      *slog.Logger
@@ -49,7 +49,7 @@ type Server struct {
 	// Guards the rest, and what changes in clients, mounts and state. Do no I/O under it.
 	mu                     sync.Mutex
 	closed                 bool
-	now                    time.Duration // Moves in ticks.
+	now                    time.Duration // Advanced by runClock.
 	quota                  quota
 	clients                map[uint64]*client
 	confirmed, unconfirmed map[clientKey]*client
@@ -60,8 +60,8 @@ type Server struct {
 	grace                  grace
 }
 
-// New starts a server, in its grace period if clients held state when it last ran. Publish the volumes
-// before it takes calls: a handle of an unknown volume is stale.
+// New starts a server, in its grace period if clients held state when it last ran. Publish the volumes before it takes
+// calls: a client that presents a handle of an unpublished volume is told that it is stale.
 func New(config Config) (*Server, error) {
 	s, err := newServer(config)
 	if err != nil {
@@ -71,7 +71,7 @@ func New(config Config) (*Server, error) {
 	return s, nil
 }
 
-// newServer returns a server whose clock stands still.
+// newServer returns a server whose clock does not advance until runClock is started.
 func newServer(config Config) (*Server, error) {
 	dir := stateDir(config.StateDir)
 	identity, err := dir.identity()
@@ -100,8 +100,8 @@ func newServer(config Config) (*Server, error) {
 	return s, nil
 }
 
-// Close closes all files and detaches from all volumes. The client records stay, for the next start. Stop the
-// calls first, and withdraw no volume before: that would count as a revocation.
+// Close closes all files and detaches from all volumes. The client records stay, for the next start. Stop the RPC
+// server first. Do not unpublish volumes before Close, because that would revoke their clients' state.
 func (s *Server) Close() error {
 	s.mu.Lock()
 	if !s.closed {

@@ -4,7 +4,8 @@ import "stowage.dev/stowage/store/tree"
 
 // This file holds the share reservations of OPEN: RFC 8881, 9.7.
 
-// reserve adds the bits to the owner's open of the file, and returns a way to take them back.
+// reserve adds share access and share deny bits to the owner's open of the file, and returns a function that undoes
+// that.
 func (s *Server) reserve(
 	by owner, descriptor *sharedFile, access, deny share,
 ) (id stateID, undo func(), result status) {
@@ -31,7 +32,7 @@ func (s *Server) reserve(
 	return id, func() { s.restore(open, id, &before) }, nfsOK
 }
 
-// restore takes back an OPEN that failed after it had its stateid, unless the state has changed since.
+// restore undoes an OPEN that failed after it had its stateid, unless the state has changed since.
 func (s *Server) restore(open *openState, id stateID, before *openState) {
 	var freed released
 	s.mu.Lock()
@@ -47,8 +48,8 @@ func (s *Server) restore(open *openState, id stateID, before *openState) {
 	s.release(&freed)
 }
 
-// clearSharesLocked reports whether no open conflicts with these bits, once those of lapsed clients are
-// gone. It lets go of Server.mu to expire them.
+// clearSharesLocked reports whether no open conflicts with these bits, after it has expired the conflicting clients
+// whose leases have run out. It releases Server.mu while it expires one.
 func (s *Server) clearSharesLocked(handle tree.Handle, access, deny share) bool {
 	for {
 		found, conflicts := s.files[handle].shareConflict(access, deny)
@@ -61,7 +62,7 @@ func (s *Server) clearSharesLocked(handle tree.Handle, access, deny share) bool 
 	}
 }
 
-// shareConflict returns an open that conflicts with these bits: RFC 8881, 9.7. Hold Server.mu.
+// shareConflict returns an open that conflicts with these bits: RFC 8881, 9.7. The caller holds Server.mu.
 func (f *file) shareConflict(access, deny share) (found conflictingState, conflicts bool) {
 	if f == nil || !f.denied.overlaps(access) && !f.accessed.overlaps(deny) {
 		return conflictingState{}, false

@@ -150,7 +150,8 @@ func (s *Server) newOpenLocked(by owner, handle tree.Handle) *openState {
 	return open
 }
 
-// setShare sets an open's bits. Access that is new to it is served by descriptor.
+// setShare sets an open's share access and share deny bits. The given descriptor serves any access that the open did
+// not have before.
 func (o *openState) setShare(access, deny share, descriptor *sharedFile, freed *released) {
 	o.file.accessed.add(o.access, -1)
 	o.file.denied.add(o.deny, -1)
@@ -220,7 +221,7 @@ func (s *Server) setRangesLocked(lock *lockState, ranges rangeSet) {
 	lock.ranges = ranges
 }
 
-// find returns the open of an open stateid, or the lock and its open: RFC 8881, 8.2.4. Hold Server.mu.
+// find returns the open of an open stateid, or the lock and its open: RFC 8881, 8.2.4. The caller holds Server.mu.
 func (c *client) find(id stateID) (*openState, *lockState, status) {
 	var found *state
 	open, lock := c.opens[id.other], (*lockState)(nil)
@@ -244,7 +245,7 @@ func (c *client) find(id stateID) (*openState, *lockState, status) {
 	return nil, nil, errBadStateID
 }
 
-// findOn is find for state on the file at p. Hold Server.mu.
+// findOn is find for state on the file at p. The caller holds Server.mu.
 func (c *client) findOn(p *position, id stateID) (*openState, *lockState, status) {
 	open, lock, result := c.find(p.resolve(id))
 	if result == nfsOK && open.file.handle != p.handle {

@@ -78,8 +78,8 @@ func (m Mapping) write(w *rpc.Writer, host netip.Addr) {
 // table is the [rpc.Program].
 type table struct{ mappings []Mapping }
 
-// Register makes server a portmapper for programs, which listen on TCP. Own is the portmapper's address, on both TCP
-// and UDP.
+// Register makes server a portmapper for programs, which listen on TCP. The own argument is the portmapper's address,
+// on both TCP and UDP.
 func Register(server *rpc.Server, own netip.AddrPort, programs []Mapping) {
 	t := &table{}
 	for version := uint32(versionPortmap); version <= versionRPCBind; version++ {

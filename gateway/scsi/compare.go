@@ -35,7 +35,7 @@ func (u *Unit) scan(offset int64, length int, visit func(stored []byte, at int) 
 	return good
 }
 
-// compare compares stored with the start of want. Want begins at offset at within the Data-Out buffer.
+// compare compares stored with the start of want. The at argument is the offset of want within the Data-Out buffer.
 func compare(stored, want []byte, at int) Result {
 	if bytes.HasPrefix(want, stored) {
 		return good

@@ -6,8 +6,8 @@ import "slices"
 const writeSame10, writeSame16 = 0x41, 0x93
 
 // Cost says whether a command that Begin has accepted counts against its volume's limits, and with how many bytes.
-// Commands that read, write or discard blocks count. UNMAP, and WRITE SAME of zeros, count with no bytes. Parameters is
-// the Data-Out of a command of KindOther.
+// Commands that read, write or discard blocks count. UNMAP, and WRITE SAME of zeros, count with no bytes. The
+// parameters argument is the Data-Out of a command of KindOther.
 func (c *Command) Cost(parameters []byte) (bytes int64, counts bool) {
 	switch {
 	case c.Kind == KindRead:

@@ -108,8 +108,8 @@ func (u *Unit) deviceIdentification() []byte {
 // paddedName ends a name with one to four zeros, so that its length is a multiple of four.
 func paddedName(name string) []byte { return append([]byte(name), make([]byte, 4-len(name)%4)...) }
 
-// page builds the body of a VPD page. Fill gets a buffer that includes the header, so that it can use the offsets that
-// the standard gives.
+// page builds the body of a VPD page. The fill function gets a buffer that includes the header, so that it can use the
+// offsets that the standard gives.
 func page(length int, fill func(page []byte)) []byte {
 	data := make([]byte, length)
 	fill(data)

@@ -56,7 +56,7 @@ func (g *Gateway) validUsersLocked(settings *access.Share) string {
 	return strings.Join(sids, " ")
 }
 
-// admitsFewer reports whether next no longer names someone whom old does. Old may be nil.
+// admitsFewer reports whether next no longer names someone whom old does. The old share may be nil.
 func admitsFewer(old, next *access.Share) bool {
 	return old != nil && (!containsAll(next.Users, old.Users) || !containsAll(next.Groups, old.Groups))
 }

@@ -104,8 +104,8 @@ func (s *Service) find(ctx context.Context, ref, target string) (entry, error) {
 	return newest, nil
 }
 
-// chooseAppliance returns the ID of the one appliance that is meant, given each candidate's host name by its ID. Wanted
-// is an ID, a host name, or empty.
+// chooseAppliance returns the ID of the one appliance that is meant, given each candidate's host name by its ID. The
+// wanted argument is an ID, a host name, or empty.
 func chooseAppliance(t *target, hosts map[string]string, wanted string) (string, error) {
 	var matches, all []string
 	for _, id := range slices.Sorted(maps.Keys(hosts)) {

@@ -178,8 +178,8 @@ func (p *Publisher) export(v *catalog.Volume, r *record.Volume, state *publicati
 	return export
 }
 
-// Hold keeps clients away from a volume until release is called. It refuses a volume that has a client. Action names
-// the change that needs this, as a past participle such as "deleted".
+// Hold keeps clients away from a volume until release is called. It refuses a volume that has a client. The action
+// argument names the change that needs this, as a past participle such as "deleted".
 func (p *Publisher) Hold(ctx context.Context, v *catalog.Volume, action string) (release func(), err error) {
 	r := v.Record()
 	if node := r.Grants.DirectNode(); node != "" {

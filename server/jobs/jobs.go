@@ -49,7 +49,8 @@ type Spec struct {
 	Host        Host
 	Queue       Queue
 	// Run does the work, and returns its outcome. It is called exactly once, even for a job that is cancelled while it
-	// waits in its queue, so that it can clean up. Ctx ends with [ErrCancelled] or [ErrInterrupted] as its cause.
+	// waits in its queue, so that it can clean up. Its context ends with [ErrCancelled] or [ErrInterrupted] as its
+	// cause.
 	Run func(ctx context.Context, job *Job) error
 }
 

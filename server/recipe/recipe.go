@@ -61,7 +61,7 @@ func ForSnapshot(volume api.Volume, snapshot api.Snapshot) []Recipe {
 	return []Recipe{readOnly}
 }
 
-// iscsi returns the recipe for a target. Startup says whether the client logs in when it boots.
+// iscsi returns the recipe for a target. The startup argument says whether the client logs in when it boots.
 func iscsi(target api.ISCSI, startup string) Recipe {
 	node := "iscsiadm -m node -T " + quote(target.Target) + " -p " + quote(portal(&target))
 	lines := []string{

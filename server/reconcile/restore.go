@@ -19,8 +19,8 @@ func (c *Reconciler) IsRestoring(v *catalog.Volume, to *catalog.Snapshot) bool {
 	return c.copyInto(v).restoringTo == to
 }
 
-// StartRestore starts the job for a volume that is recorded as restoring. From is the snapshot, pinned, and the job
-// unpins it and releases the reserved space. The caller holds the volume's Lock.
+// StartRestore starts the job for a volume that is recorded as restoring. The from argument is the pinned snapshot.
+// The job unpins it and releases the reserved space. The caller holds the volume's Lock.
 func (c *Reconciler) StartRestore(
 	ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, to *catalog.Snapshot, from catalog.Source,
 	reserved *space.Copy,

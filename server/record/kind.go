@@ -26,12 +26,13 @@ type Kind interface {
 	// CheckFormat refuses a volume that a node cannot format.
 	CheckFormat(r *Volume) error
 
-	// AdoptedSize returns the size of a volume that adopts a path. RequestedBytes is zero if no size was given.
+	// AdoptedSize returns the size of a volume that adopts a path. The requestedBytes argument is zero if no size was
+	// given.
 	AdoptedSize(name string, found pool.Adoptable, requestedBytes int64) (int64, error)
 	// Adopt marks a new record as serving a path that already holds data.
 	Adopt(r *Volume, path string)
 
-	// Resized adjusts the limits that follow the size. Used is zero unless the volume has shrunk.
+	// Resized adjusts the limits that follow the size. The used argument is zero unless the volume has shrunk.
 	Resized(r, old *Volume, used pool.Usage)
 	// SizeMethod says how the size is enforced, as far as the record alone can tell.
 	SizeMethod(r *Volume) api.SizeMethod

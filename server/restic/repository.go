@@ -41,8 +41,8 @@ func (r *Repository) CheckWritable(ctx context.Context) error {
 	return err
 }
 
-// Snapshots lists the snapshots that have a tag. It takes no lock, so it works while another restic prunes.
-// restic skips a snapshot that it cannot read, and still succeeds. Skipped then quotes what it said.
+// Snapshots lists the snapshots that have a tag. It takes no lock, so it works while another restic prunes. restic
+// skips a snapshot that it cannot read, and still succeeds. The skipped result then quotes restic's message.
 func (r *Repository) Snapshots(ctx context.Context, tag string) (snapshots []Snapshot, skipped string, _ error) {
 	var output bytes.Buffer
 	args := []string{"snapshots", "--no-lock", "--json", "--tag=" + tag}

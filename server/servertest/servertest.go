@@ -27,8 +27,8 @@ type Appliance struct {
 	running *server.Appliance
 }
 
-// Start runs an appliance until the test ends, and shows its log if the test fails. Flags are those of
-// `stowage serve`.
+// Start runs an appliance until the test ends, and shows its log if the test fails. The flags are those of `stowage
+// serve`.
 func Start(t testing.TB, flags ...string) *Appliance {
 	t.Helper()
 	dir := t.TempDir()

@@ -9,7 +9,7 @@ import (
 )
 
 // Only a second walk could tell that this snapshot needs less than a full copy.
-func TestOnARoomyPoolAFileSnapshotIsNotEstimated(t *testing.T) {
+func TestOnAPoolWithAmpleSpaceAFileSnapshotIsNotEstimated(t *testing.T) {
 	a := New(t, MountSmall("default", 64*MiB))
 	a.Create(Request("web", api.TypeFile))
 	a.Put("web", strings.Repeat("x", int(MiB)))

@@ -82,7 +82,7 @@ func (t *Tracker) setStaleLocked(v *catalog.Volume, stale bool) {
 	}
 }
 
-// update edits a listed volume's entry. Edit says whether the volume is stale.
+// update edits a listed volume's entry. The edit function returns whether the volume's usage is stale.
 func (t *Tracker) update(v *catalog.Volume, edit func(e *entry, wasStale bool) (stale bool)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -46,7 +46,7 @@ func (c *creator) findOrigin(ctx context.Context, ref string) (origin, error) {
 	return from, report.At("from", err)
 }
 
-// clone records v as a copy, fixes its point in time, and leaves the copying to a job.
+// clone records v as a copy, captures the source's point in time, and leaves the copying to a job.
 func (c *creator) clone(ctx context.Context, v *catalog.Volume, onDisk *pool.Pool, request api.CreateVolume) error {
 	from, err := c.findOrigin(ctx, request.From)
 	if err != nil {

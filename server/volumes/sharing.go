@@ -42,7 +42,8 @@ func defaultProtocols(request api.CreateVolume, inherited record.Ownership) []ap
 	return request.Protocols
 }
 
-// setProtocols gives r its protocols, and the SMB settings that go with them. Encrypt may be nil.
+// setProtocols gives r its protocols, and the SMB settings that go with them. A nil encrypt leaves the setting for SMB
+// encryption as it is.
 func (s sharing) setProtocols(r *record.Volume, typed []api.Protocol, encrypt *bool) error {
 	protocols, err := api.CleanProtocols(r.Kind().Type(), typed)
 	if err != nil {

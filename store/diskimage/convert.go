@@ -85,8 +85,8 @@ func Open(ctx context.Context, file *os.File, format string, asNobody bool) (*Im
 
 var progressLine = regexp.MustCompile(`\((\d+\.\d+)/100%\)`)
 
-// Convert writes the disk to a raw image that is at least as long, and has no data. It keeps the holes. Progress
-// receives the bytes of the disk that are done. The caller syncs the target.
+// Convert writes the disk to a raw image that is at least as long, and has no data. It keeps the holes. The progress
+// function receives the bytes of the disk that are done. The caller syncs the target.
 func (i *Image) Convert(ctx context.Context, target *os.File, progress func(doneBytes int64)) (err error) {
 	if i.asNobody { // The target's directory is private, so only qemu-img gains access.
 		if err := target.Chmod(0o666); err != nil {

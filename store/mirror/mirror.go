@@ -58,8 +58,8 @@ func (m *Mirror) Stop() {
 	m.source.Unobserve((*observer)(m))
 }
 
-// CatchUp copies until so little is pending that [Mirror.Finish] will be brief. Progress receives the bytes of data
-// that the first pass has read. Writes may stay slowed down until Finish, Unthrottle or Stop.
+// CatchUp copies until so little is pending that [Mirror.Finish] will be brief. The progress function receives the
+// bytes of data that the first pass has read. Writes may stay slowed down until Finish, Unthrottle or Stop.
 func (m *Mirror) CatchUp(ctx context.Context, progress func(bytes int64)) error {
 	if !m.copiedOnce {
 		m.takePending(0)

@@ -11,7 +11,8 @@ import (
 )
 
 // directory is the pool's root directory. It knows the paths in it, and makes the durable changes that the other parts
-// are built from. Each change first asks the guard. Removals, renames and saves of a [Record] work on a full pool.
+// are built from. Each change first checks with the [guard] that this appliance still owns the pool. Removals, renames
+// and saves of a [Record] work on a full pool.
 type directory struct {
 	root    string
 	guard   *guard

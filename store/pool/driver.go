@@ -48,14 +48,15 @@ type driver interface {
 
 	// snapshotStripes returns the Lustre layout for the files of a volume's snapshots.
 	snapshotStripes(m Manifest) lustre.Stripes
-	// prepareSnapshot prepares j to store a snapshot in a new data directory, and sets j.pending. Previous may be nil.
+	// prepareSnapshot prepares j to store a snapshot in a new data directory, and sets j.pending. The previous snapshot
+	// may be nil.
 	prepareSnapshot(j *Job, ss *Snapshots, m Manifest, dataDir string, previous *Snapshot) error
 	// estimateSnapshot returns the most that prepareSnapshot's job would copy.
 	estimateSnapshot(ctx context.Context, ss *Snapshots, m Manifest, previous *Snapshot) (Usage, error)
 
 	// openSnapshot opens a complete snapshot for reading.
 	openSnapshot(ctx context.Context, ss *Snapshots, s Snapshot) (snapshot.Point, error)
-	// snapshotSink returns a sink that stores a snapshot in a new data directory. Base may be nil.
+	// snapshotSink returns a sink that stores a snapshot in a new data directory. The base may be nil.
 	snapshotSink(ctx context.Context, ss *Snapshots, dataDir string, base *Snapshot) (contentSink, error)
 	// volumeSink returns a sink for a volume's data directory, which is new or holds the base of the changes.
 	volumeSink(vs *Volumes, dataDir string, m Manifest) (contentSink, error)

@@ -18,9 +18,9 @@ type Progress = func(doneBytes, totalBytes int64)
 // [Volumes.Remove] undoes it.
 type Filler func(ctx context.Context, p *Pool, m Manifest, progress Progress) (Usage, error)
 
-// ToSink returns a Filler for a volume of either type. The function write sends the sink all of the data, as changes
-// with no base, as [snapshot.Send] does. They are committed only when write has returned nil, whether or not it calls
-// Commit.
+// ToSink returns a Filler for a volume of either type. The write function sends all of the data to the sink, as
+// [snapshot.Send] does when it has no base. The data is committed only when write has returned nil, whether or not it
+// calls Commit.
 func ToSink(write func(ctx context.Context, sink snapshot.Sink, progress Progress) error) Filler {
 	return func(ctx context.Context, p *Pool, m Manifest, progress Progress) (Usage, error) {
 		ctx, cancel := p.guard.during(ctx)
@@ -36,7 +36,7 @@ func ToSink(write func(ctx context.Context, sink snapshot.Sink, progress Progres
 	}
 }
 
-// uncommitted is a sink whose owner commits it.
+// uncommitted wraps a sink and ignores the writer's Commit, so that [ToSink] decides whether to commit.
 type uncommitted struct{ snapshot.Sink }
 
 func (uncommitted) Commit(context.Context) error { return nil }
@@ -49,8 +49,8 @@ func endOfWrite(ctx context.Context, err error) error {
 	return err
 }
 
-// ToDirectory returns a Filler for a file volume whose files another program writes. Write receives the empty directory
-// that becomes the volume's root. It need not sync it, but must have stopped writing when it returns.
+// ToDirectory returns a Filler for a file volume whose files another program writes. The write function receives the
+// empty directory that becomes the volume's root. It need not sync it, but must have stopped writing when it returns.
 func ToDirectory(write func(ctx context.Context, dir string, progress Progress) error) Filler {
 	return func(ctx context.Context, p *Pool, m Manifest, progress Progress) (Usage, error) {
 		if m.Type != File || m.AdoptedPath != "" {

@@ -9,8 +9,8 @@ import (
 	"stowage.dev/stowage/store/durable"
 )
 
-// ToImage returns a Filler for a disk. Write receives its image, which has the volume's size and no data. It need not
-// sync it, but must have stopped writing when it returns.
+// ToImage returns a Filler for a disk. The write function receives its image, which has the volume's size and no data.
+// It need not sync it, but must have stopped writing when it returns.
 func ToImage(write func(ctx context.Context, image *os.File, progress Progress) error) Filler {
 	return func(ctx context.Context, p *Pool, m Manifest, progress Progress) (Usage, error) {
 		if m.Type != Block || m.AdoptedPath != "" {

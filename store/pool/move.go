@@ -12,7 +12,8 @@ import (
 
 // mover copies the data of an open volume to another pool. It is what differs between the types of volume in a move.
 type mover interface {
-	// catchUp brings the copy close to the volume, which may be in use. Progress receives the bytes copied so far.
+	// catchUp brings the copy close to the volume, which may be in use. The progress function receives the bytes copied
+	// so far.
 	catchUp(ctx context.Context, progress func(copiedBytes int64)) error
 	// prepareSwitch stores the copy as target, and does all that would make switchOver take long.
 	prepareSwitch(ctx context.Context, target Manifest) error
@@ -31,7 +32,8 @@ type Move struct {
 	mover    mover
 }
 
-// BeginMove starts to move a volume to another pool. Target is its manifest there. Call [Move.Close] afterwards.
+// BeginMove starts to move a volume to another pool. The target argument is its manifest there. Call [Move.Close]
+// afterwards.
 func (p *Pool) BeginMove(m Manifest, to *Pool, target Manifest) (_ *Move, err error) {
 	v := &Move{from: p, to: to}
 	v.marker = MoveMarker{MoveID: store.NewID(), VolumeID: m.ID, Name: m.Name, OtherPool: p.ID()}
@@ -105,7 +107,8 @@ func (v *Move) AddSnapshots(ids []store.ID) error {
 }
 
 // CopySnapshot copies a snapshot, and returns its manifest in the target. The copy shares what has not changed with
-// base, which is nil or the result of an earlier call. Progress receives each further number of bytes.
+// base, which is nil or the result of an earlier call. The progress function receives the bytes copied since its last
+// call.
 func (v *Move) CopySnapshot(
 	ctx context.Context, s Snapshot, base *Snapshot, progress func(bytes int64),
 ) (Snapshot, error) {

@@ -118,7 +118,7 @@ type editedDir struct {
 	old  []*FileNode // The base's entries that the changes have not passed yet.
 }
 
-// NewFileEditor returns an editor for the changes since base, which it does not modify. Base may be nil.
+// NewFileEditor returns an editor for the changes since base, which it does not modify. The base may be nil.
 func NewFileEditor(base *FileIndex) *FileEditor {
 	if base == nil {
 		return &FileEditor{}

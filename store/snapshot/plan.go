@@ -72,7 +72,7 @@ func (p plan) eachBand(ctx context.Context, image *os.File, scanner *sparse.Scan
 }
 
 // Estimate returns the most that a snapshot would write if it were taken now, without what it would share with previous
-// by hard links. Previous may be nil. Data that can be reflinked is included.
+// by hard links. The previous snapshot may be nil. Data that can be reflinked is included.
 func (t *Tracker) Estimate(ctx context.Context, previous *Disk) (Usage, error) {
 	t.checkUntouched()
 	p := plan{changeMap: t.current(), previous: previous.linkable(), sizeBytes: t.disk.Size()}

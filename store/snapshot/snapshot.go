@@ -32,7 +32,7 @@ type Point interface {
 	Dir() string
 	// Index lists the snapshot's entries, in an order that is the same for all points of one type.
 	Index(ctx context.Context) Index
-	// Changes lists what turns a copy of base into a copy of this point. Base is the index of any point of the same
+	// Changes lists what turns a copy of base into a copy of this point. The base is the index of any point of the same
 	// type, older or newer, or nil for an empty volume.
 	Changes(ctx context.Context, base Index) iter.Seq2[Change, error]
 }

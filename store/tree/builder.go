@@ -69,8 +69,9 @@ func (b *Builder) Close() {
 	b.dirs.close()
 }
 
-// Put creates a file of any type, in place of an earlier one. It gives an existing directory the new metadata. Fill
-// writes the data of a regular file. Put leaves out the attributes that no snapshot holds, such as security labels.
+// Put creates a file of any type, in place of an earlier one. It gives an existing directory the new metadata. The fill
+// function writes the data of a regular file. Put leaves out the attributes that no snapshot holds, such as security
+// labels.
 func (b *Builder) Put(path []string, info snapshot.FileInfo, fill func(*os.File) error) error {
 	info.Xattrs = slices.DeleteFunc(slices.Clone(info.Xattrs), func(attr snapshot.Xattr) bool {
 		return !isCopied(string(attr.Name))
@@ -149,7 +150,8 @@ func (b *Builder) freeName(path []string) (string, error) {
 	return path[last], nil
 }
 
-// goTo makes a directory the current one, and creates those that are missing. IsPut says that the last is not implied.
+// goTo makes a directory the current one, and creates those that are missing. The isPut argument is true if the caller
+// is putting the last directory itself, and false if it only needs it as a parent.
 func (b *Builder) goTo(path []string, isPut bool) error {
 	shared := 0
 	for shared < min(len(path), len(b.path)) && path[shared] == b.path[shared] {

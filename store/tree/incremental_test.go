@@ -15,7 +15,7 @@ import (
 	"stowage.dev/stowage/test/need"
 )
 
-// next takes a stored snapshot. Previous may be nil.
+// next takes a stored snapshot. The previous snapshot may be nil.
 func (f *fixture) next(t *testing.T, previous *Stored, options CopyOptions) (*Stored, UnstableFiles) {
 	t.Helper()
 	dir, err := os.MkdirTemp(filepath.Dir(f.options.Directory), "snapshot")

@@ -14,7 +14,7 @@ import (
 // the checks that refuse such a handle.
 
 const (
-	// minAncestryLifetime is how long the result of a climb to the root is reused.
+	// minAncestryLifetime is how long the result of climbToRoot, which follows ".." up to the volume's root, is reused.
 	minAncestryLifetime = time.Second
 	// ancestryLifetimeFactor extends that time after a slow climb, so that climbing takes a bounded share of
 	// the time at any depth.

@@ -95,7 +95,7 @@ func Explain(faults []Fault) error {
 	return faultError(describe(initiators), faults[0].Reason)
 }
 
-// faultError reports a new fault. Who is empty if no initiator was using the disk.
+// faultError reports a new fault. The who argument is empty if no initiator was using the disk.
 func faultError(who, reason string) error {
 	if who == "" {
 		return fmt.Errorf("%s, while no initiator was using the disk", reason)

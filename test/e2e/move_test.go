@@ -20,7 +20,7 @@ import (
 )
 
 // verifiedLoad has one qemu-io session overwrite 16 blocks in turn, and read each back a round later. A wrong pattern
-// or an I/O error fails the test. Stop returns the commands that verify the blocks.
+// or an I/O error fails the test. The stop function returns the commands that verify the blocks.
 func verifiedLoad(t *testing.T, volume api.Volume) (rounds *atomic.Int64, stop func() []string) {
 	command := exec.Command("qemu-io", "-f", "raw", iscsiURL(volume))
 	input, err := command.StdinPipe()

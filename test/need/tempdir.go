@@ -7,7 +7,8 @@ import (
 	"testing"
 )
 
-// TempDir is t.TempDir, but goes even if the test, without root, leaves folders that their owner may not read.
+// TempDir is t.TempDir, but is removed even if the test, without root, leaves directories that their owner may not
+// read.
 func TempDir(t testing.TB) string {
 	dir := t.TempDir()
 	t.Cleanup(func() {

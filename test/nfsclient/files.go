@@ -56,7 +56,7 @@ func (c *Client) Open(h Handle, how Opening) (File, error) {
 	}, nil
 }
 
-// Create opens a file for reading and writing, and makes it if need be.
+// Create opens a file for reading and writing, and creates it if it is missing.
 func (c *Client) Create(dir Handle, name string) (File, error) {
 	return c.Open(dir, Opening{Name: name, Access: Both, Create: &nfs.Createhow4_UNCHECKED4{}})
 }

@@ -111,7 +111,7 @@ func (f *Fleet) SnapshotGroup(ctx context.Context, id string) (*Appliance, api.S
 	return found[0].Appliance, found[0].Item, nil
 }
 
-// verdict says how far one appliance's answer settles a lookup.
+// verdict says how conclusive one appliance's answer to a lookup is.
 type verdict int
 
 const (

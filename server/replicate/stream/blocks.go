@@ -16,8 +16,8 @@ const pageBytes = 4096
 var zeroPage [pageBytes]byte
 
 // Split calls emit for each block of content, with bytes that are valid during the call. The blocks depend only on the
-// bytes, and not on where the filesystem keeps holes, so equal content gives equal blocks on any appliance. Buffer has
-// BlockBytes.
+// bytes, and not on where the filesystem keeps holes, so equal content gives equal blocks on any appliance. The buffer
+// must be BlockBytes long.
 func Split(content snapshot.Content, sizeBytes int64, buffer []byte, emit func(Block, []byte) error) error {
 	for at := int64(0); at < sizeBytes; {
 		start, _, err := content.NextData(at, sizeBytes)

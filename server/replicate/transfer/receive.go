@@ -36,8 +36,8 @@ type Receiver struct {
 	buffer       []byte
 }
 
-// NewReceiver begins a transfer in dir. Base is the snapshot that the changes start from, or nil. The blocks that
-// earlier transfers have left in dir are used, unless they take more than keepBytes.
+// NewReceiver begins a transfer in dir. The base argument is the snapshot that the changes start from, or nil. The
+// blocks that earlier transfers have left in dir are used, unless they take more than keepBytes.
 func NewReceiver(ctx context.Context, dir string, base snapshot.Point, keepBytes int64) (*Receiver, error) {
 	spooled, err := openSpool(ctx, filepath.Join(dir, spoolName), keepBytes)
 	if err != nil {

@@ -44,8 +44,8 @@ func (b *batch) isFull() bool {
 	return len(b.changes)+len(b.data) >= batchBytes || len(b.lengths) >= maxBatchBlocks
 }
 
-// Send sends the changes that turn base, which may be nil, into point. Progress receives the bytes of data that each
-// batch has covered, whether or not they had to be sent.
+// Send sends the changes that turn base, which may be nil, into point. The progress function receives the bytes of data
+// that each batch has covered, whether or not they had to be sent.
 func Send(ctx context.Context, point snapshot.Point, base snapshot.Index, to Remote, progress func(int64)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	batches := make(chan *batch)

@@ -55,7 +55,7 @@ type Appliance struct {
 	DB     *inventory.DB
 	Table  *access.Table
 	Ahead  atomic.Int64 // How far the appliance's clock is ahead.
-	// OnStep is called before each write. Place is a pool's path, or "" for the inventory.
+	// OnStep is called before each write. The place argument is a pool's path, or "" for the inventory.
 	OnStep atomic.Pointer[func(place, name string) error]
 
 	log *events.Log
@@ -86,7 +86,7 @@ func (w steppedWriter) write(change func(inventory.Records) error, rows inventor
 	return change(rows)
 }
 
-// Scratch returns a directory in memory if there is room, since these tests sync thousands of times.
+// Scratch returns a directory in memory if that has enough space, since these tests sync thousands of times.
 func Scratch(t testing.TB) string {
 	dir := t.TempDir()
 	if inMemory, err := os.MkdirTemp(roomyMemory(), "stowage-test-"); err == nil {
@@ -441,7 +441,7 @@ func MountSmall(directory string, sizeBytes int64) func(*Appliance) {
 	}
 }
 
-// Fill takes all the room that is left beside a directory, until empty is called.
+// Fill takes all the free space of a directory's filesystem, until empty is called.
 func (a *Appliance) Fill(directory string) (empty func()) {
 	file := Got(os.CreateTemp(a.Path(directory), "filler"))(a.T)
 	defer file.Close()
