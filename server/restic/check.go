@@ -25,8 +25,8 @@ var (
 	repairPacks = regexp.MustCompile(`(?m)^restic repair packs((?: [0-9a-f]{64})+)$`)
 )
 
-// Check reads all data in the repository. It returns [ErrDamaged] if some is missing or wrong. Progress, if not nil,
-// receives how many packs have been read, and how many there are.
+// Check reads all data in the repository. It returns [ErrDamaged] if some is missing or wrong. The progress function,
+// if not nil, receives how many packs have been read, and how many there are.
 func (r *Repository) Check(ctx context.Context, progress func(done, total int64)) error {
 	output := &lineWriter{each: func(line []byte) {
 		if parts := packsRead.FindSubmatch(line); parts != nil && progress != nil {

@@ -5,7 +5,8 @@ import (
 	"io"
 )
 
-// Restore writes a snapshot into dir. It syncs nothing. Progress, if not nil, is called only by restic 0.16 and newer.
+// Restore writes a snapshot into dir. It syncs nothing. The progress function, if not nil, is called only by restic
+// 0.16 and newer.
 func (r *Repository) Restore(ctx context.Context, snapshot, dir string, progress func(done, total int64)) error {
 	args := []string{"restore", "--json", "--target=" + dir}
 	if r.Program.RestoresSparse() {

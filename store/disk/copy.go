@@ -94,8 +94,8 @@ func (d *Disk) reflinksQuickly() bool {
 	return err == nil && extents <= maxExtentsAtOnce && d.Flush() == nil && time.Since(began) < quickFlush
 }
 
-// Finish copies what is left and syncs dst, which is complete only if Finish succeeds. Progress, if not nil,
-// receives each further number of bytes that are done, holes included. Cancel ctx to abandon the copy.
+// Finish copies what is left and syncs dst, which is complete only if Finish succeeds. The progress function, if not
+// nil, receives the number of bytes done since its last call, holes included. Cancel ctx to abandon the copy.
 func (c *Copy) Finish(ctx context.Context, progress func(bytes int64)) error {
 	if progress == nil {
 		progress = func(int64) {}

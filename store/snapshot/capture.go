@@ -71,8 +71,8 @@ func (c *Capture) Fix() {
 }
 
 // Finish completes and syncs the snapshot, and returns the space that it takes, with the bands that it shares. Cancel
-// ctx to abandon it. After any failure the caller must remove the directory. Progress, if not nil, receives the offset
-// that has been reached, and the disk's size.
+// ctx to abandon it. After any failure the caller must remove the directory. The progress function, if not nil,
+// receives the offset that has been reached, and the disk's size.
 func (c *Capture) Finish(ctx context.Context, progress func(doneBytes, totalBytes int64)) (usage Usage, err error) {
 	if !c.fixed {
 		return Usage{}, cmp.Or(context.Cause(ctx), errors.New("the snapshot has no point in time"))

@@ -110,7 +110,8 @@ type Sink interface {
 	Commit(ctx context.Context) error
 }
 
-// Send brings a sink that holds base up to point, and commits it. Progress, if not nil, receives the size of each Put.
+// Send brings a sink that holds base up to point, and commits it. The progress function, if not nil, receives the size
+// of each Put.
 func Send(ctx context.Context, point Point, base Index, sink Sink, progress func(bytes int64)) error {
 	for change, err := range point.Changes(ctx, base) {
 		if err == nil {

@@ -19,8 +19,8 @@ const (
 var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
 
 // Copy gives the empty file dst the contents and length of src. It uses a reflink if it can, and otherwise keeps the
-// holes. It copies no metadata, and the caller must sync dst. Progress, if not nil, receives each further number of
-// bytes that are done, holes included.
+// holes. It copies no metadata, and the caller must sync dst. The progress function, if not nil, receives the number of
+// bytes done since its last call, holes included.
 func Copy(ctx context.Context, dst, src *os.File, progress func(bytes int64)) error {
 	if progress == nil {
 		progress = func(int64) {}
