@@ -18,36 +18,45 @@ type Background struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	mu     sync.Mutex // Guards closed, and adding to work.
-	closed bool
-	work   sync.WaitGroup
+	mu      sync.Mutex // Guards running.
+	running int
+	idle    sync.Cond // Signalled when running becomes zero.
 }
 
 // NewBackground returns a host that runs until it is closed.
 func NewBackground() *Background {
-	ctx, cancel := context.WithCancel(context.Background())
-	return &Background{ctx: ctx, cancel: cancel}
+	b := &Background{}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	b.idle.L = &b.mu
+	return b
 }
 
 // Context implements [Host].
 func (b *Background) Context() context.Context { return b.ctx }
 
-// Go implements [Host]. Work that comes after Close still runs, so that it can clean up, but nothing waits for it.
+// Go implements [Host]. Work that comes after Close has returned still runs, so that it can clean up.
 func (b *Background) Go(work func()) {
+	b.add(1)
+	go func() {
+		defer b.add(-1)
+		work()
+	}()
+}
+
+func (b *Background) add(count int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closed {
-		go work()
-	} else {
-		b.work.Go(work)
+	if b.running += count; b.running == 0 {
+		b.idle.Broadcast()
 	}
 }
 
-// Close ends the context, and waits for the work in progress. It is safe to repeat.
+// Close ends the context, and waits for the work in progress and for whatever that starts. It is safe to repeat.
 func (b *Background) Close() {
 	b.cancel()
 	b.mu.Lock()
-	b.closed = true
-	b.mu.Unlock()
-	b.work.Wait()
+	defer b.mu.Unlock()
+	for b.running > 0 {
+		b.idle.Wait()
+	}
 }

@@ -6,11 +6,11 @@ import (
 	"stowage.dev/stowage/test/require"
 )
 
-func TestCloseWaitsForWorkAndLaterWorkFindsItsContextEnded(t *testing.T) {
+func TestCloseWaitsForTheWorkThatWorkStarts(t *testing.T) {
 	b, ended := NewBackground(), false
 	b.Go(func() {
 		<-b.Context().Done()
-		ended = true
+		b.Go(func() { ended = true })
 	})
 	b.Close()
 	require.Equal(t, true, ended)
