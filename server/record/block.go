@@ -17,6 +17,8 @@ type block struct{}
 
 func (block) Type() api.VolumeType { return api.TypeBlock }
 
+func (block) Capabilities() Capabilities { return Capabilities{Initiators: true, CheapEstimates: true} }
+
 func (block) Init(r *Volume) { r.Content = api.ContentBlank }
 
 func (block) SetInodeLimit(*Volume, int64) error {
@@ -45,6 +47,11 @@ func newCHAPSecret() string {
 			return secret
 		}
 	}
+}
+
+func (block) CheckOwnership(r *Volume, field string) error {
+	return report.Invalid(field,
+		"volume %q is a block volume, and only a file volume has users, an owner or a mode; leave them out", r.Name)
 }
 
 func (block) NodeIQN(r *Volume, node nodes.Identity) (string, error) {
@@ -80,6 +87,8 @@ func (block) Restored(r *Volume) {
 	r.Content = api.ContentWritten
 	r.Pending |= PendingManifest
 }
+
+func (block) Promoted(r, source *Volume, _ int64) { r.Writeback = source.Writeback }
 
 func (block) checkClient(*Volume, string, api.Who) error { return nil }
 

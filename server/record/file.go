@@ -29,6 +29,8 @@ func defaultInodeLimit(sizeBytes int64) int64 {
 
 func (file) Type() api.VolumeType { return api.TypeFile }
 
+func (file) Capabilities() Capabilities { return Capabilities{} }
+
 func (file) Init(r *Volume) {
 	r.HandleKey, r.InodeLimit = pool.NewHandleKey(), defaultInodeLimit(r.SizeBytes)
 }
@@ -50,6 +52,8 @@ func (file) SetCacheMode(r *Volume, _ api.CacheMode) error {
 func (file) EnableCHAP(r *Volume) error {
 	return report.Invalid("chap", "volume %q is a file volume, and CHAP is for block volumes; leave it out", r.Name)
 }
+
+func (file) CheckOwnership(*Volume, string) error { return nil }
 
 func (file) NodeIQN(*Volume, nodes.Identity) (string, error) { return "", nil }
 
@@ -110,6 +114,12 @@ func (file) CheckRestore(r *Volume, to *Snapshot) error {
 }
 
 func (file) Restored(*Volume) {}
+
+// Promoted makes every earlier file handle stale, and follows a source that has shrunk as far as the data allows.
+func (file) Promoted(r, source *Volume, usedBytes int64) {
+	r.HandleKey = pool.NewHandleKey()
+	r.SizeBytes = min(r.SizeBytes, max(source.SizeBytes, usedBytes))
+}
 
 func (file) checkClient(r *Volume, field string, who api.Who) error {
 	if who.IQN != "" {

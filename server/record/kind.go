@@ -12,6 +12,8 @@ import (
 type Kind interface {
 	// Type returns the name of the kind.
 	Type() api.VolumeType
+	// Capabilities says what volumes of the kind have.
+	Capabilities() Capabilities
 	// Init gives a new record, whose size is set, the fields that are particular to its kind.
 	Init(r *Volume)
 	// SetInodeLimit gives the volume a fixed inode limit.
@@ -20,6 +22,8 @@ type Kind interface {
 	EnableCHAP(r *Volume) error
 	// SetCacheMode gives the volume the cache mode that a request names.
 	SetCacheMode(r *Volume, typed api.CacheMode) error
+	// CheckOwnership refuses a volume that cannot have users, an owner or a mode. Field names the one that was given.
+	CheckOwnership(r *Volume, field string) error
 	// NodeIQN returns the initiator name that a node must present besides its address, or "" if it needs none. It
 	// returns an error if the node cannot use a volume of this kind.
 	NodeIQN(r *Volume, node nodes.Identity) (string, error)
@@ -43,11 +47,21 @@ type Kind interface {
 	CheckRestore(r *Volume, to *Snapshot) error
 	// Restored updates the record of a volume whose data has been replaced by a snapshot's.
 	Restored(r *Volume)
+	// Promoted gives a replica, which holds usedBytes, those of its source's settings that are particular to its kind.
+	Promoted(r, source *Volume, usedBytes int64)
 
 	// checkClient refuses a client that no protocol of the kind can identify.
 	checkClient(r *Volume, field string, who api.Who) error
 	// importedContent returns the content to record when a manifest claims one that is not among those trusted.
 	importedContent(claimed api.Content, trusted ...api.Content) api.Content
+}
+
+// Capabilities holds the facts about a [Kind] that other packages act on.
+type Capabilities struct {
+	// Initiators says that its clients are SCSI initiators, so it has a write cache, faults and reservations.
+	Initiators bool
+	// CheapEstimates says that the size of its next snapshot is known without a walk of the volume.
+	CheapEstimates bool
 }
 
 // KindOf returns the rules for a type that has been validated.

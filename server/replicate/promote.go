@@ -14,7 +14,6 @@ import (
 	"stowage.dev/stowage/server/grants"
 	"stowage.dev/stowage/server/jobs"
 	"stowage.dev/stowage/server/record"
-	"stowage.dev/stowage/store/pool"
 	"stowage.dev/stowage/store/writecache"
 )
 
@@ -300,12 +299,9 @@ func (s *roles) adoptOffered(ctx context.Context, v *catalog.Volume, r *record.V
 		return why != nil
 	})
 	source, granted := r.Source, offered.Grants
-	r.VolumeSettings, r.Writeback = offered.VolumeSettings, offered.Writeback && r.Type == pool.Block
+	r.VolumeSettings = offered.VolumeSettings
 	r.Source, r.Grants, r.NodeSalts, r.Nodes = source, nil, nil, nil
-	if len(r.HandleKey) > 0 { // No handle from before the volume was a replica may work again.
-		r.HandleKey = pool.NewHandleKey()
-		r.SizeBytes = min(r.SizeBytes, max(offered.SizeBytes, s.volumes.Usage.Of(v).Bytes))
-	}
+	r.Kind().Promoted(r, &offered, s.volumes.Usage.Of(v).Bytes)
 	if r.Private() { // The data may be from before the volume became private.
 		r.Pending |= record.PendingPrivacy
 	}
@@ -391,7 +387,7 @@ func prepareData(v *catalog.Volume, r *record.Volume, state *record.Replication)
 	if err != nil {
 		return err
 	}
-	if err := onDisk.Volumes.RemoveTransferDir(v.ID); err != nil || r.Type != pool.Block {
+	if err := onDisk.Volumes.RemoveTransferDir(v.ID); err != nil || !r.Kind().Capabilities().Initiators {
 		return err
 	}
 	if err := onDisk.Volumes.ForgetReservations(v.ID); err != nil || !state.Diverged && !state.SourceFaulted {

@@ -66,7 +66,7 @@ func (c *Copy) request(ctx context.Context) (capacity.Request, error) {
 		return request, err
 	}
 	used := request.Copy
-	if c.target != nil && c.from.Kind.Type() == api.TypeFile { // Its estimate walks the volume, so that is done once.
+	if c.target != nil && !c.from.Kind.Capabilities().CheapEstimates { // The volume is walked only once.
 		request.Copy.Bytes = c.estimate.Bytes + max(0, used.Bytes-c.used.Bytes)
 		request.Copy.Inodes = c.estimate.Inodes + max(0, used.Inodes-c.used.Inodes)
 		return request, nil
@@ -100,7 +100,7 @@ func (a *Accountant) ReserveSnapshot(ctx context.Context, from catalog.Source, p
 
 // reserveFullCopy saves a file volume's snapshot the walk for its estimate, if the pool has plenty of space.
 func (c *Copy) reserveFullCopy(ctx context.Context) (reserved bool) {
-	if c.from.Kind.Type() != api.TypeFile {
+	if c.from.Kind.Capabilities().CheapEstimates {
 		return false
 	}
 	ledger := c.accountant.Ledger(c.to)

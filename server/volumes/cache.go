@@ -10,9 +10,10 @@ import (
 	"stowage.dev/stowage/server/pools"
 	"stowage.dev/stowage/server/record"
 	"stowage.dev/stowage/server/report"
-	"stowage.dev/stowage/store/pool"
 	"stowage.dev/stowage/store/writecache"
 )
+
+func hasInitiators(v *catalog.Volume) bool { return v.Record().Kind().Capabilities().Initiators }
 
 // FaultInitiators makes the I/O of every initiator of a block volume fail until that initiator has logged out on all
 // paths. This includes initiators that the appliance has never seen, and it is durable when the call returns. Call it
@@ -20,7 +21,7 @@ import (
 // "the disk may have lost acknowledged writes, because ...". For a file volume it does nothing.
 func (s *Service) FaultInitiators(ctx context.Context, ref, reason string) error {
 	_, err := s.Catalog.Change(ctx, ref, func(_ context.Context, v *catalog.Volume) error {
-		if v.Record().Type != pool.Block {
+		if !hasInitiators(v) {
 			return nil
 		}
 		return withCache(v, func(cache *writecache.Cache) error { return cache.FaultAll(reason) })
@@ -32,9 +33,9 @@ func (s *Service) FaultInitiators(ctx context.Context, ref, reason string) error
 // connection and never logged out, which would keep writeback from taking effect.
 func (s *Service) ClearFault(ctx context.Context, ref string) (api.Volume, error) {
 	v, err := s.Catalog.Change(ctx, ref, func(ctx context.Context, v *catalog.Volume) error {
-		if r := v.Record(); r.Type != pool.Block {
+		if !hasInitiators(v) {
 			return api.Errorf(api.CodePrecondition,
-				"volume %q is a file volume, and only the clients of a block volume can be faulted", r.Name)
+				"volume %q is a file volume, and only the clients of a block volume can be faulted", v.Record().Name)
 		}
 		return withCache(v, func(cache *writecache.Cache) error {
 			hadFaults := len(v.CacheStatus().Faults) > 0
@@ -65,7 +66,7 @@ func withCache(v *catalog.Volume, use func(*writecache.Cache) error) error {
 // unpublish.
 func (s *Service) logOutNode(ctx context.Context, v *catalog.Volume, name string) {
 	node, known := s.Nodes.Lookup(name)
-	if !known || node.IQN == "" || v.Record().Type != pool.Block {
+	if !known || node.IQN == "" || !hasInitiators(v) {
 		return
 	}
 	_ = v.Run(ctx, func(context.Context) error { // Run reports a failure of the pool as an event.
@@ -123,7 +124,7 @@ func cacheMode(writeback bool) api.CacheMode {
 // viewCache returns the write cache of a block volume as the API shows it, or nil for a file volume.
 func viewCache(v *catalog.Volume) *api.WriteCache {
 	r, status := v.Record(), v.CacheStatus()
-	if r.Type != pool.Block {
+	if !hasInitiators(v) {
 		return nil
 	}
 	view := &api.WriteCache{

@@ -132,11 +132,11 @@ func (s sharing) checkOwnership(r *record.Volume, given record.Ownership) error 
 	} else if given.RootMode == "" {
 		return nil
 	}
+	if err := r.Kind().CheckOwnership(r, field); err != nil {
+		return err
+	}
 	const ownerAccess = 0o700
 	switch mode, _ := api.ParseMode(given.RootMode); {
-	case r.Kind().Type() != api.TypeFile:
-		return report.Invalid(field,
-			"volume %q is a block volume, and only a file volume has users, an owner or a mode; leave them out", r.Name)
 	case !tree.Privileged() && field != "mode":
 		return api.Errorf(api.CodePrecondition, "volume %q cannot have users or an owner, because the appliance runs "+
 			"without root, so every client acts as the appliance's own user; run it as root", r.Name).At(field)

@@ -149,9 +149,6 @@ func (s *Service) setLimits(
 			return err
 		}
 	}
-	if err := s.View(v).CheckResize(r.SizeBytes); err != nil {
-		return err
-	}
 	var used pool.Usage
 	fewerInodes := r.InodeLimit != old.InodeLimit && (r.InodeLimit < old.InodeLimit || old.InodeLimit == 0)
 	if r.SizeBytes < old.SizeBytes || fewerInodes {
@@ -159,14 +156,14 @@ func (s *Service) setLimits(
 			return err
 		}
 	}
+	scanned := api.Volume{Name: r.Name, Type: kind.Type(), SizeBytes: old.SizeBytes, UsedBytes: used.Bytes}
+	if err := scanned.CheckResize(r.SizeBytes); err != nil {
+		return err
+	}
 	if r.SizeBytes != old.SizeBytes {
 		kind.Resized(r, old, used)
 	}
-	switch {
-	case used.Bytes > r.SizeBytes:
-		return api.Errorf(api.CodeOutOfRange, "volume %q holds %s, which is more than %s; delete files first, or "+
-			"give a larger size", r.Name, api.FormatSize(used.Bytes), api.FormatSize(r.SizeBytes)).At("size_bytes")
-	case used.Inodes > r.InodeLimit && r.InodeLimit != 0:
+	if used.Inodes > r.InodeLimit && r.InodeLimit != 0 {
 		return api.Errorf(api.CodeOutOfRange, "volume %q holds %d files, which is more than %d; delete some "+
 			"first, or give a larger limit", r.Name, used.Inodes, r.InodeLimit).At("inode_limit")
 	}

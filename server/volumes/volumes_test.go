@@ -329,3 +329,19 @@ func TestTheTrashExpires(t *testing.T) {
 	Equal(t, a.EventsOf("trash.expired")[0].VolumeID, deleted[0].ID)
 	Equal(t, Got(a.Volumes.Undelete(a.Ctx, "db", api.Undelete{}))(t).ID, deleted[1].ID)
 }
+
+func TestAShrinkIsJudgedByWhatTheVolumeHoldsNow(t *testing.T) {
+	t.Parallel()
+	a := New(t)
+	request := Request("web", api.TypeFile)
+	request.SizeBytes = 4 * MiB
+	file := filepath.Join(filepath.Dir(a.ManifestOf(a.Create(request))), "data", "file")
+	shrink := func() error { return ErrOf(a.Volumes.Update(a.Ctx, "web", api.UpdateVolume{SizeBytes: new(MiB)})) }
+	Must(t, os.WriteFile(file, make([]byte, 2*MiB), 0o600)) // The appliance does not see it being written.
+	Refused(t, shrink(), api.CodeOutOfRange, "delete files first")
+	v := a.Catalog.Lookup("web")
+	Must(t, a.Usage.Measure(v, Got(v.Pool.Online())(t)))
+	Equal(t, Got(a.Volumes.Get(a.Ctx, "web"))(t).UsedBytes >= 2*MiB, true)
+	Must(t, os.Remove(file))
+	Must(t, shrink())
+}
