@@ -65,8 +65,7 @@ func TestAKillAtEveryStepLosesNoBackup(t *testing.T) {
 	for step := 1; ; step++ {
 		require.NoError(t, os.WriteFile(counter, nil, 0o600))
 		f.Ahead.Add(2 * 3600e9) // A prune is due.
-		f.beforeRestic(fmt.Sprintf(`[ "$1" = version ] || { echo >>%s
-			[ $(wc -l <%[1]s) != %d ] || { %s "$@"; kill -9 $$; }; }`,
+		f.beforeRestic(fmt.Sprintf(`echo >>%s; [ $(wc -l <%[1]s) != %d ] || { %s "$@"; kill -9 $$; }`,
 			counter, step, f.program))
 		err := f.scheduled("nightly", "web", fmt.Sprint("s", step))
 		f.beforeRestic("")

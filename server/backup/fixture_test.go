@@ -1,10 +1,13 @@
 package backup_test
 
 import (
+	"flag"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +22,24 @@ import (
 )
 
 const target = "usb"
+
+// TestMain runs more tests at once than there are cores, because restic sleeps for 200 ms whenever it takes a lock.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "12") // The command line is parsed later, and overrides this.
+	os.Exit(m.Run())
+}
+
+var versions sync.Map // By the program's path.
+
+// versionOf returns what `restic version` prints. The service asks before each use, and each run takes time.
+func versionOf(t *testing.T, program string) string {
+	if known, isKnown := versions.Load(program); isKnown {
+		return known.(string)
+	}
+	version := string(storagetest.Got(exec.Command(program, "version").Output())(t))
+	versions.Store(program, version)
+	return version
+}
 
 // fixture is an appliance's storage and its backups, with one target.
 type fixture struct {
@@ -37,7 +58,10 @@ func newFixture(t *testing.T, program, repository string) *fixture {
 		wrapper: filepath.Join(t.TempDir(), "restic"),
 	}
 	// A program that was written here could not be run while another test's child still holds it open.
-	script := "#!/bin/sh\n. \"$0.before\"\nexec " + program + " \"$@\"\n"
+	script := fmt.Sprintf(`#!/bin/sh
+		[ "$1" != version ] || { echo '%s'; exit; }
+		. "$0.before"
+		exec %s "$@"`, versionOf(t, program), program)
 	install := exec.Command("sh", "-c", `cat >"$0" && chmod +x "$0"`, f.wrapper)
 	install.Stdin = strings.NewReader(script)
 	require.NoError(t, install.Run())
