@@ -276,3 +276,28 @@ func TestAPromotedPrivateVolumeNamesTheUsersThatAreMissing(t *testing.T) {
 	Equal(t, []any{promoted.SMB.Password, promoted.Owner, promoted.Grants[0].RootSquash}, []any{"", "2001:3000", true})
 	Equal(t, Got(os.Stat(b.Table.ByName("db").Export().Path))(t).Mode().Perm(), 0o770)
 }
+
+func TestHearingOfItsReplicaDoesNotCancelASourcesFirstTransfer(t *testing.T) {
+	t.Parallel()
+	a, b := newPair(t)
+	a.Create(Request("db", api.TypeBlock))
+	reached, release := b.Stall(b.Path("default"), "make the directory")
+	Got(a.service.Create(a.Ctx, api.CreateReplication{Volumes: []string{"db"}, Peer: "peer"}))(t)
+	<-reached // The peer has recorded the replica, and has yet to answer the offer.
+	job, err := a.Jobs.Get(a.Ctx, Got(a.service.Get(a.Ctx, "db"))(t).JobID)
+	a.awaitExchanges()
+	release()
+	Must(t, a.wait(job, err))
+}
+
+func TestAnAbandonedOfferIsNoFailureOfThePool(t *testing.T) {
+	t.Parallel()
+	a, b := newPair(t)
+	a.Create(Request("db", api.TypeBlock))
+	reached, release := b.Stall(b.Path("default"), "make the directory")
+	Got(a.service.Create(a.Ctx, api.CreateReplication{Volumes: []string{"db"}, Peer: "peer"}))(t)
+	<-reached
+	a.halt()
+	release()
+	Equal(t, len(b.EventsOf("pool.error")), 0)
+}

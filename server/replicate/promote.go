@@ -400,22 +400,15 @@ func prepareData(v *catalog.Volume, r *record.Volume, state *record.Replication)
 	return onDisk.Volumes.WithCache(r.Manifest, func(cache *writecache.Cache) error { return cache.FaultAll(reason) })
 }
 
-// hasNewPartner reports whether the other end has been heard in the role that it has after a promotion, and this end's
-// record does not show that yet.
-func (s *roles) hasNewPartner(v *catalog.Volume) bool {
+// hasNewSource reports whether a replica has heard of a promotion at the other end, which its record does not show yet.
+func (s *roles) hasNewSource(v *catalog.Volume) bool {
 	state, remote := stateOf(v), s.heard.of(v)
-	if isSource(v) {
-		return !state.Paired && remote.Role == api.ReplicationReplica && remote.Epoch == state.Epoch
-	}
-	return remote.Role != "" && remote.Role != api.ReplicationReplica &&
+	return isReplica(v) && remote.Role != "" && remote.Role != api.ReplicationReplica &&
 		(remote.Epoch > state.Epoch || state.HandedOver && remote.Epoch == state.Epoch)
 }
 
-func (s *roles) acknowledge(ctx context.Context, _ *jobs.Job, members []*catalog.Volume) error {
-	return each(ctx, members, func(ctx context.Context, v *catalog.Volume) error {
-		if isSource(v) {
-			return s.sender.pair(ctx, v)
-		}
+func (s *roles) acknowledge(ctx context.Context, _ *jobs.Job, replicas []*catalog.Volume) error {
+	return each(ctx, replicas, func(ctx context.Context, v *catalog.Volume) error {
 		return s.volumes.update(ctx, v, func(state *record.Replication) {
 			state.Epoch, state.HandedOver = max(state.Epoch, s.heard.of(v).Epoch), false
 		})

@@ -164,10 +164,13 @@ func (r *Receiver) lockIfIdle(ctx context.Context, v *catalog.Volume) (unlock fu
 	return nil, busy
 }
 
-// explain translates an error. Invalid changes are the fault of their sender, and not of a disk.
+// explain translates an error. Invalid changes and abandoned calls are due to their sender, and not to a disk.
 func explain(ctx context.Context, reporter *report.Reporter, about report.Subject, err error) error {
 	if errors.Is(err, stream.ErrInvalid) || errors.Is(err, snapshot.ErrInvalid) {
 		return api.Errorf(api.CodeInvalid, "%s: %v", about.Title, err)
+	}
+	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
+		return api.Errorf(api.CodeUnavailable, "%s: the caller went away before the call had ended", about.Title)
 	}
 	return reporter.Explain(ctx, about, err)
 }

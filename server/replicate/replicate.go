@@ -137,6 +137,7 @@ func (s *Service) beat(ctx context.Context) {
 	byGroup, byPeer := map[string][]*catalog.Volume{}, map[*peers.Peer][]*catalog.Volume{}
 	for _, v := range all {
 		byGroup[stateOf(v).Group] = append(byGroup[stateOf(v).Group], v)
+		s.sender.pairIfHeard(ctx, v)
 		if peer := s.sender.peerOf(v); peer != nil {
 			byPeer[peer] = append(byPeer[peer], v)
 		}

@@ -190,6 +190,27 @@ func (s *sender) pair(ctx context.Context, v *catalog.Volume) error {
 	return s.volumes.update(ctx, v, func(state *record.Replication) { state.Paired = true })
 }
 
+// pairIfHeard pairs a source in the background once its other end has been heard as a replica, as an old source is
+// after a forced promotion. This is no step of the group, which would have to cancel a transfer or wait for it.
+func (s *sender) pairIfHeard(ctx context.Context, v *catalog.Volume) {
+	hasReplica := func(state record.Replication) bool {
+		remote := s.heard.of(v)
+		return state.Role == api.ReplicationSource && state.Stage == "" && !state.Paired &&
+			remote.Role == api.ReplicationReplica && remote.Epoch == state.Epoch
+	}
+	if !hasReplica(stateOf(v)) {
+		return
+	}
+	s.work.alone("pair "+v.ID.String(), func() {
+		_ = s.volumes.update(ctx, v, func(state *record.Replication) { // The next heartbeat tries again.
+			if hasReplica(*state) {
+				s.heard.confirm(v, state.Epoch)
+				state.Paired = true
+			}
+		})
+	})
+}
+
 // regroup gives a group of their own to the sources whose group was promoted without them.
 func (s *sender) regroup(ctx context.Context, sources []*catalog.Volume) error {
 	id := rand.Text()

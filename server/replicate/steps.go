@@ -27,7 +27,7 @@ func (s *Service) nextStep(members []*catalog.Volume) *step {
 		{kindDemote, "hand over", true, isAt(record.StageSwitching), s.roles.finishSwitch},
 		{kindReceive, "update", false, isBehind, s.Receiver.catchUp},
 		{kindPromote, "promote", true, s.roles.takesOver(members), s.roles.takeOver},
-		{kindPromote, "record the new roles of", true, s.roles.hasNewPartner, s.roles.acknowledge},
+		{kindPromote, "record the new roles of", true, s.roles.hasNewSource, s.roles.acknowledge},
 		{kindDemote, "hand over", true, s.roles.isAskedToSwitch, s.roles.beginSwitch},
 		{kindSend, "replicate", false, s.isDue, s.sender.sync},
 	} {

@@ -234,8 +234,8 @@ func TestAGroupIsNeverAMixture(t *testing.T) {
 		}
 		return nil
 	}))
-	if a.sync("db") == nil || len(b.snapshots("db")) != 2 {
-		t.Fatal("the transfer did not stop between the two volumes")
+	if err, kept := a.sync("db"), b.snapshots("db"); err == nil || len(kept) != 2 {
+		t.Fatalf("the transfer did not stop between the two volumes: it returned %v, and left %+v", err, kept)
 	}
 	Must(t, b.promote("log", true))
 	Equal(t, []string{b.Text("db"), b.Text("log")}, []string{"first", "first"})
