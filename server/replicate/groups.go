@@ -37,8 +37,9 @@ type task struct {
 	urgent bool
 	run    func(context.Context, *jobs.Job) error
 
-	job   *jobs.Job
-	begun bool
+	job    *jobs.Job
+	begun  bool
+	joined bool // A user's request waits for it too. This does not change once it has begun.
 }
 
 // newTask returns a task whose description is the action, followed by the members' names.
@@ -166,6 +167,7 @@ func (gs *groups) start(ctx context.Context, id string, t *task, share bool) (jo
 		waiting := func(other *task) bool { return share && other.kind == t.kind && !other.begun }
 		if i := slices.IndexFunc(g.tasks, waiting); i >= 0 {
 			t = g.tasks[i]
+			t.joined = true
 		} else {
 			gs.startLocked(ctx, id, g, t)
 		}

@@ -43,17 +43,18 @@ func (s *Service) startNextStep(ctx context.Context, id string, members []*catal
 	if next == nil {
 		return
 	}
+	var t *task
 	run := func(ctx context.Context, job *jobs.Job) error {
 		members := s.volumes.members(id) // They may have changed while the task waited.
 		now := s.nextStep(members)
-		if next.kind == kindSend && len(members) > 0 { // A user's request for a transfer may have joined this task.
+		if next.kind == kindSend && len(members) > 0 && (t.joined || slices.ContainsFunc(members, s.isDue)) {
 			return s.sender.sync(ctx, job, members)
 		} else if now == nil || now.kind != next.kind {
 			return nil
 		}
 		return now.run(ctx, job, filter(members, now.applies))
 	}
-	t := newTask(next.kind, next.action, members, run)
+	t = newTask(next.kind, next.action, members, run)
 	if next.kind == kindSend {
 		t = s.sender.newTask(members, run)
 	}
