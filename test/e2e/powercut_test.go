@@ -22,6 +22,14 @@ var (
 
 func TestPowerCutsLoseNothingAcknowledged(t *testing.T) { powercut.Run(t, *powerCuts, *powerSeed) }
 
+// A cut of these two takes longer, so they make fewer.
+func TestPowerCutsLeaveReplicasComplete(t *testing.T) {
+	powercut.RunReplicas(t, *powerCuts/3, *powerSeed)
+}
+func TestPowerCutsLeaveBackupsRestorable(t *testing.T) {
+	powercut.RunBackups(t, *powerCuts/3, *powerSeed)
+}
+
 // guestWriter writes files of 256 KiB until it is told to stop. It prints the checksum of each once its fsync has
 // returned, and overwrites blocks of one more file with O_DIRECT and no fsync.
 const guestWriter = `cd $dir; head -c 4M /dev/urandom >/tmp/$$.direct; fallocate -l 4M direct; sync -f .

@@ -3,6 +3,7 @@ package powercut
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -183,12 +184,28 @@ func (c content) check(got found) error {
 	return nil
 }
 
+// matchOne returns the first of the possible contents that the data read back agrees with.
+func matchOne(possible []content, got found) (content, error) {
+	var differences []error
+	for _, c := range possible {
+		err := c.check(got)
+		if err == nil {
+			return c, nil
+		}
+		differences = append(differences, err)
+	}
+	return content{}, errors.Join(differences...)
+}
+
+// withoutHandles returns c for a volume whose file handles may have changed.
+func (c content) withoutHandles() content { return c.withHandles(nil) }
+
 // withHandles returns c with the handles in got, which has passed check.
 func (c content) withHandles(got found) content {
 	c = c.clone()
-	for name, g := range got {
+	for name := range c.names {
 		f := c.at(name)
-		f.handle = g.handle
+		f.handle = got[name].handle
 		c.put(name, f)
 	}
 	return c

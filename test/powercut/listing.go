@@ -60,6 +60,8 @@ func (l listing) checkReconciled(pools map[string]string) error {
 		expect(s.VolumeName+"@"+s.Name, s.State, pools[s.Pool], "snapshots", s.ID)
 	}
 	for _, pool := range pools {
+		markers, _ := filepath.Glob(filepath.Join(pool, "moves", "*.json"))
+		have = append(have, markers...)
 		for _, kind := range []string{"volumes", "snapshots"} {
 			for _, name := range []string{"", "data", "manifest.json", "incoming", "restored", "outgoing"} {
 				paths, _ := filepath.Glob(filepath.Join(pool, kind, "*", name)) // It fails only on a bad pattern.

@@ -45,7 +45,9 @@ func (t *tenant) resizeImage(s *state) {
 // manageLive makes one call of the API while the volume is in use.
 func (t *tenant) manageLive() error {
 	next, id := t.next(), t.volume.ID
-	switch choice := t.random.IntN(16); {
+	switch choice := t.random.IntN(19); {
+	case choice >= 16:
+		return t.manageMove()
 	case choice < 5:
 		return t.manageSnapshot()
 	case choice < 10:
@@ -72,16 +74,26 @@ func (t *tenant) manageLive() error {
 			return errorOf(t.api.CreateToken(t.ctx, api.CreateToken{Name: t.volume.Name, Role: api.RoleViewer}))
 		})
 	}
+	return t.deny()
+}
+
+func (t *tenant) deny() error {
 	t.detach()
 	t.node.reboot()
+	if t.state.movingTo != "" { // The move can switch from now on, and file handles do not follow it.
+		t.state.data = t.state.data.withoutHandles()
+	}
+	next := t.next()
 	next.granted = false
-	return t.do("API deny", next, func() error { return errorOf(t.api.Deny(t.ctx, id, grant.Who)) })
+	return t.do("API deny", next, func() error { return errorOf(t.api.Deny(t.ctx, t.volume.ID, grant.Who)) })
 }
 
 // manageIdle makes one of the calls that need a volume with no client, or grants access again.
 func (t *tenant) manageIdle() error {
 	next, id := t.next(), t.volume.ID
 	switch choice := t.random.IntN(5); {
+	case next.movingTo != "":
+		return t.manageMove()
 	case next.deleted:
 		next.deleted = false
 		return t.do("API undelete", next, func() error {

@@ -1,8 +1,9 @@
 // Package powercut repeatedly cuts the power of a real appliance under load. After each cut it checks that the
 // appliance still has everything that its clients rely on. docs/durability.md describes the method.
 //
-// The data directory and three pools each have a filesystem of their own. A seed fixes the calls and the plan of each
-// cut, but not how the scheduler interleaves them.
+// [Run] covers I/O, snapshots, clones and moves, [RunReplicas] two appliances, and [RunBackups] backups and schedules.
+// Each data directory and each pool has a filesystem of its own. A seed fixes the calls and the plan of each cut, but
+// not how the scheduler interleaves them.
 package powercut
 
 import (
@@ -11,11 +12,9 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -45,12 +44,9 @@ const (
 var cutKinds = []cutKind{afterLastReply, underLoad, afterLastReply, underLoad, filesystemsFirst}
 
 type run struct {
-	t           *testing.T
-	random      *rand.Rand
-	appliance   *rig.Appliance
-	filesystems []*rig.LoopFS
-	pools       map[string]string
-	tenants     [][]*tenant // By pool.
+	*host
+	random  *rand.Rand
+	tenants []*tenant
 }
 
 // Run cuts the power the given number of times, and logs what the cuts covered. No other test may run in parallel,
@@ -76,35 +72,33 @@ func Run(t *testing.T, cuts int, seed uint64) {
 func start(t *testing.T, seed uint64) *run {
 	data, sharing := rig.MountXFS(t, filesystemBytes), rig.MountXFS(t, filesystemBytes)
 	copying, ext4 := rig.MountXFSWithoutReflinks(t, filesystemBytes), rig.MountExt4(t, filesystemBytes)
-	r := &run{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), filesystems: []*rig.LoopFS{data, sharing, copying, ext4},
-		pools:     map[string]string{"reflinks": sharing.Dir, "copies": copying.Dir, "ext4": ext4.Dir},
-		appliance: rig.Start(t, rig.Options{DataDir: filepath.Join(data.Dir, "data")}),
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.pools)) {
-		pool, err := r.appliance.Client.AddPool(t.Context(), api.AddPool{Name: name, Path: r.pools[name]})
-		if err != nil || pool.Abilities.Reflinks != (name == "reflinks") {
-			t.Fatalf("adding pool %s gave %+v and %v", name, pool, err)
+	r := &run{host: startHost(t, data, sharing, copying, ext4), random: rand.New(rand.NewPCG(seed, 0))}
+	pools := map[string]*rig.LoopFS{"reflinks": sharing, "copies": copying, "ext4": ext4}
+	for _, name := range slices.Sorted(maps.Keys(pools)) {
+		if pool := r.addPool(name, pools[name]); pool.Abilities.Reflinks != (name == "reflinks") {
+			t.Fatalf("adding pool %s gave %+v", name, pool)
 		}
-		r.tenants = append(r.tenants, []*tenant{
-			r.newTenant(api.ProtocolISCSI, api.CacheWritethrough, name),
-			r.newTenant(api.ProtocolISCSI, api.CacheWriteback, name),
-			r.newTenant(api.ProtocolNFS4, "", name), r.newTenant(api.ProtocolNFS3, "", name),
-		})
+		r.tenants = append(r.tenants,
+			r.newTenant(r.random, api.ProtocolISCSI, api.CacheWritethrough, name),
+			r.newTenant(r.random, api.ProtocolISCSI, api.CacheWriteback, name),
+			r.newTenant(r.random, api.ProtocolNFS4, "", name), r.newTenant(r.random, api.ProtocolNFS3, "", name),
+		)
 	}
 	return r
 }
 
-func (r *run) newTenant(protocol api.Protocol, cache api.CacheMode, pool string) *tenant {
+func (h *host) newTenant(random *rand.Rand, protocol api.Protocol, cache api.CacheMode, pool string) *tenant {
 	t := &tenant{
-		ctx: r.t.Context(), api: r.appliance.Client, pools: r.pools, protocol: protocol, cache: cache,
-		random: rand.New(rand.NewPCG(r.random.Uint64(), 0)),
+		ctx: h.t.Context(), api: h.appliance.Client, pools: h.pools, protocol: protocol, cache: cache,
+		random: rand.New(rand.NewPCG(random.Uint64(), 0)),
 		counts: counts{acknowledged: map[string]int{}, interrupted: map[string]int{}},
 	}
 	request, data := t.blank(cmp.Or(string(cache), string(protocol))+"-"+pool, pool)
-	t.volume = r.appliance.Create(request)
-	t.state = state{settings: settings{sizeBytes: request.SizeBytes, granted: true}, data: data}
-	r.t.Cleanup(t.detach)
+	t.volume = h.appliance.Create(request)
+	t.state = state{
+		settings: settings{sizeBytes: request.SizeBytes, granted: true}, placement: placement{pool: pool}, data: data,
+	}
+	h.t.Cleanup(t.detach)
 	return t
 }
 
@@ -132,7 +126,7 @@ func (r *run) loadAndCut(how cutKind) error {
 	due, ended := make(chan struct{}), make(chan error, 1)
 	markDue := sync.OnceFunc(func() { close(due) })
 	go func() {
-		ended <- inParallel(slices.Concat(r.tenants...), func(t *tenant) error {
+		ended <- inParallel(r.tenants, func(t *tenant) error {
 			defer markDue()
 			for {
 				if callsLeft.Add(-1) < 0 {
@@ -150,15 +144,15 @@ func (r *run) loadAndCut(how cutKind) error {
 	}()
 	<-due
 	if how == afterLastReply {
-		var last []*tenant
-		for _, ofPool := range r.tenants {
-			last = append(last, ofPool[r.random.IntN(len(ofPool))])
-		}
 		if err := <-ended; err != nil {
 			return err
 		}
-		defer r.cut()
-		return inParallel(last, (*tenant).step)
+		last := map[string]*tenant{} // By pool.
+		for _, i := range r.random.Perm(len(r.tenants)) {
+			last[r.tenants[i].state.pool] = r.tenants[i]
+		}
+		defer cutPower(r.host)
+		return inParallel(slices.Collect(maps.Values(last)), (*tenant).step)
 	}
 	r.pause()
 	cutting.Store(true)
@@ -168,10 +162,10 @@ func (r *run) loadAndCut(how cutKind) error {
 			r.pause()
 		}
 	}
-	r.cut()
+	cutPower(r.host)
 	err := <-ended
 	if how == filesystemsFirst { // A pool that goes offline revokes its clients' opens.
-		for _, t := range slices.Concat(r.tenants...) {
+		for _, t := range r.tenants {
 			t.node.reboot()
 		}
 	}
@@ -180,35 +174,13 @@ func (r *run) loadAndCut(how cutKind) error {
 
 func (r *run) pause() { time.Sleep(time.Duration(r.random.Int64N(int64(10 * time.Millisecond)))) }
 
-// cut kills the appliance and stops the filesystems without waiting for the process to end, so that its syncs are
-// interrupted too. A process runs none of its own code after SIGKILL, so for it everything stops at once.
-func (r *run) cut() {
-	if err := syscall.Kill(r.appliance.PID(), syscall.SIGKILL); err != nil {
-		r.t.Fatal(err)
-	}
-	for _, filesystem := range r.filesystems {
-		filesystem.CutPower()
-	}
-	r.appliance.Kill()
-}
-
 func (r *run) restartAndVerify(kind cutKind) error {
-	for _, filesystem := range r.filesystems {
-		filesystem.Unmount()
-		filesystem.Mount()
-	}
-	r.appliance.Start()
-	var listed listing
-	err := retryUntilTimeout(func() (err error) {
-		if listed, err = list(r.t.Context(), r.appliance.Client); err != nil {
-			return err
-		}
-		return listed.checkReconciled(r.pools)
-	})
+	r.powerOn()
+	listed, err := r.awaitReconciled()
 	if err != nil {
 		return err
 	}
-	return inParallel(slices.Concat(r.tenants...), func(t *tenant) error {
+	return inParallel(r.tenants, func(t *tenant) error {
 		t.detach()
 		t.api = r.appliance.Client
 		return t.verify(listed, kind == filesystemsFirst)
@@ -218,7 +190,7 @@ func (r *run) restartAndVerify(kind cutKind) error {
 func (r *run) report(cuts int, seed uint64) {
 	sum := counts{acknowledged: map[string]int{}, interrupted: map[string]int{}}
 	var acknowledged, interrupted int
-	for _, t := range slices.Concat(r.tenants...) {
+	for _, t := range r.tenants {
 		for kind, count := range t.counts.acknowledged {
 			sum.acknowledged[kind] += count
 			acknowledged += count

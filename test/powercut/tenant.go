@@ -44,6 +44,7 @@ type copyState struct {
 // state is everything that the appliance has acknowledged to a tenant.
 type state struct {
 	settings
+	placement
 	reservation     reservation
 	data            content
 	snapshot, clone copyState
@@ -60,6 +61,7 @@ type tenant struct {
 	volume   api.Volume
 	random   *rand.Rand
 	counter  int
+	move     api.Job // The last move that was started.
 
 	connection connection // Nil while it is not connected.
 	node       node
@@ -107,6 +109,14 @@ func (t *tenant) do(kind string, next state, call func() error) error {
 	}
 	t.inFlight = nil
 	return nil
+}
+
+// await waits for the job that a call has returned.
+func (t *tenant) await(job api.Job, err error) error {
+	if err != nil {
+		return err
+	}
+	return errorOf(t.api.WaitForJob(t.ctx, job, nil))
 }
 
 func (t *tenant) write(kind, name string, first, count int, stable bool, call func(data []byte) error) error {

@@ -26,6 +26,7 @@ type observation struct {
 
 	lossReported bool // The protocol told the client that its unstable writes may be lost.
 	settings
+	pool            string
 	reservation     reservation
 	data            found
 	snapshot, clone foundCopy
@@ -75,12 +76,13 @@ func (t *tenant) observe(listed listing, s *observation) (err error) {
 		return errors.New("the volume is gone")
 	}
 	v := listed.volumes[i]
+	s.pool = v.Pool
 	s.settings = settings{
 		sizeBytes: v.SizeBytes, label: v.Labels[labelKey], granted: len(v.Grants) > 0,
 		deleted:  v.State == api.StateDeleted,
 		hasToken: slices.ContainsFunc(listed.tokens, func(token api.Token) bool { return token.Name == v.Name }),
 	}
-	if err := retryUntilTimeout(func() error { return t.checkManifest(s.settings) }); err != nil {
+	if err := retryUntilTimeout(func() error { return t.checkManifest(s.pool, s.settings) }); err != nil {
 		return err
 	}
 	if s.deleted {
@@ -100,8 +102,8 @@ func (t *tenant) observe(listed listing, s *observation) (err error) {
 }
 
 // checkManifest requires the manifest to agree with the inventory, so that the pool alone is enough to rebuild from.
-func (t *tenant) checkManifest(want settings) error {
-	text, err := os.ReadFile(filepath.Join(t.pools[t.volume.Pool], "volumes", t.volume.ID, "manifest.json"))
+func (t *tenant) checkManifest(pool string, want settings) error {
+	text, err := os.ReadFile(filepath.Join(t.pools[pool], "volumes", t.volume.ID, "manifest.json"))
 	var manifest struct {
 		Content struct {
 			SizeBytes int64      `json:"size_bytes"`
@@ -196,7 +198,8 @@ func (s state) check(got *observation) error {
 	case got.reservation != s.reservation:
 		return fmt.Errorf("the reservation is %+v, want %+v", got.reservation, s.reservation)
 	}
-	return cmp.Or(s.data.check(got.data), s.snapshot.check("snapshot", got.snapshot), s.clone.check("clone", got.clone))
+	return cmp.Or(s.placement.check(got.pool), s.data.check(got.data), s.snapshot.check("snapshot", got.snapshot),
+		s.clone.check("clone", got.clone))
 }
 
 func (r copyState) check(kind string, got foundCopy) error {
@@ -218,7 +221,7 @@ func (r copyState) check(kind string, got foundCopy) error {
 func (t *tenant) continueFrom(s state, got *observation) error {
 	var dropped int
 	s.data, dropped = s.data.asFound(got.data)
-	s.granted, s.deleted = true, false
+	s.granted, s.deleted, s.placement = true, false, placement{pool: got.pool}
 	t.counts.droppedSectors += dropped
 	err := errors.Join(
 		t.continueWithCopy(&s.snapshot, got.snapshot, func() error {
