@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"context"
 	"errors"
 
 	"stowage.dev/stowage/api"
@@ -29,6 +30,15 @@ func (v *Volume) Current() (_ *Volume, listed bool) {
 		v = next
 	}
 	return v, true
+}
+
+// RunCurrent is [Volume.Run] for work that follows the volume to its new pool if it has waited for a move.
+func (v *Volume) RunCurrent(ctx context.Context, work func(context.Context, *Volume) error) error {
+	err := v.Run(ctx, func(ctx context.Context) error { return work(ctx, v) })
+	if moved := v.movedTo.Load(); moved != nil && errors.Is(err, errMoved) {
+		return moved.RunCurrent(ctx, work)
+	}
+	return err
 }
 
 // PinForMove keeps a volume from being restored or purged until unpin is called. The caller holds its Lock.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -199,6 +200,33 @@ func TestADiskMovesUnderIO(t *testing.T) {
 	attached.Detach()
 	a.Quiesce()
 	a.RequireConsistent()
+}
+
+func TestADenyThatWaitsForTheSwitchSucceeds(t *testing.T) {
+	t.Parallel()
+	const who = "198.51.100.7"
+	a := twoPools(t, Request("db", api.TypeBlock))
+	Got(a.Volumes.Allow(a.Ctx, "db", api.Grant{Who: who}))(t)
+	v, denied := a.Catalog.Named("db"), make(chan error, 1)
+	var reply api.Volume
+	deny := sync.OnceFunc(func() {
+		go func() {
+			var err error
+			reply, err = a.Volumes.Deny(a.Ctx, "db", who)
+			denied <- err
+		}()
+		await.Until(t, "the deny is pending", func() bool { return a.Exports.Revocations().Count() > 0 })
+	})
+	a.AtStep(func(_, _ string) error {
+		if len(filesIn(a, "default", "moves/*.json")) > 0 && v.Listed() { // The switch holds the volume's Lock.
+			deny()
+		}
+		return nil
+	})
+	Must(t, move(a, "other"))
+	Must(t, <-denied)
+	Equal(t, reply.Pool, "other")
+	Equal(t, slices.ContainsFunc(reply.Grants, func(g api.Grant) bool { return g.Who == who }), false)
 }
 
 func TestAFaultMovesWithItsDisk(t *testing.T) {

@@ -115,7 +115,7 @@ func (l *accessLists) finishRevocation(ctx context.Context, v *catalog.Volume, w
 
 // syncGrants takes the volume's Lock, and waits until its manifest and the gateways have its grants.
 func (l *accessLists) syncGrants(ctx context.Context, v *catalog.Volume) error {
-	return v.Run(ctx, func(ctx context.Context) error {
+	return v.RunCurrent(ctx, func(ctx context.Context, v *catalog.Volume) error {
 		// If the volume's directory is gone, its manifest is gone too, and so cannot restore a revoked grant.
 		if err := l.reconciler.FenceAndReconcile(ctx, v); !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -50,7 +50,7 @@ func (l *accessLists) set(ctx context.Context, v *catalog.Volume, grant api.Gran
 		l.reportAllowed(ctx, v, *narrowing.After)
 		err = l.finishRevocation(ctx, v, narrowing.Who)
 	default:
-		err = v.Run(ctx, func(ctx context.Context) error { return l.allow(ctx, v, grant) })
+		err = v.RunCurrent(ctx, func(ctx context.Context, v *catalog.Volume) error { return l.allow(ctx, v, grant) })
 	}
 	return err
 }

@@ -31,6 +31,7 @@ func (s *Service) reply(ctx context.Context, v *catalog.Volume, err error) (api.
 	if err != nil {
 		return api.Volume{}, err
 	}
+	v, _ = v.Current() // The call may have waited for a move.
 	s.Usage.Refresh(ctx, v)
 	return s.ViewFor(ctx, v), nil
 }
