@@ -21,7 +21,7 @@ type operation struct {
 type cutter struct {
 	random     *rand.Rand
 	afterReply bool          // Cut just after the work has been acknowledged, which exposes a missing sync.
-	duration   time.Duration // How long the work took when it last ran to its end.
+	duration   time.Duration // How long one tenant's work took before the last cut of that kind.
 
 	acknowledged, interrupted int
 }
@@ -29,9 +29,12 @@ type cutter struct {
 // cut runs work for each tenant, and cuts the power of the hosts at a random moment of it, or just after its end. It
 // returns the tenants whose work was acknowledged. Work that fails before the cut is an error.
 func (c *cutter) cut(tenants []*tenant, work func(*tenant) error, hosts ...*host) (map[*tenant]bool, error) {
+	if c.afterReply {
+		return c.cutAfterReply(tenants, work, hosts)
+	}
 	var cutting atomic.Bool
 	var failure error
-	began, ended, succeeded := time.Now(), make(chan struct{}), make([]bool, len(tenants))
+	ended, succeeded := make(chan struct{}), make([]bool, len(tenants))
 	go func() {
 		defer close(ended)
 		failure = inParallel(tenants, func(t *tenant) error {
@@ -42,14 +45,9 @@ func (c *cutter) cut(tenants []*tenant, work func(*tenant) error, hosts ...*host
 			return err
 		})
 	}()
-	var due <-chan time.Time
-	if !c.afterReply {
-		due = time.After(time.Duration(c.random.Float64() * float64(c.duration)))
-	}
 	select {
 	case <-ended:
-		c.duration = time.Since(began)
-	case <-due:
+	case <-time.After(time.Duration(c.random.Float64() * float64(c.duration))):
 	}
 	cutting.Store(true)
 	cutPower(hosts...)
@@ -63,6 +61,22 @@ func (c *cutter) cut(tenants []*tenant, work func(*tenant) error, hosts ...*host
 		}
 	}
 	return acknowledged, failure
+}
+
+// cutAfterReply runs the work for one tenant at a time. Otherwise one's sync of the whole filesystem would hide a sync
+// that the other's work lacks.
+func (c *cutter) cutAfterReply(tenants []*tenant, work func(*tenant) error, hosts []*host) (map[*tenant]bool, error) {
+	defer cutPower(hosts...)
+	acknowledged, began := map[*tenant]bool{}, time.Now()
+	for _, i := range c.random.Perm(len(tenants)) {
+		if err := inParallel(tenants[i:i+1], work); err != nil {
+			return nil, err
+		}
+		acknowledged[tenants[i]] = true
+		c.acknowledged++
+	}
+	c.duration = time.Since(began) / time.Duration(len(tenants))
+	return acknowledged, nil
 }
 
 // cutOperations cuts the operations in turn. The first cut of each, and then every third, comes just after its reply.
