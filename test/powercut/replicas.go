@@ -119,8 +119,9 @@ func (p *pair) cutSync(c *cutter) error {
 	return p.catchUp()
 }
 
-// checkReplica requires the replica's newest snapshot to hold one of the contents, and its working copy the same one.
-// It reads both from the pool, because a replica is not served.
+// checkReplica requires the replica's newest snapshot and its working copy each to hold one of the contents. They may
+// differ, because a cut can come between storing a snapshot and recording its arrival. Both are read from the pool,
+// because a replica is not served.
 func (p *pair) checkReplica(t *tenant, possible []content) error {
 	listed, err := list(t.ctx, p.replica.appliance.Client)
 	received := slices.DeleteFunc(listed.snapshots, func(s api.Snapshot) bool {
@@ -135,15 +136,14 @@ func (p *pair) checkReplica(t *tenant, possible []content) error {
 	if err != nil {
 		return err
 	}
-	held, err := matchOne(possible, data)
-	if err != nil {
+	if _, err := matchOne(possible, data); err != nil {
 		return fmt.Errorf("the replica's snapshot %s: %w", newest.Name, err)
 	}
 	if data, err = readWorkingCopy(filepath.Join(pool, "volumes", t.volume.ID, "data"), t.volume.Type); err != nil {
 		return err
 	}
-	if err := held.check(data); err != nil {
-		return fmt.Errorf("the replica differs from its snapshot %s: %w", newest.Name, err)
+	if _, err := matchOne(possible, data); err != nil {
+		return fmt.Errorf("the replica's working copy: %w", err)
 	}
 	return nil
 }

@@ -66,8 +66,8 @@ func (t *tenant) verify(listed listing, syncsFailed bool) error {
 		}
 		differences = append(differences, err)
 	}
-	return fmt.Errorf("the last call was %s (in flight: %t): %w",
-		t.lastCall, t.inFlight != nil, errors.Join(differences...))
+	return fmt.Errorf("in pool %s, the last call was %s (in flight: %t): %w",
+		s.pool, t.lastCall, t.inFlight != nil, errors.Join(differences...))
 }
 
 func (t *tenant) observe(listed listing, s *observation) (err error) {
