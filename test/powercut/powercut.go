@@ -25,6 +25,8 @@ import (
 const (
 	filesystemBytes    = 512 << 20
 	minCalls, maxCalls = 60, 360 // The number of calls between two cuts, summed over all tenants.
+	// concludeEvery is the number of cuts after which a run waits until interrupted moves have been cleaned up.
+	concludeEvery = 20
 )
 
 // cutKind is a way to cut the power. A run cycles through cutKinds.
@@ -36,7 +38,7 @@ const (
 	// afterLastReply lets the load end, and stops everything just after one more call on each pool has been answered.
 	// This exposes a missing sync, which under load another client's sync of the same journal would hide.
 	afterLastReply
-	// filesystemsFirst stops the filesystems one by one under load, and then the appliance. In between, the appliance
+	// filesystemsFirst stops the XFS filesystems one by one under load, and then the rest. In between, the appliance
 	// must not acknowledge anything that a stopped filesystem has dropped.
 	filesystemsFirst
 )
@@ -47,6 +49,9 @@ type run struct {
 	*host
 	random  *rand.Rand
 	tenants []*tenant
+	// stopFirst holds the filesystems that may stop before the appliance does. Ext4 is not among them: an fsync that
+	// overlaps its shutdown can succeed although the file's new size is lost.
+	stopFirst []*rig.LoopFS
 }
 
 // Run cuts the power the given number of times, and logs what the cuts covered. No other test may run in parallel,
@@ -59,7 +64,7 @@ func Run(t *testing.T, cuts int, seed uint64) {
 		if err := r.loadAndCut(kind); err != nil {
 			t.Fatalf("before cut %d of seed %d: %v", cut+1, seed, err)
 		}
-		if err := r.restartAndVerify(kind); err != nil {
+		if err := r.restartAndVerify(kind, (cut+1)%concludeEvery == 0); err != nil {
 			t.Fatalf("after cut %d of seed %d: %v", cut+1, seed, err)
 		}
 		if (cut+1)%25 == 0 {
@@ -73,6 +78,7 @@ func start(t *testing.T, seed uint64) *run {
 	data, sharing := rig.MountXFS(t, filesystemBytes), rig.MountXFS(t, filesystemBytes)
 	copying, ext4 := rig.MountXFSWithoutReflinks(t, filesystemBytes), rig.MountExt4(t, filesystemBytes)
 	r := &run{host: startHost(t, data, sharing, copying, ext4), random: rand.New(rand.NewPCG(seed, 0))}
+	r.stopFirst = []*rig.LoopFS{data, sharing, copying}
 	pools := map[string]*rig.LoopFS{"reflinks": sharing, "copies": copying, "ext4": ext4}
 	for _, name := range slices.Sorted(maps.Keys(pools)) {
 		if pool := r.addPool(name, pools[name]); pool.Abilities.Reflinks != (name == "reflinks") {
@@ -157,8 +163,8 @@ func (r *run) loadAndCut(how cutKind) error {
 	r.pause()
 	cutting.Store(true)
 	if how == filesystemsFirst {
-		for _, i := range r.random.Perm(len(r.filesystems)) {
-			r.filesystems[i].CutPower()
+		for _, i := range r.random.Perm(len(r.stopFirst)) {
+			r.stopFirst[i].CutPower()
 			r.pause()
 		}
 	}
@@ -174,8 +180,13 @@ func (r *run) loadAndCut(how cutKind) error {
 
 func (r *run) pause() { time.Sleep(time.Duration(r.random.Int64N(int64(10 * time.Millisecond)))) }
 
-func (r *run) restartAndVerify(kind cutKind) error {
+func (r *run) restartAndVerify(kind cutKind, awaitMoves bool) error {
 	r.powerOn()
+	if awaitMoves {
+		if err := retryUntilTimeout(func() error { return checkMovesConcluded(r.pools) }); err != nil {
+			return err
+		}
+	}
 	listed, err := r.awaitReconciled()
 	if err != nil {
 		return err
