@@ -143,7 +143,11 @@ func TestACrashDuringATransferLeavesOneSnapshot(t *testing.T) {
 func TestACrashDuringASwitchLosesNothing(t *testing.T) {
 	sweep(t, scenario{
 		run: func(a, b *site, crashed func() bool) {
-			promotion := Got(b.service.Promote(b.Ctx, "db", api.Promote{}))(a.T)
+			promotion, err := b.service.Promote(b.Ctx, "db", api.Promote{})
+			if err != nil && crashed() { // The replica could not record the request.
+				return
+			}
+			Must(a.T, err)
 			await.Until(a.T, "it has crashed or is done", func() bool { return crashed() || isSettled(b, a) })
 			_, _ = b.Jobs.Cancel(b.Ctx, promotion.Job.ID)
 		},
