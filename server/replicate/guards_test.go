@@ -38,6 +38,12 @@ func (s *site) editRecord(volume string, edit func(*record.Volume, *record.Repli
 	}))
 }
 
+// reconcile writes what editRecord has left pending.
+func (s *site) reconcile(volume string) {
+	v := s.Catalog.Lookup(volume)
+	Must(s.T, v.Run(s.Ctx, func(ctx context.Context) error { return s.Reconciler.Reconcile(ctx, v) }))
+}
+
 // handOverUnasked halts a site, and has it come back as a source that has handed over.
 func (s *site) handOverUnasked(volume string) {
 	s.halt()
@@ -124,8 +130,7 @@ func TestAVolumeThatANodeMountsDirectlyDoesNotBecomeAReplica(t *testing.T) {
 	a.editRecord("db", func(r *record.Volume, _ *record.Replication) {
 		Got(r.Allow("who", api.Grant{Who: "node:one", Direct: true}))(t)
 	})
-	v := a.Catalog.Lookup("db") // A source tells its peer nothing until its manifest is synced.
-	Must(t, v.Run(a.Ctx, func(ctx context.Context) error { return a.Reconciler.Reconcile(ctx, v) }))
+	a.reconcile("db") // A source tells its peer nothing until its manifest is synced.
 	requireFailure(t, b.promote("db", false), "mounts it directly")
 	Equal(t, a.serves("db"), true)
 
@@ -300,4 +305,22 @@ func TestAnAbandonedOfferIsNoFailureOfThePool(t *testing.T) {
 	a.halt()
 	release()
 	Equal(t, len(b.EventsOf("pool.error")), 0)
+}
+
+func TestAnOverrideCoversTheGroupAlthoughTheNamedVolumeIsServed(t *testing.T) {
+	t.Parallel()
+	a, _ := newPair(t)
+	for _, name := range group {
+		a.Create(Request(name, api.TypeBlock))
+	}
+	a.replicate(group...)
+	a.halt()
+	a.editRecord("db", func(r *record.Volume, state *record.Replication) {
+		state.Paired, r.Pending = false, record.PendingManifest
+	})
+	a.reconcile("db")
+	a.restartAlone()
+	Equal(t, []bool{a.serves("db"), a.serves("log")}, []bool{true, false})
+	Must(t, a.promote("db", true))
+	Equal(t, a.serves("log"), true)
 }

@@ -43,8 +43,12 @@ func (s *roles) promote(ctx context.Context, v *catalog.Volume, request api.Prom
 		return api.Promotion{}, notReplicated(v)
 	}
 	var job *jobs.Job
+	overrides := request.Force && slices.ContainsFunc(members, func(member *catalog.Volume) bool {
+		return isAt("")(member) && member.Withheld() != ""
+	})
+	isPromoted := isSource(v) && v.Withheld() == "" || isAt(record.StagePromoting)(v)
 	switch {
-	case isSource(v) && v.Withheld() == "", isAt(record.StagePromoting)(v): // The call is a repeated one.
+	case isPromoted && !overrides: // The call is a repeated one.
 		members, request.Force = filter(members, isSource), false
 		job = s.watch(ctx, v, func(context.Context) error { return nil })
 	case request.Force:
