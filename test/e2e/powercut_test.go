@@ -20,14 +20,17 @@ var (
 	powerSeed = flag.Uint64("seed", 1, "the seed of the power cuts")
 )
 
-func TestPowerCutsLoseNothingAcknowledged(t *testing.T) { powercut.Run(t, *powerCuts, *powerSeed) }
-
-// A cut of these two takes longer, so they make fewer.
-func TestPowerCutsLeaveReplicasComplete(t *testing.T) {
-	powercut.RunReplicas(t, *powerCuts/3, *powerSeed)
-}
-func TestPowerCutsLeaveBackupsRestorable(t *testing.T) {
-	powercut.RunBackups(t, *powerCuts/3, *powerSeed)
+// The subtests run in parallel with each other, which is safe because none creates a mount namespace: see powercut.Run.
+func TestPowerCutsLoseNothingAcknowledged(t *testing.T) {
+	run := func(name string, cutPower func(t *testing.T, cuts int, seed uint64), cuts int) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cutPower(t, cuts, *powerSeed)
+		})
+	}
+	run("volumes", powercut.Run, *powerCuts)
+	run("replicas", powercut.RunReplicas, *powerCuts/3)
+	run("backups", powercut.RunBackups, *powerCuts/3)
 }
 
 // guestWriter writes files of 256 KiB until it is told to stop. It prints the checksum of each once its fsync has

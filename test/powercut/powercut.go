@@ -54,8 +54,8 @@ type run struct {
 	stopFirst []*rig.LoopFS
 }
 
-// Run cuts the power the given number of times, and logs what the cuts covered. No other test may run in parallel,
-// because a mount namespace created meanwhile would keep a stopped filesystem mounted.
+// Run cuts the power the given number of times, and logs what the cuts covered. No test that creates a mount
+// namespace may run in parallel, because that would keep a stopped filesystem mounted.
 func Run(t *testing.T, cuts int, seed uint64) {
 	r := start(t, seed)
 	began := time.Now()
