@@ -10,6 +10,7 @@ import (
 
 	"stowage.dev/stowage/api"
 	"stowage.dev/stowage/server/servertest"
+	"stowage.dev/stowage/test/await"
 )
 
 // These tests read the process's memory statistics, so they must not run in parallel with others.
@@ -37,7 +38,7 @@ func liveHeapBytes() int64 {
 }
 
 func TestClientsThatDoNotReadALargeListHoldLittleMemory(t *testing.T) {
-	const volumes, clients = 30, 2
+	const volumes, clients = 50, 2
 	a := servertest.Start(t)
 	largest := api.CreateVolume{Type: api.TypeFile, SizeBytes: 1 << 20, Labels: map[string]string{}}
 	for i := range 64 {
@@ -52,22 +53,22 @@ func TestClientsThatDoNotReadALargeListHoldLittleMemory(t *testing.T) {
 		must(a.Client.CreateVolume(t.Context(), largest))
 	}
 
-	before := liveHeapBytes()
-	var replies []*http.Response
-	for range clients {
+	list := func() io.Reader {
 		request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, a.URL+"/api/v1/volumes", nil))
 		request.Header.Set("Authorization", "Bearer "+a.Token)
-		replies = append(replies, must(http.DefaultClient.Do(request)))
+		reply := must(http.DefaultClient.Do(request))
+		t.Cleanup(func() { reply.Body.Close() })
+		return reply.Body
 	}
-	held := liveHeapBytes() - before
-	var sent int64
-	for _, reply := range replies {
-		sent += must(io.Copy(io.Discard, reply.Body))
-		reply.Body.Close()
+	replyBytes := must(io.Copy(io.Discard, list()))
+	before := liveHeapBytes()
+	for range clients {
+		list()
 	}
-	if held > sent/3 {
-		t.Errorf("the server held %d MiB for replies of %d MiB", held>>20, sent>>20)
-	}
+	// The server allocates until the sockets are full.
+	await.Until(t, "the server holds less than a third of its replies", func() bool {
+		return liveHeapBytes()-before < clients*replyBytes/3
+	})
 	page := must(a.Client.Volumes(t.Context(), api.VolumeFilter{Paging: api.Paging{Limit: 2}}))
 	if len(page.Items) != 2 || len(page.Items[1].Grants) != 1024 || page.NextCursor == "" {
 		t.Errorf("a page of two has %d items, and the cursor %q", len(page.Items), page.NextCursor)
