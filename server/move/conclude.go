@@ -94,7 +94,13 @@ func (s *Service) concludeMarked(here side) error {
 	case marker.Outgoing:
 		return s.discardSource(here, there)
 	}
-	err = here.onDisk.DiscardCopy(*marker) // The switch has not begun, or has been undone.
+	// The switch has not begun, or has been undone.
+	if v := s.config.Catalog.Volume(marker.VolumeID); v != nil {
+		if err := s.unrecordSwitch(v, there, here); err != nil {
+			return err
+		}
+	}
+	err = here.onDisk.DiscardCopy(*marker)
 	if v := s.config.Catalog.Volume(marker.VolumeID); err == nil && v != nil && !s.isMoving(v.ID) {
 		s.reportInterrupted(v, v.Pool) // A move that is still running reports its own failure.
 	}

@@ -164,6 +164,36 @@ func TestAMoveThatACrashHasUndoneIsReported(t *testing.T) {
 	requireOnlyIn(a, "default")
 }
 
+func TestASwitchWhoseCommitFailsButTakesEffectIsUndone(t *testing.T) {
+	t.Parallel()
+	for name, laterCommits := range map[string]error{"the inventory recovers": nil, "it stays down": errCrashed} {
+		t.Run(name, func(t *testing.T) {
+			EachType(t, func(t *testing.T, kind api.VolumeType) {
+				a := twoPools(t, Request("db", kind))
+				a.Snapshot("db", "s")
+				a.Quiesce()
+				var failed atomic.Bool
+				a.AtStep(func(_, name string) error {
+					if name != "record" {
+						return nil
+					} else if failed.Swap(true) {
+						return laterCommits
+					}
+					return ErrAfterCommit
+				})
+				Equal(t, move(a, "other") != nil, true)
+				a.Put("db", "later")
+				a.Restart()
+				concludeAll(a)
+				a.Quiesce()
+				requireOnlyIn(a, "default")
+				Equal(t, a.Admits("db", Client, ClientIQN), true)
+				Equal(t, []string{a.Text("db"), textOfSnapshot(a, "db@s")}, []string{"later", "first"})
+			})
+		})
+	}
+}
+
 func TestRecoveryFollowsAMoveThatTheInventoryHasMissed(t *testing.T) {
 	t.Parallel()
 	a := twoPools(t, Request("db", api.TypeBlock))

@@ -54,9 +54,10 @@ type Service struct {
 	config  Config
 	copying pools.Lock // A semaphore.
 
-	mu     sync.Mutex            // Guards the rest. No I/O is done under it.
-	claims map[store.ID]*claim   // By volume.
-	drains map[*pools.Pool]drain // By the pool that is being drained.
+	mu      sync.Mutex            // Guards the rest. No I/O is done under it.
+	claims  map[store.ID]*claim   // By volume.
+	drains  map[*pools.Pool]drain // By the pool that is being drained.
+	inDoubt map[store.ID]bool     // The volumes whose switch has failed in the inventory.
 }
 
 // claim gives one move, or the conclusion of one, the sole use of a volume's markers.
@@ -70,7 +71,7 @@ type claim struct {
 func New(config Config) *Service {
 	return &Service{
 		config: config, copying: make(pools.Lock, maxCopying), claims: map[store.ID]*claim{},
-		drains: map[*pools.Pool]drain{},
+		drains: map[*pools.Pool]drain{}, inDoubt: map[store.ID]bool{},
 	}
 }
 

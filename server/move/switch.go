@@ -152,6 +152,7 @@ func (m *moving) switchOver(ctx context.Context, edits []catalog.SnapshotEdit) (
 	m.config.Exports.HandOver(v, func() (*catalog.Volume, *pool.Pool) {
 		err = m.move.Switch(ctx, next.Manifest, func() (err error) {
 			m.moved, err = m.config.Catalog.Move(v, m.to, next, edits, checks...)
+			m.setInDoubt(v.ID, err != nil)
 			return err
 		})
 		return m.moved, m.target

@@ -117,10 +117,13 @@ func newGuestDisk(t *testing.T, a *rig.Appliance, guest *rig.Guest) guestDisk {
 }
 
 // script gives a script $node for iscsiadm, $dir to mount on, `disks` to list the paths, and `await COMMAND`.
+// It repeats an iscsiadm that exits with 6, which happens if another test deletes a node record meanwhile.
 func (d guestDisk) script(script string) string {
 	return fmt.Sprintf(`node='iscsiadm -m node -T %s'; dir=/mnt/%s
 disks() { grep -ls %[2]s /sys/block/sd*/device/vpd_pg80 | cut -d/ -f4 | sed s,^,/dev/, || :; }
 await() { for _ in {1..600}; do eval "$1" && return; sleep 0.2; done; false; }
+iscsiadm() { for _ in 1 2 3; do command iscsiadm "$@" && return || status=$?; ((status == 6)) || break; done
+  return $status; }
 `, d.volume.ISCSI.Target, d.volume.ID) + script
 }
 

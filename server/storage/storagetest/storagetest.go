@@ -80,11 +80,17 @@ func (w steppedWriter) Replace(pool string, rows inventory.Records) error {
 }
 
 func (w steppedWriter) write(change func(inventory.Records) error, rows inventory.Records) error {
-	if err := w.step("", "record"); err != nil {
-		return err
+	err := w.step("", "record")
+	if err == nil {
+		return change(rows)
+	} else if errors.Is(err, ErrAfterCommit) {
+		return errors.Join(change(rows), err)
 	}
-	return change(rows)
+	return err
 }
+
+// ErrAfterCommit, returned at a step of the inventory, fails a commit that takes effect all the same.
+var ErrAfterCommit = errors.New("the sync of the commit failed")
 
 // Scratch returns a directory in memory if that has enough space, since these tests sync thousands of times.
 func Scratch(t testing.TB) string {
