@@ -26,6 +26,10 @@ const (
 	// quickReflink is how long one reflink may take. It blocks all of the image's writers, for a time that grows with
 	// the extents and the dirty pages in its range.
 	quickReflink = 2 * time.Millisecond
+
+	// maxBandsKeptOpen limits the incomplete bands whose files stay open, and so their dirty pages. A writer that saves
+	// a chunk of any other band must wait for the disk to take earlier ones.
+	maxBandsKeptOpen = 64
 )
 
 var (
@@ -45,6 +49,7 @@ type bandCopy struct {
 	comparing bool       // No chunk has differed from old so far.
 	same      uint64     // The chunks that equal those of old, and so have not been copied.
 	created   bool       // The band's file exists.
+	file      *os.File   // That file, if it stays open until the band is stored.
 }
 
 func (b *bandCopy) isSaved(chunk int) bool   { return b.saved.Load()&(1<<chunk) != 0 }
@@ -84,7 +89,12 @@ func (s *saver) store(ctx context.Context, b *bandCopy) error {
 	if err != nil {
 		return err
 	}
-	s.file = nil
+	if file == b.file {
+		b.file = nil
+		s.bandsKeptOpen.Add(-1)
+	} else {
+		s.file = nil
+	}
 	return s.writer.add(b.band, file)
 }
 
@@ -248,15 +258,24 @@ func (s *saver) reflinkChunks(b *bandCopy, chunk, count int) (int, error) {
 
 // open returns a band's file, which it creates if necessary. The caller holds b.mu, or all chunks are saved.
 func (s *saver) open(b *bandCopy) (_ *os.File, err error) {
-	if s.file != nil && s.fileOf == b {
+	switch {
+	case s.file != nil && s.fileOf == b:
 		return s.file, nil
+	case b.file != nil:
+		return b.file, nil
 	}
 	s.closeFile()
-	if s.file, err = s.writer.open(b.band); err != nil {
+	file, err := s.writer.open(b.band)
+	if err != nil {
 		return nil, err
 	}
-	s.fileOf, b.created = b, true
-	return s.file, nil
+	if b.created = true; s.bandsKeptOpen.Add(1) <= maxBandsKeptOpen {
+		b.file = file
+	} else {
+		s.bandsKeptOpen.Add(-1)
+		s.file, s.fileOf = file, b
+	}
+	return file, nil
 }
 
 func (s *saver) closeFile() {

@@ -30,8 +30,9 @@ type Capture struct {
 	plan  plan
 	since marks // Guarded by Tracker.mu. The changes since the point in time.
 
-	failure   atomic.Pointer[error]
-	writeback *writeback.Queue
+	failure       atomic.Pointer[error]
+	bandsKeptOpen atomic.Int32
+	writeback     *writeback.Queue
 
 	mu      sync.Mutex // Guards the rest. No I/O is done under it.
 	copies  map[int64]*bandCopy
@@ -84,6 +85,11 @@ func (c *Capture) Finish(ctx context.Context, progress func(doneBytes, totalByte
 	c.fail(c.storeAll(ctx, progress))
 	c.HoldWrites()() // Writers save nothing new from here on, and the last ones have queued their files.
 	c.fail(c.writeback.Drain())
+	for _, b := range c.copies {
+		if b.file != nil { // Only a failure leaves a band incomplete.
+			_ = b.file.Close()
+		}
+	}
 	if err := cmp.Or(c.err(), c.writer.syncs.Wait()); err != nil {
 		return Usage{}, err
 	}
