@@ -53,15 +53,13 @@ type connection struct {
 
 	// mu guards the rest, and each task's result. Its holder may be blocked on a full socket, so never lock it while
 	// holding an access.Pass. No holder waits for the disk.
-	mu               sync.Mutex
-	retired          sync.Cond // Signalled whenever a task ends.
-	out              output
-	numbering        numbering
-	zeroCopyInFlight bool // The socket may refer to cached pages until zeroCopyStatSN is acknowledged.
-	zeroCopyStatSN   uint32
-	tasks            taskSet
-	pendingTMFs      int // Counts the task management functions that have not responded yet.
-	flusher          flusher
+	mu          sync.Mutex
+	retired     sync.Cond // Signalled whenever a task ends.
+	out         output
+	numbering   numbering
+	tasks       taskSet
+	pendingTMFs int // Counts the task management functions that have not responded yet.
+	flusher     flusher
 }
 
 func newConnection(s *Server, conn *net.TCPConn) (*connection, error) {

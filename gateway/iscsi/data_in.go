@@ -7,9 +7,6 @@ import (
 	"stowage.dev/stowage/gateway/wire"
 )
 
-// minZeroCopyBytes is the smallest read for which sendfile is cheaper than a copy.
-const minZeroCopyBytes = 64 << 10
-
 // toSend returns the total length of a task's Data-In.
 func (t *task) toSend() int { return min(t.Length, t.DataInBytes) }
 
@@ -48,16 +45,9 @@ func (c *connection) readCached(t *task) bool {
 		c.respond(t)
 		return true
 	}
-	zeroCopy := total >= minZeroCopyBytes && total == t.Length && !c.out.digests.data && c.session.canSendZeroCopy(t)
 	for last := false; !last; {
 		var h header
 		at, length := t.sent, c.nextSegment(t, total-t.sent)
-		if zeroCopy {
-			c.zeroCopyInFlight, c.zeroCopyStatSN = true, c.numbering.statSN
-			h, last = c.dataIn(t, length)
-			c.out.putFrom(&h, t, at, length)
-			continue
-		}
 		if !c.session.tryRead(t, c.out.reserve(length), at) {
 			return false
 		}
@@ -68,31 +58,12 @@ func (c *connection) readCached(t *task) bool {
 	return true
 }
 
-func (s *session) canSendZeroCopy(t *task) (can bool) {
-	t.withPass(func(bool) scsi.Result {
-		can = s.nexus.CanSendZeroCopy(&t.Command)
-		return scsi.Result{}
-	})
-	return can
-}
-
 func (s *session) tryRead(t *task, p []byte, at int) (done bool) {
 	t.withPass(func(bool) scsi.Result {
 		done = s.nexus.TryRead(&t.Command, p, at)
 		return scsi.Result{}
 	})
 	return done
-}
-
-// sendTo implements source for a zero-copy read. The PDU's header has already been sent, so an error can only be
-// reported by closing the connection.
-func (t *task) sendTo(socket, at, length int) (int, error) {
-	pass := t.c.session.attachment.Enter()
-	if pass == nil {
-		return 0, errFenced
-	}
-	defer pass.Leave()
-	return t.c.session.nexus.SendZeroCopy(&t.Command, socket, at, length)
 }
 
 // readFromDisk is the worker that sends the rest of a read.

@@ -233,7 +233,6 @@ func uncached(s *Server) { slow(func(string) error { return nil })(s) }
 var paths = map[string]func(*Server){"reader": func(*Server) {}, "workers": uncached}
 
 func (slowDisk) ReadCached([]byte, int64) bool          { return false }
-func (slowDisk) Resident(int64, int64) bool             { return false }
 func (slowDisk) TryWriteAt([]byte, int64) (bool, error) { return false, nil }
 
 func (d slowDisk) ReadAt(p []byte, offset int64) (int, error) {

@@ -31,18 +31,11 @@ type output struct {
 	end    int
 	pdus   int
 
-	// These hold the state of the current transmit call. The method value is stored, so that no call allocates.
-	source      source
-	sent, total int
-	flags       uintptr
-	waited      bool
-	err         error
-	write       func(fd uintptr) bool
-}
-
-// source is data that can be sent to a socket. Its method sends up to length bytes from offset at, without blocking.
-type source interface {
-	sendTo(socket, at, length int) (int, error)
+	// These hold the state of the current flush. The method value is stored, so that no call allocates.
+	sent   int
+	waited bool
+	err    error
+	write  func(fd uintptr) bool
 }
 
 // reserve returns the buffer for the next PDU's data segment. The PDU is not queued until commit is called.
@@ -86,48 +79,28 @@ func (o *output) put(h *header, data []byte) {
 	o.commit(h, len(data))
 }
 
-// putFrom sends a PDU whose data segment is read from a source. The segment must need neither padding nor a digest.
-func (o *output) putFrom(h *header, from source, at, length int) {
-	o.reserve(0)
-	o.putHeader(h, length)
-	o.send(unix.MSG_MORE)
-	o.transmit(from, at, at+length)
-}
-
 // flush sends all queued PDUs. It blocks while the socket is full.
-func (o *output) flush() { o.send(0) }
-
-func (o *output) send(flags uintptr) {
+func (o *output) flush() {
 	if o.buffer == nil {
 		return
 	}
-	o.flags = flags
-	o.transmit(o, 0, o.end)
+	if o.err == nil && o.end > 0 {
+		o.sent, o.waited = 0, false
+		if err := o.socket.Write(o.write); err != nil {
+			o.err = err
+		}
+		if o.err != nil {
+			o.conn.Close()
+		}
+	}
 	o.buffer.Release()
 	o.buffer, o.end, o.pdus = nil, 0, 0
 }
 
-func (o *output) sendTo(socket, at, length int) (int, error) {
-	return wire.Send(uintptr(socket), o.buffer.B[at:][:length], o.flags)
-}
-
-func (o *output) transmit(from source, start, end int) {
-	if o.err != nil || start == end {
-		return
-	}
-	o.source, o.sent, o.total, o.waited = from, start, end, false
-	if err := o.socket.Write(o.write); err != nil {
-		o.err = err
-	}
-	if o.err != nil {
-		o.conn.Close()
-	}
-}
-
 // tryWrite sends as much as the socket accepts. It returns false if the socket is full.
 func (o *output) tryWrite(fd uintptr) bool {
-	for o.sent < o.total {
-		n, err := o.source.sendTo(int(fd), o.sent, o.total-o.sent)
+	for o.sent < o.end {
+		n, err := wire.Send(fd, o.buffer.B[o.sent:o.end])
 		switch {
 		case err == nil:
 			o.sent += n

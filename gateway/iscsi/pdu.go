@@ -77,7 +77,6 @@ func (h *header) LUN() uint64               { return be.Uint64(h[8:]) }
 func (h *header) InitiatorTaskTag() uint32  { return be.Uint32(h[16:]) }
 func (h *header) TargetTransferTag() uint32 { return be.Uint32(h[20:]) }
 func (h *header) CmdSN() uint32             { return be.Uint32(h[24:]) }
-func (h *header) ExpStatSN() uint32         { return be.Uint32(h[28:]) }
 
 // SCSI command and Data-Out.
 

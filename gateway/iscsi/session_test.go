@@ -215,14 +215,15 @@ func TestAnOrderedCommandWaitsForEarlierOnes(t *testing.T) {
 	}
 }
 
-// A large read may be sent without a copy, and still be in the socket when a later write changes its pages.
+// A large read may still be in the socket when a later write changes its blocks.
 func TestLaterWritesDoNotShowInAReadThatMustComeFirst(t *testing.T) {
 	t.Parallel()
-	before, after := pattern(1, minZeroCopyBytes), pattern(2, minZeroCopyBytes)
+	const readBytes = 64 << 10
+	before, after := pattern(1, readBytes), pattern(2, readBytes)
 	startRead := func(g *target) *initiator.Session {
 		s := g.login()
 		run(t, s, initiator.Write(0, before))
-		must(t, s.Send(s.CommandPDU(initiator.Read(0, minZeroCopyBytes/block))))
+		must(t, s.Send(s.CommandPDU(initiator.Read(0, readBytes/block))))
 		meter := g.store.Table.ByID(g.volume.ID).Meter()
 		await.Until(t, "the read has been answered", func() bool { return meter.Totals().ReadBytes > 0 })
 		return s

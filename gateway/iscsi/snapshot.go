@@ -1,7 +1,6 @@
 package iscsi
 
 import (
-	"errors"
 	"syscall"
 
 	"stowage.dev/stowage/gateway/scsi"
@@ -37,8 +36,6 @@ func (snapshotDevice) Err() error                             { return nil }
 func (snapshotDevice) Flush() error                           { return nil }
 func (snapshotDevice) Prefetch(_, _ int64) error              { return nil }
 func (snapshotDevice) ReadCached([]byte, int64) bool          { return false }
-func (snapshotDevice) Resident(_, _ int64) bool               { return false }
-func (snapshotDevice) SendTo(int, int64, int) (int, error)    { return 0, errors.ErrUnsupported }
 func (snapshotDevice) WriteAt([]byte, int64) (int, error)     { return 0, syscall.EROFS }
 func (snapshotDevice) TryWriteAt([]byte, int64) (bool, error) { return false, syscall.EROFS }
 func (snapshotDevice) Discard(_, _ int64) error               { return syscall.EROFS }

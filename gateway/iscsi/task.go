@@ -101,18 +101,13 @@ func (c *connection) command(p pdu) error {
 }
 
 // awaitOrdering blocks the reader until all earlier tasks have ended, if this command or the previous one is ORDERED.
-// It returns false where the wait would depend on the initiator, which must first send more Data-Out or acknowledge a
-// zero-copy read.
+// It returns false where the wait would depend on the initiator, which must first send more Data-Out.
 func (c *connection) awaitOrdering(p pdu) bool {
-	if c.zeroCopyInFlight && precedes(c.zeroCopyStatSN, p.ExpStatSN()) {
-		c.zeroCopyInFlight = false
-	}
 	ordered := p.ATTR() == attributeOrdered
 	if !ordered && !c.barrier {
 		return true
 	}
-	if c.zeroCopyInFlight && p.has(flagWrite) ||
-		slices.ContainsFunc(c.tasks, func(t *task) bool { return t.receiving }) {
+	if slices.ContainsFunc(c.tasks, func(t *task) bool { return t.receiving }) {
 		return false
 	}
 	c.sendPendingLocked()

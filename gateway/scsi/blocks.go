@@ -69,20 +69,6 @@ func (n *Nexus) TryRead(c *Command, p []byte, at int) bool {
 	return n.permit(c, false).Good() && u.device.ReadCached(p, c.offset+int64(at))
 }
 
-// CanSendZeroCopy reports whether a read may use [Nexus.SendZeroCopy]. A later write can change the pages of such a
-// read until the initiator has received them. That is harmless only if this initiator is the only one, since its
-// overlapping commands are unordered anyway, and if no command relies on being atomic.
-func (n *Nexus) CanSendZeroCopy(c *Command) bool {
-	u := n.unit
-	return !c.flushBeforeRead && !u.shared.Load() && !u.usedAtomically.Load() &&
-		u.device.Resident(c.offset, c.extentBytes)
-}
-
-// SendZeroCopy sends up to length bytes of a read to a socket, starting at offset at within the read's data.
-func (n *Nexus) SendZeroCopy(c *Command, socket, at, length int) (int, error) {
-	return n.unit.device.SendTo(socket, c.offset+int64(at), length)
-}
-
 // Write handles whole blocks of a command's Data-Out, which start at offset at within that data. It may block.
 func (n *Nexus) Write(c *Command, p []byte, at int, readOnly bool) Result {
 	defer n.unit.lockMedium(c.operation).Unlock()

@@ -49,7 +49,6 @@ func (u *Unit) Connect(port string, cache WriteCache) *Nexus {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.nexuses[n] = struct{}{}
-	u.shared.Store(len(u.nexuses) > 1)
 	return n
 }
 
@@ -60,7 +59,6 @@ func (n *Nexus) Close() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	delete(u.nexuses, n)
-	u.shared.Store(len(u.nexuses) > 1)
 }
 
 // ResetUnit performs LOGICAL UNIT RESET (SAM-5). When it returns, no earlier command accesses the disk. Persistent

@@ -212,7 +212,6 @@ func (op *operation) allocationLength(c *Command) int {
 func (u *Unit) lockMedium(op *operation) sync.Locker {
 	lock := u.medium.RLocker()
 	if op.atomic {
-		u.usedAtomically.Store(true)
 		lock = &u.medium
 	}
 	lock.Lock()

@@ -38,8 +38,6 @@ type Device interface {
 	Err() error
 	ReadCached(p []byte, offset int64) bool
 	TryWriteAt(p []byte, offset int64) (bool, error)
-	Resident(offset, length int64) bool
-	SendTo(socket int, offset int64, length int) (int, error)
 	Flush() error
 	Discard(offset, length int64) error
 	Zero(offset, length int64) error
@@ -83,8 +81,6 @@ type Unit struct {
 	modes      atomic.Uint32         // A set of mode bits.
 
 	inlineWritesFrom atomic.Int64 // TryWrite declines until now() has reached this value.
-	usedAtomically   atomic.Bool  // An atomic command has been seen.
-	shared           atomic.Bool  // There is more than one nexus.
 
 	mu      sync.Mutex // Guards nexuses. Take it last; do no I/O under it.
 	nexuses map[*Nexus]struct{}

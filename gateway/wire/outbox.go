@@ -232,7 +232,7 @@ func (o *Outbox) write() (err error) {
 // sendFirstPart writes as much of parts[0] as the socket accepts. It ignores an error, which the write of the rest will
 // get again.
 func (o *Outbox) sendFirstPart(fd uintptr) bool {
-	n, _ := Send(fd, o.parts[0], 0)
+	n, _ := Send(fd, o.parts[0])
 	o.parts[0] = o.parts[0][n:]
 	return true
 }

@@ -19,15 +19,15 @@ func receive(socket uintptr, p []byte) (int, error) {
 }
 
 // Send writes as much of p as the socket accepts. If the socket is full, it returns EAGAIN, not wrapped.
-func Send(socket uintptr, p []byte, flags uintptr) (int, error) {
+func Send(socket uintptr, p []byte) (int, error) {
 	var n uintptr
 	var errno unix.Errno
-	if flags |= unix.MSG_NOSIGNAL; len(p) <= quickBytes {
+	if len(p) <= quickBytes {
 		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))),
-			uintptr(len(p)), flags, 0, 0)
+			uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
 	} else {
 		n, _, errno = unix.Syscall6(unix.SYS_SENDTO, socket, uintptr(unsafe.Pointer(unsafe.SliceData(p))),
-			uintptr(len(p)), flags, 0, 0)
+			uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
 	}
 	return transferred(n, errno)
 }
