@@ -52,7 +52,7 @@ type compound struct {
 func (s *Server) newCompound() *compound {
 	c := &compound{server: s}
 	req, args, reply, fh, vol, place := &c.req, &c.args, &c.reply, &c.fh, &c.vol, &c.place
-	c.sequencer = sequencer{server: s, req: req, args: args, reply: reply}
+	c.sequencer = sequencer{server: s, req: req, args: args, reply: reply, place: place}
 	c.throttler = throttler{server: s, req: req, args: args, reply: reply, fh: fh, place: place}
 	c.encoder = attrEncoder{req: req, fh: fh, vol: vol, lease: s.lease}
 	c.decoder = attrDecoder{req: req, args: args, fh: fh, vol: vol, place: place, users: s.users}

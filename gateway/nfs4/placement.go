@@ -15,13 +15,16 @@ type blocking uint8
 const (
 	neverBlocks  blocking = iota // Runs on the connection's reader, and makes no system call that could wait.
 	rarelyBlocks                 // Runs on the reader, which is replaced if a system call does wait.
-	mayBlock                     // Runs on a worker: syncs, and reads that miss the cache.
+	mayBlock                     // Syncs, and reads that miss the cache. Runs on a worker, unless the call is alone.
 )
 
 // placement is where a compound runs: on its connection's reader, or on a worker for one volume.
 type placement struct {
 	level blocking
 	work  rpc.Work
+	// alone says that the client has no other call in flight. Nothing then waits for the reader, so even a sync starts
+	// there, which saves waking a worker.
+	alone bool
 }
 
 // canRun reports whether the compound already runs where it may block as much as needed on a volume. If not, it
@@ -31,9 +34,10 @@ func (p *placement) canRun(volume store.ID, needed blocking, replyBytes int) boo
 		p.level >= needed && p.work.Volume == volume && replyBytes <= p.work.ReplyBytes+freeReplyBytes {
 		return true
 	}
-	if p.level != neverBlocks {
-		needed = mayBlock // It can't go back to the reader.
+	onReader := p.level == neverBlocks && (needed == rarelyBlocks || p.alone) // It can't go back to the reader.
+	if !onReader || p.alone {
+		needed = mayBlock
 	}
-	p.level, p.work = needed, rpc.Work{Volume: volume, ReplyBytes: replyBytes, RarelyBlocks: needed == rarelyBlocks}
+	p.level, p.work = needed, rpc.Work{Volume: volume, ReplyBytes: replyBytes, RarelyBlocks: onReader}
 	return false
 }

@@ -14,12 +14,13 @@ type sequencer struct {
 	req    *request
 	args   *arguments
 	reply  *results
+	place  *placement
 }
 
 // sequence is SEQUENCE: RFC 8881, 18.46.
 func (s *sequencer) sequence() status {
 	id, sequence, slotID := s.args.sessionID(), s.args.Uint32(), s.args.Uint32()
-	s.args.Uint32() // sa_highest_slotid
+	s.place.alone = s.args.Uint32() == 0 // sa_highest_slotid
 	cacheThis := s.args.Bool()
 	switch {
 	case s.args.malformed():

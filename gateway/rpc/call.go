@@ -32,7 +32,8 @@ type Work struct {
 	ReplyBytes int      // About how large the reply may get, if above a few KiB.
 
 	// RarelyBlocks says that the task seldom blocks, like a buffered write or a read of cached attributes. The
-	// reader then runs it, and is replaced if it does block. Never set it for a sync.
+	// reader then runs it, and is replaced if it does block. Set it for a sync only if the client
+	// has no other call in flight.
 	RarelyBlocks bool
 }
 
