@@ -48,22 +48,23 @@ echo last >&3`, one.signal("locked"), one.signal("release"))))
 	})
 }
 
-// Each guest answers the other's number as soon as it sees it. The file keeps its size, so only the change
+// Each guest answers the other's number as soon as it sees it. The files keep their size, so only the change
 // attribute can tell a client that its cache is old. Version 3 has only times, so there a guest waits out their tick.
+// Each guest writes a file of its own, because a client takes a change that overlaps its own write for that write.
 const nfsPingPong = `/usr/bin/python3 -S -c '
 import os, time
 for turn in range(%d, 40, 2):
     deadline = time.time() + 120
-    while int(open("ball").read()) != turn:
+    while int(open(f"ball{turn %% 2}").read()) != turn:
         assert time.time() < deadline, f"the other guest never showed turn {turn}"
         time.sleep(0.01)
     time.sleep(%g)
-    with open("ball", "r+") as ball: ball.write(f"{turn + 1:04}")'`
+    with open(f"ball{1 - turn %% 2}", "r+") as ball: ball.write(f"{turn + 1:04}")'`
 
 func TestNFSCloseToOpenBetweenGuests(t *testing.T) {
 	eachNFSVersion(t, false, func(t *testing.T, version nfsVersion) {
 		_, one, two := nfsPair(t, version)
-		one.run(t, "printf 0000 >ball")
+		one.run(t, "printf 0000 | tee ball0 ball1")
 		var pauseSeconds float64
 		if version.protocol == api.ProtocolNFS3 {
 			pauseSeconds = 0.05
