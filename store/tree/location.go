@@ -2,6 +2,7 @@ package tree
 
 import (
 	"maps"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -122,7 +123,7 @@ func (l *rootLocation) confineFile(fd int) error {
 	return nil
 }
 
-func pathOf(fd int) (string, error) { return readlinkAt(unix.AT_FDCWD, procPath(fd)) }
+func pathOf(fd int) (string, error) { return readlinkAt(procDirFD, strconv.Itoa(fd)) }
 
 // containsPath reports whether an absolute path is below the volume's root.
 func (l *rootLocation) containsPath(path string) bool {

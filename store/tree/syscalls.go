@@ -38,6 +38,9 @@ func closeFD(fd int) {
 // symlink, the path leads to the symlink itself.
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
+// procDirFD is the directory of [procPath]. The frequent calls start there, since looking it up costs more than they do.
+var procDirFD, _ = openAt(unix.AT_FDCWD, "/proc/self/fd", unix.O_PATH|unix.O_DIRECTORY, 0)
+
 func openAt(dirFD int, name string, flags int, mode uint32) (int, error) {
 	return retryEINTR(func() (int, error) { return unix.Openat(dirFD, name, flags|unix.O_CLOEXEC, mode) })
 }
@@ -48,7 +51,7 @@ func openPath(dirFD int, name string) (int, error) {
 }
 
 // reopen opens the file behind fd again, with the permissions of the calling thread.
-func reopen(fd, flags int) (int, error) { return openAt(unix.AT_FDCWD, procPath(fd), flags, 0) }
+func reopen(fd, flags int) (int, error) { return openAt(procDirFD, strconv.Itoa(fd), flags, 0) }
 
 const (
 	statFlags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT
