@@ -22,9 +22,7 @@ const (
 type placement struct {
 	level blocking
 	work  rpc.Work
-	// alone says that the client has no other call in flight. Nothing then waits for the reader, so even a sync starts
-	// there, which saves waking a worker.
-	alone bool
+	alone bool // The client has no other call in flight.
 }
 
 // canRun reports whether the compound already runs where it may block as much as needed on a volume. If not, it
@@ -34,10 +32,10 @@ func (p *placement) canRun(volume store.ID, needed blocking, replyBytes int) boo
 		p.level >= needed && p.work.Volume == volume && replyBytes <= p.work.ReplyBytes+freeReplyBytes {
 		return true
 	}
-	onReader := p.level == neverBlocks && (needed == rarelyBlocks || p.alone) // It can't go back to the reader.
-	if !onReader || p.alone {
-		needed = mayBlock
+	if p.level != neverBlocks {
+		needed = mayBlock // It can't go back to the reader.
 	}
-	p.level, p.work = needed, rpc.Work{Volume: volume, ReplyBytes: replyBytes, RarelyBlocks: onReader}
+	p.level = needed
+	p.work = rpc.Work{Volume: volume, ReplyBytes: replyBytes, RarelyBlocks: needed == rarelyBlocks, Alone: p.alone}
 	return false
 }

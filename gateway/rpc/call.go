@@ -32,9 +32,11 @@ type Work struct {
 	ReplyBytes int      // About how large the reply may get, if above a few KiB.
 
 	// RarelyBlocks says that the task seldom blocks, like a buffered write or a read of cached attributes. The
-	// reader then runs it, and is replaced if it does block. Set it for a sync only if the client
-	// has no other call in flight.
+	// reader then runs it, and is replaced if it does block. Never set it for a sync.
 	RarelyBlocks bool
+	// Alone says that the client has no other call in flight. Nothing then waits for the reader, so even a sync starts
+	// there, which saves waking a worker.
+	Alone bool
 }
 
 // Call is one request and its reply. The Call, and every slice read from Args, is valid until the reply

@@ -31,7 +31,8 @@ type Conn struct {
 	local   netip.Addr
 	account *wire.Account
 	outbox  *wire.Outbox
-	inline  *wire.InlineRunner
+	// Calls that sync have their own runner, so that a slow disk does not send the quick calls to the workers too.
+	quickCalls, loneCalls *wire.InlineRunner
 
 	// The reader owns these.
 	input *wire.Reader
@@ -160,10 +161,14 @@ func (c *Conn) dispatch(call *Call) bool {
 		return true
 	}
 	job := call.prepareJob()
+	inline := c.loneCalls
 	if call.work.RarelyBlocks {
-		if slot, ok := c.inline.Begin(job); ok {
+		inline = c.quickCalls
+	}
+	if call.work.RarelyBlocks || call.work.Alone {
+		if slot, ok := inline.Begin(job); ok {
 			call.onReader = true
-			if !c.inline.Run(slot) {
+			if !inline.Run(slot) {
 				return false
 			}
 			c.outbox.DrainIfFull()

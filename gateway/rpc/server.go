@@ -126,7 +126,8 @@ func (s *Server) admit(accepted net.Conn) error {
 	}
 	c.input, c.account = input, s.budget.Open(c.remote.Addr())
 	c.open, c.endDelays = context.WithCancel(context.Background())
-	c.outbox, c.inline = wire.NewOutbox(socket, c.account), wire.NewInlineRunner(&s.workers, c.read)
+	c.outbox = wire.NewOutbox(socket, c.account)
+	c.quickCalls, c.loneCalls = wire.NewInlineRunner(&s.workers, c.read), wire.NewInlineRunner(&s.workers, c.read)
 	s.conns[c] = struct{}{}
 	s.open.Add(1)
 	go c.read()
