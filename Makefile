@@ -11,7 +11,9 @@ NFPM    ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 # The tags keep the C library out of all but SQLite, so that a release can be static.
 # Every target uses the same flags, and so the same build cache.
-export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack
+# The program is stripped, so compiling debug information would only take time.
+export GOFLAGS := -trimpath -tags=netgo,osusergo,sqlite_omit_load_extension,nomsgpack -gcflags=all=-dwarf=false
+export CGO_CFLAGS ?= -O2
 LDFLAGS = -s -w -X main.version=$(VERSION)
 
 .PHONY: build run install install-provider package image chart test compile-tests test-container test-upgrade modules test-e2e soak fuzz fixture lint bench bench-go bench-backup bench-replica clean
@@ -103,6 +105,8 @@ lint:
 bench: build
 	test/lab/lab test/bench/run $(ARGS)
 ifndef ARGS
+	test/lab/lab test/bench/calls
+	test/lab/lab test/bench/memory
 	$(MAKE) bench-go bench-backup bench-replica
 endif
 

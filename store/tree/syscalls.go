@@ -38,7 +38,7 @@ func closeFD(fd int) {
 // symlink, the path leads to the symlink itself.
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// procDirFD is the directory of [procPath]. The frequent calls start there, since looking it up costs more than they do.
+// procDirFD is the directory of [procPath]. The frequent calls start there, which saves looking it up.
 var procDirFD, _ = openAt(unix.AT_FDCWD, "/proc/self/fd", unix.O_PATH|unix.O_DIRECTORY, 0)
 
 func openAt(dirFD int, name string, flags int, mode uint32) (int, error) {
