@@ -14,10 +14,36 @@ import (
 )
 
 // ConcludeInterrupted finishes or undoes the moves into and out of a pool that a crash or a failure has interrupted.
-// A move whose other pool is offline is left for a later call. The caller keeps the pool open.
+// A move whose other pool is offline is left until that pool is back. The caller keeps the pool open.
 func (s *Service) ConcludeInterrupted(p *pools.Pool) {
 	if onDisk, err := p.Online(); err == nil {
+		s.wakeWaiting(p)
 		s.config.Report.Background(p.Context(), p.Subject(), s.concludeAll(p, onDisk))
+	}
+}
+
+// poolWait is a pool that has a move to conclude, and that move's other pool.
+type poolWait struct{ waiting, awaited *pools.Pool }
+
+// acquireOther acquires the other pool of a move. If that is offline, its return wakes this pool's maintenance.
+func (s *Service) acquireOther(here, there *pools.Pool) (*pool.Pool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	onDisk, err := there.Acquire()
+	if err != nil {
+		s.poolWaits[poolWait{here, there}] = true
+	}
+	return onDisk, err
+}
+
+func (s *Service) wakeWaiting(online *pools.Pool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for wait := range s.poolWaits {
+		if wait.awaited == online {
+			delete(s.poolWaits, wait)
+			wait.waiting.MaintainSoon()
+		}
 	}
 }
 
@@ -81,7 +107,7 @@ func (s *Service) concludeMarked(here side) error {
 	}
 	there := side{Pool: all[i]}
 	var err error
-	if there.onDisk, err = there.Acquire(); err != nil {
+	if there.onDisk, err = s.acquireOther(here.Pool, there.Pool); err != nil {
 		return err
 	}
 	defer there.Release()

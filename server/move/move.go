@@ -54,10 +54,11 @@ type Service struct {
 	config  Config
 	copying pools.Lock // A semaphore.
 
-	mu      sync.Mutex            // Guards the rest. No I/O is done under it.
-	claims  map[store.ID]*claim   // By volume.
-	drains  map[*pools.Pool]drain // By the pool that is being drained.
-	inDoubt map[store.ID]bool     // The volumes whose switch has failed in the inventory.
+	mu        sync.Mutex            // Guards the rest. No I/O is done under it.
+	claims    map[store.ID]*claim   // By volume.
+	drains    map[*pools.Pool]drain // By the pool that is being drained.
+	inDoubt   map[store.ID]bool     // The volumes whose switch has failed in the inventory.
+	poolWaits map[poolWait]bool
 }
 
 // claim gives one move, or the conclusion of one, the sole use of a volume's markers.
@@ -71,7 +72,7 @@ type claim struct {
 func New(config Config) *Service {
 	return &Service{
 		config: config, copying: make(pools.Lock, maxCopying), claims: map[store.ID]*claim{},
-		drains: map[*pools.Pool]drain{}, inDoubt: map[store.ID]bool{},
+		drains: map[*pools.Pool]drain{}, inDoubt: map[store.ID]bool{}, poolWaits: map[poolWait]bool{},
 	}
 }
 
