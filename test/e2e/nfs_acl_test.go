@@ -75,7 +75,7 @@ func TestNFSACLsAndManyGroups(t *testing.T) {
 		Name: "acls", Type: api.TypeFile, SizeBytes: 64 << 20, Grants: []api.Grant{wholeLab},
 		Protocols: []api.Protocol{api.ProtocolNFS3, api.ProtocolNFS4},
 	})
-	guest := rig.SharedGuest(t, 1)
+	guest := rig.NewGuest(t) // On a shared guest, the control would wait for the hung mounts of other tests.
 	version3, version4 := nfsVersions[0], nfsLatest
 	version3.options, version4.options = version3.options+",noac", "noac"
 	nfs3, nfs4 := version3.mount(t, a, guest, "acls"), version4.mount(t, a, guest, "acls")

@@ -127,7 +127,7 @@ func (r *backupRun) cutSchedule(c *cutter) error {
 }
 
 func (r *backupRun) backUpAndCut(c *cutter, backUp func(*tenant) error) (map[*tenant]bool, error) {
-	if err := inParallel(r.tenants, (*tenant).changeData); err != nil {
+	if err := inParallel(r.tenants, r.changeData); err != nil {
 		return nil, err
 	}
 	began := time.Now()
@@ -159,7 +159,18 @@ func (r *backupRun) restart() error {
 	if _, err := r.awaitReconciled(); err != nil {
 		return err
 	}
-	return inParallel(r.tenants, func(t *tenant) error { return t.resume(r.host, t.possibleData()) })
+	return inParallel(r.tenants, func(t *tenant) error {
+		defer t.detach() // An idle test client answers no pings, and the restores that follow may take a while.
+		return t.resume(r.host, t.possibleData())
+	})
+}
+
+// changeData reconnects a tenant, and writes.
+func (r *backupRun) changeData(t *tenant) error {
+	if err := t.resume(r.host, t.possibleData()); err != nil {
+		return err
+	}
+	return t.changeData()
 }
 
 // verify requires each earlier backup to be listed unless it has expired, and each new one to restore to its data.
