@@ -49,6 +49,17 @@ func endOfWrite(ctx context.Context, err error) error {
 	return err
 }
 
+// beginFill returns the empty directory in which a new volume's data is built.
+func (vs *Volumes) beginFill(m Manifest) (incoming string, err error) {
+	dir, complete, err := vs.begin(m)
+	if err != nil {
+		return "", err
+	} else if complete {
+		return "", errorf(ErrExists, "volume %q already has its data", m.Name)
+	}
+	return vs.makeIncoming(dir, m)
+}
+
 // ToDirectory returns a Filler for a file volume whose files another program writes. The write function receives the
 // empty directory that becomes the volume's root. It need not sync it, but must have stopped writing when it returns.
 func ToDirectory(write func(ctx context.Context, dir string, progress Progress) error) Filler {
@@ -58,13 +69,7 @@ func ToDirectory(write func(ctx context.Context, dir string, progress Progress) 
 		}
 		ctx, cancel := p.guard.during(ctx)
 		defer cancel()
-		dir, complete, err := p.Volumes.begin(m)
-		if err != nil {
-			return Usage{}, err
-		} else if complete {
-			return Usage{}, errorf(ErrExists, "volume %q already has its data", m.Name)
-		}
-		incoming, err := p.Volumes.makeIncoming(dir, m)
+		incoming, err := p.Volumes.beginFill(m)
 		if err != nil {
 			return Usage{}, err
 		}

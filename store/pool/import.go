@@ -18,13 +18,7 @@ func ToImage(write func(ctx context.Context, image *os.File, progress Progress) 
 		}
 		ctx, cancel := p.guard.during(ctx)
 		defer cancel()
-		dir, complete, err := p.Volumes.begin(m)
-		if err != nil {
-			return Usage{}, err
-		} else if complete {
-			return Usage{}, errorf(ErrExists, "volume %q already has its data", m.Name)
-		}
-		incoming, err := p.Volumes.makeIncoming(dir, m)
+		incoming, err := p.Volumes.beginFill(m)
 		if err != nil {
 			return Usage{}, err
 		}
