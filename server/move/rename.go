@@ -42,18 +42,16 @@ func (s *Service) rename(ctx context.Context, v *catalog.Volume, name string) er
 	if err := s.checkRename(ctx, v, name); err != nil {
 		return err
 	}
-	snapshots, unlock, err := s.lockSnapshots(v)
+	edits, unlock, err := s.editSnapshots(v)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	var edits []catalog.SnapshotEdit
-	for _, snapshot := range snapshots {
-		r := snapshot.Edit()
+	for i := range edits {
+		r := &edits[i].Next
 		if r.VolumeName = name; r.State == api.StateReady {
 			r.Pending |= record.PendingManifest
 		}
-		edits = append(edits, catalog.SnapshotEdit{Snapshot: snapshot, Next: r})
 	}
 	old, r := v.Record().Name, v.Edit()
 	r.Name, r.Pending = name, r.Pending|record.PendingManifest

@@ -50,6 +50,15 @@ func (s *Service) lockSnapshots(v *catalog.Volume) (locked []*catalog.Snapshot, 
 	return locked, unlock, nil
 }
 
+// editSnapshots is [Service.lockSnapshots], and returns a copy of each snapshot's record for the caller to commit.
+func (s *Service) editSnapshots(v *catalog.Volume) (edits []catalog.SnapshotEdit, unlock func(), err error) {
+	snapshots, unlock, err := s.lockSnapshots(v)
+	for _, snapshot := range snapshots {
+		edits = append(edits, catalog.SnapshotEdit{Snapshot: snapshot, Next: snapshot.Edit()})
+	}
+	return edits, unlock, err
+}
+
 func snapshotBusy(s *catalog.Snapshot) error {
 	return api.Errorf(api.CodeBusy, "%s is being taken or changed; try again when that has ended", s.Subject().Title)
 }

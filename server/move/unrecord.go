@@ -35,15 +35,11 @@ func (s *Service) unrecordSwitch(v *catalog.Volume, source, target side) error {
 		return api.Errorf(api.CodeBusy, "%s is being changed, so its move is concluded later", v.Subject().Title)
 	}
 	defer v.Lock.Unlock()
-	snapshots, unlock, err := s.lockSnapshots(v)
+	edits, unlock, err := s.editSnapshots(v)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	var edits []catalog.SnapshotEdit
-	for _, snapshot := range snapshots {
-		edits = append(edits, catalog.SnapshotEdit{Snapshot: snapshot, Next: snapshot.Edit()})
-	}
 	switch {
 	case !v.Listed():
 	case v.Pool == target.Pool:
